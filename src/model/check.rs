@@ -1,0 +1,149 @@
+//! Checks and actions, parsed and ready to run.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub probe: Probe,
+    pub description: Option<String>,
+    pub timeout: Duration,
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Probe {
+    Wait { target: Target, until: Until },
+    Rollout { target: Target },
+    Exec { command: String },
+    Gateway(Gateway),
+}
+
+#[derive(Clone, Debug)]
+pub struct Gateway {
+    pub url: url::Url,
+    pub codes: Vec<u16>,
+    pub location: Option<regex::Regex>,
+    pub address: Option<String>,
+    pub class: Option<String>,
+}
+
+impl Check {
+    pub fn kind(&self) -> &'static str {
+        match self.probe {
+            Probe::Wait { .. } => "wait",
+            Probe::Rollout { .. } => "rollout",
+            Probe::Exec { .. } => "exec",
+            Probe::Gateway(_) => "gateway",
+        }
+    }
+
+    /// The author's description, or else what the check does.
+    pub fn title(&self) -> String {
+        self.description.clone().unwrap_or_else(|| match &self.probe {
+            Probe::Wait { target, until } => format!("{target} {until}"),
+            Probe::Rollout { target } => target.to_string(),
+            Probe::Exec { command } => first_line(command),
+            Probe::Gateway(gateway) => gateway.url.to_string(),
+        })
+    }
+
+    pub fn target(&self) -> Option<&Target> {
+        match &self.probe {
+            Probe::Wait { target, .. } | Probe::Rollout { target } => Some(target),
+            _ => None,
+        }
+    }
+}
+
+pub fn first_line(text: &str) -> String {
+    text.trim().lines().next().unwrap_or_default().into()
+}
+
+/// A check's `resource`: `TYPE/NAME`, or `TYPE` for every object of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub kind: String,
+    pub name: Option<String>,
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (kind, name) = text.split_once('/').map_or((text, None), |(k, n)| (k, Some(n)));
+        let is_kind = kind.starts_with(|c: char| c.is_ascii_alphabetic())
+            && kind.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+        let is_name = |name: &str| !name.is_empty() && !name.contains([' ', '\n', '\t', '/', ',']);
+        if !is_kind || !name.is_none_or(is_name) {
+            return Err(format!("{text:?} is not TYPE/NAME, such as \"deployment/web\""));
+        }
+        Ok(Self { kind: kind.into(), name: name.map(Into::into) })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "{}/{name}", self.kind),
+            None => f.write_str(&self.kind),
+        }
+    }
+}
+
+/// A wait's `for`, as `kubectl wait --for` takes it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Until {
+    Condition {
+        name: String,
+        status: String,
+    },
+    /// The text after `jsonpath=`. kubectl evaluates it.
+    JsonPath(String),
+    Created,
+    Deleted,
+}
+
+impl FromStr for Until {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (form, rest) = text.split_once('=').unwrap_or((text, ""));
+        match (form.to_lowercase().as_str(), rest.is_empty()) {
+            ("create", true) => Ok(Until::Created),
+            ("delete", true) => Ok(Until::Deleted),
+            ("jsonpath", false) => Ok(Until::JsonPath(rest.into())),
+            ("condition", false) => {
+                let (name, status) = rest.split_once('=').unwrap_or((rest, "True"));
+                Ok(Until::Condition { name: name.into(), status: status.into() })
+            }
+            _ => Err(format!(
+                "{text:?} is an unrecognized condition; write condition=NAME[=VALUE], \
+                 jsonpath={{PATH}}[=VALUE], create or delete"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Until {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Until::Condition { name, status } if status == "True" => write!(f, "condition={name}"),
+            Until::Condition { name, status } => write!(f, "condition={name}={status}"),
+            Until::JsonPath(expression) => write!(f, "jsonpath={expression}"),
+            Until::Created => f.write_str("create"),
+            Until::Deleted => f.write_str("delete"),
+        }
+    }
+}
+
+/// An entry of `before`.
+#[derive(Clone, Debug)]
+pub struct Action {
+    pub description: String,
+    pub command: String,
+    pub unless: Option<String>,
+    pub preview: Option<String>,
+    pub timeout: Duration,
+}

@@ -1,0 +1,176 @@
+//! The stored list of what a step has applied. docs/pruning.md describes the format.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{Read, Write};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::json::Json;
+use super::object::ObjectId;
+
+const VERSION: u64 = 1;
+const LABEL: &str = "yconverge/inventory";
+/// A ConfigMap holds 1 MiB. A list that comes near that is compressed.
+const LONGEST_TEXT: usize = 512 << 10;
+const LONGEST_UNPACKED: u64 = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct InventoryName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl InventoryName {
+    pub fn id(&self) -> ObjectId {
+        ObjectId::new("", "ConfigMap", &self.namespace, &self.name)
+    }
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.trim_matches('-') == text
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}
+
+impl FromStr for InventoryName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (namespace, name) = text.split_once('/').unwrap_or(("default", text));
+        // The Lease's name adds a prefix, and must fit in 253 characters too.
+        if !is_dns_label(namespace) || !name.split('.').all(is_dns_label) || name.len() > 240 {
+            return Err(format!("{text:?} is not [NAMESPACE/]NAME in lower case, digits and '-'"));
+        }
+        Ok(Self { namespace: namespace.into(), name: name.into() })
+    }
+}
+
+impl fmt::Display for InventoryName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// How to tell that the object under a name is the one that we applied.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// A digest of the source, from just before a write until its outcome is recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intent: Option<String>,
+}
+
+pub type Inventory = BTreeMap<ObjectId, Claim>;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    #[serde(flatten)]
+    id: ObjectId,
+    #[serde(flatten)]
+    claim: Claim,
+}
+
+pub fn to_config_map(name: &InventoryName, inventory: &Inventory) -> Result<Value> {
+    let mut lines = String::new();
+    for (id, claim) in inventory {
+        lines += &serde_json::to_string(&Entry { id: id.clone(), claim: claim.clone() })?;
+        lines += "\n";
+    }
+    let mut config_map = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"namespace": name.namespace, "name": name.name, "labels": {LABEL: "true"}},
+        "data": {"version": VERSION.to_string()},
+    });
+    if lines.len() <= LONGEST_TEXT {
+        config_map["data"]["objects"] = lines.into();
+    } else {
+        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+        packer.write_all(lines.as_bytes())?;
+        config_map["binaryData"] = json!({"objects.gz": BASE64_STANDARD.encode(packer.finish()?)});
+    }
+    Ok(config_map)
+}
+
+pub fn from_config_map(config_map: &Value) -> Result<Inventory> {
+    const FOREIGN: &str = "a ConfigMap of that name exists and is not an inventory; use another name";
+    if config_map.at("/metadata/labels").get(LABEL).is_none() {
+        bail!(FOREIGN);
+    }
+    let version: u64 = config_map.text("/data/version").parse().context("it has no format version")?;
+    if version > VERSION {
+        bail!(
+            "its format version {version} is newer than version {VERSION}, which this release \
+             reads; upgrade kubectl-yconverge"
+        );
+    }
+    let lines = match config_map.at("/data/objects").as_str() {
+        Some(lines) => lines.to_owned(),
+        None => unpack(config_map.text("/binaryData/objects.gz")).context("its list is damaged")?,
+    };
+    let entries = serde_json::Deserializer::from_str(&lines).into_iter::<Entry>();
+    let pairs = entries.map(|entry| entry.map(|entry| (entry.id, entry.claim)));
+    pairs.collect::<Result<_, _>>().context("its list is damaged")
+}
+
+fn unpack(encoded: &str) -> Result<String> {
+    let packed = BASE64_STANDARD.decode(encoded)?;
+    let mut lines = String::new();
+    GzDecoder::new(packed.as_slice()).take(LONGEST_UNPACKED).read_to_string(&mut lines)?;
+    Ok(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use sha2::{Digest, Sha256};
+
+    use super::*;
+
+    fn fixture(text: &str) -> Value {
+        crate::model::yaml::parse_one(text).unwrap()
+    }
+
+    #[test]
+    fn version_1_opens_in_both_encodings() {
+        let plain = from_config_map(&fixture(include_str!("../../testdata/inventory/v1.yaml")));
+        let packed = from_config_map(&fixture(include_str!("../../testdata/inventory/v1-gzip.yaml")));
+        let plain = plain.unwrap();
+        assert_eq!(plain, packed.unwrap());
+        assert_eq!(plain.len(), 3);
+        let web = &plain[&ObjectId::new("apps", "Deployment", "shop", "web")];
+        assert_eq!(web.uid.as_deref(), Some("7292f18c-7f4e-4a2e-aa2f-f65ed12229e3"));
+        assert!(plain[&ObjectId::new("batch", "Job", "shop", "migrate")].intent.is_some());
+    }
+
+    #[test]
+    fn a_newer_or_foreign_config_map_is_refused() {
+        let mut stored = fixture(include_str!("../../testdata/inventory/v1.yaml"));
+        stored["data"]["version"] = "2".into();
+        assert!(from_config_map(&stored).unwrap_err().to_string().contains("upgrade"));
+        stored["metadata"]["labels"] = json!({});
+        assert!(from_config_map(&stored).unwrap_err().to_string().contains("not an inventory"));
+    }
+
+    #[test]
+    fn five_thousand_objects_with_long_random_names_fit() {
+        let noise = |seed: String| -> String {
+            Sha256::digest(seed).iter().map(|byte| format!("{byte:02x}")).collect()
+        };
+        let entry = |n| {
+            let name: String = (0..3).map(|part| noise(format!("{n}.{part}"))).collect();
+            let claim = Claim { uid: Some(noise(format!("{n}"))[..36].into()), intent: None };
+            (ObjectId::new("apps", "Deployment", "shop", &name), claim)
+        };
+        let inventory: Inventory = (0..5000).map(entry).collect();
+        let stored = to_config_map(&"shop".parse().unwrap(), &inventory).unwrap();
+        assert!(stored.text("/binaryData/objects.gz").len() / 4 * 3 < 1 << 20);
+        assert_eq!(from_config_map(&stored).unwrap(), inventory);
+    }
+}

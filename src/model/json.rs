@@ -1,0 +1,71 @@
+//! Lenient reading of Kubernetes objects, where an absent field means its zero value.
+
+use serde_json::{Map, Value};
+
+/// Each method takes a JSON pointer.
+pub trait Json {
+    fn at(&self, pointer: &str) -> &Value;
+
+    fn text(&self, pointer: &str) -> &str {
+        self.at(pointer).as_str().unwrap_or_default()
+    }
+
+    fn number(&self, pointer: &str) -> i64 {
+        self.at(pointer).as_i64().unwrap_or_default()
+    }
+
+    fn list(&self, pointer: &str) -> &[Value] {
+        self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries(&self, pointer: &str) -> impl Iterator<Item = (&String, &Value)> {
+        self.at(pointer).as_object().into_iter().flatten()
+    }
+}
+
+impl Json for Value {
+    fn at(&self, pointer: &str) -> &Value {
+        self.pointer(pointer).unwrap_or(&Value::Null)
+    }
+}
+
+/// Sets a field, making the maps that lead to it.
+pub fn set(mut value: &mut Value, path: &[impl AsRef<str>], new: Value) {
+    for key in path {
+        if !value.is_object() {
+            *value = Value::Object(Map::new());
+        }
+        value = &mut value[key.as_ref()];
+    }
+    *value = new;
+}
+
+pub fn get<'a>(value: &'a Value, path: &[impl AsRef<str>]) -> Option<&'a Value> {
+    path.iter().try_fold(value, |value, key| value.get(key.as_ref()))
+}
+
+pub fn remove(value: &mut Value, path: &[impl AsRef<str>]) -> Option<Value> {
+    let (last, parents) = path.split_last()?;
+    let parent = parents.iter().try_fold(value, |value, key| value.get_mut(key.as_ref()))?;
+    parent.as_object_mut()?.remove(last.as_ref())
+}
+
+/// The status condition of a type. Case is ignored, as in `kubectl wait`.
+pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    let conditions = object.list("/status/conditions");
+    conditions.iter().find(|condition| condition.text("/type").eq_ignore_ascii_case(name))
+}
+
+/// The objects in kubectl's JSON output: nothing, one, several in a row, or a `List`.
+pub fn objects_in(output: &str) -> serde_json::Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for document in serde_json::Deserializer::from_str(output).into_iter::<Value>() {
+        let mut document = document?;
+        let is_list = document.text("/kind").ends_with("List");
+        match document.get_mut("items") {
+            Some(Value::Array(items)) if is_list => objects.append(items),
+            _ => objects.push(document),
+        }
+    }
+    Ok(objects)
+}

@@ -1,0 +1,186 @@
+//! What is known about kinds without asking a cluster.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::object::{ObjectId, split_api_version};
+
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+pub const ADMISSION: &str = "admissionregistration.k8s.io";
+
+pub const NAMESPACE: (&str, &str) = ("", "Namespace");
+pub const CONFIG_MAP: (&str, &str) = ("", "ConfigMap");
+pub const SECRET: (&str, &str) = ("", "Secret");
+pub const SERVICE: (&str, &str) = ("", "Service");
+pub const CLAIM: (&str, &str) = ("", "PersistentVolumeClaim");
+pub const POD: (&str, &str) = ("", "Pod");
+pub const JOB: (&str, &str) = ("batch", "Job");
+pub const DEPLOYMENT: (&str, &str) = ("apps", "Deployment");
+pub const STATEFUL_SET: (&str, &str) = ("apps", "StatefulSet");
+pub const DAEMON_SET: (&str, &str) = ("apps", "DaemonSet");
+pub const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const API_SERVICE: (&str, &str) = ("apiregistration.k8s.io", "APIService");
+
+/// Stable built-in kinds, which spare a run the discovery calls. A row is the kind, its plural, its
+/// scope and perhaps its short name. A kind that is not here is looked up in the cluster.
+const BUILT_IN: &[(&str, &[&str])] = &[
+    (
+        "v1",
+        &[
+            "ConfigMap configmaps namespaced cm",
+            "Endpoints endpoints namespaced ep",
+            "LimitRange limitranges namespaced limits",
+            "Namespace namespaces cluster ns",
+            "PersistentVolume persistentvolumes cluster pv",
+            "PersistentVolumeClaim persistentvolumeclaims namespaced pvc",
+            "Pod pods namespaced po",
+            "ReplicationController replicationcontrollers namespaced rc",
+            "ResourceQuota resourcequotas namespaced quota",
+            "Secret secrets namespaced",
+            "Service services namespaced svc",
+            "ServiceAccount serviceaccounts namespaced sa",
+        ],
+    ),
+    (
+        "apps/v1",
+        &[
+            "DaemonSet daemonsets namespaced ds",
+            "Deployment deployments namespaced deploy",
+            "ReplicaSet replicasets namespaced rs",
+            "StatefulSet statefulsets namespaced sts",
+        ],
+    ),
+    ("batch/v1", &["CronJob cronjobs namespaced cj", "Job jobs namespaced"]),
+    ("autoscaling/v2", &["HorizontalPodAutoscaler horizontalpodautoscalers namespaced hpa"]),
+    ("policy/v1", &["PodDisruptionBudget poddisruptionbudgets namespaced pdb"]),
+    (
+        "networking.k8s.io/v1",
+        &[
+            "Ingress ingresses namespaced ing",
+            "IngressClass ingressclasses cluster",
+            "NetworkPolicy networkpolicies namespaced netpol",
+        ],
+    ),
+    (
+        "rbac.authorization.k8s.io/v1",
+        &[
+            "ClusterRole clusterroles cluster",
+            "ClusterRoleBinding clusterrolebindings cluster",
+            "Role roles namespaced",
+            "RoleBinding rolebindings namespaced",
+        ],
+    ),
+    (
+        "admissionregistration.k8s.io/v1",
+        &[
+            "MutatingWebhookConfiguration mutatingwebhookconfigurations cluster",
+            "ValidatingWebhookConfiguration validatingwebhookconfigurations cluster",
+        ],
+    ),
+    ("apiextensions.k8s.io/v1", &["CustomResourceDefinition customresourcedefinitions cluster crd"]),
+    ("apiregistration.k8s.io/v1", &["APIService apiservices cluster"]),
+    ("coordination.k8s.io/v1", &["Lease leases namespaced"]),
+    ("node.k8s.io/v1", &["RuntimeClass runtimeclasses cluster"]),
+    ("scheduling.k8s.io/v1", &["PriorityClass priorityclasses cluster pc"]),
+    ("storage.k8s.io/v1", &["StorageClass storageclasses cluster sc"]),
+];
+
+/// Where the API serves one version of a kind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Resource {
+    pub api_version: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+impl Resource {
+    pub fn namespaced(api_version: &str, plural: &str) -> Self {
+        Self { api_version: api_version.into(), plural: plural.into(), namespaced: true }
+    }
+
+    pub fn collection_path(&self, namespace: &str) -> String {
+        let root = api_path(&self.api_version);
+        match utf8_percent_encode(namespace, ESCAPED).to_string().as_str() {
+            "" => format!("{root}/{}", self.plural),
+            namespace => format!("{root}/namespaces/{namespace}/{}", self.plural),
+        }
+    }
+
+    pub fn path(&self, id: &ObjectId) -> String {
+        format!("{}/{}", self.collection_path(&id.namespace), utf8_percent_encode(&id.name, ESCAPED))
+    }
+}
+
+pub fn group_path(group: &str) -> String {
+    if group.is_empty() { "/api".into() } else { format!("/apis/{}", utf8_percent_encode(group, ESCAPED)) }
+}
+
+pub fn api_path(api_version: &str) -> String {
+    let (group, version) = split_api_version(api_version);
+    format!("{}/{}", group_path(group), utf8_percent_encode(version, ESCAPED))
+}
+
+fn row((group, kind): (&str, &str)) -> Option<(&'static str, Vec<&'static str>)> {
+    let (api_version, rows) = BUILT_IN.iter().find(|(api, _)| split_api_version(api).0 == group)?;
+    let row = rows.iter().find(|row| row.split(' ').next() == Some(kind))?;
+    Some((api_version, row.split(' ').collect()))
+}
+
+pub fn built_in(group_kind: (&str, &str)) -> Option<Resource> {
+    let (api_version, row) = row(group_kind)?;
+    let namespaced = row[2] == "namespaced";
+    Some(Resource { api_version: api_version.into(), plural: row[1].into(), namespaced })
+}
+
+/// No CRD can add a kind to such a group, so waiting for one is pointless.
+pub fn is_built_in_group(group: &str) -> bool {
+    !group.contains('.') || BUILT_IN.iter().any(|(api, _)| split_api_version(api).0 == group)
+}
+
+/// Whether a type as typed after `kubectl get`, such as `deploy` or `jobs.batch`, means this kind.
+pub fn is_called(id: &ObjectId, typed: &str) -> bool {
+    let typed = typed.to_lowercase();
+    let (name, group) = typed.split_once('.').unwrap_or((&typed, &id.group));
+    let kind = id.kind.to_lowercase();
+    let regular_plurals =
+        [format!("{kind}s"), format!("{kind}es"), format!("{}ies", kind.trim_end_matches('y'))];
+    let short = row(id.group_kind()).and_then(|(_, row)| row.get(3).copied());
+    let after_version = group.split_once('.').map(|(_, group)| group);
+    (group == id.group || after_version == Some(&id.group))
+        && (name == kind || regular_plurals.iter().any(|p| p == name) || short == Some(name))
+}
+
+pub fn is_built_in_type(typed: &str) -> bool {
+    let name = typed.split('.').next().unwrap_or(typed);
+    let mut words = BUILT_IN.iter().flat_map(|(_, rows)| *rows).flat_map(|row| row.split(' '));
+    words.any(|word| word.eq_ignore_ascii_case(name))
+}
+
+/// Deleting one of these takes data with it, so no flag and no prune does.
+pub fn holds_data(id: &ObjectId) -> bool {
+    matches!(id.group_kind(), NAMESPACE | CRD | CLAIM | ("", "PersistentVolume"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_path_segment() {
+        let id = ObjectId::new(RBAC, "Role", "shop", "a:b?c/d");
+        assert_eq!(
+            built_in(id.group_kind()).unwrap().path(&id),
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles/a%3Ab%3Fc%2Fd"
+        );
+    }
+
+    #[test]
+    fn a_kind_answers_to_each_of_its_names() {
+        let id = ObjectId::new("apps", "Deployment", "", "web");
+        for typed in ["deploy", "Deployment", "deployments.apps", "deployments.v1.apps"] {
+            assert!(is_called(&id, typed), "{typed}");
+        }
+        assert!(!is_called(&id, "deployments.example.test") && !is_called(&id, "ds"));
+    }
+}

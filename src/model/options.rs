@@ -1,0 +1,140 @@
+//! What a run is asked to do.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::inventory::InventoryName;
+use super::selector::Selector;
+
+pub const DEFAULT_JOBS: usize = 16;
+
+/// Whether a run writes, previews or only verifies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Intent {
+    /// Make the cluster match, and run the checks.
+    #[default]
+    Apply,
+    /// Plan, render and route, with no cluster.
+    ClientDryRun,
+    /// Have the server judge each change, and write nothing.
+    ServerDryRun,
+    /// A server dry run that also works out each object's patch.
+    Diff,
+    /// Run the checks, and write nothing.
+    ChecksOnly,
+}
+
+impl Intent {
+    pub(crate) fn is_preview(self) -> bool {
+        !matches!(self, Intent::Apply | Intent::ChecksOnly)
+    }
+}
+
+type Hook = dyn Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + Send + Sync>> + Send + Sync;
+
+/// The settings of a run. Each method means what the flag of the same name does.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) dir: PathBuf,
+    pub(crate) intent: Intent,
+    pub(crate) context: Option<String>,
+    pub(crate) kubeconfig: Option<PathBuf>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) impersonate: Option<String>,
+    pub(crate) selector: Option<Selector>,
+    pub(crate) skip_checks: bool,
+    pub(crate) wait: bool,
+    pub(crate) timeout: Duration,
+    pub(crate) jobs: usize,
+    pub(crate) validation: Validation,
+    pub(crate) warnings_as_errors: bool,
+    pub(crate) recreate_immutable: bool,
+    pub(crate) force_apply: bool,
+    pub(crate) prune: bool,
+    pub(crate) inventory: Option<InventoryName>,
+    pub(crate) force_inventory: bool,
+    pub(crate) enable_helm: bool,
+    pub(crate) load_outside_root: bool,
+    pub(crate) hook: Option<Arc<Hook>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Validation {
+    #[default]
+    Strict,
+    Warn,
+    Ignore,
+}
+
+impl Options {
+    /// Converges `dir` and what it depends on, in the current context.
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), timeout: Duration::from_secs(60), jobs: DEFAULT_JOBS, ..Self::default() }
+    }
+
+    /// `--dry-run`, `--diff` or `--checks-only`.
+    pub fn intent(self, intent: Intent) -> Self {
+        Self { intent, ..self }
+    }
+
+    /// `--context`
+    pub fn context(self, name: impl Into<String>) -> Self {
+        Self { context: Some(name.into()), ..self }
+    }
+
+    /// `--kubeconfig`
+    pub fn kubeconfig(self, file: impl Into<PathBuf>) -> Self {
+        Self { kubeconfig: Some(file.into()), ..self }
+    }
+
+    /// `--namespace`
+    pub fn namespace(self, name: impl Into<String>) -> Self {
+        Self { namespace: Some(name.into()), ..self }
+    }
+
+    /// `--timeout`, up to a year.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(Duration::from_secs(365 * 24 * 3600)), ..self }
+    }
+
+    /// `--wait`
+    pub fn wait(self, wait: bool) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// `--skip-checks`
+    pub fn skip_checks(self, skip_checks: bool) -> Self {
+        Self { skip_checks, ..self }
+    }
+
+    /// `--prune`
+    pub fn prune(self, prune: bool) -> Self {
+        Self { prune, ..self }
+    }
+
+    /// `--enable-helm`
+    pub fn enable_helm(self, enable_helm: bool) -> Self {
+        Self { enable_helm, ..self }
+    }
+
+    /// Lets `hook` add, change or drop a step's rendered objects before they are routed.
+    ///
+    /// It gets the step's absolute directory, and may be called for several steps at once.
+    /// An error from it counts as a failed render.
+    pub fn edit_objects(
+        self,
+        hook: impl Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + Send + Sync>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { hook: Some(Arc::new(hook)), ..self }
+    }
+
+    pub(crate) fn runs_checks(&self) -> bool {
+        !self.intent.is_preview() && !self.skip_checks
+    }
+}

@@ -1,0 +1,183 @@
+//! The result of a run. Serialised, these types are the JSON format that docs/previews.md promises.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::mode::Mode;
+use super::object::ObjectId;
+
+/// The result of a run. It serialises to the document that `-o json` prints.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of the format.
+    pub version: u32,
+    /// Whether the run had no error.
+    pub ok: bool,
+    /// The kubeconfig context, or empty if the run never needed one.
+    pub context: String,
+    /// Whether this was a preview.
+    pub dry_run: bool,
+    /// The steps that started, in plan order.
+    pub steps: Vec<StepReport>,
+    /// Every error of the run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
+    /// The flags do not fit the repository.
+    #[serde(skip)]
+    pub(crate) is_misuse: bool,
+}
+
+impl Report {
+    pub(crate) fn new(dry_run: bool) -> Self {
+        Self {
+            version: 1,
+            ok: true,
+            context: String::new(),
+            dry_run,
+            steps: Vec::new(),
+            errors: Vec::new(),
+            is_misuse: false,
+        }
+    }
+
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &ObjectReport> {
+        self.steps.iter().flat_map(|step| &step.objects)
+    }
+
+    pub(crate) fn differences(&self) -> usize {
+        self.objects().filter(|object| object.patch.is_some()).count()
+    }
+}
+
+/// What one step did.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// Its directory, relative to the working directory.
+    pub dir: String,
+    /// Its `before` actions.
+    pub actions: Vec<ActionReport>,
+    /// Its objects, as far as the step got.
+    pub objects: Vec<ObjectReport>,
+    /// Its checks, as far as the step got.
+    pub checks: Vec<CheckReport>,
+}
+
+/// What became of an object, or what would in a preview.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ObjectReport {
+    /// Such as `apps/v1`.
+    pub api_version: String,
+    /// Such as `Deployment`.
+    pub kind: String,
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its converge mode.
+    pub mode: Mode,
+    /// What was done.
+    pub action: ObjectAction,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// In a diff, the RFC 6902 patch from the live object to the new one, if they differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<Value>,
+    /// The line for stdout.
+    #[serde(skip)]
+    pub(crate) line: Option<String>,
+    /// The two sides of `patch`, with null for an object that does not exist.
+    #[serde(skip)]
+    pub(crate) sides: Option<Box<[Value; 2]>>,
+}
+
+impl ObjectReport {
+    pub(crate) fn new(id: &ObjectId, api_version: &str, mode: Mode, action: ObjectAction) -> Self {
+        Self {
+            api_version: api_version.into(),
+            kind: id.kind.clone(),
+            namespace: id.namespace.clone(),
+            name: id.name.clone(),
+            mode,
+            action,
+            error: None,
+            patch: None,
+            line: None,
+            sides: None,
+        }
+    }
+}
+
+/// What a run did to an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ObjectAction {
+    /// It did not exist.
+    Created,
+    /// It was changed in place.
+    Configured,
+    /// It already matched.
+    Unchanged,
+    /// It was deleted and created again.
+    Replaced,
+    /// It exists and has the `create` mode, or the run had no cluster.
+    Skipped,
+    /// It left the source and was deleted.
+    Pruned,
+    /// See the error.
+    Failed,
+}
+
+impl ObjectAction {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Configured => "configured",
+            Self::Unchanged => "unchanged",
+            Self::Replaced => "replaced",
+            Self::Skipped => "skipped",
+            Self::Pruned => "pruned",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// How a check ended.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CheckReport {
+    /// `wait`, `rollout`, `exec` or `gateway`.
+    pub kind: String,
+    /// Its description, or else what it looks at.
+    pub description: String,
+    /// Whether it passed.
+    pub ok: bool,
+    /// How long it took.
+    pub seconds: f64,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// How a `before` action ended.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ActionReport {
+    /// Its description.
+    pub description: String,
+    /// Which command ran: `command`, `preview`, or none.
+    pub ran: Option<String>,
+    /// Whether it succeeded or was skipped.
+    pub ok: bool,
+    /// How long it took.
+    pub seconds: f64,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}

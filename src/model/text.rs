@@ -1,0 +1,40 @@
+//! Small helpers for messages.
+
+use std::path::{Component, Path, PathBuf};
+
+/// "1 step", "2 steps".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+}
+
+/// The way from the directory `from` to `to`. Both are absolute and free of symlinks.
+pub fn relative(to: &Path, from: &Path) -> PathBuf {
+    let shared = to.components().zip(from.components()).take_while(|(a, b)| a == b).count();
+    let up = from.components().skip(shared).map(|_| Component::ParentDir);
+    let path: PathBuf = up.chain(to.components().skip(shared)).collect();
+    if path.as_os_str().is_empty() { ".".into() } else { path }
+}
+
+/// A path as the user would type it from the working directory.
+pub fn shown(path: &Path) -> String {
+    match std::env::current_dir() {
+        Ok(here) if path.is_absolute() => relative(path, &here).display().to_string(),
+        _ => path.display().to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn relative_paths_go_up_and_down() {
+        for (to, expected) in [("/repo/app", "."), ("/repo/app/qa", "qa"), ("/repo/db", "../db")] {
+            assert_eq!(relative(Path::new(to), Path::new("/repo/app")), Path::new(expected));
+        }
+    }
+}
