@@ -1,2 +1,3 @@
+mod discover;
 mod model;
 mod tool;

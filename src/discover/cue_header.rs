@@ -1,0 +1,210 @@
+//! Reads the top of a CUE file: its build attributes, its package and its imports.
+
+use anyhow::{Result, bail};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Header {
+    /// `@ignore()` or an `@if(…)` keeps the file out of a build without tags.
+    pub is_excluded: bool,
+    pub package: Option<String>,
+    pub imports: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Token<'a> {
+    Word(&'a str),
+    Text(String),
+    Attribute(&'a str),
+    Mark(char),
+}
+
+struct Tokens<'a>(&'a str);
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = Token<'a>;
+
+    fn next(&mut self) -> Option<Token<'a>> {
+        let mut text = self.0;
+        loop {
+            text = text.trim_start_matches(|c: char| c.is_whitespace() || c == ',');
+            let Some(comment) = text.strip_prefix("//") else { break };
+            text = comment.split_once('\n').map_or("", |(_, rest)| rest);
+        }
+        let first = text.chars().next()?;
+        let is_word = |c: char| c.is_alphanumeric() || "_$#".contains(c);
+        let (token, length) = if let Some((string, length)) = string(text) {
+            (Token::Text(string), length)
+        } else if first == '@' {
+            let length = attribute_length(text);
+            (Token::Attribute(&text[..length]), length)
+        } else if is_word(first) {
+            let length = text.find(|c| !is_word(c)).unwrap_or(text.len());
+            (Token::Word(&text[..length]), length)
+        } else {
+            (Token::Mark(first), first.len_utf8())
+        };
+        self.0 = &text[length..];
+        Some(token)
+    }
+}
+
+/// The string that `text` starts with, `"plain"` or `#"raw"#`, and its length as written.
+fn string(text: &str) -> Option<(String, usize)> {
+    let hashes = &text[..text.len() - text.trim_start_matches('#').len()];
+    let body = text[hashes.len()..].strip_prefix('"')?;
+    if hashes.is_empty() {
+        let mut strings = serde_json::Deserializer::from_str(text).into_iter();
+        return Some((strings.next()?.ok()?, strings.byte_offset()));
+    }
+    let (string, _) = body.split_once(&format!("\"{hashes}"))?;
+    Some((string.into(), string.len() + 2 * (hashes.len() + 1)))
+}
+
+fn attribute_length(text: &str) -> usize {
+    let mut depth = 0;
+    let closes = |c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        c == ')' && depth <= 0
+    };
+    text.find(closes).map_or(text.len(), |end| end + 1)
+}
+
+pub fn parse(text: &str) -> Result<Header> {
+    let mut header = Header::default();
+    let mut tokens = Tokens(text).peekable();
+    while let Some(token) = tokens.next() {
+        // `package: 1` and `import: 1` are ordinary fields.
+        let is_field = matches!(tokens.peek(), Some(Token::Mark(':' | '?' | '!')));
+        match token {
+            Token::Attribute(attribute) if header.package.is_none() => {
+                header.is_excluded |= excludes(attribute)
+            }
+            Token::Attribute(_) => {}
+            Token::Word("package") if !is_field => match tokens.next() {
+                Some(Token::Word(name)) => header.package = Some(name.to_owned()).filter(|name| name != "_"),
+                _ => bail!("`package` is not followed by a name"),
+            },
+            Token::Word("import") if !is_field => {
+                let is_group = tokens.next_if_eq(&Token::Mark('(')).is_some();
+                while !(is_group && tokens.next_if_eq(&Token::Mark(')')).is_some()) {
+                    tokens.next_if(|alias| matches!(alias, Token::Word(_)));
+                    let Some(Token::Text(path)) = tokens.next() else {
+                        bail!("an import has no quoted path")
+                    };
+                    header.imports.push(path);
+                    if !is_group {
+                        break;
+                    }
+                }
+            }
+            _ => break,
+        }
+    }
+    Ok(header)
+}
+
+fn excludes(attribute: &str) -> bool {
+    match attribute.strip_prefix("@if") {
+        Some(expression) => !holds_without_tags(&mut Tokens(expression).take(200)),
+        None => attribute.starts_with("@ignore("),
+    }
+}
+
+/// Evaluates `!`, `&&` and `||` up to the closing bracket, with every tag false.
+fn holds_without_tags<'a>(tokens: &mut impl Iterator<Item = Token<'a>>) -> bool {
+    let (mut any, mut all, mut is_negated) = (false, true, false);
+    let mut is_after_operand = false;
+    while let Some(token) = tokens.next() {
+        let operand = match token {
+            Token::Mark(')') => break,
+            Token::Mark('(') => Some(holds_without_tags(tokens)),
+            Token::Mark(operator) => {
+                is_negated ^= operator == '!';
+                if operator == '|' && is_after_operand {
+                    (any, all) = (any || all, true);
+                }
+                None
+            }
+            _ => Some(false),
+        };
+        is_after_operand = operand.is_some();
+        if let Some(operand) = operand {
+            all &= operand != std::mem::take(&mut is_negated);
+        }
+    }
+    any || all
+}
+
+/// The path in a `cue.mod/module.cue`, without its major version.
+pub fn module_path(text: &str) -> Option<String> {
+    let tokens: Vec<_> = Tokens(text).collect();
+    tokens.windows(3).find_map(|window| match window {
+        [key, Token::Mark(':'), Token::Text(path)]
+            if [Token::Word("module"), Token::Text("module".into())].contains(key) =>
+        {
+            path.split('@').next().map(Into::into)
+        }
+        _ => None,
+    })
+}
+
+pub fn has_word(text: &str, word: &str) -> bool {
+    Tokens(text).any(|token| token == Token::Word(word) || token == Token::Text(word.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn imports_end_where_the_fields_begin() {
+        let header = parse("package a\nimport \"x\"\nnote: \"\"\"\nimport \"y\"\n\"\"\"\n").unwrap();
+        assert_eq!(header.imports, ["x"]);
+        assert_eq!(parse("import: \"x\"\npackage: 1").unwrap(), Header::default());
+    }
+
+    #[test]
+    fn build_attributes_are_judged_without_tags() {
+        let excluded = |attribute: &str| parse(&format!("{attribute}\npackage a")).unwrap().is_excluded;
+        for attribute in ["@ignore()", "@if(prod)", "@if(!a && b)", "@if(!(a || !b))", "@if(a || b || c)"] {
+            assert!(excluded(attribute), "{attribute}");
+        }
+        for attribute in ["@other(x)", "@if(!prod)", "@if(a || !b && !c)", "@if(!a || b && c)"] {
+            assert!(!excluded(attribute), "{attribute}");
+        }
+    }
+
+    #[test]
+    fn a_module_path_loses_its_version() {
+        let text = "// module: \"old.test\"\nmodule: \"example.test/shop@v0\"\n";
+        assert_eq!(module_path(text).as_deref(), Some("example.test/shop"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded())]
+
+        #[test]
+        fn imports_are_found_in_any_layout(
+            imports in prop::collection::vec(("(alias |_ |)", "[a-z]{1,3}(//|/|:|@v0)[a-z]", "(#|)"), 0..5),
+            gap in r#"(\n|\r\n|\n\t| // import "no"\n|,\n)"#,
+            is_grouped: bool,
+        ) {
+            let keyword = if is_grouped { "" } else { "import " };
+            let spec = |(alias, path, hash): &(_, _, _)| format!("{keyword}{alias}{hash}\"{path}\"{hash}{gap}");
+            let specs: String = imports.iter().map(spec).collect();
+            let specs = if is_grouped { format!("import (\n{specs})\n") } else { specs };
+            let header = parse(&format!("// top\npackage p{gap}{specs}step: {{}}")).unwrap();
+            let paths: Vec<_> = imports.into_iter().map(|(_, path, _)| path).collect();
+            prop_assert_eq!(header.imports, paths);
+        }
+
+        #[test]
+        fn nothing_is_imported_that_was_not_written(text in r##"(import|package|@if|[()"#\\/ !a\né]){0,16}"##) {
+            for path in parse(&text).map(|header| header.imports).unwrap_or_default() {
+                prop_assert!(text.contains('\\') || text.contains(&path));
+            }
+        }
+    }
+}

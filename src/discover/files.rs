@@ -1,0 +1,70 @@
+//! Reading text files as people save them.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use crate::model::text::shown;
+use crate::model::yaml;
+
+pub const LARGEST_SETTINGS: u64 = 1 << 20;
+/// A kustomization can hold patches and literals inline.
+pub const LARGEST_SOURCE: u64 = 64 << 20;
+const DEEPEST: usize = 128;
+
+fn read_start(path: &Path, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(length).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", shown(path)))?;
+    if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, ..] | [_, 0, ..]) {
+        bail!("{} is saved as UTF-16, which kustomize misreads; save it as UTF-8", shown(path));
+    }
+    Ok(bytes)
+}
+
+pub fn refuse_utf16(path: &Path) -> Result<()> {
+    read_start(path, 2).map(drop)
+}
+
+/// The text of a file, without its byte-order mark.
+pub fn read(path: &Path, limit: u64) -> Result<String> {
+    let bytes = read_start(path, limit + 1)?;
+    if bytes.len() as u64 > limit {
+        bail!("{} is larger than the limit of {} MiB", shown(path), limit >> 20);
+    }
+    let text = String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8 text", shown(path)))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub fn parse<T>(path: &Path, text: &str, parser: fn(&str) -> Result<T>) -> Result<T> {
+    // The parser has this limit too, but takes quadratic time to find that brackets exceed it.
+    // The margin is for brackets in strings, which are counted here as well.
+    let mut depth = 0usize;
+    let is_too_deep = text.bytes().any(|byte| {
+        depth = match byte {
+            b'[' | b'{' => depth + 1,
+            b']' | b'}' => depth.saturating_sub(1),
+            _ => depth,
+        };
+        depth > 16 * DEEPEST
+    });
+    let too_deep = || anyhow::anyhow!("{} is nested deeper than the limit of {DEEPEST} levels", shown(path));
+    if is_too_deep {
+        return Err(too_deep());
+    }
+    parser(text).map_err(|error| {
+        let line = error.downcast_ref::<serde_yaml::Error>().and_then(serde_yaml::Error::location);
+        match line {
+            _ if error.to_string().contains("recursion limit") => too_deep(),
+            Some(location) => error.context(format!("{}:{}", shown(path), location.line())),
+            None => error.context(shown(path)),
+        }
+    })
+}
+
+pub fn read_documents(path: &Path) -> Result<Vec<Value>> {
+    parse(path, &read(path, LARGEST_SOURCE)?, yaml::parse_all)
+}

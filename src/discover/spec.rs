@@ -1,0 +1,107 @@
+//! Settings as they are written. The doc comments become the JSON Schema's descriptions.
+
+use schemars::JsonSchema;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+const DURATION: &str = r"^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$";
+
+/// How a directory is converged by kubectl yconverge.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a map of settings")]
+#[schemars(rename = "yconverge.yaml")]
+pub struct Spec<Check = CheckSpec, Action = ActionSpec> {
+    /// Directories to converge first, relative to this file.
+    pub depends_on: Option<Vec<Text>>,
+    /// Commands to run in order, after the dependencies and before the render.
+    pub before: Option<Vec<Action>>,
+    /// Checks to run in order after the apply.
+    pub checks: Option<Vec<Check>>,
+    /// `[NAMESPACE/]NAME` of a ConfigMap that lists what was applied, for --prune.
+    pub inventory: Option<Text>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(tag = "kind", deny_unknown_fields, rename_all = "lowercase", rename_all_fields = "camelCase")]
+#[serde(expecting = "a map with a kind")]
+#[schemars(rename = "Check")]
+pub enum CheckSpec {
+    /// Waits for a condition, as kubectl wait does.
+    Wait {
+        /// TYPE/NAME, such as job/migrate.
+        resource: Text,
+        /// `condition=NAME[=VALUE]`, `jsonpath={PATH}[=VALUE]`, `create` or `delete`.
+        r#for: Text,
+        namespace: Option<Text>,
+        description: Option<Text>,
+        #[schemars(pattern(DURATION))]
+        timeout: Option<Text>,
+    },
+    /// Waits for a Deployment, StatefulSet or DaemonSet, as kubectl rollout status does.
+    Rollout {
+        /// TYPE/NAME, such as deployment/web.
+        resource: Text,
+        namespace: Option<Text>,
+        description: Option<Text>,
+        #[schemars(pattern(DURATION))]
+        timeout: Option<Text>,
+    },
+    /// Runs a command again and again until it passes.
+    Exec {
+        /// Runs under sh -c in the caller's directory, with CONTEXT and NAMESPACE set.
+        command: Text,
+        namespace: Option<Text>,
+        description: Option<Text>,
+        #[schemars(pattern(DURATION))]
+        timeout: Option<Text>,
+    },
+    /// Requests a URL from inside the cluster, through a Gateway.
+    Gateway {
+        url: Text,
+        /// The status codes that pass. The default is 200.
+        expect_code: Option<Vec<u16>>,
+        /// A regular expression for the Location header.
+        expect_location: Option<Text>,
+        /// The address to connect to. The default is the first address of a Gateway.
+        resolve: Option<Text>,
+        /// Only Gateways of this class count.
+        gateway_class_name: Option<Text>,
+        namespace: Option<Text>,
+        description: Option<Text>,
+        #[schemars(pattern(DURATION))]
+        timeout: Option<Text>,
+    },
+}
+
+/// A command that runs before the render, in the directory of this file.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map with a command")]
+#[schemars(rename = "Action")]
+pub struct ActionSpec {
+    pub description: Option<Text>,
+    /// Runs under sh -c, at most once, and never in a preview.
+    pub command: Text,
+    /// If this exits with 0, the action is skipped.
+    pub unless: Option<Text>,
+    /// Runs in place of the command in a preview.
+    pub preview: Option<Text>,
+    /// The default is 10m.
+    #[schemars(pattern(DURATION))]
+    pub timeout: Option<Text>,
+}
+
+// A string that may lack its quotes, as in `command: true` or `timeout: 60`.
+#[derive(JsonSchema)]
+#[schemars(inline)]
+pub struct Text(pub String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Text(text)),
+            scalar @ (Value::Bool(_) | Value::Number(_)) => Ok(Text(scalar.to_string())),
+            other => Err(D::Error::custom(format!("expected a string, found {other}"))),
+        }
+    }
+}
