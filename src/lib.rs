@@ -1,3 +1,4 @@
 mod discover;
 mod model;
+mod plan;
 mod tool;

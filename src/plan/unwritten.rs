@@ -1,0 +1,66 @@
+//! What a dry run cannot see: the objects that a real run would have written by then.
+
+use std::collections::HashSet;
+
+use super::pods;
+use crate::model::fault::{Cause, Fault};
+use crate::model::json::Json;
+use crate::model::kinds::{self, ADMISSION, RBAC};
+use crate::model::object::{Object, ObjectId};
+
+#[derive(Clone, Default)]
+pub struct Unwritten {
+    namespaces: HashSet<String>,
+    kinds: HashSet<(String, String)>,
+    api_groups: HashSet<String>,
+    /// Pieces of the errors that their absence causes.
+    excuses: HashSet<String>,
+}
+
+impl Unwritten {
+    pub fn add(&mut self, object: &Object, is_new: bool) {
+        let ObjectId { name, namespace, .. } = &object.id;
+        let text = |pointer| object.value.text(pointer).to_owned();
+        match object.id.group_kind() {
+            kinds::CRD => drop(self.kinds.insert((text("/spec/group"), text("/spec/names/kind")))),
+            kinds::API_SERVICE => drop(self.api_groups.insert(text("/spec/group"))),
+            kinds::NAMESPACE if is_new => drop(self.namespaces.insert(name.clone())),
+            ("", "ResourceQuota") => drop(self.excuses.insert(format!("exceeded quota: {name},"))),
+            (_, "PriorityClass") => drop(self.excuses.insert(format!("no PriorityClass with name {name} "))),
+            (ADMISSION, _) => {
+                let hooks = object.value.list("/webhooks").iter();
+                self.excuses
+                    .extend(hooks.map(|hook| format!("failed calling webhook \"{}\"", hook.text("/name"))));
+            }
+            // It may be the very fix that a webhook of its namespace is waiting for.
+            kind if kind == kinds::SERVICE || pods::spec(&object.value).is_some() => {
+                self.excuses.insert(format!(".{namespace}.svc:"));
+            }
+            ("" | RBAC, _) | (_, "RuntimeClass") if is_new => {
+                drop(self.excuses.insert(format!("\"{name}\" not found")))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn has_namespace(&self, name: &str) -> bool {
+        self.namespaces.contains(name)
+    }
+
+    /// Whether a CRD for the object's kind is new or changed.
+    pub fn has_kind(&self, id: &ObjectId) -> bool {
+        self.kinds.contains(&(id.group.clone(), id.kind.clone()))
+    }
+
+    pub fn has_api_service(&self, group: &str) -> bool {
+        self.api_groups.contains(group)
+    }
+
+    /// Whether a real run would have got past this fault.
+    pub fn excuses(&self, fault: &Fault) -> bool {
+        let is_missing_namespace = fault.text.starts_with("namespaces \"");
+        matches!(fault.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable)
+            && !is_missing_namespace
+            && self.excuses.iter().any(|excuse| fault.text.contains(excuse))
+    }
+}
