@@ -1,4 +1,53 @@
-mod discover;
-mod model;
+//! Makes a Kubernetes cluster match a kustomization, as `kubectl yconverge` does.
+//!
+//! ```no_run
+//! use kubectl_yconverge::{Event, Options, converge};
+//!
+//! let report = converge(&Options::new("app").context("staging").wait(true), |event| {
+//!     if let Event::Object(object) = event {
+//!         println!("{} {}: {:?}", object.kind, object.name, object.action);
+//!     }
+//! });
+//! assert!(report.ok, "{:?}", report.errors);
+//! ```
+//!
+//! All access to the cluster goes through the `kubectl` on `PATH`. The library prints nothing and
+//! handles no signals.
+
+#![deny(missing_docs)]
+
+// Each module uses only those below it, and `report` and `plan` use only `model`.
+// docs/architecture.md has the map.
+mod cli;
+
+mod report;
+
+mod run;
+
 mod plan;
+
+mod discover;
+
 mod tool;
+
+mod model;
+
+pub use model::event::Event;
+pub use model::mode::Mode;
+pub use model::options::{Intent, Options};
+pub use model::report::{ActionReport, CheckReport, ObjectAction, ObjectReport, Report, StepReport};
+
+/// Runs to the end, and tells how it went. A failure is a report whose `ok` is false.
+///
+/// `on_event` is called from several threads, but never from two at once.
+#[must_use = "the report is the only sign of a failure"]
+pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Report {
+    let on_event = parking_lot::Mutex::new(on_event);
+    run::converge(options, &tool::cancel::Cancel::default(), &|event| on_event.lock()(event))
+}
+
+/// The whole of the `kubectl-yconverge` program.
+#[doc(hidden)]
+pub fn command_line() -> std::process::ExitCode {
+    cli::main()
+}

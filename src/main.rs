@@ -1,1 +1,5 @@
-fn main() {}
+//! `kubectl yconverge`.
+
+fn main() -> std::process::ExitCode {
+    kubectl_yconverge::command_line()
+}

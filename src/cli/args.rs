@@ -1,0 +1,208 @@
+//! What can be typed, and its one conversion to `Options`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Parser, ValueEnum};
+
+use crate::model::duration;
+use crate::model::inventory::{InventoryName, is_dns_label};
+use crate::model::options::{DEFAULT_JOBS, Intent, Options, Validation};
+use crate::model::selector::Selector;
+
+const EXAMPLES: &str = "\
+Examples:
+  kubectl yconverge -k app                      Converge app and all that it depends on
+  kubectl yconverge -k app --watch              Converge again on each save
+  kubectl yconverge -k prod --diff              See what a run would change
+  kubectl yconverge -k prod --dry-run=server    Have the server judge it, with nothing written
+  kubectl yconverge -k prod --wait --prune      Wait for readiness, then delete what left the source
+
+Exit status: 0 on success, 1 on failure, 2 on bad usage.
+With --diff: 0 for no difference, 1 for differences, 2 for an error.";
+
+/// Make a cluster match a kustomization: dependencies first, each object by its
+/// yolean.se/converge-mode label, and then the checks.
+#[derive(Parser)]
+#[command(name = "kubectl-yconverge", bin_name = "kubectl yconverge", version, after_help = EXAMPLES)]
+#[command(args_override_self = true, max_term_width = 100)]
+pub struct Args {
+    /// The directory to converge
+    #[arg(short, long, value_name = "DIR", required_unless_present = "schema")]
+    kustomize_dir: Option<PathBuf>,
+    /// Converge only the objects that match this label selector, in every step
+    #[arg(short = 'l', long)]
+    selector: Option<Selector>,
+    /// Converge again whenever an input changes
+    #[arg(long, conflicts_with_all = ["output", "print_deps"])]
+    pub watch: bool,
+    /// Print a report in this format, and nothing else, on stdout
+    #[arg(short, long, value_name = "FORMAT")]
+    pub output: Option<Output>,
+    /// Show every command that is run, on stderr
+    #[arg(short, long)]
+    pub verbose: bool,
+
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new(), help_heading = "Cluster")]
+    context: Option<String>,
+    /// The kubeconfig file
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    kubeconfig: Option<PathBuf>,
+    /// The namespace of objects and checks that have none
+    #[arg(short, long, value_name = "NAME", value_parser = namespace, help_heading = "Cluster")]
+    namespace: Option<String>,
+    /// The user to impersonate
+    #[arg(long = "as", value_name = "USER", value_parser = NonEmptyStringValueParser::new(), help_heading = "Cluster")]
+    impersonate: Option<String>,
+
+    /// Write nothing: lint with no cluster, or have the server judge each change
+    #[arg(long, value_name = "WHERE", help_heading = "Previews")]
+    dry_run: Option<DryRun>,
+    /// Write nothing, and show what would change
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, help_heading = "Previews")]
+    diff: Option<bool>,
+    /// Print the steps in order, or draw their graph
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "list", conflicts_with = "output", help_heading = "Previews")]
+    pub print_deps: Option<Graph>,
+    /// Print the schema of the settings files
+    #[arg(long, value_name = "FORMAT", help_heading = "Previews")]
+    pub schema: Option<Schema>,
+
+    /// Wait until every object of a step is ready, before its checks
+    #[arg(long, help_heading = "Checks")]
+    wait: bool,
+    /// Run the checks, and apply nothing
+    #[arg(long, conflicts_with_all = ["skip_checks", "prune"], help_heading = "Checks")]
+    checks_only: bool,
+    /// Apply, and run no declared checks
+    #[arg(long, help_heading = "Checks")]
+    skip_checks: bool,
+    /// The bound of each retry loop, and of each wait that has none of its own
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "60s", help_heading = "Checks")]
+    timeout: Duration,
+
+    /// What to do about unknown fields, as in kubectl
+    #[arg(long, value_name = "LEVEL", default_value = "strict", help_heading = "Applying")]
+    validate: Validate,
+    /// Fail a step before it writes if the server has warnings
+    #[arg(long, help_heading = "Applying")]
+    warnings_as_errors: bool,
+    /// Delete and recreate an object whose immutable field has changed
+    #[arg(long, help_heading = "Applying")]
+    recreate_immutable: bool,
+    /// Send every object, even if it is known to be unchanged
+    #[arg(long, help_heading = "Applying")]
+    force_apply: bool,
+    /// How many steps, and how many kubectl processes, run at once
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_JOBS as u16, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Applying")]
+    jobs: u16,
+    /// Let kustomize render helmCharts
+    #[arg(long, help_heading = "Applying")]
+    enable_helm: bool,
+    /// Whether kustomize may read files outside a kustomization's directory
+    #[arg(long, value_name = "RULE", help_heading = "Applying")]
+    load_restrictor: Option<LoadRestrictor>,
+
+    /// Delete what an inventory lists and its step no longer renders
+    #[arg(long, help_heading = "Pruning")]
+    prune: bool,
+    /// The inventory of the target
+    #[arg(long, value_name = "[NAMESPACE/]NAME", help_heading = "Pruning")]
+    inventory: Option<InventoryName>,
+    /// Accept a render that is empty or shares no object with its inventory
+    #[arg(long, help_heading = "Pruning")]
+    force_inventory: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum DryRun {
+    None,
+    Client,
+    Server,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Validate {
+    #[value(alias = "true")]
+    Strict,
+    Warn,
+    #[value(alias = "false")]
+    Ignore,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LoadRestrictor {
+    #[value(name = "LoadRestrictionsRootOnly")]
+    RootOnly,
+    #[value(name = "LoadRestrictionsNone")]
+    None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Output {
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Graph {
+    List,
+    Tree,
+    Dot,
+    Mermaid,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Schema {
+    Json,
+    Cue,
+}
+
+fn namespace(name: &str) -> Result<String, &'static str> {
+    is_dns_label(name).then(|| name.into()).ok_or("a namespace has only lower-case letters, digits and '-'")
+}
+
+impl Args {
+    pub fn options(&self) -> Result<Options, &'static str> {
+        let intent = match (self.checks_only, self.diff == Some(true), self.dry_run.unwrap_or(DryRun::None)) {
+            (false, false, DryRun::None) => Intent::Apply,
+            (false, false, DryRun::Client) => Intent::ClientDryRun,
+            (false, false, DryRun::Server) => Intent::ServerDryRun,
+            (false, true, DryRun::Client) => {
+                return Err("--diff needs the cluster, so it cannot go with --dry-run=client");
+            }
+            (false, true, _) => Intent::Diff,
+            (true, false, DryRun::None) => Intent::ChecksOnly,
+            (true, ..) => return Err("a preview runs no checks, so it cannot go with --checks-only"),
+        };
+        Ok(Options {
+            dir: self.kustomize_dir.clone().unwrap_or_default(),
+            intent,
+            context: self.context.clone(),
+            kubeconfig: self.kubeconfig.clone(),
+            namespace: self.namespace.clone(),
+            impersonate: self.impersonate.clone(),
+            selector: self.selector.clone().filter(|selector| !selector.is_empty()),
+            skip_checks: self.skip_checks,
+            wait: self.wait,
+            timeout: self.timeout,
+            jobs: self.jobs.into(),
+            validation: match self.validate {
+                Validate::Strict => Validation::Strict,
+                Validate::Warn => Validation::Warn,
+                Validate::Ignore => Validation::Ignore,
+            },
+            warnings_as_errors: self.warnings_as_errors,
+            recreate_immutable: self.recreate_immutable,
+            force_apply: self.force_apply,
+            prune: self.prune,
+            inventory: self.inventory.clone(),
+            force_inventory: self.force_inventory,
+            enable_helm: self.enable_helm,
+            load_outside_root: self.load_restrictor == Some(LoadRestrictor::None),
+            hook: None,
+        })
+    }
+}

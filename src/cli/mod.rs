@@ -1,0 +1,128 @@
+//! The command line: arguments in, signals, and the exit code out.
+
+mod args;
+mod complete;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use self::args::{Args, Graph, Output, Schema};
+use crate::discover::schema;
+use crate::model::options::{Intent, Options};
+use crate::model::report::Report;
+use crate::report::{self, Format, Printer, graph};
+use crate::run::{self, planning, watch};
+use crate::tool::cancel::Cancel;
+
+const FAILURE: u8 = 1;
+const MISUSE: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let words: Vec<_> = std::env::args_os().collect();
+    if words.get(1).is_some_and(|word| word == "__complete") {
+        Printer::new(Format::Lines, false).stdout(&complete::candidates(&words[2..]));
+        return ExitCode::SUCCESS;
+    }
+    let args = Args::parse_from(with_bare_switches(words));
+    let options = args
+        .options()
+        .unwrap_or_else(|message| Args::command().error(ErrorKind::ArgumentConflict, message).exit());
+    if args.verbose {
+        report::trace_commands();
+    }
+    let format = match args.output {
+        Some(Output::Json) => Format::Json,
+        Some(Output::Yaml) => Format::Yaml,
+        None if args.watch || options.intent == Intent::Diff => Format::Changes,
+        None => Format::Lines,
+    };
+    let printer = Printer::new(format, !args.verbose);
+    let failure = if options.intent == Intent::Diff { MISUSE } else { FAILURE };
+    let code = perform(&args, &options, &printer).unwrap_or_else(|error| {
+        printer.error(&format!("{error:#}"));
+        failure
+    });
+    ExitCode::from(if printer.close() { code } else { code.max(failure) })
+}
+
+/// Go's flag parser takes `--skip-checks=true`, so scripts for the Go plugin may have it.
+fn with_bare_switches(words: Vec<OsString>) -> Vec<OsString> {
+    let command = Args::command();
+    let is_switch = |flag: &str| {
+        let mut switches = command.get_arguments().filter(|arg| !arg.get_action().takes_values());
+        flag == "--print-deps"
+            || switches.any(|arg| arg.get_long().is_some_and(|long| flag.strip_prefix("--") == Some(long)))
+    };
+    let bare = |word: OsString| match word.to_str().and_then(|word| word.split_once('=')) {
+        Some((flag, "true")) if is_switch(flag) => Some(flag.into()),
+        Some((flag, "false")) if is_switch(flag) => None,
+        _ => Some(word),
+    };
+    words.into_iter().filter_map(bare).collect()
+}
+
+fn perform(args: &Args, options: &Options, printer: &Printer) -> Result<u8> {
+    if let Some(schema) = args.schema {
+        printer.stdout(&match schema {
+            Schema::Json => schema::json(),
+            Schema::Cue => schema::CUE.into(),
+        });
+        return Ok(0);
+    }
+    if let Some(format) = args.print_deps {
+        let draw = match format {
+            Graph::List => graph::list,
+            Graph::Tree => graph::tree,
+            Graph::Dot => graph::dot,
+            Graph::Mermaid => graph::mermaid,
+        };
+        printer.stdout(&draw(&planning::outline(options)?));
+        return Ok(0);
+    }
+    let cancel = Cancel::default();
+    let signal_code = on_signals(&cancel)?;
+    let sink = |event: &_| printer.event(event);
+    let report = if args.watch {
+        watch::watch(options, &cancel, &sink, &|report, elapsed| {
+            printer.report(report, options.intent, elapsed)
+        })?
+    } else {
+        let began = Instant::now();
+        let report = run::converge(options, &cancel, &sink);
+        printer.report(&report, options.intent, began.elapsed());
+        Some(report)
+    };
+    Ok(match signal_code.load(Ordering::SeqCst) {
+        0 => report.map_or(0, |report| exit_code(&report, options.intent)),
+        code => code as u8,
+    })
+}
+
+/// Raises `cancel` on a signal, and gives the exit code that a shell expects for it.
+fn on_signals(cancel: &Cancel) -> Result<Arc<AtomicUsize>> {
+    let code = Arc::new(AtomicUsize::new(0));
+    // Under nohup, which takes the terminal away, a hangup is meant to be ignored.
+    let hangup = std::io::stderr().is_terminal().then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
+        signal_hook::flag::register_usize(signal, code.clone(), 128 + signal as usize)?;
+        signal_hook::flag::register(signal, cancel.flag())?;
+    }
+    Ok(code)
+}
+
+fn exit_code(report: &Report, intent: Intent) -> u8 {
+    match report.ok {
+        true => u8::from(report.differences() > 0),
+        false if report.is_misuse || intent == Intent::Diff => MISUSE,
+        false => FAILURE,
+    }
+}

@@ -1,0 +1,47 @@
+//! `--print-deps`.
+
+use std::collections::HashSet;
+
+use crate::model::step::Step;
+
+pub fn list(steps: &[Step]) -> String {
+    steps.iter().map(|step| format!("{}\n", step.dir.display())).collect()
+}
+
+/// The target at the root. A step's dependencies are shown only the first time.
+pub fn tree(steps: &[Step]) -> String {
+    let (mut text, mut shown) = (String::new(), HashSet::new());
+    let mut open =
+        Vec::from_iter(steps.len().checked_sub(1).map(|target| (target, String::new(), String::new())));
+    while let Some((index, lead, indent)) = open.pop() {
+        let needs = &steps[index].depends_on;
+        let is_repeat = !shown.insert(index) && !needs.is_empty();
+        text += &format!("{lead}{}{}\n", steps[index].name(), if is_repeat { " (*)" } else { "" });
+        for (position, need) in needs.iter().enumerate().rev().filter(|_| !is_repeat) {
+            let (branch, stem) =
+                if position + 1 == needs.len() { ("└── ", "    ") } else { ("├── ", "│   ") };
+            open.push((*need, format!("{indent}{branch}"), format!("{indent}{stem}")));
+        }
+    }
+    text
+}
+
+/// Each arrow points from a step to one that it depends on.
+fn edges(steps: &[Step]) -> impl Iterator<Item = (usize, usize)> {
+    steps.iter().enumerate().flat_map(|(index, step)| step.depends_on.iter().map(move |need| (index, *need)))
+}
+
+pub fn dot(steps: &[Step]) -> String {
+    let name =
+        |index: usize| format!("\"{}\"", steps[index].name().replace('\\', "\\\\").replace('"', "\\\""));
+    let nodes = (0..steps.len()).map(|index| format!("  {};\n", name(index)));
+    let edges = edges(steps).map(|(from, to)| format!("  {} -> {};\n", name(from), name(to)));
+    format!("digraph yconverge {{\n{}}}\n", nodes.chain(edges).collect::<String>())
+}
+
+pub fn mermaid(steps: &[Step]) -> String {
+    let label = |step: &Step| step.name().replace('#', "#35;").replace('"', "#quot;").replace('<', "#lt;");
+    let nodes = steps.iter().enumerate().map(|(index, step)| format!("  s{index}[\"{}\"]\n", label(step)));
+    let edges = edges(steps).map(|(from, to)| format!("  s{from} --> s{to}\n"));
+    format!("flowchart TD\n{}", nodes.chain(edges).collect::<String>())
+}

@@ -1,0 +1,204 @@
+//! The only module that prints: events become kubectl's lines, diffs, progress or a document.
+
+mod diff;
+pub mod graph;
+mod progress;
+mod summary;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use parking_lot::Mutex;
+
+use self::progress::Progress;
+use crate::model::event::Event;
+use crate::model::mode::Mode;
+use crate::model::options::Intent;
+use crate::model::report::{ObjectAction, ObjectReport, Report};
+
+const HEADER: Style = AnsiColor::Cyan.on_default().bold();
+const ERROR: Style = AnsiColor::Red.on_default().bold();
+const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+const QUIET: Style = Style::new().dimmed();
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Lines,
+    /// Without the objects that stay as they are and the checks that pass.
+    Changes,
+    Json,
+    Yaml,
+}
+
+pub struct Printer {
+    format: Format,
+    progress: Option<Progress>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Headers that are printed only if a line follows.
+    step_header: Option<String>,
+    group: Option<Mode>,
+    printed_group: Option<Mode>,
+    is_checking: bool,
+    stdout_error: Option<io::Error>,
+}
+
+impl Printer {
+    pub fn new(format: Format, with_progress: bool) -> Self {
+        Self { format, progress: with_progress.then(Progress::start).flatten(), state: Mutex::default() }
+    }
+
+    pub fn event(&self, event: &Event) {
+        let state = &mut *self.state.lock();
+        let is_terse = self.format == Format::Changes;
+        match event {
+            Event::Step { dir, number, total } => {
+                let role = if number == total { "target" } else { "dependency" };
+                *state = State { stdout_error: state.stdout_error.take(), ..State::default() };
+                state.step_header = (*total > 1).then(|| header(&format!("{role} {dir}")));
+                if !is_terse {
+                    self.line(state, None);
+                }
+            }
+            Event::ActionStarted { number, total, description } => {
+                self.line(state, Some(&header(&format!("before {number}/{total} {description}"))));
+            }
+            Event::CheckStarted { number, total, kind } => {
+                (state.group, state.is_checking) = (None, true);
+                if !is_terse {
+                    self.line(state, Some(&header(&format!("check {number}/{total} {kind}"))));
+                }
+            }
+            Event::Group(mode) => state.group = Some(*mode),
+            Event::Object(object) if is_terse && object.action == ObjectAction::Unchanged => {}
+            Event::Object(object) => self.object(state, object),
+            Event::Output(_) if is_terse && state.is_checking => {}
+            Event::Output(line) => self.line(state, Some(line)),
+            Event::Note(text) => self.stderr(&format!("{QUIET}{text}{QUIET:#}")),
+            Event::Warning(text) => self.stderr(&format!("{WARNING}Warning:{WARNING:#} {text}")),
+            Event::Error(text) => self.error(text),
+            Event::Progress { dir, activity } => {
+                self.progress.iter().for_each(|lines| lines.set(dir, activity.as_deref()))
+            }
+            Event::Action(_) | Event::Check(_) => {}
+        }
+    }
+
+    fn object(&self, state: &mut State, object: &ObjectReport) {
+        if self.is_document() {
+            return;
+        }
+        if object.action == ObjectAction::Pruned || object.sides.is_some() {
+            state.group = None;
+        }
+        let text = object
+            .sides
+            .as_ref()
+            .map(|sides| diff::unified(object, sides))
+            .or(object.line.as_deref().map(|line| coloured(line, object)));
+        if text.is_some() {
+            self.line(state, text.as_deref());
+        }
+    }
+
+    fn is_document(&self) -> bool {
+        matches!(self.format, Format::Json | Format::Yaml)
+    }
+
+    /// Prints the headers that are due, and then the line.
+    fn line(&self, state: &mut State, line: Option<&str>) {
+        let mut lines = Vec::from_iter(state.step_header.take());
+        if line.is_some() && std::mem::replace(&mut state.printed_group, state.group) != state.group {
+            lines.extend(
+                state
+                    .group
+                    .and_then(|mode| mode.rule().label)
+                    .map(|label| header(&format!("converge-mode={label}"))),
+            );
+        }
+        lines.extend(line.map(String::from));
+        for line in lines {
+            if self.is_document() {
+                self.stderr(&line);
+            } else {
+                self.write(state, &format!("{line}\n"));
+            }
+        }
+    }
+
+    /// A reader that has gone, as with `| head`, is no reason to stop converging.
+    fn write(&self, state: &mut State, text: &str) {
+        let written = self.without_progress(|| anstream::stdout().write_all(text.as_bytes()));
+        state.stdout_error = written
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+            .or(state.stdout_error.take());
+    }
+
+    fn without_progress<T>(&self, print: impl FnOnce() -> T) -> T {
+        match &self.progress {
+            Some(progress) => progress.suspend(print),
+            None => print(),
+        }
+    }
+
+    pub fn stdout(&self, text: &str) {
+        self.write(&mut self.state.lock(), text);
+    }
+
+    fn stderr(&self, line: &str) {
+        let _ = self.without_progress(|| anstream::stderr().write_all(format!("{line}\n").as_bytes()));
+    }
+
+    pub fn error(&self, text: &str) {
+        self.stderr(&format!("{ERROR}error:{ERROR:#} {text}"));
+    }
+
+    /// The end of a run: its document, if one was asked for, and the summary.
+    pub fn report(&self, report: &Report, intent: Intent, elapsed: Duration) {
+        let document = match self.format {
+            Format::Json => serde_json::to_string_pretty(report).map(|json| json + "\n").ok(),
+            Format::Yaml => serde_yaml::to_string(report).ok(),
+            _ => None,
+        };
+        document.iter().for_each(|document| self.stdout(document));
+        let style = if report.ok { Style::new().bold() } else { ERROR };
+        self.stderr(&format!("{style}{}{style:#}", summary::line(report, intent, elapsed)));
+    }
+
+    /// Tells whether all of stdout was written.
+    pub fn close(&self) -> bool {
+        let error = self.state.lock().stdout_error.take();
+        error.inspect(|error| self.error(&format!("cannot write to stdout: {error}"))).is_none()
+    }
+}
+
+fn header(text: &str) -> String {
+    format!("{HEADER}yconverge {text}{HEADER:#}")
+}
+
+/// Colours the verb of one of kubectl's lines.
+fn coloured(line: &str, object: &ObjectReport) -> String {
+    let style = match object.action {
+        ObjectAction::Created => AnsiColor::Green.on_default(),
+        ObjectAction::Configured | ObjectAction::Replaced => AnsiColor::Yellow.on_default(),
+        ObjectAction::Pruned | ObjectAction::Failed => AnsiColor::Red.on_default(),
+        ObjectAction::Unchanged | ObjectAction::Skipped => QUIET,
+    };
+    line.split_once(' ').map_or(line.into(), |(name, verb)| format!("{name} {style}{verb}{style:#}"))
+}
+
+/// The trace of `-v`, on stderr.
+pub fn trace_commands() {
+    let format =
+        tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_target(false).with_level(false);
+    format
+        .with_timer(tracing_subscriber::fmt::time::uptime())
+        .log_internal_errors(false)
+        .with_writer(io::stderr)
+        .init();
+}

@@ -1,0 +1,69 @@
+//! A step's `before` actions.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+
+use super::shell::Environment;
+use super::step::Turn;
+use crate::model::check::Action;
+use crate::model::duration;
+use crate::model::event::Event;
+use crate::model::report::ActionReport;
+use crate::model::step::DeclaredAction;
+use crate::model::text::shown;
+use crate::tool::process::Status;
+
+pub fn run_all(turn: Turn) -> Result<()> {
+    let total = turn.step.actions.len();
+    for (declared, number) in turn.step.actions.iter().zip(1..) {
+        let description = declared.action.description.clone();
+        turn.emit(Event::ActionStarted { number, total, description: description.clone() });
+        turn.progress(format!("before {number}/{total} {description}"));
+        let began = Instant::now();
+        let mut ran = None;
+        let result = run_one(turn, declared, &mut ran);
+        turn.emit(Event::Action(ActionReport {
+            description: description.clone(),
+            ran: ran.map(Into::into),
+            ok: result.is_ok(),
+            seconds: duration::seconds(began.elapsed()),
+            error: result.as_ref().err().map(|error| format!("{error:#}")),
+        }));
+        let file = shown(&declared.file);
+        result.with_context(|| {
+            format!("{}: action {number}/{total} {description:?} of {file} failed", turn.step.name())
+        })?;
+    }
+    Ok(())
+}
+
+/// `ran` is set to the name of the field that was run.
+fn run_one(turn: Turn, declared: &DeclaredAction, ran: &mut Option<&'static str>) -> Result<()> {
+    let Turn { run, index, .. } = turn;
+    let Action { command, unless, preview, timeout, description } = &declared.action;
+    let environment = Environment::new(run, None, &declared.placement);
+    let dir = declared.file.parent().unwrap_or(&turn.step.dir);
+    let process = |command| environment.command(run, command, *timeout).dir(dir);
+    if let Some(unless) = unless {
+        match process(unless).stream(&run.cancel, |line| tracing::debug!("{}", run.out.secrets.mask(line)))? {
+            Status::Exited(0) => return Ok(()),
+            Status::Exited(_) => {}
+            // No answer is not a "no": the command may be costly to repeat.
+            other => bail!("its `unless` gave no answer: {other}"),
+        }
+    }
+    let (field, command) = match preview {
+        _ if !run.options.intent.is_preview() => ("command", command),
+        Some(preview) => ("preview", preview),
+        None => {
+            run.out.note(format!("a real run would run the action {description:?}, which has no preview"));
+            return Ok(());
+        }
+    };
+    *ran = Some(field);
+    match process(command).stream(&run.cancel, |line| run.out.emit_output(index, line))? {
+        Status::Exited(0) => Ok(()),
+        status => bail!("{status}"),
+    }
+}

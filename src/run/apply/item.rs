@@ -1,0 +1,106 @@
+//! An object on its way into the cluster.
+
+use serde_json::Value;
+
+use crate::model::fault::Fault;
+use crate::model::kinds::Resource;
+use crate::model::live::Live;
+use crate::model::mode::Verb;
+use crate::model::object::Object;
+use crate::model::report::ObjectAction;
+use crate::plan::change::Change;
+use crate::plan::order::Tier;
+use crate::run::read::Wanted;
+
+pub struct Item {
+    pub object: Object,
+    pub tier: Tier,
+    /// `None` while the server does not offer its kind.
+    pub resource: Option<Resource>,
+    /// As last read, which is before the write.
+    pub live: Live,
+    pub change: Change,
+    /// The server has found no fault in the object that is to replace the live one.
+    pub is_validated: bool,
+    /// kubectl's line for the delete of the old object.
+    pub deletion: Option<String>,
+    pub outcome: Option<Result<Done, Fault>>,
+}
+
+pub struct Done {
+    pub action: ObjectAction,
+    pub line: Option<String>,
+    /// In a diff, what the server would store, if it could tell.
+    pub stored: Option<Value>,
+}
+
+impl Item {
+    pub fn new(object: Object) -> Self {
+        Self {
+            object,
+            tier: Tier::Main,
+            resource: None,
+            live: Live::Missing,
+            change: Change::Unchanged,
+            is_validated: false,
+            deletion: None,
+            outcome: None,
+        }
+    }
+
+    pub fn wanted(&self) -> Option<Wanted<'_>> {
+        Some((&self.object.id, self.resource.as_ref()?))
+    }
+
+    pub fn path(&self) -> String {
+        self.wanted().map(|(id, resource)| resource.path(id)).unwrap_or_default()
+    }
+
+    pub fn verb(&self) -> Option<&'static Verb> {
+        self.change.write().map(|write| write.verb)
+    }
+
+    pub fn is_unserved(&self) -> bool {
+        matches!(self.live, Live::Unserved(_))
+    }
+
+    /// What could not be read counts as existing.
+    pub fn may_exist(&self) -> bool {
+        matches!(self.live, Live::Present(_) | Live::Unknown(_))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.outcome.is_none()
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        self.outcome.as_ref()?.as_ref().err()
+    }
+
+    pub fn fail(&mut self, fault: Fault) {
+        self.outcome = Some(Err(fault));
+    }
+
+    /// What a successful write amounts to, going by what was there.
+    pub fn expected_action(&self) -> ObjectAction {
+        match self.live {
+            _ if self.deletion.is_some() => ObjectAction::Replaced,
+            Live::Present(_) | Live::Unknown(_) => ObjectAction::Configured,
+            Live::Missing | Live::Unserved(_) => ObjectAction::Created,
+        }
+    }
+
+    /// Ends with the line that kubectl would print, where it printed none.
+    pub fn succeed(&mut self, action: ObjectAction, is_dry_run: bool, stored: Option<Value>) {
+        let word = match action {
+            ObjectAction::Skipped => None,
+            ObjectAction::Unchanged => Some(action.word()),
+            _ if self.object.mode.rule().verb.is_server_side() => Some("serverside-applied"),
+            ObjectAction::Replaced => Some("created"),
+            _ => Some(action.word()),
+        };
+        let suffix = if is_dry_run { " (server dry run)" } else { "" };
+        let line = word.map(|word| format!("{} {word}{suffix}", self.object.id.kubectl_name()));
+        self.outcome = Some(Ok(Done { action, line, stored }));
+    }
+}

@@ -1,0 +1,214 @@
+//! Brings a step's objects into the cluster, or previews that: tier by tier, and group by group.
+
+mod attempt;
+mod item;
+mod look;
+mod outcome;
+mod send;
+mod settle;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anyhow::{Result, bail};
+
+pub use self::item::Item;
+use self::settle::Pass;
+use super::step::Turn;
+use super::{pool, prune};
+use crate::model::kinds;
+use crate::model::mode::Mode;
+use crate::model::object::Object;
+use crate::model::options::Intent;
+use crate::plan::corrections::Autoscaled;
+use crate::plan::order::{self, Tier};
+use crate::plan::unwritten::Unwritten;
+use crate::tool::kubectl::Cluster;
+
+pub struct Apply<'a> {
+    turn: Turn<'a>,
+    pub items: Vec<Item>,
+}
+
+/// What every write of a step needs to know.
+struct Writer<'a> {
+    turn: Turn<'a>,
+    cluster: &'a Cluster,
+    autoscaled: Autoscaled,
+    /// What a real run would have written before the objects that a dry run is trying.
+    unwritten: Unwritten,
+    has_warned: AtomicBool,
+    done: AtomicUsize,
+    total: usize,
+}
+
+impl<'a> Apply<'a> {
+    pub fn new(turn: Turn<'a>, objects: Vec<Object>) -> Self {
+        for crd in objects.iter().filter(|object| object.id.group_kind() == kinds::CRD) {
+            turn.run.catalog.expect(&crd.value);
+        }
+        Self { turn, items: objects.into_iter().map(Item::new).collect() }
+    }
+
+    fn assign_tiers(&mut self) {
+        let objects: Vec<_> = self.items.iter().map(|item| &item.object).collect();
+        let home = self.turn.step.inventory.as_ref().map(|name| name.namespace.as_str());
+        for (tier, item) in order::tiers(&objects, home).into_iter().zip(&mut self.items) {
+            item.tier = tier;
+        }
+    }
+
+    /// After `look`.
+    pub fn converge(&mut self, cluster: &Cluster) -> Result<()> {
+        let Turn { run, .. } = self.turn;
+        let mut writer = Writer {
+            turn: self.turn,
+            cluster,
+            autoscaled: Autoscaled::among(self.items.iter().map(|item| &item.object)),
+            unwritten: Unwritten::default(),
+            has_warned: AtomicBool::new(false),
+            done: AtomicUsize::new(0),
+            total: self.items.len(),
+        };
+        self.assign_tiers();
+        for item in &mut self.items {
+            writer.decide(item);
+            writer.autoscaled.warning(&item.object).into_iter().for_each(|warning| run.out.warn(warning));
+        }
+        prune::guard(self.turn, cluster)?;
+        let result = match run.options.intent {
+            Intent::Apply => self.write(&mut writer),
+            _ => self.preview(&mut writer),
+        };
+        let recorded = prune::record_outcome(self.turn, cluster, &self.items);
+        self.blame(result).and(recorded)
+    }
+
+    fn write(&mut self, writer: &mut Writer) -> Result<()> {
+        let is_early = |item: &Item| item.tier <= Tier::Foundation;
+        let strict = self.turn.run.options.warnings_as_errors;
+        if self.items.iter().any(|item| is_early(item) && item.change.is_write()) {
+            self.rehearse(writer, |item| strict || is_early(item))?;
+        }
+        self.apply_tier(writer, Tier::Home, Pass::Real)?;
+        prune::lock(self.turn, writer.cluster)?;
+        self.apply_tier(writer, Tier::Foundation, Pass::Real)?;
+        self.await_kinds(writer, Tier::Main)?;
+        self.postpone_unserved();
+        self.rehearse(writer, |item| item.tier != Tier::Late)?;
+        for tier in [Tier::Prerequisites, Tier::Main, Tier::Hooks] {
+            self.apply_tier(writer, tier, Pass::Real)?;
+        }
+        self.await_kinds(writer, Tier::Late)?;
+        self.rehearse(writer, |_| true)?;
+        self.apply_tier(writer, Tier::Late, Pass::Real)?;
+        writer.refuse_warnings()
+    }
+
+    fn preview(&mut self, writer: &mut Writer) -> Result<()> {
+        let mut unwritten = self.turn.run.unwritten.lock();
+        add_open_writes(&mut unwritten, &self.items);
+        writer.unwritten = unwritten.clone();
+        drop(unwritten);
+        self.postpone_unserved();
+        for tier in self.items.iter().map(|item| item.tier).collect::<BTreeSet<_>>() {
+            self.apply_tier(writer, tier, Pass::Preview)?;
+        }
+        self.stop_on_failure()?;
+        writer.refuse_warnings()
+    }
+
+    /// Tries the changes still to come with a dry run, where a refusal of one would otherwise
+    /// leave others made.
+    fn rehearse(&mut self, writer: &mut Writer, is_chosen: impl Fn(&Item) -> bool) -> Result<()> {
+        let strict = self.turn.run.options.warnings_as_errors;
+        let is_at_stake = |item: &Item| item.change.is_write() && (strict || item.may_exist());
+        let is_next = |item: &Item| item.is_open() && is_at_stake(item) && is_chosen(item);
+        // One change takes several writes if it needs a preparation, or may turn into a recreation.
+        let may_recreate = self.turn.run.options.recreate_immutable;
+        let has_several_writes = |item: &Item| {
+            may_recreate || item.change.write().is_some_and(|write| write.preparation.is_some())
+        };
+        let count = self.items.iter().filter(|item| is_next(item)).count();
+        if count < 2 && !self.items.iter().any(|item| is_next(item) && (strict || has_several_writes(item))) {
+            return Ok(());
+        }
+        self.turn.progress(format!("trying {count} changes with a dry run"));
+        writer.unwritten = Unwritten::default();
+        add_open_writes(&mut writer.unwritten, &self.items);
+        let mut chosen: Vec<_> =
+            self.items.iter_mut().filter(|item| is_next(item) && !item.is_unserved()).collect();
+        writer.settle(&mut chosen, Pass::Rehearsal);
+        for item in chosen.into_iter().filter(|item| item.fault().is_none()) {
+            item.outcome = None;
+        }
+        self.stop_on_failure()?;
+        writer.refuse_warnings()
+    }
+
+    fn apply_tier(&mut self, writer: &Writer, tier: Tier, pass: Pass) -> Result<()> {
+        let modes: BTreeSet<Mode> =
+            self.items.iter().filter(|item| item.tier == tier).map(|item| item.object.mode).collect();
+        if pass == Pass::Real && tier != Tier::Home && !modes.is_empty() {
+            prune::record_intent(self.turn, writer.cluster, &self.items)?;
+        }
+        for mode in modes {
+            let mut group: Vec<_> =
+                self.items.iter_mut().filter(|item| (item.tier, item.object.mode) == (tier, mode)).collect();
+            for mut stage in stages(&mut group, pass) {
+                writer.settle(&mut stage, pass);
+                if pass == Pass::Real && stage.iter().any(|item| item.fault().is_some()) {
+                    break;
+                }
+            }
+            writer.report(mode, &group);
+            self.turn.run.cancel.check()?;
+            if pass == Pass::Real {
+                self.stop_on_failure()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn add_open_writes(unwritten: &mut Unwritten, items: &[Item]) {
+    for item in items.iter().filter(|item| item.is_open() && item.change.is_write()) {
+        unwritten.add(&item.object, !item.may_exist());
+    }
+}
+
+/// The parts of a group that go one after another. One kubectl call keeps an order by itself,
+/// so a few objects that can share one need no stages.
+fn stages<'a>(group: &'a mut [&mut Item], pass: Pass) -> Vec<Vec<&'a mut Item>> {
+    let writes: Vec<_> = group.iter().filter(|item| item.change.is_write()).collect();
+    let way = |item: &Item| (item.verb(), item.object.id.namespace.clone());
+    let namespaced_ways: BTreeSet<_> =
+        writes.iter().map(|item| way(item)).filter(|way| !way.1.is_empty()).collect();
+    let is_one_call = writes.len() <= pool::SMALLEST_SHARD
+        && namespaced_ways.len() <= 1
+        && writes.iter().all(|item| item.verb() == writes[0].verb());
+    let stage_of = |item: &Item| {
+        (item.change.is_write() && pass == Pass::Real && !is_one_call).then(|| order::wave(&item.object.id))
+    };
+    let mut items: Vec<_> = group.iter_mut().map(|item| &mut **item).collect();
+    items.sort_by_key(|item| order::wave(&item.object.id));
+    let mut stages = BTreeMap::<_, Vec<_>>::new();
+    for item in items {
+        stages.entry(stage_of(item)).or_default().push(item);
+    }
+    stages.into_values().collect()
+}
+
+impl Writer<'_> {
+    fn refuse_warnings(&self) -> Result<()> {
+        if self.turn.run.options.warnings_as_errors && self.has_warned.load(Ordering::Relaxed) {
+            bail!("{}: the server gave warnings, and --warnings-as-errors is set", self.turn.step.name());
+        }
+        Ok(())
+    }
+
+    fn advance(&self, objects: usize) {
+        let done = (self.done.fetch_add(objects, Ordering::Relaxed) + objects).min(self.total);
+        self.turn.progress(format!("applying, {done} of {} objects", self.total));
+    }
+}

@@ -1,0 +1,111 @@
+//! Tries a set of writes until each has an outcome that another try would not change.
+
+use super::look::refresh;
+use super::{Item, Writer};
+use crate::model::fault::{Cause, Fault};
+use crate::model::kinds;
+use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
+use crate::plan::change::{self, Change};
+use crate::plan::owners;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    Real,
+    /// A dry run before the real one. Only its failures count.
+    Rehearsal,
+    Preview,
+}
+
+impl Writer<'_> {
+    /// Gives every item an outcome.
+    pub(super) fn settle(&self, items: &mut [&mut Item], pass: Pass) {
+        let run = self.turn.run;
+        let mut backoff = run.backoff();
+        loop {
+            self.attempt(&mut open(items), pass);
+            items.iter_mut().for_each(|item| self.adapt(item));
+            if items.iter().any(|item| item.is_open()) {
+                continue;
+            }
+            let is_passing = |item: &&mut Item| item.fault().is_some_and(|fault| may_pass(fault, pass));
+            let mut again: Vec<_> = items.iter_mut().map(|item| &mut **item).filter(is_passing).collect();
+            let Some((id, fault)) = again.first().and_then(|item| Some((&item.object.id, item.fault()?)))
+            else {
+                return;
+            };
+            run.mention_retry(&format!("{id}: {fault}"));
+            self.turn.progress(format!("retrying {id}"));
+            if !backoff.again().unwrap_or(false) {
+                return;
+            }
+            self.reconsider(&mut again, pass);
+        }
+    }
+
+    /// Opens an item again if its fault shows another way to write it.
+    fn adapt(&self, item: &mut Item) {
+        let (Some(Err(fault)), change) = (&item.outcome, &mut item.change) else { return };
+        match (&fault.cause, change) {
+            (Cause::NeedsSchema, Change::Send(write)) if *write.verb == APPLY => {
+                write.verb = &APPLY_WITH_SCHEMA
+            }
+            (Cause::OwnedBy(rivals), Change::Send(write))
+                if *write.verb == SERVER_SIDE
+                    && item.live.value().is_some_and(|live| {
+                        !rivals.is_empty() && rivals.iter().all(|r| owners::is_our_past(r, &live))
+                    }) =>
+            {
+                write.verb = &FORCE;
+            }
+            (Cause::Immutable, change @ (Change::Send(_) | Change::Store(_)))
+                if self.turn.run.options.recreate_immutable
+                    && item.live.uid().is_some()
+                    && !kinds::holds_data(&item.object.id) =>
+            {
+                *change = Change::Replace(change::fresh(&item.object));
+            }
+            _ => return,
+        }
+        item.outcome = None;
+    }
+
+    /// Reads the objects again, as they may have changed, or a write without an answer may have landed.
+    fn reconsider(&self, items: &mut [&mut Item], pass: Pass) {
+        let before: Vec<_> =
+            items.iter().map(|item| (item.expected_action(), item.live.uid().map(String::from))).collect();
+        refresh(self.turn.run, self.cluster, items);
+        for (item, (action, old_uid)) in items.iter_mut().zip(before) {
+            if item.live.is_being_deleted() && pass == Pass::Real {
+                item.fail(Fault::new(Cause::Conflict, "it is being deleted"));
+                continue;
+            }
+            item.outcome = None;
+            self.decide(item);
+            let is_new = item.live.uid() != old_uid.as_deref();
+            let has_landed = match &item.change {
+                Change::Unchanged => true,
+                Change::Leave | Change::Replace(_) => {
+                    is_new
+                        && item.live.value().is_some_and(|live| change::is_same_source(&item.object, &live))
+                }
+                _ => false,
+            };
+            if has_landed && pass == Pass::Real {
+                item.succeed(action, false, None);
+            }
+        }
+    }
+}
+
+pub fn open<'a>(items: &'a mut [&mut Item]) -> Vec<&'a mut Item> {
+    items.iter_mut().map(|item| &mut **item).filter(|item| item.is_open()).collect()
+}
+
+fn may_pass(fault: &Fault, pass: Pass) -> bool {
+    match fault.cause {
+        Cause::Conflict | Cause::AlreadyExists => true,
+        // A preview has written no CRD that could be about to appear.
+        Cause::UnknownKind => pass != Pass::Preview,
+        _ => fault.is_transient(),
+    }
+}

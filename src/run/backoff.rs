@@ -1,0 +1,50 @@
+//! The pauses of a loop that has a deadline.
+
+use std::time::{Duration, Instant};
+
+use crate::model::fault::Fault;
+use crate::tool::cancel::{Cancel, Cancelled};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct Backoff<'a> {
+    deadline: Instant,
+    pause: Duration,
+    longest: Duration,
+    cancel: &'a Cancel,
+}
+
+impl<'a> Backoff<'a> {
+    /// For trying again what has failed.
+    pub fn new(timeout: Duration, cancel: &'a Cancel) -> Self {
+        Self { deadline: Instant::now() + timeout, pause: FIRST_PAUSE, longest: LONGEST_PAUSE, cancel }
+    }
+
+    /// For looking again at what is on its way, where a long pause would hold up the run.
+    pub fn polling(timeout: Duration, cancel: &'a Cancel) -> Self {
+        Self { longest: LONGEST_PAUSE / 2, ..Self::new(timeout, cancel) }
+    }
+
+    pub fn remaining(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// Pauses, and tells whether to try again. The last try comes right at the deadline.
+    pub fn again(&mut self) -> Result<bool, Cancelled> {
+        let remaining = self.remaining();
+        self.cancel.sleep(self.pause.min(remaining))?;
+        self.pause = (self.pause * 2).min(self.longest);
+        Ok(!remaining.is_zero())
+    }
+
+    /// Repeats a call for as long as it fails in a way that passes by itself.
+    pub fn retry<T>(mut self, mut call: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+        loop {
+            match call() {
+                Err(fault) if fault.is_transient() && self.again().unwrap_or(false) => {}
+                result => return result,
+            }
+        }
+    }
+}

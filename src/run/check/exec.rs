@@ -1,0 +1,64 @@
+//! An `exec` check: a command that is run until it passes.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::model::duration;
+use crate::model::step::DeclaredCheck;
+use crate::model::text::{count, indented};
+use crate::run::backoff::Backoff;
+use crate::run::shell::Environment;
+use crate::run::step::Turn;
+use crate::tool::process::Status;
+
+const LINES_SHOWN: usize = 15;
+const LONGEST_LINE: usize = 400;
+/// The try that starts at the deadline gets this long.
+const LAST_CHANCE: Duration = Duration::from_millis(250);
+
+pub fn run(Turn { run, .. }: Turn, declared: &DeclaredCheck, command: &str) -> Result<()> {
+    let timeout = declared.check.timeout;
+    let environment = Environment::new(run, declared.check.namespace.as_deref(), &declared.placement);
+    let mut backoff = Backoff::new(timeout, &run.wind_down);
+    // A timeout of zero means one try, as it does for `kubectl wait`.
+    let mut limit = if timeout.is_zero() { run.options.timeout } else { timeout };
+    let mut last: Option<(Status, VecDeque<String>)> = None;
+    let mut attempts = 0;
+    loop {
+        let mut tail = VecDeque::new();
+        let status = environment.command(run, command, limit).stream(&run.wind_down, |line| {
+            let line = run.out.secrets.mask(line);
+            tracing::debug!("{line}");
+            tail.push_back(line.chars().take(LONGEST_LINE).collect());
+            tail.drain(..tail.len().saturating_sub(LINES_SHOWN));
+        })?;
+        attempts += 1;
+        if status.is_success() {
+            return Ok(());
+        }
+        // A try that the deadline cut short says less than the one before it.
+        let (status, tail) = match last.take() {
+            Some(earlier) if matches!(status, Status::TimedOut(_)) => earlier,
+            _ => (status, tail),
+        };
+        if !backoff.again()? {
+            let output = if tail.is_empty() {
+                ", no output".into()
+            } else {
+                format!(":\n{}", indented(&Vec::from(tail).join("\n")))
+            };
+            match status {
+                Status::TimedOut(_) => bail!("the command {status}{output}"),
+                _ => bail!(
+                    "timed out after {} and {}; {status}{output}",
+                    duration::show(timeout),
+                    count(attempts, "attempt")
+                ),
+            }
+        }
+        last = Some((status, tail));
+        limit = backoff.remaining().max(LAST_CHANCE);
+    }
+}

@@ -1,0 +1,43 @@
+//! Gathers why a workload is not ready. What cannot be read is left out.
+
+use serde_json::Value;
+
+use crate::model::json::Json;
+use crate::model::text::indented;
+use crate::plan::trouble;
+use crate::tool::kubectl::Cluster;
+
+/// `reason`, followed by what the object's conditions, pods and events add to it.
+pub fn with_causes(cluster: &Cluster, reason: String, object: Option<&Value>) -> String {
+    let Some(object) = object else { return reason };
+    let namespace =
+        Some(object.text("/metadata/namespace")).filter(|name| !name.is_empty()).unwrap_or("default");
+    let pods = match trouble::pod_selector(object) {
+        Some(selector) => {
+            cluster.get("pods", namespace, &[&format!("--selector={selector}")]).unwrap_or_default()
+        }
+        None if object["kind"] == "Pod" => vec![object.clone()],
+        None => Vec::new(),
+    };
+    let conditions =
+        trouble::failing_conditions(object).into_iter().filter(|condition| !reason.contains(condition));
+    let mut lines: Vec<_> = conditions.map(|condition| format!("condition {condition}")).collect();
+    let worst = trouble::worst_pod(&pods);
+    lines.extend(worst.iter().map(|worst| format!("pod {}: {}", worst.pod, worst.state)));
+    let events = cluster.get("events", namespace, &["--field-selector=type=Warning"]).unwrap_or_default();
+    lines.extend(trouble::warnings(object, &pods, &events).iter().map(|warning| format!("event {warning}")));
+    if let Some(worst) = &worst
+        && let Some((container, is_previous)) = worst.crashed
+        && let Ok(log) = cluster.logs(
+            namespace,
+            worst.pod,
+            container,
+            &["--tail=10", &format!("--previous={is_previous}")],
+        )
+        && !log.trim().is_empty()
+    {
+        lines.push(format!("log of {container}:\n{}", indented(&log)));
+    }
+    lines.insert(0, reason);
+    lines.join("\n")
+}

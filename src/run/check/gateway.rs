@@ -1,0 +1,125 @@
+//! A `gateway` check: a request from a short-lived pod, pinned to a Gateway's address.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::Applied;
+use crate::model::check::Gateway;
+use crate::model::duration;
+use crate::model::fault::{Cause, Fault};
+use crate::model::json::Json;
+use crate::model::kinds::Resource;
+use crate::model::object::ObjectId;
+use crate::model::step::DeclaredCheck;
+use crate::plan::{probe, target, trouble};
+use crate::run::backoff::Backoff;
+use crate::tool::kubectl::Cluster;
+
+const IMAGE: &str = "curlimages/curl:8.16.0";
+const IMAGE_VARIABLE: &str = "YCONVERGE_PROBE_IMAGE";
+const UNFINISHED: &str = "the probe pod did not finish";
+
+pub fn run(applied: Applied, declared: &DeclaredCheck, gateway: &Gateway) -> Result<()> {
+    let cluster = applied.cluster()?;
+    let namespace = target::namespace(declared, &cluster.context.namespace);
+    let mut backoff = Backoff::new(declared.check.timeout, cluster.cancel());
+    let mut last = String::new();
+    loop {
+        let attempt = address(&cluster, gateway).and_then(|address| {
+            request(applied, &cluster, namespace, gateway, &address, backoff.remaining())
+        });
+        last = match attempt.and_then(|response| probe::judge(gateway, &response).map_err(not_yet)) {
+            Ok(()) => return Ok(()),
+            // A probe that the deadline cut short says less than the one before it.
+            Err(fault) if fault.text.starts_with(UNFINISHED) && !last.is_empty() => last,
+            Err(fault) if fault.is_transient() => fault.text,
+            Err(fault) => bail!(fault),
+        };
+        applied.turn.progress(format!("{}: {last}", gateway.url));
+        if !backoff.again()? || backoff.remaining().is_zero() {
+            bail!(
+                "timed out after {} requesting {}: {last}",
+                duration::show(declared.check.timeout),
+                gateway.url
+            );
+        }
+    }
+}
+
+fn not_yet(reason: String) -> Fault {
+    Fault::new(Cause::Unavailable, reason)
+}
+
+fn address(cluster: &Cluster, gateway: &Gateway) -> Result<String, Fault> {
+    if let Some(address) = &gateway.address {
+        return Ok(address.clone());
+    }
+    let gateways = match cluster.get("gateways.gateway.networking.k8s.io", "", &[]) {
+        Err(fault) if fault.cause == Cause::UnknownKind => Vec::new(),
+        found => found?,
+    };
+    probe::first_address(&gateways, gateway.class.as_deref()).map_err(not_yet)
+}
+
+/// The response headers that curl printed.
+fn request(
+    applied: Applied,
+    cluster: &Cluster,
+    namespace: &str,
+    gateway: &Gateway,
+    address: &str,
+    limit: Duration,
+) -> Result<String, Fault> {
+    let image = std::env::var(IMAGE_VARIABLE).ok().filter(|image| !image.is_empty()).unwrap_or(IMAGE.into());
+    // The name is ours, so that the pod can be removed even if its creation gets no answer.
+    let name = format!(
+        "yconverge-probe-{:x}-{:x}",
+        std::process::id(),
+        jiff::Timestamp::now().as_nanosecond() as u64
+    );
+    let id = ObjectId::new("", "Pod", namespace, &name);
+    let pods = Resource::namespaced("v1", "pods");
+    let keeper = cluster.for_housekeeping();
+    let created = keeper
+        .create_raw(&pods.collection_path(namespace), &probe::pod(&name, &image, gateway, address, limit));
+    let response = created.and_then(|_| await_response(cluster, &id, limit));
+    let removal = Backoff::new(Duration::from_secs(3), keeper.cancel())
+        .retry(|| keeper.delete_raw(&pods.path(&id), json!({}), false, false));
+    if let Err(fault) = removal
+        && fault.cause != Cause::NotFound
+    {
+        applied.turn.run.out.warn(format!("cannot remove the probe {id}: {fault}"));
+    }
+    response
+}
+
+fn await_response(cluster: &Cluster, id: &ObjectId, limit: Duration) -> Result<String, Fault> {
+    let mut backoff = Backoff::polling(limit, cluster.cancel());
+    loop {
+        let pod: Value =
+            cluster.get(&format!("pods/{}", id.name), &id.namespace, &[])?.pop().unwrap_or_default();
+        let message = pod.text("/status/containerStatuses/0/state/terminated/message").trim();
+        let output = || match message {
+            "" => cluster.logs(&id.namespace, &id.name, probe::CONTAINER, &[]).map_err(|fault| {
+                match fault.cause {
+                    Cause::Forbidden => fault,
+                    _ => not_yet(format!("cannot read the probe's log: {fault}")),
+                }
+            }),
+            message => Ok(message.to_owned()),
+        };
+        match pod.text("/status/phase") {
+            "Succeeded" => return output(),
+            "Failed" => return Err(not_yet(format!("the request failed: {}", output()?.trim()))),
+            _ if backoff.again().map_err(Fault::other)? => {}
+            _ => {
+                let state = trouble::worst_pod(std::slice::from_ref(&pod))
+                    .map(|worst| worst.state)
+                    .unwrap_or_default();
+                return Err(not_yet(format!("{UNFINISHED}: {state}")));
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A step's checks, and `--wait`.
+
+mod exec;
+mod explain;
+mod gateway;
+mod object;
+mod ready;
+
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+
+use self::object::ObjectCheck;
+use super::apply::Item;
+use super::step::Turn;
+use crate::model::check::Probe;
+use crate::model::event::Event;
+use crate::model::json::Json;
+use crate::model::mode::Existing;
+use crate::model::options::Intent;
+use crate::model::report::CheckReport;
+use crate::model::step::DeclaredCheck;
+use crate::model::text::{indented, shown};
+use crate::model::{duration, kinds};
+use crate::plan::target;
+use crate::tool::kubectl::Cluster;
+
+/// What the apply of a step knows, for its checks.
+#[derive(Clone, Copy)]
+struct Applied<'a> {
+    turn: Turn<'a>,
+    items: &'a [Item],
+    /// The uids of Jobs whose events are from before this run.
+    earlier_jobs: &'a [String],
+}
+
+impl Applied<'_> {
+    /// For work that a new save may cut short.
+    fn cluster(&self) -> Result<Cluster> {
+        Ok(self.turn.run.cluster()?.stopped_by(self.turn.run.wind_down.clone()))
+    }
+}
+
+/// A Job that deletes itself leaves only events, and those of its forerunners look the same.
+pub fn earlier_jobs(turn: Turn, cluster: &Cluster, items: &[Item]) -> Vec<String> {
+    let options = &turn.run.options;
+    let is_watched = options.intent == Intent::Apply
+        && (options.wait || options.runs_checks() && !turn.step.checks.is_empty());
+    let deletes_itself = |item: &&Item| {
+        item.object.id.group_kind() == kinds::JOB
+            && !item.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
+    };
+    let mut uids = Vec::new();
+    for Item { object, live, .. } in items.iter().filter(deletes_itself).filter(|_| is_watched) {
+        let is_replaced = object.mode.rule().existing == Existing::Replace || options.recreate_immutable;
+        let events =
+            turn.run.backoff().retry(|| object::job_events(cluster, &object.id.namespace, &object.id.name));
+        let seen =
+            events.unwrap_or_default().into_iter().map(|event| event.text("/involvedObject/uid").to_owned());
+        uids.extend(seen.filter(|uid| is_replaced || Some(uid.as_str()) != live.uid()));
+    }
+    uids
+}
+
+pub fn run_all(turn: Turn, items: &[Item], earlier_jobs: &[String]) -> Result<()> {
+    let options = &turn.run.options;
+    let applied = Applied { turn, items, earlier_jobs };
+    // If nothing was written, the objects as they were just read can answer without a process.
+    let mut is_fresh = options.intent == Intent::Apply && items.iter().all(|item| !item.change.is_write());
+    if options.wait && !items.is_empty() {
+        ready::await_all(applied, &mut is_fresh)?;
+    }
+    let checks = if options.runs_checks() { &turn.step.checks[..] } else { &[] };
+    for (declared, number) in checks.iter().zip(1..) {
+        let (check, total) = (&declared.check, checks.len());
+        turn.emit(Event::CheckStarted { number, total, kind: check.kind().into() });
+        turn.progress(format!("check {number}/{total}: {}", check.title()));
+        let began = Instant::now();
+        let result = run_one(applied, declared, &mut is_fresh);
+        turn.run.wind_down.check()?;
+        let error = result.err().map(|error| format!("{error:#}"));
+        turn.emit(Event::Check(CheckReport {
+            kind: check.kind().into(),
+            description: check.title(),
+            ok: error.is_none(),
+            seconds: duration::seconds(began.elapsed()),
+            error: error.clone(),
+        }));
+        if let Some(error) = error {
+            let (step, file, title) = (turn.step.name(), shown(&declared.file), check.title());
+            bail!("{step}: check {number}/{total} \"{title}\" of {file} failed:\n{}", indented(&error));
+        }
+    }
+    Ok(())
+}
+
+fn run_one(applied: Applied, declared: &DeclaredCheck, is_fresh: &mut bool) -> Result<()> {
+    let Turn { run, index, step } = applied.turn;
+    let was_fresh = std::mem::take(is_fresh);
+    let (target, until) = match &declared.check.probe {
+        Probe::Exec { command } => return exec::run(applied.turn, declared, command),
+        Probe::Gateway(gateway) => return gateway::run(applied, declared, gateway),
+        Probe::Wait { target, until } => (target, Some(until)),
+        Probe::Rollout { target } => (target, None),
+    };
+    let cluster = applied.cluster()?;
+    // With -l, the check's object may be one that was left out.
+    let unselected = run
+        .holdings
+        .lock()
+        .get(&step.dir)
+        .filter(|_| run.options.selector.is_some())
+        .cloned()
+        .unwrap_or_default();
+    let rendered: Vec<_> = applied.items.iter().map(|item| &item.object.id).chain(&unselected).collect();
+    let (target, namespace) = target::follow(declared, target, &rendered, &cluster.context.namespace);
+    let check = ObjectCheck { applied, cluster, target, namespace, until };
+    let lines = match check.passes_as_read().filter(|_| was_fresh) {
+        Some(line) => {
+            *is_fresh = true;
+            vec![line]
+        }
+        None => check.run(declared.check.timeout)?,
+    };
+    lines.into_iter().for_each(|line| run.out.emit_line(index, line));
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Doing: one run of a plan, from the first render to the last prune.
+
+mod action;
+mod apply;
+mod backoff;
+mod catalog;
+mod check;
+mod emitter;
+mod link;
+mod origin;
+pub mod planning;
+mod pool;
+mod prune;
+mod read;
+mod render;
+mod schedule;
+mod shell;
+mod snapshot;
+mod step;
+pub mod watch;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use self::catalog::Catalog;
+use self::emitter::{Emitter, Sink};
+use self::link::Link;
+use self::prune::Ledger;
+use crate::model::check::Probe;
+use crate::model::input::Inputs;
+use crate::model::object::ObjectId;
+use crate::model::options::{Intent, Options};
+use crate::model::report::Report;
+use crate::model::step::Step;
+use crate::plan::unwritten::Unwritten;
+use crate::tool::cancel::Cancel;
+use crate::tool::kubectl::Kubectl;
+
+/// The objects of each step's latest render, by directory, before `-l`.
+type Holdings = HashMap<PathBuf, Vec<ObjectId>>;
+
+/// What the steps of a run share.
+struct Run<'a> {
+    options: Arc<Options>,
+    steps: &'a [Step],
+    /// A watch leaves out the steps whose inputs are as they were.
+    selected: &'a [bool],
+    out: &'a Emitter<'a>,
+    /// Stops everything at once.
+    cancel: Cancel,
+    /// Stops checks and starts no more steps, but lets writes and actions finish.
+    wind_down: Cancel,
+    link: Link,
+    catalog: Catalog,
+    ledger: Ledger,
+    holdings: &'a Mutex<Holdings>,
+    /// In a preview, what the steps so far would have written.
+    unwritten: Mutex<Unwritten>,
+}
+
+/// The two ways to stop a run. `wind_down` is a child of `cancel`.
+struct Stop {
+    cancel: Cancel,
+    wind_down: Cancel,
+}
+
+impl Stop {
+    fn under(parent: &Cancel) -> Self {
+        let cancel = parent.child();
+        Self { wind_down: cancel.child(), cancel }
+    }
+}
+
+pub fn converge(options: &Options, cancel: &Cancel, sink: Sink) -> Report {
+    let out = Emitter::new(options, sink);
+    match planning::steps(options, &mut Inputs::new(), cancel) {
+        Ok(steps) => {
+            let selected = vec![true; steps.len()];
+            run_steps(options, &steps, &selected, &Mutex::default(), &Stop::under(cancel), &out);
+        }
+        Err(error) => out.fail(None, &error),
+    }
+    out.finish(cancel)
+}
+
+/// Tells for each step whether it ran and succeeded.
+fn run_steps<'a>(
+    options: &Options,
+    steps: &'a [Step],
+    selected: &'a [bool],
+    holdings: &'a Mutex<Holdings>,
+    stop: &Stop,
+    out: &'a Emitter<'a>,
+) -> Vec<bool> {
+    let options = Arc::new(options.clone());
+    let outcome = Kubectl::find(options.clone(), stop.cancel.clone()).and_then(|kubectl| {
+        let run = Run {
+            options,
+            steps,
+            selected,
+            out,
+            cancel: stop.cancel.clone(),
+            wind_down: stop.wind_down.clone(),
+            link: Link::new(kubectl),
+            catalog: Catalog::default(),
+            ledger: Ledger::default(),
+            holdings,
+            unwritten: Mutex::default(),
+        };
+        let outcome = run.ledger.while_renewing(&run, || run.execute());
+        if out.has_failed() || outcome.is_err() {
+            run.link.mention_version_skew(out);
+        }
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        if !stop.cancel.is_raised() {
+            out.fail(None, &error);
+        }
+        vec![false; steps.len()]
+    })
+}
+
+impl Run<'_> {
+    fn execute(&self) -> Result<Vec<bool>> {
+        let connects_early = self.can_connect_early();
+        let renders = std::thread::scope(|scope| {
+            if connects_early {
+                // The link keeps the result, good or bad.
+                scope.spawn(|| self.cluster());
+            }
+            render::ahead(self)
+        })?;
+        if connects_early {
+            self.ledger.open(self, self.cluster()?)?;
+        }
+        let succeeded = schedule::run(self, renders);
+        self.out.flush();
+        self.cancel.check()?;
+        prune::finish(self, &succeeded)?;
+        Ok(succeeded)
+    }
+
+    /// An action may bring the cluster, or switch the context.
+    fn can_connect_early(&self) -> bool {
+        let needs_cluster = |step: &Step| {
+            step.has_kustomization || step.checks.iter().any(|c| !matches!(c.check.probe, Probe::Exec { .. }))
+        };
+        self.options.intent != Intent::ClientDryRun
+            && self.selected_steps().any(|(_, step)| needs_cluster(step))
+            && !self.selected_steps().any(|(_, step)| self.runs_actions(step))
+    }
+
+    fn selected_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
+        self.steps.iter().enumerate().filter(|(index, _)| self.selected[*index])
+    }
+
+    fn runs_actions(&self, step: &Step) -> bool {
+        !step.actions.is_empty() && !matches!(self.options.intent, Intent::ClientDryRun | Intent::ChecksOnly)
+    }
+}

@@ -1,0 +1,59 @@
+//! Finds the source file of an object. It takes a second render, so it is done only after a failure.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::Run;
+use crate::model::json::{self, Json};
+use crate::model::object::ObjectId;
+use crate::model::step::Step;
+use crate::model::text::{relative, shown};
+use crate::model::yaml;
+use crate::tool::verdict;
+
+pub struct Origins {
+    /// By identity as written, before the object is given a default namespace.
+    files: HashMap<ObjectId, String>,
+    step: String,
+}
+
+impl Origins {
+    pub fn of(run: &Run, step: &Step) -> Self {
+        Self { files: look_up(run, step).unwrap_or_default(), step: step.name() }
+    }
+
+    /// The object's file, or else its step.
+    pub fn place(&self, object: &Value) -> &str {
+        self.files.get(&ObjectId::of(object)).unwrap_or(&self.step)
+    }
+}
+
+fn look_up(run: &Run, step: &Step) -> Result<HashMap<ObjectId, String>> {
+    // kustomize takes only a relative path, from outside the target.
+    let scratch = tempfile::tempdir()?;
+    let wrapper = scratch.path().canonicalize()?;
+    let kustomization =
+        json!({"resources": [relative(&step.dir, &wrapper)], "buildMetadata": ["originAnnotations"]});
+    std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
+    let rendered = verdict::answer(run.link.kubectl.kustomize(&wrapper, step.has_remote_resource)?)?;
+    let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_rendered);
+    Ok(objects.filter_map(|object| Some((ObjectId::of(&object), file_of(&object, &wrapper)?))).collect())
+}
+
+fn file_of(object: &Value, wrapper: &Path) -> Option<String> {
+    let annotation = json::get(object, &["metadata", "annotations", "config.kubernetes.io/origin"])?;
+    let origin = yaml::parse_one(annotation.as_str()?).ok()?;
+    let path = origin.get("path").or(origin.get("configuredIn"))?.text("");
+    if let Some(repository) = origin["repo"].as_str() {
+        return Some(format!("{repository}//{path}"));
+    }
+    if let Some(start) = path.find("http:/").or(path.find("https:/")).filter(|_| !wrapper.join(path).exists())
+    {
+        return Some(path[start..].into());
+    }
+    let file: PathBuf = wrapper.join(path).canonicalize().ok()?;
+    Some(shown(&file))
+}

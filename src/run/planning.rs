@@ -1,0 +1,56 @@
+//! From the target directory to steps that are ready to run.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, bail};
+
+use crate::discover::Repository;
+use crate::model::input::Inputs;
+use crate::model::options::Options;
+use crate::model::step::Step;
+use crate::plan::graph;
+use crate::tool::cancel::Cancel;
+
+/// A flag that cannot work with this repository.
+#[derive(Debug)]
+pub struct Misuse(&'static str);
+
+impl std::fmt::Display for Misuse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+/// The steps' directories and edges alone, which takes neither cue nor kubectl.
+pub fn outline(options: &Options) -> Result<Vec<Step>> {
+    let repository = Repository::explore(&options.dir, &mut Inputs::new())?;
+    let step = |(node, depends_on): (usize, _)| Step {
+        dir: repository.nodes[node].dir.clone(),
+        depends_on,
+        ..Step::default()
+    };
+    Ok(graph::order(&repository.nodes)?.into_iter().map(step).collect())
+}
+
+pub fn steps(options: &Options, seen: &mut Inputs, cancel: &Cancel) -> Result<Vec<Step>> {
+    let repository = Repository::explore(&options.dir, seen)?;
+    let mut steps = repository.steps(graph::order(&repository.nodes)?, options, cancel)?;
+    if let Some(target) = steps.last_mut().filter(|_| options.inventory.is_some()) {
+        target.inventory.clone_from(&options.inventory);
+    }
+    let mut owners = HashMap::new();
+    for (step, inventory) in steps.iter().filter_map(|step| Some((step, step.inventory.as_ref()?))) {
+        if let Some(other) = owners.insert(inventory, step.name()) {
+            bail!("{other} and {} share the inventory {inventory}; each step needs its own", step.name());
+        }
+    }
+    if options.prune && owners.is_empty() {
+        bail!(Misuse(
+            "--prune needs an inventory, and no step has one; add `inventory: NAME` to yconverge.yaml \
+             (in CUE, `inventory: \"NAME\"` beside `step`), or pass --inventory=NAME"
+        ));
+    }
+    Ok(steps)
+}

@@ -1,0 +1,42 @@
+//! Doing several things at once, each of which waits for a process.
+
+use parking_lot::Mutex;
+
+/// `work` on each item, on up to `jobs` threads. The results are in the order of the items.
+pub fn map<T: Send, R: Send>(
+    jobs: usize,
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let items: Vec<_> = items.into_iter().enumerate().collect();
+    let helpers = jobs.min(items.len()).saturating_sub(1);
+    let (queue, results) = (Mutex::new(items.into_iter()), Mutex::new(Vec::new()));
+    let next = || queue.lock().next();
+    let drain = || {
+        while let Some((index, item)) = next() {
+            let result = work(item);
+            results.lock().push((index, result));
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..helpers {
+            scope.spawn(drain);
+        }
+        drain();
+    });
+    let mut results = results.into_inner();
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// kubectl makes its requests one after another, and starting one more takes about as long as
+/// this many of them.
+pub const SMALLEST_SHARD: usize = 16;
+/// Keeps a call that prints only at its end from passing for one that hangs.
+const LARGEST_SHARD: usize = 200;
+
+/// Splits objects over the kubectl processes that are worth starting for them.
+pub fn shards<T>(items: &[T], jobs: usize) -> std::slice::Chunks<'_, T> {
+    let count = items.len().div_ceil(SMALLEST_SHARD).clamp(1, jobs.max(1));
+    items.chunks(items.len().div_ceil(count).clamp(1, LARGEST_SHARD))
+}

@@ -1,0 +1,43 @@
+//! A user's command, with the environment that checks and actions are promised.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Run;
+use crate::model::step::Placement;
+use crate::tool::process::Process;
+
+pub struct Environment {
+    context: String,
+    namespace: String,
+    kubeconfig: Option<std::ffi::OsString>,
+}
+
+impl Environment {
+    /// `namespace` is the command's own, if it has one.
+    pub fn new(run: &Run, namespace: Option<&str>, placement: &Placement) -> Self {
+        let (options, context) = (&run.options, run.link.context_now());
+        let default =
+            context.as_ref().map(|context| context.namespace.as_str()).or(options.namespace.as_deref());
+        let namespace = namespace.or(placement.namespace()).or(default).unwrap_or("default").to_owned();
+        let files: Vec<PathBuf> = match (&options.kubeconfig, std::env::var_os("KUBECONFIG")) {
+            (Some(file), _) => vec![file.clone()],
+            (None, inherited) => inherited.iter().flat_map(std::env::split_paths).collect(),
+        };
+        // An action runs in another directory, where a relative path would name another file.
+        let kubeconfig = std::env::join_paths(files.iter().flat_map(std::path::absolute)).ok();
+        Self {
+            context: context.map(|context| context.name).or(options.context.clone()).unwrap_or_default(),
+            namespace,
+            kubeconfig: kubeconfig.filter(|paths| !paths.is_empty()),
+        }
+    }
+
+    pub fn command(&self, run: &Run, command: &str, limit: Duration) -> Process {
+        let process = Process::shell(command, limit, &run.out.secrets)
+            .env("CONTEXT", &self.context)
+            .env("NAMESPACE", &self.namespace)
+            .env("NS_GUESS", &self.namespace);
+        self.kubeconfig.iter().fold(process, |process, paths| process.env("KUBECONFIG", paths))
+    }
+}

@@ -1,0 +1,67 @@
+//! The contents of input files at one moment, to tell later whether any has changed.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use crate::model::input::{Input, Inputs};
+
+/// Bounds the walk of a tree that has a symlink to itself.
+const DEEPEST: usize = 16;
+
+/// A digest for each input. Contents count and times do not, so rewriting a file is no change.
+#[derive(Clone, Default, PartialEq)]
+pub struct Snapshot(pub BTreeMap<Input, u64>);
+
+impl Snapshot {
+    pub fn of<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Self {
+        Self(inputs.into_iter().map(|input| (input.clone(), digest(input))).collect())
+    }
+
+    /// The same inputs as they are now.
+    pub fn again(&self) -> Self {
+        Self::of(self.0.keys())
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.again() != *self
+    }
+
+    pub fn part(&self, inputs: &Inputs) -> Self {
+        Self(inputs.iter().filter_map(|input| Some((input.clone(), *self.0.get(input)?))).collect())
+    }
+}
+
+fn digest(input: &Input) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    match input {
+        Input::File(path) => add(path, 0, &mut hasher),
+        Input::Tree(dir) => add(dir, DEEPEST, &mut hasher),
+        Input::CuePackage(dir) => {
+            let is_cue = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "cue");
+            entries(dir).iter().filter(is_cue).for_each(|file| add(file, 0, &mut hasher));
+        }
+    }
+    hasher.finish()
+}
+
+fn add(path: &Path, depth: usize, hasher: &mut DefaultHasher) {
+    // The real path counts too, since a symlink can be pointed elsewhere.
+    (path, path.canonicalize().ok()).hash(hasher);
+    if path.is_file() {
+        std::fs::read(path).ok().hash(hasher);
+    } else if depth > 0 {
+        entries(path).iter().for_each(|entry| add(entry, depth - 1, hasher));
+    }
+}
+
+/// Without the swap and backup files of editors.
+fn entries(dir: &Path) -> Vec<PathBuf> {
+    let is_scratch =
+        |name: &str| name.ends_with('~') || name.starts_with(['.', '#']) && name != ".helmignore";
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    let mut paths: Vec<_> =
+        entries.filter(|e| !is_scratch(&e.file_name().to_string_lossy())).map(|e| e.path()).collect();
+    paths.sort();
+    paths
+}
