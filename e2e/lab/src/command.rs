@@ -1,0 +1,107 @@
+//! Starting the plugin, or another program, in a lab.
+
+use std::path::Path;
+use std::process;
+use std::time::Duration;
+
+use crate::waiting::PATIENCE;
+use crate::{Lab, Outcome, Running, tools};
+
+impl Lab {
+    /// Runs `kubectl yconverge ARGS` to its end.
+    #[track_caller]
+    pub fn run(&self, args: &str) -> Outcome {
+        self.command(args).run()
+    }
+
+    /// Starts `kubectl yconverge ARGS` in the background.
+    #[track_caller]
+    pub fn start(&self, args: &str) -> Running {
+        self.command(args).start()
+    }
+
+    /// `kubectl yconverge ARGS`, to be adjusted before it runs.
+    #[track_caller]
+    pub fn command(&self, args: &str) -> Command<'_> {
+        self.program(tools::find("kubectl"), &format!("yconverge {args}"))
+    }
+
+    /// The plugin's binary with no kubectl in front of it.
+    #[track_caller]
+    pub fn binary(&self, args: &str) -> Command<'_> {
+        self.program(&self.plugin, args)
+    }
+
+    /// Runs a `sh` script as the plugin's user, for pipes or for plain kubectl.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Outcome {
+        self.program("sh", "-c").arg(script).run()
+    }
+
+    /// Any program, as the plugin's user. The package's binaries and examples are on `PATH`.
+    #[track_caller]
+    pub fn program(&self, program: impl AsRef<Path>, args: &str) -> Command<'_> {
+        let mut process = process::Command::new(program.as_ref());
+        process
+            .args(self.placeholders.words(args))
+            .current_dir(self.root())
+            .env_clear()
+            .envs(self.environment());
+        Command {
+            lab: self,
+            process,
+            limit: PATIENCE,
+        }
+    }
+}
+
+/// A command that has not started. Its stdin is empty, and its output is not a terminal.
+#[must_use = "a command does nothing until `run` or `start`"]
+pub struct Command<'a> {
+    lab: &'a Lab,
+    process: process::Command,
+    limit: Duration,
+}
+
+impl Command<'_> {
+    /// Adds one argument, without splitting it.
+    pub fn arg(mut self, arg: &str) -> Self {
+        self.process.arg(self.lab.placeholders.fill(arg));
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.process.env(name, self.lab.placeholders.fill(value));
+        self
+    }
+
+    /// Unsets an environment variable.
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.process.env_remove(name);
+        self
+    }
+
+    /// Runs it in a directory of the lab other than the root.
+    pub fn in_dir(mut self, dir: &str) -> Self {
+        self.process.current_dir(self.lab.path(dir));
+        self
+    }
+
+    /// How long each wait for it may take before the test fails. The default is a minute.
+    pub fn limit(mut self, limit: Duration) -> Self {
+        self.limit = limit;
+        self
+    }
+
+    /// Runs it to its end.
+    #[track_caller]
+    pub fn run(self) -> Outcome {
+        self.start().finish()
+    }
+
+    /// Starts it in the background.
+    pub fn start(self) -> Running {
+        Running::start(self.lab, self.process, self.limit)
+    }
+}

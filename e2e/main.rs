@@ -1,0 +1,15 @@
+//! End-to-end tests: the real binary, through kubectl, on a real control plane.
+//!
+//! One module a topic. They are one test program so that they share one cluster.
+//! `e2e/tools.sh cargo test --test e2e NAME` runs some of them.
+
+mod bed;
+
+use lab::Lab;
+
+const PLUGIN: &str = env!("CARGO_BIN_EXE_kubectl-yconverge");
+
+/// A lab on the shared cluster, which is what most tests want.
+fn lab() -> Lab {
+    Lab::new(PLUGIN)
+}
