@@ -1,0 +1,57 @@
+//! `make demo`: converges a copy of `testdata/shop` on a throwaway cluster.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use lab::Lab;
+
+fn main() -> Result<()> {
+    // Cargo puts examples in a directory beside the package's binaries.
+    let plugin = env::current_exe()?.with_file_name("../kubectl-yconverge");
+
+    println!("# Starting etcd, kube-apiserver and kube-controller-manager on 127.0.0.1.");
+    println!("# No container runs: a stand-in for the node marks pods ready or finished.");
+    let lab = Lab::on_own_cluster(plugin);
+    lab.node().runs_everything();
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
+    lab.copy_in(repository.join("testdata/shop"), ".");
+
+    println!("\n# In a copy of testdata/shop: the steps that app needs, in order.");
+    show(&lab, "kubectl yconverge -k app --print-deps=tree", 0)?;
+
+    println!("\n# Install them. Each step is checked before those that depend on it start.");
+    show(&lab, "kubectl yconverge -k app", 0)?;
+
+    println!("\n# Change replicas from 2 to 3 in app/kustomization.yaml, and preview that.");
+    println!("# Exit status 1 means that there are differences.");
+    lab.edit("app/kustomization.yaml", "count: 2", "count: 3");
+    show(&lab, "kubectl yconverge -k app --diff", 1)?;
+
+    println!("\n# Converge again. Only the edit and the Job in replace mode are sent.");
+    show(&lab, "kubectl yconverge -k app", 0)?;
+    show(&lab, "kubectl get deployments,statefulsets,jobs -n shop", 0)?;
+
+    drop(lab);
+    println!("\n# The cluster and the copy are gone.");
+    Ok(())
+}
+
+/// Echoes a command and runs it on the user's terminal, in the lab's environment.
+fn show(lab: &Lab, command: &str, expected: i32) -> Result<()> {
+    println!("$ {command}");
+    let terminal = ["TERM", "LANG", "NO_COLOR"].map(|name| Some((name, env::var_os(name)?)));
+    let status = Command::new("sh")
+        .args(["-c", command])
+        .current_dir(lab.root())
+        .env_clear()
+        .envs(lab.environment())
+        .envs(terminal.into_iter().flatten())
+        .status()?;
+    ensure!(
+        status.code() == Some(expected),
+        "`{command}` ended with {status}, not {expected}"
+    );
+    Ok(())
+}

@@ -1,0 +1,3 @@
+resources:
+- features.yaml
+- web.yaml

@@ -1,0 +1,2 @@
+module: "example.test/shop"
+language: version: "v0.9.0"

@@ -1,0 +1,4 @@
+namespace: shop
+resources:
+- password.yaml
+- database.yaml
