@@ -1,0 +1,48 @@
+//! `make bench [WORKLOADS="small large stack memory watch"]`: the plugin beside kubectl, through a
+//! 30 ms round trip. Exits with 1 if a target is missed. Run nothing else meanwhile.
+
+mod go_plugin;
+mod report;
+mod side;
+mod workloads;
+
+use std::env;
+use std::process::ExitCode;
+
+use report::Report;
+
+type Workload = fn(&mut Report);
+
+const WORKLOADS: [(&str, Workload); 5] = [
+    ("small", workloads::small),
+    ("large", workloads::large),
+    ("stack", workloads::stack),
+    ("watch", workloads::watch),
+    // Last, because it leaves the cluster crowded.
+    ("memory", workloads::memory),
+];
+
+fn main() -> ExitCode {
+    let (flags, names): (Vec<_>, Vec<_>) =
+        env::args().skip(1).partition(|arg| arg.starts_with('-'));
+    // `cargo test --all-targets` runs this program too, without the flag.
+    if !flags.iter().any(|flag| flag == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    let known = WORKLOADS.map(|(name, _)| name);
+    if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        eprintln!(
+            "error: no workload {name:?}; there are {}",
+            known.join(", ")
+        );
+        return ExitCode::from(2);
+    }
+
+    let mut report = Report::begin();
+    for (name, workload) in WORKLOADS {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            workload(&mut report);
+        }
+    }
+    report.end()
+}

@@ -1,0 +1,55 @@
+//! The table of results, printed a row at a time.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use lab::{Lab, hardware};
+
+use crate::side::{PLUGIN, ROUND_TRIP};
+
+pub struct Report {
+    missed: usize,
+}
+
+impl Report {
+    pub fn begin() -> Report {
+        let versions = Lab::offline(PLUGIN)
+            .sh("kubectl version --client && kube-apiserver --version")
+            .succeeds();
+        println!("{}", hardware());
+        println!("{}", Vec::from_iter(versions.stdout().lines()).join(", "));
+        println!("{ROUND_TRIP:?} round trip; a run that can be repeated is the best of three\n");
+        row(["work", "baseline", "plugin", "ratio", "target", ""]);
+        Report { missed: 0 }
+    }
+
+    /// A row where the plugin must be `target` times as fast as the baseline.
+    pub fn ratio(&mut self, work: &str, baseline: Duration, plugin: Duration, target: f64) {
+        let ratio = baseline.div_duration_f64(plugin);
+        let [baseline, plugin] = [baseline, plugin].map(|it| format!("{:.2} s", it.as_secs_f64()));
+        let verdict = self.judge(ratio >= target);
+        let (ratio, target) = (format!("{ratio:.1}x"), format!("{target}x"));
+        row([work, &baseline, &plugin, &ratio, &target, verdict]);
+    }
+
+    /// A row where the plugin must stay under a limit.
+    pub fn limit(&mut self, work: &str, measured: f64, limit: f64, unit: &str) {
+        let verdict = self.judge(measured < limit);
+        let (measured, limit) = (format!("{measured:.2} {unit}"), format!("< {limit} {unit}"));
+        row([work, "", &measured, "", &limit, verdict]);
+    }
+
+    pub fn end(self) -> ExitCode {
+        println!("\ntargets missed: {}", self.missed);
+        ExitCode::from(u8::from(self.missed > 0))
+    }
+
+    fn judge(&mut self, met: bool) -> &'static str {
+        self.missed += usize::from(!met);
+        if met { "" } else { "  MISSED" }
+    }
+}
+
+fn row([work, baseline, plugin, ratio, target, verdict]: [&str; 6]) {
+    println!("{work:<36}{baseline:>10}{plugin:>11}{ratio:>8}{target:>10}{verdict}");
+}
