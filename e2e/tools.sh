@@ -24,7 +24,9 @@ objection() {
         has "$program" || { echo "$program is not on PATH"; return; }
     done
     helm version --short 2>/dev/null | grep -q '^v3\.' || { echo "helm is not version 3"; return; }
-    client=$(KUBECONFIG=/dev/null minor_version kubectl version --client)
+    # Some builds of kubectl ask a server even for this, so they are given none.
+    client=$(minor_version env KUBECONFIG=/dev/null KUBERNETES_MASTER=http://127.0.0.1:0 \
+        kubectl version --client)
     server=$(minor_version kube-apiserver --version)
     case $((${client:-0} - ${server:-99})) in
         -1 | 0 | 1) ;;
