@@ -127,6 +127,8 @@ impl Drop for Scratch {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
     use crate::eventually;
 
@@ -137,8 +139,9 @@ mod tests {
 
     #[test]
     fn an_abandoned_process_is_ended_even_if_it_ignores_sigterm() {
-        let stubborn = ["-c", "trap '' TERM; sleep 600"];
-        let mut process = Guarded::spawn(Command::new("sh").args(stubborn));
+        let stubborn = ["-c", "trap '' TERM; echo; sleep 600"];
+        let mut process = Guarded::spawn(Command::new("sh").args(stubborn).stdout(Stdio::piped()));
+        process.take_stdout().read_exact(&mut [0]).unwrap();
         abandon(process.guard.as_mut().unwrap());
         eventually("it has ended", || process.status().is_some());
     }
