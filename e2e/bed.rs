@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use lab::{
-    Lab, Pod, claim, closed_port, configmap, crd, deployment, eventually, exec, is_alive, job,
-    json, secret, service, statefulset, thing,
+    Lab, Pod, claim, closed_port, configmap, crd, deployment, eventually, exec, is_alive, job, json, secret,
+    service, statefulset, thing,
 };
 
 use crate::{PLUGIN, lab};
@@ -21,18 +21,15 @@ fn the_audit_shows_the_writes_of_one_command_of_one_lab() {
     let (lab, neighbour) = (lab(), lab());
     lab.step("app").objects([configmap("a", "1")]);
 
-    let mut run = lab
-        .program("sh", "-c")
-        .arg("kubectl apply -k app; until test -f go; do sleep 0.1; done")
-        .start();
+    let mut run =
+        lab.program("sh", "-c").arg("kubectl apply -k app; until test -f go; do sleep 0.1; done").start();
     run.wait_for("configmap/a created");
     neighbour.sh("kubectl create configmap theirs").succeeds();
     lab.create(configmap("by-the-admin", "1"));
     lab.write("go", "");
     let first = run.finish();
 
-    lab.sh("kubectl delete -k app")
-        .wrote(["delete configmaps/a"]);
+    lab.sh("kubectl delete -k app").wrote(["delete configmaps/a"]);
     first.succeeds().wrote(["create configmaps/a"]);
 }
 
@@ -58,24 +55,15 @@ fn a_confined_user_has_only_what_it_was_allowed() {
     let lab = lab();
     lab.confine().allow("create", "configmaps");
 
-    lab.sh("kubectl create configmap a")
-        .succeeds()
-        .wrote(["create configmaps/a"]);
-    lab.sh("kubectl get configmaps")
-        .fails()
-        .stderr_has("Forbidden");
+    lab.sh("kubectl create configmap a").succeeds().wrote(["create configmaps/a"]);
+    lab.sh("kubectl get configmaps").fails().stderr_has("Forbidden");
 }
 
 #[test]
 fn the_node_rolls_out_workloads_and_ends_jobs_as_told() {
     let lab = lab();
     lab.node().runs_everything().mark("bad", Pod::Failed);
-    lab.step("app").objects([
-        deployment("web").replicas(2),
-        statefulset("db"),
-        job("good"),
-        job("bad"),
-    ]);
+    lab.step("app").objects([deployment("web").replicas(2), statefulset("db"), job("good"), job("bad")]);
 
     lab.kubectl("apply -k app");
 
@@ -109,11 +97,7 @@ fn the_node_moves_a_pod_between_states_and_leaves_other_labs_alone() {
 #[test]
 fn the_proxy_forwards_delays_drops_and_stalls() {
     let lab = lab();
-    let ask = |timeout| {
-        lab.sh(&format!(
-            "kubectl get --raw /livez --request-timeout={timeout}"
-        ))
-    };
+    let ask = |timeout| lab.sh(&format!("kubectl get --raw /livez --request-timeout={timeout}"));
     let proxy = lab.proxy();
 
     ask("30s").succeeds().stdout_has("ok");

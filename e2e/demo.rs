@@ -49,9 +49,6 @@ fn show(lab: &Lab, command: &str, expected: i32) -> Result<()> {
         .envs(lab.environment())
         .envs(terminal.into_iter().flatten())
         .status()?;
-    ensure!(
-        status.code() == Some(expected),
-        "`{command}` ended with {status}, not {expected}"
-    );
+    ensure!(status.code() == Some(expected), "`{command}` ended with {status}, not {expected}");
     Ok(())
 }

@@ -23,18 +23,14 @@ const WORKLOADS: [(&str, Workload); 5] = [
 ];
 
 fn main() -> ExitCode {
-    let (flags, names): (Vec<_>, Vec<_>) =
-        env::args().skip(1).partition(|arg| arg.starts_with('-'));
+    let (flags, names): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|arg| arg.starts_with('-'));
     // `cargo test --all-targets` runs this program too, without the flag.
     if !flags.iter().any(|flag| flag == "--bench") {
         return ExitCode::SUCCESS;
     }
     let known = WORKLOADS.map(|(name, _)| name);
     if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
-        eprintln!(
-            "error: no workload {name:?}; there are {}",
-            known.join(", ")
-        );
+        eprintln!("error: no workload {name:?}; there are {}", known.join(", "));
         return ExitCode::from(2);
     }
 

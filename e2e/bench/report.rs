@@ -13,9 +13,8 @@ pub struct Report {
 
 impl Report {
     pub fn begin() -> Report {
-        let versions = Lab::offline(PLUGIN)
-            .sh("kubectl version --client && kube-apiserver --version")
-            .succeeds();
+        let versions =
+            Lab::offline(PLUGIN).sh("kubectl version --client && kube-apiserver --version").succeeds();
         println!("{}", hardware());
         println!("{}", Vec::from_iter(versions.stdout().lines()).join(", "));
         println!("{ROUND_TRIP:?} round trip; a run that can be repeated is the best of three\n");

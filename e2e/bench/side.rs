@@ -52,11 +52,7 @@ pub fn lines_ending(outcome: &Outcome, ending: &str) -> usize {
 pub fn expect_apps(lab: &Lab, count: usize) {
     let live = lab.kubectl("get serviceaccounts,roles,configmaps,services,deployments -o name");
     // Every namespace has a ServiceAccount and a ConfigMap of its own.
-    assert_eq!(
-        live.lines().count(),
-        5 * count + 2,
-        "objects in the cluster"
-    );
+    assert_eq!(live.lines().count(), 5 * count + 2, "objects in the cluster");
 }
 
 pub fn best_of_three(mut run: impl FnMut() -> Duration) -> Duration {

@@ -66,10 +66,7 @@ impl Lab {
     /// Changes an object with a JSON merge patch, as someone else would have.
     #[track_caller]
     pub fn patch(&self, object: &str, change: Value) {
-        self.kubectl_with_file(
-            &format!("patch {object} --type=merge --patch-file"),
-            &change,
-        );
+        self.kubectl_with_file(&format!("patch {object} --type=merge --patch-file"), &change);
     }
 
     /// Changes an object's status, as its controller would have.

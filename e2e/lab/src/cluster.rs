@@ -93,9 +93,8 @@ impl Cluster {
     }
 
     fn write_configuration(&self) {
-        let row = |user: &str, uid: &str, groups: &str| {
-            format!("{},{user},{uid},\"{groups}\"\n", self.token(user))
-        };
+        let row =
+            |user: &str, uid: &str, groups: &str| format!("{},{user},{uid},\"{groups}\"\n", self.token(user));
         let mut users = row(ADMIN, ADMIN, "system:masters");
         let trusted_groups = format!("{},system:masters", audit::GROUP);
         for lab in 0..MAX_LABS {

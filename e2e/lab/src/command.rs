@@ -47,11 +47,7 @@ impl Lab {
             .current_dir(self.root())
             .env_clear()
             .envs(self.environment());
-        Command {
-            lab: self,
-            process,
-            limit: PATIENCE,
-        }
+        Command { lab: self, process, limit: PATIENCE }
     }
 }
 

@@ -57,10 +57,7 @@ impl Lab {
         let lab = Lab {
             id,
             plugin,
-            placeholders: Placeholders {
-                namespace: format!("lab-{id}"),
-                root: scratch.join("repo"),
-            },
+            placeholders: Placeholders { namespace: format!("lab-{id}"), root: scratch.join("repo") },
             search_path,
             node: OnceLock::new(),
             proxy: OnceLock::new(),

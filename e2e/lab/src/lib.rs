@@ -58,8 +58,8 @@ pub use check::{Check, exec, gateway, rollout, wait};
 pub use command::Command;
 pub use fixture::{CUE_MODULE, Lab};
 pub use manifest::{
-    MODE_LABEL, Manifest, claim, configmap, crd, deployment, job, namespace, object, secret,
-    service, statefulset, thing,
+    MODE_LABEL, Manifest, claim, configmap, crd, deployment, job, namespace, object, secret, service,
+    statefulset, thing,
 };
 pub use node::{Node, Pod};
 pub use outcome::Outcome;

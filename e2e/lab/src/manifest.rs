@@ -84,9 +84,7 @@ pub fn thing(group: &str, name: &str) -> Manifest {
 }
 
 fn replicated(kind: &str, name: &str) -> Manifest {
-    with_pod("apps/v1", kind, name)
-        .set("/spec/selector/matchLabels/app", name)
-        .replicas(1)
+    with_pod("apps/v1", kind, name).set("/spec/selector/matchLabels/app", name).replicas(1)
 }
 
 fn with_pod(api_version: &str, kind: &str, name: &str) -> Manifest {

@@ -41,12 +41,8 @@ impl Node {
     pub(crate) fn start(api: Api, namespace: Option<String>) -> Node {
         let mut watch = api.watch(PODS);
         let events = BufReader::new(watch.take_stdout()).lines();
-        let kubelet = Arc::new(Mutex::new(Kubelet {
-            api,
-            namespace,
-            runs_everything: false,
-            marks: Vec::new(),
-        }));
+        let kubelet =
+            Arc::new(Mutex::new(Kubelet { api, namespace, runs_everything: false, marks: Vec::new() }));
         let shared = kubelet.clone();
         thread::spawn(move || {
             for line in events.map_while(Result::ok) {
@@ -54,10 +50,7 @@ impl Node {
                 shared.lock().unwrap().sync(&event["object"]);
             }
         });
-        Node {
-            kubelet,
-            _watch: watch,
-        }
+        Node { kubelet, _watch: watch }
     }
 
     /// Every pod without a [mark](Node::mark) does well: a Job's succeeds, the others get ready.
@@ -125,7 +118,8 @@ fn named_after(name: &str, owner: &str) -> bool {
 fn status(pod: &Value, state: Pod) -> Value {
     let time = &pod["metadata"]["creationTimestamp"];
     let waiting = |reason| json!({"waiting": {"reason": reason, "message": "set by the test"}});
-    let ended = |code, reason| json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": time}});
+    let ended =
+        |code, reason| json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": time}});
     let (phase, container_state) = match state {
         Pod::Ready | Pod::Unready => ("Running", json!({"running": {"startedAt": time}})),
         Pod::Succeeded => ("Succeeded", ended(0, "Completed")),

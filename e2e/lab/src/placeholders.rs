@@ -10,8 +10,7 @@ pub(crate) struct Placeholders {
 
 impl Placeholders {
     pub fn fill(&self, text: &str) -> String {
-        text.replace("<ns>", &self.namespace)
-            .replace("<root>", self.root.to_str().unwrap())
+        text.replace("<ns>", &self.namespace).replace("<root>", self.root.to_str().unwrap())
     }
 
     /// Splits first, so that a space in the root's path stays inside its word.

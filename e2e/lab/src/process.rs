@@ -3,9 +3,7 @@
 use std::thread::available_parallelism;
 use std::time::Duration;
 
-use sysinfo::{
-    CpuRefreshKind, Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System,
-};
+use sysinfo::{CpuRefreshKind, Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 /// Whether a process exists and has not ended.
 pub fn is_alive(pid: u32) -> bool {
@@ -46,11 +44,7 @@ pub(crate) struct Meter {
 
 impl Meter {
     pub fn new(pid: u32) -> Meter {
-        Meter {
-            system: system(),
-            pid,
-            usage: Usage::default(),
-        }
+        Meter { system: system(), pid, usage: Usage::default() }
     }
 
     pub fn sample(&mut self) {

@@ -14,10 +14,7 @@ const SETTINGS: &str = "yconverge.yaml";
 impl Lab {
     /// The directory `dir`, to fill or to edit.
     pub fn step(&self, dir: &str) -> Step<'_> {
-        Step {
-            lab: self,
-            dir: dir.into(),
-        }
+        Step { lab: self, dir: dir.into() }
     }
 }
 
@@ -36,8 +33,7 @@ impl Step<'_> {
     pub fn objects(self, objects: impl IntoIterator<Item = Manifest>) -> Self {
         let document = |object| format!("{:#}\n", Value::from(object));
         let documents: Vec<_> = objects.into_iter().map(document).collect();
-        self.lab
-            .write(self.dir.join(OBJECTS), documents.join("---\n"));
+        self.lab.write(self.dir.join(OBJECTS), documents.join("---\n"));
         self.resource(OBJECTS)
     }
 
