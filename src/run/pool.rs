@@ -29,14 +29,16 @@ pub fn map<T: Send, R: Send>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// kubectl makes its requests one after another, and starting one more takes about as long as
-/// this many of them.
-pub const SMALLEST_SHARD: usize = 16;
+/// kubectl makes its requests one after another. Starting one more to share them costs about as
+/// much as this many reads.
+pub const READ_SHARD: usize = 8;
+/// A kubectl that writes first parses the server's schemas, so it takes more objects to pay off.
+pub const WRITE_SHARD: usize = 24;
 /// Keeps a call that prints only at its end from passing for one that hangs.
 const LARGEST_SHARD: usize = 200;
 
-/// Splits objects over the kubectl processes that are worth starting for them.
-pub fn shards<T>(items: &[T], jobs: usize) -> std::slice::Chunks<'_, T> {
-    let count = items.len().div_ceil(SMALLEST_SHARD).clamp(1, jobs.max(1));
+/// Splits objects evenly over up to `jobs` processes, of about `size` each.
+pub fn shards<T>(items: &[T], size: usize, jobs: usize) -> std::slice::Chunks<'_, T> {
+    let count = items.len().div_ceil(size).clamp(1, jobs.max(1));
     items.chunks(items.len().div_ceil(count).clamp(1, LARGEST_SHARD))
 }

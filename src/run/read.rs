@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::Run;
 use super::backoff::Backoff;
-use super::{Run, pool};
+use super::pool::{self, READ_SHARD};
 use crate::model::duration;
 use crate::model::fault::{Cause, Fault};
 use crate::model::json::Json;
@@ -103,8 +104,8 @@ fn once(cluster: &Cluster, wanted: &[Wanted], jobs: usize) -> Vec<Live> {
         (0..wanted.len()).filter(|at| found[*at].is_none()).collect()
     };
     let lists = many.iter().map(|bucket| Request::List(bucket));
-    let rest = perform(lists.chain(pool::shards(&few, jobs).map(Request::ByName)).collect());
-    perform(pool::shards(&rest, jobs).map(Request::ByName).collect());
+    let rest = perform(lists.chain(pool::shards(&few, READ_SHARD, jobs).map(Request::ByName)).collect());
+    perform(pool::shards(&rest, READ_SHARD, jobs).map(Request::ByName).collect());
     found.into_iter().flatten().collect()
 }
 

@@ -24,6 +24,9 @@ use crate::run::pool;
 use crate::tool::stderr;
 use crate::tool::verdict::{self, Outcome};
 
+/// New plain objects go by `kubectl create` from this many on. Fewer are not worth a call of their own.
+const WORTH_A_CREATE: usize = 5;
+
 fn those<'a>(items: &'a mut [&mut Item], is_chosen: impl Fn(&Item) -> bool) -> Vec<&'a mut Item> {
     open(items).into_iter().filter(|item| is_chosen(item)).collect()
 }
@@ -249,7 +252,7 @@ impl Writer<'_> {
     fn write(&self, items: Vec<&mut Item>, pass: Pass) {
         let is_dry_run = pass != Pass::Real;
         let is_new_apply = |item: &Item| item.verb() == Some(&APPLY) && !item.may_exist();
-        let has_many_new = items.iter().filter(|item| is_new_apply(item)).count() > pool::SMALLEST_SHARD;
+        let has_many_new = items.iter().filter(|item| is_new_apply(item)).count() >= WORTH_A_CREATE;
         let requests = items.iter().map(|item| {
             let verb =
                 if has_many_new && is_new_apply(item) { &APPLY_NEW } else { item.verb().unwrap_or(&APPLY) };

@@ -184,7 +184,7 @@ fn stages<'a>(group: &'a mut [&mut Item], pass: Pass) -> Vec<Vec<&'a mut Item>> 
     let way = |item: &Item| (item.verb(), item.object.id.namespace.clone());
     let namespaced_ways: BTreeSet<_> =
         writes.iter().map(|item| way(item)).filter(|way| !way.1.is_empty()).collect();
-    let is_one_call = writes.len() <= pool::SMALLEST_SHARD
+    let is_one_call = writes.len() <= pool::WRITE_SHARD
         && namespaced_ways.len() <= 1
         && writes.iter().all(|item| item.verb() == writes[0].verb());
     let stage_of = |item: &Item| {

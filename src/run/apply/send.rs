@@ -64,9 +64,9 @@ impl Writer<'_> {
             let twin = *twins.entry(&request.id).and_modify(|count| *count += 1).or_default();
             batches.entry((Way { needs_namespace, ..request.way }, twin)).or_default().push(at);
         }
-        let shards = batches
-            .iter()
-            .flat_map(|((way, _), batch)| pool::shards(batch, jobs).map(|shard| (*way, shard.to_vec())));
+        let shards = batches.iter().flat_map(|((way, _), batch)| {
+            pool::shards(batch, pool::WRITE_SHARD, jobs).map(|shard| (*way, shard.to_vec()))
+        });
         let mut calls: Vec<_> = shards.collect();
         let mut outcomes = vec![Outcome::Unclear; requests.len()];
         while !calls.is_empty() {
