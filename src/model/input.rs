@@ -1,7 +1,7 @@
 //! The local files that a step is made from.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// An input need not exist: creating it is a change too.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,6 +11,13 @@ pub enum Input {
     Tree(PathBuf),
     /// The `.cue` files of a directory.
     CuePackage(PathBuf),
+}
+
+impl Input {
+    pub fn path(&self) -> &Path {
+        let (Input::File(path) | Input::Tree(path) | Input::CuePackage(path)) = self;
+        path
+    }
 }
 
 pub type Inputs = BTreeSet<Input>;

@@ -1,6 +1,7 @@
 //! Keeps the values of Secrets out of text that is shown.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 
 use aho_corasick::AhoCorasick;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -22,12 +23,43 @@ pub struct Secrets(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     spellings: BTreeSet<String>,
-    searcher: Option<AhoCorasick>,
+    /// Finds the starts of the spellings, which it has in the same order. Made when first needed.
+    searcher: Option<(AhoCorasick, Vec<String>)>,
+    /// Names of objects and files. They are printed anyway, and an error must be able to give them.
+    names: HashSet<String>,
+}
+
+impl Known {
+    fn find(&mut self, text: &str) -> Option<Vec<Range<usize>>> {
+        if self.searcher.is_none() {
+            // A searcher for whole values would take many times their size.
+            let starts = self.spellings.iter().map(|spelling| &spelling.as_bytes()[..spelling.len().min(32)]);
+            self.searcher = Some((AhoCorasick::new(starts).ok()?, self.spellings.iter().cloned().collect()));
+        }
+        let (searcher, spellings) = self.searcher.as_ref()?;
+        let found = searcher.find_overlapping_iter(text).filter_map(|found| {
+            let (start, spelling) = (found.start(), &spellings[found.pattern().as_usize()]);
+            text[start..].starts_with(spelling).then_some(start..start + spelling.len())
+        });
+        let is_in_name = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+        let counts = |range: &Range<usize>| {
+            let (before, after) = (&text[..range.start], &text[range.end..]);
+            let is_whole_word =
+                !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric);
+            let name = before.trim_end_matches(is_in_name).len()
+                ..text.len() - after.trim_start_matches(is_in_name).len();
+            (is_whole_word || range.len() >= SHORTEST_INSIDE_A_WORD) && !self.names.contains(&text[name])
+        };
+        Some(found.filter(counts).collect())
+    }
 }
 
 impl Secrets {
-    /// Takes in the values of a Secret. Other kinds are ignored.
+    /// Takes in the names of an object, and its values if it is a Secret.
     pub fn learn(&self, object: &Value) {
+        ["/kind", "/metadata/name", "/metadata/namespace"]
+            .into_iter()
+            .for_each(|field| self.learn_name(object.text(field)));
         if object.text("/kind") != "Secret" {
             return;
         }
@@ -41,6 +73,10 @@ impl Secrets {
                 self.learn_value(&text);
             }
         }
+    }
+
+    pub fn learn_name(&self, name: &str) {
+        self.0.lock().names.insert(name.into());
     }
 
     pub fn learn_value(&self, value: &str) {
@@ -61,17 +97,7 @@ impl Secrets {
     }
 
     pub fn mask(&self, text: &str) -> String {
-        let mut known = self.0.lock();
-        if known.searcher.is_none() {
-            known.searcher = AhoCorasick::new(&known.spellings).ok();
-        }
-        let Some(searcher) = &known.searcher else { return MASK.into() };
-        let mut found: Vec<_> = searcher.find_overlapping_iter(text).map(|m| m.range()).collect();
-        found.retain(|range| {
-            range.len() >= SHORTEST_INSIDE_A_WORD
-                || !(text[..range.start].ends_with(char::is_alphanumeric)
-                    || text[range.end..].starts_with(char::is_alphanumeric))
-        });
+        let Some(mut found) = self.0.lock().find(text) else { return MASK.into() };
         found.sort_by_key(|range| range.start);
         let (mut masked, mut end) = (String::new(), 0);
         for range in found {
@@ -143,6 +169,15 @@ mod tests {
         assert_eq!(masked(&BASE64_STANDARD.encode("made\"up&long")), "***");
         assert_eq!(masked("Value:4711 prod product true"), "Value:*** *** product true");
         assert_eq!(masked("token: abcdefghijklmnopq"), "token: ***");
+    }
+
+    #[test]
+    fn a_name_is_not_masked_for_holding_a_value() {
+        let secrets = Secrets::default();
+        secrets.learn(
+            &json!({"kind": "Secret", "metadata": {"name": "shop-db"}, "stringData": {"user": "shop"}}),
+        );
+        assert_eq!(secrets.mask("shop-db: no user shop"), "shop-db: no user ***");
     }
 
     #[test]

@@ -36,6 +36,7 @@ use crate::model::object::ObjectId;
 use crate::model::options::{Intent, Options};
 use crate::model::report::Report;
 use crate::model::step::Step;
+use crate::model::text;
 use crate::plan::unwritten::Unwritten;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::Kubectl;
@@ -96,6 +97,8 @@ fn run_steps<'a>(
     stop: &Stop,
     out: &'a Emitter<'a>,
 ) -> Vec<bool> {
+    let paths = steps.iter().flat_map(|step| &step.inputs).map(|input| text::shown(input.path()));
+    paths.for_each(|path| path.split('/').for_each(|name| out.secrets.learn_name(name)));
     let options = Arc::new(options.clone());
     let outcome = Kubectl::find(options.clone(), stop.cancel.clone()).and_then(|kubectl| {
         let run = Run {

@@ -51,8 +51,8 @@ impl Files {
             let _ = self.watcher.unwatch(dir);
         }
         for input in &inputs {
-            let (Input::File(path) | Input::Tree(path) | Input::CuePackage(path)) = input;
-            let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+            let path = input.path();
+            let real = path.canonicalize().unwrap_or_else(|_| path.into());
             for dir in
                 [path, &real].into_iter().filter_map(|path| path.ancestors().find(|dir: &&Path| dir.is_dir()))
             {
