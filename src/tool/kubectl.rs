@@ -42,6 +42,8 @@ pub struct Context {
     /// For objects and checks that have none: `-n`, else the context's own.
     pub namespace: String,
     pub server: String,
+    /// Its user gets a token from a program, which may take a while or wait for a login.
+    pub has_credential_plugin: bool,
 }
 
 /// kubectl, pinned to one context.
@@ -121,6 +123,7 @@ impl Kubectl {
             name: config.text("/contexts/0/name").into(),
             namespace: self.options.namespace.as_deref().or(own_namespace).unwrap_or("default").into(),
             server: config.text("/clusters/0/cluster/server").into(),
+            has_credential_plugin: config.at("/users/0/user/exec").is_object(),
         };
         if context.server.is_empty() {
             // kubectl would try localhost:8080.
@@ -190,8 +193,16 @@ impl Cluster {
 
     /// The first request of a run. It gives up quickly on a server that does not answer.
     pub fn server_version(&self) -> Result<String, Fault> {
-        let args = ["get", "--raw=/version", "--request-timeout=3s"];
-        answer(self.run_within(&args, "", Limit::Total(LONGEST_LOGIN))?)
+        let ask = |timeout| {
+            answer(self.run_within(&["get", "--raw=/version", timeout], "", Limit::Total(LONGEST_LOGIN))?)
+        };
+        match ask("--request-timeout=4s") {
+            // The plugin's time counts toward the request's.
+            Err(fault) if self.context.has_credential_plugin && fault.is_transient() => {
+                ask("--request-timeout=15s")
+            }
+            answer => answer,
+        }
     }
 
     pub fn get_raw(&self, path: &str) -> Result<String, Fault> {
