@@ -23,7 +23,7 @@ pub fn all(
     let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &file in files {
         match &file.content {
-            Content::Yaml(value) => drop(declared.insert(file.path.clone(), file.declared(value)?)),
+            Content::Yaml(value) => _ = declared.insert(file.path.clone(), file.declared(value)?),
             Content::Cue(package) => {
                 let root =
                     package.module.as_ref().filter(|_| package.name.is_some()).map(|module| &module.root);

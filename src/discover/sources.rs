@@ -24,10 +24,15 @@ impl Sources {
             return Err(tree.missing.remove(0).into());
         }
         for (path, role) in tree.files.iter().filter(|(path, _)| path.is_file()) {
-            match role {
-                Role::Resource | Role::Env => files::refuse_utf16(path)?,
-                Role::Config => drop(files::read_documents(path)?),
-                Role::Data => {}
+            if *role != Role::Data {
+                files::refuse_utf16(path)?;
+            }
+            // Whatever else our parser dislikes is for kustomize to judge.
+            if *role == Role::Config
+                && let Err(error) = files::read_documents(path)
+                && format!("{error:#}").contains("duplicate entry")
+            {
+                return Err(error);
             }
         }
         Ok(Self(tree))

@@ -111,7 +111,7 @@ impl Tree {
     fn add_other_inputs(&mut self, dir: &Path, kustomization: &Kustomization) {
         for (entry, role) in kustomization.files() {
             match self.locate(dir, entry, kustomization) {
-                Some(path) if path.is_dir() => drop(self.inputs.insert(Input::Tree(path))),
+                Some(path) if path.is_dir() => _ = self.inputs.insert(Input::Tree(path)),
                 Some(path) => self.files.push((path, role)),
                 None => {}
             }

@@ -9,18 +9,27 @@ use crate::model::json::{self, Json};
 use crate::model::kinds::{self, RBAC};
 use crate::model::object::{LAST_APPLIED, Object, ObjectId, last_applied};
 
-/// The workloads that a step's HorizontalPodAutoscalers scale.
+/// The kind, namespace and name of the workloads that a step's HorizontalPodAutoscalers scale.
 #[derive(Default)]
 pub struct Autoscaled(HashSet<(String, String, String)>);
 
 impl Autoscaled {
-    pub fn among<'a>(objects: impl Iterator<Item = &'a Object>) -> Self {
-        let scalers = objects.filter(|o| o.id.group_kind() == ("autoscaling", "HorizontalPodAutoscaler"));
+    pub fn among(objects: &[Object]) -> Self {
+        let scalers =
+            objects.iter().filter(|o| o.id.group_kind() == ("autoscaling", "HorizontalPodAutoscaler"));
         let target = |scaler: &Object| {
             let text = |field| scaler.value.text(&format!("/spec/scaleTargetRef/{field}")).to_owned();
             (text("kind"), scaler.id.namespace.clone(), text("name"))
         };
         Self(scalers.map(target).collect())
+    }
+
+    /// Gives those without a namespace the default one.
+    pub fn placed(&self, default: &str) -> Self {
+        let place = |(kind, namespace, name): (String, String, String)| {
+            (kind, if namespace.is_empty() { default.into() } else { namespace }, name)
+        };
+        Self(self.0.iter().cloned().map(place).collect())
     }
 
     fn contains(&self, id: &ObjectId) -> bool {
@@ -112,7 +121,7 @@ impl Preparation {
         for path in &self.settled {
             match json::get(&self.stored, path) {
                 Some(value) => json::set(previewed, path, value.clone()),
-                None => drop(json::remove(previewed, path)),
+                None => _ = json::remove(previewed, path),
             }
         }
     }

@@ -36,10 +36,10 @@ impl Footprint {
             footprint.namespaces.extend((!is_cluster_scoped).then(|| namespace.to_owned()));
             footprint.references.extend(pods::references(value, namespace));
             match id.group_kind() {
-                kinds::NAMESPACE => drop(footprint.governs.insert(id.name.clone())),
-                ("", "ResourceQuota" | "LimitRange") => drop(footprint.governs.insert(namespace.into())),
+                kinds::NAMESPACE => _ = footprint.governs.insert(id.name.clone()),
+                ("", "ResourceQuota" | "LimitRange") => _ = footprint.governs.insert(namespace.into()),
                 kinds::CRD | kinds::API_SERVICE => {
-                    drop(footprint.intercepts.insert((value.text("/spec/group").into(), "*".into())))
+                    _ = footprint.intercepts.insert((value.text("/spec/group").into(), "*".into()));
                 }
                 (kinds::RBAC, "RoleBinding" | "ClusterRoleBinding") => {
                     let (kind, name) = (value.text("/roleRef/kind"), value.text("/roleRef/name"));
@@ -58,7 +58,7 @@ impl Footprint {
                         }
                     }
                 }
-                (ADMISSION, _) => drop(footprint.intercepts.insert(("*".into(), "*".into()))),
+                (ADMISSION, _) => _ = footprint.intercepts.insert(("*".into(), "*".into())),
                 _ => {}
             }
         }

@@ -22,11 +22,11 @@ impl Unwritten {
         let ObjectId { name, namespace, .. } = &object.id;
         let text = |pointer| object.value.text(pointer).to_owned();
         match object.id.group_kind() {
-            kinds::CRD => drop(self.kinds.insert((text("/spec/group"), text("/spec/names/kind")))),
-            kinds::API_SERVICE => drop(self.api_groups.insert(text("/spec/group"))),
-            kinds::NAMESPACE if is_new => drop(self.namespaces.insert(name.clone())),
-            ("", "ResourceQuota") => drop(self.excuses.insert(format!("exceeded quota: {name},"))),
-            (_, "PriorityClass") => drop(self.excuses.insert(format!("no PriorityClass with name {name} "))),
+            kinds::CRD => _ = self.kinds.insert((text("/spec/group"), text("/spec/names/kind"))),
+            kinds::API_SERVICE => _ = self.api_groups.insert(text("/spec/group")),
+            kinds::NAMESPACE if is_new => _ = self.namespaces.insert(name.clone()),
+            ("", "ResourceQuota") => _ = self.excuses.insert(format!("exceeded quota: {name},")),
+            (_, "PriorityClass") => _ = self.excuses.insert(format!("no PriorityClass with name {name} ")),
             (ADMISSION, _) => {
                 let hooks = object.value.list("/webhooks").iter();
                 self.excuses
@@ -37,7 +37,7 @@ impl Unwritten {
                 self.excuses.insert(format!(".{namespace}.svc:"));
             }
             ("" | RBAC, _) | (_, "RuntimeClass") if is_new => {
-                drop(self.excuses.insert(format!("\"{name}\" not found")))
+                _ = self.excuses.insert(format!("\"{name}\" not found"));
             }
             _ => {}
         }

@@ -172,7 +172,7 @@ impl<'a> Emitter<'a> {
         (self.sink)(&event);
         match (event, state.steps.get_mut(&step)) {
             (Event::Step { dir, .. }, _) => {
-                drop(state.steps.insert(step, StepReport { dir, ..StepReport::default() }))
+                _ = state.steps.insert(step, StepReport { dir, ..StepReport::default() });
             }
             (Event::Error(error), _) => state.report.errors.push(error),
             (Event::Action(action), Some(report)) => report.actions.push(action),

@@ -71,7 +71,7 @@ impl Run<'_> {
             self.out.note(format!("using the current context, {name}"));
         }
         match Backoff::new(FIRST_CONTACT, &self.cancel).retry(|| cluster.server_version()) {
-            Ok(version) => drop(self.link.server_version.set(version)),
+            Ok(version) => _ = self.link.server_version.set(version),
             // The server is there, and the run's own requests will tell what they may do.
             Err(fault) if matches!(fault.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable) => {}
             Err(fault) => {

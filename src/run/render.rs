@@ -1,5 +1,8 @@
 //! Renders each directory once, and finds the mistakes in it before anything is written.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
@@ -13,6 +16,7 @@ use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::model::text::indented;
 use crate::model::yaml;
+use crate::plan::corrections::Autoscaled;
 use crate::plan::target;
 
 pub enum Render {
@@ -27,6 +31,8 @@ pub enum Render {
 pub struct Rendered {
     /// Those that `-l` selects.
     pub objects: Vec<Object>,
+    /// An autoscaler counts even if `-l` leaves it out.
+    pub autoscaled: Autoscaled,
     /// Its inputs at the time, where an earlier step's action could rewrite them.
     snapshot: Option<Snapshot>,
 }
@@ -131,10 +137,11 @@ pub fn now(run: &Run, step: &Step) -> Result<Rendered> {
     documents.iter().for_each(|(_, value)| run.out.secrets.learn(value));
     let mut objects = route(run, step, documents)?;
     run.holdings.lock().insert(step.dir.clone(), objects.iter().map(|object| object.id.clone()).collect());
+    let autoscaled = Autoscaled::among(&objects);
     if let Some(selector) = &run.options.selector {
         objects.retain(|object| selector.matches(&object.value["metadata"]["labels"]));
     }
-    Ok(Rendered { objects, snapshot: None })
+    Ok(Rendered { objects, autoscaled, snapshot: None })
 }
 
 fn kustomize(run: &Run, step: &Step) -> Result<String> {
@@ -165,8 +172,7 @@ fn kustomize(run: &Run, step: &Step) -> Result<String> {
 
 /// An object that the hook left as it was keeps its bytes.
 fn with_rendered_bytes(values: Vec<Value>, rendered: Vec<(String, Value)>) -> Vec<(String, Value)> {
-    let mut texts: std::collections::HashMap<_, _> =
-        rendered.into_iter().map(|(text, value)| (value, text)).collect();
+    let mut texts: HashMap<_, _> = rendered.into_iter().map(|(text, value)| (value, text)).collect();
     values
         .into_iter()
         .map(|value| (texts.remove(&value).unwrap_or_else(|| yaml::as_document(&value)), value))
@@ -174,7 +180,7 @@ fn with_rendered_bytes(values: Vec<Value>, rendered: Vec<(String, Value)>) -> Ve
 }
 
 fn route(run: &Run, step: &Step, documents: Vec<(String, Value)>) -> Result<Vec<Object>> {
-    let origins = std::cell::LazyCell::new(|| Origins::of(run, step));
+    let origins = LazyCell::new(|| Origins::of(run, step));
     let (mut objects, mut errors) = (Vec::new(), Vec::new());
     for (text, value) in documents {
         match Object::mode_of(&value) {

@@ -58,7 +58,7 @@ pub fn run(run: &Run, renders: Vec<Render>) -> Vec<bool> {
                 scope.spawn(move || {
                     let mut ending = Ending { sender, index, succeeded: false };
                     let on_render = |objects: &[Object]| {
-                        drop(ending.sender.send(Message::Rendered(index, footprint(index, objects).into())))
+                        _ = ending.sender.send(Message::Rendered(index, footprint(index, objects).into()));
                     };
                     ending.succeeded = step::run(run, index, render, on_render);
                 });

@@ -77,7 +77,7 @@ fn converge(turn: Turn, render: Render, on_render: impl FnOnce(&[Object])) -> Re
             run.ledger.open(run, cluster)?;
             apply.look(cluster)?;
             earlier_jobs = check::earlier_jobs(turn, cluster, &apply.items);
-            apply.converge(cluster)?;
+            apply.converge(cluster, &rendered.autoscaled)?;
         }
     }
     if !intent.is_preview() {

@@ -211,7 +211,7 @@ fn forward(mut reader: PipeReader, stream: Stream, sender: &SyncSender<(Stream, 
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Ok(0) | Err(_) => return,
             // Reading goes on when nobody listens, so that a daemon does not die of a closed pipe.
-            Ok(length) => drop(sender.send((stream, buffer[..length].to_vec()))),
+            Ok(length) => _ = sender.send((stream, buffer[..length].to_vec())),
         }
     }
 }

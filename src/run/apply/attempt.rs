@@ -18,7 +18,7 @@ use crate::model::object::ObjectId;
 use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
 use crate::plan::change::{self, Change};
-use crate::plan::replace;
+use crate::plan::{order, replace};
 use crate::run::catalog::type_of;
 use crate::run::pool;
 use crate::tool::stderr;
@@ -67,6 +67,10 @@ impl Writer<'_> {
             false => self.unwritten.has_kind(id),
         };
         match &item.change {
+            _ if pass == Pass::Preview && item.live.is_being_deleted() => {
+                item.live = Live::Missing;
+                self.assume(item, pass, "objects that are still being deleted");
+            }
             Change::Unchanged => item.succeed(ObjectAction::Unchanged, is_dry_run, None),
             Change::Leave => item.succeed(ObjectAction::Skipped, is_dry_run, None),
             Change::Replace(_)
@@ -86,7 +90,7 @@ impl Writer<'_> {
     fn assume(&self, item: &mut Item, pass: Pass, what: &str) {
         if pass == Pass::Preview {
             self.turn.run.out.note(format!("the server could not validate {what}"));
-            if is_replacement(item) {
+            if is_replacement(item) && item.may_exist() {
                 item.deletion = Some(deletion_line(&item.object.id, true));
             }
         }
@@ -252,7 +256,11 @@ impl Writer<'_> {
     fn write(&self, items: Vec<&mut Item>, pass: Pass) {
         let is_dry_run = pass != Pass::Real;
         let is_new_apply = |item: &Item| item.verb() == Some(&APPLY) && !item.may_exist();
-        let has_many_new = items.iter().filter(|item| is_new_apply(item)).count() >= WORTH_A_CREATE;
+        let new = items.iter().filter(|item| is_new_apply(item)).count();
+        // Two calls run side by side, so objects of several waves have to stay in one.
+        let is_one_wave =
+            items.iter().all(|item| order::wave(&item.object.id) == order::wave(&items[0].object.id));
+        let has_many_new = new >= WORTH_A_CREATE && (new == items.len() || is_one_wave);
         let requests = items.iter().map(|item| {
             let verb =
                 if has_many_new && is_new_apply(item) { &APPLY_NEW } else { item.verb().unwrap_or(&APPLY) };

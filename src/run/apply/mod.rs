@@ -59,12 +59,12 @@ impl<'a> Apply<'a> {
     }
 
     /// After `look`.
-    pub fn converge(&mut self, cluster: &Cluster) -> Result<()> {
+    pub fn converge(&mut self, cluster: &Cluster, autoscaled: &Autoscaled) -> Result<()> {
         let Turn { run, .. } = self.turn;
         let mut writer = Writer {
             turn: self.turn,
             cluster,
-            autoscaled: Autoscaled::among(self.items.iter().map(|item| &item.object)),
+            autoscaled: autoscaled.placed(&cluster.context.namespace),
             unwritten: Unwritten::default(),
             has_warned: AtomicBool::new(false),
             done: AtomicUsize::new(0),
@@ -102,6 +102,8 @@ impl<'a> Apply<'a> {
         self.await_kinds(writer, Tier::Late)?;
         self.rehearse(writer, |_| true)?;
         self.apply_tier(writer, Tier::Late, Pass::Real)?;
+        // For a step that holds nothing but the Namespace of its inventory.
+        prune::record_intent(self.turn, writer.cluster, &self.items)?;
         writer.refuse_warnings()
     }
 

@@ -72,7 +72,7 @@ impl Ledger {
         match acquired {
             Ok(true) => self.leases.lock().push(Arc::new(Mutex::new(lease))),
             Ok(false) => {}
-            Err(_) => drop(lease.release()),
+            Err(_) => _ = lease.release(),
         }
         acquired
     }

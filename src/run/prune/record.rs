@@ -90,7 +90,7 @@ pub fn record_outcome(Turn { run, index, step }: Turn, cluster: &Cluster, items:
             }
             // A write that got no answer may yet land.
             Live::Missing if item.fault().is_some_and(|fault| fault.is_transient()) => {}
-            Live::Present(_) | Live::Missing => drop(book.entries.remove(id)),
+            Live::Present(_) | Live::Missing => _ = book.entries.remove(id),
             Live::Unserved(_) | Live::Unknown(_) => {}
         }
     }

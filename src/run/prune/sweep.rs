@@ -120,7 +120,7 @@ impl Sweep<'_> {
             let resolve = || if run.options.prune { resolve() } else { run.catalog.any_version(cluster, id) };
             match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
                 Ok(Some(resource)) => wanted.push((id, resource)),
-                Ok(None) => drop(book.entries.remove(id)),
+                Ok(None) => _ = book.entries.remove(id),
                 Err(fault) => self.fail(index, id, "", &fault),
             }
         }
@@ -139,7 +139,7 @@ impl Sweep<'_> {
                     ));
                     book.entries.remove(id);
                 }
-                Live::Missing => drop(book.entries.remove(id)),
+                Live::Missing => _ = book.entries.remove(id),
                 Live::Unserved(fault) | Live::Unknown(fault) => {
                     self.fail(index, id, &resource.api_version, &fault)
                 }
@@ -211,7 +211,7 @@ impl Sweep<'_> {
         let mut report =
             ObjectReport::new(id, live.text("/apiVersion"), owners::live_mode(live), ObjectAction::Pruned);
         match self.run.options.intent {
-            Intent::Diff => drop(self.run.out.attach_diff(&mut report, live.clone(), Value::Null)),
+            Intent::Diff => _ = self.run.out.attach_diff(&mut report, live.clone(), Value::Null),
             Intent::Apply => report.line = Some(format!("{} pruned", id.kubectl_name())),
             _ => report.line = Some(format!("{} pruned (server dry run)", id.kubectl_name())),
         }
