@@ -17,7 +17,7 @@ pub fn unified(object: &ObjectReport, sides: &[Value; 2]) -> String {
     let place = if id.namespace.is_empty() { String::new() } else { format!("{}/", id.namespace) };
     let [before, after] = sides.each_ref().map(|side| match side {
         Value::Null => String::new(),
-        side => serde_yaml::to_string(side).unwrap_or_else(|_| format!("{side:#}\n")),
+        side => super::yaml::to_string(side).unwrap_or_else(|_| format!("{side:#}\n")),
     });
     let name = |side| format!("{side}/{place}{}", id.kubectl_name());
     let diff = TextDiff::from_lines(&before, &after)

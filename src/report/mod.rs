@@ -4,6 +4,7 @@ mod diff;
 pub mod graph;
 mod progress;
 mod summary;
+mod yaml;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -162,7 +163,7 @@ impl Printer {
     pub fn report(&self, report: &Report, intent: Intent, elapsed: Duration) {
         let document = match self.format {
             Format::Json => serde_json::to_string_pretty(report).map(|json| json + "\n").ok(),
-            Format::Yaml => serde_yaml::to_string(report).ok(),
+            Format::Yaml => yaml::to_string(report).ok(),
             _ => None,
         };
         document.iter().for_each(|document| self.stdout(document));
