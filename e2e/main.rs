@@ -4,6 +4,7 @@
 //! `e2e/tools.sh cargo test --test e2e NAME` runs some of them.
 
 mod bed;
+mod manual;
 
 use lab::Lab;
 
