@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::corrections::{self, Autoscaled, Preparation};
 use super::{compare, owners};
 use crate::model::json::Json;
+use crate::model::kinds;
 use crate::model::live::Live;
 use crate::model::mode::{Existing, FORCE, Verb};
 use crate::model::object::{LAST_APPLIED, Object, last_applied};
@@ -109,11 +110,16 @@ fn update(object: &Object, live: &Value, autoscaled: &Autoscaled, force: bool) -
     Change::Send(write)
 }
 
-/// Whether a `replace` object's source is what it was last created from.
+/// Whether the live object was created from this source, and has not drifted from it.
 pub fn is_same_source(object: &Object, live: &Value) -> bool {
-    let source = corrections::source(object);
-    let is_same = if fresh(object).is_oversize { compare::holds } else { compare::is_applied };
-    is_same(source.as_ref().unwrap_or(&object.value), live)
+    let write = fresh(object);
+    let is_same = match object.id.group_kind() {
+        _ if write.is_oversize => compare::holds,
+        // Admission adds to their lists, which would pass for drift.
+        kinds::JOB | kinds::POD => compare::is_last_applied,
+        _ => compare::is_applied,
+    };
+    is_same(write.body.as_ref().unwrap_or(&object.value), live)
 }
 
 fn fits_in_annotation(object: &Object, live: &Value) -> bool {

@@ -13,7 +13,7 @@ pub fn is_applied(source: &Value, live: &Value) -> bool {
     is_last_applied(source, live) && holds(source, live)
 }
 
-fn is_last_applied(source: &Value, live: &Value) -> bool {
+pub fn is_last_applied(source: &Value, live: &Value) -> bool {
     last_applied(live).is_some_and(|last| comparable(last) == comparable(source.clone()))
 }
 

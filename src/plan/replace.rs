@@ -7,6 +7,8 @@ use crate::model::json::{self, Json};
 use crate::model::object::ObjectId;
 use crate::model::{kinds, quantity};
 
+const OVER_QUOTA: &str = "exceeded quota: ";
+
 /// A Service without the node ports that the old one holds. The server allocates ports before
 /// it validates, so the clash would hide every real mistake.
 pub fn without_held_ports(new: &Value, old: &Value) -> Option<Value> {
@@ -28,6 +30,16 @@ pub fn without_held_ports(new: &Value, old: &Value) -> Option<Value> {
     Some(copy)
 }
 
+/// Puts `name` wherever the server has copied `alias`, as into the labels of a Job.
+pub fn rename(value: &mut Value, alias: &str, name: &str) {
+    match value {
+        Value::String(text) if text == alias => *text = name.into(),
+        Value::Array(items) => items.iter_mut().for_each(|item| rename(item, alias, name)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| rename(field, alias, name)),
+        _ => {}
+    }
+}
+
 /// Whether a dry-run create failed only because the old object is there. Both the name and the
 /// quota are looked at last, so the new object has passed everything else.
 pub fn is_only_in_the_way(fault: &Fault, old: &Value) -> bool {
@@ -35,9 +47,13 @@ pub fn is_only_in_the_way(fault: &Fault, old: &Value) -> bool {
         || fault.cause == Cause::Forbidden && fits_without(&fault.text, old) == Some(true)
 }
 
+pub fn is_over_quota(fault: &Fault) -> bool {
+    fault.cause == Cause::Forbidden && fault.text.contains(OVER_QUOTA)
+}
+
 /// Reads `exceeded quota: q, requested: pods=1, used: pods=1, limited: pods=1`.
 fn fits_without(message: &str, old: &Value) -> Option<bool> {
-    let (_, amounts) = message.split_once("exceeded quota: ")?;
+    let (_, amounts) = message.split_once(OVER_QUOTA)?;
     let amounts_of = |label: &str| -> Option<Vec<(&str, i128)>> {
         let list = amounts.split_once(label)?.1.split_whitespace().next()?.trim_end_matches(',');
         list.split(',')

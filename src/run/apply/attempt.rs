@@ -1,20 +1,14 @@
 //! One try at each object's change. A dry run takes the same path as far as the server lets it.
 
-use serde_json::json;
-
 use super::item::Done;
 use super::look::fail_if_unserved;
+use super::replacement::deletion_line;
 use super::send::Request;
 use super::settle::{Pass, open};
 use super::{Item, Writer};
 use crate::model::fault::{Cause, Fault};
-use crate::model::json;
-use crate::model::kinds;
 use crate::model::live::Live;
-use crate::model::mode::{
-    APPLY, APPLY_NEW, CLIENT_SIDE_MANAGER, CREATE_BARE, DELETE, DELETE_PODS_FIRST, Existing,
-};
-use crate::model::object::ObjectId;
+use crate::model::mode::{APPLY, APPLY_NEW, CLIENT_SIDE_MANAGER};
 use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
 use crate::plan::change::{self, Change};
@@ -41,18 +35,16 @@ impl Writer<'_> {
         items.iter_mut().for_each(|item| self.triage(item, pass));
         self.advance(items.iter().filter(|item| pass != Pass::Rehearsal && !item.is_open()).count());
         if pass != Pass::Real {
-            self.try_elsewhere(
-                those(items, |item| self.unwritten.has_namespace(&item.object.id.namespace)),
-                pass,
-            );
+            let is_homeless = |item: &Item| self.unwritten.has_namespace(&item.object.id.namespace);
+            self.try_elsewhere(those(items, is_homeless), pass);
         }
         self.validate(those(items, |item| is_replacement(item) && !item.is_validated), pass);
-        self.delete(those(items, is_replacement), pass);
+        self.make_way(those(items, is_replacement), pass);
         pool::map(self.turn.run.options.jobs, open(items), |item| self.store(item, pass));
         self.write(open(items), pass);
     }
 
-    fn is_diff(&self) -> bool {
+    pub(super) fn is_diff(&self) -> bool {
         self.turn.run.options.intent == Intent::Diff
     }
 
@@ -87,7 +79,7 @@ impl Writer<'_> {
     }
 
     /// Counts a write as good although the server cannot judge it yet.
-    fn assume(&self, item: &mut Item, pass: Pass, what: &str) {
+    pub(super) fn assume(&self, item: &mut Item, pass: Pass, what: &str) {
         if pass == Pass::Preview {
             self.turn.run.out.note(format!("the server could not validate {what}"));
             if is_replacement(item) && item.may_exist() {
@@ -97,136 +89,13 @@ impl Writer<'_> {
         item.succeed(item.expected_action(), true, None);
     }
 
-    fn fail(&self, item: &mut Item, fault: Fault, pass: Pass) {
+    pub(super) fn fail(&self, item: &mut Item, fault: Fault, pass: Pass) {
         if pass != Pass::Real && self.unwritten.excuses(&fault) {
             let what =
                 format!("{}, which needs something that the plan has yet to write: {fault}", item.object.id);
             return self.assume(item, pass, &what);
         }
         item.fail(fault);
-    }
-
-    /// Has the server judge objects of a Namespace that is yet to be created, in one that exists.
-    fn try_elsewhere(&self, items: Vec<&mut Item>, pass: Pass) {
-        if items.is_empty() {
-            return;
-        }
-        let elsewhere = self.existing_namespace();
-        let request = |item: &&mut Item| {
-            let mut body = item
-                .change
-                .write()
-                .and_then(|write| write.body.clone())
-                .unwrap_or_else(|| item.object.value.clone());
-            json::set(&mut body, &["metadata", "namespace"], elsewhere.as_str().into());
-            Request { is_stand_in: true, ..Request::for_value(&body, &CREATE_BARE, true, self.is_diff()) }
-        };
-        let outcomes = self.send(items.iter().map(request).collect());
-        for (item, outcome) in items.into_iter().zip(outcomes) {
-            match outcome {
-                Outcome::Failed(fault) if fault.cause == Cause::AlreadyExists => {
-                    item.succeed(ObjectAction::Created, true, None)
-                }
-                // The rules of that namespace say nothing about the new one.
-                Outcome::Failed(fault)
-                    if fault.cause == Cause::Forbidden
-                        || fault.text.contains("denied") && fault.text.contains("namespace") =>
-                {
-                    let what = format!(
-                        "{} in full, as it was tried in the namespace {elsewhere}: {fault}",
-                        item.object.id
-                    );
-                    self.assume(item, pass, &what);
-                }
-                Outcome::Failed(fault) => self.fail(item, fault, pass),
-                Outcome::Stored(mut stored) => {
-                    json::set(
-                        &mut stored,
-                        &["metadata", "namespace"],
-                        item.object.id.namespace.as_str().into(),
-                    );
-                    item.succeed(ObjectAction::Created, true, Some(stored));
-                }
-                _ => item.succeed(ObjectAction::Created, true, None),
-            }
-        }
-    }
-
-    fn existing_namespace(&self) -> String {
-        let own = &self.cluster.context.namespace;
-        let is_missing =
-            || self.cluster.get(&format!("namespaces/{own}"), own, &[]).is_ok_and(|found| found.is_empty());
-        if own == "default" || self.unwritten.has_namespace(own) || is_missing() {
-            "default".into()
-        } else {
-            own.clone()
-        }
-    }
-
-    /// Has the server validate a replacement while the old object is still there.
-    fn validate(&self, items: Vec<&mut Item>, pass: Pass) {
-        let olds: Vec<_> = items.iter().map(|item| item.live.value().unwrap_or_default()).collect();
-        let requests = items.iter().zip(&olds).map(|(item, old)| {
-            match replace::without_held_ports(&item.object.value, old) {
-                Some(copy) => Request {
-                    id: item.object.id.clone(),
-                    ..Request::for_value(&copy, &CREATE_BARE, true, false)
-                },
-                None => Request::for_item(item, &CREATE_BARE, true, false),
-            }
-        });
-        let outcomes = self.send(requests.collect());
-        for ((item, old), outcome) in items.into_iter().zip(&olds).zip(outcomes) {
-            match outcome {
-                Outcome::Failed(fault) if !replace::is_only_in_the_way(&fault, old) => {
-                    self.fail(item, fault, pass)
-                }
-                _ => item.is_validated = true,
-            }
-        }
-    }
-
-    fn delete(&self, mut items: Vec<&mut Item>, pass: Pass) {
-        let is_dry_run = pass != Pass::Real;
-        if pass != Pass::Rehearsal {
-            let is_job = |item: &Item| item.object.id.group_kind() == kinds::JOB;
-            let (by_name, by_uid): (Vec<_>, Vec<_>) = open(&mut items)
-                .into_iter()
-                .partition(|item| item.object.mode.rule().existing == Existing::Replace);
-            let verb = |item: &Item| if is_job(item) { &DELETE_PODS_FIRST } else { &DELETE };
-            let requests = by_name.iter().map(|item| Request::for_item(item, verb(item), is_dry_run, false));
-            let outcomes = self.send(requests.collect());
-            for (item, outcome) in by_name.into_iter().zip(outcomes) {
-                match outcome {
-                    Outcome::Line(line) => item.deletion = Some(line),
-                    Outcome::Failed(fault) => item.fail(fault),
-                    _ if item.deletion.is_none() => item.live = Live::Missing,
-                    _ => {}
-                }
-            }
-            pool::map(self.turn.run.options.jobs, by_uid, |item| {
-                match self.cluster.delete_raw(
-                    &item.path(),
-                    json!({"uid": item.live.uid()}),
-                    is_job(item),
-                    is_dry_run,
-                ) {
-                    Err(fault) if fault.cause != Cause::NotFound => item.fail(fault),
-                    _ => item.deletion = Some(deletion_line(&item.object.id, is_dry_run)),
-                }
-            });
-        }
-        let items = open(&mut items);
-        if is_dry_run {
-            return items.into_iter().for_each(|item| item.succeed(item.expected_action(), true, None));
-        }
-        let mut stuck = self
-            .turn
-            .run
-            .await_gone(self.cluster, &items.iter().filter_map(|item| item.wanted()).collect::<Vec<_>>());
-        for item in items {
-            stuck.remove(&item.object.id).into_iter().for_each(|fault| item.fail(fault));
-        }
     }
 
     /// Stores a whole object: a merge of our own, or the preparation for an apply.
@@ -277,6 +146,10 @@ impl Writer<'_> {
                     item.outcome =
                         Some(Ok(Done { action: action_of(&line, item), line: Some(line), stored: None }));
                 }
+                // The quota's controller has yet to notice that the old object is gone.
+                Outcome::Failed(fault) if item.deletion.is_some() && replace::is_over_quota(&fault) => {
+                    item.fail(Fault { cause: Cause::Unavailable, ..fault });
+                }
                 Outcome::Failed(fault) => self.fail(item, fault, pass),
                 Outcome::Nothing => item.succeed(ObjectAction::Skipped, is_dry_run, None),
                 Outcome::Stored(stored) => item.succeed(item.expected_action(), is_dry_run, Some(stored)),
@@ -292,16 +165,4 @@ fn action_of(line: &str, item: &Item) -> ObjectAction {
         Some("created") if item.deletion.is_none() => ObjectAction::Created,
         _ => item.expected_action(),
     }
-}
-
-/// As kubectl 1.34 words it, for a delete that did not go through `kubectl delete -f`.
-fn deletion_line(id: &ObjectId, is_dry_run: bool) -> String {
-    let place =
-        if id.namespace.is_empty() { String::new() } else { format!(" from {} namespace", id.namespace) };
-    format!(
-        "{} \"{}\" deleted{place}{}",
-        id.kubectl_kind(),
-        id.name,
-        if is_dry_run { " (server dry run)" } else { "" }
-    )
 }

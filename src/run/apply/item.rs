@@ -60,6 +60,11 @@ impl Item {
         self.change.write().map(|write| write.verb)
     }
 
+    /// What is sent, as a value.
+    pub fn source(&self) -> &Value {
+        self.change.write().and_then(|write| write.body.as_ref()).unwrap_or(&self.object.value)
+    }
+
     pub fn is_unserved(&self) -> bool {
         matches!(self.live, Live::Unserved(_))
     }

@@ -4,8 +4,10 @@ mod attempt;
 mod item;
 mod look;
 mod outcome;
+mod replacement;
 mod send;
 mod settle;
+mod stand_in;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

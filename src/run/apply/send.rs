@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use serde_json::Value;
 
 use super::{Item, Writer};
-use crate::model::json::Json;
 use crate::model::mode::Verb;
 use crate::model::object::{LAST_APPLIED, ObjectId};
 use crate::model::yaml;
@@ -34,16 +33,8 @@ impl<'a> Request<'a> {
         Self { id: item.object.id.clone(), text, way, is_stand_in: false, counts: false }
     }
 
-    pub fn for_value(value: &Value, verb: &'static Verb, dry_run: bool, as_json: bool) -> Self {
-        let way =
-            Way { verb, dry_run, as_json, needs_namespace: value.text("/metadata/namespace").is_empty() };
-        Self {
-            id: ObjectId::of(value),
-            text: yaml::as_document(value).into(),
-            way,
-            is_stand_in: false,
-            counts: false,
-        }
+    pub fn with_body(self, body: &Value) -> Self {
+        Self { text: yaml::as_document(body).into(), ..self }
     }
 }
 

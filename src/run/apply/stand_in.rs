@@ -1,0 +1,58 @@
+//! Dry runs for objects whose Namespace the plan has yet to create.
+
+use super::send::Request;
+use super::settle::Pass;
+use super::{Item, Writer};
+use crate::model::fault::{Cause, Fault};
+use crate::model::json;
+use crate::model::mode::CREATE_BARE;
+use crate::model::report::ObjectAction;
+use crate::tool::verdict::Outcome;
+
+const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
+
+impl Writer<'_> {
+    /// Has the server judge the objects in a namespace that exists.
+    pub(super) fn try_elsewhere(&self, items: Vec<&mut Item>, pass: Pass) {
+        if items.is_empty() {
+            return;
+        }
+        let elsewhere = self.existing_namespace();
+        let requests = items.iter().map(|item| {
+            let mut body = item.source().clone();
+            json::set(&mut body, &NAMESPACE, elsewhere.into());
+            let mut request = Request::for_item(item, &CREATE_BARE, true, self.is_diff()).with_body(&body);
+            (request.id.namespace, request.is_stand_in) = (elsewhere.into(), true);
+            request
+        });
+        let outcomes = self.send(requests.collect());
+        for (item, outcome) in items.into_iter().zip(outcomes) {
+            let id = &item.object.id;
+            match outcome {
+                Outcome::Failed(fault) if is_about_the_namespace(&fault) => {
+                    let what = format!("{id} in full, as it was tried in the namespace {elsewhere}: {fault}");
+                    self.assume(item, pass, &what);
+                }
+                // A namesake there is found only after the object has passed.
+                Outcome::Failed(fault) if fault.cause != Cause::AlreadyExists => self.fail(item, fault, pass),
+                Outcome::Stored(mut stored) => {
+                    json::set(&mut stored, &NAMESPACE, id.namespace.as_str().into());
+                    item.succeed(ObjectAction::Created, true, Some(stored));
+                }
+                _ => item.succeed(ObjectAction::Created, true, None),
+            }
+        }
+    }
+
+    fn existing_namespace(&self) -> &str {
+        let own = &self.cluster.context.namespace;
+        let is_missing =
+            || self.cluster.get(&format!("namespaces/{own}"), own, &[]).is_ok_and(|found| found.is_empty());
+        if own == "default" || self.unwritten.has_namespace(own) || is_missing() { "default" } else { own }
+    }
+}
+
+/// The quotas and policies of the stand-in say nothing about the new Namespace.
+fn is_about_the_namespace(fault: &Fault) -> bool {
+    fault.cause == Cause::Forbidden || fault.text.contains("denied") && fault.text.contains("namespace")
+}
