@@ -71,7 +71,12 @@ impl Sources {
         let yaml_files = self.files(Role::Resource).chain(self.files(Role::Config));
         let mut documents: Vec<_> = yaml_files.flat_map(files::read_documents).flatten().collect();
         for kustomization in self.0.members.iter().flat_map(|m| Kustomization::read(&m.dir)).flatten() {
-            for literal in kustomization.strings("secretGenerator.literals") {
+            let env_files = kustomization.strings("secretGenerator.envs").into_iter();
+            let envs =
+                env_files.flat_map(|file| std::fs::read_to_string(kustomization.path.with_file_name(file)));
+            let envs: Vec<_> = envs.collect();
+            let literals = kustomization.strings("secretGenerator.literals");
+            for literal in literals.into_iter().chain(envs.iter().flat_map(|env| env.lines())) {
                 let value = literal.split_once('=').map_or(literal, |(_, value)| value);
                 secrets.learn_value(value.trim_matches(['"', '\'']));
             }

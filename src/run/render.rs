@@ -75,8 +75,13 @@ pub fn refuse_idle_selector(run: &Run) -> Result<()> {
 
 fn one_ahead(run: &Run, index: usize) -> Render {
     let step = &run.steps[index];
-    if !run.selected[index] || !is_needed(run, step) {
+    if !run.selected[index] {
         return Render::Done(Rendered::default());
+    }
+    if !is_needed(run, step) {
+        // Only to learn the Secret values that a check could print, so a failure does not matter.
+        let is_worth_it = !step.checks.is_empty() && !step.has_remote_resource;
+        return Render::Done(is_worth_it.then(|| now(run, step).ok()).flatten().unwrap_or_default());
     }
     if run.runs_actions(step) || step.has_remote_resource && run.options.intent != Intent::ClientDryRun {
         return Render::Later;

@@ -61,7 +61,7 @@ impl Writer<'_> {
         match &item.change {
             _ if pass == Pass::Preview && item.live.is_being_deleted() => {
                 item.live = Live::Missing;
-                self.assume(item, pass, "objects that are still being deleted");
+                self.assume(item, pass, None);
             }
             Change::Unchanged => item.succeed(ObjectAction::Unchanged, is_dry_run, None),
             Change::Leave => item.succeed(ObjectAction::Skipped, is_dry_run, None),
@@ -72,16 +72,19 @@ impl Writer<'_> {
                 item.succeed(ObjectAction::Unchanged, true, None);
             }
             _ if is_dry_run && is_promised => {
-                self.assume(item, pass, "custom resources whose definition the plan would create or change");
+                self.unvalidated.lock().insert(id.kind.clone());
+                self.assume(item, pass, None);
             }
             _ => fail_if_unserved(item),
         }
     }
 
-    /// Counts a write as good although the server cannot judge it yet.
-    pub(super) fn assume(&self, item: &mut Item, pass: Pass, what: &str) {
+    /// Counts a write as good although the server cannot judge it yet. `what` is for a note.
+    pub(super) fn assume(&self, item: &mut Item, pass: Pass, what: Option<String>) {
         if pass == Pass::Preview {
-            self.turn.run.out.note(format!("the server could not validate {what}"));
+            if let Some(what) = what {
+                self.turn.run.out.note(format!("the server could not validate {what}"));
+            }
             if is_replacement(item) && item.may_exist() {
                 item.deletion = Some(deletion_line(&item.object.id, true));
             }
@@ -93,7 +96,7 @@ impl Writer<'_> {
         if pass != Pass::Real && self.unwritten.excuses(&fault) {
             let what =
                 format!("{}, which needs something that the plan has yet to write: {fault}", item.object.id);
-            return self.assume(item, pass, &what);
+            return self.assume(item, pass, Some(what));
         }
         item.fail(fault);
     }

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 
 pub use self::item::Item;
 use self::settle::Pass;
@@ -39,6 +40,8 @@ struct Writer<'a> {
     autoscaled: Autoscaled,
     /// What a real run would have written before the objects that a dry run is trying.
     unwritten: Unwritten,
+    /// The kinds that a preview could not have validated, for want of their CRD.
+    unvalidated: Mutex<BTreeSet<String>>,
     has_warned: AtomicBool,
     done: AtomicUsize,
     total: usize,
@@ -68,6 +71,7 @@ impl<'a> Apply<'a> {
             cluster,
             autoscaled: autoscaled.placed(&cluster.context.namespace),
             unwritten: Unwritten::default(),
+            unvalidated: Mutex::default(),
             has_warned: AtomicBool::new(false),
             done: AtomicUsize::new(0),
             total: self.items.len(),
@@ -117,6 +121,13 @@ impl<'a> Apply<'a> {
         self.postpone_unserved();
         for tier in self.items.iter().map(|item| item.tier).collect::<BTreeSet<_>>() {
             self.apply_tier(writer, tier, Pass::Preview)?;
+        }
+        let kinds = Vec::from_iter(std::mem::take(writer.unvalidated.get_mut())).join(", ");
+        if !kinds.is_empty() {
+            self.turn.run.out.note(format!(
+                "the server could not validate the objects of kind {kinds}, as the plan would create or \
+                 change their CRD"
+            ));
         }
         self.stop_on_failure()?;
         writer.refuse_warnings()

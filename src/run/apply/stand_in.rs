@@ -31,7 +31,7 @@ impl Writer<'_> {
             match outcome {
                 Outcome::Failed(fault) if is_about_the_namespace(&fault) => {
                     let what = format!("{id} in full, as it was tried in the namespace {elsewhere}: {fault}");
-                    self.assume(item, pass, &what);
+                    self.assume(item, pass, Some(what));
                 }
                 // A namesake there is found only after the object has passed.
                 Outcome::Failed(fault) if fault.cause != Cause::AlreadyExists => self.fail(item, fault, pass),

@@ -38,9 +38,10 @@ pub fn run(Turn { run, .. }: Turn, declared: &DeclaredCheck, command: &str) -> R
         if status.is_success() {
             return Ok(());
         }
-        // A try that the deadline cut short says less than the one before it.
+        // A try that the deadline cut short may say less than the one before it.
+        let is_cut_short = matches!(status, Status::TimedOut(_)) && (tail.is_empty() || limit == LAST_CHANCE);
         let (status, tail) = match last.take() {
-            Some(earlier) if matches!(status, Status::TimedOut(_)) => earlier,
+            Some(earlier) if is_cut_short => earlier,
             _ => (status, tail),
         };
         if !backoff.again()? {
@@ -50,7 +51,10 @@ pub fn run(Turn { run, .. }: Turn, declared: &DeclaredCheck, command: &str) -> R
                 format!(":\n{}", indented(&Vec::from(tail).join("\n")))
             };
             match status {
-                Status::TimedOut(_) => bail!("the command {status}{output}"),
+                Status::TimedOut(_) => bail!(
+                    "the command {}{output}",
+                    Status::TimedOut(if attempts == 1 { limit } else { timeout })
+                ),
                 _ => bail!(
                     "timed out after {} and {}; {status}{output}",
                     duration::show(timeout),
