@@ -9,13 +9,13 @@ use std::{fmt, io, thread};
 
 use anyhow::{Context, Result};
 
-use super::cancel::{Cancel, Cancelled, TICK};
+use super::cancel::{Cancel, TICK};
 use super::descendants::Mark;
 use crate::model::duration;
 use crate::model::secrets::Secrets;
 
-/// After a child's exit, how long its output may take to arrive. A daemon that it left behind
-/// keeps the pipe open for ever.
+/// After a child's exit, how long its messages may take to arrive. A daemon that it left behind
+/// keeps the pipe open for ever. A tool's stdout is data, though, and is always read to its end.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 const LONGEST_LINE: usize = 64 << 10;
 
@@ -166,9 +166,11 @@ impl Process {
         let began = Instant::now();
         let mut last_output = began;
         let mut exit: Option<(Status, Instant)> = None;
+        let mut awaits_data = !merge_streams;
         loop {
             let received = output.recv_timeout(TICK);
             if let Ok((stream, bytes)) = &received {
+                awaits_data &= !(matches!(stream, Stream::Stdout) && bytes.is_empty());
                 on_output(*stream, bytes);
                 last_output = Instant::now();
             }
@@ -178,40 +180,40 @@ impl Process {
             {
                 exit = Some((ended.status.code().map_or(Status::Killed, Status::Exited), Instant::now()));
             }
-            if cancel.is_raised() {
-                let running = if exit.is_none() { child.pids() } else { Vec::new() };
-                mark.end_all(&running);
-                child.try_wait()?;
-                return Err(Cancelled.into());
-            }
+            let is_over = |at: Instant| {
+                let patience = if received.is_err() { LAST_OUTPUT } else { 10 * LAST_OUTPUT };
+                is_closed || !awaits_data && at.elapsed() > patience
+            };
             let (since, limit) = match self.limit {
                 Limit::Total(limit) => (began, limit),
                 Limit::Silence(limit) => (last_output, limit),
             };
+            let is_overdue = since.elapsed() > limit && (exit.is_none() || awaits_data);
             match exit {
-                Some((status, _)) if is_closed => return Ok(status),
-                Some((status, at)) if received.is_err() && at.elapsed() > LAST_OUTPUT => return Ok(status),
-                Some((status, at)) if at.elapsed() > 10 * LAST_OUTPUT => return Ok(status),
-                None if since.elapsed() > limit => {
-                    mark.end_all(&child.pids());
+                Some((status, at)) if is_over(at) && !cancel.is_raised() => return Ok(status),
+                _ if is_overdue || cancel.is_raised() => {
+                    mark.end_all(&if exit.is_none() { child.pids() } else { Vec::new() });
                     child.try_wait()?;
+                    cancel.check()?;
                     return Ok(Status::TimedOut(limit));
                 }
-                None if is_closed => thread::sleep(Duration::from_millis(1)),
+                _ if is_closed => thread::sleep(Duration::from_millis(1)),
                 _ => {}
             }
         }
     }
 }
 
+/// An empty chunk marks the end.
 fn forward(mut reader: PipeReader, stream: Stream, sender: &SyncSender<(Stream, Vec<u8>)>) {
     let mut buffer = vec![0; 64 << 10];
     loop {
         match reader.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Ok(0) | Err(_) => return,
+            Ok(0) | Err(_) => break,
             // Reading goes on when nobody listens, so that a daemon does not die of a closed pipe.
             Ok(length) => _ = sender.send((stream, buffer[..length].to_vec())),
         }
     }
+    _ = sender.send((stream, Vec::new()));
 }
