@@ -5,7 +5,6 @@ use serde_json::{Map, Value};
 use super::normal::{self, Place};
 use super::owners;
 use crate::model::json::{self, Json};
-use crate::model::mode::{CLIENT_SIDE_MANAGER, CREATE_MANAGER, SERVER_SIDE_MANAGER};
 use crate::model::object::{LAST_APPLIED, last_applied};
 
 /// For a client-side apply: the last one sent this source, and its fields still have their values.
@@ -29,9 +28,8 @@ fn comparable(mut source: Value) -> Value {
 
 /// Each field that the source sets has that value in the live object.
 pub fn holds(source: &Value, live: &Value) -> bool {
-    let ours = [CLIENT_SIDE_MANAGER, CREATE_MANAGER, SERVER_SIDE_MANAGER];
     let entries = owners::entries(live);
-    let others = entries.iter().filter(|entry| !ours.contains(&entry.text("/manager")));
+    let others = entries.iter().filter(|entry| !owners::is_ours(entry));
     let others: Vec<_> = others.map(|entry| entry.at("/fieldsV1")).collect();
     let source = normal::as_stored(source);
     // Without managedFields, a default cannot be told from someone's edit.
@@ -47,7 +45,9 @@ pub(super) fn is_within(source: &Value, live: &Value, place: Place) -> bool {
 fn contains(source: &Value, live: &Value, others: &[&Value], place: Place) -> bool {
     match (source, live) {
         (Value::Array(_), _) if !others.is_empty() => equals(source, live, place),
-        (Value::Object(_), _) if others.iter().any(|fields| is_leaf(fields)) => equals(source, live, place),
+        (Value::Object(_), _) if others.iter().any(|members| is_empty(members)) => {
+            equals(source, live, place)
+        }
         (Value::Array(wanted), Value::Array(found)) => {
             wanted.len() == found.len() && wanted.iter().zip(found).all(|(w, f)| is_within(w, f, place))
         }
@@ -75,8 +75,15 @@ fn equals(source: &Value, live: &Value, place: Place) -> bool {
     }
 }
 
-fn is_leaf(fields: &Value) -> bool {
-    fields.as_object().is_some_and(Map::is_empty)
+fn is_empty(value: &Value) -> bool {
+    value.is_null()
+        || value.as_object().is_some_and(Map::is_empty)
+        || value.as_array().is_some_and(Vec::is_empty)
+}
+
+/// The source gives all of the live value, or leaves it to the server.
+fn is_whole(source: &Value, live: &Value, place: Place) -> bool {
+    equals(source, live, place) || is_empty(source) && place.is_filled_by_others()
 }
 
 /// For a server-side apply: the values match, and our manager owns exactly the source's fields.
@@ -94,18 +101,15 @@ fn owns(fields: &Value, source: &Value, live: &Value, place: Place) -> bool {
     let members: Vec<_> = fields.entries("").filter(|(name, _)| *name != ".").collect();
     match source {
         // Owned as a whole, so a key that was dropped from the source shows only in the value.
-        Value::Object(_) | Value::Array(_) if members.is_empty() => {
-            equals(source, live, place) || normal::is_hollow(source, place)
-        }
+        Value::Object(_) | Value::Array(_) if members.is_empty() => is_whole(source, live, place),
         Value::Object(wanted) => {
             members
                 .iter()
                 .all(|(name, _)| name.strip_prefix("f:").is_some_and(|key| wanted.contains_key(key)))
                 && wanted.iter().all(|(key, wanted)| match fields.get(format!("f:{key}")) {
                     Some(fields) => owns(fields, wanted, &live[key], place.enter(key)),
-                    None => {
-                        wanted.is_null() || is_leaf(wanted) || wanted.as_array().is_some_and(Vec::is_empty)
-                    }
+                    // Nobody need own an empty value, but someone may have filled it.
+                    None => is_empty(wanted) && is_whole(wanted, &live[key], place.enter(key)),
                 })
         }
         Value::Array(wanted) => {
@@ -181,6 +185,19 @@ mod tests {
             assert!(!is_applied(&source, &client_side), "{name}");
             assert!(!is_applied_server_side(&source, &server_side), "{name}");
         }
+    }
+
+    #[test]
+    fn an_empty_value_that_means_something_counts() {
+        let [source, _, live] = fixture("deployment");
+        let mut selective = source.clone();
+        selective["spec"]["template"]["spec"]["selector"] = json!({});
+        assert!(!is_applied_server_side(&selective, &live));
+
+        let (mut source, mut filled) = (source, live);
+        source["spec"]["podSelector"] = json!({});
+        filled["spec"]["podSelector"] = json!({"matchLabels": {"a": "b"}});
+        assert!(!is_applied_server_side(&source, &filled));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! A three-way merge, for the few cases where neither kubectl nor the server can do it for us.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::normal::{self, Place};
@@ -14,6 +16,9 @@ pub fn onto(live: &Value, source: &Value) -> Value {
 
 fn merge(last: &Value, source: &Value, live: &Value, place: Place) -> Value {
     match (source, live) {
+        _ if place.is_union() && source.get("type").is_some_and(|wanted| *wanted != live["type"]) => {
+            source.clone()
+        }
         (Value::Object(wanted), Value::Object(found)) => {
             let mut merged = found.clone();
             for (key, earlier) in last.entries("").filter(|(key, _)| !wanted.contains_key(*key)) {
@@ -38,9 +43,8 @@ fn merge(last: &Value, source: &Value, live: &Value, place: Place) -> Value {
         (Value::Array(wanted), Value::Array(found))
             if [wanted, found].iter().all(|list| has_unique_names(list)) =>
         {
-            let named = |list: &[Value], item: &Value| {
-                list.iter().find(|other| other["name"] == item["name"]).cloned()
-            };
+            let named =
+                |list: &[Value], item: &Value| list.iter().find(|other| name(other) == name(item)).cloned();
             let ours = wanted.iter().map(|item| {
                 let [last, live] = [last.list(""), found].map(|list| named(list, item).unwrap_or_default());
                 merge(&last, item, &live, place)
@@ -60,10 +64,17 @@ fn merge(last: &Value, source: &Value, live: &Value, place: Place) -> Value {
     }
 }
 
+/// What tells a list item from the others. A string, such as a finalizer, is its own name.
+fn name(item: &Value) -> Option<String> {
+    match item.get("port").or(item.get("containerPort")) {
+        Some(port) => Some(format!("{port}/{}", item["protocol"].as_str().unwrap_or("TCP"))),
+        None => item.get("name").unwrap_or(item).as_str().map(Into::into),
+    }
+}
+
 fn has_unique_names(list: &[Value]) -> bool {
-    list.iter()
-        .enumerate()
-        .all(|(at, item)| item["name"].is_string() && list[..at].iter().all(|e| e["name"] != item["name"]))
+    let mut seen = HashSet::new();
+    list.iter().all(|item| name(item).is_some_and(|name| seen.insert(name)))
 }
 
 #[cfg(test)]
@@ -89,6 +100,20 @@ mod tests {
         assert_eq!(
             merged["spec"],
             pod("[{name: a, image: '2', imagePullPolicy: Never}, {name: injected}]")["spec"]
+        );
+    }
+
+    #[test]
+    fn finalizers_add_up_and_a_new_strategy_clears_the_old() {
+        let web = |finalizers, strategy| {
+            yaml(&format!(
+                "{{apiVersion: apps/v1, metadata: {{finalizers: {finalizers}}}, spec: {{strategy: {strategy}}}}}"
+            ))
+        };
+        let live = web("[ours, theirs]", "{type: RollingUpdate, rollingUpdate: {maxSurge: 1}}");
+        assert_eq!(
+            onto(&live, &web("[ours]", "{type: Recreate}")),
+            web("[ours, theirs]", "{type: Recreate}")
         );
     }
 }

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::model::json::{self, Json};
 use crate::model::object::ObjectId;
@@ -70,13 +70,26 @@ const OMITTED_WHEN_ZERO: &[&str] = &[
     "value",
     "workingDir",
 ];
-/// Structs that are always there, with whatever defaults the server gives them.
-const DEFAULTED_STRUCTS: &[&str] = &["strategy", "updateStrategy", "spec", "metadata"];
+/// Maps that vanish when they are empty. An empty struct, such as a `selector`, stays.
+const OMITTED_WHEN_EMPTY: &[&str] = &[
+    "annotations",
+    "binaryData",
+    "data",
+    "hard",
+    "labels",
+    "limits",
+    "matchLabels",
+    "nodeSelector",
+    "parameters",
+    "requests",
+];
+/// An empty one of these in the source, as in `strategy: {}`, says nothing about the live value.
+const FILLED_BY_OTHERS: &[&str] = &["annotations", "labels", "metadata", "strategy", "updateStrategy"];
 
 /// Where in an object a value stands.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
-    /// A custom resource is stored as it is given.
+    /// A custom resource is stored as it is given, and so is the schema in a CRD.
     is_built_in: bool,
     parent: &'a str,
     key: &'a str,
@@ -88,7 +101,16 @@ impl<'a> Place<'a> {
     }
 
     pub fn enter(self, key: &'a str) -> Self {
-        Self { parent: self.key, key, ..self }
+        Self { parent: self.key, key, is_built_in: self.is_built_in && key != "openAPIV3Schema" }
+    }
+
+    pub fn is_filled_by_others(self) -> bool {
+        self.is_respelled() && FILLED_BY_OTHERS.contains(&self.key)
+    }
+
+    /// Whether it holds one of several alternatives, so that a new `type` clears the others.
+    pub fn is_union(self) -> bool {
+        self.is_built_in && self.key == "strategy"
     }
 
     pub fn is_metadata(self) -> bool {
@@ -97,8 +119,18 @@ impl<'a> Place<'a> {
 
     /// Whether an apply leaves the items that others added to this list.
     pub fn keeps_foreign_items(self) -> bool {
-        self.is_built_in
-            && ["containers", "initContainers", "env", "volumes", "volumeMounts"].contains(&self.key)
+        let merged = [
+            "containers",
+            "env",
+            "finalizers",
+            "imagePullSecrets",
+            "initContainers",
+            "ownerReferences",
+            "ports",
+            "volumeMounts",
+            "volumes",
+        ];
+        self.is_built_in && merged.contains(&self.key)
     }
 
     fn is_respelled(self) -> bool {
@@ -117,9 +149,7 @@ pub fn is_same(source: &Value, live: &Value, place: Place) -> bool {
     if live.is_null() {
         return match source {
             Value::Array(items) => items.is_empty(),
-            Value::Object(fields) => {
-                fields.is_empty() && [FREE_MAPS, QUANTITY_MAPS].concat().contains(&place.key)
-            }
+            Value::Object(fields) => fields.is_empty() && OMITTED_WHEN_EMPTY.contains(&place.key),
             _ => {
                 OMITTED_WHEN_ZERO.contains(&place.key)
                     && [false.into(), 0.into(), Value::from("")].contains(source)
@@ -146,16 +176,14 @@ pub fn is_default(live: &Value, siblings: &Map<String, Value>, place: Place) -> 
         }
 }
 
-/// An empty struct of the source, as in `strategy: {}`, that the server fills with defaults.
-pub fn is_hollow(source: &Value, place: Place) -> bool {
-    let is_empty = source.as_object().is_some_and(Map::is_empty);
-    place.is_respelled() && is_empty && DEFAULTED_STRUCTS.contains(&place.key)
-}
-
 /// The source without what the server ignores, and with a Secret's `stringData` as `data`.
 pub fn as_stored(source: &Value) -> Cow<'_, Value> {
     let id = ObjectId::of(source);
     let mut ignored = vec![&["metadata", "namespace"][..], &["metadata", "creationTimestamp"]];
+    // The server drops these from a custom resource too, when they are empty.
+    let maps = [&["metadata", "labels"][..], &["metadata", "annotations"]];
+    ignored
+        .extend(maps.into_iter().filter(|path| json::get(source, path).is_some_and(|map| *map == json!({}))));
     ignored.extend(kinds::is_built_in_group(&id.group).then_some(&["status"][..]));
     ignored.extend((id.group_kind() == kinds::SECRET).then_some(&["stringData"][..]));
     let mut stored = Cow::Borrowed(source);
