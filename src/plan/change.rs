@@ -8,7 +8,7 @@ use crate::model::json::Json;
 use crate::model::kinds;
 use crate::model::live::Live;
 use crate::model::mode::{Existing, FORCE, Verb};
-use crate::model::object::{LAST_APPLIED, Object, last_applied};
+use crate::model::object::{LAST_APPLIED, Object};
 
 /// What the server allows for all of an object's annotations together.
 const ANNOTATION_LIMIT: usize = 256 << 10;
@@ -51,7 +51,7 @@ impl Change {
 }
 
 /// The write that brings `object` into a cluster that does not have it.
-pub fn fresh(object: &Object) -> Box<Write> {
+fn fresh(object: &Object) -> Box<Write> {
     write(object, &Value::Null)
 }
 
@@ -80,34 +80,29 @@ pub fn decide(object: &Object, live: &Live, autoscaled: &Autoscaled, force: bool
 fn update(object: &Object, live: &Value, autoscaled: &Autoscaled, force: bool) -> Change {
     let mut write = write(object, live);
     let source = write.body.as_ref().unwrap_or(&object.value);
-    let is_applied =
-        if write.verb.is_server_side() { compare::is_applied_server_side } else { compare::is_applied };
+    let is_server_side = write.verb.is_server_side();
+    let is_applied = if is_server_side { compare::is_applied_server_side } else { compare::is_applied };
     if !force && is_applied(source, live) {
         return Change::Unchanged;
     }
     write.preparation = corrections::prepare(object, live, autoscaled);
-    let mut prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored).clone();
-    // A bare create left no record of the source, so only ownership can tell which fields to drop.
-    let is_adopted = last_applied(live).is_none() && owners::adopt_created_fields(&mut prepared);
-    if is_adopted {
-        let settled = write.preparation.take().map(|preparation| preparation.settled).unwrap_or_default();
-        write.preparation = Some(Preparation { stored: prepared.clone(), settled });
-    }
-    if write.verb.is_server_side() {
-        return Change::Send(write);
-    }
-    if is_adopted || owners::was_server_side(live) {
+    let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
+    if !is_server_side && owners::was_server_side(prepared) {
         // One last server-side apply removes the dropped fields, and leaves the annotation that
         // client-side applies go by from here on.
-        write.body = Some(corrections::with_last_applied(
-            write.body.take().unwrap_or_else(|| object.value.clone()),
-            object,
-        ));
+        write.body = Some(corrections::with_last_applied(source.clone(), object));
         (write.verb, write.is_handover) = (&FORCE, true);
-    } else if let Some(merged) = corrections::merged_by_hand(object, &prepared) {
+    } else if !is_server_side && let Some(merged) = corrections::merged_by_hand(object, prepared) {
         return Change::Store(Box::new(merged));
     }
     Change::Send(write)
+}
+
+/// Replaces an object whose immutable field has changed.
+pub fn recreation(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Change {
+    let mut write = fresh(object);
+    write.body = autoscaled.with_live_count(object, live).or(write.body);
+    Change::Replace(write)
 }
 
 /// Whether the live object was created from this source, and has not drifted from it.

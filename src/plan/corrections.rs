@@ -36,6 +36,18 @@ impl Autoscaled {
         self.0.contains(&(id.kind.clone(), id.namespace.clone(), id.name.clone()))
     }
 
+    fn decides_count(&self, object: &Object) -> bool {
+        self.contains(&object.id) && object.value.pointer("/spec/replicas").is_none()
+    }
+
+    /// The source of a workload that is created anew, and must not start from one replica.
+    pub fn with_live_count(&self, object: &Object, live: &Value) -> Option<Value> {
+        let count = live.pointer("/spec/replicas").filter(|_| self.decides_count(object))?;
+        let mut source = object.value.clone();
+        json::set(&mut source, &["spec", "replicas"], count.clone());
+        Some(source)
+    }
+
     pub fn warning(&self, object: &Object) -> Option<String> {
         (self.contains(&object.id) && !object.value.at("/spec/replicas").is_null()).then(|| {
             format!(
@@ -74,13 +86,15 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
     if object.id.group_kind() == kinds::SECRET {
         preparation.remove_dropped_string_data(&object.value);
     }
-    if autoscaled.contains(&object.id) && json::get(&object.value, &["spec", "replicas"]).is_none() {
+    if autoscaled.decides_count(object) {
         preparation.leave_to_others(&["spec", "replicas"]);
     }
     if is_aggregated(object) && object.value.list("/rules").is_empty() {
         preparation.leave_to_others(&["rules"]);
     }
-    (!preparation.settled.is_empty()).then_some(preparation)
+    // A bare create left no record of the source, so only ownership can tell which fields to drop.
+    let is_adopted = last_applied(live).is_none() && owners::adopt_created_fields(&mut preparation.stored);
+    (is_adopted || !preparation.settled.is_empty()).then_some(preparation)
 }
 
 impl Preparation {
@@ -110,8 +124,7 @@ impl Preparation {
         if was_recorded {
             json::set(&mut self.stored, &LAST_APPLIED, format!("{last}\n").into());
         }
-        if was_recorded || owners::applied_fields(&self.stored, path).is_some() {
-            owners::disown(&mut self.stored, path);
+        if owners::disown(&mut self.stored, path) || was_recorded {
             self.settled.push(path.iter().map(|key| key.to_string()).collect());
         }
     }

@@ -10,6 +10,10 @@ pub fn entries(live: &Value) -> &[Value] {
     live.list("/metadata/managedFields")
 }
 
+pub fn is_ours(entry: &Value) -> bool {
+    [CLIENT_SIDE_MANAGER, CREATE_MANAGER, SERVER_SIDE_MANAGER].contains(&entry.text("/manager"))
+}
+
 fn is_our_apply(entry: &Value) -> bool {
     entry.text("/manager") == SERVER_SIDE_MANAGER && entry.text("/operation") == "Apply"
 }
@@ -50,11 +54,11 @@ fn entries_mut(live: &mut Value) -> impl Iterator<Item = &mut Value> {
     live.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-/// Takes a field out of our server-side set. The server ignores an emptied list, so nothing else goes.
-pub fn disown(live: &mut Value, path: &[&str]) {
-    for entry in entries_mut(live).filter(|entry| is_our_apply(entry)) {
-        json::remove(entry, &field_path(path));
-    }
+/// Takes a field from all our managers, as a change of mode would drop what an earlier one owns.
+/// Tells whether any had it.
+pub fn disown(live: &mut Value, path: &[&str]) -> bool {
+    let ours = entries_mut(live).filter(|entry| is_ours(entry));
+    ours.filter_map(|entry| json::remove(entry, &field_path(path))).count() > 0
 }
 
 /// Makes what our `kubectl create` wrote count as our server-side apply. Tells whether it did.

@@ -9,6 +9,12 @@ use crate::model::{kinds, quantity};
 
 const OVER_QUOTA: &str = "exceeded quota: ";
 
+/// Whether deleting the live object would take data with it.
+pub fn would_lose_data(live: &Value) -> bool {
+    kinds::holds_data(&ObjectId::of(live))
+        || live.text("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete"
+}
+
 /// A Service without the node ports that the old one holds. The server allocates ports before
 /// it validates, so the clash would hide every real mistake.
 pub fn without_held_ports(new: &Value, old: &Value) -> Option<Value> {

@@ -51,6 +51,7 @@ pattern!(
 pattern!(ADVICE, r"(?s)\n(Please review the fields above|ensure CRDs are installed first).*");
 pattern!(REASON, r"^Error from server \((\w+)\)");
 pattern!(GO_VALUE, r"&value\.valueUnstructured\{.*\}");
+pattern!(NAMES_A_FIELD, r"(?i)\bimmutable\b|\bfields?\b|\bspec\.\w");
 pattern!(QUOTED, r#""[^"\n]*""#);
 pattern!(MANAGER, r#"conflicts? with "([^"]*)""#);
 pattern!(
@@ -140,7 +141,7 @@ fn classify(reason: &str, text: &str) -> Cause {
         _ if text.starts_with("Apply failed with") => {
             Cause::OwnedBy(MANAGER.captures_iter(text).map(|found| found[1].to_owned()).collect())
         }
-        _ if is_refusal && CANNOT_CHANGE.is_match(&QUOTED.replace_all(text, "")) => Cause::Immutable,
+        _ if is_refusal && says_immutable(&QUOTED.replace_all(text, "")) => Cause::Immutable,
         _ if is_refusal => Cause::Other,
         _ if text.contains("unable to find api field") => Cause::NeedsSchema,
         "AlreadyExists" if text.contains("object is being deleted") => Cause::Conflict,
@@ -162,6 +163,12 @@ fn classify(reason: &str, text: &str) -> Cause {
         _ if text.contains("the object has been modified") => Cause::Conflict,
         _ => Cause::Other,
     }
+}
+
+/// A policy may forbid every update, as in a freeze. That is no reason to delete the object.
+fn says_immutable(text: &str) -> bool {
+    let denial = text.split_once("denied the request").or(text.split_once("denied request"));
+    CANNOT_CHANGE.is_match(text) && denial.is_none_or(|(_, reason)| NAMES_A_FIELD.is_match(reason))
 }
 
 /// Puts an ellipsis in place of each chosen value that follows `Invalid value: ` or the like.
@@ -248,6 +255,14 @@ pub mod tests {
             parse(&sample("immutable-among-others")).errors[1].fault.text,
             r#"Job.batch "j" is invalid: spec.template: Invalid value: …: field is immutable"#
         );
+    }
+
+    #[test]
+    fn a_denial_is_about_an_immutable_field_only_if_it_says_so() {
+        let denial =
+            |reason| format!("Error from server: admission webhook \"x.test\" denied the request: {reason}");
+        assert_eq!(causes(&denial("spec.region cannot be changed")), [Cause::Immutable]);
+        assert_eq!(causes(&denial("objects cannot be modified during the freeze")), [Cause::Other]);
     }
 
     #[test]

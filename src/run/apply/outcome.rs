@@ -15,7 +15,7 @@ use crate::model::object::Object;
 use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::model::text::indented;
-use crate::plan::diff;
+use crate::plan::{diff, replace};
 use crate::run::emitter::Several;
 use crate::run::origin::Origins;
 
@@ -110,7 +110,7 @@ impl Apply<'_> {
         let mut errors = Vec::new();
         for item in &self.items {
             let Some(fault) = item.fault() else { continue };
-            let explanation = explain(&item.object, fault);
+            let explanation = explain(item, fault);
             let gap = if explanation.contains('\n') {
                 format!("\n{}", indented(&explanation))
             } else {
@@ -127,11 +127,11 @@ impl Apply<'_> {
 }
 
 /// The fault, and the ways out of it.
-fn explain(object: &Object, fault: &Fault) -> String {
+fn explain(item: &Item, fault: &Fault) -> String {
     let advice = match fault.cause {
-        Cause::Immutable if kinds::holds_data(&object.id) => {
-            "The field is immutable, and even --recreate-immutable never deletes this kind, as data \
-             could be lost. Undo the edit, or move the data to an object with a new name."
+        Cause::Immutable if item.live.value().is_some_and(|live| replace::would_lose_data(&live)) => {
+            "The field is immutable, and even --recreate-immutable never deletes this object, as data \
+             would go with it. Undo the edit, or move the data to an object with a new name."
                 .into()
         }
         Cause::Immutable => format!(

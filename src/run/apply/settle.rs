@@ -3,10 +3,9 @@
 use super::look::refresh;
 use super::{Item, Writer};
 use crate::model::fault::{Cause, Fault};
-use crate::model::kinds;
 use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::plan::change::{self, Change};
-use crate::plan::owners;
+use crate::plan::{owners, replace};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
@@ -44,25 +43,24 @@ impl Writer<'_> {
 
     /// Opens an item again if its fault shows another way to write it.
     fn adapt(&self, item: &mut Item) {
-        let (Some(Err(fault)), change) = (&item.outcome, &mut item.change) else { return };
-        match (&fault.cause, change) {
+        let Some(Err(fault)) = &item.outcome else { return };
+        let live = item.live.value().unwrap_or_default();
+        let are_ours = |rivals: &[String]| {
+            !rivals.is_empty() && rivals.iter().all(|rival| owners::is_our_past(rival, &live))
+        };
+        let may_recreate =
+            self.turn.run.options.recreate_immutable && !live.is_null() && !replace::would_lose_data(&live);
+        match (&fault.cause, &mut item.change) {
             (Cause::NeedsSchema, Change::Send(write)) if *write.verb == APPLY => {
                 write.verb = &APPLY_WITH_SCHEMA
             }
             (Cause::OwnedBy(rivals), Change::Send(write))
-                if *write.verb == SERVER_SIDE
-                    && item.live.value().is_some_and(|live| {
-                        !rivals.is_empty() && rivals.iter().all(|r| owners::is_our_past(r, &live))
-                    }) =>
+                if *write.verb == SERVER_SIDE && are_ours(rivals) =>
             {
                 write.verb = &FORCE;
             }
-            (Cause::Immutable, change @ (Change::Send(_) | Change::Store(_)))
-                if self.turn.run.options.recreate_immutable
-                    && item.live.uid().is_some()
-                    && !kinds::holds_data(&item.object.id) =>
-            {
-                *change = Change::Replace(change::fresh(&item.object));
+            (Cause::Immutable, change @ (Change::Send(_) | Change::Store(_))) if may_recreate => {
+                *change = change::recreation(&item.object, &live, &self.autoscaled);
             }
             _ => return,
         }
