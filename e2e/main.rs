@@ -6,7 +6,10 @@
 mod bed;
 mod flags;
 mod manual;
+mod mode_changes;
+mod modes;
 mod plan;
+mod tiers;
 
 use lab::Lab;
 
