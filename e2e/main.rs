@@ -4,7 +4,9 @@
 //! `e2e/tools.sh cargo test --test e2e NAME` runs some of them.
 
 mod bed;
+mod corrections;
 mod flags;
+mod immutable;
 mod manual;
 mod mode_changes;
 mod modes;
