@@ -7,10 +7,13 @@ mod bed;
 mod corrections;
 mod flags;
 mod immutable;
+mod input;
 mod manual;
+mod mistakes;
 mod mode_changes;
 mod modes;
 mod plan;
+mod secrets;
 mod tiers;
 
 use lab::Lab;
