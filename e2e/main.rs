@@ -13,7 +13,9 @@ mod mistakes;
 mod mode_changes;
 mod modes;
 mod plan;
+mod retries;
 mod secrets;
+mod signals;
 mod tiers;
 
 use lab::Lab;
