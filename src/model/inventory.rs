@@ -15,7 +15,7 @@ use super::json::Json;
 use super::object::ObjectId;
 
 const VERSION: u64 = 1;
-const LABEL: &str = "yconverge/inventory";
+pub const LABEL: &str = "yconverge/inventory";
 /// A ConfigMap holds 1 MiB. A list that comes near that is compressed.
 const LONGEST_TEXT: usize = 512 << 10;
 const LONGEST_UNPACKED: u64 = 64 << 20;
@@ -65,6 +65,15 @@ pub struct Claim {
     /// A digest of the source, from just before a write until its outcome is recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub intent: Option<String>,
+    /// Beside an intent, the uid of someone else's object that had the name at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub foreign: Option<String>,
+}
+
+impl Claim {
+    pub fn on(uid: &str) -> Self {
+        Self { uid: Some(uid.into()), ..Self::default() }
+    }
 }
 
 pub type Inventory = BTreeMap<ObjectId, Claim>;
@@ -165,7 +174,7 @@ mod tests {
         };
         let entry = |n| {
             let name: String = (0..3).map(|part| noise(format!("{n}.{part}"))).collect();
-            let claim = Claim { uid: Some(noise(format!("{n}"))[..36].into()), intent: None };
+            let claim = Claim::on(&noise(format!("{n}"))[..36]);
             (ObjectId::new("apps", "Deployment", "shop", &name), claim)
         };
         let inventory: Inventory = (0..5000).map(entry).collect();

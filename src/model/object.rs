@@ -47,6 +47,14 @@ impl ObjectId {
     pub fn kubectl_name(&self) -> String {
         format!("{}/{}", self.kubectl_kind(), self.name)
     }
+
+    /// `deployment.apps/web in shop`.
+    pub fn located(&self) -> String {
+        match self.namespace.as_str() {
+            "" => self.kubectl_name(),
+            namespace => format!("{} in {namespace}", self.kubectl_name()),
+        }
+    }
 }
 
 impl fmt::Display for ObjectId {

@@ -1,6 +1,7 @@
 //! Deciding. Everything here is a pure function of the user's objects and the cluster's.
 
 pub mod change;
+pub mod claim;
 pub mod compare;
 pub mod corrections;
 pub mod diff;

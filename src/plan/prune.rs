@@ -1,57 +1,50 @@
-//! Whose an object is, and whether it may be pruned.
+//! Whether an object may be pruned, and in which order.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::order::{self, Tier, Wave};
-use super::{corrections, owners, pods};
-use crate::model::inventory::{Claim, Inventory};
+use super::pods;
+use crate::model::inventory::Inventory;
 use crate::model::json::{self, Json};
 use crate::model::kinds;
-use crate::model::object::{Object, ObjectId, last_applied, mode_label};
-
-/// Recognises what an apply of `object` leaves behind, before its uid is known.
-pub fn intent(object: &Object) -> String {
-    digest(&serde_json::from_str(&corrections::last_applied_text(object)).unwrap_or_default())
-}
-
-fn digest(last_applied: &Value) -> String {
-    Sha256::digest(last_applied.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// Whether `live` is the object that we applied, and not someone else's under the same name.
-pub fn is_ours(claim: &Claim, live: &Value) -> bool {
-    claim.uid.as_deref() == Some(live.text("/metadata/uid"))
-        || claim.intent.as_ref().is_some_and(|intent| match last_applied(live) {
-            Some(last) => digest(&last) == *intent,
-            None => owners::our_apply(live).is_some() || mode_label(live).is_some(),
-        })
-}
+use crate::model::object::ObjectId;
 
 /// Why a render is probably not meant for this inventory.
 pub fn mismatch(rendered: &[ObjectId], default_namespace: &str, inventory: &Inventory) -> Option<String> {
-    let is_listed = |id: &ObjectId| {
-        let namespaces = ["", if id.namespace.is_empty() { default_namespace } else { &id.namespace }];
-        namespaces.iter().any(|namespace| {
-            inventory.contains_key(&ObjectId { namespace: (*namespace).into(), ..id.clone() })
-        })
-    };
     if rendered.is_empty() {
         return Some("renders no objects".into());
     }
-    let (example, _) = inventory.first_key_value().filter(|_| !rendered.iter().any(is_listed))?;
-    Some(format!("renders none of the {} objects that are listed, such as {example}", inventory.len()))
+    let is_in = |id: &ObjectId, namespace: &str| {
+        inventory.contains_key(&ObjectId { namespace: namespace.into(), ..id.clone() })
+    };
+    let is_listed =
+        |id: &ObjectId| is_in(id, if id.namespace.is_empty() { default_namespace } else { &id.namespace });
+    if rendered.iter().any(is_listed) {
+        return None;
+    }
+    // With another default namespace, only the cluster-scoped objects would be shared.
+    let unplaced: HashSet<_> =
+        rendered.iter().filter(|id| id.namespace.is_empty()).map(|id| (&id.kind, &id.name)).collect();
+    if let Some(moved) =
+        inventory.keys().find(|id| !id.namespace.is_empty() && unplaced.contains(&(&id.kind, &id.name)))
+    {
+        return Some(format!("would go to the namespace {default_namespace}, but {moved} is listed"));
+    }
+    let (example, _) = inventory.first_key_value().filter(|_| !rendered.iter().any(|id| is_in(id, "")))?;
+    Some(format!("renders none of the listed objects, such as {example}"))
+}
+
+pub fn is_exempt(object: &Value) -> bool {
+    json::get(object, &["metadata", "annotations", "yconverge/prune"]).is_some_and(|value| value == "false")
 }
 
 /// Why an object is never pruned.
 pub fn protection(id: &ObjectId, live: &Value) -> Option<&'static str> {
     if kinds::holds_data(id) {
         Some("deleting it could destroy data; delete it by hand")
-    } else if json::get(live, &["metadata", "annotations", "yconverge/prune"])
-        .is_some_and(|value| value == "false")
-    {
+    } else if is_exempt(live) {
         Some("it has the annotation yconverge/prune: \"false\"")
     } else {
         None
@@ -96,19 +89,17 @@ pub fn users(workloads: &[Value], going: &HashSet<String>) -> HashMap<ObjectId, 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::object::LAST_APPLIED;
     use crate::plan::yaml;
 
     #[test]
-    fn an_interrupted_write_is_recognised_by_its_source() {
-        let object =
-            Object::from_yaml("{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: n}}");
-        let claim = Claim { uid: None, intent: Some(intent(&object)) };
-        let mut live = yaml("metadata: {uid: u}");
-        assert!(!is_ours(&claim, &live));
-        assert!(is_ours(&claim, &corrections::with_last_applied(live.clone(), &object)));
-        json::set(&mut live, &LAST_APPLIED, r#"{"someone":"else"}"#.into());
-        assert!(!is_ours(&claim, &live));
+    fn a_shared_cluster_role_does_not_vouch_for_another_namespace() {
+        let (role, config) = (ObjectId::new(kinds::RBAC, "ClusterRole", "", "r"), |ns, name| {
+            ObjectId::new("", "ConfigMap", ns, name)
+        });
+        let inventory = [role.clone(), config("a", "c")].map(|id| (id, Default::default())).into();
+        assert_eq!(mismatch(&[role.clone(), config("", "c")], "a", &inventory), None);
+        assert_eq!(mismatch(&[role.clone(), config("", "renamed")], "a", &inventory), None);
+        assert!(mismatch(&[role, config("", "c")], "b", &inventory).is_some());
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Run<'_> {
         loop {
             let found = self.read(cluster, &wanted);
             let staying: Vec<_> =
-                wanted.into_iter().zip(found).filter(|(_, live)| live.is_being_deleted()).collect();
+                wanted.into_iter().zip(found).filter(|(_, live)| may_be_staying(live)).collect();
             if staying.is_empty() || !backoff.again().unwrap_or(false) {
                 return staying.into_iter().map(|((id, _), live)| (id.clone(), self.stuck(&live))).collect();
             }
@@ -69,6 +69,9 @@ impl Run<'_> {
     }
 
     fn stuck(&self, live: &Live) -> Fault {
+        if let Live::Unknown(fault) | Live::Unserved(fault) = live {
+            return Fault::other(format!("cannot tell whether it is gone: {fault}"));
+        }
         let object = live.value().unwrap_or_default();
         let finalizers = object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
         let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
@@ -78,6 +81,13 @@ impl Run<'_> {
             _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
         };
         Fault::other(format!("still being deleted after {}: {holder}", duration::show(self.options.timeout)))
+    }
+}
+
+fn may_be_staying(live: &Live) -> bool {
+    match live {
+        Live::Unknown(fault) | Live::Unserved(fault) => fault.is_transient(),
+        _ => live.is_being_deleted(),
     }
 }
 
@@ -145,10 +155,12 @@ fn by_name(cluster: &Cluster, wanted: &[Wanted], shard: &[usize]) -> Vec<(usize,
         },
         Err(fault) => (HashMap::new(), vec![(stderr::Subject::default(), fault)]),
     };
+    let is_unplaced = |subject| !shard.iter().any(|at| verdict::concerns(subject, wanted[*at].0));
+    let unplaced = faults.iter().find(|(subject, _)| is_unplaced(subject));
     let answer = |at: &usize| {
         let id = wanted[*at].0;
-        let fault =
-            faults.iter().find(|(subject, _)| verdict::concerns(subject, id)).map(|(_, fault)| fault.clone());
+        let own = faults.iter().find(|(subject, _)| verdict::concerns(subject, id));
+        let fault = own.or(unplaced).map(|(_, fault)| fault.clone());
         let live = match (found.remove(id), fault) {
             (Some(stored), _) => Live::Present(stored),
             (None, None) => Live::Missing,

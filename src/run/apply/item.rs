@@ -78,6 +78,10 @@ impl Item {
         self.outcome.is_none()
     }
 
+    pub fn action(&self) -> Option<ObjectAction> {
+        Some(self.outcome.as_ref()?.as_ref().ok()?.action)
+    }
+
     pub fn fault(&self) -> Option<&Fault> {
         self.outcome.as_ref()?.as_ref().err()
     }

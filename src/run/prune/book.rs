@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::model::fault::{Cause, Fault};
 use crate::model::inventory::{self, Inventory, InventoryName};
 use crate::model::kinds::Resource;
+use crate::model::object::ObjectId;
 use crate::run::Run;
 use crate::tool::kubectl::Cluster;
 use crate::tool::verdict;
@@ -29,6 +30,12 @@ impl Book {
             fetch(run, cluster, name).with_context(|| format!("cannot read the inventory {name}"))?;
         let entries = stored.as_ref().map(|(entries, _)| entries.clone()).unwrap_or_default();
         Ok(Self { name: name.clone(), entries, stored })
+    }
+
+    /// Leaves an object in the cluster for good.
+    pub fn give_up(&mut self, run: &Run, id: &ObjectId, reason: &str) {
+        run.out.note(format!("{} is kept: {reason}", id.located()));
+        self.entries.remove(id);
     }
 
     /// Writes only if the entries have changed. An inventory that is left empty is deleted.

@@ -85,6 +85,7 @@ impl Lease {
                 {
                     fault.text
                 }
+                Err(fault) if fault.text.contains("is being terminated") => fault.text,
                 Err(fault) => {
                     return Err(fault).with_context(|| format!("cannot lock the inventory {}", self.name));
                 }

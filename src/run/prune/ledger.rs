@@ -23,8 +23,14 @@ pub struct Ledger {
     /// By the step's position in the plan.
     books: OnceLock<Result<HashMap<usize, Mutex<Book>>, String>>,
     leases: Mutex<Vec<Arc<Mutex<Lease>>>>,
-    /// In a preview, the workloads as a real run would have left them.
-    pub(super) previewed_workloads: Mutex<Vec<Value>>,
+    pub(super) previewed: Mutex<Vec<Previewed>>,
+}
+
+/// In a preview, a workload as a real run would have left it.
+pub struct Previewed {
+    pub workload: Value,
+    /// Its step has checks, or `--wait`.
+    pub is_awaited: bool,
 }
 
 impl Ledger {
@@ -128,8 +134,8 @@ fn refuse_wrong_directory(run: &Run, index: usize, cluster: &Cluster, book: &Boo
         .and_then(|ids| prune::mismatch(ids, &cluster.context.namespace, &book.entries));
     match mismatch {
         Some(mismatch) if !run.options.force_inventory => bail!(
-            "{} {mismatch}, so it is probably the wrong directory for the inventory {}; if it is \
-             the right one, pass --force-inventory",
+            "{} {mismatch}, so it is probably the wrong directory or namespace for the inventory {}; if \
+             it is right, pass --force-inventory",
             step.name(),
             book.name
         ),

@@ -3,6 +3,7 @@
 mod book;
 mod lease;
 mod ledger;
+mod leftovers;
 mod record;
 mod sweep;
 

@@ -1,36 +1,30 @@
 //! The end of a run: what an inventory lists and its step no longer renders is handed over,
 //! forgotten, kept or pruned.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::book::Book;
+use super::ledger::Previewed;
+use super::leftovers::{self, Leftover};
 use crate::model::event::Event;
 use crate::model::fault::{Cause, Fault};
 use crate::model::json::Json;
-use crate::model::kinds::{self, Resource};
-use crate::model::live::Live;
+use crate::model::kinds;
 use crate::model::mode::Mode;
 use crate::model::object::ObjectId;
 use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::model::text::{count, indented};
-use crate::plan::{owners, prune};
+use crate::plan::{owners, pods, prune};
 use crate::run::emitter::Several;
 use crate::run::{Run, pool};
 use crate::tool::kubectl::Cluster;
 
 const WORKLOADS: &str = "pods,replicationcontrollers,replicasets.apps,deployments.apps,statefulsets.apps,daemonsets.apps,jobs.batch,cronjobs.batch";
-
-/// An object of ours that has left the source.
-struct Leftover {
-    id: ObjectId,
-    resource: Resource,
-    live: Value,
-}
 
 struct Sweep<'a> {
     run: &'a Run<'a>,
@@ -38,8 +32,10 @@ struct Sweep<'a> {
     /// The uids of what has been pruned. Their pods no longer count as users.
     going: HashSet<String>,
     errors: Vec<String>,
-    /// Something is still being deleted, and may need what would be pruned after it.
-    is_stuck: bool,
+    /// What the workloads that could not be pruned refer to, and one of those for each.
+    still_needed: HashMap<ObjectId, ObjectId>,
+    /// An object that is still being deleted, and may need what would be pruned after it.
+    stuck: Option<ObjectId>,
 }
 
 pub fn finish(run: &Run, succeeded: &[bool]) -> Result<()> {
@@ -51,20 +47,20 @@ pub fn finish(run: &Run, succeeded: &[bool]) -> Result<()> {
         return Ok(());
     }
     let is_whole = !run.out.has_failed() && run.selected_steps().all(|(index, _)| succeeded[index]);
-    let holdings = run.holdings.lock().clone();
-    let held_by = |index: usize| holdings.get(&run.steps[index].dir).into_iter().flatten();
-    let settled = (0..run.steps.len()).filter(|index| succeeded[*index] || !run.selected[*index]);
-    let wanted: HashSet<_> = settled.flat_map(held_by).collect();
-    let mut sweep = Sweep { run, cluster, going: HashSet::new(), errors: Vec::new(), is_stuck: false };
+    let mut sweep = Sweep {
+        run,
+        cluster,
+        going: HashSet::new(),
+        errors: Vec::new(),
+        still_needed: HashMap::new(),
+        stuck: None,
+    };
     for index in (0..run.steps.len()).rev().filter(|index| succeeded[*index]) {
         let Some(mut book) = run.ledger.book(index).map(Mutex::lock) else { continue };
-        let own: HashSet<_> = held_by(index).collect();
-        // Even after a failure, so that a later run of this step alone does not prune what moved.
-        book.entries.retain(|id, _| own.contains(id) || !wanted.contains(id));
-        let left: Vec<_> = book.entries.keys().filter(|id| !own.contains(id)).cloned().collect();
+        let left = hand_over(run, index, succeeded, &mut book);
         if is_whole && !left.is_empty() {
             run.out.progress(run.steps[index].name(), Some("pruning"));
-            sweep.step(index, &mut book, left);
+            sweep.step(index, &mut book, &left);
             run.out.progress(run.steps[index].name(), None);
         }
         if run.options.intent == Intent::Apply
@@ -76,134 +72,112 @@ pub fn finish(run: &Run, succeeded: &[bool]) -> Result<()> {
     Several(sweep.errors).into_result()
 }
 
+/// Drops the entries that another step now holds, and gives those that none does.
+fn hand_over(run: &Run, index: usize, succeeded: &[bool], book: &mut Book) -> Vec<ObjectId> {
+    let holdings = run.holdings.lock();
+    let held_by = |index: usize| holdings.get(&run.steps[index].dir).into_iter().flatten();
+    let own: HashSet<_> = held_by(index).collect();
+    let mut left: BTreeSet<_> = book.entries.keys().filter(|id| !own.contains(id)).cloned().collect();
+    for id in
+        (0..run.steps.len()).filter(|other| succeeded[*other] || !run.selected[*other]).flat_map(held_by)
+    {
+        if left.remove(id) {
+            book.entries.remove(id);
+        }
+    }
+    left.into_iter().collect()
+}
+
 impl Sweep<'_> {
-    fn step(&mut self, index: usize, book: &mut Book, left: Vec<ObjectId>) {
-        let Self { run, .. } = *self;
-        let mut leftovers = self.find(index, book, left);
+    fn step(&mut self, index: usize, book: &mut Book, left: &[ObjectId]) {
+        let Self { run, cluster, .. } = *self;
+        let (mut leftovers, unread) = leftovers::find(run, cluster, book, left);
+        unread.iter().for_each(|(id, fault)| self.fail(index, id, "", fault));
         if !run.options.prune {
             leftovers.retain(|leftover| prune::protection(&leftover.id, &leftover.live).is_none());
-            let lines: Vec<_> = leftovers.iter().map(|leftover| located(&leftover.id)).collect();
+            let lines: Vec<_> = leftovers.iter().map(|leftover| leftover.id.located()).collect();
             if !lines.is_empty() {
                 let (step, objects) = (run.steps[index].name(), count(lines.len(), "object"));
-                run.out.note(format!(
-                    "{step}: {objects} left the source; --prune deletes:\n{}",
-                    indented(&lines.join("\n"))
-                ));
+                let lines = indented(&lines.join("\n"));
+                run.out.note(format!("{step}: {objects} left the source; --prune deletes:\n{lines}"));
             }
             return;
         }
         let mut waves: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for leftover in leftovers {
             match prune::protection(&leftover.id, &leftover.live) {
-                Some(reason) => {
-                    run.out.note(format!("{} is kept: {reason}", located(&leftover.id)));
-                    book.entries.remove(&leftover.id);
-                }
+                Some(reason) => book.give_up(run, &leftover.id, reason),
                 None => waves.entry(prune::rank(&leftover.id)).or_default().push(leftover),
             }
         }
         for wave in waves.into_values() {
-            if !self.is_stuck {
-                let unused = self.without_those_in_use(wave);
-                self.delete(index, book, &unused);
-            }
+            let unused = self.without_those_in_use(wave);
+            self.delete(index, book, &unused);
         }
-    }
-
-    /// Reads the objects, and forgets those that are gone or that are someone else's by now.
-    fn find(&mut self, index: usize, book: &mut Book, left: Vec<ObjectId>) -> Vec<Leftover> {
-        let Self { run, cluster, .. } = *self;
-        let mut resources = HashMap::new();
-        let mut wanted = Vec::new();
-        for id in &left {
-            let resolve = || run.backoff().retry(|| run.catalog.any_version(cluster, id));
-            let resolve = || if run.options.prune { resolve() } else { run.catalog.any_version(cluster, id) };
-            match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
-                Ok(Some(resource)) => wanted.push((id, resource)),
-                Ok(None) => _ = book.entries.remove(id),
-                Err(fault) => self.fail(index, id, "", &fault),
-            }
-        }
-        let found =
-            run.read(cluster, &wanted.iter().map(|(id, resource)| (*id, resource)).collect::<Vec<_>>());
-        let mut leftovers = Vec::new();
-        for ((id, resource), live) in wanted.into_iter().zip(found) {
-            match live {
-                Live::Present(stored) if prune::is_ours(&book.entries[id], &stored.value()) => {
-                    leftovers.push(Leftover { id: id.clone(), resource, live: stored.value() });
-                }
-                Live::Present(_) => {
-                    run.out.note(format!(
-                        "{} is kept: someone else has created it since it was applied",
-                        located(id)
-                    ));
-                    book.entries.remove(id);
-                }
-                Live::Missing => _ = book.entries.remove(id),
-                Live::Unserved(fault) | Live::Unknown(fault) => {
-                    self.fail(index, id, &resource.api_version, &fault)
-                }
-            }
-        }
-        leftovers
     }
 
     /// What is left out stays in the inventory, and goes on a later run.
     fn without_those_in_use(&self, mut wave: Vec<Leftover>) -> Vec<Leftover> {
         let mut users = HashMap::new();
-        wave.retain(|Leftover { id, .. }| {
-            if !matches!(id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET) {
-                return true;
-            }
-            let reason = match users.entry(id.namespace.clone()).or_insert_with(|| self.users(&id.namespace))
-            {
-                Ok(users) => {
-                    users.get(id).map(|user| format!("it is still in use by {}", user.kubectl_name()))
+        let in_use = |user: &ObjectId| format!("it is still in use by {}", user.kubectl_name());
+        let mut reason_to_keep = |id: &ObjectId| match &self.stuck {
+            Some(stuck) => Some(format!("{} has to go first", stuck.kubectl_name())),
+            None if matches!(id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET) => {
+                match users.entry(id.namespace.clone()).or_insert_with(|| self.users(&id.namespace)) {
+                    Ok(users) => users.get(id).map(in_use),
+                    Err(fault) => Some(format!("cannot tell whether it is in use: {fault}")),
                 }
-                Err(fault) => Some(format!("cannot tell whether it is in use: {fault}")),
-            };
-            reason
-                .inspect(|reason| self.run.out.note(format!("{} is kept for now: {reason}", located(id))))
-                .is_none()
+            }
+            None => self.still_needed.get(id).map(in_use),
+        };
+        wave.retain(|Leftover { id, .. }| {
+            let note =
+                |reason: &String| self.run.out.note(format!("{} is kept for now: {reason}", id.located()));
+            reason_to_keep(id).inspect(note).is_none()
         });
         wave
     }
 
     fn users(&self, namespace: &str) -> Result<HashMap<ObjectId, ObjectId>, Fault> {
         let mut workloads = self.run.backoff().retry(|| self.cluster.get(WORKLOADS, namespace, &[]))?;
-        let previewed = self.run.ledger.previewed_workloads.lock();
-        let rewritten: HashSet<_> = previewed.iter().map(ObjectId::of).collect();
-        workloads.retain(|workload| !rewritten.contains(&ObjectId::of(workload)));
-        workloads.extend(previewed.iter().cloned());
-        Ok(prune::users(&workloads, &self.going))
+        let mut going = self.going.clone();
+        for Previewed { workload, is_awaited } in self.run.ledger.previewed.lock().iter() {
+            let id = ObjectId::of(workload);
+            let live = workloads.extract_if(.., |live| ObjectId::of(live) == id);
+            // By the time of a real prune, its old pods would have made way.
+            going.extend(live.map(|live| live.text("/metadata/uid").to_owned()).filter(|_| *is_awaited));
+            workloads.push(workload.clone());
+        }
+        Ok(prune::users(&workloads, &going))
     }
 
     fn delete(&mut self, index: usize, book: &mut Book, wave: &[Leftover]) {
         let Self { run, cluster, .. } = *self;
         let is_preview = run.options.intent.is_preview();
-        let results = pool::map(run.options.jobs, wave, |Leftover { id, resource, live }| {
-            let uid = json!({"uid": live.text("/metadata/uid")});
-            run.backoff().retry(|| cluster.delete_raw(&resource.path(id), uid.clone(), false, is_preview))
+        let results = pool::map(run.options.jobs, wave, |leftover| {
+            let (path, uid) = (leftover.resource.path(&leftover.id), json!({"uid": leftover.uid()}));
+            run.backoff().retry(|| cluster.delete_raw(&path, uid.clone(), false, is_preview))
         });
         let deleted = wave.iter().zip(&results).filter(|(_, result)| result.is_ok() && !is_preview);
-        let stuck = run.await_gone(
-            cluster,
-            &deleted.map(|(leftover, _)| (&leftover.id, &leftover.resource)).collect::<Vec<_>>(),
-        );
-        self.is_stuck |= !stuck.is_empty();
-        for (Leftover { id, resource, live }, result) in wave.iter().zip(results) {
+        let deleted: Vec<_> = deleted.map(|(leftover, _)| (&leftover.id, &leftover.resource)).collect();
+        let stuck = run.await_gone(cluster, &deleted);
+        self.stuck = self.stuck.take().or(stuck.keys().min().cloned());
+        for (leftover @ Leftover { id, resource, live }, result) in wave.iter().zip(results) {
             match stuck.get(id).cloned().map_or(result, Err) {
                 Err(fault) if fault.cause == Cause::Conflict && fault.text.contains("UID") => {
-                    run.out.note(format!("{} is kept: someone else has just created it", located(id)));
+                    book.give_up(run, id, "someone else has just created it");
                 }
                 Err(fault) if fault.cause != Cause::NotFound => {
                     self.fail(index, id, &resource.api_version, &fault);
-                    continue;
+                    let used = pods::references(live, &id.namespace);
+                    self.still_needed.extend(used.into_iter().map(|used| (used, id.clone())));
                 }
-                _ => self.report(index, id, live),
+                _ => {
+                    self.report(index, id, live);
+                    self.going.insert(leftover.uid().into());
+                    book.entries.remove(id);
+                }
             }
-            self.going.insert(live.text("/metadata/uid").into());
-            book.entries.remove(id);
         }
     }
 
@@ -224,19 +198,12 @@ impl Sweep<'_> {
         if !self.run.options.prune {
             return self.run.out.note(format!(
                 "{step}: {} left the source and awaits --prune, but cannot be read: {fault}",
-                located(id)
+                id.located()
             ));
         }
-        let error = format!("{step}: cannot prune {}: {fault}", located(id));
+        let error = format!("{step}: cannot prune {}: {fault}", id.located());
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
         self.run.out.emit(index, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
         self.errors.push(error);
-    }
-}
-
-fn located(id: &ObjectId) -> String {
-    match id.namespace.as_str() {
-        "" => id.kubectl_name(),
-        namespace => format!("{} in {namespace}", id.kubectl_name()),
     }
 }

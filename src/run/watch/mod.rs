@@ -134,10 +134,14 @@ impl Watch<'_> {
             }
             running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
+        let is_whole = selected == succeeded && !out.has_failed();
         for ((step, inputs), _) in
             steps.iter().zip(&baseline.lock().by_step).zip(&succeeded).filter(|(_, succeeded)| **succeeded)
         {
-            self.converged.insert(step.dir.clone(), inputs.clone());
+            // A failure anywhere holds back the prune, which this step then still owes.
+            if is_whole || !(options.prune && step.inventory.is_some()) {
+                self.converged.insert(step.dir.clone(), inputs.clone());
+            }
         }
         !stop.wind_down.is_raised() || stop.cancel.is_raised() || selected == succeeded
     }
