@@ -15,23 +15,14 @@ pub const LARGEST_SETTINGS: u64 = 1 << 20;
 pub const LARGEST_SOURCE: u64 = 64 << 20;
 const DEEPEST: usize = 128;
 
-fn read_start(path: &Path, length: u64) -> Result<Vec<u8>> {
+/// The text of a file, without its byte-order mark.
+pub fn read(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(length).read_to_end(&mut bytes));
+    let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {}", shown(path)))?;
     if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, ..] | [_, 0, ..]) {
         bail!("{} is saved as UTF-16, which kustomize misreads; save it as UTF-8", shown(path));
     }
-    Ok(bytes)
-}
-
-pub fn refuse_utf16(path: &Path) -> Result<()> {
-    read_start(path, 2).map(drop)
-}
-
-/// The text of a file, without its byte-order mark.
-pub fn read(path: &Path, limit: u64) -> Result<String> {
-    let bytes = read_start(path, limit + 1)?;
     if bytes.len() as u64 > limit {
         bail!("{} is larger than the limit of {} MiB", shown(path), limit >> 20);
     }
@@ -67,4 +58,23 @@ pub fn parse<T>(path: &Path, text: &str, parser: fn(&str) -> Result<T>) -> Resul
 
 pub fn read_documents(path: &Path) -> Result<Vec<Value>> {
     parse(path, &read(path, LARGEST_SOURCE)?, yaml::parse_all)
+}
+
+/// Refuses the YAML of which kustomize would take only a part. Whatever else our parser dislikes
+/// is for kustomize to judge.
+pub fn refuse_silent_loss(path: &Path) -> Result<()> {
+    const LOST_DOCUMENT: &str = "kustomize would drop a later document; put a `---` line before each";
+    let text = read(path, LARGEST_SOURCE)?;
+    if text.contains("\r---") {
+        bail!(
+            "{}: its lines end with a bare CR, so kustomize would drop all but the first document",
+            shown(path)
+        );
+    }
+    let Err(error) = parse(path, &text, yaml::look_through) else { return Ok(()) };
+    match format!("{error:#}") {
+        message if message.contains("duplicate entry") => Err(error),
+        message if message.contains("expected <document start>") => bail!("{error}: {LOST_DOCUMENT}"),
+        _ => Ok(()),
+    }
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::files;
 use crate::model::step::Transform;
+use crate::model::yaml;
 
 pub const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
@@ -14,8 +15,9 @@ pub const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustom
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Resource,
-    /// A patch or other YAML, where kustomize takes a duplicate key without a word.
+    /// A patch, or other YAML that is no object.
     Config,
+    /// Other text.
     Env,
     /// Any bytes.
     Data,
@@ -53,7 +55,7 @@ impl Kustomization {
         let Some(path) = NAMES.iter().map(|name| dir.join(name)).find(|path| path.is_file()) else {
             return Ok(None);
         };
-        let value = files::read_documents(&path)?.into_iter().next().unwrap_or_default();
+        let value = files::parse(&path, &files::read(&path, files::LARGEST_SOURCE)?, yaml::parse_one)?;
         Ok(Some(Self { path, value }))
     }
 

@@ -14,41 +14,34 @@ use crate::model::secrets::Secrets;
 use crate::model::text::shown;
 use crate::model::yaml;
 
+/// The files as they are now, which may be after an action has written some.
 pub struct Sources(Tree);
 
 impl Sources {
-    /// Looks at the files as they are now, which may be after an action has written some.
-    pub fn verify(dir: &Path) -> Result<Self> {
-        let mut tree = Tree::walk(dir, &mut Inputs::new())?;
-        if !tree.missing.is_empty() {
-            return Err(tree.missing.remove(0).into());
-        }
-        for (path, role) in tree.files.iter().filter(|(path, _)| path.is_file()) {
-            if *role != Role::Data {
-                files::refuse_utf16(path)?;
-            }
-            // Whatever else our parser dislikes is for kustomize to judge.
-            if *role == Role::Config
-                && let Err(error) = files::read_documents(path)
-                && format!("{error:#}").contains("duplicate entry")
-            {
-                return Err(error);
-            }
-        }
-        Ok(Self(tree))
+    pub fn find(dir: &Path) -> Result<Self> {
+        Tree::walk(dir, &mut Inputs::new()).map(Self)
     }
 
-    fn files(&self, role: Role) -> impl Iterator<Item = &Path> {
-        self.0
-            .files
-            .iter()
-            .filter(move |file| file.1 == role && file.0.is_file())
-            .map(|(path, _)| path.as_path())
+    pub fn refuse_missing(&mut self) -> Result<(), Missing> {
+        self.0.missing.drain(..).next().map_or(Ok(()), Err)
+    }
+
+    fn files(&self, roles: &[Role]) -> impl Iterator<Item = &Path> {
+        let files = self.0.files.iter().filter(|(path, role)| roles.contains(role) && path.is_file());
+        files.map(|(path, _)| path.as_path())
+    }
+
+    /// Refuses what kustomize would misread without a word.
+    pub fn verify(&self) -> Result<()> {
+        for path in self.files(&[Role::Env]) {
+            files::read(path, files::LARGEST_SOURCE)?;
+        }
+        self.files(&[Role::Resource, Role::Config]).try_for_each(files::refuse_silent_loss)
     }
 
     /// After a failed render: the first fault that we can name better than kustomize.
     pub fn find_fault(&self) -> Result<()> {
-        for path in self.files(Role::Resource) {
+        for path in self.files(&[Role::Resource]) {
             for document in files::read_documents(path)? {
                 for object in document.list("/items").iter().chain([&document]) {
                     let prefix = object.text("/metadata/generateName");
@@ -66,23 +59,22 @@ impl Sources {
         Ok(())
     }
 
-    /// After a failed render: kustomize's errors can quote generators and patches whole.
+    /// For when there is no render to learn them from, and a command or kustomize may print one.
     pub fn learn_secrets(&self, secrets: &Secrets) {
-        let yaml_files = self.files(Role::Resource).chain(self.files(Role::Config));
+        let yaml_files = self.files(&[Role::Resource, Role::Config]);
         let mut documents: Vec<_> = yaml_files.flat_map(files::read_documents).flatten().collect();
         for kustomization in self.0.members.iter().flat_map(|m| Kustomization::read(&m.dir)).flatten() {
-            let env_files = kustomization.strings("secretGenerator.envs").into_iter();
-            let envs =
-                env_files.flat_map(|file| std::fs::read_to_string(kustomization.path.with_file_name(file)));
-            let envs: Vec<_> = envs.collect();
-            let literals = kustomization.strings("secretGenerator.literals");
-            for literal in literals.into_iter().chain(envs.iter().flat_map(|env| env.lines())) {
-                let value = literal.split_once('=').map_or(literal, |(_, value)| value);
+            let value_of = |entry: &str| entry.split_once('=').map_or(entry, |(_, value)| value).to_owned();
+            let read = |file: &str| std::fs::read_to_string(kustomization.path.with_file_name("").join(file));
+            let strings = |field| kustomization.strings(field).into_iter();
+            let envs: Vec<_> = strings("secretGenerator.envs").flat_map(read).collect();
+            let pairs = strings("secretGenerator.literals").chain(envs.iter().flat_map(|env| env.lines()));
+            let whole_files = strings("secretGenerator.files").flat_map(|entry| read(&value_of(entry)));
+            for value in pairs.filter(|pair| !pair.starts_with('#')).map(value_of).chain(whole_files) {
                 secrets.learn_value(value.trim_matches(['"', '\'']));
             }
-            let patches =
-                ["patches.patch", "patchesStrategicMerge"].map(|field| kustomization.strings(field));
-            documents.extend(patches.concat().into_iter().flat_map(yaml::parse_all).flatten());
+            let patches = strings("patches.patch").chain(strings("patchesStrategicMerge"));
+            documents.extend(patches.flat_map(yaml::parse_all).flatten());
         }
         documents.iter().for_each(|document| secrets.learn(document));
     }

@@ -115,7 +115,14 @@ impl Secrets {
         match (&mut *before, &mut *after) {
             (Value::String(old), Value::String(new)) => {
                 let differed = old != new;
-                (*old, *new) = (self.mask(old), self.mask(new));
+                let masked = self.mask(new);
+                // The Secret that held the old value may be one that this run has not read.
+                *old = if differed && masked != *new && self.mask(old) == *old {
+                    MASK.into()
+                } else {
+                    self.mask(old)
+                };
+                *new = masked;
                 if differed && old == new {
                     (*old, *new) = (format!("{old} (before)"), format!("{new} (after)"));
                 }

@@ -71,6 +71,12 @@ pub fn parse_all(text: &str) -> Result<Vec<Value>> {
     Ok(values)
 }
 
+/// Parses a file and keeps nothing of it.
+pub fn look_through(text: &str) -> Result<()> {
+    Ok(serde_yaml::Deserializer::from_str(text)
+        .try_for_each(|document| Yaml::deserialize(document).map(drop))?)
+}
+
 /// A file that holds one document, or none.
 pub fn parse_one(text: &str) -> Result<Value> {
     let mut values = parse_all(text)?;

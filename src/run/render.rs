@@ -79,11 +79,11 @@ fn one_ahead(run: &Run, index: usize) -> Render {
         return Render::Done(Rendered::default());
     }
     if !is_needed(run, step) {
-        // Only to learn the Secret values that a check could print, so a failure does not matter.
-        let is_worth_it = !step.checks.is_empty() && !step.has_remote_resource;
-        return Render::Done(is_worth_it.then(|| now(run, step).ok()).flatten().unwrap_or_default());
+        learn_secrets(run, step);
+        return Render::Done(Rendered::default());
     }
     if run.runs_actions(step) || step.has_remote_resource && run.options.intent != Intent::ClientDryRun {
+        learn_secrets(run, step);
         return Render::Later;
     }
     let follows_action =
@@ -102,6 +102,13 @@ fn one_ahead(run: &Run, index: usize) -> Render {
             _ => Render::Later,
         },
         Err(error) => Render::Failed(error),
+    }
+}
+
+/// For a step that is not rendered before a command runs, which may print one of its values.
+fn learn_secrets(run: &Run, step: &Step) {
+    if let Ok(sources) = Sources::find(&step.dir) {
+        sources.learn_secrets(&run.out.secrets);
     }
 }
 
@@ -150,8 +157,14 @@ pub fn now(run: &Run, step: &Step) -> Result<Rendered> {
 }
 
 fn kustomize(run: &Run, step: &Step) -> Result<String> {
-    let sources = Sources::verify(&step.dir)?;
-    let finished = run.link.kubectl.kustomize(&step.dir, step.has_remote_resource)?;
+    let mut sources = Sources::find(&step.dir)?;
+    sources.refuse_missing()?;
+    let mut verified = Ok(());
+    let finished = std::thread::scope(|scope| {
+        scope.spawn(|| verified = sources.verify());
+        run.link.kubectl.kustomize(&step.dir, step.has_remote_resource)
+    })?;
+    verified?;
     let said = finished.stderr.trim().trim_start_matches("error: ");
     if finished.status.is_success() {
         for line in said.lines().filter(|line| !line.trim().is_empty()) {
@@ -172,6 +185,8 @@ fn kustomize(run: &Run, step: &Step) -> Result<String> {
     if said.contains("must specify --enable-helm") {
         bail!("{} uses helmCharts, which needs --enable-helm", step.name());
     }
+    // After a fault in a file, kustomize tries the file as a directory, and reports that too.
+    let said = said.split_once("': must build at directory").map_or(said, |(cause, _)| cause);
     bail!("{}: kubectl kustomize failed ({}):\n{}", step.name(), finished.status, indented(said))
 }
 

@@ -50,7 +50,7 @@ pattern!(
 );
 pattern!(ADVICE, r"(?s)\n(Please review the fields above|ensure CRDs are installed first).*");
 pattern!(REASON, r"^Error from server \((\w+)\)");
-pattern!(GO_VALUE, r"&value\.valueUnstructured\{.*\}");
+pattern!(GO_VALUE, r"&[\w.]*\{.*\}");
 pattern!(NAMES_A_FIELD, r"(?i)\bimmutable\b|\bfields?\b|\bspec\.\w");
 pattern!(QUOTED, r#""[^"\n]*""#);
 pattern!(MANAGER, r#"conflicts? with "([^"]*)""#);
@@ -114,7 +114,7 @@ fn read(record: &str) -> Error {
     // What stands before this line is a patch or whole objects, Secret values included.
     let cause = CAUSE_LINE.find(record).map_or(record, |line| &record[line.end()..]);
     let text = PREAMBLE.replace_all(&ADVICE.replace(cause, ""), "").into_owned();
-    let text = GO_VALUE.replace_all(&text, "a value of another type");
+    let text = GO_VALUE.replace_all(&text, "another type");
     let reason = REASON.captures(record).map(|found| found[1].to_owned()).unwrap_or_default();
     let cause = classify(&reason, &replace_values(&text, |_| true));
     let is_bulky = |value: &str| value.len() > 120 || value.starts_with("\"map[");
