@@ -36,6 +36,14 @@ pub fn holds(source: &Value, live: &Value) -> bool {
     !entries.is_empty() && contains(&source, live, &others, Place::root(live))
 }
 
+pub fn differing_spec_fields(source: &Value, live: &Value) -> Vec<String> {
+    let spec = Place::root(live).enter("spec");
+    let differing = source
+        .entries("/spec")
+        .filter(|(key, wanted)| !is_within(wanted, &live["spec"][key], spec.enter(key)));
+    differing.map(|(key, _)| format!("spec.{key}")).collect()
+}
+
 pub(super) fn is_within(source: &Value, live: &Value, place: Place) -> bool {
     contains(source, live, &[], place)
 }

@@ -1,11 +1,16 @@
 //! What a dry run cannot see: the objects that a real run would have written by then.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::pods;
+use serde_json::Value;
+
+use super::change::Change;
+use super::{claim, pods};
 use crate::model::fault::{Cause, Fault};
 use crate::model::json::Json;
 use crate::model::kinds::{self, ADMISSION, RBAC};
+use crate::model::live::Live;
+use crate::model::mode::Existing;
 use crate::model::object::{Object, ObjectId};
 
 #[derive(Clone, Default)]
@@ -13,12 +18,26 @@ pub struct Unwritten {
     namespaces: HashSet<String>,
     kinds: HashSet<(String, String)>,
     api_groups: HashSet<String>,
+    /// A digest of each object's source.
+    sources: HashMap<ObjectId, String>,
+    /// Node ports that a Service gives up.
+    freed_ports: HashSet<i64>,
     /// Pieces of the errors that their absence causes.
     excuses: HashSet<String>,
 }
 
+fn node_ports(service: &Value) -> HashSet<i64> {
+    service.list("/spec/ports").iter().filter_map(|port| port["nodePort"].as_i64()).collect()
+}
+
 impl Unwritten {
-    pub fn add(&mut self, object: &Object, is_new: bool) {
+    pub fn add(&mut self, object: &Object, live: &Live) {
+        let is_new = matches!(live, Live::Missing | Live::Unserved(_));
+        self.sources.insert(object.id.clone(), claim::intent(object));
+        if object.id.group_kind() == kinds::SERVICE {
+            let (before, after) = (node_ports(&live.value().unwrap_or_default()), node_ports(&object.value));
+            self.freed_ports.extend(before.difference(&after));
+        }
         let ObjectId { name, namespace, .. } = &object.id;
         let text = |pointer| object.value.text(pointer).to_owned();
         match object.id.group_kind() {
@@ -43,6 +62,15 @@ impl Unwritten {
         }
     }
 
+    /// Nothing, if an earlier step would have brought the same object.
+    pub fn change_after_earlier_step(&self, object: &Object) -> Option<Change> {
+        match (object.mode.rule().existing, self.sources.get(&object.id)?) {
+            (Existing::Leave, _) => Some(Change::Leave),
+            (Existing::Update, source) if *source == claim::intent(object) => Some(Change::Unchanged),
+            _ => None,
+        }
+    }
+
     pub fn has_namespace(&self, name: &str) -> bool {
         self.namespaces.contains(name)
     }
@@ -58,6 +86,10 @@ impl Unwritten {
 
     /// Whether a real run would have got past this fault.
     pub fn excuses(&self, fault: &Fault) -> bool {
+        let wants_port = |port| fault.text.ends_with(&format!(" {port}: provided port is already allocated"));
+        if self.freed_ports.iter().any(wants_port) {
+            return true;
+        }
         let is_missing_namespace = fault.text.starts_with("namespaces \"");
         matches!(fault.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable)
             && !is_missing_namespace

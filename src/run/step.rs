@@ -76,7 +76,7 @@ fn converge(turn: Turn, render: Render, on_render: impl FnOnce(&[Object])) -> Re
             let cluster = run.cluster()?;
             run.ledger.open(run, cluster)?;
             apply.look(cluster)?;
-            earlier_jobs = check::earlier_jobs(turn, cluster, &apply.items);
+            earlier_jobs = check::earlier_jobs(turn, cluster, &apply.items)?;
             apply.converge(cluster, &rendered.autoscaled)?;
         }
     }

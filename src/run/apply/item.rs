@@ -65,6 +65,11 @@ impl Item {
         self.change.write().and_then(|write| write.body.as_ref()).unwrap_or(&self.object.value)
     }
 
+    /// A source that was exported from a cluster may still have this.
+    pub fn pins_version(&self) -> bool {
+        self.object.value.pointer("/metadata/resourceVersion").is_some()
+    }
+
     pub fn is_unserved(&self) -> bool {
         matches!(self.live, Live::Unserved(_))
     }

@@ -105,6 +105,13 @@ impl Apply<'_> {
         }
     }
 
+    /// Reads and decides anew for the objects that are still to come.
+    pub(super) fn look_again(&mut self, writer: &Writer) {
+        let mut open: Vec<_> = self.items.iter_mut().filter(|item| item.is_open()).collect();
+        refresh(self.turn.run, writer.cluster, &mut open);
+        open.into_iter().for_each(|item| writer.decide(item));
+    }
+
     /// Moves the kinds that neither the server nor a CRD of the plan has to the end of the step.
     pub(super) fn postpone_unserved(&mut self) {
         let catalog = &self.turn.run.catalog;

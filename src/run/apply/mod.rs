@@ -22,7 +22,7 @@ use super::{pool, prune};
 use crate::model::kinds;
 use crate::model::mode::Mode;
 use crate::model::object::Object;
-use crate::model::options::Intent;
+use crate::model::options::{Intent, Options};
 use crate::plan::corrections::Autoscaled;
 use crate::plan::order::{self, Tier};
 use crate::plan::unwritten::Unwritten;
@@ -91,22 +91,26 @@ impl<'a> Apply<'a> {
     }
 
     fn write(&mut self, writer: &mut Writer) -> Result<()> {
-        let is_early = |item: &Item| item.tier <= Tier::Foundation;
-        let strict = self.turn.run.options.warnings_as_errors;
-        if self.items.iter().any(|item| is_early(item) && item.change.is_write()) {
-            self.rehearse(writer, |item| strict || is_early(item))?;
+        if self.items.iter().any(|item| item.tier <= Tier::Foundation && item.change.is_write()) {
+            // A warning about any object has to come before the first write.
+            let is_strict = self.turn.run.options.warnings_as_errors;
+            self.rehearse(writer, if is_strict { Tier::Hooks } else { Tier::Foundation })?;
         }
         self.apply_tier(writer, Tier::Home, Pass::Real)?;
         prune::lock(self.turn, writer.cluster)?;
         self.apply_tier(writer, Tier::Foundation, Pass::Real)?;
+        if self.items.iter().any(|item| item.deletion.is_some()) {
+            // A replaced Namespace or CRD has taken other objects with it.
+            self.look_again(writer);
+        }
         self.await_kinds(writer, Tier::Main)?;
         self.postpone_unserved();
-        self.rehearse(writer, |item| item.tier != Tier::Late)?;
+        self.rehearse(writer, Tier::Hooks)?;
         for tier in [Tier::Prerequisites, Tier::Main, Tier::Hooks] {
             self.apply_tier(writer, tier, Pass::Real)?;
         }
         self.await_kinds(writer, Tier::Late)?;
-        self.rehearse(writer, |_| true)?;
+        self.rehearse(writer, Tier::Late)?;
         self.apply_tier(writer, Tier::Late, Pass::Real)?;
         // For a step that holds nothing but the Namespace of its inventory.
         prune::record_intent(self.turn, writer.cluster, &self.items)?;
@@ -115,6 +119,11 @@ impl<'a> Apply<'a> {
 
     fn preview(&mut self, writer: &mut Writer) -> Result<()> {
         let mut unwritten = self.turn.run.unwritten.lock();
+        for item in self.items.iter_mut().filter(|item| item.change.is_write()) {
+            if let Some(change) = unwritten.change_after_earlier_step(&item.object) {
+                item.change = change;
+            }
+        }
         add_open_writes(&mut unwritten, &self.items);
         writer.unwritten = unwritten.clone();
         drop(unwritten);
@@ -133,26 +142,21 @@ impl<'a> Apply<'a> {
         writer.refuse_warnings()
     }
 
-    /// Tries the changes still to come with a dry run, where a refusal of one would otherwise
-    /// leave others made.
-    fn rehearse(&mut self, writer: &mut Writer, is_chosen: impl Fn(&Item) -> bool) -> Result<()> {
-        let strict = self.turn.run.options.warnings_as_errors;
-        let is_at_stake = |item: &Item| item.change.is_write() && (strict || item.may_exist());
-        let is_next = |item: &Item| item.is_open() && is_at_stake(item) && is_chosen(item);
-        // One change takes several writes if it needs a preparation, or may turn into a recreation.
-        let may_recreate = self.turn.run.options.recreate_immutable;
-        let has_several_writes = |item: &Item| {
-            may_recreate || item.change.write().is_some_and(|write| write.preparation.is_some())
+    /// Tries the changes still to come, up to the tier `last`, with a dry run.
+    fn rehearse(&mut self, writer: &mut Writer, last: Tier) -> Result<()> {
+        let options = &self.turn.run.options;
+        writer.unwritten = Unwritten::default();
+        let is_at_stake = |item: &Item| {
+            let is_due = item.is_open() && item.change.is_write() && item.tier <= last && !item.is_unserved();
+            is_due && (item.may_exist() || options.warnings_as_errors)
         };
-        let count = self.items.iter().filter(|item| is_next(item)).count();
-        if count < 2 && !self.items.iter().any(|item| is_next(item) && (strict || has_several_writes(item))) {
+        if !needs_rehearsal(&self.items.iter().filter(|item| is_at_stake(item)).collect::<Vec<_>>(), options)
+        {
             return Ok(());
         }
-        self.turn.progress(format!("trying {count} changes with a dry run"));
-        writer.unwritten = Unwritten::default();
+        self.turn.progress("trying the changes with a dry run");
         add_open_writes(&mut writer.unwritten, &self.items);
-        let mut chosen: Vec<_> =
-            self.items.iter_mut().filter(|item| is_next(item) && !item.is_unserved()).collect();
+        let mut chosen: Vec<_> = self.items.iter_mut().filter(|item| is_at_stake(item)).collect();
         writer.settle(&mut chosen, Pass::Rehearsal);
         for item in chosen.into_iter().filter(|item| item.fault().is_none()) {
             item.outcome = None;
@@ -186,9 +190,21 @@ impl<'a> Apply<'a> {
     }
 }
 
+/// Whether a refusal could come after something has been written.
+fn needs_rehearsal(changes: &[&Item], options: &Options) -> bool {
+    match changes {
+        [] => false,
+        [only] => {
+            let has_preparation = only.change.write().is_some_and(|write| write.preparation.is_some());
+            has_preparation || options.recreate_immutable || options.warnings_as_errors
+        }
+        _ => true,
+    }
+}
+
 fn add_open_writes(unwritten: &mut Unwritten, items: &[Item]) {
     for item in items.iter().filter(|item| item.is_open() && item.change.is_write()) {
-        unwritten.add(&item.object, !item.may_exist());
+        unwritten.add(&item.object, &item.live);
     }
 }
 

@@ -15,7 +15,7 @@ use crate::model::object::Object;
 use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::model::text::indented;
-use crate::plan::{diff, replace};
+use crate::plan::{compare, diff, replace};
 use crate::run::emitter::Several;
 use crate::run::origin::Origins;
 
@@ -141,10 +141,18 @@ fn explain(item: &Item, fault: &Fault) -> String {
         Cause::OwnedBy(_) => format!(
             "Drop the fields from the source, or take them with the label {MODE_LABEL}: serverside-force."
         ),
+        Cause::Conflict if item.pins_version() => "Drop metadata.resourceVersion from the source.".into(),
         Cause::UnknownKind => {
             "Check the apiVersion and kind, or add its CRD to this step or to a dependency.".into()
         }
         _ => return fault.text.clone(),
     };
-    format!("{fault}\n{advice}")
+    // For some kinds the server names only the fields that may change.
+    let live = item
+        .live
+        .value()
+        .filter(|_| fault.cause == Cause::Immutable && fault.text.contains(" spec: Forbidden"));
+    let edited = live.map(|live| compare::differing_spec_fields(item.source(), &live)).unwrap_or_default();
+    let edited = if edited.is_empty() { String::new() } else { format!("Edited: {}\n", edited.join(", ")) };
+    format!("{fault}\n{edited}{advice}")
 }

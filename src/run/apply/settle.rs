@@ -26,7 +26,7 @@ impl Writer<'_> {
             if items.iter().any(|item| item.is_open()) {
                 continue;
             }
-            let is_passing = |item: &&mut Item| item.fault().is_some_and(|fault| may_pass(fault, pass));
+            let is_passing = |item: &&mut Item| may_pass(item, pass);
             let mut again: Vec<_> = items.iter_mut().map(|item| &mut **item).filter(is_passing).collect();
             let Some((id, fault)) = again.first().and_then(|item| Some((&item.object.id, item.fault()?)))
             else {
@@ -99,8 +99,10 @@ pub fn open<'a>(items: &'a mut [&mut Item]) -> Vec<&'a mut Item> {
     items.iter_mut().map(|item| &mut **item).filter(|item| item.is_open()).collect()
 }
 
-fn may_pass(fault: &Fault, pass: Pass) -> bool {
+fn may_pass(item: &Item, pass: Pass) -> bool {
+    let Some(fault) = item.fault() else { return false };
     match fault.cause {
+        Cause::Conflict if item.pins_version() => false,
         Cause::Conflict | Cause::AlreadyExists => true,
         // A preview has written no CRD that could be about to appear.
         Cause::UnknownKind => pass != Pass::Preview,

@@ -8,13 +8,14 @@ mod ready;
 
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use self::object::ObjectCheck;
 use super::apply::Item;
 use super::step::Turn;
 use crate::model::check::Probe;
 use crate::model::event::Event;
+use crate::model::fault::Cause;
 use crate::model::json::Json;
 use crate::model::mode::Existing;
 use crate::model::options::Intent;
@@ -42,7 +43,7 @@ impl Applied<'_> {
 }
 
 /// A Job that deletes itself leaves only events, and those of its forerunners look the same.
-pub fn earlier_jobs(turn: Turn, cluster: &Cluster, items: &[Item]) -> Vec<String> {
+pub fn earlier_jobs(turn: Turn, cluster: &Cluster, items: &[Item]) -> Result<Vec<String>> {
     let options = &turn.run.options;
     let is_watched = options.intent == Intent::Apply
         && (options.wait || options.runs_checks() && !turn.step.checks.is_empty());
@@ -53,13 +54,16 @@ pub fn earlier_jobs(turn: Turn, cluster: &Cluster, items: &[Item]) -> Vec<String
     let mut uids = Vec::new();
     for Item { object, live, .. } in items.iter().filter(deletes_itself).filter(|_| is_watched) {
         let is_replaced = object.mode.rule().existing == Existing::Replace || options.recreate_immutable;
-        let events =
-            turn.run.backoff().retry(|| object::job_events(cluster, &object.id.namespace, &object.id.name));
-        let seen =
-            events.unwrap_or_default().into_iter().map(|event| event.text("/involvedObject/uid").to_owned());
+        let read = || object::job_events(cluster, &object.id.namespace, &object.id.name);
+        let events = match turn.run.backoff().retry(read) {
+            // Then the check cannot read them either.
+            Err(fault) if fault.cause == Cause::Forbidden => Vec::new(),
+            events => events.with_context(|| format!("cannot read the events of {}", object.id))?,
+        };
+        let seen = events.into_iter().map(|event| event.text("/involvedObject/uid").to_owned());
         uids.extend(seen.filter(|uid| is_replaced || Some(uid.as_str()) != live.uid()));
     }
-    uids
+    Ok(uids)
 }
 
 pub fn run_all(turn: Turn, items: &[Item], earlier_jobs: &[String]) -> Result<()> {
