@@ -10,6 +10,7 @@ use super::spec::{ActionSpec, CheckSpec, Spec, Text};
 use crate::model::check::{Action, Check, Gateway, Probe, Target, first_line};
 use crate::model::duration;
 use crate::model::inventory::{InventoryName, is_dns_label};
+use crate::model::json::{self, Json};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 const ACTION_TIMEOUT: Duration = Duration::from_secs(600);
@@ -47,13 +48,20 @@ pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
     }
     T::deserialize(value).map_err(|error| {
         let message = error.to_string().replace("unknown variant", "unknown check kind");
-        let quoted = message.split('`').nth(1).unwrap_or_default();
-        let field = match &message {
-            message if message.starts_with("unknown check kind") => Some("kind".into()),
-            message if message.starts_with("unknown field") => Some(quoted.to_owned()),
-            _ => None,
+        // serde does not say which field has the wrong type. It is the one without which the error changes.
+        let is_culprit = |field: &&String| {
+            let mut rest = value.clone();
+            json::remove(&mut rest, &[field]);
+            T::deserialize(&rest).err().is_none_or(|other| other.to_string() != error.to_string())
         };
-        Mistake { path: field.into_iter().collect(), message }
+        match value.entries("").map(|(field, _)| field).filter(|field| *field != "kind").find(is_culprit) {
+            _ if message.starts_with("unknown check kind") => Mistake::new(message).under("kind"),
+            Some(field) if message.starts_with("unknown field") => Mistake::new(message).under(field),
+            Some(field) if !message.starts_with("missing") => {
+                Mistake::new(format!("{field}: {message}")).under(field)
+            }
+            _ => Mistake::new(message),
+        }
     })
 }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Run;
+use crate::model::input::Input;
 use crate::model::json::{self, Json};
 use crate::model::object::ObjectId;
 use crate::model::step::Step;
@@ -40,10 +41,12 @@ fn look_up(run: &Run, step: &Step) -> Result<HashMap<ObjectId, String>> {
     std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
     let rendered = verdict::answer(run.link.kubectl.kustomize(&wrapper, step.has_remote_resource)?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_rendered);
-    Ok(objects.filter_map(|object| Some((ObjectId::of(&object), file_of(&object, &wrapper)?))).collect())
+    Ok(objects
+        .filter_map(|object| Some((ObjectId::of(&object), file_of(&object, &wrapper, step)?)))
+        .collect())
 }
 
-fn file_of(object: &Value, wrapper: &Path) -> Option<String> {
+fn file_of(object: &Value, wrapper: &Path, step: &Step) -> Option<String> {
     let annotation = json::get(object, &["metadata", "annotations", "config.kubernetes.io/origin"])?;
     let origin = yaml::parse_one(annotation.as_str()?).ok()?;
     let path = origin.get("path").or(origin.get("configuredIn"))?.text("");
@@ -54,6 +57,12 @@ fn file_of(object: &Value, wrapper: &Path) -> Option<String> {
     {
         return Some(path[start..].into());
     }
-    let file: PathBuf = wrapper.join(path).canonicalize().ok()?;
+    // Behind a symlinked directory, kustomize gets the start of the path wrong.
+    let shared_end = |input: &&Path| {
+        input.iter().rev().zip(Path::new(path).iter().rev()).take_while(|(a, b)| a == b).count()
+    };
+    let likeliest =
+        || step.inputs.iter().map(Input::path).filter(|input| shared_end(input) > 0).max_by_key(shared_end);
+    let file = wrapper.join(path).canonicalize().ok().or_else(|| likeliest().map(PathBuf::from))?;
     Some(shown(&file))
 }

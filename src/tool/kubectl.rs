@@ -110,6 +110,9 @@ impl Kubectl {
     /// The context as the kubeconfig has it now.
     pub fn context(&self) -> Result<Context> {
         let mut args = self.with_kubeconfig(&["config", "view", "--minify", "--output=json"]);
+        if let Some(file) = self.options.kubeconfig.as_ref().filter(|file| !file.exists()) {
+            bail!("the kubeconfig {} does not exist", file.display());
+        }
         match self.options.context.as_deref() {
             Some("") => bail!("the context's name is empty"),
             Some(name) => args.push(format!("--context={name}").into()),
