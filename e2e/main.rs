@@ -9,6 +9,7 @@ mod flags;
 mod immutable;
 mod input;
 mod inventory;
+mod kill;
 mod lease;
 mod manual;
 mod mistakes;
