@@ -3,14 +3,17 @@
 //! One module a topic. They are one test program so that they share one cluster.
 //! `e2e/tools.sh cargo test --test e2e NAME` runs some of them.
 
+mod actions;
 mod bed;
 mod corrections;
 mod flags;
+mod helm;
 mod immutable;
 mod input;
 mod inventory;
 mod kill;
 mod lease;
+mod library;
 mod manual;
 mod mistakes;
 mod mode_changes;
