@@ -21,6 +21,7 @@ mod modes;
 mod plan;
 mod prune;
 mod prune_keeps;
+mod recipes;
 mod retries;
 mod secrets;
 mod signals;
