@@ -26,6 +26,8 @@ mod retries;
 mod secrets;
 mod signals;
 mod tiers;
+mod watch;
+mod watch_inputs;
 
 use lab::Lab;
 
