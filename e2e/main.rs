@@ -5,6 +5,7 @@
 
 mod actions;
 mod bed;
+mod completion;
 mod corrections;
 mod flags;
 mod helm;
@@ -23,8 +24,11 @@ mod prune;
 mod prune_keeps;
 mod recipes;
 mod retries;
+mod schema;
 mod secrets;
 mod signals;
+mod summary;
+mod terminal;
 mod tiers;
 mod watch;
 mod watch_inputs;
