@@ -4,7 +4,6 @@ mod args;
 mod complete;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -110,13 +109,22 @@ fn perform(args: &Args, options: &Options, printer: &Printer) -> Result<u8> {
 /// Raises `cancel` on a signal, and gives the exit code that a shell expects for it.
 fn on_signals(cancel: &Cancel) -> Result<Arc<AtomicUsize>> {
     let code = Arc::new(AtomicUsize::new(0));
-    // Under nohup, which takes the terminal away, a hangup is meant to be ignored.
-    let hangup = std::io::stderr().is_terminal().then_some(SIGHUP);
+    let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
     for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
         signal_hook::flag::register_usize(signal, code.clone(), 128 + signal as usize)?;
         signal_hook::flag::register(signal, cancel.flag())?;
     }
     Ok(code)
+}
+
+/// As under nohup. A handler would undo that, for us and for our children.
+#[allow(unsafe_code, reason = "no safe crate reads a signal's disposition")]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeroes is a valid sigaction, and with no new action the call only fills it in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 fn exit_code(report: &Report, intent: Intent) -> u8 {
