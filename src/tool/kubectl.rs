@@ -228,6 +228,11 @@ impl Cluster {
         objects_in(&answer(self.run(&args, "")?)?).map_err(Fault::other)
     }
 
+    /// Only if the server says so. A user may have no right to ask.
+    pub fn lacks_namespace(&self, name: &str) -> bool {
+        self.get(&format!("namespaces/{name}"), name, &[]).is_ok_and(|found| found.is_empty())
+    }
+
     pub fn create_raw(&self, collection: &str, object: &Value) -> Result<Value, Fault> {
         let finished =
             self.run(&["create", &format!("--raw={collection}"), "-f", "-"], &object.to_string())?;

@@ -58,6 +58,8 @@ impl Apply<'_> {
         self.turn.progress(format!("reading {} objects", self.items.len()));
         refresh(run, cluster, &mut Vec::from_iter(&mut self.items));
         self.outwait_deletions(cluster);
+        let inventories: Vec<_> =
+            run.steps.iter().filter_map(|step| Some(step.inventory.as_ref()?.id())).collect();
         let mut seen = HashSet::new();
         for item in &mut self.items {
             let id = &item.object.id;
@@ -65,8 +67,8 @@ impl Apply<'_> {
                 _ if !seen.insert(id.clone()) => {
                     Fault::other("it is rendered twice, once with its namespace and once without")
                 }
-                _ if self.turn.step.inventory.as_ref().is_some_and(|name| name.id() == *id) => {
-                    Fault::other("the step's inventory has the same name; rename one of them")
+                _ if inventories.contains(id) => {
+                    Fault::other("an inventory of the plan has the same name; rename one of them")
                 }
                 Live::Unserved(fault)
                     if fault.cause == Cause::UnknownKind && kinds::is_built_in_group(&id.group) =>

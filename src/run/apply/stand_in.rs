@@ -46,9 +46,11 @@ impl Writer<'_> {
 
     fn existing_namespace(&self) -> &str {
         let own = &self.cluster.context.namespace;
-        let is_missing =
-            || self.cluster.get(&format!("namespaces/{own}"), own, &[]).is_ok_and(|found| found.is_empty());
-        if own == "default" || self.unwritten.has_namespace(own) || is_missing() { "default" } else { own }
+        if own == "default" || self.unwritten.has_namespace(own) || self.cluster.lacks_namespace(own) {
+            "default"
+        } else {
+            own
+        }
     }
 }
 

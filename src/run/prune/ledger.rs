@@ -23,11 +23,11 @@ pub struct Ledger {
     /// By the step's position in the plan.
     books: OnceLock<Result<HashMap<usize, Mutex<Book>>, String>>,
     leases: Mutex<Vec<Arc<Mutex<Lease>>>>,
-    pub(super) previewed: Mutex<Vec<Previewed>>,
+    pub(super) planned: Mutex<Vec<Planned>>,
 }
 
-/// In a preview, a workload as a real run would have left it.
-pub struct Previewed {
+/// A workload as the plan has it.
+pub struct Planned {
     pub workload: Value,
     /// Its step has checks, or `--wait`.
     pub is_awaited: bool,
@@ -59,16 +59,18 @@ impl Ledger {
             pool::map(run.options.jobs, &named, load).into_iter().collect()
         };
         let books = load_all()?;
-        if run.options.intent != Intent::Apply {
-            return Ok(books);
-        }
+        let is_real = run.options.intent == Intent::Apply;
         for (name, index) in &named {
-            if !self.acquire(run, cluster, name)? && !may_create_namespace(run, *index, name) {
+            let has_namespace = match is_real {
+                true => self.acquire(run, cluster, name)?,
+                false => !books[index].lock().entries.is_empty() || !cluster.lacks_namespace(&name.namespace),
+            };
+            if !has_namespace && !may_create_namespace(run, *index, name) {
                 bail!(no_namespace(name));
             }
         }
         // The run that held a Lease before us may have written.
-        load_all()
+        if is_real { load_all() } else { Ok(books) }
     }
 
     /// `false` means that the inventory's namespace does not exist.

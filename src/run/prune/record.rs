@@ -3,12 +3,12 @@
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::ledger::Previewed;
+use super::ledger::Planned;
 use crate::model::inventory::Claim;
-use crate::model::json;
 use crate::model::live::Live;
 use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
+use crate::model::{json, kinds};
 use crate::plan::{claim, pods};
 use crate::run::apply::Item;
 use crate::run::step::Turn;
@@ -33,8 +33,8 @@ pub fn record_outcome(turn: Turn, cluster: &Cluster, items: &[Item]) -> Result<(
             .lock()
             .insert(step.dir.clone(), items.iter().map(|item| item.object.id.clone()).collect());
     }
+    record_workloads(turn, items);
     if run.options.intent != Intent::Apply {
-        record_preview(turn, items);
         return Ok(());
     }
     let Some(mut book) = run.ledger.book(index).map(Mutex::lock) else { return Ok(()) };
@@ -62,13 +62,18 @@ pub fn record_outcome(turn: Turn, cluster: &Cluster, items: &[Item]) -> Result<(
     book.save(run, cluster)
 }
 
-fn record_preview(Turn { run, step, .. }: Turn, items: &[Item]) {
+/// Those that the list of live workloads will not show: custom ones, and what a preview would write.
+fn record_workloads(Turn { run, step, .. }: Turn, items: &[Item]) {
     let is_awaited = run.options.wait || !run.options.skip_checks && !step.checks.is_empty();
-    for Item { object, .. } in items.iter().filter(|item| run.options.prune && item.change.is_write()) {
+    let is_unlisted = |item: &&Item| {
+        !kinds::is_built_in_group(&item.object.id.group)
+            || run.options.intent.is_preview() && item.change.is_write()
+    };
+    for Item { object, .. } in items.iter().filter(is_unlisted).filter(|_| run.options.prune) {
         if pods::spec(&object.value).is_some() {
             let mut workload = object.value.clone();
             json::set(&mut workload, &["metadata", "namespace"], object.id.namespace.as_str().into());
-            run.ledger.previewed.lock().push(Previewed { workload, is_awaited });
+            run.ledger.planned.lock().push(Planned { workload, is_awaited });
         }
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::book::Book;
-use super::ledger::Previewed;
+use super::ledger::Planned;
 use super::leftovers::{self, Leftover};
 use crate::model::event::Event;
 use crate::model::fault::{Cause, Fault};
@@ -39,6 +39,9 @@ struct Sweep<'a> {
 }
 
 pub fn finish(run: &Run, succeeded: &[bool]) -> Result<()> {
+    if run.options.prune && run.options.intent == Intent::ClientDryRun {
+        run.out.note("what would be pruned depends on the cluster; use --dry-run=server");
+    }
     let Some(cluster) = run.link.pinned() else { return Ok(()) };
     if run.options.selector.is_some() {
         if run.options.prune {
@@ -141,7 +144,7 @@ impl Sweep<'_> {
     fn users(&self, namespace: &str) -> Result<HashMap<ObjectId, ObjectId>, Fault> {
         let mut workloads = self.run.backoff().retry(|| self.cluster.get(WORKLOADS, namespace, &[]))?;
         let mut going = self.going.clone();
-        for Previewed { workload, is_awaited } in self.run.ledger.previewed.lock().iter() {
+        for Planned { workload, is_awaited } in self.run.ledger.planned.lock().iter() {
             let id = ObjectId::of(workload);
             let live = workloads.extract_if(.., |live| ObjectId::of(live) == id);
             // By the time of a real prune, its old pods would have made way.
