@@ -116,11 +116,13 @@ impl Tree {
                 None => {}
             }
         }
-        // A transformer's own file can name patch files in turn.
-        for entry in kustomization.strings("transformers") {
+        // The file of a transformer or a generator can name other files in turn.
+        for entry in ["transformers", "generators"].map(|field| kustomization.strings(field)).concat() {
             for config in files::read_documents(&dir.join(entry)).unwrap_or_default() {
-                let paths = ["path", "paths"].map(|field| kustomization::strings(&config, field));
-                self.inputs.extend(paths.concat().iter().map(|path| Input::File(clean(&dir.join(path)))));
+                let entries = ["path", "paths", "env", "envs", "files"]
+                    .map(|field| kustomization::strings(&config, field));
+                let paths = entries.concat().into_iter().filter_map(|entry| entry.rsplit('=').next());
+                self.inputs.extend(paths.map(|path| Input::File(clean(&dir.join(path)))));
             }
         }
         let (charts, is_fetched) = kustomization.charts();

@@ -121,7 +121,7 @@ fn run_steps<'a>(
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        if !stop.cancel.is_raised() {
+        if !stop.wind_down.is_raised() {
             out.fail(None, &error);
         }
         vec![false; steps.len()]

@@ -67,7 +67,7 @@ impl Lease {
 
     /// Waits up to `--timeout` for its turn. `false` means that the namespace does not exist.
     pub fn acquire(&mut self, run: &Run) -> Result<bool> {
-        let mut backoff = Backoff::polling(run.options.timeout, &run.cancel);
+        let mut backoff = Backoff::polling(run.options.timeout, &run.wind_down);
         loop {
             run.cancel.check()?;
             let obstacle = match self.take() {

@@ -20,6 +20,8 @@ use crate::model::report::Report;
 use crate::model::step::Step;
 use crate::tool::cancel::Cancel;
 
+const MOST_FOLLOW_UPS: usize = 2;
+
 struct Watch<'a> {
     options: Options,
     cancel: &'a Cancel,
@@ -55,7 +57,7 @@ pub fn watch(
         converged: HashMap::new(),
         holdings: Mutex::default(),
     };
-    let mut is_follow_up = false;
+    let mut follow_ups = 0;
     while !cancel.is_raised() {
         let began = Instant::now();
         let (report, baseline) = watch.once(sink);
@@ -65,10 +67,16 @@ pub fn watch(
                 return Ok(Some(report));
             }
         }
-        // A file that changed during an action may have been saved by the user, so it gets one
-        // more run. Only one, as it may also be the action's own output.
-        is_follow_up = !is_follow_up && baseline.has_unused_change();
-        let mut has_changed = is_follow_up || baseline.expected.is_outdated();
+        // A file that changed during an action, after its own step had run, may be the user's save.
+        // If that keeps happening, it is the action's output.
+        follow_ups = if baseline.has_unused_change() { follow_ups + 1 } else { 0 };
+        if follow_ups > MOST_FOLLOW_UPS {
+            sink(&Event::Note(
+                "an action keeps changing the inputs of an earlier step; they wait for the next save".into(),
+            ));
+            follow_ups = 0;
+        }
+        let mut has_changed = follow_ups > 0 || baseline.expected.is_outdated();
         while !has_changed && !cancel.is_raised() {
             has_changed = watch.files.may_have_changed() && baseline.expected.is_outdated();
         }
