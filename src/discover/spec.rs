@@ -60,6 +60,7 @@ pub enum CheckSpec {
     Gateway {
         url: Text,
         /// The status codes that pass. The default is 200.
+        #[schemars(inner(range(min = 100, max = 599)))]
         expect_code: Option<Vec<u16>>,
         /// A regular expression for the Location header.
         expect_location: Option<Text>,

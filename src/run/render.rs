@@ -185,6 +185,14 @@ fn kustomize(run: &Run, step: &Step) -> Result<String> {
     if said.contains("must specify --enable-helm") {
         bail!("{} uses helmCharts, which needs --enable-helm", step.name());
     }
+    if said.contains("is not in or below") {
+        bail!(
+            "{} reads a file outside its kustomization's directory, which needs \
+             --load-restrictor=LoadRestrictionsNone:\n{}",
+            step.name(),
+            indented(said)
+        );
+    }
     // After a fault in a file, kustomize tries the file as a directory, and reports that too.
     let said = said.split_once("': must build at directory").map_or(said, |(cause, _)| cause);
     bail!("{}: kubectl kustomize failed ({}):\n{}", step.name(), finished.status, indented(said))
