@@ -36,7 +36,8 @@ impl Api {
 
     /// A process that prints one event a line, starting with the objects that exist.
     pub fn watch(&self, path: &str) -> Guarded {
-        let mut curl = self.curl(&format!("{path}?watch=true"));
+        // With no version, the server ends the watch if its cache of a quiet kind lags behind etcd.
+        let mut curl = self.curl(&format!("{path}?watch=true&resourceVersion=0"));
         Guarded::spawn(curl.arg("--no-buffer").stdout(Stdio::piped()))
     }
 
