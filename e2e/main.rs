@@ -5,9 +5,13 @@
 
 mod actions;
 mod bed;
+mod checks;
+mod checks_exec;
+mod checks_jobs;
 mod completion;
 mod corrections;
 mod flags;
+mod gateway;
 mod helm;
 mod immutable;
 mod input;
@@ -22,6 +26,7 @@ mod modes;
 mod plan;
 mod prune;
 mod prune_keeps;
+mod readiness;
 mod recipes;
 mod retries;
 mod schema;
