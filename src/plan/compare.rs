@@ -53,7 +53,9 @@ pub(super) fn is_within(source: &Value, live: &Value, place: Place) -> bool {
 fn contains(source: &Value, live: &Value, others: &[&Value], place: Place) -> bool {
     match (source, live) {
         (Value::Array(_), _) if !others.is_empty() => equals(source, live, place),
-        (Value::Object(_), _) if others.iter().any(|members| is_empty(members)) => {
+        (Value::Object(wanted), _)
+            if others.iter().any(|members| is_empty(members) || place.is_union() && !wanted.is_empty()) =>
+        {
             equals(source, live, place)
         }
         (Value::Array(wanted), Value::Array(found)) => {

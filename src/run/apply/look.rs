@@ -8,6 +8,7 @@ use super::{Apply, Item, Writer};
 use crate::model::fault::{Cause, Fault};
 use crate::model::kinds;
 use crate::model::live::Live;
+use crate::model::options::Intent;
 use crate::plan::change;
 use crate::plan::order::Tier;
 use crate::run::Run;
@@ -77,6 +78,7 @@ impl Apply<'_> {
                 }
                 // A blind write would skip the corrections and the promises of its mode.
                 Live::Unknown(fault) if fault.is_transient() => fault.clone(),
+                Live::Unknown(fault) if run.options.intent == Intent::Diff => fault.clone(),
                 _ => continue,
             };
             item.fail(fault);

@@ -4,9 +4,9 @@ use super::send::Request;
 use super::settle::Pass;
 use super::{Item, Writer};
 use crate::model::fault::{Cause, Fault};
-use crate::model::json;
 use crate::model::mode::CREATE_BARE;
 use crate::model::report::ObjectAction;
+use crate::model::{json, kinds};
 use crate::tool::verdict::Outcome;
 
 const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
@@ -35,7 +35,8 @@ impl Writer<'_> {
                 }
                 // A namesake there is found only after the object has passed.
                 Outcome::Failed(fault) if fault.cause != Cause::AlreadyExists => self.fail(item, fault, pass),
-                Outcome::Stored(mut stored) => {
+                // A Pod would show the defaults of that namespace's LimitRange.
+                Outcome::Stored(mut stored) if id.group_kind() != kinds::POD => {
                     json::set(&mut stored, &NAMESPACE, id.namespace.as_str().into());
                     item.succeed(ObjectAction::Created, true, Some(stored));
                 }
