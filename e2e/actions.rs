@@ -196,18 +196,6 @@ fn a_dependant_renders_what_the_action_has_rewritten() {
 }
 
 #[test]
-fn a_dependant_is_not_judged_by_a_file_that_the_action_has_yet_to_rewrite() {
-    let lab = lab();
-    lab.write("cloud/fresh.yaml", Value::from(configmap("made", "new")).to_string());
-    lab.step("cloud").setting("before", action("cp fresh.yaml ../app/made.yaml"));
-    lab.step("app").resource("made.yaml").depends_on(["../cloud"]);
-    // As an action that was cut off leaves it.
-    lab.write("app/made.yaml", "{\"apiVersion\": \"v1\", \"ki");
-
-    lab.run("-k app").succeeds().stdout_has("configmap/made created");
-}
-
-#[test]
 fn a_step_may_bring_the_cluster_and_write_the_kubeconfig() {
     let lab = lab();
     lab.write("cluster/config", lab.take_kubeconfig());

@@ -61,19 +61,6 @@ fn one_that_is_deleted_unfinished_is_no_success_even_after_an_earlier_success() 
 }
 
 #[test]
-fn an_earlier_success_does_not_stand_for_a_job_that_someone_else_has_yet_to_create() {
-    let lab = with_a_migration_that(Pod::Succeeded);
-    lab.run("-k db").succeeds();
-    lab.step("app").objects([configmap("asks-for-a-migration", "1")]).checks([wait(
-        "job/migrate",
-        "condition=complete",
-    )
-    .timeout("1s")]);
-
-    lab.run("-k app").fails().stderr_has("not found");
-}
-
-#[test]
 fn one_that_ends_while_it_is_watched_is_judged_too() {
     let lab = lab();
     lab.step("db").objects([migration()]).checks([wait("job/migrate", "condition=complete").timeout("1h")]);

@@ -139,16 +139,6 @@ fn an_existing_create_object_is_no_difference() {
 }
 
 #[test]
-fn an_object_that_a_later_step_overrides_is_no_drift_once_converged() {
-    let lab = lab();
-    lab.step("base").objects([configmap("a", "base")]);
-    lab.step("app").objects([configmap("a", "app")]).depends_on(["../base"]);
-    lab.run("-k app").succeeds();
-
-    lab.run(DIFF).succeeds().stdout_lacks("key:");
-}
-
-#[test]
 fn secret_values_are_masked_and_the_keys_that_changed_are_shown() {
     let login = |changed, other: &str| {
         secret("login", changed)

@@ -1,5 +1,7 @@
 //! Gathers why a workload is not ready. What cannot be read is left out.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use crate::model::json::Json;
@@ -39,5 +41,8 @@ pub fn with_causes(cluster: &Cluster, reason: String, object: Option<&Value>) ->
         lines.push(format!("log of {container}:\n{}", indented(&log)));
     }
     lines.insert(0, reason);
+    // A failed Job says the same in two conditions and an event.
+    let mut said = HashSet::new();
+    lines.retain(|line| said.insert(line.rsplit(": ").next().unwrap_or_default().to_owned()));
     lines.join("\n")
 }

@@ -26,6 +26,9 @@ pub fn run(applied: Applied, declared: &DeclaredCheck, gateway: &Gateway) -> Res
     let namespace = target::namespace(declared, &cluster.context.namespace);
     let mut backoff = Backoff::new(declared.check.timeout, cluster.cancel());
     let mut last = String::new();
+    // A timeout of zero means one try.
+    let least =
+        if declared.check.timeout.is_zero() { applied.turn.run.options.timeout } else { Duration::ZERO };
     loop {
         let attempt = address(&cluster, gateway).and_then(|address| {
             request(applied, &cluster, namespace, gateway, &address, backoff.remaining())
@@ -84,6 +87,11 @@ fn request(
     let keeper = cluster.for_housekeeping();
     let created = keeper
         .create_raw(&pods.collection_path(namespace), &probe::pod(&name, &image, gateway, address, limit));
+    if let Err(fault) = &created
+        && !fault.is_transient()
+    {
+        return Err(fault.clone());
+    }
     let response = created.and_then(|_| await_response(cluster, &id, limit));
     let removal = Backoff::new(Duration::from_secs(3), keeper.cancel())
         .retry(|| keeper.delete_raw(&pods.path(&id), json!({}), false, false));

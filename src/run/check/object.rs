@@ -145,11 +145,13 @@ impl ObjectCheck<'_> {
             None => return Ok(absent),
         };
         let name = self.target.name.as_deref().filter(|_| is_job);
-        if let Some(job) = name
-            .map(|name| finished_job(self.applied, &self.cluster, &self.namespace, name))
-            .transpose()?
-            .flatten()
-        {
+        let job = match name.map(|name| finished_job(self.applied, &self.cluster, &self.namespace, name)) {
+            Some(Err(fault)) if fault.cause == Cause::Forbidden => {
+                return Ok(Sight::Pending(format!("not found, and if it has deleted itself: {fault}"), None));
+            }
+            job => job.transpose()?.flatten(),
+        };
+        if let Some(job) = job {
             return Ok(match ready::wait_status(&job, &ready::for_finished_job(until)) {
                 Readiness::Ready(line) => Sight::Passed(vec![line]),
                 Readiness::Waiting(_) => Sight::Hopeless(
