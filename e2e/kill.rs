@@ -192,7 +192,7 @@ fn a_name_that_a_killed_run_only_meant_to_take_is_left_to_whoever_took_it() {
     assert!(killed(&lab, "-k app", "after", 2));
     expire_leases(&lab, "<ns>");
     lab.step("theirs")
-        .objects([configmap("plain", "theirs"), configmap("labelled", "theirs").mode("serverside")]);
+        .objects([configmap("plain", "theirs").mode("serverside"), configmap("labelled", "theirs")]);
     lab.run("-k theirs").succeeds();
 
     tracked(&lab, "app", [configmap("stays", "1")]);

@@ -68,6 +68,11 @@ fn write(object: &Object, live: &Value) -> Box<Write> {
     })
 }
 
+pub fn leaves_annotation(object: &Object) -> bool {
+    let write = fresh(object);
+    !write.is_oversize && !write.verb.is_server_side()
+}
+
 pub fn decide(object: &Object, live: &Live, autoscaled: &Autoscaled, force: bool) -> Change {
     match (object.mode.rule().existing, live) {
         (Existing::Leave, Live::Present(_)) => Change::Leave,

@@ -3,14 +3,21 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::change::Change;
+use super::change::{self, Change};
 use super::{corrections, owners, prune};
 use crate::model::inventory::Claim;
 use crate::model::live::{Live, Stored};
 use crate::model::object::{Object, last_applied, mode_label};
 
-/// Recognises what an apply of `object` leaves behind, before its uid is known.
-pub fn intent(object: &Object) -> String {
+/// The intent of a write that leaves no last-applied annotation.
+const UNANNOTATED: &str = "unannotated";
+
+/// Recognises what a write of `object` leaves behind, before its uid is known.
+fn intent(object: &Object) -> String {
+    if change::leaves_annotation(object) { source_digest(object) } else { UNANNOTATED.into() }
+}
+
+pub fn source_digest(object: &Object) -> String {
     digest(&serde_json::from_str(&corrections::last_applied_text(object)).unwrap_or_default())
 }
 
@@ -26,7 +33,8 @@ pub fn covers(claim: &Claim, stored: &Stored) -> bool {
         match last_applied(&live) {
             Some(last) => digest(&last) == *intent,
             None => {
-                claim.foreign.as_ref() != uid
+                intent == UNANNOTATED
+                    && claim.foreign.as_ref() != uid
                     && (owners::our_apply(&live).is_some() || mode_label(&live).is_some())
             }
         }
@@ -62,7 +70,7 @@ pub fn before_write(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{change, yaml};
+    use crate::plan::yaml;
 
     const SERVER_SIDE: &str = "labels: {yolean.se/converge-mode: serverside}";
 

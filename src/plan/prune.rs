@@ -10,6 +10,7 @@ use crate::model::inventory::Inventory;
 use crate::model::json::{self, Json};
 use crate::model::kinds;
 use crate::model::object::ObjectId;
+use crate::model::text::count;
 
 /// Why a render is probably not meant for this inventory.
 pub fn mismatch(rendered: &[ObjectId], default_namespace: &str, inventory: &Inventory) -> Option<String> {
@@ -33,7 +34,7 @@ pub fn mismatch(rendered: &[ObjectId], default_namespace: &str, inventory: &Inve
         return Some(format!("would go to the namespace {default_namespace}, but {moved} is listed"));
     }
     let (example, _) = inventory.first_key_value().filter(|_| !rendered.iter().any(|id| is_in(id, "")))?;
-    Some(format!("renders none of the listed objects, such as {example}"))
+    Some(format!("renders none of the {} listed, such as {example}", count(inventory.len(), "object")))
 }
 
 pub fn is_exempt(object: &Value) -> bool {

@@ -33,7 +33,7 @@ fn node_ports(service: &Value) -> HashSet<i64> {
 impl Unwritten {
     pub fn add(&mut self, object: &Object, live: &Live) {
         let is_new = matches!(live, Live::Missing | Live::Unserved(_));
-        self.sources.insert(object.id.clone(), claim::intent(object));
+        self.sources.insert(object.id.clone(), claim::source_digest(object));
         if object.id.group_kind() == kinds::SERVICE {
             let (before, after) = (node_ports(&live.value().unwrap_or_default()), node_ports(&object.value));
             self.freed_ports.extend(before.difference(&after));
@@ -66,7 +66,7 @@ impl Unwritten {
     pub fn change_after_earlier_step(&self, object: &Object) -> Option<Change> {
         match (object.mode.rule().existing, self.sources.get(&object.id)?) {
             (Existing::Leave, _) => Some(Change::Leave),
-            (Existing::Update, source) if *source == claim::intent(object) => Some(Change::Unchanged),
+            (Existing::Update, source) if *source == claim::source_digest(object) => Some(Change::Unchanged),
             _ => None,
         }
     }
