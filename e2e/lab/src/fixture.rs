@@ -189,6 +189,11 @@ impl Lab {
             ("KUBECONFIG", self.kubeconfig().into()),
             ("KUBERNETES_MASTER", nowhere.into()),
         ];
+        // Starting kubectl is most of what the tests cost, and this takes off about a quarter.
+        // The benchmark, a release build, measures kubectl as it comes.
+        if cfg!(debug_assertions) {
+            variables.extend([("GOMAXPROCS", "1".into()), ("GOGC", "400".into())]);
+        }
         if let Some(cluster) = &self.cluster {
             variables.push(("KUBECACHEDIR", cluster.kubectl_cache().into()));
         }
