@@ -1,6 +1,6 @@
 //! A Job that deletes itself is judged by its events, and only by its own.
 
-use lab::{Lab, Manifest, Pod, configmap, eventually, exec, job, wait};
+use lab::{Lab, Manifest, Pod, eventually, exec, job, wait};
 
 use crate::lab;
 

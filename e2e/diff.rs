@@ -117,7 +117,7 @@ fn a_replace_object_differs_only_if_its_source_or_its_state_does() {
         outcome.stdout().lines().filter(is_change).map(|line| line.replace(' ', "")).collect();
     assert_eq!(
         changes,
-        ["-key:drifted", "+key:'1'", "--image:example.test/app:1", "+-image:example.test/app:2"]
+        ["-key:drifted", "+key:\"1\"", "--image:example.test/app:1", "+-image:example.test/app:2"]
     );
 }
 

@@ -90,7 +90,10 @@ fn what_holds_data_is_never_recreated() {
 
     for edit in holders("/two", "ReadWriteMany", "Cluster") {
         lab.step("app").objects([edit]);
-        lab.run("-k app --recreate-immutable").fails().stderr_has("never deletes this kind").wrote_nothing();
+        lab.run("-k app --recreate-immutable")
+            .fails()
+            .stderr_has("never deletes this object")
+            .wrote_nothing();
     }
 }
 

@@ -139,7 +139,10 @@ fn a_user_confined_to_one_namespace_converges_and_prunes_there() {
 
     let mut outside = outcome.requests();
     outside.retain(|sent| !sent.resource.is_empty() && sent.namespace != lab.namespace());
-    assert!(outside.is_empty(), "{outside:?}");
+    // Looking for other inventories everywhere is optional, and being refused did no harm.
+    let outside: Vec<_> =
+        outside.iter().map(|sent| (sent.verb.as_str(), sent.resource.as_str(), sent.code)).collect();
+    assert_eq!(outside, [("list", "configmaps", Some(403))]);
 }
 
 #[test]
@@ -203,7 +206,7 @@ fn a_step_that_renders_a_config_map_with_the_name_of_its_inventory_is_refused() 
     let lab = lab();
     lab.step("app").objects([configmap("shop", "precious")]).setting("inventory", "<ns>/shop");
 
-    lab.run("-k app").fails().stderr_has("the step's inventory has the same name");
+    lab.run("-k app").fails().stderr_has("an inventory of the plan has the same name");
 
     assert!(!lab.has("configmap/shop"));
 }

@@ -53,6 +53,12 @@ impl Sources {
                             object.text("/kind"),
                         );
                     }
+                    let is_list = object.text("/kind").ends_with("List") || object.is_array();
+                    for field in ["kind", "metadata/name"].into_iter().filter(|_| !is_list) {
+                        if object.at(&format!("/{field}")).is_null() {
+                            bail!("{}: a document has no {}", shown(path), field.replace('/', "."));
+                        }
+                    }
                 }
             }
         }

@@ -194,8 +194,8 @@ fn kustomize(run: &Run, step: &Step) -> Result<String> {
         );
     }
     // After a fault in a file, kustomize tries the file as a directory, and reports that too.
-    let said = said.split_once("': must build at directory").map_or(said, |(cause, _)| cause);
-    bail!("{}: kubectl kustomize failed ({}):\n{}", step.name(), finished.status, indented(said))
+    let said = said.trim_end_matches(": file is not directory").replace(": must build at directory:", " in");
+    bail!("{}: kubectl kustomize failed ({}):\n{}", step.name(), finished.status, indented(&said))
 }
 
 /// An object that the hook left as it was keeps its bytes.

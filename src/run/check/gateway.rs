@@ -31,7 +31,7 @@ pub fn run(applied: Applied, declared: &DeclaredCheck, gateway: &Gateway) -> Res
         if declared.check.timeout.is_zero() { applied.turn.run.options.timeout } else { Duration::ZERO };
     loop {
         let attempt = address(&cluster, gateway).and_then(|address| {
-            request(applied, &cluster, namespace, gateway, &address, backoff.remaining())
+            request(applied, &cluster, namespace, gateway, &address, backoff.remaining().max(least))
         });
         last = match attempt.and_then(|response| probe::judge(gateway, &response).map_err(not_yet)) {
             Ok(()) => return Ok(()),
