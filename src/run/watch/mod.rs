@@ -1,5 +1,6 @@
 //! `--watch`: converges again whenever an input of the plan changes.
 
+mod baseline;
 mod files;
 
 use std::collections::HashMap;
@@ -9,12 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use self::baseline::Baseline;
 use self::files::Files;
 use super::emitter::{Emitter, Sink};
 use super::snapshot::Snapshot;
 use super::{Holdings, Stop, planning, run_steps};
 use crate::model::event::Event;
-use crate::model::input::{Input, Inputs};
+use crate::model::input::Inputs;
 use crate::model::options::Options;
 use crate::model::report::Report;
 use crate::model::step::Step;
@@ -29,16 +31,6 @@ struct Watch<'a> {
     /// For each step that has converged, the inputs that it converged from.
     converged: HashMap<PathBuf, Snapshot>,
     holdings: Mutex<Holdings>,
-}
-
-/// What a run has taken in of the files, as its actions write them.
-struct Baseline {
-    /// A file that differs from this was saved by the user.
-    expected: Snapshot,
-    /// What each step renders from.
-    by_step: Vec<Snapshot>,
-    step: usize,
-    is_acting: bool,
 }
 
 /// Runs until `cancel` is raised, or ends with the report of a usage error.
@@ -61,6 +53,7 @@ pub fn watch(
     while !cancel.is_raised() {
         let began = Instant::now();
         let (report, baseline) = watch.once(sink);
+        let was_cut_short = report.is_none();
         if let Some(report) = report.filter(|_| !cancel.is_raised()) {
             on_report(&report, began.elapsed());
             if report.is_misuse {
@@ -76,9 +69,9 @@ pub fn watch(
             ));
             follow_ups = 0;
         }
-        let mut has_changed = follow_ups > 0 || baseline.expected.is_outdated();
+        let mut has_changed = was_cut_short || follow_ups > 0 || baseline.is_outdated();
         while !has_changed && !cancel.is_raised() {
-            has_changed = watch.files.may_have_changed() && baseline.expected.is_outdated();
+            has_changed = watch.files.may_have_changed() && baseline.is_outdated();
         }
         watch.files.outwait_burst();
     }
@@ -94,8 +87,7 @@ impl Watch<'_> {
         self.files.follow(inputs);
         let mut expected = Snapshot::of(&self.files.inputs);
         expected.0.extend(before.part(&self.files.inputs).0);
-        let by_step = planned.iter().flatten().map(|step| expected.part(&step.inputs)).collect();
-        let baseline = Mutex::new(Baseline { expected, by_step, step: 0, is_acting: false });
+        let baseline = Mutex::new(Baseline::new(expected, planned.as_deref().unwrap_or_default()));
         let observer = |event: &Event| {
             baseline.lock().observe(event);
             sink(event);
@@ -118,15 +110,14 @@ impl Watch<'_> {
     /// Tells whether the run went to its end.
     fn run<'a>(&mut self, steps: &[Step], baseline: &Mutex<Baseline>, out: &'a Emitter<'a>) -> bool {
         let mut selected: Vec<bool> = Vec::new();
-        for (step, inputs) in steps.iter().zip(&baseline.lock().by_step) {
-            selected.push(
-                self.converged.get(&step.dir) != Some(inputs)
-                    || step.depends_on.iter().any(|earlier| selected[*earlier]),
-            );
-        }
-        for (step, _) in steps.iter().zip(&selected).filter(|(_, selected)| **selected) {
-            self.converged.remove(&step.dir);
-            self.holdings.lock().remove(&step.dir);
+        for (index, step) in steps.iter().enumerate() {
+            let is_current = self.converged.get(&step.dir) == baseline.lock().of_step(index);
+            let is_selected = !is_current || step.depends_on.iter().any(|earlier| selected[*earlier]);
+            if is_selected {
+                self.converged.remove(&step.dir);
+                self.holdings.lock().remove(&step.dir);
+            }
+            selected.push(is_selected);
         }
         let stop = Stop::under(self.cancel);
         let (options, holdings) = (&self.options, &self.holdings);
@@ -135,60 +126,21 @@ impl Watch<'_> {
             let mut is_suspect = false;
             while !running.is_finished() {
                 is_suspect |= self.files.may_have_changed();
-                let baseline = baseline.lock();
-                if !baseline.is_acting && std::mem::take(&mut is_suspect) && baseline.expected.is_outdated() {
+                let mut baseline = baseline.lock();
+                if !baseline.is_acting && std::mem::take(&mut is_suspect) && baseline.notice_saves() {
                     stop.wind_down.raise();
                 }
             }
             running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         let is_whole = selected == succeeded && !out.has_failed();
-        for ((step, inputs), _) in
-            steps.iter().zip(&baseline.lock().by_step).zip(&succeeded).filter(|(_, succeeded)| **succeeded)
-        {
+        for (index, step) in steps.iter().enumerate().filter(|(index, _)| succeeded[*index]) {
             // A failure anywhere holds back the prune, which this step then still owes.
-            if is_whole || !(options.prune && step.inventory.is_some()) {
+            let owes_prune = !is_whole && options.prune && step.inventory.is_some();
+            if let Some(inputs) = baseline.lock().of_step(index).filter(|_| !owes_prune) {
                 self.converged.insert(step.dir.clone(), inputs.clone());
             }
         }
         !stop.wind_down.is_raised() || stop.cancel.is_raised() || selected == succeeded
-    }
-}
-
-impl Baseline {
-    fn has_unused_change(&self) -> bool {
-        self.by_step
-            .iter()
-            .flat_map(|used| &used.0)
-            .any(|(input, digest)| self.expected.0.get(input) != Some(digest))
-    }
-
-    fn observe(&mut self, event: &Event) {
-        match event {
-            Event::Step { number, .. } => self.step = number - 1,
-            Event::ActionStarted { .. } => self.is_acting = true,
-            Event::Action(_) => {
-                self.is_acting = false;
-                self.expected = self.expected.again();
-                // This step and the later ones render from what the action wrote. Their settings
-                // were read before it, though.
-                for (input, digest) in self.by_step[self.step..].iter_mut().flat_map(|used| &mut used.0) {
-                    if !is_settings(input)
-                        && let Some(now) = self.expected.0.get(input)
-                    {
-                        *digest = *now;
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-}
-
-fn is_settings(input: &Input) -> bool {
-    match input {
-        Input::File(path) => path.file_stem().is_some_and(|stem| stem == "yconverge"),
-        Input::CuePackage(_) => true,
-        Input::Tree(_) => false,
     }
 }
