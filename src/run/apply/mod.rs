@@ -212,15 +212,12 @@ fn add_open_writes(unwritten: &mut Unwritten, items: &[Item]) {
 /// so a few objects that can share one need no stages.
 fn stages<'a>(group: &'a mut [&mut Item], pass: Pass) -> Vec<Vec<&'a mut Item>> {
     let writes: Vec<_> = group.iter().filter(|item| item.change.is_write()).collect();
-    let way = |item: &Item| (item.verb(), item.object.id.namespace.clone());
-    let namespaced_ways: BTreeSet<_> =
-        writes.iter().map(|item| way(item)).filter(|way| !way.1.is_empty()).collect();
-    let is_one_call = writes.len() <= pool::WRITE_SHARD
-        && namespaced_ways.len() <= 1
-        && writes.iter().all(|item| item.verb() == writes[0].verb());
-    let stage_of = |item: &Item| {
-        (item.change.is_write() && pass == Pass::Real && !is_one_call).then(|| order::wave(&item.object.id))
-    };
+    let verbs: BTreeSet<_> = writes.iter().map(|item| item.verb()).collect();
+    let namespaces: BTreeSet<_> =
+        writes.iter().map(|item| &item.object.id.namespace).filter(|name| !name.is_empty()).collect();
+    let is_one_call = writes.len() <= pool::WRITE_SHARD && verbs.len() <= 1 && namespaces.len() <= 1;
+    let has_stages = pass == Pass::Real && !is_one_call;
+    let stage_of = |item: &Item| (has_stages && item.change.is_write()).then(|| order::wave(&item.object.id));
     let mut items: Vec<_> = group.iter_mut().map(|item| &mut **item).collect();
     items.sort_by_key(|item| order::wave(&item.object.id));
     let mut stages = BTreeMap::<_, Vec<_>>::new();

@@ -97,14 +97,8 @@ impl ObjectCheck<'_> {
                     if has_watched || backoff.again()? {
                         continue;
                     }
-                    (
-                        format!(
-                            "timed out after {} waiting for {}: {state}",
-                            duration::show(timeout),
-                            self.target
-                        ),
-                        object,
-                    )
+                    let timeout = duration::show(timeout);
+                    (format!("timed out after {timeout} waiting for {}: {state}", self.target), object)
                 }
             };
             bail!(explain::with_causes(&self.cluster, reason, object.as_ref()));
