@@ -61,6 +61,8 @@ pub struct Options {
     pub(crate) force_inventory: bool,
     pub(crate) enable_helm: bool,
     pub(crate) load_outside_root: bool,
+    /// The last run of a watch succeeded, so the next need not ask whether the cluster is there.
+    pub(crate) was_reachable: bool,
     pub(crate) hook: Option<Arc<Hook>>,
 }
 

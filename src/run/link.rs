@@ -70,6 +70,9 @@ impl Run<'_> {
         if self.options.context.is_none() {
             self.out.note(format!("using the current context, {name}"));
         }
+        if self.options.was_reachable {
+            return Ok(cluster);
+        }
         match Backoff::new(FIRST_CONTACT, &self.cancel).retry(|| cluster.server_version()) {
             Ok(version) => _ = self.link.server_version.set(version),
             // The server is there, and the run's own requests will tell what they may do.

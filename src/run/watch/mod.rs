@@ -103,6 +103,7 @@ impl Watch<'_> {
         let report = out.finish(&Cancel::default());
         if !report.context.is_empty() {
             self.options.context = Some(report.context.clone());
+            self.options.was_reachable = report.ok;
         }
         (is_news.then_some(report), baseline.into_inner())
     }
