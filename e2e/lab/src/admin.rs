@@ -60,7 +60,7 @@ impl Lab {
     /// Creates an object, as someone else would have.
     #[track_caller]
     pub fn create(&self, manifest: Manifest) {
-        self.kubectl_with_file("create --filename", &manifest.into());
+        self.kubectl_with_file("create --validate=false --filename", &manifest.into());
     }
 
     /// Changes an object with a JSON merge patch, as someone else would have.
