@@ -72,10 +72,10 @@ fn a_missing_helm_is_named() {
 #[test]
 fn a_file_outside_the_directory_needs_the_load_restrictor_lifted_and_the_error_says_so() {
     let lab = lab();
-    lab.write("shared.yaml", Value::from(configmap("shared", "1")).to_string());
-    lab.step("app").resource("../shared.yaml");
+    lab.write("common.yaml", Value::from(configmap("shared", "1")).to_string());
+    lab.step("app").resource("../common.yaml");
 
-    lab.run("-k app --load-restrictor=LoadRestrictionsRootOnly").fails().stderr_has("shared.yaml");
+    lab.run("-k app --load-restrictor=LoadRestrictionsRootOnly").fails().stderr_has("common.yaml");
     lab.run("-k app --load-restrictor=none").exits(2).stderr_has("LoadRestrictionsNone");
     lab.run("-k app --load-restrictor LoadRestrictionsNone").succeeds().prints(["configmap/shared created"]);
     lab.run("-k app").fails().stderr_has("--load-restrictor");

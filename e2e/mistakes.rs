@@ -180,12 +180,12 @@ fn each_refused_object_is_named_with_its_own_file_and_stops_what_depends_on_it()
 #[test]
 fn the_file_is_named_behind_a_symlinked_base() {
     let lab = Lab::offline(PLUGIN);
-    lab.step("shared/common").objects([configmap("a", "1").mode("typo")]);
-    lab.step("shared/base").resource("../common");
-    lab.symlink("app/base", "../shared/base");
+    lab.step("team/common").objects([configmap("a", "1").mode("typo")]);
+    lab.step("team/base").resource("../common");
+    lab.symlink("app/base", "../team/base");
     lab.step("app").resource("base");
 
-    lab.run("-k app --dry-run=client").fails().stderr_has("shared/common/objects.yaml: ConfigMap a");
+    lab.run("-k app --dry-run=client").fails().stderr_has("team/common/objects.yaml: ConfigMap a");
 }
 
 #[test]

@@ -67,14 +67,14 @@ fn an_entry_that_looks_remote_is_local_if_it_is_on_disk() {
 #[test]
 fn a_symlinked_base_finds_its_neighbours_from_its_real_directory() {
     let lab = Lab::offline(PLUGIN);
-    lab.step("shared/db").objects([configmap("db", "1")]);
-    lab.step("shared/common").objects([configmap("common", "1")]);
-    lab.step("shared/base").resource("../common").depends_on(["../db"]);
-    lab.symlink("app/base", "../shared/base");
+    lab.step("team/db").objects([configmap("db", "1")]);
+    lab.step("team/common").objects([configmap("common", "1")]);
+    lab.step("team/base").resource("../common").depends_on(["../db"]);
+    lab.symlink("app/base", "../team/base");
     lab.step("app").resource("base");
 
     lab.run("-k app --dry-run=client").succeeds().prints([
-        "yconverge dependency shared/db",
+        "yconverge dependency team/db",
         "configmap/db (dry run)",
         "yconverge target app",
         "configmap/common (dry run)",
