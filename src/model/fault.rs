@@ -39,6 +39,11 @@ impl Fault {
         Self::new(Cause::Other, format!("{text:#}"))
     }
 
+    /// Whether it is worth waiting out in a check: the kind may be on its way too.
+    pub fn is_pending(&self) -> bool {
+        self.is_transient() || self.cause == Cause::UnknownKind
+    }
+
     /// Whether the same request may succeed a moment later.
     pub fn is_transient(&self) -> bool {
         matches!(self.cause, Cause::Unavailable | Cause::Connection)

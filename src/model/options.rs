@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::duration;
 use super::inventory::InventoryName;
 use super::selector::Selector;
 
@@ -102,7 +103,7 @@ impl Options {
 
     /// `--timeout`, up to a year.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(Duration::from_secs(365 * 24 * 3600)), ..self }
+        Self { timeout: timeout.min(duration::LONGEST), ..self }
     }
 
     /// `--wait`

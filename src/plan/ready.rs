@@ -115,8 +115,7 @@ fn failure(object: &Value) -> Option<String> {
             true_condition(object, "Failed").or(true_condition(object, "FailureTarget")).map(describe)
         }
         kinds::POD if object.text("/status/phase") == "Failed" => Some("the pod has failed".into()),
-        kinds::DEPLOYMENT => condition(object, "Progressing")
-            .filter(|progress| progress.text("/reason") == "ProgressDeadlineExceeded")
+        kinds::DEPLOYMENT => rollout::missed_deadline(object)
             .map(|progress| format!("it exceeded its progress deadline: {}", describe(progress))),
         _ => None,
     }

@@ -25,6 +25,12 @@ pub fn status(object: &Value) -> Readiness {
     judge(&id.name, object)
 }
 
+/// The condition of a Deployment that is past its progress deadline.
+pub fn missed_deadline(deployment: &Value) -> Option<&Value> {
+    condition(deployment, "Progressing")
+        .filter(|progress| progress.text("/reason") == "ProgressDeadlineExceeded")
+}
+
 fn wanted_replicas(object: &Value) -> i64 {
     object.at("/spec/replicas").as_i64().unwrap_or(1)
 }
@@ -39,7 +45,7 @@ fn deployment(name: &str, object: &Value) -> Readiness {
     let count = |field| object.number(&format!("/status/{field}"));
     let (wanted, all, updated, available) =
         (wanted_replicas(object), count("replicas"), count("updatedReplicas"), count("availableReplicas"));
-    if condition(object, "Progressing").is_some_and(|c| c.text("/reason") == "ProgressDeadlineExceeded") {
+    if missed_deadline(object).is_some() {
         Readiness::Failed(format!("deployment {name:?} exceeded its progress deadline"))
     } else if updated < wanted {
         waiting(format!("{updated} out of {wanted} new replicas have been updated"))

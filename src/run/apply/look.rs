@@ -90,13 +90,12 @@ impl Apply<'_> {
     /// An apply to an object that is being deleted reports success, and then the object goes.
     fn outwait_deletions(&mut self, cluster: &Cluster) {
         let Turn { run, .. } = self.turn;
-        let going = |item: &&mut Item| item.live.is_being_deleted();
-        for item in self.items.iter_mut().filter(going) {
-            let tense = if run.options.intent.is_preview() { "a real run would wait" } else { "waiting" };
-            run.out.note(format!("{} is being deleted; {tense} until it is gone", item.object.id));
-        }
         let going: Vec<_> =
             self.items.iter().filter(|item| item.live.is_being_deleted()).filter_map(Item::wanted).collect();
+        let tense = if run.options.intent.is_preview() { "a real run would wait" } else { "waiting" };
+        for (id, _) in &going {
+            run.out.note(format!("{id} is being deleted; {tense} until it is gone"));
+        }
         if going.is_empty() || run.options.intent.is_preview() {
             return;
         }

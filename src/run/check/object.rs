@@ -80,8 +80,7 @@ impl ObjectCheck<'_> {
         loop {
             let began = Instant::now();
             let sight = self.look(watch.min(backoff.remaining())).or_else(|fault| {
-                let may_pass = fault.is_transient() || fault.cause == Cause::UnknownKind;
-                if may_pass { Ok(Sight::Pending(fault.text, None)) } else { Err(fault) }
+                if fault.is_pending() { Ok(Sight::Pending(fault.text, None)) } else { Err(fault) }
             })?;
             let (reason, object) = match sight {
                 Sight::Passed(lines) => return Ok(lines),

@@ -102,9 +102,7 @@ impl Judge<'_> {
         {
             Ok(Some((facts, object))) => ready::judge(&object, facts),
             Ok(None) => Readiness::Waiting("it does not exist".into()),
-            Err(fault) if fault.is_transient() || fault.cause == Cause::UnknownKind => {
-                Readiness::Waiting(fault.text)
-            }
+            Err(fault) if fault.is_pending() => Readiness::Waiting(fault.text),
             Err(fault) => Readiness::Failed(fault.text),
         }
     }
