@@ -16,11 +16,11 @@
 
 #![deny(missing_docs)]
 
-// Each module uses only those below it, and `report` and `plan` use only `model`.
+// Each module uses only those below it, and `output` and `plan` use only `model`.
 // docs/architecture.md has the map.
 mod cli;
 
-mod report;
+mod output;
 
 mod run;
 

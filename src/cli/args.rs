@@ -6,10 +6,10 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Parser, ValueEnum};
 
-use crate::model::duration;
+use crate::model::format::duration;
 use crate::model::inventory::{InventoryName, is_dns_label};
+use crate::model::k8s::selector::Selector;
 use crate::model::options::{DEFAULT_JOBS, Intent, Options, Validation};
-use crate::model::selector::Selector;
 
 const EXAMPLES: &str = "\
 Examples:

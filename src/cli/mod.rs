@@ -15,10 +15,10 @@ use clap::{CommandFactory, Parser};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::args::{Args, Graph, Output, Schema};
-use crate::discover::schema;
+use crate::discover::settings::schema;
 use crate::model::options::{Intent, Options};
 use crate::model::report::Report;
-use crate::report::{self, Format, Printer, graph};
+use crate::output::{self, Format, Printer, graph};
 use crate::run::{self, planning, watch};
 use crate::tool::cancel::Cancel;
 
@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
         .options()
         .unwrap_or_else(|message| Args::command().error(ErrorKind::ArgumentConflict, message).exit());
     if args.verbose {
-        report::trace_commands();
+        output::trace_commands();
     }
     let format = match args.output {
         Some(Output::Json) => Format::Json,

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use crate::model::text::shown;
-use crate::model::yaml;
+use crate::model::format::text::shown;
+use crate::model::format::yaml;
 
 pub const LARGEST_SETTINGS: u64 = 1 << 20;
 /// A kustomization can hold patches and literals inline.

@@ -1,30 +1,24 @@
 //! Reading the user's files: kustomization trees, settings and CUE imports.
 
-mod cue_header;
-mod cue_package;
-mod declared;
-mod evaluate;
+pub mod cue;
 mod files;
-mod kustomization;
-mod line;
-pub mod schema;
-mod settings;
-pub mod sources;
-mod spec;
-mod tree;
+pub mod kustomize;
+pub mod settings;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use self::declared::Declared;
-use self::settings::SettingsFile;
-use self::tree::Tree;
+use self::kustomize::tree::Tree;
+use self::kustomize::{kustomization, tree};
+use self::settings::file::SettingsFile;
+use self::settings::parse::Declared;
+use self::settings::{evaluate, file};
+use crate::model::format::text::shown;
 use crate::model::input::Inputs;
 use crate::model::options::Options;
 use crate::model::step::{DeclaredAction, DeclaredCheck, Node, Step};
-use crate::model::text::shown;
 use crate::tool::cancel::Cancel;
 
 const MOST_STEPS: usize = 1000;
@@ -140,5 +134,5 @@ fn step_dir(path: &Path, seen: &mut Inputs) -> Result<PathBuf> {
 }
 
 fn can_be_step(dir: &Path) -> bool {
-    kustomization::NAMES.iter().chain(&settings::NAMES).any(|name| dir.join(name).is_file())
+    kustomization::NAMES.iter().chain(&file::NAMES).any(|name| dir.join(name).is_file())
 }

@@ -7,12 +7,14 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::json::Json;
-use super::object::ObjectId;
+use super::k8s::json::Json;
+use super::k8s::object::ObjectId;
 
 const VERSION: u64 = 1;
 pub const LABEL: &str = "yconverge/inventory";
@@ -143,7 +145,7 @@ mod tests {
     use super::*;
 
     fn fixture(text: &str) -> Value {
-        crate::model::yaml::parse_one(text).unwrap()
+        crate::model::format::yaml::parse_one(text).unwrap()
     }
 
     #[test]

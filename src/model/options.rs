@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::duration;
+use super::format::duration;
 use super::inventory::InventoryName;
-use super::selector::Selector;
+use super::k8s::selector::Selector;
 
 pub const DEFAULT_JOBS: usize = 16;
 

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use super::k8s::object::ObjectId;
 use super::mode::Mode;
-use super::object::ObjectId;
 
 /// The result of a run. It serialises to the document that `-o json` prints.
 #[derive(Clone, Debug, Serialize)]

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, bail};
 use super::shell::Environment;
 use super::step::Turn;
 use crate::model::check::Action;
-use crate::model::duration;
 use crate::model::event::Event;
+use crate::model::format::duration;
+use crate::model::format::text::shown;
 use crate::model::report::ActionReport;
 use crate::model::step::DeclaredAction;
-use crate::model::text::shown;
 use crate::tool::process::Status;
 
 pub fn run_all(turn: Turn) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::fault::Fault;
+use crate::model::error::Fault;
 use crate::tool::cancel::{Cancel, Cancelled};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

@@ -3,17 +3,17 @@
 mod action;
 mod apply;
 mod backoff;
-mod catalog;
 mod check;
-mod emitter;
-mod link;
+mod cluster;
+mod events;
+mod inventory;
 mod origin;
 pub mod planning;
 mod pool;
 mod prune;
-mod read;
+mod record;
 mod render;
-mod schedule;
+mod scheduler;
 mod shell;
 mod snapshot;
 mod step;
@@ -26,18 +26,18 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use self::catalog::Catalog;
-use self::emitter::{Emitter, Sink};
-use self::link::Link;
-use self::prune::Ledger;
+use self::cluster::connection::Link;
+use self::cluster::discovery::Catalog;
+use self::events::{Emitter, Sink};
+use self::inventory::Ledger;
 use crate::model::check::Probe;
+use crate::model::format::text;
 use crate::model::input::Inputs;
-use crate::model::object::ObjectId;
+use crate::model::k8s::object::ObjectId;
 use crate::model::options::{Intent, Options};
 use crate::model::report::Report;
 use crate::model::step::Step;
-use crate::model::text;
-use crate::plan::unwritten::Unwritten;
+use crate::plan::apply::pending::Unwritten;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::Kubectl;
 
@@ -141,7 +141,7 @@ impl Run<'_> {
         if connects_early {
             self.ledger.open(self, self.cluster()?)?;
         }
-        let succeeded = schedule::run(self, renders);
+        let succeeded = scheduler::run(self, renders);
         self.out.flush();
         self.cancel.check()?;
         prune::finish(self, &succeeded)?;

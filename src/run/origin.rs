@@ -7,13 +7,13 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Run;
+use crate::model::format::text::{relative, shown};
+use crate::model::format::yaml;
 use crate::model::input::Input;
-use crate::model::json::{self, Json};
-use crate::model::object::ObjectId;
+use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::object::ObjectId;
 use crate::model::step::Step;
-use crate::model::text::{relative, shown};
-use crate::model::yaml;
-use crate::tool::verdict;
+use crate::tool::kubectl::outcome;
 
 pub struct Origins {
     /// By identity as written, before the object is given a default namespace.
@@ -39,7 +39,7 @@ fn look_up(run: &Run, step: &Step) -> Result<HashMap<ObjectId, String>> {
     let kustomization =
         json!({"resources": [relative(&step.dir, &wrapper)], "buildMetadata": ["originAnnotations"]});
     std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
-    let rendered = verdict::answer(run.link.kubectl.kustomize(&wrapper, step.has_remote_resource)?)?;
+    let rendered = outcome::answer(run.link.kubectl.kustomize(&wrapper, step.has_remote_resource)?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_rendered);
     Ok(objects
         .filter_map(|object| Some((ObjectId::of(&object), file_of(&object, &wrapper, step)?)))

@@ -8,7 +8,7 @@ use crate::discover::Repository;
 use crate::model::input::Inputs;
 use crate::model::options::Options;
 use crate::model::step::Step;
-use crate::plan::graph;
+use crate::plan::steps::graph;
 use crate::tool::cancel::Cancel;
 
 /// A flag that cannot work with this repository.

@@ -2,9 +2,6 @@
 
 pub mod cancel;
 pub mod cue;
-mod descendants;
 pub mod kubectl;
 pub mod process;
-mod slots;
-pub mod stderr;
-pub mod verdict;
+pub mod semaphore;

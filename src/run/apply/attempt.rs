@@ -1,22 +1,22 @@
 //! One try at each object's change. A dry run takes the same path as far as the server lets it.
 
-use super::item::Done;
+use super::Writer;
+use super::item::{Done, Item};
 use super::look::fail_if_unserved;
-use super::replacement::deletion_line;
+use super::replace::deletion_line;
 use super::send::Request;
 use super::settle::{Pass, open};
-use super::{Item, Writer};
-use crate::model::fault::{Cause, Fault};
-use crate::model::live::Live;
+use crate::model::error::{Cause, Fault};
+use crate::model::k8s::live::Live;
 use crate::model::mode::{APPLY, APPLY_NEW, CLIENT_SIDE_MANAGER};
 use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
-use crate::plan::change::{self, Change};
-use crate::plan::{order, replace};
-use crate::run::catalog::type_of;
+use crate::plan::apply::change::{self, Change};
+use crate::plan::apply::{groups, replace};
+use crate::run::cluster::discovery::type_of;
 use crate::run::pool;
-use crate::tool::stderr;
-use crate::tool::verdict::{self, Outcome};
+use crate::tool::kubectl::outcome::{self, Outcome};
+use crate::tool::kubectl::stderr;
 
 /// New plain objects go by `kubectl create` from this many on. Fewer are not worth a call of their own.
 const WORTH_A_CREATE: usize = 5;
@@ -116,7 +116,7 @@ impl Writer<'_> {
             .replace_raw(&item.path(), object, CLIENT_SIDE_MANAGER, is_dry_run)
             .and_then(|finished| {
                 self.pass_on_warnings(stderr::parse(&finished.stderr).warnings);
-                verdict::json_answer(finished)
+                outcome::json_answer(finished)
             });
         match (stored, &mut item.change) {
             (Err(fault), _) => self.fail(item, fault, pass),
@@ -131,7 +131,7 @@ impl Writer<'_> {
         let new = items.iter().filter(|item| is_new_apply(item)).count();
         // Two calls run side by side, so objects of several waves have to stay in one.
         let is_one_wave =
-            items.iter().all(|item| order::wave(&item.object.id) == order::wave(&items[0].object.id));
+            items.iter().all(|item| groups::wave(&item.object.id) == groups::wave(&items[0].object.id));
         let has_many_new = new >= WORTH_A_CREATE && (new == items.len() || is_one_wave);
         let requests = items.iter().map(|item| {
             let verb =

@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use crate::model::fault::Fault;
-use crate::model::kinds::Resource;
-use crate::model::live::Live;
+use crate::model::error::Fault;
+use crate::model::k8s::kinds::Resource;
+use crate::model::k8s::live::Live;
+use crate::model::k8s::object::Object;
 use crate::model::mode::Verb;
-use crate::model::object::Object;
 use crate::model::report::ObjectAction;
-use crate::plan::change::Change;
-use crate::plan::order::Tier;
-use crate::run::read::Wanted;
+use crate::plan::apply::change::Change;
+use crate::plan::apply::groups::Tier;
+use crate::run::cluster::read::Wanted;
 
 pub struct Item {
     pub object: Object,

@@ -4,16 +4,17 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::{Apply, Item, Writer};
-use crate::model::fault::{Cause, Fault};
-use crate::model::kinds;
-use crate::model::live::Live;
+use super::item::Item;
+use super::{Apply, Writer};
+use crate::model::error::{Cause, Fault};
+use crate::model::k8s::kinds;
+use crate::model::k8s::live::Live;
 use crate::model::options::Intent;
-use crate::plan::change;
-use crate::plan::order::Tier;
+use crate::plan::apply::change;
+use crate::plan::apply::groups::Tier;
 use crate::run::Run;
 use crate::run::backoff::Backoff;
-use crate::run::catalog::type_of;
+use crate::run::cluster::discovery::type_of;
 use crate::run::step::Turn;
 use crate::tool::kubectl::Cluster;
 

@@ -1,13 +1,13 @@
 //! Brings a step's objects into the cluster, or previews that: tier by tier, and group by group.
 
 mod attempt;
+mod dry_run;
 mod item;
 mod look;
-mod outcome;
-mod replacement;
+mod replace;
+mod report;
 mod send;
 mod settle;
-mod stand_in;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -15,18 +15,19 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
-pub use self::item::Item;
 use self::settle::Pass;
 use super::step::Turn;
 use super::{pool, prune};
-use crate::model::kinds;
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::Object;
 use crate::model::mode::Mode;
-use crate::model::object::Object;
 use crate::model::options::{Intent, Options};
-use crate::plan::corrections::Autoscaled;
-use crate::plan::order::{self, Tier};
-use crate::plan::unwritten::Unwritten;
+use crate::plan::apply::corrections::Autoscaled;
+use crate::plan::apply::groups::{self, Tier};
+use crate::plan::apply::pending::Unwritten;
 use crate::tool::kubectl::Cluster;
+
+pub use self::item::Item;
 
 pub struct Apply<'a> {
     turn: Turn<'a>,
@@ -58,7 +59,7 @@ impl<'a> Apply<'a> {
     fn assign_tiers(&mut self) {
         let objects: Vec<_> = self.items.iter().map(|item| &item.object).collect();
         let home = self.turn.step.inventory.as_ref().map(|name| name.namespace.as_str());
-        for (tier, item) in order::tiers(&objects, home).into_iter().zip(&mut self.items) {
+        for (tier, item) in groups::tiers(&objects, home).into_iter().zip(&mut self.items) {
             item.tier = tier;
         }
     }
@@ -217,9 +218,10 @@ fn stages<'a>(group: &'a mut [&mut Item], pass: Pass) -> Vec<Vec<&'a mut Item>> 
         writes.iter().map(|item| &item.object.id.namespace).filter(|name| !name.is_empty()).collect();
     let is_one_call = writes.len() <= pool::WRITE_SHARD && verbs.len() <= 1 && namespaces.len() <= 1;
     let has_stages = pass == Pass::Real && !is_one_call;
-    let stage_of = |item: &Item| (has_stages && item.change.is_write()).then(|| order::wave(&item.object.id));
+    let stage_of =
+        |item: &Item| (has_stages && item.change.is_write()).then(|| groups::wave(&item.object.id));
     let mut items: Vec<_> = group.iter_mut().map(|item| &mut **item).collect();
-    items.sort_by_key(|item| order::wave(&item.object.id));
+    items.sort_by_key(|item| groups::wave(&item.object.id));
     let mut stages = BTreeMap::<_, Vec<_>>::new();
     for item in items {
         stages.entry(stage_of(item)).or_default().push(item);

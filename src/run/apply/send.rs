@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 
 use serde_json::Value;
 
-use super::{Item, Writer};
+use super::Writer;
+use super::item::Item;
+use crate::model::format::yaml;
+use crate::model::k8s::object::{LAST_APPLIED, ObjectId};
 use crate::model::mode::Verb;
-use crate::model::object::{LAST_APPLIED, ObjectId};
-use crate::model::yaml;
 use crate::run::pool;
 use crate::tool::kubectl::Way;
-use crate::tool::verdict::{self, Outcome};
+use crate::tool::kubectl::outcome::{self, Outcome};
 
 pub struct Request<'a> {
     pub id: ObjectId,
@@ -85,7 +86,7 @@ impl Writer<'_> {
             Err(fault) => return vec![Outcome::Failed(fault); requests.len()],
         };
         let ids: Vec<_> = requests.iter().map(|request| &request.id).collect();
-        let mut verdict = verdict::judge(way.verb, &ids, way.as_json, &finished);
+        let mut verdict = outcome::judge(way.verb, &ids, way.as_json, &finished);
         verdict
             .warnings
             .retain(|warning| !(requests[0].is_stand_in && warning.starts_with("would violate PodSecurity")));

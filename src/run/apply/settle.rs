@@ -1,11 +1,13 @@
 //! Tries a set of writes until each has an outcome that another try would not change.
 
+use super::Writer;
+use super::item::Item;
 use super::look::refresh;
-use super::{Item, Writer};
-use crate::model::fault::{Cause, Fault};
+use crate::model::error::{Cause, Fault};
 use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
-use crate::plan::change::{self, Change};
-use crate::plan::{owners, replace};
+use crate::plan::apply::change::{self, Change};
+use crate::plan::apply::replace;
+use crate::plan::drift::managed_fields;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
@@ -46,7 +48,7 @@ impl Writer<'_> {
         let Some(Err(fault)) = &item.outcome else { return };
         let live = item.live.value().unwrap_or_default();
         let are_ours = |rivals: &[String]| {
-            !rivals.is_empty() && rivals.iter().all(|rival| owners::is_our_past(rival, &live))
+            !rivals.is_empty() && rivals.iter().all(|rival| managed_fields::is_our_past(rival, &live))
         };
         let may_recreate =
             self.turn.run.options.recreate_immutable && !live.is_null() && !replace::would_lose_data(&live);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::model::duration;
+use crate::model::format::duration;
+use crate::model::format::text::{count, indented};
 use crate::model::step::DeclaredCheck;
-use crate::model::text::{count, indented};
 use crate::run::backoff::Backoff;
 use crate::run::shell::Environment;
 use crate::run::step::Turn;

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::model::json::Json;
-use crate::model::text::indented;
-use crate::plan::trouble;
+use crate::model::format::text::indented;
+use crate::model::k8s::json::Json;
+use crate::plan::check::diagnosis;
 use crate::tool::kubectl::Cluster;
 
 /// `reason`, followed by what the object's conditions, pods and events add to it.
@@ -14,7 +14,7 @@ pub fn with_causes(cluster: &Cluster, reason: String, object: Option<&Value>) ->
     let Some(object) = object else { return reason };
     let namespace =
         Some(object.text("/metadata/namespace")).filter(|name| !name.is_empty()).unwrap_or("default");
-    let pods = match trouble::pod_selector(object) {
+    let pods = match diagnosis::pod_selector(object) {
         Some(selector) => {
             cluster.get("pods", namespace, &[&format!("--selector={selector}")]).unwrap_or_default()
         }
@@ -22,12 +22,13 @@ pub fn with_causes(cluster: &Cluster, reason: String, object: Option<&Value>) ->
         None => Vec::new(),
     };
     let conditions =
-        trouble::failing_conditions(object).into_iter().filter(|condition| !reason.contains(condition));
+        diagnosis::failing_conditions(object).into_iter().filter(|condition| !reason.contains(condition));
     let mut lines: Vec<_> = conditions.map(|condition| format!("condition {condition}")).collect();
-    let worst = trouble::worst_pod(&pods);
+    let worst = diagnosis::worst_pod(&pods);
     lines.extend(worst.iter().map(|worst| format!("pod {}: {}", worst.pod, worst.state)));
     let events = cluster.get("events", namespace, &["--field-selector=type=Warning"]).unwrap_or_default();
-    lines.extend(trouble::warnings(object, &pods, &events).iter().map(|warning| format!("event {warning}")));
+    lines
+        .extend(diagnosis::warnings(object, &pods, &events).iter().map(|warning| format!("event {warning}")));
     if let Some(worst) = &worst
         && let Some((container, is_previous)) = worst.crashed
         && let Ok(log) = cluster.logs(

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::Applied;
 use crate::model::check::Gateway;
-use crate::model::duration;
-use crate::model::fault::{Cause, Fault};
-use crate::model::json::Json;
-use crate::model::kinds::Resource;
-use crate::model::object::ObjectId;
+use crate::model::error::{Cause, Fault};
+use crate::model::format::duration;
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds::Resource;
+use crate::model::k8s::object::ObjectId;
 use crate::model::step::DeclaredCheck;
-use crate::plan::{probe, target, trouble};
+use crate::plan::check::{diagnosis, gateway, target};
 use crate::run::backoff::Backoff;
 use crate::tool::kubectl::Cluster;
 
@@ -33,7 +33,7 @@ pub fn run(applied: Applied, declared: &DeclaredCheck, gateway: &Gateway) -> Res
         let attempt = address(&cluster, gateway).and_then(|address| {
             request(applied, &cluster, namespace, gateway, &address, backoff.remaining().max(least))
         });
-        last = match attempt.and_then(|response| probe::judge(gateway, &response).map_err(not_yet)) {
+        last = match attempt.and_then(|response| gateway::judge(gateway, &response).map_err(not_yet)) {
             Ok(()) => return Ok(()),
             // A probe that the deadline cut short says less than the one before it.
             Err(fault) if fault.text.starts_with(UNFINISHED) && !last.is_empty() => last,
@@ -63,7 +63,7 @@ fn address(cluster: &Cluster, gateway: &Gateway) -> Result<String, Fault> {
         Err(fault) if fault.cause == Cause::UnknownKind => Vec::new(),
         found => found?,
     };
-    probe::first_address(&gateways, gateway.class.as_deref()).map_err(not_yet)
+    gateway::first_address(&gateways, gateway.class.as_deref()).map_err(not_yet)
 }
 
 /// The response headers that curl printed.
@@ -86,7 +86,7 @@ fn request(
     let pods = Resource::namespaced("v1", "pods");
     let keeper = cluster.for_housekeeping();
     let created = keeper
-        .create_raw(&pods.collection_path(namespace), &probe::pod(&name, &image, gateway, address, limit));
+        .create_raw(&pods.collection_path(namespace), &gateway::pod(&name, &image, gateway, address, limit));
     if let Err(fault) = &created
         && !fault.is_transient()
     {
@@ -110,11 +110,11 @@ fn await_response(cluster: &Cluster, id: &ObjectId, limit: Duration) -> Result<S
             cluster.get(&format!("pods/{}", id.name), &id.namespace, &[])?.pop().unwrap_or_default();
         let message = pod.text("/status/containerStatuses/0/state/terminated/message").trim();
         let output = || match message {
-            "" => cluster.logs(&id.namespace, &id.name, probe::CONTAINER, &[]).map_err(|fault| {
-                match fault.cause {
-                    Cause::Forbidden => fault,
-                    _ => not_yet(format!("cannot read the probe's log: {fault}")),
-                }
+            "" => cluster.logs(&id.namespace, &id.name, gateway::CONTAINER, &[]).map_err(|fault| match fault
+                .cause
+            {
+                Cause::Forbidden => fault,
+                _ => not_yet(format!("cannot read the probe's log: {fault}")),
             }),
             message => Ok(message.to_owned()),
         };
@@ -123,7 +123,7 @@ fn await_response(cluster: &Cluster, id: &ObjectId, limit: Duration) -> Result<S
             "Failed" => return Err(not_yet(format!("the request failed: {}", output()?.trim()))),
             _ if backoff.again().map_err(Fault::other)? => {}
             _ => {
-                let state = trouble::worst_pod(std::slice::from_ref(&pod))
+                let state = diagnosis::worst_pod(std::slice::from_ref(&pod))
                     .map(|worst| worst.state)
                     .unwrap_or_default();
                 return Err(not_yet(format!("{UNFINISHED}: {state}")));

@@ -4,7 +4,7 @@ mod exec;
 mod explain;
 mod gateway;
 mod object;
-mod ready;
+mod readiness;
 
 use std::time::Instant;
 
@@ -14,16 +14,17 @@ use self::object::ObjectCheck;
 use super::apply::Item;
 use super::step::Turn;
 use crate::model::check::Probe;
+use crate::model::error::Cause;
 use crate::model::event::Event;
-use crate::model::fault::Cause;
-use crate::model::json::Json;
+use crate::model::format::duration;
+use crate::model::format::text::{indented, shown};
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds;
 use crate::model::mode::Existing;
 use crate::model::options::Intent;
 use crate::model::report::CheckReport;
 use crate::model::step::DeclaredCheck;
-use crate::model::text::{indented, shown};
-use crate::model::{duration, kinds};
-use crate::plan::target;
+use crate::plan::check::target;
 use crate::tool::kubectl::Cluster;
 
 /// What the apply of a step knows, for its checks.
@@ -72,7 +73,7 @@ pub fn run_all(turn: Turn, items: &[Item], earlier_jobs: &[String]) -> Result<()
     // If nothing was written, the objects as they were just read can answer without a process.
     let mut is_fresh = options.intent == Intent::Apply && items.iter().all(|item| !item.change.is_write());
     if options.wait && !items.is_empty() {
-        ready::await_all(applied, &mut is_fresh)?;
+        readiness::await_all(applied, &mut is_fresh)?;
     }
     let checks = if options.runs_checks() { &turn.step.checks[..] } else { &[] };
     for (declared, number) in checks.iter().zip(1..) {

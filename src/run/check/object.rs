@@ -7,14 +7,14 @@ use serde_json::Value;
 
 use super::{Applied, explain};
 use crate::model::check::{Target, Until};
-use crate::model::fault::{Cause, Fault};
-use crate::model::object::ObjectId;
-use crate::model::{duration, kinds};
-use crate::plan::ready::{self, Readiness};
-use crate::plan::{rollout, trouble};
+use crate::model::error::{Cause, Fault};
+use crate::model::format::duration;
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::ObjectId;
+use crate::plan::check::readiness::{self, Readiness};
+use crate::plan::check::{diagnosis, rollout};
 use crate::run::backoff::Backoff;
-use crate::tool::kubectl::Cluster;
-use crate::tool::verdict;
+use crate::tool::kubectl::{Cluster, outcome};
 
 /// kubectl's watch sees a change at once, but not a failure, so it is given this long at a time.
 const WATCH: Duration = Duration::from_secs(2);
@@ -51,7 +51,7 @@ pub fn finished_job(
     namespace: &str,
     name: &str,
 ) -> Result<Option<Value>, Fault> {
-    Ok(trouble::job_from_events(name, &job_events(cluster, namespace, name)?, applied.earlier_jobs))
+    Ok(diagnosis::job_from_events(name, &job_events(cluster, namespace, name)?, applied.earlier_jobs))
 }
 
 impl ObjectCheck<'_> {
@@ -68,8 +68,8 @@ impl ObjectCheck<'_> {
 
     fn judge(&self, object: &Value) -> Readiness {
         let Some(until) = self.until else { return rollout::status(object) };
-        ready::wait_is_early(object, until)
-            .map_or_else(|| ready::wait_status(object, until), Readiness::Waiting)
+        readiness::wait_is_early(object, until)
+            .map_or_else(|| readiness::wait_status(object, until), Readiness::Waiting)
     }
 
     /// The lines that kubectl prints on success.
@@ -112,7 +112,7 @@ impl ObjectCheck<'_> {
         let mut lines = Vec::new();
         for object in objects {
             let state = self.judge(&object);
-            let until = self.until.filter(|until| ready::wait_is_early(&object, until).is_none());
+            let until = self.until.filter(|until| readiness::wait_is_early(&object, until).is_none());
             let asks_kubectl = match (until, &state) {
                 (Some(Until::JsonPath(_)), _) => true,
                 (Some(_), Readiness::Waiting(_)) => !watch.is_zero(),
@@ -145,7 +145,7 @@ impl ObjectCheck<'_> {
             job => job.transpose()?.flatten(),
         };
         if let Some(job) = job {
-            return Ok(match ready::wait_status(&job, &ready::for_finished_job(until)) {
+            return Ok(match readiness::wait_status(&job, &readiness::for_finished_job(until)) {
                 Readiness::Ready(line) => Sight::Passed(vec![line]),
                 Readiness::Waiting(_) => Sight::Hopeless(
                     format!("it has deleted itself, and its events cannot tell {until}"),
@@ -174,7 +174,7 @@ impl ObjectCheck<'_> {
                 || fault.is_transient()
                 || signs.iter().any(|sign| fault.text.contains(sign))
         };
-        match verdict::answer(finished) {
+        match outcome::answer(finished) {
             Ok(stdout) => Ok(Some(stdout.lines().map(Into::into).collect())),
             Err(fault) if is_unmet(&fault) => Ok(None),
             Err(fault) => Err(fault),

@@ -1,12 +1,8 @@
 //! Inventories, their Leases, and pruning.
 
-mod book;
-mod lease;
-mod ledger;
-mod leftovers;
-mod record;
-mod sweep;
+mod candidates;
+mod pruner;
 
-pub use self::ledger::{Ledger, guard, lock};
-pub use self::record::{record_intent, record_outcome};
-pub use self::sweep::finish;
+pub use self::pruner::finish;
+pub use super::inventory::{Ledger, guard, lock};
+pub use super::record::{record_intent, record_outcome};

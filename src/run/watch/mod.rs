@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use self::baseline::Baseline;
 use self::files::Files;
-use super::emitter::{Emitter, Sink};
+use super::events::{Emitter, Sink};
 use super::snapshot::Snapshot;
 use super::{Holdings, Stop, planning, run_steps};
 use crate::model::event::Event;

@@ -1,0 +1,88 @@
+//! The files behind a render: the faults in them that kustomize misses, or reports without a name.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::kustomization::{Kustomization, Role};
+use super::tree::Tree;
+use crate::discover::files;
+use crate::model::format::text::shown;
+use crate::model::format::yaml;
+use crate::model::input::Inputs;
+use crate::model::k8s::json::Json;
+use crate::model::secrets::Secrets;
+
+pub use super::tree::Missing;
+
+/// The files as they are now, which may be after an action has written some.
+pub struct Sources(Tree);
+
+impl Sources {
+    pub fn find(dir: &Path) -> Result<Self> {
+        Tree::walk(dir, &mut Inputs::new()).map(Self)
+    }
+
+    pub fn refuse_missing(&mut self) -> Result<(), Missing> {
+        self.0.missing.drain(..).next().map_or(Ok(()), Err)
+    }
+
+    fn files(&self, roles: &[Role]) -> impl Iterator<Item = &Path> {
+        let files = self.0.files.iter().filter(|(path, role)| roles.contains(role) && path.is_file());
+        files.map(|(path, _)| path.as_path())
+    }
+
+    /// Refuses what kustomize would misread without a word.
+    pub fn verify(&self) -> Result<()> {
+        for path in self.files(&[Role::Env]) {
+            files::read(path, files::LARGEST_SOURCE)?;
+        }
+        self.files(&[Role::Resource, Role::Config]).try_for_each(files::refuse_silent_loss)
+    }
+
+    /// After a failed render: the first fault that we can name better than kustomize.
+    pub fn find_fault(&self) -> Result<()> {
+        for path in self.files(&[Role::Resource]) {
+            for document in files::read_documents(path)? {
+                for object in document.list("/items").iter().chain([&document]) {
+                    let prefix = object.text("/metadata/generateName");
+                    if !prefix.is_empty() && object.text("/metadata/name").is_empty() {
+                        bail!(
+                            "{}: {} has generateName {prefix:?}, so no run could find it again; give it \
+                             a fixed name and the label yolean.se/converge-mode: replace",
+                            shown(path),
+                            object.text("/kind"),
+                        );
+                    }
+                    let is_list = object.text("/kind").ends_with("List") || object.is_array();
+                    for field in ["kind", "metadata/name"].into_iter().filter(|_| !is_list) {
+                        if object.at(&format!("/{field}")).is_null() {
+                            bail!("{}: a document has no {}", shown(path), field.replace('/', "."));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For when there is no render to learn them from, and a command or kustomize may print one.
+    pub fn learn_secrets(&self, secrets: &Secrets) {
+        let yaml_files = self.files(&[Role::Resource, Role::Config]);
+        let mut documents: Vec<_> = yaml_files.flat_map(files::read_documents).flatten().collect();
+        for kustomization in self.0.members.iter().flat_map(|m| Kustomization::read(&m.dir)).flatten() {
+            let value_of = |entry: &str| entry.split_once('=').map_or(entry, |(_, value)| value).to_owned();
+            let read = |file: &str| std::fs::read_to_string(kustomization.path.with_file_name("").join(file));
+            let strings = |field| kustomization.strings(field).into_iter();
+            let envs: Vec<_> = strings("secretGenerator.envs").flat_map(read).collect();
+            let pairs = strings("secretGenerator.literals").chain(envs.iter().flat_map(|env| env.lines()));
+            let whole_files = strings("secretGenerator.files").flat_map(|entry| read(&value_of(entry)));
+            for value in pairs.filter(|pair| !pair.starts_with('#')).map(value_of).chain(whole_files) {
+                secrets.learn_value(value.trim_matches(['"', '\'']));
+            }
+            let patches = strings("patches.patch").chain(strings("patchesStrategicMerge"));
+            documents.extend(patches.flat_map(yaml::parse_all).flatten());
+        }
+        documents.iter().for_each(|document| secrets.learn(document));
+    }
+}

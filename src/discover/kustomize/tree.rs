@@ -1,0 +1,145 @@
+//! Walks a kustomization and its local bases and components.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::kustomization::{self, Kustomization, Role};
+use crate::discover::files;
+use crate::discover::settings::file;
+use crate::model::format::text::shown;
+use crate::model::input::{Input, Inputs};
+use crate::model::step::Placement;
+
+const DEEPEST: usize = 100;
+const MOST_MEMBERS: usize = 10_000;
+
+#[derive(Default)]
+pub struct Tree {
+    /// Bases before their overlays. A directory stands once for each way that leads to it.
+    pub members: Vec<Member>,
+    pub files: Vec<(PathBuf, Role)>,
+    pub missing: Vec<Missing>,
+    pub inputs: Inputs,
+    pub has_kustomization: bool,
+    pub has_remote_resource: bool,
+}
+
+pub struct Member {
+    pub dir: PathBuf,
+    pub placement: Placement,
+}
+
+/// A kustomization names something that is not there. An action may yet make it.
+#[derive(Debug)]
+pub struct Missing {
+    kustomization: PathBuf,
+    entry: String,
+}
+
+impl std::fmt::Display for Missing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {} does not exist", shown(&self.kustomization), self.entry)
+    }
+}
+
+impl std::error::Error for Missing {}
+
+/// The files that make a directory part of a plan.
+pub fn own_files(dir: &Path) -> impl Iterator<Item = Input> {
+    kustomization::NAMES.iter().chain(&file::NAMES).map(|name| Input::File(dir.join(name)))
+}
+
+impl Tree {
+    pub fn walk(dir: &Path, seen: &mut Inputs) -> Result<Self> {
+        let mut tree = Self::default();
+        let walked = tree.visit(dir, None, &mut Vec::new());
+        seen.extend(tree.inputs.iter().cloned());
+        walked.map(|()| tree)
+    }
+
+    /// A component transforms all that its parent has gathered, from the member `gathered` on.
+    fn visit(&mut self, dir: &Path, gathered: Option<usize>, trail: &mut Vec<PathBuf>) -> Result<()> {
+        if let Some(start) = trail.iter().position(|earlier| earlier == dir) {
+            let cycle: Vec<_> = trail[start..].iter().map(|dir| shown(dir)).collect();
+            bail!("the kustomizations form a cycle: {} -> {}", cycle.join(" -> "), shown(dir));
+        }
+        if trail.len() > DEEPEST || self.members.len() > MOST_MEMBERS {
+            bail!("{}: a tree may have {MOST_MEMBERS} directories, {DEEPEST} deep", shown(dir));
+        }
+        self.inputs.extend(own_files(dir));
+        let mut placement = Placement::default();
+        if let Some(kustomization) = Kustomization::read(dir)? {
+            self.has_kustomization = true;
+            let first = gathered.unwrap_or(self.members.len());
+            trail.push(dir.into());
+            for (field, gathered) in [("resources", None), ("bases", None), ("components", Some(first))] {
+                for entry in kustomization.strings(field) {
+                    match self.locate(dir, entry, &kustomization) {
+                        Some(base) if base.is_dir() => self.visit(&base.canonicalize()?, gathered, trail)?,
+                        Some(file) => self.files.push((file, Role::Resource)),
+                        None => {}
+                    }
+                }
+            }
+            trail.pop();
+            self.add_other_inputs(dir, &kustomization);
+            placement.own = kustomization.transform();
+            for member in &mut self.members[first..] {
+                member.placement.outer.wrap(&placement.own);
+            }
+        }
+        self.members.push(Member { dir: dir.into(), placement });
+        Ok(())
+    }
+
+    /// The path of an entry that is on disk.
+    fn locate(&mut self, dir: &Path, entry: &str, kustomization: &Kustomization) -> Option<PathBuf> {
+        let path = clean(&dir.join(entry));
+        if !path.exists() && kustomization::looks_remote(entry) {
+            self.has_remote_resource = true;
+            return None;
+        }
+        self.inputs.insert(Input::File(path.clone()));
+        if !path.exists() {
+            self.missing.push(Missing { kustomization: kustomization.path.clone(), entry: entry.into() });
+            return None;
+        }
+        Some(path)
+    }
+
+    fn add_other_inputs(&mut self, dir: &Path, kustomization: &Kustomization) {
+        for (entry, role) in kustomization.files() {
+            match self.locate(dir, entry, kustomization) {
+                Some(path) if path.is_dir() => _ = self.inputs.insert(Input::Tree(path)),
+                Some(path) => self.files.push((path, role)),
+                None => {}
+            }
+        }
+        // The file of a transformer or a generator can name other files in turn.
+        for entry in ["transformers", "generators"].map(|field| kustomization.strings(field)).concat() {
+            for config in files::read_documents(&dir.join(entry)).unwrap_or_default() {
+                let entries = ["path", "paths", "env", "envs", "files"]
+                    .map(|field| kustomization::strings(&config, field));
+                let paths = entries.concat().into_iter().filter_map(|entry| entry.rsplit('=').next());
+                self.inputs.extend(paths.map(|path| Input::File(clean(&dir.join(path)))));
+            }
+        }
+        let (charts, is_fetched) = kustomization.charts();
+        self.has_remote_resource |= is_fetched && !charts.iter().all(|chart| dir.join(chart).exists());
+        self.inputs.extend(charts.iter().map(|chart| Input::Tree(clean(&dir.join(chart)))));
+    }
+}
+
+/// Resolves `..` by the letter, as kustomize does before it looks at the disk.
+fn clean(path: &Path) -> PathBuf {
+    let mut cleaned = PathBuf::new();
+    for component in path.components() {
+        if component == std::path::Component::ParentDir {
+            cleaned.pop();
+        } else {
+            cleaned.push(component);
+        }
+    }
+    cleaned
+}

@@ -1,0 +1,100 @@
+//! Gets the values of settings files, with as few `cue` processes as possible.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use super::file::{Content, SettingsFile};
+use super::parse::Declared;
+use crate::discover::cue::package::Package;
+use crate::model::format::text::{indented, relative, shown};
+use crate::model::options::{Intent, Options};
+use crate::tool::cancel::Cancel;
+use crate::tool::cue::Cue;
+
+pub fn all(
+    files: &[&SettingsFile],
+    options: &Options,
+    cancel: &Cancel,
+) -> Result<HashMap<PathBuf, Declared>> {
+    let mut declared = HashMap::new();
+    let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &file in files {
+        match &file.content {
+            Content::Yaml(value) => _ = declared.insert(file.path.clone(), file.declared(value)?),
+            Content::Cue(package) => {
+                let root =
+                    package.module.as_ref().filter(|_| package.name.is_some()).map(|module| &module.root);
+                modules.entry(root).or_default().push((file, package));
+            }
+        }
+    }
+    // Only checks need cue. A run that has no use for them works without it.
+    let needs_checks = options.runs_checks() || options.intent == Intent::ClientDryRun;
+    let needs_cue =
+        modules.values().flatten().any(|(_, package)| needs_checks || package.may_go_beyond_checks);
+    let cue = match Cue::find() {
+        Ok(cue) => cue,
+        Err(error) if needs_cue => return Err(error),
+        Err(_) => return Ok(declared),
+    };
+    for (root, members) in modules {
+        let packages: Vec<_> = members.iter().map(|(_, package)| *package).collect();
+        // One bad package fails the whole call, so then each is asked alone, to name the file.
+        let mut together =
+            root.and_then(|root| export_all(&cue, root, &packages, cancel).ok()).into_iter().flatten();
+        for (file, package) in members {
+            let value = together.next().map_or_else(|| export_one(&cue, package, cancel), Ok);
+            let settings = value.and_then(as_settings).with_context(|| shown(&file.path))?;
+            declared.insert(file.path.clone(), file.declared(&settings)?);
+        }
+    }
+    Ok(declared)
+}
+
+fn export_all(cue: &Cue, root: &Path, packages: &[&Package], cancel: &Cancel) -> Result<Vec<Value>> {
+    let argument = |package: &&Package| {
+        format!(
+            "./{}:{}",
+            relative(&package.dir, root).display(),
+            package.name.as_deref().unwrap_or_default()
+        )
+    };
+    let arguments: Vec<_> = packages.iter().map(argument).collect();
+    cue.export(root, &arguments.iter().map(String::as_str).collect::<Vec<_>>(), None, cancel)
+}
+
+fn export_one(cue: &Cue, package: &Package, cancel: &Cancel) -> Result<Value> {
+    let argument = package.name.as_ref().map_or("yconverge.cue".into(), |name| format!(".:{name}"));
+    let export =
+        |field| cue.export(&package.dir, &[&argument], field, cancel).map(|mut values| values.remove(0));
+    let value = match export(None) {
+        // Fields that we do not read need not be concrete.
+        Err(error) if !package.may_go_beyond_checks && error.to_string().contains("incomplete value") => {
+            export(Some("step")).map(|step| json!({"step": step}))
+        }
+        whole => whole,
+    };
+    cancel.check()?;
+    value.map_err(|error| anyhow::anyhow!("it does not evaluate:\n{}", indented(&format!("{error:#}"))))
+}
+
+/// Gives a CUE package the shape of a `yconverge.yaml`.
+fn as_settings(package: Value) -> Result<Value> {
+    let Some(step) = package.get("step") else {
+        bail!("it has no top-level field `step`; for a step without checks, write `step: checks: []`");
+    };
+    let fields = step.as_object().context("`step` must be a struct with `checks`")?;
+    // A vendored schema may add fields of its own, but then it has `checks` too.
+    for field in fields.keys().map(String::as_str).filter(|field| *field != "checks") {
+        match field {
+            "before" | "inventory" => bail!("`{field}` belongs at the top level, beside `step`"),
+            "dependsOn" => bail!("`dependsOn` is for yconverge.yaml; in CUE, import the directory"),
+            _ if !fields.contains_key("checks") => bail!("unknown field `step.{field}`, expected `checks`"),
+            _ => {}
+        }
+    }
+    Ok(json!({"checks": step["checks"], "before": package["before"], "inventory": package["inventory"]}))
+}

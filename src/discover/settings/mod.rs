@@ -1,0 +1,8 @@
+//! `yconverge.yaml` and `yconverge.cue`.
+
+pub mod evaluate;
+pub mod file;
+pub mod line;
+pub mod parse;
+pub mod schema;
+pub mod spec;

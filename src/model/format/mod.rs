@@ -1,0 +1,5 @@
+//! Reading and writing durations, paths and YAML.
+
+pub mod duration;
+pub mod text;
+pub mod yaml;

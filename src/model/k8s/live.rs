@@ -1,0 +1,74 @@
+//! What the cluster holds under an object's name.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::model::error::Fault;
+
+#[derive(Clone, Debug)]
+pub enum Live {
+    Present(Stored),
+    Missing,
+    /// The server does not offer the kind in this version, or not yet.
+    Unserved(Fault),
+    /// It could not be read, so kubectl has to decide.
+    Unknown(Fault),
+}
+
+impl Live {
+    pub fn stored(&self) -> Option<&Stored> {
+        match self {
+            Live::Present(stored) => Some(stored),
+            _ => None,
+        }
+    }
+
+    pub fn value(&self) -> Option<Value> {
+        self.stored().map(Stored::value)
+    }
+
+    pub fn uid(&self) -> Option<&str> {
+        self.stored().map(|stored| stored.metadata.uid.as_str())
+    }
+
+    pub fn is_being_deleted(&self) -> bool {
+        self.stored().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub deletion_timestamp: Option<String>,
+}
+
+/// A live object, kept as text: parsed, thousands of them would take ten times the memory.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stored {
+    /// The server leaves this and the kind out of the items of a list.
+    #[serde(default)]
+    pub api_version: String,
+    #[serde(default)]
+    pub kind: String,
+    pub metadata: Metadata,
+    #[serde(skip)]
+    json: String,
+}
+
+impl Stored {
+    pub fn parse(json: &str) -> serde_json::Result<Self> {
+        // kubectl's indentation is most of its output, and a JSON string holds no raw newline.
+        Ok(Self { json: json.lines().map(str::trim_start).collect(), ..serde_json::from_str(json)? })
+    }
+
+    pub fn value(&self) -> Value {
+        let mut fields: serde_json::Map<_, _> = serde_json::from_str(&self.json).unwrap_or_default();
+        fields.insert("apiVersion".into(), self.api_version.as_str().into());
+        fields.insert("kind".into(), self.kind.as_str().into());
+        fields.into()
+    }
+}

@@ -1,0 +1,8 @@
+//! Kubernetes objects, kinds and the small languages around them.
+
+pub mod json;
+pub mod kinds;
+pub mod live;
+pub mod object;
+pub mod quantity;
+pub mod selector;

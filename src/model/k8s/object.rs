@@ -1,0 +1,137 @@
+//! A rendered object, and the identity that it has in a cluster.
+
+use std::fmt;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::json::{self, Json};
+use crate::model::mode::{MODE_LABEL, Mode};
+
+pub const LAST_APPLIED: [&str; 3] =
+    ["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"];
+
+/// Names one object, in whichever API version it is read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectId {
+    pub group: String,
+    pub kind: String,
+    /// Empty for a cluster-scoped object, and for one that has not been placed yet.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectId {
+    pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(object: &Value) -> Self {
+        let (group, _) = split_api_version(object.text("/apiVersion"));
+        let (namespace, name) = (object.text("/metadata/namespace"), object.text("/metadata/name"));
+        Self::new(group, object.text("/kind"), namespace, name)
+    }
+
+    pub fn group_kind(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+
+    /// As kubectl prints a kind: `deployment.apps`.
+    pub fn kubectl_kind(&self) -> String {
+        let dot = if self.group.is_empty() { "" } else { "." };
+        format!("{}{dot}{}", self.kind.to_lowercase(), self.group)
+    }
+
+    /// As kubectl prints an object: `deployment.apps/web`.
+    pub fn kubectl_name(&self) -> String {
+        format!("{}/{}", self.kubectl_kind(), self.name)
+    }
+
+    /// `deployment.apps/web in shop`.
+    pub fn located(&self) -> String {
+        match self.namespace.as_str() {
+            "" => self.kubectl_name(),
+            namespace => format!("{} in {namespace}", self.kubectl_name()),
+        }
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.rsplit_once('/').unwrap_or(("", api_version))
+}
+
+pub fn join_api_version(group: &str, version: &str) -> String {
+    if group.is_empty() { version.into() } else { format!("{group}/{version}") }
+}
+
+/// The value of the mode label, if the object has one.
+pub fn mode_label(object: &Value) -> Option<&Value> {
+    json::get(object, &["metadata", "labels", MODE_LABEL])
+}
+
+/// The source that a client-side apply last sent for a live object.
+pub fn last_applied(live: &Value) -> Option<Value> {
+    serde_json::from_str(json::get(live, &LAST_APPLIED)?.as_str()?).ok()
+}
+
+#[derive(Debug)]
+pub struct Object {
+    pub id: ObjectId,
+    pub mode: Mode,
+    /// What kubectl gets. It reads YAML 1.1, so writing the YAML out again could change a value.
+    pub text: String,
+    pub value: Value,
+}
+
+impl Object {
+    /// The mode of a rendered document, if it is an object that can be converged.
+    pub fn mode_of(value: &Value) -> Result<Mode> {
+        for field in ["apiVersion", "kind", "metadata/name"] {
+            if value.text(&format!("/{field}")).is_empty() {
+                bail!("it has no {}", field.replace('/', "."));
+            }
+        }
+        match mode_label(value) {
+            None => Ok(Mode::Apply),
+            Some(label) => label.as_str().and_then(Mode::from_label).with_context(|| {
+                let valid: Vec<_> = Mode::LABELLED.iter().filter_map(|m| m.rule().label).collect();
+                format!("{MODE_LABEL} is {label}; use {}, or no label", valid.join(", "))
+            }),
+        }
+    }
+
+    pub fn api_version(&self) -> &str {
+        self.value.text("/apiVersion")
+    }
+
+    pub fn written_namespace(&self) -> &str {
+        self.value.text("/metadata/namespace")
+    }
+
+    /// Gives the object the namespace that it has in the cluster.
+    pub fn place(&mut self, namespaced: bool, default: &str) {
+        self.id.namespace = match self.written_namespace() {
+            _ if !namespaced => String::new(),
+            "" => default.into(),
+            written => written.into(),
+        };
+    }
+}
+
+#[cfg(test)]
+impl Object {
+    pub fn from_yaml(text: &str) -> Self {
+        let value = crate::model::format::yaml::parse_rendered(text).unwrap();
+        Self { id: ObjectId::of(&value), mode: Self::mode_of(&value).unwrap(), text: text.into(), value }
+    }
+}

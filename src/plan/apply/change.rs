@@ -1,0 +1,157 @@
+//! What to do about one object, given its mode and what the cluster holds.
+
+use serde_json::Value;
+
+use super::corrections::{self, Autoscaled, Preparation};
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds;
+use crate::model::k8s::live::Live;
+use crate::model::k8s::object::{LAST_APPLIED, Object};
+use crate::model::mode::{Existing, FORCE, Verb};
+use crate::plan::drift::{compare, managed_fields};
+
+/// What the server allows for all of an object's annotations together.
+const ANNOTATION_LIMIT: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Applying it could change nothing.
+    Unchanged,
+    /// It exists, and its mode leaves it alone.
+    Leave,
+    Send(Box<Write>),
+    /// Validate, delete, then send.
+    Replace(Box<Write>),
+    /// Store this whole object in place of the live one.
+    Store(Box<Value>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub verb: &'static Verb,
+    /// Sent in place of the rendered bytes.
+    pub body: Option<Value>,
+    pub preparation: Option<Preparation>,
+    pub is_oversize: bool,
+    /// A plain object that goes server-side one last time, and is reported as a plain one.
+    pub is_handover: bool,
+}
+
+impl Change {
+    pub fn is_write(&self) -> bool {
+        !matches!(self, Change::Unchanged | Change::Leave)
+    }
+
+    pub fn write(&self) -> Option<&Write> {
+        match self {
+            Change::Send(write) | Change::Replace(write) => Some(write),
+            _ => None,
+        }
+    }
+}
+
+/// The write that brings `object` into a cluster that does not have it.
+fn fresh(object: &Object) -> Box<Write> {
+    write(object, &Value::Null)
+}
+
+fn write(object: &Object, live: &Value) -> Box<Write> {
+    let rule = object.mode.rule();
+    let is_oversize = rule.verb != rule.oversize_verb && !fits_in_annotation(object, live);
+    let verb = if is_oversize { rule.oversize_verb } else { rule.verb };
+    Box::new(Write {
+        verb,
+        body: corrections::source(object),
+        preparation: None,
+        is_oversize,
+        is_handover: false,
+    })
+}
+
+pub fn leaves_annotation(object: &Object) -> bool {
+    let write = fresh(object);
+    !write.is_oversize && !write.verb.is_server_side()
+}
+
+pub fn decide(object: &Object, live: &Live, autoscaled: &Autoscaled, force: bool) -> Change {
+    match (object.mode.rule().existing, live) {
+        (Existing::Leave, Live::Present(_)) => Change::Leave,
+        (Existing::Replace, Live::Present(_) | Live::Unknown(_)) => Change::Replace(fresh(object)),
+        (Existing::Update, Live::Present(stored)) => update(object, &stored.value(), autoscaled, force),
+        _ => Change::Send(fresh(object)),
+    }
+}
+
+fn update(object: &Object, live: &Value, autoscaled: &Autoscaled, force: bool) -> Change {
+    let mut write = write(object, live);
+    let source = write.body.as_ref().unwrap_or(&object.value);
+    let is_server_side = write.verb.is_server_side();
+    let is_applied = if is_server_side { compare::is_applied_server_side } else { compare::is_applied };
+    if !force && is_applied(source, live) {
+        return Change::Unchanged;
+    }
+    write.preparation = corrections::prepare(object, live, autoscaled);
+    let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
+    if !is_server_side && managed_fields::was_server_side(prepared) {
+        // One last server-side apply removes the dropped fields, and leaves the annotation that
+        // client-side applies go by from here on.
+        write.body = Some(corrections::with_last_applied(source.clone(), object));
+        (write.verb, write.is_handover) = (&FORCE, true);
+    } else if !is_server_side && let Some(merged) = corrections::merged_by_hand(object, prepared) {
+        return Change::Store(Box::new(merged));
+    }
+    Change::Send(write)
+}
+
+/// Replaces an object whose immutable field has changed.
+pub fn recreation(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Change {
+    let mut write = fresh(object);
+    write.body = autoscaled.with_live_count(object, live).or(write.body);
+    Change::Replace(write)
+}
+
+/// Whether the live object was created from this source, and has not drifted from it.
+pub fn is_same_source(object: &Object, live: &Value) -> bool {
+    let write = fresh(object);
+    let is_same = match object.id.group_kind() {
+        _ if write.is_oversize => compare::holds,
+        // Admission adds to their lists, which would pass for drift.
+        kinds::JOB | kinds::POD => compare::is_last_applied,
+        _ => compare::is_applied,
+    };
+    is_same(write.body.as_ref().unwrap_or(&object.value), live)
+}
+
+fn fits_in_annotation(object: &Object, live: &Value) -> bool {
+    let own = object.value.at("/metadata/annotations");
+    let others = live
+        .entries("/metadata/annotations")
+        .filter(|(key, _)| own.get(key).is_none() && *key != LAST_APPLIED[2]);
+    let annotations: usize =
+        own.entries("").chain(others).map(|(key, value)| key.len() + value.text("").len()).sum();
+    // Go writes `<`, `>` and `&` as six bytes each, which bounds how far JSON can outgrow YAML.
+    if annotations + 7 * object.text.len() < ANNOTATION_LIMIT {
+        return true;
+    }
+    let text = corrections::last_applied_text(object);
+    let escapes =
+        5 * text.matches(['<', '>', '&']).count() + 3 * text.matches(['\u{2028}', '\u{2029}']).count();
+    annotations + LAST_APPLIED[2].len() + text.len() + escapes <= ANNOTATION_LIMIT
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escaped_characters_count_toward_the_annotation() {
+        let holding = |text: String| {
+            Object::from_yaml(&format!(
+                "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{k: '{text}'}}}}"
+            ))
+        };
+        assert!(!fresh(&holding("x".repeat(250_000))).is_oversize);
+        assert!(fresh(&holding("x".repeat(263_000))).is_oversize);
+        assert!(fresh(&holding("<".repeat(50_000))).is_oversize);
+    }
+}

@@ -1,0 +1,163 @@
+//! Picks what explains a workload's trouble from its conditions, its pods and their events.
+
+use serde_json::Value;
+
+use super::readiness::{Readiness, describe};
+use crate::model::k8s::json::{Json, condition};
+
+const MOST_EVENTS: usize = 3;
+
+pub fn failing_conditions(object: &Value) -> Vec<String> {
+    let is_failing = |condition: &&Value| {
+        let is_bad_news =
+            ["Fail", "Stalled", "Degraded"].iter().any(|word| condition.text("/type").contains(word));
+        let is_neutral = ["Reconciling", "Suspended"].contains(&condition.text("/type"));
+        !is_neutral && is_bad_news == (condition.text("/status") == "True")
+    };
+    object.list("/status/conditions").iter().filter(is_failing).map(describe).collect()
+}
+
+/// The selector of a workload's pods, for `kubectl -l`.
+pub fn pod_selector(object: &Value) -> Option<String> {
+    let labels =
+        object.entries("/spec/selector/matchLabels").map(|(key, value)| format!("{key}={}", value.text("")));
+    let expressions = object.list("/spec/selector/matchExpressions").iter().map(|expression| {
+        let values: Vec<_> = expression.list("/values").iter().map(|value| value.text("")).collect();
+        match (expression.text("/key"), expression.text("/operator")) {
+            (key, "Exists") => key.to_owned(),
+            (key, "DoesNotExist") => format!("!{key}"),
+            (key, operator) => format!("{key} {} ({})", operator.to_lowercase(), values.join(",")),
+        }
+    });
+    Some(labels.chain(expressions).collect::<Vec<_>>().join(",")).filter(|selector| !selector.is_empty())
+}
+
+pub struct PodTrouble<'a> {
+    pub pod: &'a str,
+    pub state: String,
+    /// A container that has crashed, and whether its log is that of an earlier start.
+    pub crashed: Option<(&'a str, bool)>,
+    severity: u8,
+}
+
+pub fn worst_pod(pods: &[Value]) -> Option<PodTrouble<'_>> {
+    pods.iter().filter_map(pod_trouble).max_by_key(|trouble| trouble.severity)
+}
+
+fn pod_trouble(pod: &Value) -> Option<PodTrouble<'_>> {
+    let trouble =
+        |severity, state, crashed| PodTrouble { pod: pod.text("/metadata/name"), state, crashed, severity };
+    let statuses =
+        pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses"));
+    let of_containers = statuses.filter(|status| status.at("/ready") != true).filter_map(|status| {
+        let name = status.text("/name");
+        let says = |state: &str| {
+            let parts =
+                ["reason", "message"].map(|field| status.text(&format!("/state/{state}/{field}")).trim());
+            format!("container {name}: {}", parts.join(": ").trim_matches([':', ' ']))
+        };
+        let (code, last_code) =
+            (status.number("/state/terminated/exitCode"), status.number("/lastState/terminated/exitCode"));
+        match status.text("/state/waiting/reason") {
+            _ if code != 0 => {
+                Some(trouble(4, format!("{} (exit code {code})", says("terminated")), Some((name, false))))
+            }
+            "CrashLoopBackOff" => Some(trouble(
+                4,
+                format!("{} (last exit code {last_code})", says("waiting")),
+                Some((name, true)),
+            )),
+            "" | "ContainerCreating" | "PodInitializing" => None,
+            _ => Some(trouble(3, says("waiting"), None)),
+        }
+    });
+    let unscheduled = condition(pod, "PodScheduled").filter(|scheduled| scheduled.text("/status") == "False");
+    let is_fine = matches!(super::readiness::judge(pod, Default::default()), Readiness::Ready(_));
+    let phase = [pod.text("/status/phase"), "not ready", pod.text("/status/message")].join(", ");
+    of_containers
+        .max_by_key(|trouble| trouble.severity)
+        .or_else(|| unscheduled.map(|scheduled| trouble(2, describe(scheduled), None)))
+        .or_else(|| (!is_fine).then(|| trouble(1, phase.trim_matches([',', ' ']).into(), None)))
+}
+
+fn time(event: &Value) -> &str {
+    let times = ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"];
+    times.into_iter().map(|pointer| event.text(pointer)).max().unwrap_or_default()
+}
+
+fn says(event: &Value) -> String {
+    format!("{}: {}", event.text("/reason"), event.text("/message").trim())
+}
+
+/// The newest warnings about an object, its pods and its ReplicaSets.
+pub fn warnings(object: &Value, pods: &[Value], events: &[Value]) -> Vec<String> {
+    let replica_set = format!("{}-", object.text("/metadata/name"));
+    let is_about_it = |event: &&Value| {
+        let involved = &event["involvedObject"];
+        let is_hash = |hash: &str| !hash.contains('-');
+        pods.iter().chain([object]).any(|known| known.at("/metadata/uid") == &involved["uid"])
+            || involved["kind"] == "ReplicaSet"
+                && involved.text("/name").strip_prefix(&replica_set).is_some_and(is_hash)
+    };
+    let mut found: Vec<_> =
+        events.iter().filter(|event| event["type"] == "Warning").filter(is_about_it).collect();
+    found.sort_by_key(|event| std::cmp::Reverse(time(event)));
+    let mut lines: Vec<_> = found.into_iter().map(says).collect();
+    lines.dedup();
+    lines.truncate(MOST_EVENTS);
+    lines
+}
+
+/// The conditions that a Job had before it deleted itself, rebuilt from the events of its newest
+/// uid. `earlier` are the uids of Jobs that had the name before this run.
+pub fn job_from_events(name: &str, events: &[Value], earlier: &[String]) -> Option<Value> {
+    let uid = |event: &Value| event.text("/involvedObject/uid").to_owned();
+    let events: Vec<_> = events.iter().filter(|event| !earlier.contains(&uid(event))).collect();
+    let newest = events.iter().max_by_key(|event| (time(event), event.text("/metadata/name")))?;
+    let condition = events.iter().filter(|event| uid(event) == uid(newest)).find_map(|event| {
+        let outcome = match event.text("/reason") {
+            "Completed" => "Complete",
+            "BackoffLimitExceeded" | "DeadlineExceeded" | "PodFailurePolicy" | "MaxFailedIndexesExceeded" | "FailedIndexes" => "Failed",
+            _ => return None,
+        };
+        Some(serde_json::json!({"type": outcome, "status": "True", "reason": event["reason"], "message": event["message"]}))
+    })?;
+    Some(
+        serde_json::json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "status": {"conditions": [condition]}}),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    #[test]
+    fn a_crash_is_worse_than_a_wait() {
+        let pods = [
+            "{metadata: {name: crashing}, status: {containerStatuses: [{name: main,
+               state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 3}}}]}}",
+            "{metadata: {name: homeless}, status: {conditions: [{type: PodScheduled, status: 'False', reason: Unschedulable}]}}",
+        ]
+        .map(yaml);
+        let worst = worst_pod(&pods).unwrap();
+        assert_eq!(worst.state, "container main: CrashLoopBackOff (last exit code 3)");
+        assert_eq!(worst.crashed, Some(("main", true)));
+        assert_eq!(worst_pod(&pods[1..]).unwrap().state, "PodScheduled=False: Unschedulable");
+    }
+
+    #[test]
+    fn an_earlier_jobs_success_does_not_count() {
+        let event = |uid, reason, second| {
+            yaml(&format!("{{involvedObject: {{uid: {uid}}}, reason: {reason}, lastTimestamp: '{second}'}}"))
+        };
+        let events = [
+            event("old", "Completed", 1),
+            event("new", "SuccessfulCreate", 2),
+            event("new", "BackoffLimitExceeded", 3),
+        ];
+        assert_eq!(job_from_events("j", &events[..1], &["old".into()]), None);
+        assert_eq!(job_from_events("j", &events[..2], &[]), None);
+        assert_eq!(job_from_events("j", &events, &[]).unwrap().text("/status/conditions/0/type"), "Failed");
+    }
+}

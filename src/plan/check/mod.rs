@@ -1,0 +1,7 @@
+//! Whether a check passes, and why it does not.
+
+pub mod diagnosis;
+pub mod gateway;
+pub mod readiness;
+pub mod rollout;
+pub mod target;

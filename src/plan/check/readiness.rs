@@ -1,0 +1,293 @@
+//! Whether a live object is ready, by the conventions of kstatus, or has met a wait's condition.
+
+use serde_json::Value;
+
+use super::rollout;
+use crate::model::check::Until;
+use crate::model::k8s::json::{Json, condition};
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::ObjectId;
+
+/// Each has a line for people.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Readiness {
+    Ready(String),
+    Waiting(String),
+    /// Waiting longer would not help.
+    Failed(String),
+}
+
+/// What the object alone does not tell.
+#[derive(Clone, Copy, Default)]
+pub struct Facts {
+    /// Its CRD prints a Ready condition as a column, so a controller is going to set one.
+    pub expects_ready_condition: bool,
+    /// It is a claim of a class that binds only once a pod uses it.
+    pub binds_on_first_use: bool,
+}
+
+pub fn describe(condition: &Value) -> String {
+    let state = format!("{}={}", condition.text("/type"), condition.text("/status"));
+    let parts = [state.as_str(), condition.text("/reason"), condition.text("/message")];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+}
+
+fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    condition(object, name).filter(|condition| condition.text("/status") == "True")
+}
+
+/// Why the status is from before the last change, if it is. `counts` picks conditions by type.
+pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String> {
+    let generation = object.number("/metadata/generation");
+    let conditions = object.list("/status/conditions").iter().filter(|c| counts(c.text("/type")));
+    let observed = [&object["status"]].into_iter().chain(conditions).filter_map(|status| {
+        let observed = &status["observedGeneration"];
+        observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
+    });
+    let oldest = observed.min().filter(|oldest| *oldest < generation)?;
+    Some(format!("its status is for generation {oldest}, but the object is at generation {generation}"))
+}
+
+pub fn judge(object: &Value, facts: Facts) -> Readiness {
+    let ready = || Readiness::Ready("ready".into());
+    let ready_if =
+        |is_ready: bool, otherwise: String| if is_ready { ready() } else { Readiness::Waiting(otherwise) };
+    let by_condition = |name| match condition(object, name) {
+        Some(found) => ready_if(found.text("/status") == "True", describe(found)),
+        None => Readiness::Waiting(format!("it has no {name} condition yet")),
+    };
+    if object.at("/metadata/deletionTimestamp").is_string() {
+        return Readiness::Waiting("it is being deleted".into());
+    }
+    let id = ObjectId::of(object);
+    if matches!(id.group_kind(), kinds::DEPLOYMENT | kinds::STATEFUL_SET | kinds::DAEMON_SET) {
+        return rollout::status(object);
+    }
+    if let Some(reason) = staleness(object, |name| ["Ready", "Stalled", "Reconciling"].contains(&name)) {
+        return Readiness::Waiting(reason);
+    }
+    if let Some(reason) = failure(object).or_else(|| true_condition(object, "Stalled").map(describe)) {
+        return Readiness::Failed(reason);
+    }
+    let phase = object.text("/status/phase");
+    match id.group_kind() {
+        kinds::JOB if object.at("/spec/suspend") == true => ready(),
+        kinds::JOB => by_condition("Complete"),
+        kinds::POD if phase == "Succeeded" => ready(),
+        kinds::POD => by_condition("Ready"),
+        kinds::CLAIM if phase == "Lost" => Readiness::Failed("its volume is lost".into()),
+        kinds::CLAIM => {
+            let has_consumer =
+                object.at("/metadata/annotations").get("volume.kubernetes.io/selected-node").is_some();
+            ready_if(
+                phase == "Bound" || facts.binds_on_first_use && !has_consumer,
+                format!("it is {phase}, not Bound"),
+            )
+        }
+        kinds::SERVICE => ready_if(
+            object.text("/spec/type") != "LoadBalancer"
+                || !object.list("/status/loadBalancer/ingress").is_empty(),
+            "its load balancer has no address".into(),
+        ),
+        kinds::CRD => match condition(object, "NamesAccepted").filter(|c| c.text("/status") == "False") {
+            Some(refused) => Readiness::Failed(describe(refused)),
+            None => by_condition("Established"),
+        },
+        kinds::API_SERVICE => by_condition("Available"),
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => {
+            let (ready, wanted) = (object.number("/status/readyReplicas"), object.number("/spec/replicas"));
+            ready_if(ready >= wanted, format!("{ready} of {wanted} replicas are ready"))
+        }
+        _ => match true_condition(object, "Reconciling") {
+            Some(busy) => Readiness::Waiting(describe(busy)),
+            None if condition(object, "Ready").is_some() || facts.expects_ready_condition => {
+                by_condition("Ready")
+            }
+            None => ready(),
+        },
+    }
+}
+
+/// Why the object is never going to succeed, if that is so.
+fn failure(object: &Value) -> Option<String> {
+    match ObjectId::of(object).group_kind() {
+        kinds::JOB => {
+            true_condition(object, "Failed").or(true_condition(object, "FailureTarget")).map(describe)
+        }
+        kinds::POD if object.text("/status/phase") == "Failed" => Some("the pod has failed".into()),
+        kinds::DEPLOYMENT => rollout::missed_deadline(object)
+            .map(|progress| format!("it exceeded its progress deadline: {}", describe(progress))),
+        _ => None,
+    }
+}
+
+pub fn crd_prints_ready(crd: &Value, version: &str) -> bool {
+    let versions = crd.list("/spec/versions").iter().filter(|served| served.text("/name") == version);
+    versions.flat_map(|served| served.list("/additionalPrinterColumns")).any(|column| {
+        let path = column.text("/jsonPath");
+        path.contains("conditions") && (path.contains("\"Ready\"") || path.contains("'Ready'"))
+    })
+}
+
+/// Why a wait cannot even look at the object's status yet, if that is so.
+pub fn wait_is_early(object: &Value, until: &Until) -> Option<String> {
+    match until {
+        Until::Condition { name, .. } => staleness(object, |found| found.eq_ignore_ascii_case(name)),
+        Until::JsonPath(path) => staleness(object, |found| {
+            path.contains("conditions") && (!path.contains("type") || path.contains(found))
+        }),
+        Until::Created | Until::Deleted => None,
+    }
+}
+
+/// A wait, in the terms that the events of a deleted Job can answer.
+pub fn for_finished_job(until: &Until) -> Until {
+    match until {
+        Until::JsonPath(path)
+            if path.contains(".status.succeeded")
+                || path.contains("Complete")
+                || path.contains("completionTime") =>
+        {
+            Until::Condition { name: "Complete".into(), status: "True".into() }
+        }
+        other => other.clone(),
+    }
+}
+
+/// How an object that exists and has a fresh status stands. kubectl evaluates a jsonpath, so
+/// for one of those this is the answer once kubectl has found it unmet.
+pub fn wait_status(object: &Value, until: &Until) -> Readiness {
+    let met = Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()));
+    let (state, hopeless) = match until {
+        Until::Created => return met,
+        Until::Deleted => return Readiness::Waiting("it still exists".into()),
+        // A path to a failure can lag behind the first sign of one.
+        Until::JsonPath(path) => (
+            format!("{path} does not hold"),
+            failure(object).filter(|_| !path.to_lowercase().contains("fail")),
+        ),
+        Until::Condition { name, status } => {
+            let found = condition(object, name);
+            if found.is_some_and(|found| found.text("/status").eq_ignore_ascii_case(status)) {
+                return met;
+            }
+            let state = found.map_or(format!("it has no {name} condition"), describe);
+            let is_job = ObjectId::of(object).group_kind() == kinds::JOB;
+            match name.eq_ignore_ascii_case("Failed") {
+                true => (state, true_condition(object, "Complete").filter(|_| is_job).map(describe)),
+                false => (state, failure(object).filter(|_| status.eq_ignore_ascii_case("True"))),
+            }
+        }
+    };
+    hopeless.map_or(Readiness::Waiting(state), Readiness::Failed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    fn object(kind: &str, body: &str) -> Value {
+        let (api_version, kind) = kind.split_once(' ').unwrap();
+        yaml(&format!(
+            "{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: x, generation: 2}}, {body}}}"
+        ))
+    }
+
+    fn with(kind: &str, state: &str) -> Value {
+        let (name, status) = state.split_once('=').unwrap();
+        object(kind, &format!("status: {{conditions: [{{type: {name}, status: '{status}'}}]}}"))
+    }
+
+    fn word(readiness: Readiness) -> &'static str {
+        match readiness {
+            Readiness::Ready(_) => "ready",
+            Readiness::Waiting(_) => "waiting",
+            Readiness::Failed(_) => "failed",
+        }
+    }
+
+    #[test]
+    fn readiness_by_kind() {
+        let workload = |kind, spec, status| {
+            object(
+                &format!("apps/v1 {kind}"),
+                &format!("spec: {{replicas: 2, {spec}}}, status: {{observedGeneration: 2, {status}}}"),
+            )
+        };
+        let on_delete = "updateStrategy: {type: OnDelete}";
+        let partition = "updateStrategy: {rollingUpdate: {partition: 1}}";
+        let table = [
+            ("ready", workload("Deployment", "", "replicas: 2, updatedReplicas: 2, availableReplicas: 2")),
+            ("waiting", workload("Deployment", "", "replicas: 3, updatedReplicas: 2, availableReplicas: 2")),
+            ("waiting", workload("Deployment", "", "replicas: 2, updatedReplicas: 2, availableReplicas: 1")),
+            (
+                "failed",
+                workload(
+                    "Deployment",
+                    "",
+                    "conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]",
+                ),
+            ),
+            ("waiting", object("apps/v1 Deployment", "spec: {replicas: 0}, status: {observedGeneration: 1}")),
+            ("ready", workload("StatefulSet", on_delete, "readyReplicas: 2, updateRevision: b")),
+            ("waiting", workload("StatefulSet", on_delete, "readyReplicas: 1")),
+            ("waiting", workload("StatefulSet", "", "readyReplicas: 2, updateRevision: b")),
+            ("ready", workload("StatefulSet", partition, "readyReplicas: 2, updatedReplicas: 1")),
+            ("ready", workload("DaemonSet", on_delete, "desiredNumberScheduled: 1, numberReady: 1")),
+            ("waiting", workload("DaemonSet", "", "desiredNumberScheduled: 1, numberAvailable: 1")),
+            ("waiting", object("batch/v1 Job", "status: {active: 1}")),
+            ("ready", with("batch/v1 Job", "Complete=True")),
+            ("failed", with("batch/v1 Job", "Failed=True")),
+            ("ready", object("v1 Pod", "status: {phase: Succeeded}")),
+            ("failed", object("v1 Pod", "status: {phase: Failed}")),
+            ("waiting", with("v1 Pod", "Ready=False")),
+            ("waiting", object("v1 PersistentVolumeClaim", "status: {phase: Pending}")),
+            ("ready", object("v1 PersistentVolumeClaim", "status: {phase: Bound}")),
+            ("waiting", object("v1 Service", "spec: {type: LoadBalancer}")),
+            ("ready", object("v1 Service", "spec: {type: ClusterIP}")),
+            ("ready", with("apiextensions.k8s.io/v1 CustomResourceDefinition", "Established=True")),
+            ("failed", with("apiextensions.k8s.io/v1 CustomResourceDefinition", "NamesAccepted=False")),
+            ("waiting", with("apiregistration.k8s.io/v1 APIService", "Available=False")),
+            ("ready", object("x.test/v1 Thing", "")),
+            ("waiting", with("x.test/v1 Thing", "Ready=False")),
+            ("waiting", with("x.test/v1 Thing", "Reconciling=True")),
+            ("failed", with("x.test/v1 Thing", "Stalled=True")),
+            (
+                "waiting",
+                object(
+                    "x.test/v1 Thing",
+                    "status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]}",
+                ),
+            ),
+        ];
+        for (expected, object) in table {
+            assert_eq!(word(judge(&object, Facts::default())), expected, "{object}");
+        }
+    }
+
+    #[test]
+    fn facts_from_the_cluster_count() {
+        let facts = Facts { expects_ready_condition: true, binds_on_first_use: true };
+        assert_eq!(word(judge(&object("x.test/v1 Thing", ""), facts)), "waiting");
+        assert_eq!(
+            word(judge(&object("v1 PersistentVolumeClaim", "status: {phase: Pending}"), facts)),
+            "ready"
+        );
+    }
+
+    #[test]
+    fn a_wait_gives_up_on_a_job_that_ended_the_other_way() {
+        for (state, until, expected) in [
+            ("Complete=True", "condition=complete", "ready"),
+            ("Failed=True", "condition=complete", "failed"),
+            ("Failed=True", "condition=failed", "ready"),
+            ("FailureTarget=True", "condition=failed", "waiting"),
+            ("Complete=True", "condition=failed", "failed"),
+            ("Failed=True", "jsonpath={.status.succeeded}=1", "failed"),
+        ] {
+            let status = wait_status(&with("batch/v1 Job", state), &until.parse().unwrap());
+            assert_eq!(word(status), expected, "{state} {until}");
+        }
+    }
+}

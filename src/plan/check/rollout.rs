@@ -1,0 +1,103 @@
+//! `kubectl rollout status` as a function, with kubectl's own words.
+
+use serde_json::Value;
+
+use super::readiness::{Readiness, staleness};
+use crate::model::k8s::json::{Json, condition};
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::ObjectId;
+
+pub fn status(object: &Value) -> Readiness {
+    let id = ObjectId::of(object);
+    let judge = match id.group_kind() {
+        kinds::DEPLOYMENT => deployment,
+        kinds::STATEFUL_SET => stateful_set,
+        kinds::DAEMON_SET => daemon_set,
+        _ => return Readiness::Failed(format!("a {} has no rollout status; use a wait check", id.kind)),
+    };
+    if object.number("/status/observedGeneration") == 0 || staleness(object, |_| false).is_some() {
+        let generation = object.number("/metadata/generation");
+        let kind = id.kind.to_lowercase();
+        return Readiness::Waiting(format!(
+            "Waiting for {kind} spec update to be observed (generation {generation})..."
+        ));
+    }
+    judge(&id.name, object)
+}
+
+/// The condition of a Deployment that is past its progress deadline.
+pub fn missed_deadline(deployment: &Value) -> Option<&Value> {
+    condition(deployment, "Progressing")
+        .filter(|progress| progress.text("/reason") == "ProgressDeadlineExceeded")
+}
+
+fn wanted_replicas(object: &Value) -> i64 {
+    object.at("/spec/replicas").as_i64().unwrap_or(1)
+}
+
+fn is_on_delete(object: &Value) -> bool {
+    object.text("/spec/updateStrategy/type") == "OnDelete"
+}
+
+fn deployment(name: &str, object: &Value) -> Readiness {
+    let waiting =
+        |what| Readiness::Waiting(format!("Waiting for deployment {name:?} rollout to finish: {what}..."));
+    let count = |field| object.number(&format!("/status/{field}"));
+    let (wanted, all, updated, available) =
+        (wanted_replicas(object), count("replicas"), count("updatedReplicas"), count("availableReplicas"));
+    if missed_deadline(object).is_some() {
+        Readiness::Failed(format!("deployment {name:?} exceeded its progress deadline"))
+    } else if updated < wanted {
+        waiting(format!("{updated} out of {wanted} new replicas have been updated"))
+    } else if all > updated {
+        waiting(format!("{} old replicas are pending termination", all - updated))
+    } else if available < updated {
+        waiting(format!("{available} of {updated} updated replicas are available"))
+    } else {
+        Readiness::Ready(format!("deployment {name:?} successfully rolled out"))
+    }
+}
+
+fn daemon_set(name: &str, object: &Value) -> Readiness {
+    let waiting =
+        |what| Readiness::Waiting(format!("Waiting for daemon set {name:?} rollout to finish: {what}..."));
+    let count = |field| object.number(&format!("/status/{field}"));
+    let (wanted, updated) = (count("desiredNumberScheduled"), count("updatedNumberScheduled"));
+    let available = count(if is_on_delete(object) { "numberReady" } else { "numberAvailable" });
+    if updated < wanted && !is_on_delete(object) {
+        waiting(format!("{updated} out of {wanted} new pods have been updated"))
+    } else if available < wanted {
+        waiting(format!("{available} of {wanted} updated pods are available"))
+    } else {
+        Readiness::Ready(format!("daemon set {name:?} successfully rolled out"))
+    }
+}
+
+fn stateful_set(name: &str, object: &Value) -> Readiness {
+    let count = |field| object.number(&format!("/status/{field}"));
+    let (wanted, ready, updated) =
+        (wanted_replicas(object), count("readyReplicas"), count("updatedReplicas"));
+    let (revision, next) = (object.text("/status/currentRevision"), object.text("/status/updateRevision"));
+    match object.at("/spec/updateStrategy/rollingUpdate/partition").as_i64() {
+        _ if ready < wanted => {
+            Readiness::Waiting(format!("Waiting for {} pods to be ready...", wanted - ready))
+        }
+        _ if is_on_delete(object) => {
+            Readiness::Ready(format!("statefulset {name:?} successfully rolled out"))
+        }
+        Some(partition) if updated < wanted - partition => Readiness::Waiting(format!(
+            "Waiting for partitioned roll out to finish: {updated} out of {} new pods have been updated...",
+            wanted - partition
+        )),
+        Some(_) => Readiness::Ready(format!(
+            "partitioned roll out complete: {updated} new pods have been updated..."
+        )),
+        None if revision != next => Readiness::Waiting(format!(
+            "waiting for statefulset rolling update to complete {updated} pods at revision {next}..."
+        )),
+        None => Readiness::Ready(format!(
+            "statefulset rolling update complete {} pods at revision {revision}...",
+            count("currentReplicas")
+        )),
+    }
+}

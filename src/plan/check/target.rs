@@ -1,0 +1,57 @@
+//! Follows a check's object through the overlays that rename and move it.
+
+use crate::model::check::Target;
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::ObjectId;
+use crate::model::step::DeclaredCheck;
+
+/// The length of the hash that kustomize adds to a generated name, with its dash.
+const HASH: usize = 11;
+
+/// The namespace of a check: its own, else the one that the tree gives its directory.
+pub fn namespace<'a>(declared: &'a DeclaredCheck, default: &'a str) -> &'a str {
+    declared.check.namespace.as_deref().or(declared.placement.namespace()).unwrap_or(default)
+}
+
+/// Whether the answer of `follow` can depend on the render.
+pub fn may_move(declared: &DeclaredCheck) -> bool {
+    declared.check.target().is_some() && declared.placement != Default::default()
+}
+
+/// The target and its namespace after the render. A name that the step does not render stays as it is.
+pub fn follow(
+    declared: &DeclaredCheck,
+    target: &Target,
+    rendered: &[&ObjectId],
+    default: &str,
+) -> (Target, String) {
+    let own_namespace = namespace(declared, default);
+    let unmoved = (target.clone(), own_namespace.to_owned());
+    let Some(name) = &target.name else { return unmoved };
+    let (own, outer) = (&declared.placement.own, &declared.placement.outer);
+    let of_kind: Vec<_> = rendered.iter().filter(|id| kinds::is_called(id, &target.kind)).collect();
+    // A short name that a CRD defines is unknown to us.
+    let custom = rendered
+        .iter()
+        .filter(|id| !kinds::is_built_in_group(&id.group) && !kinds::is_built_in_type(&target.kind));
+    let candidates = if of_kind.is_empty() { custom.collect() } else { of_kind };
+    for namespace in [Some(own_namespace), outer.namespace.as_deref()].into_iter().flatten() {
+        let here = || candidates.iter().filter(|id| [namespace, ""].contains(&id.namespace.as_str()));
+        // The author may have had the name in mind from after the directory's own prefix, or before.
+        for name in [outer.rename(name), outer.rename(&own.rename(name)), name.clone()] {
+            let is_hashed = |id: &ObjectId| {
+                matches!(id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
+                    && id.name.strip_prefix(&name).is_some_and(is_hash)
+            };
+            if let Some(id) = here().find(|id| id.name == name).or_else(|| here().find(|id| is_hashed(id))) {
+                return (Target { kind: target.kind.clone(), name: Some(id.name.clone()) }, namespace.into());
+            }
+        }
+    }
+    unmoved
+}
+
+fn is_hash(suffix: &str) -> bool {
+    suffix.len() == HASH
+        && suffix.strip_prefix('-').is_some_and(|hash| hash.chars().all(|c| "2456789bcdfghkmt".contains(c)))
+}

@@ -1,0 +1,117 @@
+//! The two sides of an object's diff: without the server's bookkeeping, and without Secret values.
+
+use serde_json::{Value, json};
+
+use super::{merge, normalize};
+use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::{LAST_APPLIED, Object, ObjectId, last_applied};
+use crate::model::secrets::MASK;
+
+const SERVER_METADATA: [&str; 8] = [
+    "managedFields",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "selfLink",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+];
+const SERVER_ANNOTATIONS: [&str; 3] =
+    [LAST_APPLIED[2], "deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
+/// A Job's controller ties its pods to it with these.
+const JOB_LABELS: [&str; 2] = ["controller-uid", "batch.kubernetes.io/controller-uid"];
+
+/// Our own reckoning of the stored object, for when the server cannot be asked.
+pub fn predict(object: &Object, live: Option<&Value>) -> Value {
+    let mut predicted = match live {
+        Some(live) => merge::onto(live, &object.value),
+        None => normalize::as_stored(&object.value).into_owned(),
+    };
+    if !object.id.namespace.is_empty() {
+        json::set(&mut predicted, &["metadata", "namespace"], object.id.namespace.as_str().into());
+    }
+    predicted
+}
+
+/// A real server-side apply takes over from a client-side one and drops what left the source.
+/// Its dry run does not.
+pub fn finish_migration(previewed: &Value, object: &Object, live: &Value) -> Value {
+    let Some(last) = json::get(live, &LAST_APPLIED).filter(|_| last_applied(live).is_some()) else {
+        return previewed.clone();
+    };
+    let mut previewed = previewed.clone();
+    json::set(&mut previewed, &LAST_APPLIED, last.clone());
+    merge::onto(&previewed, &object.value)
+}
+
+/// `None` if there is no difference. Null stands for an object that does not exist.
+pub fn sides(before: Value, after: Value) -> Option<[Value; 2]> {
+    let [mut before, mut after] = [before, after].map(cleaned);
+    if before == after {
+        return None;
+    }
+    if [&before, &after].iter().any(|side| ObjectId::of(side).group_kind() == kinds::SECRET) {
+        let originals = [before["data"].clone(), after["data"].clone()];
+        for (side, when) in [(&mut before, "before"), (&mut after, "after")] {
+            for (key, value) in side.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
+                let [old, new] = originals.each_ref().map(|data| data.get(key));
+                let is_changed = old.is_some() && new.is_some() && old != new;
+                *value = if is_changed { format!("{MASK} ({when})") } else { MASK.into() }.into();
+            }
+        }
+    }
+    Some([before, after])
+}
+
+/// RFC 6902. An object that comes or goes is added or removed at the root.
+pub fn patch(before: &Value, after: &Value) -> Value {
+    match (before, after) {
+        (Value::Null, _) => json!([{"op": "add", "path": "", "value": after}]),
+        (_, Value::Null) => json!([{"op": "remove", "path": ""}]),
+        _ => json!(json_patch::diff(before, after)),
+    }
+}
+
+fn cleaned(mut object: Value) -> Value {
+    json::remove(&mut object, &["status"]);
+    for field in SERVER_METADATA {
+        json::remove(&mut object, &["metadata", field]);
+    }
+    for annotation in SERVER_ANNOTATIONS {
+        json::remove(&mut object, &["metadata", "annotations", annotation]);
+    }
+    if ObjectId::of(&object).group_kind() == kinds::JOB && object.at("/spec/manualSelector") != true {
+        json::remove(&mut object, &["spec", "selector"]);
+        for label in JOB_LABELS {
+            json::remove(&mut object, &["metadata", "labels", label]);
+            json::remove(&mut object, &["spec", "template", "metadata", "labels", label]);
+        }
+    }
+    if object.entries("/metadata/annotations").next().is_none() {
+        json::remove(&mut object, &["metadata", "annotations"]);
+    }
+    object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    #[test]
+    fn a_secret_shows_which_keys_changed_and_no_value() {
+        let secret = |data| {
+            yaml(&format!(
+                "{{apiVersion: v1, kind: Secret, metadata: {{uid: {}}}, data: {data}}}",
+                str::len(data)
+            ))
+        };
+        let [before, after] =
+            sides(secret("{same: a, edited: b, gone: c}"), secret("{same: a, edited: x}")).unwrap();
+        assert_eq!(before["data"], yaml("{same: '***', edited: '*** (before)', gone: '***'}"));
+        assert_eq!(after["data"], yaml("{same: '***', edited: '*** (after)'}"));
+        assert_eq!(sides(secret("{same: a}"), secret("{ same: a }")), None);
+    }
+}

@@ -1,0 +1,211 @@
+//! How the API server respells what it is given.
+//!
+//! These are lists of what is known to be safe. A field that is missing from them costs a
+//! request, while a wrong entry would leave drift unrepaired.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value, json};
+
+use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::{kinds, quantity};
+
+/// Maps whose keys the user chooses, and whose values are kept to the letter.
+const FREE_MAPS: &[&str] = &[
+    "labels",
+    "annotations",
+    "data",
+    "binaryData",
+    "stringData",
+    "matchLabels",
+    "selector",
+    "nodeSelector",
+    "parameters",
+    "volumeAttributes",
+    "options",
+];
+const QUANTITY_MAPS: &[&str] = &[
+    "requests",
+    "limits",
+    "hard",
+    "capacity",
+    "overhead",
+    "podFixed",
+    "default",
+    "defaultRequest",
+    "max",
+    "min",
+    "maxLimitRequestRatio",
+];
+const QUANTITIES: &[&str] = &["sizeLimit", "divisor", "averageValue"];
+/// Scalars that vanish when they are false, zero or empty. Most others, being pointers, stay.
+const OMITTED_WHEN_ZERO: &[&str] = &[
+    "apiGroup",
+    "caBundle",
+    "deprecated",
+    "description",
+    "effect",
+    "globalDefault",
+    "group",
+    "hostIPC",
+    "hostNetwork",
+    "hostPID",
+    "hostPort",
+    "initialDelaySeconds",
+    "key",
+    "minReadySeconds",
+    "namespace",
+    "nullable",
+    "paused",
+    "priority",
+    "priorityClassName",
+    "publishNotReadyAddresses",
+    "readOnly",
+    "stdin",
+    "stdinOnce",
+    "subPath",
+    "tty",
+    "value",
+    "workingDir",
+];
+/// Maps that vanish when they are empty. An empty struct, such as a `selector`, stays.
+const OMITTED_WHEN_EMPTY: &[&str] = &[
+    "annotations",
+    "binaryData",
+    "data",
+    "hard",
+    "labels",
+    "limits",
+    "matchLabels",
+    "nodeSelector",
+    "parameters",
+    "requests",
+];
+/// An empty one of these in the source, as in `strategy: {}`, says nothing about the live value.
+const FILLED_BY_OTHERS: &[&str] = &["annotations", "labels", "metadata", "strategy", "updateStrategy"];
+
+/// Where in an object a value stands.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    /// A custom resource is stored as it is given, and so is the schema in a CRD.
+    is_built_in: bool,
+    parent: &'a str,
+    key: &'a str,
+}
+
+impl<'a> Place<'a> {
+    pub fn root(object: &Value) -> Self {
+        Self { is_built_in: kinds::is_built_in_group(&ObjectId::of(object).group), parent: "", key: "" }
+    }
+
+    pub fn enter(self, key: &'a str) -> Self {
+        Self { parent: self.key, key, is_built_in: self.is_built_in && key != "openAPIV3Schema" }
+    }
+
+    pub fn is_filled_by_others(self) -> bool {
+        self.is_respelled() && FILLED_BY_OTHERS.contains(&self.key)
+    }
+
+    /// Whether it holds one of several alternatives, so that a new `type` clears the others.
+    pub fn is_union(self) -> bool {
+        self.is_built_in && self.key == "strategy"
+    }
+
+    pub fn is_metadata(self) -> bool {
+        self.key == "metadata"
+    }
+
+    /// Whether an apply leaves the items that others added to this list.
+    pub fn keeps_foreign_items(self) -> bool {
+        let merged = [
+            "containers",
+            "env",
+            "finalizers",
+            "imagePullSecrets",
+            "initContainers",
+            "ownerReferences",
+            "ports",
+            "volumeMounts",
+            "volumes",
+        ];
+        self.is_built_in && merged.contains(&self.key)
+    }
+
+    fn is_respelled(self) -> bool {
+        self.is_built_in && !FREE_MAPS.contains(&self.parent)
+    }
+}
+
+/// Whether the server stores `source` as `live`, which is null where the field is absent.
+pub fn is_same(source: &Value, live: &Value, place: Place) -> bool {
+    if source == live {
+        return true;
+    }
+    if !place.is_respelled() {
+        return false;
+    }
+    if live.is_null() {
+        return match source {
+            Value::Array(items) => items.is_empty(),
+            Value::Object(fields) => fields.is_empty() && OMITTED_WHEN_EMPTY.contains(&place.key),
+            _ => {
+                OMITTED_WHEN_ZERO.contains(&place.key)
+                    && [false.into(), 0.into(), Value::from("")].contains(source)
+            }
+        };
+    }
+    let is_quantity = QUANTITY_MAPS.contains(&place.parent) || QUANTITIES.contains(&place.key);
+    is_quantity && quantity::of(source).is_some_and(|amount| Some(amount) == quantity::of(live))
+}
+
+/// Whether the server would put `live` back if the field were left out. It stands among `siblings`.
+pub fn is_default(live: &Value, siblings: &Map<String, Value>, place: Place) -> bool {
+    let kind = siblings.get("kind").and_then(Value::as_str);
+    place.is_respelled()
+        && match (place.parent, place.key, live.as_str()) {
+            (_, "protocol", Some("TCP"))
+            | ("rules", "scope", Some("*"))
+            | ("fieldRef", "apiVersion", Some("v1")) => true,
+            ("resourceFieldRef", "divisor", Some("0")) | ("spec", "volumeMode", Some("Filesystem")) => true,
+            ("subjects" | "roleRef", "apiGroup", Some(kinds::RBAC)) => kind != Some("ServiceAccount"),
+            ("volumeClaimTemplates", "apiVersion" | "kind" | "status", _) => true,
+            (_, "creationTimestamp", None) => true,
+            _ => false,
+        }
+}
+
+/// The source without what the server ignores, and with a Secret's `stringData` as `data`.
+pub fn as_stored(source: &Value) -> Cow<'_, Value> {
+    let id = ObjectId::of(source);
+    let mut ignored = vec![&["metadata", "namespace"][..], &["metadata", "creationTimestamp"]];
+    // The server drops these from a custom resource too, when they are empty.
+    let maps = [&["metadata", "labels"][..], &["metadata", "annotations"]];
+    ignored
+        .extend(maps.into_iter().filter(|path| json::get(source, path).is_some_and(|map| *map == json!({}))));
+    ignored.extend(kinds::is_built_in_group(&id.group).then_some(&["status"][..]));
+    ignored.extend((id.group_kind() == kinds::SECRET).then_some(&["stringData"][..]));
+    let mut stored = Cow::Borrowed(source);
+    for path in ignored.into_iter().filter(|path| json::get(source, path).is_some()) {
+        json::remove(stored.to_mut(), path);
+    }
+    for (key, value) in source.entries("/stringData").filter(|_| id.group_kind() == kinds::SECRET) {
+        let encoded = value.as_str().map_or(value.clone(), |text| BASE64_STANDARD.encode(text).into());
+        json::set(stored.to_mut(), &["data", key], encoded);
+    }
+    stored
+}
+
+/// The part of the source that a manager can own.
+pub fn ownable(source: &Value) -> Value {
+    let mut ownable = source.clone();
+    for path in [&["apiVersion"][..], &["kind"], &["metadata", "name"], &["metadata", "namespace"]] {
+        json::remove(&mut ownable, path);
+    }
+    json::remove(&mut ownable, &["metadata", "creationTimestamp"]);
+    if kinds::is_built_in_group(&ObjectId::of(source).group) {
+        json::remove(&mut ownable, &["status"]);
+    }
+    ownable
+}

@@ -1,0 +1,4 @@
+//! Which objects are ours, and which of those may be pruned.
+
+pub mod filters;
+pub mod ownership;

@@ -1,0 +1,131 @@
+//! Finds the edges between steps that nobody declared, because the Go plugin ran them one by one.
+
+use std::collections::HashSet;
+
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds::{self, ADMISSION};
+use crate::model::k8s::object::{Object, ObjectId};
+use crate::plan::references;
+
+/// What a step brings and what it uses. Namespaces are as written, so one may be empty.
+#[derive(Default)]
+pub struct Footprint {
+    objects: HashSet<ObjectId>,
+    /// The objects that its pods and bindings name.
+    references: HashSet<ObjectId>,
+    /// The group and kind of its objects.
+    kinds: HashSet<(String, String)>,
+    /// The namespaces of its objects and of its inventory.
+    namespaces: HashSet<String>,
+    /// The namespaces that it creates or sets rules for.
+    governs: HashSet<String>,
+    /// The group and plural that its CRDs, APIServices and webhooks bear on. Either may be `*`.
+    intercepts: HashSet<(String, String)>,
+}
+
+impl Footprint {
+    pub fn of(objects: &[Object], inventory_namespace: Option<&str>) -> Self {
+        let mut footprint = Self::default();
+        footprint.namespaces.extend(inventory_namespace.map(Into::into));
+        for Object { id, value, .. } in objects {
+            let is_cluster_scoped =
+                kinds::built_in(id.group_kind()).is_some_and(|resource| !resource.namespaced);
+            let namespace = if is_cluster_scoped { "" } else { &id.namespace };
+            footprint.objects.insert(ObjectId { namespace: namespace.into(), ..id.clone() });
+            footprint.kinds.insert((id.group.clone(), id.kind.clone()));
+            footprint.namespaces.extend((!is_cluster_scoped).then(|| namespace.to_owned()));
+            footprint.references.extend(references::references(value, namespace));
+            match id.group_kind() {
+                kinds::NAMESPACE => _ = footprint.governs.insert(id.name.clone()),
+                ("", "ResourceQuota" | "LimitRange") => _ = footprint.governs.insert(namespace.into()),
+                kinds::CRD | kinds::API_SERVICE => {
+                    _ = footprint.intercepts.insert((value.text("/spec/group").into(), "*".into()));
+                }
+                (kinds::RBAC, "RoleBinding" | "ClusterRoleBinding") => {
+                    let (kind, name) = (value.text("/roleRef/kind"), value.text("/roleRef/name"));
+                    let namespace = if kind == "Role" { namespace } else { "" };
+                    footprint.references.insert(ObjectId::new(kinds::RBAC, kind, namespace, name));
+                }
+                (ADMISSION, "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => {
+                    for rule in value.list("/webhooks").iter().flat_map(|hook| hook.list("/rules")) {
+                        for (group, plural) in rule
+                            .list("/apiGroups")
+                            .iter()
+                            .flat_map(|g| rule.list("/resources").iter().map(move |r| (g, r)))
+                        {
+                            let plural = plural.text("").split('/').next().unwrap_or_default();
+                            footprint.intercepts.insert((group.text("").into(), plural.into()));
+                        }
+                    }
+                }
+                (ADMISSION, _) => _ = footprint.intercepts.insert(("*".into(), "*".into())),
+                _ => {}
+            }
+        }
+        footprint
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty()
+    }
+
+    /// Whether the two steps must keep their order. `default` is the namespace of objects that
+    /// name none, once it is known.
+    pub fn meets(&self, other: &Self, default: Option<&str>) -> bool {
+        self.bears_on(other, default) || other.bears_on(self, default)
+    }
+
+    fn bears_on(&self, other: &Self, default: Option<&str>) -> bool {
+        let may_be_default = |namespace: &str| default.is_none_or(|default| default == namespace);
+        let is_same = |a: &str, b: &str| {
+            a == b || a.is_empty() && may_be_default(b) || b.is_empty() && may_be_default(a)
+        };
+        let has = |ids: &HashSet<ObjectId>, id: &ObjectId| {
+            let unplaced = || ObjectId { namespace: String::new(), ..id.clone() };
+            ids.contains(id) || may_be_default(&id.namespace) && ids.contains(&unplaced())
+        };
+        self.objects.iter().any(|id| has(&other.objects, id) || has(&other.references, id))
+            || other.references.iter().any(|id| has(&self.objects, id))
+            || self.governs.iter().any(|ours| other.namespaces.iter().any(|theirs| is_same(ours, theirs)))
+            || self.intercepts.iter().any(|(group, plural)| other.has_kind(group, plural))
+    }
+
+    fn has_kind(&self, group: &str, plural: &str) -> bool {
+        self.kinds.iter().any(|(own_group, kind)| {
+            let resource = kinds::built_in((own_group, kind));
+            // A webhook for pods, such as a sidecar injector, bears on whatever makes pods.
+            let makes_pods = plural == "pods" && ["apps", "batch"].contains(&own_group.as_str());
+            makes_pods
+                || [own_group, "*"].contains(&group)
+                    && resource.is_none_or(|r| [&r.plural, "*"].contains(&plural))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meet(a: &str, b: &str) -> bool {
+        let [a, b] = [a, b].map(|text| Footprint::of(&[Object::from_yaml(text)], None));
+        a.meets(&b, Some("home"))
+    }
+
+    #[test]
+    fn steps_meet_over_namespaces_kinds_webhooks_and_objects() {
+        let config = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
+        let namespace = |name| format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}");
+        let hook = |resource| {
+            format!(
+            "{{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {{name: h}},
+               webhooks: [{{rules: [{{apiGroups: [''], resources: [{resource}]}}]}}]}}"
+        )
+        };
+        let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: c}, spec: {group: x.test}}";
+        assert!(meet(config, &namespace("home")) && !meet(config, &namespace("away")));
+        assert!(meet(config, &hook("configmaps")) && !meet(config, &hook("secrets")));
+        assert!(meet(crd, "{apiVersion: x.test/v1, kind: Thing, metadata: {name: t}}") && !meet(crd, config));
+        assert!(meet(config, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: home}}"));
+        assert!(!meet(config, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: away}}"));
+    }
+}

@@ -1,0 +1,153 @@
+//! `--wait`: until every object of a step is ready.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use super::{Applied, explain, object};
+use crate::model::error::{Cause, Fault};
+use crate::model::format::duration;
+use crate::model::format::text::indented;
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds;
+use crate::model::k8s::live::Live;
+use crate::model::k8s::object::split_api_version;
+use crate::plan::check::readiness::{self, Facts, Readiness};
+use crate::run::apply::Item;
+use crate::run::backoff::Backoff;
+use crate::run::events::Several;
+use crate::tool::kubectl::Cluster;
+
+/// More would bury the first, and each costs several requests.
+const MOST_EXPLAINED: usize = 3;
+
+struct Judge<'a> {
+    applied: Applied<'a>,
+    cluster: &'a Cluster,
+    /// CRDs and storage classes, each read once.
+    lookups: HashMap<String, Option<Value>>,
+}
+
+/// `is_fresh` says that the items' live objects are current, and stays so if they sufficed.
+pub fn await_all(applied: Applied, is_fresh: &mut bool) -> Result<()> {
+    let (turn, run, cluster) = (applied.turn, applied.turn.run, applied.cluster()?);
+    let mut judge = Judge { applied, cluster: &cluster, lookups: HashMap::new() };
+    let mut backoff = Backoff::polling(run.options.timeout, cluster.cancel());
+    let mut pending: Vec<_> = applied.items.iter().collect();
+    loop {
+        let mut read = match *is_fresh {
+            true => Vec::new(),
+            false => run.read(&cluster, &pending.iter().filter_map(|item| item.wanted()).collect::<Vec<_>>()),
+        }
+        .into_iter();
+        let mut unready = Vec::new();
+        for item in pending {
+            let live = item.resource.as_ref().and_then(|_| read.next()).unwrap_or_else(|| item.live.clone());
+            match judge.one(item, &live) {
+                Readiness::Ready(_) => {}
+                state => unready.push((item, state, live)),
+            }
+        }
+        run.wind_down.check()?;
+        let Some((first, Readiness::Waiting(state) | Readiness::Failed(state), _)) = unready.first() else {
+            return Ok(());
+        };
+        *is_fresh = false;
+        let total = applied.items.len();
+        turn.progress(format!(
+            "{} of {total} objects ready; {}: {state}",
+            total - unready.len(),
+            first.object.id
+        ));
+        let has_failed = |(_, state, _): &(_, Readiness, _)| matches!(state, Readiness::Failed(_));
+        if unready.iter().any(has_failed) {
+            unready.retain(has_failed);
+        } else if backoff.again()? {
+            pending = unready.into_iter().map(|(item, ..)| item).collect();
+            continue;
+        }
+        let message = |(rank, (item, state, live)): (usize, (&Item, Readiness, Live))| {
+            let (verdict, reason) = match state {
+                Readiness::Waiting(reason) => {
+                    (format!("is not ready after {}", duration::show(run.options.timeout)), reason)
+                }
+                Readiness::Failed(reason) | Readiness::Ready(reason) => {
+                    ("will not become ready".into(), reason)
+                }
+            };
+            let causes = explain::with_causes(
+                &cluster,
+                reason,
+                live.value().filter(|_| rank < MOST_EXPLAINED).as_ref(),
+            );
+            format!("{}: {} {verdict}:\n{}", turn.step.name(), item.object.id, indented(&causes))
+        };
+        bail!(Several(unready.into_iter().enumerate().map(message).collect()));
+    }
+}
+
+impl Judge<'_> {
+    fn one(&mut self, item: &Item, live: &Live) -> Readiness {
+        let id = &item.object.id;
+        let object = match live {
+            Live::Present(stored) => Ok(Some(stored.value())),
+            Live::Missing if id.group_kind() == kinds::JOB => {
+                object::finished_job(self.applied, self.cluster, &id.namespace, &id.name)
+            }
+            Live::Missing => Ok(None),
+            Live::Unserved(fault) | Live::Unknown(fault) => Err(fault.clone()),
+        };
+        match object
+            .and_then(|object| object.map(|object| Ok((self.facts(item, &object)?, object))).transpose())
+        {
+            Ok(Some((facts, object))) => readiness::judge(&object, facts),
+            Ok(None) => Readiness::Waiting("it does not exist".into()),
+            Err(fault) if fault.is_pending() => Readiness::Waiting(fault.text),
+            Err(fault) => Readiness::Failed(fault.text),
+        }
+    }
+
+    fn facts(&mut self, item: &Item, object: &Value) -> Result<Facts, Fault> {
+        let id = &item.object.id;
+        let mut facts = Facts::default();
+        if id.group_kind() == kinds::CLAIM && object.text("/status/phase") == "Pending" {
+            facts.binds_on_first_use = self.binds_on_first_use(object)?;
+        }
+        if let Some(resource) = item.resource.as_ref().filter(|_| !kinds::is_built_in_group(&id.group)) {
+            let crd = self.look_up(format!("customresourcedefinitions/{}.{}", resource.plural, id.group))?;
+            facts.expects_ready_condition = crd.is_some_and(|crd| {
+                readiness::crd_prints_ready(crd, split_api_version(&resource.api_version).1)
+            });
+        }
+        Ok(facts)
+    }
+
+    fn binds_on_first_use(&mut self, claim: &Value) -> Result<bool, Fault> {
+        const MODE: &str = "WaitForFirstConsumer";
+        let class = claim.text("/spec/storageClassName");
+        if !class.is_empty()
+            && let Some(class) = self.look_up(format!("storageclasses/{class}"))?
+        {
+            return Ok(class["volumeBindingMode"] == MODE);
+        }
+        let filter =
+            format!("--field-selector=involvedObject.uid={},reason={MODE}", claim.text("/metadata/uid"));
+        Ok(self
+            .cluster
+            .get("events", claim.text("/metadata/namespace"), &[&filter])
+            .is_ok_and(|events| !events.is_empty()))
+    }
+
+    /// `None` also for what a user who is confined to a namespace may not read.
+    fn look_up(&mut self, what: String) -> Result<Option<&Value>, Fault> {
+        if !self.lookups.contains_key(&what) {
+            let found = match self.cluster.get(&what, "default", &[]) {
+                Err(fault) if fault.cause == Cause::Forbidden => None,
+                found => found?.pop(),
+            };
+            self.lookups.insert(what.clone(), found);
+        }
+        Ok(self.lookups[&what].as_ref())
+    }
+}

@@ -1,0 +1,126 @@
+//! Where the server keeps each kind, and whether it has a namespace.
+
+use std::collections::{BTreeSet, HashMap};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::model::error::{Cause, Fault};
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds::{self, Resource};
+use crate::model::k8s::object::{Object, ObjectId, join_api_version, split_api_version};
+use crate::run::pool;
+use crate::tool::kubectl::Cluster;
+
+/// An API version and a kind.
+pub type Type = (String, String);
+
+#[derive(Default)]
+pub struct Catalog {
+    /// Only what was found: what is not served now may be in a moment.
+    served: Mutex<HashMap<Type, Resource>>,
+    /// What the CRDs of the steps so far define, and whether it has a namespace.
+    defined: Mutex<HashMap<Type, bool>>,
+}
+
+pub fn type_of(object: &Object) -> Type {
+    (object.api_version().into(), object.id.kind.clone())
+}
+
+impl Catalog {
+    pub fn expect(&self, crd: &Value) {
+        for version in crd.list("/spec/versions").iter().filter(|version| version["served"] == true) {
+            let api_version = join_api_version(crd.text("/spec/group"), version.text("/name"));
+            let namespaced = crd.text("/spec/scope") == "Namespaced";
+            self.defined.lock().insert((api_version, crd.text("/spec/names/kind").into()), namespaced);
+        }
+    }
+
+    /// For a type that a CRD of the plan defines, whether it has a namespace.
+    pub fn expected(&self, of: &Type) -> Option<bool> {
+        self.defined.lock().get(of).copied()
+    }
+
+    fn known(&self, of @ (api_version, kind): &Type) -> Option<Resource> {
+        let built_in = kinds::built_in((split_api_version(api_version).0, kind));
+        built_in
+            .filter(|resource| resource.api_version == *api_version)
+            .or_else(|| self.served.lock().get(of).cloned())
+    }
+
+    /// Asks the server about each API version at most once.
+    pub fn resolve(
+        &self,
+        cluster: &Cluster,
+        types: BTreeSet<Type>,
+        jobs: usize,
+    ) -> HashMap<Type, Result<Resource, Fault>> {
+        let unknown: BTreeSet<_> =
+            types.iter().filter(|of| self.known(of).is_none()).map(|of| of.0.clone()).collect();
+        let asked = pool::map(jobs, unknown, |api_version| {
+            let fault = self.discover(cluster, &api_version).err();
+            (api_version, fault)
+        });
+        let faults: HashMap<_, _> = asked.into_iter().collect();
+        let resolve = |of @ (api_version, kind): &Type| {
+            self.known(of).ok_or_else(|| match faults.get(api_version) {
+                Some(Some(fault)) if fault.cause != Cause::NotFound => fault.clone(),
+                _ => Fault::new(
+                    Cause::UnknownKind,
+                    format!("no matches for kind {kind:?} in version {api_version:?}"),
+                ),
+            })
+        };
+        types.iter().map(|of| (of.clone(), resolve(of))).collect()
+    }
+
+    fn discover(&self, cluster: &Cluster, api_version: &str) -> Result<(), Fault> {
+        let listing = cluster.get_json(&kinds::api_path(api_version))?;
+        for entry in listing.list("/resources").iter().filter(|entry| !entry.text("/name").contains('/')) {
+            let resource = Resource {
+                api_version: api_version.into(),
+                plural: entry.text("/name").into(),
+                namespaced: entry["namespaced"] == true,
+            };
+            self.served.lock().insert((api_version.into(), entry.text("/kind").into()), resource);
+        }
+        Ok(())
+    }
+
+    /// A kind in whichever version is served. `None` means that it is gone for certain.
+    pub fn any_version(&self, cluster: &Cluster, id: &ObjectId) -> Result<Option<Resource>, Fault> {
+        if let Some(resource) = kinds::built_in(id.group_kind()) {
+            return Ok(Some(resource));
+        }
+        let versions = match id.group.as_str() {
+            "" => vec!["v1".to_owned()],
+            group => match cluster.get_json(&kinds::group_path(group)) {
+                Ok(found) => found.list("/versions").iter().map(|v| v.text("/groupVersion").into()).collect(),
+                Err(fault) if fault.cause == Cause::NotFound => Vec::new(),
+                Err(fault) => return Err(fault),
+            },
+        };
+        let mut found: Vec<_> = self
+            .resolve(cluster, versions.into_iter().map(|v| (v, id.kind.clone())).collect(), 1)
+            .into_values()
+            .collect();
+        found.retain(|result| !result.as_ref().is_err_and(|fault| fault.cause == Cause::UnknownKind));
+        found.sort_by_key(Result::is_err);
+        match found.into_iter().next() {
+            Some(result) => result.map(Some),
+            None if still_has_crd(cluster, id)? => Err(Fault::other("its CRD exists but serves no version")),
+            None => Ok(None),
+        }
+    }
+}
+
+fn still_has_crd(cluster: &Cluster, id: &ObjectId) -> Result<bool, Fault> {
+    match cluster.get("customresourcedefinitions.apiextensions.k8s.io", "", &[]) {
+        Ok(crds) => Ok(crds
+            .iter()
+            .any(|crd| (crd.text("/spec/group"), crd.text("/spec/names/kind")) == id.group_kind())),
+        // A user who is confined to a namespace has only discovery to go by.
+        Err(fault) if fault.cause == Cause::Forbidden => Ok(false),
+        Err(fault) => Err(fault),
+    }
+}

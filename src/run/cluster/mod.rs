@@ -1,0 +1,5 @@
+//! Reading from the cluster, and the writes that belong to no group.
+
+pub mod connection;
+pub mod discovery;
+pub mod read;

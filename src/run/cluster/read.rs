@@ -1,0 +1,191 @@
+//! Reads live objects in bulk, at a cost that follows the step and not the cluster.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::model::error::{Cause, Fault};
+use crate::model::format::duration;
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds::{self, Resource};
+use crate::model::k8s::live::{Live, Stored};
+use crate::model::k8s::object::{ObjectId, split_api_version};
+use crate::run::Run;
+use crate::run::backoff::Backoff;
+use crate::run::pool::{self, READ_SHARD};
+use crate::tool::kubectl::{Cluster, outcome, stderr};
+
+/// From this many objects of a kind in a namespace, a list is quicker than a request for each.
+const WORTH_A_LIST: usize = 6;
+
+pub type Wanted<'a> = (&'a ObjectId, &'a Resource);
+
+#[derive(Deserialize)]
+struct List<'a> {
+    #[serde(default, borrow)]
+    items: Option<Vec<&'a RawValue>>,
+    #[serde(default)]
+    metadata: serde_json::Value,
+}
+
+impl Run<'_> {
+    /// In the order of `wanted`. A fault that passes by itself is waited out.
+    pub fn read(&self, cluster: &Cluster, wanted: &[Wanted]) -> Vec<Live> {
+        let mut found = once(cluster, wanted, self.options.jobs);
+        let mut backoff = Backoff::new(self.options.timeout, cluster.cancel());
+        loop {
+            let is_pending = |at: &usize| matches!(&found[*at], Live::Unknown(fault) if fault.is_transient());
+            let pending: Vec<_> = (0..wanted.len()).filter(is_pending).collect();
+            let Some(Live::Unknown(fault)) = pending.first().map(|at| &found[*at]) else { break };
+            self.mention_retry(&fault.text);
+            if !backoff.again().unwrap_or(false) {
+                break;
+            }
+            let again =
+                once(cluster, &pending.iter().map(|at| wanted[*at]).collect::<Vec<_>>(), self.options.jobs);
+            pending.into_iter().zip(again).for_each(|(at, live)| found[at] = live);
+        }
+        let secrets = found.iter().filter_map(Live::stored).filter(|stored| stored.kind == "Secret");
+        secrets.for_each(|stored| self.out.secrets.learn(&stored.value()));
+        found
+    }
+
+    /// Waits until no object of `wanted` is being deleted. Those that stay get a fault.
+    pub fn await_gone(&self, cluster: &Cluster, wanted: &[Wanted]) -> HashMap<ObjectId, Fault> {
+        let mut backoff = Backoff::polling(self.options.timeout, &self.cancel);
+        let mut wanted = wanted.to_vec();
+        loop {
+            let found = self.read(cluster, &wanted);
+            let staying: Vec<_> =
+                wanted.into_iter().zip(found).filter(|(_, live)| may_be_staying(live)).collect();
+            if staying.is_empty() || !backoff.again().unwrap_or(false) {
+                return staying.into_iter().map(|((id, _), live)| (id.clone(), self.stuck(&live))).collect();
+            }
+            wanted = staying.into_iter().map(|(wanted, _)| wanted).collect();
+        }
+    }
+
+    fn stuck(&self, live: &Live) -> Fault {
+        if let Live::Unknown(fault) | Live::Unserved(fault) = live {
+            return Fault::other(format!("cannot tell whether it is gone: {fault}"));
+        }
+        let object = live.value().unwrap_or_default();
+        let finalizers = object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
+        let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
+        let holder = match finalizers[..] {
+            [] => "its grace period has not ended".into(),
+            ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
+            _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
+        };
+        Fault::other(format!("still being deleted after {}: {holder}", duration::show(self.options.timeout)))
+    }
+}
+
+fn may_be_staying(live: &Live) -> bool {
+    match live {
+        Live::Unknown(fault) | Live::Unserved(fault) => fault.is_transient(),
+        _ => live.is_being_deleted(),
+    }
+}
+
+enum Request<'a> {
+    List(&'a [usize]),
+    ByName(&'a [usize]),
+}
+
+fn once(cluster: &Cluster, wanted: &[Wanted], jobs: usize) -> Vec<Live> {
+    let mut buckets: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    for (at, (id, resource)) in wanted.iter().enumerate() {
+        buckets.entry((resource, &id.namespace)).or_default().push(at);
+    }
+    let (many, few): (Vec<_>, Vec<_>) =
+        buckets.into_values().partition(|bucket| bucket.len() >= WORTH_A_LIST);
+    let few = few.concat();
+    let mut found = vec![None; wanted.len()];
+    let mut perform = |requests: Vec<Request>| -> Vec<usize> {
+        let answers = pool::map(jobs, requests, |request| match request {
+            Request::List(bucket) => list(cluster, wanted, bucket).unwrap_or_default(),
+            Request::ByName(shard) => by_name(cluster, wanted, shard),
+        });
+        answers.into_iter().flatten().for_each(|(at, live)| found[at] = Some(live));
+        (0..wanted.len()).filter(|at| found[*at].is_none()).collect()
+    };
+    let lists = many.iter().map(|bucket| Request::List(bucket));
+    let rest = perform(lists.chain(pool::shards(&few, READ_SHARD, jobs).map(Request::ByName)).collect());
+    perform(pool::shards(&rest, READ_SHARD, jobs).map(Request::ByName).collect());
+    found.into_iter().flatten().collect()
+}
+
+/// Answers for as many as it can. A list that is refused, or that others crowd, leaves some open.
+fn list(cluster: &Cluster, wanted: &[Wanted], bucket: &[usize]) -> Option<Vec<(usize, Live)>> {
+    let (first, resource) = wanted[bucket[0]];
+    let path = format!("{}?limit={}", resource.collection_path(&first.namespace), 2 * bucket.len() + 10);
+    let text = cluster.get_raw(&path).ok()?;
+    let page: List = serde_json::from_str(&text).ok()?;
+    let mut by_name = HashMap::new();
+    for item in page.items.unwrap_or_default() {
+        let mut stored = Stored::parse(item.get()).ok()?;
+        (stored.api_version, stored.kind) = (resource.api_version.clone(), first.kind.clone());
+        by_name.insert(stored.metadata.name.clone(), stored);
+    }
+    let is_whole = page.metadata["continue"].as_str().is_none_or(str::is_empty);
+    let answer = |at: &usize| match by_name.remove(&wanted[*at].0.name) {
+        Some(stored) => Some((*at, Live::Present(stored))),
+        None => is_whole.then_some((*at, Live::Missing)),
+    };
+    Some(bucket.iter().filter_map(answer).collect())
+}
+
+fn by_name(cluster: &Cluster, wanted: &[Wanted], shard: &[usize]) -> Vec<(usize, Live)> {
+    let stub = |at: &usize| {
+        let (id, resource) = wanted[*at];
+        let metadata = json!({"name": id.name, "namespace": id.namespace});
+        format!("{}\n", json!({"apiVersion": resource.api_version, "kind": id.kind, "metadata": metadata}))
+    };
+    let (mut found, faults) = match cluster.get_named(&shard.iter().map(stub).collect::<String>()) {
+        Ok(finished) => match parse_named(&finished.stdout) {
+            Ok(found) => (found, outcome::faults(&finished)),
+            Err(error) if finished.status.is_success() => {
+                (HashMap::new(), vec![(Default::default(), Fault::other(error))])
+            }
+            Err(_) => (HashMap::new(), vec![(Default::default(), outcome::fault_of(&finished))]),
+        },
+        Err(fault) => (HashMap::new(), vec![(stderr::Subject::default(), fault)]),
+    };
+    let is_unplaced = |subject| !shard.iter().any(|at| outcome::concerns(subject, wanted[*at].0));
+    let unplaced = faults.iter().find(|(subject, _)| is_unplaced(subject));
+    let answer = |at: &usize| {
+        let id = wanted[*at].0;
+        let own = faults.iter().find(|(subject, _)| outcome::concerns(subject, id));
+        let fault = own.or(unplaced).map(|(_, fault)| fault.clone());
+        let live = match (found.remove(id), fault) {
+            (Some(stored), _) => Live::Present(stored),
+            (None, None) => Live::Missing,
+            // Its API server or conversion webhook is down, and the step may hold the fix.
+            (None, Some(fault))
+                if fault.cause == Cause::Unavailable && !kinds::is_built_in_group(&id.group) =>
+            {
+                Live::Unserved(fault)
+            }
+            (None, Some(fault)) => Live::Unknown(fault),
+        };
+        (*at, live)
+    };
+    shard.iter().map(answer).collect()
+}
+
+fn parse_named(stdout: &str) -> serde_json::Result<HashMap<ObjectId, Stored>> {
+    if stdout.trim().is_empty() {
+        return Ok(HashMap::new());
+    }
+    let items = serde_json::from_str::<List>(stdout)?.items;
+    let texts = items.map_or(vec![stdout], |items| items.into_iter().map(RawValue::get).collect());
+    let keyed = |text| {
+        let stored = Stored::parse(text)?;
+        let group = split_api_version(&stored.api_version).0;
+        Ok((ObjectId::new(group, &stored.kind, &stored.metadata.namespace, &stored.metadata.name), stored))
+    };
+    texts.into_iter().map(keyed).collect()
+}

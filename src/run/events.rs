@@ -1,0 +1,199 @@
+//! The one way out of a run: masks Secret values, puts events in plan order and builds the report.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::planning::Misuse;
+use crate::model::event::Event;
+use crate::model::options::Options;
+use crate::model::report::{ObjectReport, Report, StepReport};
+use crate::model::secrets::Secrets;
+use crate::plan::drift::diff;
+use crate::tool::cancel::{Cancel, Cancelled};
+
+pub type Sink<'a> = &'a (dyn Fn(&Event) + Sync);
+
+/// Errors that are told one by one, such as those of several objects.
+#[derive(Debug)]
+pub struct Several(pub Vec<String>);
+
+impl std::fmt::Display for Several {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.join("\n"))
+    }
+}
+
+impl std::error::Error for Several {}
+
+impl Several {
+    pub fn messages(error: &anyhow::Error) -> Vec<String> {
+        error.downcast_ref::<Self>().map_or_else(|| vec![format!("{error:#}")], |several| several.0.clone())
+    }
+
+    pub fn into_result(self) -> anyhow::Result<()> {
+        if self.0.is_empty() { Ok(()) } else { Err(self.into()) }
+    }
+}
+
+pub struct Emitter<'a> {
+    pub secrets: Secrets,
+    sink: Sink<'a>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The earliest unfinished step. Its events pass straight through.
+    current: usize,
+    held_back: BTreeMap<usize, Vec<Event>>,
+    finished: BTreeSet<usize>,
+    said: HashSet<String>,
+    steps: BTreeMap<usize, StepReport>,
+    report: Report,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(options: &Options, sink: Sink<'a>) -> Self {
+        let state = State {
+            current: 0,
+            held_back: BTreeMap::new(),
+            finished: BTreeSet::new(),
+            said: HashSet::new(),
+            steps: BTreeMap::new(),
+            report: Report::new(options.intent.is_preview()),
+        };
+        Self { secrets: Secrets::default(), sink, state: Mutex::new(state) }
+    }
+
+    pub fn emit(&self, step: usize, event: Event) {
+        let event = self.masked(event);
+        let mut state = self.state.lock();
+        if step <= state.current {
+            self.deliver(&mut state, step, event);
+        } else {
+            state.held_back.entry(step).or_default().push(event);
+        }
+    }
+
+    /// A line that is made of names alone. A Secret's value may be the same as a name.
+    pub fn emit_line(&self, step: usize, line: String) {
+        self.emit(step, Event::Output(line));
+    }
+
+    /// A line of a command's output.
+    pub fn emit_output(&self, step: usize, line: &str) {
+        self.emit_line(step, self.secrets.mask(line));
+    }
+
+    /// Gives `report` its patch, and tells whether there is a difference.
+    pub fn attach_diff(&self, report: &mut ObjectReport, before: Value, after: Value) -> bool {
+        let Some([mut before, mut after]) = diff::sides(before, after) else { return false };
+        self.secrets.mask_both(&mut before, &mut after);
+        report.patch = Some(diff::patch(&before, &after));
+        report.sides = Some(Box::new([before, after]));
+        true
+    }
+
+    pub fn note(&self, text: impl AsRef<str>) {
+        self.say_once(text.as_ref(), Event::Note);
+    }
+
+    pub fn warn(&self, text: impl AsRef<str>) {
+        self.say_once(text.as_ref(), Event::Warning);
+    }
+
+    fn say_once(&self, text: &str, event: fn(String) -> Event) {
+        let text = self.secrets.mask(text);
+        let mut state = self.state.lock();
+        if state.said.insert(text.clone()) {
+            (self.sink)(&event(text));
+        }
+    }
+
+    pub fn progress(&self, dir: String, activity: Option<&str>) {
+        let activity = activity.map(|text| self.secrets.mask(text));
+        let _one_at_a_time = self.state.lock();
+        (self.sink)(&Event::Progress { dir, activity });
+    }
+
+    pub fn fail(&self, step: Option<usize>, error: &anyhow::Error) {
+        let mut state = self.state.lock();
+        state.report.ok = false;
+        state.report.is_misuse |= error.is::<Misuse>();
+        drop(state);
+        for message in Several::messages(error) {
+            self.emit(step.unwrap_or_default(), Event::Error(message));
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.state.lock().report.ok
+    }
+
+    pub fn set_context(&self, name: &str) {
+        self.state.lock().report.context = name.into();
+    }
+
+    pub fn finish_step(&self, step: usize) {
+        let mut state = self.state.lock();
+        state.finished.insert(step);
+        while state.finished.contains(&state.current) {
+            state.current += 1;
+            let current = state.current;
+            for event in state.held_back.remove(&current).unwrap_or_default() {
+                self.deliver(&mut state, current, event);
+            }
+        }
+    }
+
+    /// Lets out what waited behind steps that never ran. From here on nothing is held back.
+    pub fn flush(&self) {
+        let mut state = self.state.lock();
+        state.current = usize::MAX;
+        for (step, events) in std::mem::take(&mut state.held_back) {
+            events.into_iter().for_each(|event| self.deliver(&mut state, step, event));
+        }
+    }
+
+    pub fn finish(&self, cancel: &Cancel) -> Report {
+        self.flush();
+        if cancel.is_raised() {
+            self.fail(None, &Cancelled.into());
+        }
+        let mut state = self.state.lock();
+        Report { steps: std::mem::take(&mut state.steps).into_values().collect(), ..state.report.clone() }
+    }
+
+    fn deliver(&self, state: &mut State, step: usize, event: Event) {
+        if matches!(&event, Event::Error(error) if state.report.errors.contains(error)) {
+            return;
+        }
+        (self.sink)(&event);
+        match (event, state.steps.get_mut(&step)) {
+            (Event::Step { dir, .. }, _) => {
+                _ = state.steps.insert(step, StepReport { dir, ..StepReport::default() });
+            }
+            (Event::Error(error), _) => state.report.errors.push(error),
+            (Event::Action(action), Some(report)) => report.actions.push(action),
+            (Event::Check(check), Some(report)) => report.checks.push(check),
+            (Event::Object(mut object), Some(report)) => {
+                object.sides = None;
+                report.objects.push(object);
+            }
+            _ => {}
+        }
+    }
+
+    fn masked(&self, mut event: Event) -> Event {
+        let texts = match &mut event {
+            Event::Error(text) | Event::ActionStarted { description: text, .. } => vec![text],
+            Event::Action(action) => action.error.iter_mut().chain([&mut action.description]).collect(),
+            Event::Check(check) => check.error.iter_mut().chain([&mut check.description]).collect(),
+            Event::Object(object) => object.error.iter_mut().collect(),
+            _ => Vec::new(),
+        };
+        texts.into_iter().for_each(|text| *text = self.secrets.mask(text));
+        event
+    }
+}

@@ -1,0 +1,183 @@
+//! The Lease that keeps two runs from writing under one inventory at a time.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::model::error::{Cause, Fault};
+use crate::model::inventory::InventoryName;
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds::Resource;
+use crate::model::k8s::object::ObjectId;
+use crate::run::Run;
+use crate::run::backoff::Backoff;
+use crate::tool::kubectl::{Cluster, outcome};
+
+/// How long the Lease of a crashed run blocks others.
+const DURATION: Duration = Duration::from_secs(20);
+pub const RENEWAL: Duration = Duration::from_secs(4);
+
+pub struct Lease {
+    pub name: InventoryName,
+    /// Its calls go on after a signal, so that the Lease can be released.
+    cluster: Cluster,
+    holder: String,
+    /// As last written by us.
+    held: Option<Value>,
+    renewed: Instant,
+}
+
+fn leases() -> Resource {
+    Resource::namespaced("coordination.k8s.io/v1", "leases")
+}
+
+fn now() -> String {
+    format!("{:.6}", Timestamp::now())
+}
+
+impl Lease {
+    pub fn new(cluster: &Cluster, name: &InventoryName) -> Self {
+        let user = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+        let user = user.unwrap_or_else(|| match rustix::process::getuid() {
+            uid if uid.is_root() => "root".into(),
+            uid => format!("uid {}", uid.as_raw()),
+        });
+        let host = sysinfo::System::host_name().unwrap_or_default();
+        let holder = format!("{user}@{host} (pid {}) since {:.3}", std::process::id(), Timestamp::now());
+        Self {
+            name: name.clone(),
+            cluster: cluster.for_housekeeping(),
+            holder,
+            held: None,
+            renewed: Instant::now(),
+        }
+    }
+
+    fn id(&self) -> ObjectId {
+        ObjectId::new(
+            "coordination.k8s.io",
+            "Lease",
+            &self.name.namespace,
+            &format!("yconverge-{}", self.name.name),
+        )
+    }
+
+    /// Waits up to `--timeout` for its turn. `false` means that the namespace does not exist.
+    pub fn acquire(&mut self, run: &Run) -> Result<bool> {
+        let mut backoff = Backoff::polling(run.options.timeout, &run.wind_down);
+        loop {
+            run.cancel.check()?;
+            let obstacle = match self.take() {
+                Ok(None) => return Ok(true),
+                Ok(Some(holder)) => {
+                    run.out
+                        .note(format!("waiting for the inventory {}, which is held by {holder}", self.name));
+                    format!("it is held by {holder}")
+                }
+                Err(fault) if fault.text.starts_with("namespaces \"") && fault.cause == Cause::NotFound => {
+                    return Ok(false);
+                }
+                Err(fault)
+                    if fault.is_transient() || matches!(fault.cause, Cause::Conflict | Cause::NotFound) =>
+                {
+                    fault.text
+                }
+                Err(fault) if fault.text.contains("is being terminated") => fault.text,
+                Err(fault) => {
+                    return Err(fault).with_context(|| format!("cannot lock the inventory {}", self.name));
+                }
+            };
+            if !backoff.again()? {
+                bail!("cannot lock the inventory {}: {obstacle}", self.name);
+            }
+        }
+    }
+
+    /// Takes the Lease, or tells who has it.
+    fn take(&mut self) -> Result<Option<String>, Fault> {
+        let id = self.id();
+        let mut lease = json!({
+            "apiVersion": leases().api_version,
+            "kind": id.kind,
+            "metadata": {"namespace": id.namespace, "name": id.name},
+            "spec": {"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now(), "renewTime": now()},
+        });
+        match self.cluster.create_raw(&leases().collection_path(&id.namespace), &lease) {
+            Err(fault) if fault.cause == Cause::AlreadyExists => {}
+            created => return created.map(|created| self.hold(created)).map(|()| None),
+        }
+        let current = self.cluster.get_json(&leases().path(&id))?;
+        if let Some(holder) = live_holder(&current).filter(|holder| *holder != self.holder) {
+            return Ok(Some(holder.into()));
+        }
+        lease["metadata"] = current["metadata"].clone();
+        self.update(lease).map(|()| None)
+    }
+
+    fn hold(&mut self, lease: Value) {
+        (self.held, self.renewed) = (Some(lease), Instant::now());
+    }
+
+    fn update(&mut self, mut lease: Value) -> Result<(), Fault> {
+        lease["spec"]["renewTime"] = now().into();
+        let stored = outcome::json_answer(self.cluster.replace_raw(
+            &leases().path(&self.id()),
+            &lease,
+            "yconverge",
+            false,
+        )?)?;
+        self.hold(stored);
+        Ok(())
+    }
+
+    /// The Lease as the cluster has it, if we are its holder.
+    fn if_ours(&self) -> Result<Option<Value>, Fault> {
+        match self.cluster.get_json(&leases().path(&self.id())) {
+            Err(fault) if fault.cause == Cause::NotFound => Ok(None),
+            found => Ok(Some(found?).filter(|lease| lease.text("/spec/holderIdentity") == self.holder)),
+        }
+    }
+
+    /// An error means that another run may be writing now.
+    pub fn renew(&mut self) -> Result<()> {
+        let Some(held) = self.held.clone() else { return Ok(()) };
+        let Err(fault) = self.update(held) else { return Ok(()) };
+        match self.if_ours() {
+            Ok(None) => bail!("lost the lock on the inventory {}: its Lease was taken or deleted", self.name),
+            _ if self.renewed.elapsed() > DURATION => {
+                bail!("lost the lock on the inventory {}: {fault}", self.name)
+            }
+            Ok(current) => self.held = current,
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Also after an `acquire` that failed, since a request without an answer may have landed.
+    pub fn release(&mut self) -> Result<(), Fault> {
+        let path = leases().path(&self.id());
+        let mut known = self.held.take();
+        Backoff::new(Duration::from_secs(2), self.cluster.cancel()).retry(|| {
+            let Some(lease) = known.take().map_or_else(|| self.if_ours(), |lease| Ok(Some(lease)))? else {
+                return Ok(());
+            };
+            let version = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
+            match self.cluster.delete_raw(&path, version, false, false) {
+                Err(fault) if fault.cause == Cause::NotFound => Ok(()),
+                Err(fault) if fault.cause == Cause::Conflict => {
+                    Err(Fault::new(Cause::Unavailable, fault.text))
+                }
+                deleted => deleted,
+            }
+        })
+    }
+}
+
+fn live_holder(lease: &Value) -> Option<&str> {
+    let renewed: Timestamp = lease.text("/spec/renewTime").parse().ok()?;
+    let is_live =
+        Timestamp::now().as_second() <= renewed.as_second() + lease.number("/spec/leaseDurationSeconds");
+    Some(lease.text("/spec/holderIdentity")).filter(|holder| is_live && !holder.is_empty())
+}

@@ -1,0 +1,223 @@
+//! Renders each directory once, and finds the mistakes in it before anything is written.
+
+use std::cell::LazyCell;
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::Value;
+
+use super::events::Several;
+use super::origin::Origins;
+use super::snapshot::Snapshot;
+use super::{Run, pool};
+use crate::discover::kustomize::sources::Sources;
+use crate::discover::kustomize::tree::Missing;
+use crate::model::format::text::indented;
+use crate::model::format::yaml;
+use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::options::Intent;
+use crate::model::step::Step;
+use crate::plan::apply::corrections::Autoscaled;
+use crate::plan::check::target;
+
+pub enum Render {
+    Done(Rendered),
+    /// It has to wait for its step's turn.
+    Later,
+    /// A preview goes on with the other steps.
+    Failed(anyhow::Error),
+}
+
+#[derive(Default)]
+pub struct Rendered {
+    /// Those that `-l` selects.
+    pub objects: Vec<Object>,
+    /// An autoscaler counts even if `-l` leaves it out.
+    pub autoscaled: Autoscaled,
+    /// Its inputs at the time, where an earlier step's action could rewrite them.
+    snapshot: Option<Snapshot>,
+}
+
+impl Rendered {
+    pub fn is_outdated(&self) -> bool {
+        self.snapshot.as_ref().is_some_and(Snapshot::is_outdated)
+    }
+}
+
+/// Renders all that can be rendered before the first step starts.
+pub fn ahead(run: &Run) -> Result<Vec<Render>> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let renders =
+        pool::map(run.options.jobs.min(cores + 1), 0..run.steps.len(), |index| one_ahead(run, index));
+    run.cancel.check()?;
+    let errors = renders
+        .iter()
+        .filter_map(|render| if let Render::Failed(error) = render { Some(error) } else { None });
+    let errors: Vec<_> = errors.flat_map(Several::messages).collect();
+    if !errors.is_empty() && !run.options.intent.is_preview() {
+        bail!(Several(errors));
+    }
+    let is_empty = |render: &Render| matches!(render, Render::Done(rendered) if rendered.objects.is_empty());
+    if renders.iter().all(is_empty) {
+        refuse_idle_selector(run)?;
+    }
+    Ok(renders)
+}
+
+/// Call this when no step has an object.
+pub fn refuse_idle_selector(run: &Run) -> Result<()> {
+    match &run.options.selector {
+        Some(selector) if run.selected.iter().all(|selected| *selected) => {
+            bail!("the selector {selector} matches no object in any step")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn one_ahead(run: &Run, index: usize) -> Render {
+    let step = &run.steps[index];
+    if !run.selected[index] {
+        return Render::Done(Rendered::default());
+    }
+    if !is_needed(run, step) {
+        learn_secrets(run, step);
+        return Render::Done(Rendered::default());
+    }
+    if run.runs_actions(step) || step.has_remote_resource && run.options.intent != Intent::ClientDryRun {
+        learn_secrets(run, step);
+        return Render::Later;
+    }
+    let follows_action =
+        run.selected_steps().any(|(earlier, step)| earlier < index && run.runs_actions(step));
+    let snapshot = follows_action.then(|| Snapshot::of(&step.inputs));
+    match now(run, step) {
+        Ok(rendered) => Render::Done(Rendered { snapshot, ..rendered }),
+        Err(error) if error.is::<Missing>() && awaits_action(run.steps, index) => match run.options.intent {
+            Intent::ClientDryRun | Intent::ChecksOnly => {
+                run.out.note(format!(
+                    "{} is not rendered, as an action may have to run first: {error}",
+                    step.name()
+                ));
+                Render::Done(Rendered::default())
+            }
+            _ => Render::Later,
+        },
+        Err(error) => Render::Failed(error),
+    }
+}
+
+/// For a step that is not rendered before a command runs, which may print one of its values.
+fn learn_secrets(run: &Run, step: &Step) {
+    if let Ok(sources) = Sources::find(&step.dir) {
+        sources.learn_secrets(&run.out.secrets);
+    }
+}
+
+/// Checks alone need the objects only to find one that an overlay has renamed.
+fn is_needed(run: &Run, step: &Step) -> bool {
+    let options = &run.options;
+    options.intent != Intent::ChecksOnly
+        || options.wait
+        || options.selector.is_some()
+        || step.checks.iter().any(target::may_move)
+}
+
+/// Whether the step, or one that it depends on, has an action that may write a missing file.
+fn awaits_action(steps: &[Step], index: usize) -> bool {
+    let mut awaits = Vec::new();
+    for step in &steps[..=index] {
+        awaits.push(!step.actions.is_empty() || step.depends_on.iter().any(|earlier| awaits[*earlier]));
+    }
+    awaits[index]
+}
+
+pub fn now(run: &Run, step: &Step) -> Result<Rendered> {
+    run.out.progress(step.name(), Some("rendering"));
+    let text = if step.has_kustomization { kustomize(run, step) } else { Ok(String::new()) };
+    run.out.progress(step.name(), None);
+    let text = text?;
+    let mut documents = Vec::new();
+    for document in yaml::documents(&text) {
+        let value = yaml::parse_rendered(document)
+            .with_context(|| format!("{}: cannot read the render", step.name()))?;
+        documents.push((document.to_owned(), value));
+    }
+    if let Some(hook) = &run.options.hook {
+        let mut values = documents.iter().map(|(_, value)| value.clone()).collect();
+        hook(&step.dir, &mut values).map_err(|error| anyhow!("{}: {error}", step.name()))?;
+        documents = with_rendered_bytes(values, documents);
+    }
+    documents.iter().for_each(|(_, value)| run.out.secrets.learn(value));
+    let mut objects = route(run, step, documents)?;
+    run.holdings.lock().insert(step.dir.clone(), objects.iter().map(|object| object.id.clone()).collect());
+    let autoscaled = Autoscaled::among(&objects);
+    if let Some(selector) = &run.options.selector {
+        objects.retain(|object| selector.matches(&object.value["metadata"]["labels"]));
+    }
+    Ok(Rendered { objects, autoscaled, snapshot: None })
+}
+
+fn kustomize(run: &Run, step: &Step) -> Result<String> {
+    let mut sources = Sources::find(&step.dir)?;
+    sources.refuse_missing()?;
+    let mut verified = Ok(());
+    let finished = std::thread::scope(|scope| {
+        scope.spawn(|| verified = sources.verify());
+        run.link.kubectl.kustomize(&step.dir, step.has_remote_resource)
+    })?;
+    verified?;
+    let said = finished.stderr.trim().trim_start_matches("error: ");
+    if finished.status.is_success() {
+        for line in said.lines().filter(|line| !line.trim().is_empty()) {
+            run.out.warn(format!(
+                "{}: {}",
+                step.name(),
+                line.trim_start_matches("# ").trim_start_matches("Warning: ")
+            ));
+        }
+        return Ok(finished.stdout);
+    }
+    if said == "kustomization.yaml is empty" {
+        run.out.warn(format!("{}: {said}", step.name()));
+        return Ok(String::new());
+    }
+    sources.learn_secrets(&run.out.secrets);
+    sources.find_fault()?;
+    if said.contains("must specify --enable-helm") {
+        bail!("{} uses helmCharts, which needs --enable-helm", step.name());
+    }
+    if said.contains("is not in or below") {
+        bail!(
+            "{} reads a file outside its kustomization's directory, which needs \
+             --load-restrictor=LoadRestrictionsNone:\n{}",
+            step.name(),
+            indented(said)
+        );
+    }
+    // After a fault in a file, kustomize tries the file as a directory, and reports that too.
+    let said = said.trim_end_matches(": file is not directory").replace(": must build at directory:", " in");
+    bail!("{}: kubectl kustomize failed ({}):\n{}", step.name(), finished.status, indented(&said))
+}
+
+/// An object that the hook left as it was keeps its bytes.
+fn with_rendered_bytes(values: Vec<Value>, rendered: Vec<(String, Value)>) -> Vec<(String, Value)> {
+    let mut texts: HashMap<_, _> = rendered.into_iter().map(|(text, value)| (value, text)).collect();
+    values
+        .into_iter()
+        .map(|value| (texts.remove(&value).unwrap_or_else(|| yaml::as_document(&value)), value))
+        .collect()
+}
+
+fn route(run: &Run, step: &Step, documents: Vec<(String, Value)>) -> Result<Vec<Object>> {
+    let origins = LazyCell::new(|| Origins::of(run, step));
+    let (mut objects, mut errors) = (Vec::new(), Vec::new());
+    for (text, value) in documents {
+        match Object::mode_of(&value) {
+            Ok(mode) => objects.push(Object { id: ObjectId::of(&value), mode, text, value }),
+            Err(error) => {
+                errors.push(format!("{}: {}: {error}", origins.place(&value), ObjectId::of(&value)))
+            }
+        }
+    }
+    Several(errors).into_result().map(|()| objects)
+}

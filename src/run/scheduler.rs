@@ -1,0 +1,129 @@
+//! Runs steps side by side wherever that gives the same result as running them in plan order.
+
+use std::sync::mpsc;
+
+use super::render::{self, Render};
+use super::{Run, step};
+use crate::model::k8s::object::Object;
+use crate::plan::steps::resources::Footprint;
+
+enum Message {
+    /// Its actions have ended and its objects are known.
+    Rendered(usize, Box<Footprint>),
+    Ended(usize, bool),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Waiting,
+    Running,
+    Ended { succeeded: bool },
+}
+
+struct Board<'a> {
+    run: &'a Run<'a>,
+    states: Vec<State>,
+    /// `None` until the step is rendered. Such a step could need, or bring, anything.
+    footprints: Vec<Option<Footprint>>,
+    has_failed: bool,
+}
+
+/// Tells for each step whether it ran and succeeded.
+pub fn run(run: &Run, renders: Vec<Render>) -> Vec<bool> {
+    let footprint = |index: usize, objects: &[Object]| {
+        Footprint::of(objects, run.steps[index].inventory.as_ref().map(|name| name.namespace.as_str()))
+    };
+    let known = |(index, render): (usize, &Render)| match render {
+        Render::Done(rendered) => Some(footprint(index, &rendered.objects)),
+        Render::Failed(_) => Some(Footprint::default()),
+        Render::Later => None,
+    };
+    let state = |selected: &bool| if *selected { State::Waiting } else { State::Ended { succeeded: false } };
+    let mut board = Board {
+        run,
+        states: run.selected.iter().map(state).collect(),
+        footprints: renders.iter().enumerate().map(known).collect(),
+        has_failed: false,
+    };
+    (0..run.steps.len()).filter(|index| !run.selected[*index]).for_each(|index| run.out.finish_step(index));
+    let mut renders: Vec<_> = renders.into_iter().map(Some).collect();
+    let (sender, messages) = mpsc::channel();
+    std::thread::scope(|scope| {
+        loop {
+            while let Some((index, render)) =
+                board.next().and_then(|index| Some((index, renders[index].take()?)))
+            {
+                board.states[index] = State::Running;
+                let sender = sender.clone();
+                scope.spawn(move || {
+                    let mut ending = Ending { sender, index, succeeded: false };
+                    let on_render = |objects: &[Object]| {
+                        _ = ending.sender.send(Message::Rendered(index, footprint(index, objects).into()));
+                    };
+                    ending.succeeded = step::run(run, index, render, on_render);
+                });
+            }
+            if !board.states.contains(&State::Running) {
+                break;
+            }
+            match messages.recv() {
+                Ok(Message::Rendered(index, footprint)) => board.footprints[index] = Some(*footprint),
+                Ok(Message::Ended(index, succeeded)) => {
+                    board.states[index] = State::Ended { succeeded };
+                    board.has_failed |= !succeeded;
+                }
+                Err(_) => break,
+            }
+        }
+    });
+    let succeeded: Vec<_> =
+        board.states.iter().map(|state| *state == State::Ended { succeeded: true }).collect();
+    let has_objects = board.footprints.iter().flatten().any(|footprint| !footprint.is_empty());
+    if !has_objects
+        && !succeeded.contains(&false)
+        && let Err(error) = render::refuse_idle_selector(run)
+    {
+        run.out.fail(Some(run.steps.len()), &error);
+    }
+    succeeded
+}
+
+/// Reports the end of a step's thread even if it panics, as a library's hook may.
+struct Ending {
+    sender: mpsc::Sender<Message>,
+    index: usize,
+    succeeded: bool,
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        let _ = self.sender.send(Message::Ended(self.index, self.succeeded));
+    }
+}
+
+impl Board<'_> {
+    /// The earliest step that may start now.
+    fn next(&self) -> Option<usize> {
+        let options = &self.run.options;
+        let running = self.states.iter().filter(|state| **state == State::Running).count();
+        if running >= options.jobs
+            || self.run.wind_down.is_raised()
+            || self.has_failed && !options.intent.is_preview()
+        {
+            return None;
+        }
+        (0..self.states.len()).find(|index| self.states[*index] == State::Waiting && self.is_free(*index))
+    }
+
+    fn is_free(&self, index: usize) -> bool {
+        let unfinished =
+            || (0..index).filter(|earlier| !matches!(self.states[*earlier], State::Ended { .. }));
+        let default = self.run.link.pinned().map(|cluster| cluster.context.namespace.as_str());
+        let is_apart = |earlier: usize| match (&self.footprints[earlier], &self.footprints[index]) {
+            (Some(theirs), Some(ours)) => !ours.meets(theirs, default),
+            _ => false,
+        };
+        !unfinished().any(|earlier| self.run.steps[index].depends_on.contains(&earlier))
+            && unfinished().all(is_apart)
+    }
+}

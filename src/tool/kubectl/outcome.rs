@@ -1,0 +1,262 @@
+//! From what one kubectl call printed to an outcome for each object that it was given.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::stderr::{self, Error, Subject};
+use crate::model::error::{Cause, Fault};
+use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::{json, kinds};
+use crate::model::mode::Verb;
+use crate::tool::process::{Finished, Status};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// Accepted, with kubectl's line.
+    Line(String),
+    /// Accepted, with what the server stored.
+    Stored(Value),
+    /// Nothing to do: a tolerated error, or nothing to delete.
+    Nothing,
+    Failed(Fault),
+    /// The output does not tell. A call with fewer objects will.
+    Unclear,
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    /// In the order of the objects.
+    pub outcomes: Vec<Outcome>,
+    pub warnings: Vec<String>,
+    /// Other text on stderr that is no failure.
+    pub remarks: Vec<String>,
+    /// Lines of stdout about none of the objects.
+    pub stray_lines: Vec<String>,
+}
+
+/// `as_json` says that the call had `--output=json`.
+pub fn judge(verb: &Verb, ids: &[&ObjectId], as_json: bool, finished: &Finished) -> Verdict {
+    let stderr::Stderr { warnings, logs, mut errors } = stderr::parse(&finished.stderr);
+    let outcomes = vec![Outcome::Unclear; ids.len()];
+    let mut verdict = Verdict { outcomes, warnings, remarks: logs, ..Verdict::default() };
+    if as_json {
+        verdict.read_objects(ids, &finished.stdout);
+    } else {
+        verdict.read_lines(verb, ids, &finished.stdout);
+    }
+    if finished.status.is_success() {
+        verdict.remarks.extend(errors.drain(..).map(|error| error.fault.text));
+        let silence =
+            if verb.is_delete() { Outcome::Nothing } else { Outcome::Failed(unexplained(finished)) };
+        verdict.settle_rest(&silence);
+    } else if errors.is_empty() || !matches!(finished.status, Status::Exited(_)) {
+        verdict.blame_call(unexplained(finished));
+    } else {
+        verdict.blame_objects(verb, ids, errors);
+    }
+    verdict
+}
+
+/// The stdout of a call that has a single result, or its fault.
+pub fn answer(finished: Finished) -> Result<String, Fault> {
+    if finished.status.is_success() { Ok(finished.stdout) } else { Err(fault_of(&finished)) }
+}
+
+pub fn json_answer(finished: Finished) -> Result<Value, Fault> {
+    serde_json::from_str(&answer(finished)?).map_err(Fault::other)
+}
+
+pub fn fault_of(finished: &Finished) -> Fault {
+    let faults = faults(finished).into_iter().map(|(_, fault)| fault);
+    faults.reduce(combine).unwrap_or_else(|| unexplained(finished))
+}
+
+/// Each fault of a call that read several objects, with what it concerns.
+pub fn faults(finished: &Finished) -> Vec<(Subject, Fault)> {
+    let errors = stderr::parse(&finished.stderr).errors;
+    match finished.status {
+        Status::Exited(0) => Vec::new(),
+        Status::Exited(_) if !errors.is_empty() => errors.into_iter().map(|e| (e.subject, e.fault)).collect(),
+        _ => vec![(Subject::default(), unexplained(finished))],
+    }
+}
+
+fn unexplained(finished: &Finished) -> Fault {
+    let cause = if matches!(finished.status, Status::TimedOut(_)) { Cause::Connection } else { Cause::Other };
+    let parsed = stderr::parse(&finished.stderr);
+    let said = parsed.errors.into_iter().map(|error| error.fault.text).chain(parsed.logs.last().cloned());
+    let lines = [format!("kubectl gave no result ({})", finished.status)].into_iter().chain(said);
+    Fault::new(cause, lines.collect::<Vec<_>>().join("\n"))
+}
+
+/// Two faults of one object. What will not pass by itself decides.
+fn combine(first: Fault, second: Fault) -> Fault {
+    if first == second {
+        return first;
+    }
+    let cause = if first.is_transient() || first.cause == second.cause { second.cause } else { Cause::Other };
+    Fault::new(cause, format!("{}\n{}", first.text, second.text))
+}
+
+pub fn concerns(subject: &Subject, id: &ObjectId) -> bool {
+    subject.kind.as_ref().is_none_or(|kind| kinds::is_called(id, kind))
+        && subject.name.as_ref().is_none_or(|name| *name == id.name)
+        && subject.namespace.as_ref().is_none_or(|ns| *ns == id.namespace || id.namespace.is_empty())
+}
+
+impl Verdict {
+    fn read_objects(&mut self, ids: &[&ObjectId], stdout: &str) {
+        let stored = json::objects_in(stdout).unwrap_or_default();
+        let mut stored: HashMap<_, _> = stored.into_iter().map(|o| (ObjectId::of(&o), o)).collect();
+        for (id, outcome) in ids.iter().zip(&mut self.outcomes) {
+            if let Some(object) = stored.remove(id) {
+                *outcome = Outcome::Stored(object);
+            }
+        }
+    }
+
+    fn read_lines(&mut self, verb: &Verb, ids: &[&ObjectId], stdout: &str) {
+        let start_of = |id: &ObjectId| match verb.is_delete() {
+            true => format!("{} \"{}\" ", id.kubectl_kind(), id.name),
+            false => format!("{} ", id.kubectl_name()),
+        };
+        // A line has no namespace, so namesakes share a start and are told apart by their order.
+        let mut namesakes: HashMap<String, (Vec<usize>, Vec<&str>)> = HashMap::new();
+        for (index, id) in ids.iter().enumerate() {
+            namesakes.entry(start_of(id)).or_default().0.push(index);
+        }
+        for line in stdout.lines() {
+            let mut starts = line.rmatch_indices(' ').map(|(space, _)| &line[..=space]);
+            let start = starts.find(|start| namesakes.contains_key(*start));
+            match start.and_then(|start| namesakes.get_mut(start)) {
+                Some((_, lines)) => lines.push(line),
+                None if verb.suppressed.iter().any(|start| line.starts_with(start)) => {}
+                None => self.stray_lines.push(line.into()),
+            }
+        }
+        for (indices, lines) in namesakes.into_values() {
+            if indices.len() == lines.len() {
+                for (index, line) in indices.into_iter().zip(lines) {
+                    self.outcomes[index] = Outcome::Line(line.into());
+                }
+            }
+        }
+    }
+
+    fn blame_objects(&mut self, verb: &Verb, ids: &[&ObjectId], errors: Vec<Error>) {
+        let suspects: Vec<_> = (0..ids.len()).filter(|i| self.outcomes[*i] == Outcome::Unclear).collect();
+        let mut unplaced = Vec::new();
+        for error in errors {
+            let is_tolerated = error.fault.cause != Cause::Conflict
+                && verb.tolerated.iter().any(|start| error.opening.starts_with(start));
+            let mut fitting =
+                suspects.iter().filter(|i| suspects.len() == 1 || concerns(&error.subject, ids[**i]));
+            match (fitting.next(), fitting.next()) {
+                (Some(&index), None) => {
+                    let outcome = &mut self.outcomes[index];
+                    *outcome = match std::mem::replace(outcome, Outcome::Nothing) {
+                        Outcome::Failed(earlier) if is_tolerated => Outcome::Failed(earlier),
+                        Outcome::Failed(earlier) => Outcome::Failed(combine(earlier, error.fault)),
+                        _ if is_tolerated => Outcome::Nothing,
+                        _ => Outcome::Failed(error.fault),
+                    };
+                }
+                _ if is_tolerated => {}
+                _ => unplaced.push(error.fault),
+            }
+        }
+        let unclear = self.outcomes.iter().filter(|outcome| **outcome == Outcome::Unclear).count();
+        let is_shared = unplaced.iter().all(|fault| fault.is_transient())
+            || unplaced.len() == unclear && unplaced.iter().all(|fault| *fault == unplaced[0]);
+        if unclear == 0 || is_shared {
+            unplaced.dedup();
+            if let Some(fault) = unplaced.into_iter().reduce(combine) {
+                self.blame_call(fault);
+            }
+        }
+    }
+
+    /// A fault of the call as a whole goes to the objects without an outcome, or else to all.
+    fn blame_call(&mut self, fault: Fault) {
+        if self.outcomes.contains(&Outcome::Unclear) {
+            return self.settle_rest(&Outcome::Failed(fault));
+        }
+        for outcome in &mut self.outcomes {
+            *outcome = Outcome::Failed(match outcome {
+                Outcome::Failed(earlier) => combine(earlier.clone(), fault.clone()),
+                _ => fault.clone(),
+            });
+        }
+    }
+
+    fn settle_rest(&mut self, with: &Outcome) {
+        for outcome in self.outcomes.iter_mut().filter(|outcome| **outcome == Outcome::Unclear) {
+            *outcome = with.clone();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::mode::{APPLY, CREATE_ONCE, DELETE, SERVER_SIDE};
+    use crate::tool::kubectl::stderr::tests::sample;
+
+    fn config_map(name: &str) -> ObjectId {
+        ObjectId::new("", "ConfigMap", "default", name)
+    }
+
+    fn outcomes(verb: &Verb, ids: &[ObjectId], code: i32, stdout: &str, stderr: &str) -> Vec<String> {
+        let finished =
+            Finished { status: Status::Exited(code), stdout: stdout.into(), stderr: stderr.into() };
+        let verdict = judge(verb, &ids.iter().collect::<Vec<_>>(), false, &finished);
+        let brief = |outcome| match outcome {
+            Outcome::Line(line) => line,
+            Outcome::Failed(fault) => format!("{:?}", fault.cause),
+            other => format!("{other:?}"),
+        };
+        verdict.outcomes.into_iter().map(brief).chain(verdict.stray_lines).collect()
+    }
+
+    #[test]
+    fn already_exists_is_tolerated_for_its_own_object_only() {
+        let mut ids = Vec::from(["there", "Bad_Name", "fine", "typo", "lost"].map(config_map));
+        ids.push(ObjectId::new("example.test", "Widget", "default", "w"));
+        assert_eq!(
+            outcomes(&CREATE_ONCE, &ids, 1, "configmap/fine created\n", &sample("create-mixed")),
+            ["Nothing", "Other", "configmap/fine created", "Unclear", "Unclear", "UnknownKind"]
+        );
+    }
+
+    #[test]
+    fn an_error_without_a_name_goes_to_the_object_missing_from_stdout() {
+        let ids = ["flag", "there"].map(config_map);
+        let found = outcomes(&APPLY, &ids, 1, "configmap/there unchanged\n", &sample("bad-label"));
+        assert_eq!(found, ["Other", "configmap/there unchanged"]);
+    }
+
+    #[test]
+    fn nameless_errors_of_several_objects_are_not_guessed() {
+        let ids = ["there", "web"].map(config_map);
+        assert_eq!(outcomes(&SERVER_SIDE, &ids, 1, "", &sample("conflicts")), ["Unclear"; 2]);
+    }
+
+    #[test]
+    fn a_lost_connection_concerns_every_object() {
+        let ids = ["a", "b"].map(config_map);
+        assert_eq!(outcomes(&APPLY, &ids, 1, "", &sample("unreachable")), ["Connection"; 2]);
+    }
+
+    #[test]
+    fn a_failure_is_never_lost_among_good_lines() {
+        let ids = [config_map("a")];
+        assert_eq!(outcomes(&APPLY, &ids, 1, "configmap/a created\n", "something new"), ["Other"]);
+        assert_eq!(outcomes(&APPLY, &ids, 0, "what?\n", ""), ["Other", "what?"]);
+    }
+
+    #[test]
+    fn deleting_nothing_prints_nothing() {
+        assert_eq!(outcomes(&DELETE, &[config_map("a")], 0, "No resources found\n", ""), ["Nothing"]);
+    }
+}

@@ -1,0 +1,221 @@
+//! The one place that starts a process. It owns time limits, cancellation and the `-v` trace.
+
+pub mod descendants;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, PipeReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use anyhow::{Context, Result};
+
+use self::descendants::Mark;
+use super::cancel::{Cancel, TICK};
+use crate::model::format::duration;
+use crate::model::secrets::Secrets;
+
+/// After a child's exit, how long its messages may take to arrive. A daemon that it left behind
+/// keeps the pipe open for ever. A tool's stdout is data, though, and is always read to its end.
+const LAST_OUTPUT: Duration = Duration::from_millis(200);
+const LONGEST_LINE: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Limit {
+    Total(Duration),
+    /// The longest time without output, for work that takes as long as its input is big.
+    Silence(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Status {
+    Exited(i32),
+    Killed,
+    TimedOut(Duration),
+}
+
+impl Status {
+    pub fn is_success(self) -> bool {
+        self == Status::Exited(0)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Status::Exited(code) => write!(f, "exit status {code}"),
+            Status::Killed => f.write_str("killed by a signal"),
+            Status::TimedOut(limit) => write!(f, "timed out after {}", duration::show(*limit)),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub status: Status,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub struct Process {
+    expression: duct::Expression,
+    /// The command line, for the trace.
+    shown: String,
+    limit: Limit,
+}
+
+#[derive(Clone, Copy)]
+enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Finds a program on PATH, or says how to get it.
+pub fn find(program: &str, how_to_install: &str) -> Result<PathBuf> {
+    let path = which::which(program).ok();
+    let path = path.with_context(|| format!("{program} is not on PATH; {how_to_install}"))?;
+    Ok(std::path::absolute(path)?)
+}
+
+impl Process {
+    pub fn new(program: &Path, args: Vec<OsString>, limit: Limit) -> Self {
+        let words = program.file_name().into_iter().chain(args.iter().map(OsString::as_os_str));
+        let shown = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+        Self { expression: duct::cmd(program, args).unchecked(), shown, limit }
+    }
+
+    /// A user's command. Unlike a tool, it may read from the terminal.
+    pub fn shell(command: &str, limit: Duration, secrets: &Secrets) -> Self {
+        let expression = duct::cmd("/bin/sh", ["-c", "--", command]).unchecked();
+        Self {
+            expression: if io::stdin().is_terminal() { expression } else { expression.stdin_null() },
+            shown: format!("sh -c {:?}", secrets.mask(command)),
+            limit: Limit::Total(limit),
+        }
+    }
+
+    pub fn dir(self, dir: &Path) -> Self {
+        Self { expression: self.expression.dir(dir), ..self }
+    }
+
+    pub fn env(self, name: &str, value: impl Into<OsString>) -> Self {
+        Self { expression: self.expression.env(name, value), ..self }
+    }
+
+    /// Runs to the end with `stdin` as input, and keeps both streams.
+    pub fn capture(self, stdin: &str, cancel: &Cancel) -> Result<Finished> {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let process = Self { expression: self.expression.stdin_bytes(stdin), ..self };
+        let status = process.run(&Mark::new(), false, cancel, |stream, bytes| match stream {
+            Stream::Stdout => stdout.extend(bytes),
+            Stream::Stderr => stderr.extend(bytes),
+        })?;
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        Ok(Finished { status, stdout: text(stdout), stderr: text(stderr) })
+    }
+
+    /// Runs to the end, and passes on the lines of both streams as they come. Only a command
+    /// that succeeds may leave something running, such as a cluster or a port-forward.
+    pub fn stream(self, cancel: &Cancel, mut on_line: impl FnMut(&str)) -> Result<Status> {
+        let mark = Mark::new();
+        let may_prompt = io::stdin().is_terminal();
+        let mut line = Vec::new();
+        let mut flush = |line: &mut Vec<u8>| {
+            on_line(String::from_utf8_lossy(line).trim_end_matches(['\r', '\n']));
+            line.clear();
+        };
+        let status = self.run(&mark, true, cancel, |_, bytes| {
+            for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+                line.extend(piece);
+                let is_prompt = may_prompt && [b": ", b"? ", b"] "].iter().any(|end| line.ends_with(*end));
+                if line.ends_with(b"\n") || is_prompt || line.len() > LONGEST_LINE {
+                    flush(&mut line);
+                }
+            }
+        })?;
+        if !line.is_empty() {
+            flush(&mut line);
+        }
+        if !status.is_success() {
+            mark.end_all(&[]);
+        }
+        Ok(status)
+    }
+
+    fn run(
+        self,
+        mark: &Mark,
+        merge_streams: bool,
+        cancel: &Cancel,
+        mut on_output: impl FnMut(Stream, &[u8]),
+    ) -> Result<Status> {
+        cancel.check()?;
+        tracing::debug!("{}", self.shown);
+        let (sender, output) = mpsc::sync_channel(64);
+        let pipe = |stream| -> io::Result<_> {
+            let (reader, writer) = io::pipe()?;
+            let sender = sender.clone();
+            thread::spawn(move || forward(reader, stream, &sender));
+            Ok(writer)
+        };
+        let stdout = pipe(Stream::Stdout)?;
+        let stderr = if merge_streams { stdout.try_clone()? } else { pipe(Stream::Stderr)? };
+        drop(sender);
+        let started = self.expression.env(&mark.0, "1").stdout_file(stdout).stderr_file(stderr).start();
+        let child = started.with_context(|| format!("cannot start {}", self.shown))?;
+
+        let began = Instant::now();
+        let mut last_output = began;
+        let mut exit: Option<(Status, Instant)> = None;
+        let mut awaits_data = !merge_streams;
+        loop {
+            let received = output.recv_timeout(TICK);
+            if let Ok((stream, bytes)) = &received {
+                awaits_data &= !(matches!(stream, Stream::Stdout) && bytes.is_empty());
+                on_output(*stream, bytes);
+                last_output = Instant::now();
+            }
+            let is_closed = matches!(received, Err(RecvTimeoutError::Disconnected));
+            if exit.is_none()
+                && let Some(ended) = child.try_wait()?
+            {
+                exit = Some((ended.status.code().map_or(Status::Killed, Status::Exited), Instant::now()));
+            }
+            let is_over = |at: Instant| {
+                let patience = if received.is_err() { LAST_OUTPUT } else { 10 * LAST_OUTPUT };
+                is_closed || !awaits_data && at.elapsed() > patience
+            };
+            let (since, limit) = match self.limit {
+                Limit::Total(limit) => (began, limit),
+                Limit::Silence(limit) => (last_output, limit),
+            };
+            let is_overdue = since.elapsed() > limit && (exit.is_none() || awaits_data);
+            match exit {
+                Some((status, at)) if is_over(at) && !cancel.is_raised() => return Ok(status),
+                _ if is_overdue || cancel.is_raised() => {
+                    mark.end_all(&if exit.is_none() { child.pids() } else { Vec::new() });
+                    child.try_wait()?;
+                    cancel.check()?;
+                    return Ok(Status::TimedOut(limit));
+                }
+                _ if is_closed => thread::sleep(Duration::from_millis(1)),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// An empty chunk marks the end.
+fn forward(mut reader: PipeReader, stream: Stream, sender: &SyncSender<(Stream, Vec<u8>)>) {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match reader.read(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => break,
+            // Reading goes on when nobody listens, so that a daemon does not die of a closed pipe.
+            Ok(length) => _ = sender.send((stream, buffer[..length].to_vec())),
+        }
+    }
+    _ = sender.send((stream, Vec::new()));
+}
