@@ -203,7 +203,7 @@ impl Args {
             enable_helm: self.enable_helm,
             load_outside_root: self.load_restrictor == Some(LoadRestrictor::None),
             was_reachable: false,
-            hook: None,
+            edit_objects: None,
         })
     }
 }

@@ -23,7 +23,7 @@ use crate::run::{self, planning, watch};
 use crate::tool::cancel::Cancel;
 
 const FAILURE: u8 = 1;
-const MISUSE: u8 = 2;
+const USAGE_ERROR: u8 = 2;
 
 pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
@@ -45,7 +45,7 @@ pub fn main() -> ExitCode {
         None => Format::Lines,
     };
     let printer = Printer::new(format, !args.verbose);
-    let failure = if options.intent == Intent::Diff { MISUSE } else { FAILURE };
+    let failure = if options.intent == Intent::Diff { USAGE_ERROR } else { FAILURE };
     let code = perform(&args, &options, &printer).unwrap_or_else(|error| {
         printer.error(&format!("{error:#}"));
         failure
@@ -130,7 +130,7 @@ fn is_ignored(signal: i32) -> bool {
 fn exit_code(report: &Report, intent: Intent) -> u8 {
     match report.ok {
         true => u8::from(report.differences() > 0),
-        false if report.is_misuse || intent == Intent::Diff => MISUSE,
+        false if report.is_usage_error || intent == Intent::Diff => USAGE_ERROR,
         false => FAILURE,
     }
 }

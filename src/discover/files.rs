@@ -10,10 +10,10 @@ use serde_json::Value;
 use crate::model::format::text::shown;
 use crate::model::format::yaml;
 
-pub const LARGEST_SETTINGS: u64 = 1 << 20;
+pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// A kustomization can hold patches and literals inline.
-pub const LARGEST_SOURCE: u64 = 64 << 20;
-const DEEPEST: usize = 128;
+pub const MAX_SOURCE_BYTES: u64 = 64 << 20;
+const MAX_DEPTH: usize = 128;
 
 /// The text of a file, without its byte-order mark.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
@@ -40,9 +40,10 @@ pub fn parse<T>(path: &Path, text: &str, parser: fn(&str) -> Result<T>) -> Resul
             b']' | b'}' => depth.saturating_sub(1),
             _ => depth,
         };
-        depth > 16 * DEEPEST
+        depth > 16 * MAX_DEPTH
     });
-    let too_deep = || anyhow::anyhow!("{} is nested deeper than the limit of {DEEPEST} levels", shown(path));
+    let too_deep =
+        || anyhow::anyhow!("{} is nested deeper than the limit of {MAX_DEPTH} levels", shown(path));
     if is_too_deep {
         return Err(too_deep());
     }
@@ -57,21 +58,21 @@ pub fn parse<T>(path: &Path, text: &str, parser: fn(&str) -> Result<T>) -> Resul
 }
 
 pub fn read_documents(path: &Path) -> Result<Vec<Value>> {
-    parse(path, &read(path, LARGEST_SOURCE)?, yaml::parse_all)
+    parse(path, &read(path, MAX_SOURCE_BYTES)?, yaml::parse_all)
 }
 
 /// Refuses the YAML of which kustomize would take only a part. Whatever else our parser dislikes
 /// is for kustomize to judge.
 pub fn refuse_silent_loss(path: &Path) -> Result<()> {
     const LOST_DOCUMENT: &str = "kustomize would drop a later document; put a `---` line before each";
-    let text = read(path, LARGEST_SOURCE)?;
+    let text = read(path, MAX_SOURCE_BYTES)?;
     if text.contains("\r---") {
         bail!(
             "{}: its lines end with a bare CR, so kustomize would drop all but the first document",
             shown(path)
         );
     }
-    let Err(error) = parse(path, &text, yaml::look_through) else { return Ok(()) };
+    let Err(error) = parse(path, &text, yaml::check_syntax) else { return Ok(()) };
     match format!("{error:#}") {
         message if message.contains("duplicate entry") => Err(error),
         message if message.contains("expected <document start>") => bail!("{error}: {LOST_DOCUMENT}"),

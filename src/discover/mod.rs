@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use self::kustomize::tree::Tree;
 use self::kustomize::{kustomization, tree};
 use self::settings::file::SettingsFile;
-use self::settings::parse::Declared;
+use self::settings::parse::Settings;
 use self::settings::{evaluate, file};
 use crate::model::format::text::shown;
 use crate::model::input::Inputs;
@@ -21,7 +21,7 @@ use crate::model::options::Options;
 use crate::model::step::{DeclaredAction, DeclaredCheck, Node, Step};
 use crate::tool::cancel::Cancel;
 
-const MOST_STEPS: usize = 1000;
+const MAX_STEPS: usize = 1000;
 
 /// The target, and every directory that can be reached from it through dependencies.
 #[derive(Default)]
@@ -41,8 +41,8 @@ impl Repository {
         while let Some(dir) = dirs.get(repository.nodes.len()).cloned() {
             let node = repository.add(dir, seen)?;
             dirs.extend(node.depends_on.iter().filter(|dir| known.insert(dir.to_path_buf())).cloned());
-            if dirs.len() > MOST_STEPS {
-                bail!("{} has more than the limit of {MOST_STEPS} steps", shown(target));
+            if dirs.len() > MAX_STEPS {
+                bail!("{} has more than the limit of {MAX_STEPS} steps", shown(target));
             }
         }
         Ok(repository)
@@ -91,7 +91,7 @@ impl Repository {
             let mut placed = HashSet::new();
             for member in &tree.members {
                 let Some(file) = &self.settings[&member.dir] else { continue };
-                let Some(Declared { checks, actions, inventory }) = declared.get(&file.path) else {
+                let Some(Settings { checks, actions, inventory }) = declared.get(&file.path) else {
                     continue;
                 };
                 // A base that is included twice is checked in each place, but acts only once.

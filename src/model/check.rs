@@ -6,16 +6,16 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Check {
-    pub probe: Probe,
+    pub kind: CheckKind,
     pub description: Option<String>,
     pub timeout: Duration,
     pub namespace: Option<String>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Probe {
-    Wait { target: Target, until: Until },
-    Rollout { target: Target },
+pub enum CheckKind {
+    Wait { target: ResourceRef, wait_for: WaitFor },
+    Rollout { target: ResourceRef },
     Exec { command: String },
     Gateway(Gateway),
 }
@@ -31,27 +31,27 @@ pub struct Gateway {
 
 impl Check {
     pub fn kind(&self) -> &'static str {
-        match self.probe {
-            Probe::Wait { .. } => "wait",
-            Probe::Rollout { .. } => "rollout",
-            Probe::Exec { .. } => "exec",
-            Probe::Gateway(_) => "gateway",
+        match self.kind {
+            CheckKind::Wait { .. } => "wait",
+            CheckKind::Rollout { .. } => "rollout",
+            CheckKind::Exec { .. } => "exec",
+            CheckKind::Gateway(_) => "gateway",
         }
     }
 
     /// The author's description, or else what the check does.
     pub fn title(&self) -> String {
-        self.description.clone().unwrap_or_else(|| match &self.probe {
-            Probe::Wait { target, until } => format!("{target} {until}"),
-            Probe::Rollout { target } => target.to_string(),
-            Probe::Exec { command } => first_line(command),
-            Probe::Gateway(gateway) => gateway.url.to_string(),
+        self.description.clone().unwrap_or_else(|| match &self.kind {
+            CheckKind::Wait { target, wait_for } => format!("{target} {wait_for}"),
+            CheckKind::Rollout { target } => target.to_string(),
+            CheckKind::Exec { command } => first_line(command),
+            CheckKind::Gateway(gateway) => gateway.url.to_string(),
         })
     }
 
-    pub fn target(&self) -> Option<&Target> {
-        match &self.probe {
-            Probe::Wait { target, .. } | Probe::Rollout { target } => Some(target),
+    pub fn target(&self) -> Option<&ResourceRef> {
+        match &self.kind {
+            CheckKind::Wait { target, .. } | CheckKind::Rollout { target } => Some(target),
             _ => None,
         }
     }
@@ -63,12 +63,12 @@ pub fn first_line(text: &str) -> String {
 
 /// A check's `resource`: `TYPE/NAME`, or `TYPE` for every object of it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Target {
+pub struct ResourceRef {
     pub kind: String,
     pub name: Option<String>,
 }
 
-impl FromStr for Target {
+impl FromStr for ResourceRef {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -83,7 +83,7 @@ impl FromStr for Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for ResourceRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.name {
             Some(name) => write!(f, "{}/{name}", self.kind),
@@ -94,7 +94,7 @@ impl fmt::Display for Target {
 
 /// A wait's `for`, as `kubectl wait --for` takes it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Until {
+pub enum WaitFor {
     Condition {
         name: String,
         status: String,
@@ -105,18 +105,18 @@ pub enum Until {
     Deleted,
 }
 
-impl FromStr for Until {
+impl FromStr for WaitFor {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (form, rest) = text.split_once('=').unwrap_or((text, ""));
         match (form.to_lowercase().as_str(), rest.is_empty()) {
-            ("create", true) => Ok(Until::Created),
-            ("delete", true) => Ok(Until::Deleted),
-            ("jsonpath", false) => Ok(Until::JsonPath(rest.into())),
+            ("create", true) => Ok(WaitFor::Created),
+            ("delete", true) => Ok(WaitFor::Deleted),
+            ("jsonpath", false) => Ok(WaitFor::JsonPath(rest.into())),
             ("condition", false) => {
                 let (name, status) = rest.split_once('=').unwrap_or((rest, "True"));
-                Ok(Until::Condition { name: name.into(), status: status.into() })
+                Ok(WaitFor::Condition { name: name.into(), status: status.into() })
             }
             _ => Err(format!(
                 "{text:?} is an unrecognized condition; write condition=NAME[=VALUE], \
@@ -126,14 +126,14 @@ impl FromStr for Until {
     }
 }
 
-impl fmt::Display for Until {
+impl fmt::Display for WaitFor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Until::Condition { name, status } if status == "True" => write!(f, "condition={name}"),
-            Until::Condition { name, status } => write!(f, "condition={name}={status}"),
-            Until::JsonPath(expression) => write!(f, "jsonpath={expression}"),
-            Until::Created => f.write_str("create"),
-            Until::Deleted => f.write_str("delete"),
+            WaitFor::Condition { name, status } if status == "True" => write!(f, "condition={name}"),
+            WaitFor::Condition { name, status } => write!(f, "condition={name}={status}"),
+            WaitFor::JsonPath(expression) => write!(f, "jsonpath={expression}"),
+            WaitFor::Created => f.write_str("create"),
+            WaitFor::Deleted => f.write_str("delete"),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
+pub struct ApiError {
     pub cause: Cause,
     /// For the user: kubectl's words, without the patches and the advice that it prints around them.
     pub text: String,
@@ -30,7 +30,7 @@ pub enum Cause {
     Other,
 }
 
-impl Fault {
+impl ApiError {
     pub fn new(cause: Cause, text: impl Into<String>) -> Self {
         Self { cause, text: text.into() }
     }
@@ -50,10 +50,10 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for ApiError {}

@@ -19,8 +19,8 @@ use super::k8s::object::ObjectId;
 const VERSION: u64 = 1;
 pub const LABEL: &str = "yconverge/inventory";
 /// A ConfigMap holds 1 MiB. A list that comes near that is compressed.
-const LONGEST_TEXT: usize = 512 << 10;
-const LONGEST_UNPACKED: u64 = 64 << 20;
+const MAX_PLAIN_BYTES: usize = 512 << 10;
+const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct InventoryName {
@@ -61,7 +61,7 @@ impl fmt::Display for InventoryName {
 
 /// How to tell that the object under a name is the one that we applied.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Claim {
+pub struct InventoryEntry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     /// A digest of the source, from just before a write until its outcome is recorded.
@@ -72,26 +72,26 @@ pub struct Claim {
     pub foreign: Option<String>,
 }
 
-impl Claim {
+impl InventoryEntry {
     pub fn on(uid: &str) -> Self {
         Self { uid: Some(uid.into()), ..Self::default() }
     }
 }
 
-pub type Inventory = BTreeMap<ObjectId, Claim>;
+pub type Inventory = BTreeMap<ObjectId, InventoryEntry>;
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct Line {
     #[serde(flatten)]
     id: ObjectId,
     #[serde(flatten)]
-    claim: Claim,
+    entry: InventoryEntry,
 }
 
 pub fn to_config_map(name: &InventoryName, inventory: &Inventory) -> Result<Value> {
     let mut lines = String::new();
-    for (id, claim) in inventory {
-        lines += &serde_json::to_string(&Entry { id: id.clone(), claim: claim.clone() })?;
+    for (id, entry) in inventory {
+        lines += &serde_json::to_string(&Line { id: id.clone(), entry: entry.clone() })?;
         lines += "\n";
     }
     let mut config_map = json!({
@@ -100,7 +100,7 @@ pub fn to_config_map(name: &InventoryName, inventory: &Inventory) -> Result<Valu
         "metadata": {"namespace": name.namespace, "name": name.name, "labels": {LABEL: "true"}},
         "data": {"version": VERSION.to_string()},
     });
-    if lines.len() <= LONGEST_TEXT {
+    if lines.len() <= MAX_PLAIN_BYTES {
         config_map["data"]["objects"] = lines.into();
     } else {
         let mut packer = GzEncoder::new(Vec::new(), Compression::default());
@@ -126,15 +126,15 @@ pub fn from_config_map(config_map: &Value) -> Result<Inventory> {
         Some(lines) => lines.to_owned(),
         None => unpack(config_map.text("/binaryData/objects.gz")).context("its list is damaged")?,
     };
-    let entries = serde_json::Deserializer::from_str(&lines).into_iter::<Entry>();
-    let pairs = entries.map(|entry| entry.map(|entry| (entry.id, entry.claim)));
+    let entries = serde_json::Deserializer::from_str(&lines).into_iter::<Line>();
+    let pairs = entries.map(|entry| entry.map(|entry| (entry.id, entry.entry)));
     pairs.collect::<Result<_, _>>().context("its list is damaged")
 }
 
 fn unpack(encoded: &str) -> Result<String> {
     let packed = BASE64_STANDARD.decode(encoded)?;
     let mut lines = String::new();
-    GzDecoder::new(packed.as_slice()).take(LONGEST_UNPACKED).read_to_string(&mut lines)?;
+    GzDecoder::new(packed.as_slice()).take(MAX_UNPACKED_BYTES).read_to_string(&mut lines)?;
     Ok(lines)
 }
 
@@ -176,8 +176,8 @@ mod tests {
         };
         let entry = |n| {
             let name: String = (0..3).map(|part| noise(format!("{n}.{part}"))).collect();
-            let claim = Claim::on(&noise(format!("{n}"))[..36]);
-            (ObjectId::new("apps", "Deployment", "shop", &name), claim)
+            let entry = InventoryEntry::on(&noise(format!("{n}"))[..36]);
+            (ObjectId::new("apps", "Deployment", "shop", &name), entry)
         };
         let inventory: Inventory = (0..5000).map(entry).collect();
         let stored = to_config_map(&"shop".parse().unwrap(), &inventory).unwrap();

@@ -32,38 +32,38 @@ pub enum Existing {
     Update,
 }
 
-pub struct Rule {
+pub struct ModeSpec {
     pub label: Option<&'static str>,
     pub existing: Existing,
-    pub verb: &'static Verb,
+    pub command: &'static KubectlCommand,
     /// For an object that does not fit in the last-applied annotation.
-    pub oversize_verb: &'static Verb,
+    pub oversize_command: &'static KubectlCommand,
 }
 
 impl Mode {
     pub(crate) const LABELLED: [Mode; 4] =
         [Mode::Create, Mode::Replace, Mode::ServersideForce, Mode::Serverside];
 
-    pub(crate) fn rule(self) -> Rule {
+    pub(crate) fn spec(self) -> ModeSpec {
         use Existing::{Leave, Replace, Update};
-        let (label, existing, verb, oversize_verb) = match self {
+        let (label, existing, command, oversize_command) = match self {
             Mode::Create => (Some("create"), Leave, &CREATE_ONCE, &CREATE_ONCE_BARE),
             Mode::Replace => (Some("replace"), Replace, &CREATE, &CREATE_BARE),
             Mode::ServersideForce => (Some("serverside-force"), Update, &FORCE, &FORCE),
             Mode::Serverside => (Some("serverside"), Update, &SERVER_SIDE, &SERVER_SIDE),
             Mode::Apply => (None, Update, &APPLY, &FORCE),
         };
-        Rule { label, existing, verb, oversize_verb }
+        ModeSpec { label, existing, command, oversize_command }
     }
 
     pub(crate) fn from_label(value: &str) -> Option<Mode> {
-        Mode::LABELLED.into_iter().find(|mode| mode.rule().label == Some(value))
+        Mode::LABELLED.into_iter().find(|mode| mode.spec().label == Some(value))
     }
 }
 
 /// One way to hand objects to kubectl, with the filters for what it prints.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Verb {
+pub struct KubectlCommand {
     pub args: &'static [&'static str],
     /// Errors that are no failure. Each is tried on the start of one error at a time.
     pub tolerated: &'static [&'static str],
@@ -73,32 +73,34 @@ pub struct Verb {
 
 const NO_OBJECTS: &str = "error: no objects passed to";
 
-const fn verb(args: &'static [&'static str]) -> Verb {
-    Verb { args, tolerated: &[NO_OBJECTS], suppressed: &["No resources found"] }
+const fn command(args: &'static [&'static str]) -> KubectlCommand {
+    KubectlCommand { args, tolerated: &[NO_OBJECTS], suppressed: &["No resources found"] }
 }
 
-const fn once(verb: Verb) -> Verb {
-    Verb { tolerated: &[NO_OBJECTS, "Error from server (AlreadyExists)"], ..verb }
+const fn once(command: KubectlCommand) -> KubectlCommand {
+    KubectlCommand { tolerated: &[NO_OBJECTS, "Error from server (AlreadyExists)"], ..command }
 }
 
-pub const CREATE: Verb = verb(&["create", "--save-config"]);
-pub const CREATE_BARE: Verb = verb(&["create"]);
-pub const CREATE_ONCE: Verb = once(CREATE);
-pub const CREATE_ONCE_BARE: Verb = once(CREATE_BARE);
-pub const SERVER_SIDE: Verb = verb(&["apply", "--server-side", "--field-manager=y-cluster"]);
-pub const FORCE: Verb = verb(&["apply", "--server-side", "--force-conflicts", "--field-manager=y-cluster"]);
+pub const CREATE: KubectlCommand = command(&["create", "--save-config"]);
+pub const CREATE_BARE: KubectlCommand = command(&["create"]);
+pub const CREATE_ONCE: KubectlCommand = once(CREATE);
+pub const CREATE_ONCE_BARE: KubectlCommand = once(CREATE_BARE);
+pub const SERVER_SIDE: KubectlCommand = command(&["apply", "--server-side", "--field-manager=y-cluster"]);
+pub const FORCE: KubectlCommand =
+    command(&["apply", "--server-side", "--force-conflicts", "--field-manager=y-cluster"]);
 /// Without the flag, kubectl parses an OpenAPI document for each object.
-pub const APPLY: Verb = verb(&["apply", "--openapi-patch=false"]);
+pub const APPLY: KubectlCommand = command(&["apply", "--openapi-patch=false"]);
 /// For a field that is newer than this kubectl.
-pub const APPLY_WITH_SCHEMA: Verb = verb(&["apply"]);
+pub const APPLY_WITH_SCHEMA: KubectlCommand = command(&["apply"]);
 /// Stores what `APPLY` would for a new object, in one round trip instead of three.
-pub const APPLY_NEW: Verb = verb(&["create", "--save-config", "--field-manager=kubectl-client-side-apply"]);
-pub const DELETE: Verb = verb(&["delete", "--ignore-not-found", "--wait=false"]);
+pub const APPLY_NEW: KubectlCommand =
+    command(&["create", "--save-config", "--field-manager=kubectl-client-side-apply"]);
+pub const DELETE: KubectlCommand = command(&["delete", "--ignore-not-found", "--wait=false"]);
 /// Keeps a Job until its pods are gone, so that two runs of it never overlap.
-pub const DELETE_PODS_FIRST: Verb =
-    verb(&["delete", "--ignore-not-found", "--wait=false", "--cascade=foreground"]);
+pub const DELETE_PODS_FIRST: KubectlCommand =
+    command(&["delete", "--ignore-not-found", "--wait=false", "--cascade=foreground"]);
 
-impl Verb {
+impl KubectlCommand {
     pub fn is_server_side(&self) -> bool {
         self.args.contains(&"--server-side")
     }

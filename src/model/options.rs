@@ -36,7 +36,7 @@ impl Intent {
     }
 }
 
-type Hook = dyn Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + Send + Sync>> + Send + Sync;
+type EditObjects = dyn Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + Send + Sync>> + Send + Sync;
 
 /// The settings of a run. Each method means what the flag of the same name does.
 #[derive(Clone, Default)]
@@ -64,7 +64,7 @@ pub struct Options {
     pub(crate) load_outside_root: bool,
     /// The last run of a watch succeeded, so the next need not ask whether the cluster is there.
     pub(crate) was_reachable: bool,
-    pub(crate) hook: Option<Arc<Hook>>,
+    pub(crate) edit_objects: Option<Arc<EditObjects>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -103,7 +103,7 @@ impl Options {
 
     /// `--timeout`, up to a year.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(duration::LONGEST), ..self }
+        Self { timeout: timeout.min(duration::MAX), ..self }
     }
 
     /// `--wait`
@@ -132,9 +132,12 @@ impl Options {
     /// An error from it counts as a failed render.
     pub fn edit_objects(
         self,
-        hook: impl Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + Send + Sync>> + Send + Sync + 'static,
+        edit_objects: impl Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
     ) -> Self {
-        Self { hook: Some(Arc::new(hook)), ..self }
+        Self { edit_objects: Some(Arc::new(edit_objects)), ..self }
     }
 
     pub(crate) fn runs_checks(&self) -> bool {

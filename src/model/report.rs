@@ -26,7 +26,7 @@ pub struct Report {
     pub errors: Vec<String>,
     /// The flags do not fit the repository.
     #[serde(skip)]
-    pub(crate) is_misuse: bool,
+    pub(crate) is_usage_error: bool,
 }
 
 impl Report {
@@ -38,7 +38,7 @@ impl Report {
             dry_run,
             steps: Vec::new(),
             errors: Vec::new(),
-            is_misuse: false,
+            is_usage_error: false,
         }
     }
 

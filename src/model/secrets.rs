@@ -12,9 +12,9 @@ use super::k8s::json::Json;
 
 pub const MASK: &str = "***";
 /// A shorter value, such as `1`, stands in almost any message, and masking it would give it away.
-const SHORTEST: usize = 4;
+const MIN_LENGTH: usize = 4;
 /// A shorter value is masked only as a whole word, so that `prod` leaves `product` alone.
-const SHORTEST_INSIDE_A_WORD: usize = 8;
+const MIN_LENGTH_INSIDE_A_WORD: usize = 8;
 
 /// Every Secret value that a run has come across.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Known {
                 !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric);
             let name = before.trim_end_matches(is_in_name).len()
                 ..text.len() - after.trim_start_matches(is_in_name).len();
-            (is_whole_word || range.len() >= SHORTEST_INSIDE_A_WORD) && !self.names.contains(&text[name])
+            (is_whole_word || range.len() >= MIN_LENGTH_INSIDE_A_WORD) && !self.names.contains(&text[name])
         };
         Some(found.filter(counts).collect())
     }
@@ -86,10 +86,10 @@ impl Secrets {
         let whole = [value.trim().into(), escaped.into(), go_escaped, BASE64_STANDARD.encode(value)];
         // Output is masked a line at a time. A line such as `kind: Config` is no secret, though.
         let lines = value.lines().filter_map(|line| line.split_whitespace().next_back());
-        let long_lines = lines.filter(|word| word.len() >= 2 * SHORTEST_INSIDE_A_WORD).map(Into::into);
+        let long_lines = lines.filter(|word| word.len() >= 2 * MIN_LENGTH_INSIDE_A_WORD).map(Into::into);
         let mut known = self.0.lock();
         for spelling in whole.into_iter().chain(long_lines) {
-            let is_telling = spelling.len() >= SHORTEST && !["true", "false", "null"].contains(&&*spelling);
+            let is_telling = spelling.len() >= MIN_LENGTH && !["true", "false", "null"].contains(&&*spelling);
             if is_telling && known.spellings.insert(spelling) {
                 known.searcher = None;
             }

@@ -117,7 +117,7 @@ impl Printer {
             lines.extend(
                 state
                     .group
-                    .and_then(|mode| mode.rule().label)
+                    .and_then(|mode| mode.spec().label)
                     .map(|label| header(&format!("converge-mode={label}"))),
             );
         }

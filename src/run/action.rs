@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 
 use super::shell::Environment;
-use super::step::Turn;
+use super::step::StepContext;
 use crate::model::check::Action;
 use crate::model::event::Event;
 use crate::model::format::duration;
@@ -14,16 +14,16 @@ use crate::model::report::ActionReport;
 use crate::model::step::DeclaredAction;
 use crate::tool::process::Status;
 
-pub fn run_all(turn: Turn) -> Result<()> {
-    let total = turn.step.actions.len();
-    for (declared, number) in turn.step.actions.iter().zip(1..) {
+pub fn run_all(ctx: StepContext) -> Result<()> {
+    let total = ctx.step.actions.len();
+    for (declared, number) in ctx.step.actions.iter().zip(1..) {
         let description = declared.action.description.clone();
-        turn.emit(Event::ActionStarted { number, total, description: description.clone() });
-        turn.progress(format!("before {number}/{total} {description}"));
+        ctx.emit(Event::ActionStarted { number, total, description: description.clone() });
+        ctx.progress(format!("before {number}/{total} {description}"));
         let began = Instant::now();
         let mut ran = None;
-        let result = run_one(turn, declared, &mut ran);
-        turn.emit(Event::Action(ActionReport {
+        let result = run_one(ctx, declared, &mut ran);
+        ctx.emit(Event::Action(ActionReport {
             description: description.clone(),
             ran: ran.map(Into::into),
             ok: result.is_ok(),
@@ -32,21 +32,23 @@ pub fn run_all(turn: Turn) -> Result<()> {
         }));
         let file = shown(&declared.file);
         result.with_context(|| {
-            format!("{}: action {number}/{total} {description:?} of {file} failed", turn.step.name())
+            format!("{}: action {number}/{total} {description:?} of {file} failed", ctx.step.name())
         })?;
     }
     Ok(())
 }
 
 /// `ran` is set to the name of the field that was run.
-fn run_one(turn: Turn, declared: &DeclaredAction, ran: &mut Option<&'static str>) -> Result<()> {
-    let Turn { run, index, .. } = turn;
+fn run_one(ctx: StepContext, declared: &DeclaredAction, ran: &mut Option<&'static str>) -> Result<()> {
+    let StepContext { run, index, .. } = ctx;
     let Action { command, unless, preview, timeout, description } = &declared.action;
     let environment = Environment::new(run, None, &declared.placement);
-    let dir = declared.file.parent().unwrap_or(&turn.step.dir);
+    let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
     let process = |command| environment.command(run, command, *timeout).dir(dir);
     if let Some(unless) = unless {
-        match process(unless).stream(&run.cancel, |line| tracing::debug!("{}", run.out.secrets.mask(line)))? {
+        match process(unless)
+            .stream(&run.cancel, |line| tracing::debug!("{}", run.events.secrets.mask(line)))?
+        {
             Status::Exited(0) => return Ok(()),
             Status::Exited(_) => {}
             // No answer is not a "no": the command may be costly to repeat.
@@ -57,12 +59,12 @@ fn run_one(turn: Turn, declared: &DeclaredAction, ran: &mut Option<&'static str>
         _ if !run.options.intent.is_preview() => ("command", command),
         Some(preview) => ("preview", preview),
         None => {
-            run.out.note(format!("a real run would run the action {description:?}, which has no preview"));
+            run.events.note(format!("a real run would run the action {description:?}, which has no preview"));
             return Ok(());
         }
     };
     *ran = Some(field);
-    match process(command).stream(&run.cancel, |line| run.out.emit_output(index, line))? {
+    match process(command).stream(&run.cancel, |line| run.events.emit_output(index, line))? {
         Status::Exited(0) => Ok(()),
         status => bail!("{status}"),
     }

@@ -2,28 +2,28 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::error::Fault;
+use crate::model::error::ApiError;
 use crate::tool::cancel::{Cancel, Cancelled};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Backoff<'a> {
     deadline: Instant,
     pause: Duration,
-    longest: Duration,
+    max_pause: Duration,
     cancel: &'a Cancel,
 }
 
 impl<'a> Backoff<'a> {
     /// For trying again what has failed.
     pub fn new(timeout: Duration, cancel: &'a Cancel) -> Self {
-        Self { deadline: Instant::now() + timeout, pause: FIRST_PAUSE, longest: LONGEST_PAUSE, cancel }
+        Self { deadline: Instant::now() + timeout, pause: FIRST_PAUSE, max_pause: MAX_PAUSE, cancel }
     }
 
     /// For looking again at what is on its way, where a long pause would hold up the run.
     pub fn polling(timeout: Duration, cancel: &'a Cancel) -> Self {
-        Self { longest: LONGEST_PAUSE / 2, ..Self::new(timeout, cancel) }
+        Self { max_pause: MAX_PAUSE / 2, ..Self::new(timeout, cancel) }
     }
 
     pub fn remaining(&self) -> Duration {
@@ -34,15 +34,15 @@ impl<'a> Backoff<'a> {
     pub fn again(&mut self) -> Result<bool, Cancelled> {
         let remaining = self.remaining();
         self.cancel.sleep(self.pause.min(remaining))?;
-        self.pause = (self.pause * 2).min(self.longest);
+        self.pause = (self.pause * 2).min(self.max_pause);
         Ok(!remaining.is_zero())
     }
 
     /// Repeats a call for as long as it fails in a way that passes by itself.
-    pub fn retry<T>(mut self, mut call: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+    pub fn retry<T>(mut self, mut call: impl FnMut() -> Result<T, ApiError>) -> Result<T, ApiError> {
         loop {
             match call() {
-                Err(fault) if fault.is_transient() && self.again().unwrap_or(false) => {}
+                Err(error) if error.is_transient() && self.again().unwrap_or(false) => {}
                 result => return result,
             }
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::planning::Misuse;
+use super::planning::UsageError;
 use crate::model::event::Event;
 use crate::model::options::Options;
 use crate::model::report::{ObjectReport, Report, StepReport};
@@ -17,17 +17,17 @@ pub type Sink<'a> = &'a (dyn Fn(&Event) + Sync);
 
 /// Errors that are told one by one, such as those of several objects.
 #[derive(Debug)]
-pub struct Several(pub Vec<String>);
+pub struct MultiError(pub Vec<String>);
 
-impl std::fmt::Display for Several {
+impl std::fmt::Display for MultiError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0.join("\n"))
     }
 }
 
-impl std::error::Error for Several {}
+impl std::error::Error for MultiError {}
 
-impl Several {
+impl MultiError {
     pub fn messages(error: &anyhow::Error) -> Vec<String> {
         error.downcast_ref::<Self>().map_or_else(|| vec![format!("{error:#}")], |several| several.0.clone())
     }
@@ -37,7 +37,7 @@ impl Several {
     }
 }
 
-pub struct Emitter<'a> {
+pub struct Events<'a> {
     pub secrets: Secrets,
     sink: Sink<'a>,
     state: Mutex<State>,
@@ -53,7 +53,7 @@ struct State {
     report: Report,
 }
 
-impl<'a> Emitter<'a> {
+impl<'a> Events<'a> {
     pub fn new(options: &Options, sink: Sink<'a>) -> Self {
         let state = State {
             current: 0,
@@ -96,14 +96,14 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn note(&self, text: impl AsRef<str>) {
-        self.say_once(text.as_ref(), Event::Note);
+        self.emit_once(text.as_ref(), Event::Note);
     }
 
     pub fn warn(&self, text: impl AsRef<str>) {
-        self.say_once(text.as_ref(), Event::Warning);
+        self.emit_once(text.as_ref(), Event::Warning);
     }
 
-    fn say_once(&self, text: &str, event: fn(String) -> Event) {
+    fn emit_once(&self, text: &str, event: fn(String) -> Event) {
         let text = self.secrets.mask(text);
         let mut state = self.state.lock();
         if state.said.insert(text.clone()) {
@@ -120,9 +120,9 @@ impl<'a> Emitter<'a> {
     pub fn fail(&self, step: Option<usize>, error: &anyhow::Error) {
         let mut state = self.state.lock();
         state.report.ok = false;
-        state.report.is_misuse |= error.is::<Misuse>();
+        state.report.is_usage_error |= error.is::<UsageError>();
         drop(state);
-        for message in Several::messages(error) {
+        for message in MultiError::messages(error) {
             self.emit(step.unwrap_or_default(), Event::Error(message));
         }
     }

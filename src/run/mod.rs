@@ -26,41 +26,41 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use self::cluster::connection::Link;
-use self::cluster::discovery::Catalog;
-use self::events::{Emitter, Sink};
-use self::inventory::Ledger;
-use crate::model::check::Probe;
+use self::cluster::connection::Connection;
+use self::cluster::discovery::Discovery;
+use self::events::{Events, Sink};
+use self::inventory::Inventories;
+use crate::model::check::CheckKind;
 use crate::model::format::text;
 use crate::model::input::Inputs;
 use crate::model::k8s::object::ObjectId;
 use crate::model::options::{Intent, Options};
 use crate::model::report::Report;
 use crate::model::step::Step;
-use crate::plan::apply::pending::Unwritten;
+use crate::plan::apply::pending::PendingWrites;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::Kubectl;
 
 /// The objects of each step's latest render, by directory, before `-l`.
-type Holdings = HashMap<PathBuf, Vec<ObjectId>>;
+type RenderedIds = HashMap<PathBuf, Vec<ObjectId>>;
 
 /// What the steps of a run share.
-struct Run<'a> {
+struct RunContext<'a> {
     options: Arc<Options>,
     steps: &'a [Step],
     /// A watch leaves out the steps whose inputs are as they were.
     selected: &'a [bool],
-    out: &'a Emitter<'a>,
+    events: &'a Events<'a>,
     /// Stops everything at once.
     cancel: Cancel,
     /// Stops checks and starts no more steps, but lets writes and actions finish.
     wind_down: Cancel,
-    link: Link,
-    catalog: Catalog,
-    ledger: Ledger,
-    holdings: &'a Mutex<Holdings>,
+    connection: Connection,
+    discovery: Discovery,
+    inventories: Inventories,
+    rendered_ids: &'a Mutex<RenderedIds>,
     /// In a preview, what the steps so far would have written.
-    unwritten: Mutex<Unwritten>,
+    pending_writes: Mutex<PendingWrites>,
 }
 
 /// The two ways to stop a run. `wind_down` is a child of `cancel`.
@@ -77,15 +77,15 @@ impl Stop {
 }
 
 pub fn converge(options: &Options, cancel: &Cancel, sink: Sink) -> Report {
-    let out = Emitter::new(options, sink);
+    let events = Events::new(options, sink);
     match planning::steps(options, &mut Inputs::new(), cancel) {
         Ok(steps) => {
             let selected = vec![true; steps.len()];
-            run_steps(options, &steps, &selected, &Mutex::default(), &Stop::under(cancel), &out);
+            run_steps(options, &steps, &selected, &Mutex::default(), &Stop::under(cancel), &events);
         }
-        Err(error) => out.fail(None, &error),
+        Err(error) => events.fail(None, &error),
     }
-    out.finish(cancel)
+    events.finish(cancel)
 }
 
 /// Tells for each step whether it ran and succeeded.
@@ -93,42 +93,42 @@ fn run_steps<'a>(
     options: &Options,
     steps: &'a [Step],
     selected: &'a [bool],
-    holdings: &'a Mutex<Holdings>,
+    rendered_ids: &'a Mutex<RenderedIds>,
     stop: &Stop,
-    out: &'a Emitter<'a>,
+    events: &'a Events<'a>,
 ) -> Vec<bool> {
     let paths = steps.iter().flat_map(|step| &step.inputs).map(|input| text::shown(input.path()));
-    paths.for_each(|path| path.split('/').for_each(|name| out.secrets.learn_name(name)));
+    paths.for_each(|path| path.split('/').for_each(|name| events.secrets.learn_name(name)));
     let options = Arc::new(options.clone());
     let outcome = Kubectl::find(options.clone(), stop.cancel.clone()).and_then(|kubectl| {
-        let run = Run {
+        let run = RunContext {
             options,
             steps,
             selected,
-            out,
+            events,
             cancel: stop.cancel.clone(),
             wind_down: stop.wind_down.clone(),
-            link: Link::new(kubectl),
-            catalog: Catalog::default(),
-            ledger: Ledger::default(),
-            holdings,
-            unwritten: Mutex::default(),
+            connection: Connection::new(kubectl),
+            discovery: Discovery::default(),
+            inventories: Inventories::default(),
+            rendered_ids,
+            pending_writes: Mutex::default(),
         };
-        let outcome = run.ledger.while_renewing(&run, || run.execute());
-        if out.has_failed() || outcome.is_err() {
-            run.link.mention_version_skew(out);
+        let outcome = run.inventories.while_renewing(&run, || run.execute());
+        if events.has_failed() || outcome.is_err() {
+            run.connection.warn_of_version_skew(events);
         }
         outcome
     });
     outcome.unwrap_or_else(|error| {
         if !stop.wind_down.is_raised() {
-            out.fail(None, &error);
+            events.fail(None, &error);
         }
         vec![false; steps.len()]
     })
 }
 
-impl Run<'_> {
+impl RunContext<'_> {
     fn execute(&self) -> Result<Vec<bool>> {
         let connects_early = self.can_connect_early();
         let renders = std::thread::scope(|scope| {
@@ -139,10 +139,10 @@ impl Run<'_> {
             render::ahead(self)
         })?;
         if connects_early {
-            self.ledger.open(self, self.cluster()?)?;
+            self.inventories.open(self, self.cluster()?)?;
         }
         let succeeded = scheduler::run(self, renders);
-        self.out.flush();
+        self.events.flush();
         self.cancel.check()?;
         prune::finish(self, &succeeded)?;
         Ok(succeeded)
@@ -151,7 +151,8 @@ impl Run<'_> {
     /// An action may bring the cluster, or switch the context.
     fn can_connect_early(&self) -> bool {
         let needs_cluster = |step: &Step| {
-            step.has_kustomization || step.checks.iter().any(|c| !matches!(c.check.probe, Probe::Exec { .. }))
+            step.has_kustomization
+                || step.checks.iter().any(|c| !matches!(c.check.kind, CheckKind::Exec { .. }))
         };
         self.options.intent != Intent::ClientDryRun
             && self.selected_steps().any(|(_, step)| needs_cluster(step))

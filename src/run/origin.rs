@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Run;
+use super::RunContext;
 use crate::model::format::text::{relative, shown};
 use crate::model::format::yaml;
 use crate::model::input::Input;
@@ -22,24 +22,24 @@ pub struct Origins {
 }
 
 impl Origins {
-    pub fn of(run: &Run, step: &Step) -> Self {
+    pub fn of(run: &RunContext, step: &Step) -> Self {
         Self { files: look_up(run, step).unwrap_or_default(), step: step.name() }
     }
 
     /// The object's file, or else its step.
-    pub fn place(&self, object: &Value) -> &str {
+    pub fn source_of(&self, object: &Value) -> &str {
         self.files.get(&ObjectId::of(object)).unwrap_or(&self.step)
     }
 }
 
-fn look_up(run: &Run, step: &Step) -> Result<HashMap<ObjectId, String>> {
+fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<ObjectId, String>> {
     // kustomize takes only a relative path, from outside the target.
     let scratch = tempfile::tempdir()?;
     let wrapper = scratch.path().canonicalize()?;
     let kustomization =
         json!({"resources": [relative(&step.dir, &wrapper)], "buildMetadata": ["originAnnotations"]});
     std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
-    let rendered = outcome::answer(run.link.kubectl.kustomize(&wrapper, step.has_remote_resource)?)?;
+    let rendered = outcome::answer(run.connection.kubectl.kustomize(&wrapper, step.has_remote_resource)?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_rendered);
     Ok(objects
         .filter_map(|object| Some((ObjectId::of(&object), file_of(&object, &wrapper, step)?)))

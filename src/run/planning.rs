@@ -13,15 +13,15 @@ use crate::tool::cancel::Cancel;
 
 /// A flag that cannot work with this repository.
 #[derive(Debug)]
-pub struct Misuse(&'static str);
+pub struct UsageError(&'static str);
 
-impl std::fmt::Display for Misuse {
+impl std::fmt::Display for UsageError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.0)
     }
 }
 
-impl std::error::Error for Misuse {}
+impl std::error::Error for UsageError {}
 
 /// The steps' directories and edges alone, which takes neither cue nor kubectl.
 pub fn outline(options: &Options) -> Result<Vec<Step>> {
@@ -47,7 +47,7 @@ pub fn steps(options: &Options, seen: &mut Inputs, cancel: &Cancel) -> Result<Ve
         }
     }
     if options.prune && owners.is_empty() {
-        bail!(Misuse(
+        bail!(UsageError(
             "--prune needs an inventory, and no step has one; add `inventory: NAME` to yconverge.yaml \
              (in CUE, `inventory: \"NAME\"` beside `step`), or pass --inventory=NAME"
         ));

@@ -3,13 +3,13 @@
 use std::sync::mpsc;
 
 use super::render::{self, Render};
-use super::{Run, step};
+use super::{RunContext, step};
 use crate::model::k8s::object::Object;
-use crate::plan::steps::resources::Footprint;
+use crate::plan::steps::resources::StepResources;
 
 enum Message {
     /// Its actions have ended and its objects are known.
-    Rendered(usize, Box<Footprint>),
+    Rendered(usize, Box<StepResources>),
     Ended(usize, bool),
 }
 
@@ -20,32 +20,34 @@ enum State {
     Ended { succeeded: bool },
 }
 
-struct Board<'a> {
-    run: &'a Run<'a>,
+struct Scheduler<'a> {
+    run: &'a RunContext<'a>,
     states: Vec<State>,
     /// `None` until the step is rendered. Such a step could need, or bring, anything.
-    footprints: Vec<Option<Footprint>>,
+    resources_by_step: Vec<Option<StepResources>>,
     has_failed: bool,
 }
 
 /// Tells for each step whether it ran and succeeded.
-pub fn run(run: &Run, renders: Vec<Render>) -> Vec<bool> {
-    let footprint = |index: usize, objects: &[Object]| {
-        Footprint::of(objects, run.steps[index].inventory.as_ref().map(|name| name.namespace.as_str()))
+pub fn run(run: &RunContext, renders: Vec<Render>) -> Vec<bool> {
+    let resources = |index: usize, objects: &[Object]| {
+        StepResources::of(objects, run.steps[index].inventory.as_ref().map(|name| name.namespace.as_str()))
     };
     let known = |(index, render): (usize, &Render)| match render {
-        Render::Done(rendered) => Some(footprint(index, &rendered.objects)),
-        Render::Failed(_) => Some(Footprint::default()),
+        Render::Done(rendered) => Some(resources(index, &rendered.objects)),
+        Render::Failed(_) => Some(StepResources::default()),
         Render::Later => None,
     };
     let state = |selected: &bool| if *selected { State::Waiting } else { State::Ended { succeeded: false } };
-    let mut board = Board {
+    let mut board = Scheduler {
         run,
         states: run.selected.iter().map(state).collect(),
-        footprints: renders.iter().enumerate().map(known).collect(),
+        resources_by_step: renders.iter().enumerate().map(known).collect(),
         has_failed: false,
     };
-    (0..run.steps.len()).filter(|index| !run.selected[*index]).for_each(|index| run.out.finish_step(index));
+    (0..run.steps.len())
+        .filter(|index| !run.selected[*index])
+        .for_each(|index| run.events.finish_step(index));
     let mut renders: Vec<_> = renders.into_iter().map(Some).collect();
     let (sender, messages) = mpsc::channel();
     std::thread::scope(|scope| {
@@ -58,7 +60,7 @@ pub fn run(run: &Run, renders: Vec<Render>) -> Vec<bool> {
                 scope.spawn(move || {
                     let mut ending = Ending { sender, index, succeeded: false };
                     let on_render = |objects: &[Object]| {
-                        _ = ending.sender.send(Message::Rendered(index, footprint(index, objects).into()));
+                        _ = ending.sender.send(Message::Rendered(index, resources(index, objects).into()));
                     };
                     ending.succeeded = step::run(run, index, render, on_render);
                 });
@@ -67,7 +69,7 @@ pub fn run(run: &Run, renders: Vec<Render>) -> Vec<bool> {
                 break;
             }
             match messages.recv() {
-                Ok(Message::Rendered(index, footprint)) => board.footprints[index] = Some(*footprint),
+                Ok(Message::Rendered(index, resources)) => board.resources_by_step[index] = Some(*resources),
                 Ok(Message::Ended(index, succeeded)) => {
                     board.states[index] = State::Ended { succeeded };
                     board.has_failed |= !succeeded;
@@ -78,12 +80,12 @@ pub fn run(run: &Run, renders: Vec<Render>) -> Vec<bool> {
     });
     let succeeded: Vec<_> =
         board.states.iter().map(|state| *state == State::Ended { succeeded: true }).collect();
-    let has_objects = board.footprints.iter().flatten().any(|footprint| !footprint.is_empty());
+    let has_objects = board.resources_by_step.iter().flatten().any(|resources| !resources.is_empty());
     if !has_objects
         && !succeeded.contains(&false)
         && let Err(error) = render::refuse_idle_selector(run)
     {
-        run.out.fail(Some(run.steps.len()), &error);
+        run.events.fail(Some(run.steps.len()), &error);
     }
     succeeded
 }
@@ -101,7 +103,7 @@ impl Drop for Ending {
     }
 }
 
-impl Board<'_> {
+impl Scheduler<'_> {
     /// The earliest step that may start now.
     fn next(&self) -> Option<usize> {
         let options = &self.run.options;
@@ -118,11 +120,12 @@ impl Board<'_> {
     fn is_free(&self, index: usize) -> bool {
         let unfinished =
             || (0..index).filter(|earlier| !matches!(self.states[*earlier], State::Ended { .. }));
-        let default = self.run.link.pinned().map(|cluster| cluster.context.namespace.as_str());
-        let is_apart = |earlier: usize| match (&self.footprints[earlier], &self.footprints[index]) {
-            (Some(theirs), Some(ours)) => !ours.meets(theirs, default),
-            _ => false,
-        };
+        let default = self.run.connection.pinned().map(|cluster| cluster.context.namespace.as_str());
+        let is_apart =
+            |earlier: usize| match (&self.resources_by_step[earlier], &self.resources_by_step[index]) {
+                (Some(theirs), Some(ours)) => !ours.conflicts_with(theirs, default),
+                _ => false,
+            };
         !unfinished().any(|earlier| self.run.steps[index].depends_on.contains(&earlier))
             && unfinished().all(is_apart)
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Run;
+use super::RunContext;
 use crate::model::step::Placement;
 use crate::tool::process::Process;
 
@@ -15,8 +15,8 @@ pub struct Environment {
 
 impl Environment {
     /// `namespace` is the command's own, if it has one.
-    pub fn new(run: &Run, namespace: Option<&str>, placement: &Placement) -> Self {
-        let (options, context) = (&run.options, run.link.context_now());
+    pub fn new(run: &RunContext, namespace: Option<&str>, placement: &Placement) -> Self {
+        let (options, context) = (&run.options, run.connection.context_now());
         let default =
             context.as_ref().map(|context| context.namespace.as_str()).or(options.namespace.as_deref());
         let namespace = namespace.or(placement.namespace()).or(default).unwrap_or("default").to_owned();
@@ -33,8 +33,8 @@ impl Environment {
         }
     }
 
-    pub fn command(&self, run: &Run, command: &str, limit: Duration) -> Process {
-        let process = Process::shell(command, limit, &run.out.secrets)
+    pub fn command(&self, run: &RunContext, command: &str, limit: Duration) -> Process {
+        let process = Process::shell(command, limit, &run.events.secrets)
             .env("CONTEXT", &self.context)
             .env("NAMESPACE", &self.namespace)
             .env("NS_GUESS", &self.namespace);

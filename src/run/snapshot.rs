@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::model::input::{Input, Inputs};
 
 /// Bounds the walk of a tree that has a symlink to itself.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 /// A digest for each input. Contents count and times do not, so rewriting a file is no change.
 #[derive(Clone, Default, PartialEq)]
@@ -36,7 +36,7 @@ fn digest(input: &Input) -> u64 {
     let mut hasher = DefaultHasher::new();
     match input {
         Input::File(path) => add(path, 0, &mut hasher),
-        Input::Tree(dir) => add(dir, DEEPEST, &mut hasher),
+        Input::Tree(dir) => add(dir, MAX_DEPTH, &mut hasher),
         Input::CuePackage(dir) => {
             let is_cue = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "cue");
             entries(dir).iter().filter(is_cue).for_each(|file| add(file, 0, &mut hasher));

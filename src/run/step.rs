@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::apply::Apply;
 use super::render::{self, Render};
-use super::{Run, action, check};
+use super::{RunContext, action, check};
 use crate::discover::kustomize::tree::Missing;
 use crate::model::event::Event;
 use crate::model::k8s::object::Object;
@@ -14,43 +14,43 @@ use crate::tool::cancel::Cancelled;
 
 /// A run, as seen from one of its steps.
 #[derive(Clone, Copy)]
-pub struct Turn<'a> {
-    pub run: &'a Run<'a>,
+pub struct StepContext<'a> {
+    pub run: &'a RunContext<'a>,
     pub index: usize,
     pub step: &'a Step,
 }
 
-impl Turn<'_> {
+impl StepContext<'_> {
     pub fn emit(&self, event: Event) {
-        self.run.out.emit(self.index, event);
+        self.run.events.emit(self.index, event);
     }
 
     pub fn progress(&self, activity: impl AsRef<str>) {
-        self.run.out.progress(self.step.name(), Some(activity.as_ref()));
+        self.run.events.progress(self.step.name(), Some(activity.as_ref()));
     }
 }
 
 /// Tells whether the step succeeded. `on_render` is called if the step renders now.
-pub fn run(run: &Run, index: usize, render: Render, on_render: impl FnOnce(&[Object])) -> bool {
-    let turn = Turn { run, index, step: &run.steps[index] };
-    turn.emit(Event::Step { dir: turn.step.name(), number: index + 1, total: run.steps.len() });
-    let result = converge(turn, render, on_render);
-    run.out.progress(turn.step.name(), None);
+pub fn run(run: &RunContext, index: usize, render: Render, on_render: impl FnOnce(&[Object])) -> bool {
+    let ctx = StepContext { run, index, step: &run.steps[index] };
+    ctx.emit(Event::Step { dir: ctx.step.name(), number: index + 1, total: run.steps.len() });
+    let result = converge(ctx, render, on_render);
+    run.events.progress(ctx.step.name(), None);
     if let Err(error) = &result
         && !run.cancel.is_raised()
         && !error.is::<Cancelled>()
     {
-        run.out.fail(Some(index), error);
+        run.events.fail(Some(index), error);
     }
-    run.out.finish_step(index);
+    run.events.finish_step(index);
     result.is_ok()
 }
 
-fn converge(turn: Turn, render: Render, on_render: impl FnOnce(&[Object])) -> Result<()> {
-    let Turn { run, step, .. } = turn;
+fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> Result<()> {
+    let StepContext { run, step, .. } = ctx;
     let intent = run.options.intent;
     if run.runs_actions(step) {
-        action::run_all(turn)?;
+        action::run_all(ctx)?;
     }
     let rendered = match render {
         Render::Failed(error) => return Err(error),
@@ -66,7 +66,7 @@ fn converge(turn: Turn, render: Render, on_render: impl FnOnce(&[Object])) -> Re
             rendered
         }
     };
-    let mut apply = Apply::new(turn, rendered.objects);
+    let mut apply = Apply::new(ctx, rendered.objects);
     let mut earlier_jobs = Vec::new();
     match intent {
         Intent::ClientDryRun => apply.list(),
@@ -74,14 +74,14 @@ fn converge(turn: Turn, render: Render, on_render: impl FnOnce(&[Object])) -> Re
         Intent::ChecksOnly => apply.place(run.cluster()?),
         _ => {
             let cluster = run.cluster()?;
-            run.ledger.open(run, cluster)?;
+            run.inventories.open(run, cluster)?;
             apply.look(cluster)?;
-            earlier_jobs = check::earlier_jobs(turn, cluster, &apply.items)?;
+            earlier_jobs = check::earlier_jobs(ctx, cluster, &apply.items)?;
             apply.converge(cluster, &rendered.autoscaled)?;
         }
     }
     if !intent.is_preview() {
-        check::run_all(turn, &apply.items, &earlier_jobs)?;
+        check::run_all(ctx, &apply.items, &earlier_jobs)?;
     }
     Ok(())
 }

@@ -2,17 +2,17 @@
 
 use parking_lot::{Condvar, Mutex};
 
-pub struct Slots {
+pub struct Semaphore {
     free: Mutex<usize>,
     freed: Condvar,
 }
 
-impl Slots {
+impl Semaphore {
     pub fn new(count: usize) -> Self {
         Self { free: Mutex::new(count), freed: Condvar::new() }
     }
 
-    pub fn hold<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn with_permit<T>(&self, work: impl FnOnce() -> T) -> T {
         let mut free = self.free.lock();
         self.freed.wait_while(&mut free, |free| *free == 0);
         *free -= 1;

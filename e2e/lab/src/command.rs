@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process;
 use std::time::Duration;
 
-use crate::waiting::PATIENCE;
+use crate::waiting::TIMEOUT;
 use crate::{Lab, Outcome, Running, tools};
 
 impl Lab {
@@ -47,7 +47,7 @@ impl Lab {
             .current_dir(self.root())
             .env_clear()
             .envs(self.environment());
-        Command { lab: self, process, limit: PATIENCE }
+        Command { lab: self, process, limit: TIMEOUT }
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Package {
     pub name: Option<String>,
     pub module: Option<Module>,
     /// Whether `before` or `inventory` stands anywhere in it.
-    pub may_go_beyond_checks: bool,
+    pub may_have_other_settings: bool,
     imports: Vec<String>,
 }
 
@@ -46,8 +46,8 @@ impl Package {
             module.add_inputs(dir, &imports, inputs);
         }
         let mentions = |word| texts.iter().any(|text| header::has_word(text, word));
-        let may_go_beyond_checks = mentions("before") || mentions("inventory");
-        Ok(Self { dir: dir.into(), name: header.package, module, may_go_beyond_checks, imports })
+        let may_have_other_settings = mentions("before") || mentions("inventory");
+        Ok(Self { dir: dir.into(), name: header.package, module, may_have_other_settings, imports })
     }
 
     pub fn dependencies(&self, seen: &mut Inputs) -> Result<Vec<PathBuf>> {
@@ -71,7 +71,7 @@ impl Module {
         let Some(root) = dir.ancestors().find(|dir| dir.join("cue.mod").is_dir()) else { return Ok(None) };
         let file = root.join("cue.mod/module.cue");
         inputs.insert(Input::File(file.clone()));
-        let text = files::read(&file, files::LARGEST_SETTINGS)?;
+        let text = files::read(&file, files::MAX_SETTINGS_BYTES)?;
         let path = header::module_path(&text).unwrap_or_default();
         Ok(Some(Self { root: root.into(), path, has_deps: header::has_word(&text, "deps") }))
     }
@@ -110,7 +110,7 @@ fn without_qualifiers(import: &str) -> &str {
 }
 
 fn read_file(path: &Path) -> Result<(String, header::Header)> {
-    let text = files::read(path, files::LARGEST_SOURCE)?;
+    let text = files::read(path, files::MAX_SOURCE_BYTES)?;
     let header = header::parse(&text).with_context(|| shown(path))?;
     Ok((text, header))
 }

@@ -55,7 +55,7 @@ impl Kustomization {
         let Some(path) = NAMES.iter().map(|name| dir.join(name)).find(|path| path.is_file()) else {
             return Ok(None);
         };
-        let value = files::parse(&path, &files::read(&path, files::LARGEST_SOURCE)?, yaml::parse_one)?;
+        let value = files::parse(&path, &files::read(&path, files::MAX_SOURCE_BYTES)?, yaml::parse_one)?;
         Ok(Some(Self { path, value }))
     }
 

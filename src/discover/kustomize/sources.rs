@@ -35,13 +35,13 @@ impl Sources {
     /// Refuses what kustomize would misread without a word.
     pub fn verify(&self) -> Result<()> {
         for path in self.files(&[Role::Env]) {
-            files::read(path, files::LARGEST_SOURCE)?;
+            files::read(path, files::MAX_SOURCE_BYTES)?;
         }
         self.files(&[Role::Resource, Role::Config]).try_for_each(files::refuse_silent_loss)
     }
 
     /// After a failed render: the first fault that we can name better than kustomize.
-    pub fn find_fault(&self) -> Result<()> {
+    pub fn find_error(&self) -> Result<()> {
         for path in self.files(&[Role::Resource]) {
             for document in files::read_documents(path)? {
                 for object in document.list("/items").iter().chain([&document]) {

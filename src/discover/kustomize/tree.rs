@@ -11,8 +11,8 @@ use crate::model::format::text::shown;
 use crate::model::input::{Input, Inputs};
 use crate::model::step::Placement;
 
-const DEEPEST: usize = 100;
-const MOST_MEMBERS: usize = 10_000;
+const MAX_DEPTH: usize = 100;
+const MAX_MEMBERS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Tree {
@@ -64,8 +64,8 @@ impl Tree {
             let cycle: Vec<_> = trail[start..].iter().map(|dir| shown(dir)).collect();
             bail!("the kustomizations form a cycle: {} -> {}", cycle.join(" -> "), shown(dir));
         }
-        if trail.len() > DEEPEST || self.members.len() > MOST_MEMBERS {
-            bail!("{}: a tree may have {MOST_MEMBERS} directories, {DEEPEST} deep", shown(dir));
+        if trail.len() > MAX_DEPTH || self.members.len() > MAX_MEMBERS {
+            bail!("{}: a tree may have {MAX_MEMBERS} directories, {MAX_DEPTH} deep", shown(dir));
         }
         self.inputs.extend(own_files(dir));
         let mut placement = Placement::default();

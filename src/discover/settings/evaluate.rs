@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::file::{Content, SettingsFile};
-use super::parse::Declared;
+use super::parse::Settings;
 use crate::discover::cue::package::Package;
 use crate::model::format::text::{indented, relative, shown};
 use crate::model::options::{Intent, Options};
@@ -18,7 +18,7 @@ pub fn all(
     files: &[&SettingsFile],
     options: &Options,
     cancel: &Cancel,
-) -> Result<HashMap<PathBuf, Declared>> {
+) -> Result<HashMap<PathBuf, Settings>> {
     let mut declared = HashMap::new();
     let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &file in files {
@@ -34,7 +34,7 @@ pub fn all(
     // Only checks need cue. A run that has no use for them works without it.
     let needs_checks = options.runs_checks() || options.intent == Intent::ClientDryRun;
     let needs_cue =
-        modules.values().flatten().any(|(_, package)| needs_checks || package.may_go_beyond_checks);
+        modules.values().flatten().any(|(_, package)| needs_checks || package.may_have_other_settings);
     let cue = match Cue::find() {
         Ok(cue) => cue,
         Err(error) if needs_cue => return Err(error),
@@ -72,7 +72,7 @@ fn export_one(cue: &Cue, package: &Package, cancel: &Cancel) -> Result<Value> {
         |field| cue.export(&package.dir, &[&argument], field, cancel).map(|mut values| values.remove(0));
     let value = match export(None) {
         // Fields that we do not read need not be concrete.
-        Err(error) if !package.may_go_beyond_checks && error.to_string().contains("incomplete value") => {
+        Err(error) if !package.may_have_other_settings && error.to_string().contains("incomplete value") => {
             export(Some("step")).map(|step| json!({"step": step}))
         }
         whole => whole,

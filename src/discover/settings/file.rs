@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
 use super::line;
-use super::parse::{Declared, Mistake, typed};
+use super::parse::{Settings, SettingsError, typed};
 use super::spec::Spec;
 use crate::discover::cue::package::Package;
 use crate::discover::{files, step_dir};
@@ -46,7 +46,7 @@ impl SettingsFile {
     }
 
     fn read_yaml(path: PathBuf, dir: &Path, seen: &mut Inputs) -> Result<Self> {
-        let text = files::read(&path, files::LARGEST_SETTINGS)?;
+        let text = files::read(&path, files::MAX_SETTINGS_BYTES)?;
         let mut value = files::parse(&path, &text, yaml::parse_one)?;
         if value.is_null() {
             value = Value::Object(Default::default());
@@ -54,18 +54,18 @@ impl SettingsFile {
         let spec = typed::<Spec<Value, Value>>(&value);
         let mut file =
             Self { path, text, content: Content::Yaml(value), depends_on: Vec::new(), inputs: Inputs::new() };
-        let depends_on = spec.map_err(|mistake| file.blame(mistake))?.depends_on;
+        let depends_on = spec.map_err(|error| file.with_location(error))?.depends_on;
         for (index, entry) in depends_on.into_iter().flatten().enumerate() {
             let found = step_dir(&dir.join(entry.0), seen);
-            let mistake =
-                |error| Mistake::new(format!("dependsOn: {error:#}")).under(index).under("dependsOn");
-            file.depends_on.push(found.map_err(|error| file.blame(mistake(error)))?);
+            let at_entry =
+                |error| SettingsError::new(format!("dependsOn: {error:#}")).under(index).under("dependsOn");
+            file.depends_on.push(found.map_err(|error| file.with_location(at_entry(error)))?);
         }
         Ok(file)
     }
 
     fn read_cue(path: PathBuf, seen: &mut Inputs) -> Result<Self> {
-        let text = files::read(&path, files::LARGEST_SETTINGS)?;
+        let text = files::read(&path, files::MAX_SETTINGS_BYTES)?;
         let mut inputs = Inputs::new();
         let package = Package::read(&path, &mut inputs);
         seen.extend(inputs.iter().cloned());
@@ -75,11 +75,11 @@ impl SettingsFile {
     }
 
     /// `value` has the shape of a `yconverge.yaml`.
-    pub fn declared(&self, value: &Value) -> Result<Declared> {
-        Declared::from_value(value).map_err(|mistake| self.blame(mistake))
+    pub fn declared(&self, value: &Value) -> Result<Settings> {
+        Settings::from_value(value).map_err(|error| self.with_location(error))
     }
 
-    fn blame(&self, Mistake { path, message }: Mistake) -> anyhow::Error {
+    fn with_location(&self, SettingsError { path, message }: SettingsError) -> anyhow::Error {
         let line = match self.content {
             Content::Yaml(_) => line::in_yaml(&self.text, &path),
             Content::Cue(_) => {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::spec::{ActionSpec, CheckSpec, Spec, Text};
-use crate::model::check::{Action, Check, Gateway, Probe, Target, first_line};
+use crate::model::check::{Action, Check, CheckKind, Gateway, ResourceRef, first_line};
 use crate::model::format::duration;
 use crate::model::inventory::{InventoryName, is_dns_label};
 use crate::model::k8s::json::{self, Json};
@@ -15,7 +15,7 @@ use crate::model::k8s::json::{self, Json};
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 const ACTION_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub struct Declared {
+pub struct Settings {
     pub checks: Vec<Check>,
     pub actions: Vec<Action>,
     pub inventory: Option<InventoryName>,
@@ -23,14 +23,14 @@ pub struct Declared {
 
 /// What is wrong, and the keys and indices that lead to it.
 #[derive(Debug)]
-pub struct Mistake {
+pub struct SettingsError {
     pub path: Vec<String>,
     pub message: String,
 }
 
-type Result<T, E = Mistake> = std::result::Result<T, E>;
+type Result<T, E = SettingsError> = std::result::Result<T, E>;
 
-impl Mistake {
+impl SettingsError {
     pub fn new(message: impl Into<String>) -> Self {
         Self { path: Vec::new(), message: message.into() }
     }
@@ -44,7 +44,7 @@ impl Mistake {
 pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
     // serde would also fill a struct from a list, by position.
     if !value.is_object() {
-        return Err(Mistake::new(format!("expected a map of fields, found {value}")));
+        return Err(SettingsError::new(format!("expected a map of fields, found {value}")));
     }
     T::deserialize(value).map_err(|error| {
         let message = error.to_string().replace("unknown variant", "unknown check kind");
@@ -55,12 +55,12 @@ pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
             T::deserialize(&rest).err().is_none_or(|other| other.to_string() != error.to_string())
         };
         match value.entries("").map(|(field, _)| field).filter(|field| *field != "kind").find(is_culprit) {
-            _ if message.starts_with("unknown check kind") => Mistake::new(message).under("kind"),
-            Some(field) if message.starts_with("unknown field") => Mistake::new(message).under(field),
+            _ if message.starts_with("unknown check kind") => SettingsError::new(message).under("kind"),
+            Some(field) if message.starts_with("unknown field") => SettingsError::new(message).under(field),
             Some(field) if !message.starts_with("missing") => {
-                Mistake::new(format!("{field}: {message}")).under(field)
+                SettingsError::new(format!("{field}: {message}")).under(field)
             }
-            _ => Mistake::new(message),
+            _ => SettingsError::new(message),
         }
     })
 }
@@ -70,7 +70,7 @@ fn required<T, E: Display>(field: &str, text: Text, parse: impl Fn(&str) -> Resu
         "" => Err("is empty".into()),
         _ => parse(&text.0).map_err(|error| error.to_string()),
     };
-    parsed.map_err(|error| Mistake::new(format!("{field} {error}")).under(field))
+    parsed.map_err(|error| SettingsError::new(format!("{field} {error}")).under(field))
 }
 
 /// An empty string counts as absent: CUE schemas use it as a default.
@@ -88,10 +88,10 @@ fn plain(text: &str) -> Result<String, String> {
 
 fn each<T>(field: &str, items: Option<Vec<Value>>, read: impl Fn(&Value) -> Result<T>) -> Result<Vec<T>> {
     let items = items.iter().flatten().enumerate();
-    items.map(|(index, item)| read(item).map_err(|mistake| mistake.under(index).under(field))).collect()
+    items.map(|(index, item)| read(item).map_err(|error| error.under(index).under(field))).collect()
 }
 
-impl Declared {
+impl Settings {
     pub fn from_value(value: &Value) -> Result<Self> {
         let spec: Spec<Value, Value> = typed(value)?;
         Ok(Self {
@@ -103,25 +103,28 @@ impl Declared {
 }
 
 fn check(spec: CheckSpec) -> Result<Check> {
-    let (probe, namespace, description, timeout) = match spec {
+    let (kind, namespace, description, timeout) = match spec {
         CheckSpec::Wait { resource, r#for, namespace, description, timeout } => {
             let target = required("resource", resource, named_target)?;
             (
-                Probe::Wait { target, until: required("for", r#for, str::parse)? },
+                CheckKind::Wait { target, wait_for: required("for", r#for, str::parse)? },
                 namespace,
                 description,
                 timeout,
             )
         }
         CheckSpec::Rollout { resource, namespace, description, timeout } => (
-            Probe::Rollout { target: required("resource", resource, str::parse)? },
+            CheckKind::Rollout { target: required("resource", resource, str::parse)? },
             namespace,
             description,
             timeout,
         ),
-        CheckSpec::Exec { command, namespace, description, timeout } => {
-            (Probe::Exec { command: required("command", command, plain)? }, namespace, description, timeout)
-        }
+        CheckSpec::Exec { command, namespace, description, timeout } => (
+            CheckKind::Exec { command: required("command", command, plain)? },
+            namespace,
+            description,
+            timeout,
+        ),
         CheckSpec::Gateway {
             url,
             expect_code,
@@ -139,11 +142,11 @@ fn check(spec: CheckSpec) -> Result<Check> {
                 address: optional("resolve", resolve, address)?,
                 class: optional("gatewayClassName", gateway_class_name, plain)?,
             };
-            (Probe::Gateway(gateway), namespace, description, timeout)
+            (CheckKind::Gateway(gateway), namespace, description, timeout)
         }
     };
     Ok(Check {
-        probe,
+        kind,
         description: optional("description", description, plain)?,
         timeout: optional("timeout", timeout, duration::parse)?.unwrap_or(CHECK_TIMEOUT),
         namespace: optional("namespace", namespace, |name| match is_dns_label(name) {
@@ -165,8 +168,8 @@ fn action(spec: ActionSpec) -> Result<Action> {
     })
 }
 
-fn named_target(text: &str) -> Result<Target, String> {
-    let target: Target = text.parse()?;
+fn named_target(text: &str) -> Result<ResourceRef, String> {
+    let target: ResourceRef = text.parse()?;
     target.name.is_some().then_some(target).ok_or(format!("{text:?} has no name; write \"{text}/NAME\""))
 }
 
@@ -184,7 +187,7 @@ fn address(text: &str) -> Result<String, String> {
 fn status_codes(codes: Vec<u16>) -> Result<Vec<u16>> {
     match codes.iter().find(|code| !(100..600).contains(*code)) {
         Some(code) => {
-            Err(Mistake::new(format!("expectCode {code} is not an HTTP status")).under("expectCode"))
+            Err(SettingsError::new(format!("expectCode {code} is not an HTTP status")).under("expectCode"))
         }
         None if codes.is_empty() => Ok(vec![200]),
         None => Ok(codes),

@@ -12,7 +12,7 @@ const UNITS: [(&str, f64); 8] = [
     ("m", 60.0),
     ("h", 3600.0),
 ];
-pub const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn parse(text: &str) -> Result<Duration, String> {
     let invalid = || format!("{text:?} is not a duration; write one like \"90s\" or \"1m30s\"");
@@ -35,7 +35,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         }
         rest = tail;
     }
-    if seconds > LONGEST.as_secs_f64() {
+    if seconds > MAX.as_secs_f64() {
         return Err(format!("{text:?} is longer than the limit of a year"));
     }
     Ok(Duration::from_secs_f64(seconds))

@@ -72,7 +72,7 @@ pub fn parse_all(text: &str) -> Result<Vec<Value>> {
 }
 
 /// Parses a file and keeps nothing of it.
-pub fn look_through(text: &str) -> Result<()> {
+pub fn check_syntax(text: &str) -> Result<()> {
     Ok(serde_yaml::Deserializer::from_str(text)
         .try_for_each(|document| Yaml::deserialize(document).map(drop))?)
 }

@@ -11,7 +11,7 @@ pub const NAMESPACE: (&str, &str) = ("", "Namespace");
 pub const CONFIG_MAP: (&str, &str) = ("", "ConfigMap");
 pub const SECRET: (&str, &str) = ("", "Secret");
 pub const SERVICE: (&str, &str) = ("", "Service");
-pub const CLAIM: (&str, &str) = ("", "PersistentVolumeClaim");
+pub const PVC: (&str, &str) = ("", "PersistentVolumeClaim");
 pub const POD: (&str, &str) = ("", "Pod");
 pub const JOB: (&str, &str) = ("batch", "Job");
 pub const DEPLOYMENT: (&str, &str) = ("apps", "Deployment");
@@ -86,7 +86,7 @@ const BUILT_IN: &[(&str, &[&str])] = &[
 
 /// Where the API serves one version of a kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Resource {
+pub struct ApiResource {
     pub api_version: String,
     pub plural: String,
     pub namespaced: bool,
@@ -94,7 +94,7 @@ pub struct Resource {
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-impl Resource {
+impl ApiResource {
     pub fn namespaced(api_version: &str, plural: &str) -> Self {
         Self { api_version: api_version.into(), plural: plural.into(), namespaced: true }
     }
@@ -127,10 +127,10 @@ fn row((group, kind): (&str, &str)) -> Option<(&'static str, Vec<&'static str>)>
     Some((api_version, row.split(' ').collect()))
 }
 
-pub fn built_in(group_kind: (&str, &str)) -> Option<Resource> {
+pub fn built_in(group_kind: (&str, &str)) -> Option<ApiResource> {
     let (api_version, row) = row(group_kind)?;
     let namespaced = row[2] == "namespaced";
-    Some(Resource { api_version: api_version.into(), plural: row[1].into(), namespaced })
+    Some(ApiResource { api_version: api_version.into(), plural: row[1].into(), namespaced })
 }
 
 /// No CRD can add a kind to such a group, so waiting for one is pointless.
@@ -159,7 +159,7 @@ pub fn is_built_in_type(typed: &str) -> bool {
 
 /// Deleting one of these takes data with it, so no flag and no prune does.
 pub fn holds_data(id: &ObjectId) -> bool {
-    matches!(id.group_kind(), NAMESPACE | CRD | CLAIM | ("", "PersistentVolume"))
+    matches!(id.group_kind(), NAMESPACE | CRD | PVC | ("", "PersistentVolume"))
 }
 
 #[cfg(test)]

@@ -3,20 +3,20 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::error::Fault;
+use crate::model::error::ApiError;
 
 #[derive(Clone, Debug)]
 pub enum Live {
-    Present(Stored),
+    Present(StoredObject),
     Missing,
     /// The server does not offer the kind in this version, or not yet.
-    Unserved(Fault),
+    Unserved(ApiError),
     /// It could not be read, so kubectl has to decide.
-    Unknown(Fault),
+    Unknown(ApiError),
 }
 
 impl Live {
-    pub fn stored(&self) -> Option<&Stored> {
+    pub fn stored(&self) -> Option<&StoredObject> {
         match self {
             Live::Present(stored) => Some(stored),
             _ => None,
@@ -24,7 +24,7 @@ impl Live {
     }
 
     pub fn value(&self) -> Option<Value> {
-        self.stored().map(Stored::value)
+        self.stored().map(StoredObject::value)
     }
 
     pub fn uid(&self) -> Option<&str> {
@@ -48,7 +48,7 @@ pub struct Metadata {
 /// A live object, kept as text: parsed, thousands of them would take ten times the memory.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stored {
+pub struct StoredObject {
     /// The server leaves this and the kind out of the items of a list.
     #[serde(default)]
     pub api_version: String,
@@ -59,7 +59,7 @@ pub struct Stored {
     json: String,
 }
 
-impl Stored {
+impl StoredObject {
     pub fn parse(json: &str) -> serde_json::Result<Self> {
         // kubectl's indentation is most of its output, and a JSON string holds no raw newline.
         Ok(Self { json: json.lines().map(str::trim_start).collect(), ..serde_json::from_str(json)? })

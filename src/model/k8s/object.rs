@@ -104,7 +104,7 @@ impl Object {
         match mode_label(value) {
             None => Ok(Mode::Apply),
             Some(label) => label.as_str().and_then(Mode::from_label).with_context(|| {
-                let valid: Vec<_> = Mode::LABELLED.iter().filter_map(|m| m.rule().label).collect();
+                let valid: Vec<_> = Mode::LABELLED.iter().filter_map(|m| m.spec().label).collect();
                 format!("{MODE_LABEL} is {label}; use {}, or no label", valid.join(", "))
             }),
         }
@@ -119,7 +119,7 @@ impl Object {
     }
 
     /// Gives the object the namespace that it has in the cluster.
-    pub fn place(&mut self, namespaced: bool, default: &str) {
+    pub fn set_namespace(&mut self, namespaced: bool, default: &str) {
         self.id.namespace = match self.written_namespace() {
             _ if !namespaced => String::new(),
             "" => default.into(),

@@ -7,7 +7,7 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{LAST_APPLIED, Object};
-use crate::model::mode::{Existing, FORCE, Verb};
+use crate::model::mode::{Existing, FORCE, KubectlCommand};
 use crate::plan::drift::{compare, managed_fields};
 
 /// What the server allows for all of an object's annotations together.
@@ -28,7 +28,7 @@ pub enum Change {
 
 #[derive(Clone, Debug)]
 pub struct Write {
-    pub verb: &'static Verb,
+    pub command: &'static KubectlCommand,
     /// Sent in place of the rendered bytes.
     pub body: Option<Value>,
     pub preparation: Option<Preparation>,
@@ -56,11 +56,11 @@ fn fresh(object: &Object) -> Box<Write> {
 }
 
 fn write(object: &Object, live: &Value) -> Box<Write> {
-    let rule = object.mode.rule();
-    let is_oversize = rule.verb != rule.oversize_verb && !fits_in_annotation(object, live);
-    let verb = if is_oversize { rule.oversize_verb } else { rule.verb };
+    let spec = object.mode.spec();
+    let is_oversize = spec.command != spec.oversize_command && !fits_in_annotation(object, live);
+    let command = if is_oversize { spec.oversize_command } else { spec.command };
     Box::new(Write {
-        verb,
+        command,
         body: corrections::source(object),
         preparation: None,
         is_oversize,
@@ -70,11 +70,11 @@ fn write(object: &Object, live: &Value) -> Box<Write> {
 
 pub fn leaves_annotation(object: &Object) -> bool {
     let write = fresh(object);
-    !write.is_oversize && !write.verb.is_server_side()
+    !write.is_oversize && !write.command.is_server_side()
 }
 
 pub fn decide(object: &Object, live: &Live, autoscaled: &Autoscaled, force: bool) -> Change {
-    match (object.mode.rule().existing, live) {
+    match (object.mode.spec().existing, live) {
         (Existing::Leave, Live::Present(_)) => Change::Leave,
         (Existing::Replace, Live::Present(_) | Live::Unknown(_)) => Change::Replace(fresh(object)),
         (Existing::Update, Live::Present(stored)) => update(object, &stored.value(), autoscaled, force),
@@ -85,7 +85,7 @@ pub fn decide(object: &Object, live: &Live, autoscaled: &Autoscaled, force: bool
 fn update(object: &Object, live: &Value, autoscaled: &Autoscaled, force: bool) -> Change {
     let mut write = write(object, live);
     let source = write.body.as_ref().unwrap_or(&object.value);
-    let is_server_side = write.verb.is_server_side();
+    let is_server_side = write.command.is_server_side();
     let is_applied = if is_server_side { compare::is_applied_server_side } else { compare::is_applied };
     if !force && is_applied(source, live) {
         return Change::Unchanged;
@@ -96,8 +96,8 @@ fn update(object: &Object, live: &Value, autoscaled: &Autoscaled, force: bool) -
         // One last server-side apply removes the dropped fields, and leaves the annotation that
         // client-side applies go by from here on.
         write.body = Some(corrections::with_last_applied(source.clone(), object));
-        (write.verb, write.is_handover) = (&FORCE, true);
-    } else if !is_server_side && let Some(merged) = corrections::merged_by_hand(object, prepared) {
+        (write.command, write.is_handover) = (&FORCE, true);
+    } else if !is_server_side && let Some(merged) = corrections::merged_locally(object, prepared) {
         return Change::Store(Box::new(merged));
     }
     Change::Send(write)

@@ -25,7 +25,7 @@ impl Autoscaled {
     }
 
     /// Gives those without a namespace the default one.
-    pub fn placed(&self, default: &str) -> Self {
+    pub fn with_default_namespace(&self, default: &str) -> Self {
         let place = |(kind, namespace, name): (String, String, String)| {
             (kind, if namespace.is_empty() { default.into() } else { namespace }, name)
         };
@@ -64,7 +64,7 @@ impl Autoscaled {
 pub struct Preparation {
     pub stored: Value,
     /// Fields that the apply then leaves as `stored` has them.
-    pub settled: Vec<Vec<String>>,
+    pub kept_paths: Vec<Vec<String>>,
 }
 
 /// What to send in place of the source. Empty rules would blank the aggregated ones.
@@ -82,7 +82,7 @@ fn is_aggregated(object: &Object) -> bool {
 }
 
 pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option<Preparation> {
-    let mut preparation = Preparation { stored: live.clone(), settled: Vec::new() };
+    let mut preparation = Preparation { stored: live.clone(), kept_paths: Vec::new() };
     if object.id.group_kind() == kinds::SECRET {
         preparation.remove_dropped_string_data(&object.value);
     }
@@ -95,7 +95,7 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
     // A bare create left no record of the source, so only ownership can tell which fields to drop.
     let is_adopted =
         last_applied(live).is_none() && managed_fields::adopt_created_fields(&mut preparation.stored);
-    (is_adopted || !preparation.settled.is_empty()).then_some(preparation)
+    (is_adopted || !preparation.kept_paths.is_empty()).then_some(preparation)
 }
 
 impl Preparation {
@@ -113,7 +113,7 @@ impl Preparation {
         for key in earlier {
             let is_wanted = ["stringData", "data"].iter().any(|map| source[map].get(&key).is_some());
             if !is_wanted && json::remove(&mut self.stored, &["data", &key]).is_some() {
-                self.settled.push(vec!["data".into(), key]);
+                self.kept_paths.push(vec!["data".into(), key]);
             }
         }
     }
@@ -126,13 +126,13 @@ impl Preparation {
             json::set(&mut self.stored, &LAST_APPLIED, format!("{last}\n").into());
         }
         if managed_fields::disown(&mut self.stored, path) || was_recorded {
-            self.settled.push(path.iter().map(|key| key.to_string()).collect());
+            self.kept_paths.push(path.iter().map(|key| key.to_string()).collect());
         }
     }
 
     /// Makes the result of a dry run, which could not see the preparation, what a real run gives.
-    pub fn settle(&self, previewed: &mut Value) {
-        for path in &self.settled {
+    pub fn apply_to(&self, previewed: &mut Value) {
+        for path in &self.kept_paths {
             match json::get(&self.stored, path) {
                 Some(value) => json::set(previewed, path, value.clone()),
                 None => _ = json::remove(previewed, path),
@@ -142,7 +142,7 @@ impl Preparation {
 }
 
 /// The whole object to store, where a strategic merge would take two list entries for one.
-pub fn merged_by_hand(object: &Object, live: &Value) -> Option<Value> {
+pub fn merged_locally(object: &Object, live: &Value) -> Option<Value> {
     let last = last_applied(live).unwrap_or_default();
     let is_at_risk = [&object.value, &last, live].iter().any(|side| shares_a_merge_key(&side["spec"]));
     (kinds::is_built_in_group(&object.id.group) && object.id.group_kind() != kinds::CRD && is_at_risk)

@@ -9,18 +9,18 @@ use crate::model::mode::Existing;
 use crate::plan::references;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tier {
+pub enum Stage {
     /// The Namespace of the step's inventory, which has to be there before any other write.
-    Home,
+    InventoryNamespace,
     /// Namespaces and CRDs.
-    Foundation,
+    Definitions,
     /// What a one-off Job or Pod names, where its own mode would bring it too late.
     Prerequisites,
     Main,
     /// Webhooks and APIServices, which would block the objects that serve them.
-    Hooks,
+    Webhooks,
     /// Kinds that nothing serves yet. An operator or an APIService of the step may be about to.
-    Late,
+    UnservedKinds,
 }
 
 /// Objects of one wave do not depend on each other, so they can be sent side by side.
@@ -48,16 +48,16 @@ pub fn wave(id: &ObjectId) -> Wave {
     }
 }
 
-pub fn tier_by_kind(id: &ObjectId) -> Tier {
+pub fn stage_by_kind(id: &ObjectId) -> Stage {
     match id.group_kind() {
-        kinds::NAMESPACE | kinds::CRD => Tier::Foundation,
-        (ADMISSION, _) | kinds::API_SERVICE => Tier::Hooks,
-        _ => Tier::Main,
+        kinds::NAMESPACE | kinds::CRD => Stage::Definitions,
+        (ADMISSION, _) | kinds::API_SERVICE => Stage::Webhooks,
+        _ => Stage::Main,
     }
 }
 
 /// The tier of each object, as far as the objects themselves tell.
-pub fn tiers(objects: &[&Object], home: Option<&str>) -> Vec<Tier> {
+pub fn stages(objects: &[&Object], home: Option<&str>) -> Vec<Stage> {
     let by_id: HashMap<_, _> = objects.iter().map(|object| (&object.id, *object)).collect();
     let mut early = HashSet::new();
     for job in objects.iter().filter(|object| is_one_off(object)) {
@@ -66,17 +66,19 @@ pub fn tiers(objects: &[&Object], home: Option<&str>) -> Vec<Tier> {
             early.extend(needed.iter().map(|object| &object.id));
         }
     }
-    let tier = |object: &&Object| match &object.id {
-        id if id.group_kind() == kinds::NAMESPACE && Some(id.name.as_str()) == home => Tier::Home,
-        id if early.contains(id) => Tier::Prerequisites,
-        id => tier_by_kind(id),
+    let stage = |object: &&Object| match &object.id {
+        id if id.group_kind() == kinds::NAMESPACE && Some(id.name.as_str()) == home => {
+            Stage::InventoryNamespace
+        }
+        id if early.contains(id) => Stage::Prerequisites,
+        id => stage_by_kind(id),
     };
-    objects.iter().map(tier).collect()
+    objects.iter().map(stage).collect()
 }
 
 fn is_one_off(object: &Object) -> bool {
     matches!(object.id.group_kind(), kinds::JOB | kinds::POD)
-        && object.mode.rule().existing != Existing::Update
+        && object.mode.spec().existing != Existing::Update
 }
 
 /// What a Job or Pod names, with the bindings and roles of its ServiceAccount.
@@ -128,10 +130,10 @@ mod tests {
             "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: a}}",
         ]
         .map(Object::from_yaml);
-        use Tier::*;
+        use Stage::*;
         assert_eq!(
-            tiers(&objects.each_ref(), None),
-            [Main, Prerequisites, Prerequisites, Prerequisites, Main, Foundation, Hooks]
+            stages(&objects.each_ref(), None),
+            [Main, Prerequisites, Prerequisites, Prerequisites, Main, Definitions, Webhooks]
         );
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::change::Change;
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::model::k8s::live::Live;
@@ -15,7 +15,7 @@ use crate::plan::prune::ownership;
 use crate::plan::references;
 
 #[derive(Clone, Default)]
-pub struct Unwritten {
+pub struct PendingWrites {
     namespaces: HashSet<String>,
     kinds: HashSet<(String, String)>,
     api_groups: HashSet<String>,
@@ -31,7 +31,7 @@ fn node_ports(service: &Value) -> HashSet<i64> {
     service.list("/spec/ports").iter().filter_map(|port| port["nodePort"].as_i64()).collect()
 }
 
-impl Unwritten {
+impl PendingWrites {
     pub fn add(&mut self, object: &Object, live: &Live) {
         let is_new = matches!(live, Live::Missing | Live::Unserved(_));
         self.sources.insert(object.id.clone(), ownership::source_digest(object));
@@ -65,7 +65,7 @@ impl Unwritten {
 
     /// Nothing, if an earlier step would have brought the same object.
     pub fn change_after_earlier_step(&self, object: &Object) -> Option<Change> {
-        match (object.mode.rule().existing, self.sources.get(&object.id)?) {
+        match (object.mode.spec().existing, self.sources.get(&object.id)?) {
             (Existing::Leave, _) => Some(Change::Leave),
             (Existing::Update, source) if *source == ownership::source_digest(object) => {
                 Some(Change::Unchanged)
@@ -88,14 +88,14 @@ impl Unwritten {
     }
 
     /// Whether a real run would have got past this fault.
-    pub fn excuses(&self, fault: &Fault) -> bool {
-        let wants_port = |port| fault.text.ends_with(&format!(" {port}: provided port is already allocated"));
+    pub fn excuses(&self, error: &ApiError) -> bool {
+        let wants_port = |port| error.text.ends_with(&format!(" {port}: provided port is already allocated"));
         if self.freed_ports.iter().any(wants_port) {
             return true;
         }
-        let is_missing_namespace = fault.text.starts_with("namespaces \"");
-        matches!(fault.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable)
+        let is_missing_namespace = error.text.starts_with("namespaces \"");
+        matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable)
             && !is_missing_namespace
-            && self.excuses.iter().any(|excuse| fault.text.contains(excuse))
+            && self.excuses.iter().any(|excuse| error.text.contains(excuse))
     }
 }

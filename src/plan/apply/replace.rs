@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{kinds, quantity};
@@ -48,13 +48,13 @@ pub fn rename(value: &mut Value, alias: &str, name: &str) {
 
 /// Whether a dry-run create failed only because the old object is there. Both the name and the
 /// quota are looked at last, so the new object has passed everything else.
-pub fn is_only_in_the_way(fault: &Fault, old: &Value) -> bool {
-    fault.cause == Cause::AlreadyExists
-        || fault.cause == Cause::Forbidden && fits_without(&fault.text, old) == Some(true)
+pub fn is_caused_by_old_object(error: &ApiError, old: &Value) -> bool {
+    error.cause == Cause::AlreadyExists
+        || error.cause == Cause::Forbidden && fits_without(&error.text, old) == Some(true)
 }
 
-pub fn is_over_quota(fault: &Fault) -> bool {
-    fault.cause == Cause::Forbidden && fault.text.contains(OVER_QUOTA)
+pub fn is_over_quota(error: &ApiError) -> bool {
+    error.cause == Cause::Forbidden && error.text.contains(OVER_QUOTA)
 }
 
 /// Reads `exceeded quota: q, requested: pods=1, used: pods=1, limited: pods=1`.
@@ -110,9 +110,9 @@ mod tests {
                 "pods \"p\" is forbidden: exceeded quota: q, requested: pods=1,requests.cpu={requested}, \
                  used: pods=2,requests.cpu=800m, limited: pods=2,requests.cpu=1"
             );
-            is_only_in_the_way(&Fault::new(Cause::Forbidden, text), &old)
+            is_caused_by_old_object(&ApiError::new(Cause::Forbidden, text), &old)
         };
         assert!(passes("700m") && !passes("701m"));
-        assert!(!is_only_in_the_way(&Fault::new(Cause::Forbidden, "violates PodSecurity"), &old));
+        assert!(!is_caused_by_old_object(&ApiError::new(Cause::Forbidden, "violates PodSecurity"), &old));
     }
 }

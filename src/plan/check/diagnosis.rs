@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::readiness::{Readiness, describe};
 use crate::model::k8s::json::{Json, condition};
 
-const MOST_EVENTS: usize = 3;
+const MAX_EVENTS: usize = 3;
 
 pub fn failing_conditions(object: &Value) -> Vec<String> {
     let is_failing = |condition: &&Value| {
@@ -32,7 +32,7 @@ pub fn pod_selector(object: &Value) -> Option<String> {
     Some(labels.chain(expressions).collect::<Vec<_>>().join(",")).filter(|selector| !selector.is_empty())
 }
 
-pub struct PodTrouble<'a> {
+pub struct PodDiagnosis<'a> {
     pub pod: &'a str,
     pub state: String,
     /// A container that has crashed, and whether its log is that of an earlier start.
@@ -40,13 +40,13 @@ pub struct PodTrouble<'a> {
     severity: u8,
 }
 
-pub fn worst_pod(pods: &[Value]) -> Option<PodTrouble<'_>> {
-    pods.iter().filter_map(pod_trouble).max_by_key(|trouble| trouble.severity)
+pub fn worst_pod(pods: &[Value]) -> Option<PodDiagnosis<'_>> {
+    pods.iter().filter_map(diagnose_pod).max_by_key(|diagnosis| diagnosis.severity)
 }
 
-fn pod_trouble(pod: &Value) -> Option<PodTrouble<'_>> {
-    let trouble =
-        |severity, state, crashed| PodTrouble { pod: pod.text("/metadata/name"), state, crashed, severity };
+fn diagnose_pod(pod: &Value) -> Option<PodDiagnosis<'_>> {
+    let diagnosis =
+        |severity, state, crashed| PodDiagnosis { pod: pod.text("/metadata/name"), state, crashed, severity };
     let statuses =
         pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses"));
     let of_containers = statuses.filter(|status| status.at("/ready") != true).filter_map(|status| {
@@ -60,24 +60,24 @@ fn pod_trouble(pod: &Value) -> Option<PodTrouble<'_>> {
             (status.number("/state/terminated/exitCode"), status.number("/lastState/terminated/exitCode"));
         match status.text("/state/waiting/reason") {
             _ if code != 0 => {
-                Some(trouble(4, format!("{} (exit code {code})", says("terminated")), Some((name, false))))
+                Some(diagnosis(4, format!("{} (exit code {code})", says("terminated")), Some((name, false))))
             }
-            "CrashLoopBackOff" => Some(trouble(
+            "CrashLoopBackOff" => Some(diagnosis(
                 4,
                 format!("{} (last exit code {last_code})", says("waiting")),
                 Some((name, true)),
             )),
             "" | "ContainerCreating" | "PodInitializing" => None,
-            _ => Some(trouble(3, says("waiting"), None)),
+            _ => Some(diagnosis(3, says("waiting"), None)),
         }
     });
     let unscheduled = condition(pod, "PodScheduled").filter(|scheduled| scheduled.text("/status") == "False");
-    let is_fine = matches!(super::readiness::judge(pod, Default::default()), Readiness::Ready(_));
+    let is_fine = matches!(super::readiness::status(pod, Default::default()), Readiness::Ready(_));
     let phase = [pod.text("/status/phase"), "not ready", pod.text("/status/message")].join(", ");
     of_containers
-        .max_by_key(|trouble| trouble.severity)
-        .or_else(|| unscheduled.map(|scheduled| trouble(2, describe(scheduled), None)))
-        .or_else(|| (!is_fine).then(|| trouble(1, phase.trim_matches([',', ' ']).into(), None)))
+        .max_by_key(|diagnosis| diagnosis.severity)
+        .or_else(|| unscheduled.map(|scheduled| diagnosis(2, describe(scheduled), None)))
+        .or_else(|| (!is_fine).then(|| diagnosis(1, phase.trim_matches([',', ' ']).into(), None)))
 }
 
 fn time(event: &Value) -> &str {
@@ -104,7 +104,7 @@ pub fn warnings(object: &Value, pods: &[Value], events: &[Value]) -> Vec<String>
     found.sort_by_key(|event| std::cmp::Reverse(time(event)));
     let mut lines: Vec<_> = found.into_iter().map(says).collect();
     lines.dedup();
-    lines.truncate(MOST_EVENTS);
+    lines.truncate(MAX_EVENTS);
     lines
 }
 

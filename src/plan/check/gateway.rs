@@ -72,7 +72,7 @@ pub fn pod(name: &str, image: &str, gateway: &Gateway, address: &str, limit: Dur
 }
 
 /// `headers` is what curl dumped, perhaps with interim responses first.
-pub fn judge(gateway: &Gateway, headers: &str) -> Result<(), String> {
+pub fn verify_response(gateway: &Gateway, headers: &str) -> Result<(), String> {
     let lines: Vec<_> = headers.lines().collect();
     let last = &lines[lines.iter().rposition(|line| line.starts_with("HTTP/")).unwrap_or_default()..];
     let code = last.first().and_then(|status| status.split(' ').nth(1)?.parse::<u16>().ok());

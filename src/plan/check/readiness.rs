@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::rollout;
-use crate::model::check::Until;
+use crate::model::check::WaitFor;
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
@@ -48,7 +48,7 @@ pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String
     Some(format!("its status is for generation {oldest}, but the object is at generation {generation}"))
 }
 
-pub fn judge(object: &Value, facts: Facts) -> Readiness {
+pub fn status(object: &Value, facts: Facts) -> Readiness {
     let ready = || Readiness::Ready("ready".into());
     let ready_if =
         |is_ready: bool, otherwise: String| if is_ready { ready() } else { Readiness::Waiting(otherwise) };
@@ -75,8 +75,8 @@ pub fn judge(object: &Value, facts: Facts) -> Readiness {
         kinds::JOB => by_condition("Complete"),
         kinds::POD if phase == "Succeeded" => ready(),
         kinds::POD => by_condition("Ready"),
-        kinds::CLAIM if phase == "Lost" => Readiness::Failed("its volume is lost".into()),
-        kinds::CLAIM => {
+        kinds::PVC if phase == "Lost" => Readiness::Failed("its volume is lost".into()),
+        kinds::PVC => {
             let has_consumer =
                 object.at("/metadata/annotations").get("volume.kubernetes.io/selected-node").is_some();
             ready_if(
@@ -130,25 +130,25 @@ pub fn crd_prints_ready(crd: &Value, version: &str) -> bool {
 }
 
 /// Why a wait cannot even look at the object's status yet, if that is so.
-pub fn wait_is_early(object: &Value, until: &Until) -> Option<String> {
-    match until {
-        Until::Condition { name, .. } => staleness(object, |found| found.eq_ignore_ascii_case(name)),
-        Until::JsonPath(path) => staleness(object, |found| {
+pub fn wait_is_early(object: &Value, wait_for: &WaitFor) -> Option<String> {
+    match wait_for {
+        WaitFor::Condition { name, .. } => staleness(object, |found| found.eq_ignore_ascii_case(name)),
+        WaitFor::JsonPath(path) => staleness(object, |found| {
             path.contains("conditions") && (!path.contains("type") || path.contains(found))
         }),
-        Until::Created | Until::Deleted => None,
+        WaitFor::Created | WaitFor::Deleted => None,
     }
 }
 
 /// A wait, in the terms that the events of a deleted Job can answer.
-pub fn for_finished_job(until: &Until) -> Until {
-    match until {
-        Until::JsonPath(path)
+pub fn for_finished_job(wait_for: &WaitFor) -> WaitFor {
+    match wait_for {
+        WaitFor::JsonPath(path)
             if path.contains(".status.succeeded")
                 || path.contains("Complete")
                 || path.contains("completionTime") =>
         {
-            Until::Condition { name: "Complete".into(), status: "True".into() }
+            WaitFor::Condition { name: "Complete".into(), status: "True".into() }
         }
         other => other.clone(),
     }
@@ -156,17 +156,17 @@ pub fn for_finished_job(until: &Until) -> Until {
 
 /// How an object that exists and has a fresh status stands. kubectl evaluates a jsonpath, so
 /// for one of those this is the answer once kubectl has found it unmet.
-pub fn wait_status(object: &Value, until: &Until) -> Readiness {
+pub fn wait_status(object: &Value, wait_for: &WaitFor) -> Readiness {
     let met = Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()));
-    let (state, hopeless) = match until {
-        Until::Created => return met,
-        Until::Deleted => return Readiness::Waiting("it still exists".into()),
+    let (state, hopeless) = match wait_for {
+        WaitFor::Created => return met,
+        WaitFor::Deleted => return Readiness::Waiting("it still exists".into()),
         // A path to a failure can lag behind the first sign of one.
-        Until::JsonPath(path) => (
+        WaitFor::JsonPath(path) => (
             format!("{path} does not hold"),
             failure(object).filter(|_| !path.to_lowercase().contains("fail")),
         ),
-        Until::Condition { name, status } => {
+        WaitFor::Condition { name, status } => {
             let found = condition(object, name);
             if found.is_some_and(|found| found.text("/status").eq_ignore_ascii_case(status)) {
                 return met;
@@ -262,23 +262,23 @@ mod tests {
             ),
         ];
         for (expected, object) in table {
-            assert_eq!(word(judge(&object, Facts::default())), expected, "{object}");
+            assert_eq!(word(status(&object, Facts::default())), expected, "{object}");
         }
     }
 
     #[test]
     fn facts_from_the_cluster_count() {
         let facts = Facts { expects_ready_condition: true, binds_on_first_use: true };
-        assert_eq!(word(judge(&object("x.test/v1 Thing", ""), facts)), "waiting");
+        assert_eq!(word(status(&object("x.test/v1 Thing", ""), facts)), "waiting");
         assert_eq!(
-            word(judge(&object("v1 PersistentVolumeClaim", "status: {phase: Pending}"), facts)),
+            word(status(&object("v1 PersistentVolumeClaim", "status: {phase: Pending}"), facts)),
             "ready"
         );
     }
 
     #[test]
     fn a_wait_gives_up_on_a_job_that_ended_the_other_way() {
-        for (state, until, expected) in [
+        for (state, wait_for, expected) in [
             ("Complete=True", "condition=complete", "ready"),
             ("Failed=True", "condition=complete", "failed"),
             ("Failed=True", "condition=failed", "ready"),
@@ -286,8 +286,8 @@ mod tests {
             ("Complete=True", "condition=failed", "failed"),
             ("Failed=True", "jsonpath={.status.succeeded}=1", "failed"),
         ] {
-            let status = wait_status(&with("batch/v1 Job", state), &until.parse().unwrap());
-            assert_eq!(word(status), expected, "{state} {until}");
+            let status = wait_status(&with("batch/v1 Job", state), &wait_for.parse().unwrap());
+            assert_eq!(word(status), expected, "{state} {wait_for}");
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::model::k8s::object::ObjectId;
 
 pub fn status(object: &Value) -> Readiness {
     let id = ObjectId::of(object);
-    let judge = match id.group_kind() {
+    let status_of = match id.group_kind() {
         kinds::DEPLOYMENT => deployment,
         kinds::STATEFUL_SET => stateful_set,
         kinds::DAEMON_SET => daemon_set,
@@ -22,7 +22,7 @@ pub fn status(object: &Value) -> Readiness {
             "Waiting for {kind} spec update to be observed (generation {generation})..."
         ));
     }
-    judge(&id.name, object)
+    status_of(&id.name, object)
 }
 
 /// The condition of a Deployment that is past its progress deadline.

@@ -1,6 +1,6 @@
 //! Follows a check's object through the overlays that rename and move it.
 
-use crate::model::check::Target;
+use crate::model::check::ResourceRef;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::step::DeclaredCheck;
@@ -21,10 +21,10 @@ pub fn may_move(declared: &DeclaredCheck) -> bool {
 /// The target and its namespace after the render. A name that the step does not render stays as it is.
 pub fn follow(
     declared: &DeclaredCheck,
-    target: &Target,
+    target: &ResourceRef,
     rendered: &[&ObjectId],
     default: &str,
-) -> (Target, String) {
+) -> (ResourceRef, String) {
     let own_namespace = namespace(declared, default);
     let unmoved = (target.clone(), own_namespace.to_owned());
     let Some(name) = &target.name else { return unmoved };
@@ -44,7 +44,10 @@ pub fn follow(
                     && id.name.strip_prefix(&name).is_some_and(is_hash)
             };
             if let Some(id) = here().find(|id| id.name == name).or_else(|| here().find(|id| is_hashed(id))) {
-                return (Target { kind: target.kind.clone(), name: Some(id.name.clone()) }, namespace.into());
+                return (
+                    ResourceRef { kind: target.kind.clone(), name: Some(id.name.clone()) },
+                    namespace.into(),
+                );
             }
         }
     }

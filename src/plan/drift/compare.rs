@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::managed_fields;
-use super::normalize::{self, Place};
+use super::normalize::{self, FieldPath};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::{LAST_APPLIED, last_applied};
 
@@ -33,55 +33,55 @@ pub fn holds(source: &Value, live: &Value) -> bool {
     let others: Vec<_> = others.map(|entry| entry.at("/fieldsV1")).collect();
     let source = normalize::as_stored(source);
     // Without managedFields, a default cannot be told from someone's edit.
-    !entries.is_empty() && contains(&source, live, &others, Place::root(live))
+    !entries.is_empty() && contains(&source, live, &others, FieldPath::root(live))
 }
 
 pub fn differing_spec_fields(source: &Value, live: &Value) -> Vec<String> {
-    let spec = Place::root(live).enter("spec");
+    let spec = FieldPath::root(live).enter("spec");
     let differing = source
         .entries("/spec")
         .filter(|(key, wanted)| !is_within(wanted, &live["spec"][key], spec.enter(key)));
     differing.map(|(key, _)| format!("spec.{key}")).collect()
 }
 
-pub(super) fn is_within(source: &Value, live: &Value, place: Place) -> bool {
-    contains(source, live, &[], place)
+pub(super) fn is_within(source: &Value, live: &Value, path: FieldPath) -> bool {
+    contains(source, live, &[], path)
 }
 
 /// The server adds defaults, so the live value may have more than the source. But an apply would
 /// take away what others added to a list or an atomic map, so there the two must be equal.
-fn contains(source: &Value, live: &Value, others: &[&Value], place: Place) -> bool {
+fn contains(source: &Value, live: &Value, others: &[&Value], path: FieldPath) -> bool {
     match (source, live) {
-        (Value::Array(_), _) if !others.is_empty() => equals(source, live, place),
+        (Value::Array(_), _) if !others.is_empty() => equals(source, live, path),
         (Value::Object(wanted), _)
-            if others.iter().any(|members| is_empty(members) || place.is_union() && !wanted.is_empty()) =>
+            if others.iter().any(|members| is_empty(members) || path.is_union() && !wanted.is_empty()) =>
         {
-            equals(source, live, place)
+            equals(source, live, path)
         }
         (Value::Array(wanted), Value::Array(found)) => {
-            wanted.len() == found.len() && wanted.iter().zip(found).all(|(w, f)| is_within(w, f, place))
+            wanted.len() == found.len() && wanted.iter().zip(found).all(|(w, f)| is_within(w, f, path))
         }
         (Value::Object(wanted), Value::Object(found)) => wanted.iter().all(|(key, wanted)| {
             let others: Vec<_> = others.iter().filter_map(|fields| fields.get(format!("f:{key}"))).collect();
-            contains(wanted, found.get(key).unwrap_or(&Value::Null), &others, place.enter(key))
+            contains(wanted, found.get(key).unwrap_or(&Value::Null), &others, path.enter(key))
         }),
-        _ => normalize::is_same(source, live, place),
+        _ => normalize::is_same(source, live, path),
     }
 }
 
 /// Equal, but for the server's spelling and its well-known defaults.
-fn equals(source: &Value, live: &Value, place: Place) -> bool {
+fn equals(source: &Value, live: &Value, path: FieldPath) -> bool {
     match (source, live) {
         (Value::Array(wanted), Value::Array(found)) => {
-            wanted.len() == found.len() && wanted.iter().zip(found).all(|(w, f)| equals(w, f, place))
+            wanted.len() == found.len() && wanted.iter().zip(found).all(|(w, f)| equals(w, f, path))
         }
         (Value::Object(wanted), Value::Object(found)) => {
-            wanted.iter().all(|(key, w)| equals(w, found.get(key).unwrap_or(&Value::Null), place.enter(key)))
+            wanted.iter().all(|(key, w)| equals(w, found.get(key).unwrap_or(&Value::Null), path.enter(key)))
                 && found.iter().all(|(key, f)| {
-                    wanted.contains_key(key) || normalize::is_default(f, found, place.enter(key))
+                    wanted.contains_key(key) || normalize::is_default(f, found, path.enter(key))
                 })
         }
-        _ => normalize::is_same(source, live, place),
+        _ => normalize::is_same(source, live, path),
     }
 }
 
@@ -92,42 +92,41 @@ fn is_empty(value: &Value) -> bool {
 }
 
 /// The source gives all of the live value, or leaves it to the server.
-fn is_whole(source: &Value, live: &Value, place: Place) -> bool {
-    equals(source, live, place) || is_empty(source) && place.is_filled_by_others()
+fn is_whole(source: &Value, live: &Value, path: FieldPath) -> bool {
+    equals(source, live, path) || is_empty(source) && path.is_filled_by_others()
 }
 
 /// For a server-side apply: the values match, and our manager owns exactly the source's fields.
 pub fn is_applied_server_side(source: &Value, live: &Value) -> bool {
     let Some(entry) = managed_fields::our_apply(live) else { return false };
-    let place = Place::root(live);
+    let path = FieldPath::root(live);
     // With the annotation there, kubectl still has client-side fields to take over.
     last_applied(live).is_none()
         && entry.text("/apiVersion") == source.text("/apiVersion")
-        && is_within(&normalize::as_stored(source), live, place)
-        && owns(entry.at("/fieldsV1"), &normalize::ownable(source), live, place)
+        && is_within(&normalize::as_stored(source), live, path)
+        && owns(entry.at("/fieldsV1"), &normalize::ownable(source), live, path)
 }
 
-fn owns(fields: &Value, source: &Value, live: &Value, place: Place) -> bool {
+fn owns(fields: &Value, source: &Value, live: &Value, path: FieldPath) -> bool {
     let members: Vec<_> = fields.entries("").filter(|(name, _)| *name != ".").collect();
     match source {
         // Owned as a whole, so a key that was dropped from the source shows only in the value.
-        Value::Object(_) | Value::Array(_) if members.is_empty() => is_whole(source, live, place),
+        Value::Object(_) | Value::Array(_) if members.is_empty() => is_whole(source, live, path),
         Value::Object(wanted) => {
             members
                 .iter()
                 .all(|(name, _)| name.strip_prefix("f:").is_some_and(|key| wanted.contains_key(key)))
                 && wanted.iter().all(|(key, wanted)| match fields.get(format!("f:{key}")) {
-                    Some(fields) => owns(fields, wanted, &live[key], place.enter(key)),
+                    Some(fields) => owns(fields, wanted, &live[key], path.enter(key)),
                     // Nobody need own an empty value, but someone may have filled it.
-                    None => is_empty(wanted) && is_whole(wanted, &live[key], place.enter(key)),
+                    None => is_empty(wanted) && is_whole(wanted, &live[key], path.enter(key)),
                 })
         }
         Value::Array(wanted) => {
             members.len() == wanted.len()
                 && members.iter().all(|(name, fields)| {
                     let position = live.list("").iter().position(|item| is_member(name, item));
-                    position
-                        .is_some_and(|at| at < wanted.len() && owns(fields, &wanted[at], &live[at], place))
+                    position.is_some_and(|at| at < wanted.len() && owns(fields, &wanted[at], &live[at], path))
                 })
         }
         _ => true,

@@ -31,11 +31,11 @@ pub fn live_mode(live: &Value) -> Mode {
 /// Whether our last write to the object was a server-side apply.
 pub fn was_server_side(live: &Value) -> bool {
     our_apply(live).is_some()
-        && (live_mode(live).rule().verb.is_server_side() || last_applied(live).is_none())
+        && (live_mode(live).spec().command.is_server_side() || last_applied(live).is_none())
 }
 
 /// Whether `manager` stands for our own write in an earlier mode, and so is no rival.
-pub fn is_our_past(manager: &str, live: &Value) -> bool {
+pub fn is_our_earlier_write(manager: &str, live: &Value) -> bool {
     let was_created = matches!(live_mode(live), Mode::Create | Mode::Replace);
     !was_server_side(live) && (manager == CLIENT_SIDE_MANAGER || manager == CREATE_MANAGER && was_created)
 }
@@ -63,7 +63,7 @@ pub fn disown(live: &mut Value, path: &[&str]) -> bool {
 
 /// Makes what our `kubectl create` wrote count as our server-side apply. Tells whether it did.
 pub fn adopt_created_fields(live: &mut Value) -> bool {
-    if our_apply(live).is_some() || !is_our_past(CREATE_MANAGER, live) {
+    if our_apply(live).is_some() || !is_our_earlier_write(CREATE_MANAGER, live) {
         return false;
     }
     let Some(entry) = entries_mut(live).find(|entry| entry.text("/manager") == CREATE_MANAGER) else {

@@ -4,35 +4,34 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::normalize::{self, Place};
+use super::normalize::{self, FieldPath};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::last_applied;
 
 /// The live object with the source's fields, and without those that left the source.
 pub fn onto(live: &Value, source: &Value) -> Value {
     let last = last_applied(live).unwrap_or_default();
-    merge(&normalize::as_stored(&last), &normalize::as_stored(source), live, Place::root(live))
+    merge(&normalize::as_stored(&last), &normalize::as_stored(source), live, FieldPath::root(live))
 }
 
-fn merge(last: &Value, source: &Value, live: &Value, place: Place) -> Value {
+fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
     match (source, live) {
-        _ if place.is_union() && source.get("type").is_some_and(|wanted| *wanted != live["type"]) => {
+        _ if path.is_union() && source.get("type").is_some_and(|wanted| *wanted != live["type"]) => {
             source.clone()
         }
         (Value::Object(wanted), Value::Object(found)) => {
             let mut merged = found.clone();
             for (key, earlier) in last.entries("").filter(|(key, _)| !wanted.contains_key(*key)) {
                 // Others' labels and annotations stay when the last of ours goes.
-                let rest = (place.is_metadata() && earlier.is_object()).then(|| {
-                    merge(earlier, &Value::Object(Default::default()), &live[key], place.enter(key))
-                });
+                let rest = (path.is_metadata() && earlier.is_object())
+                    .then(|| merge(earlier, &Value::Object(Default::default()), &live[key], path.enter(key)));
                 match rest.filter(|rest| rest.entries("").next().is_some()) {
                     Some(rest) => merged.insert(key.clone(), rest),
                     None => merged.remove(key),
                 };
             }
             for (key, wanted) in wanted {
-                match merge(&last[key], wanted, &live[key], place.enter(key)) {
+                match merge(&last[key], wanted, &live[key], path.enter(key)) {
                     Value::Null if !live[key].is_null() => merged.remove(key),
                     Value::Null => None,
                     value => merged.insert(key.clone(), value),
@@ -47,19 +46,19 @@ fn merge(last: &Value, source: &Value, live: &Value, place: Place) -> Value {
                 |list: &[Value], item: &Value| list.iter().find(|other| name(other) == name(item)).cloned();
             let ours = wanted.iter().map(|item| {
                 let [last, live] = [last.list(""), found].map(|list| named(list, item).unwrap_or_default());
-                merge(&last, item, &live, place)
+                merge(&last, item, &live, path)
             });
             let is_foreign =
                 |item: &&Value| named(wanted, item).is_none() && named(last.list(""), item).is_none();
-            let others = found.iter().filter(|item| place.keeps_foreign_items() && is_foreign(item));
+            let others = found.iter().filter(|item| path.keeps_foreign_items() && is_foreign(item));
             ours.chain(others.cloned()).collect()
         }
         (Value::Array(_), Value::Array(_))
-            if source == last && super::compare::is_within(source, live, place) =>
+            if source == last && super::compare::is_within(source, live, path) =>
         {
             live.clone()
         }
-        _ if normalize::is_same(source, live, place) => live.clone(),
+        _ if normalize::is_same(source, live, path) => live.clone(),
         _ => source.clone(),
     }
 }

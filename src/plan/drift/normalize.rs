@@ -88,14 +88,14 @@ const FILLED_BY_OTHERS: &[&str] = &["annotations", "labels", "metadata", "strate
 
 /// Where in an object a value stands.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct FieldPath<'a> {
     /// A custom resource is stored as it is given, and so is the schema in a CRD.
     is_built_in: bool,
     parent: &'a str,
     key: &'a str,
 }
 
-impl<'a> Place<'a> {
+impl<'a> FieldPath<'a> {
     pub fn root(object: &Value) -> Self {
         Self { is_built_in: kinds::is_built_in_group(&ObjectId::of(object).group), parent: "", key: "" }
     }
@@ -139,32 +139,32 @@ impl<'a> Place<'a> {
 }
 
 /// Whether the server stores `source` as `live`, which is null where the field is absent.
-pub fn is_same(source: &Value, live: &Value, place: Place) -> bool {
+pub fn is_same(source: &Value, live: &Value, path: FieldPath) -> bool {
     if source == live {
         return true;
     }
-    if !place.is_respelled() {
+    if !path.is_respelled() {
         return false;
     }
     if live.is_null() {
         return match source {
             Value::Array(items) => items.is_empty(),
-            Value::Object(fields) => fields.is_empty() && OMITTED_WHEN_EMPTY.contains(&place.key),
+            Value::Object(fields) => fields.is_empty() && OMITTED_WHEN_EMPTY.contains(&path.key),
             _ => {
-                OMITTED_WHEN_ZERO.contains(&place.key)
+                OMITTED_WHEN_ZERO.contains(&path.key)
                     && [false.into(), 0.into(), Value::from("")].contains(source)
             }
         };
     }
-    let is_quantity = QUANTITY_MAPS.contains(&place.parent) || QUANTITIES.contains(&place.key);
+    let is_quantity = QUANTITY_MAPS.contains(&path.parent) || QUANTITIES.contains(&path.key);
     is_quantity && quantity::of(source).is_some_and(|amount| Some(amount) == quantity::of(live))
 }
 
 /// Whether the server would put `live` back if the field were left out. It stands among `siblings`.
-pub fn is_default(live: &Value, siblings: &Map<String, Value>, place: Place) -> bool {
+pub fn is_default(live: &Value, siblings: &Map<String, Value>, path: FieldPath) -> bool {
     let kind = siblings.get("kind").and_then(Value::as_str);
-    place.is_respelled()
-        && match (place.parent, place.key, live.as_str()) {
+    path.is_respelled()
+        && match (path.parent, path.key, live.as_str()) {
             (_, "protocol", Some("TCP"))
             | ("rules", "scope", Some("*"))
             | ("fieldRef", "apiVersion", Some("v1")) => true,

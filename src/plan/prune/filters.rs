@@ -9,7 +9,7 @@ use crate::model::inventory::Inventory;
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::plan::apply::groups::{self, Tier, Wave};
+use crate::plan::apply::groups::{self, Stage, Wave};
 use crate::plan::references;
 
 /// Why a render is probably not meant for this inventory.
@@ -53,9 +53,9 @@ pub fn protection(id: &ObjectId, live: &Value) -> Option<&'static str> {
 }
 
 /// Objects go in the reverse of the order in which they came.
-pub fn rank(id: &ObjectId) -> std::cmp::Reverse<(Tier, Wave, bool)> {
+pub fn rank(id: &ObjectId) -> std::cmp::Reverse<(Stage, Wave, bool)> {
     // A custom resource may need its operator to run its finalizer.
-    std::cmp::Reverse((groups::tier_by_kind(id), groups::wave(id), !kinds::is_built_in_group(&id.group)))
+    std::cmp::Reverse((groups::stage_by_kind(id), groups::wave(id), !kinds::is_built_in_group(&id.group)))
 }
 
 /// For each object that is in use, one of its users. `going` has the uids of what is being pruned.

@@ -4,8 +4,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::filters;
-use crate::model::inventory::Claim;
-use crate::model::k8s::live::{Live, Stored};
+use crate::model::inventory::InventoryEntry;
+use crate::model::k8s::live::{Live, StoredObject};
 use crate::model::k8s::object::{Object, last_applied, mode_label};
 use crate::plan::apply::change::{self, Change};
 use crate::plan::apply::corrections;
@@ -28,7 +28,7 @@ fn digest(last_applied: &Value) -> String {
 }
 
 /// Whether `stored` is the object that the claim is about.
-pub fn covers(claim: &Claim, stored: &Stored) -> bool {
+pub fn covers(entry: &InventoryEntry, stored: &StoredObject) -> bool {
     let uid = Some(&stored.metadata.uid);
     let is_intended = |intent: &String| {
         let live = stored.value();
@@ -36,36 +36,36 @@ pub fn covers(claim: &Claim, stored: &Stored) -> bool {
             Some(last) => digest(&last) == *intent,
             None => {
                 intent == UNANNOTATED
-                    && claim.foreign.as_ref() != uid
+                    && entry.foreign.as_ref() != uid
                     && (managed_fields::our_apply(&live).is_some() || mode_label(&live).is_some())
             }
         }
     };
-    claim.uid.as_ref() == uid || claim.intent.as_ref().is_some_and(is_intended)
+    entry.uid.as_ref() == uid || entry.intent.as_ref().is_some_and(is_intended)
 }
 
 /// What the inventory has to say about an object while its change is under way.
 pub fn before_write(
-    earlier: Option<Claim>,
+    earlier: Option<InventoryEntry>,
     object: &Object,
     live: &Live,
     change: &Change,
     may_recreate: bool,
-) -> Option<Claim> {
-    let intended = || Claim { intent: Some(intent(object)), ..Claim::default() };
+) -> Option<InventoryEntry> {
+    let intended = || InventoryEntry { intent: Some(intent(object)), ..InventoryEntry::default() };
     let Some(stored) = live.stored() else {
-        return Some(Claim { uid: earlier.and_then(|claim| claim.uid), ..intended() });
+        return Some(InventoryEntry { uid: earlier.and_then(|entry| entry.uid), ..intended() });
     };
-    let settled = Claim::on(&stored.metadata.uid);
-    let is_ours = earlier.is_some_and(|claim| covers(&claim, stored));
+    let settled = InventoryEntry::on(&stored.metadata.uid);
+    let is_ours = earlier.is_some_and(|entry| covers(&entry, stored));
     match change {
         Change::Unchanged => Some(settled),
         // The annotation that would protect it is never going to reach it.
         Change::Leave if filters::is_exempt(&object.value) && !filters::is_exempt(&stored.value()) => None,
         Change::Leave => (is_ours || covers(&intended(), stored)).then_some(settled),
         Change::Send(_) | Change::Store(_) if is_ours && !may_recreate => Some(settled),
-        _ if is_ours => Some(Claim { uid: settled.uid, ..intended() }),
-        _ => Some(Claim { foreign: settled.uid, ..intended() }),
+        _ if is_ours => Some(InventoryEntry { uid: settled.uid, ..intended() }),
+        _ => Some(InventoryEntry { foreign: settled.uid, ..intended() }),
     }
 }
 
@@ -80,30 +80,30 @@ mod tests {
         Object::from_yaml(&format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a, {metadata}}}}}"))
     }
 
-    fn stored(value: Value) -> Stored {
-        Stored::parse(&value.to_string()).unwrap()
+    fn stored(value: Value) -> StoredObject {
+        StoredObject::parse(&value.to_string()).unwrap()
     }
 
-    fn claim(object: &Object, live: &Live) -> Option<Claim> {
+    fn entry(object: &Object, live: &Live) -> Option<InventoryEntry> {
         before_write(None, object, live, &change::decide(object, live, &Default::default(), false), false)
     }
 
     #[test]
     fn an_interrupted_write_is_recognised_by_its_source() {
         let (ours, theirs) = (object(""), object("labels: {team: other}"));
-        let claim = claim(&ours, &Live::Missing).unwrap();
+        let entry = entry(&ours, &Live::Missing).unwrap();
         let bare = yaml("metadata: {uid: u}");
-        assert!(covers(&claim, &stored(corrections::with_last_applied(bare.clone(), &ours))));
-        assert!(!covers(&claim, &stored(corrections::with_last_applied(bare.clone(), &theirs))));
-        assert!(!covers(&claim, &stored(bare)));
+        assert!(covers(&entry, &stored(corrections::with_last_applied(bare.clone(), &ours))));
+        assert!(!covers(&entry, &stored(corrections::with_last_applied(bare.clone(), &theirs))));
+        assert!(!covers(&entry, &stored(bare)));
     }
 
     #[test]
     fn an_intent_does_not_take_an_object_that_was_there_before() {
         let [theirs, later] =
             ["u", "v"].map(|uid| stored(yaml(&format!("metadata: {{uid: {uid}, {SERVER_SIDE}}}"))));
-        let claim = claim(&object(SERVER_SIDE), &Live::Present(theirs.clone())).unwrap();
-        assert!(!covers(&claim, &theirs) && covers(&claim, &later));
+        let entry = entry(&object(SERVER_SIDE), &Live::Present(theirs.clone())).unwrap();
+        assert!(!covers(&entry, &theirs) && covers(&entry, &later));
     }
 
     #[test]
@@ -112,9 +112,9 @@ mod tests {
         let ours = object(CREATE);
         let bare = yaml("metadata: {uid: u}");
         let made = Live::Present(stored(corrections::with_last_applied(bare.clone(), &ours)));
-        assert_eq!(claim(&ours, &made), Some(Claim::on("u")));
-        assert_eq!(claim(&ours, &Live::Present(stored(bare))), None);
+        assert_eq!(entry(&ours, &made), Some(InventoryEntry::on("u")));
+        assert_eq!(entry(&ours, &Live::Present(stored(bare))), None);
         let exempt = object(&format!("{CREATE}, annotations: {{yconverge/prune: 'false'}}"));
-        assert_eq!(before_write(Some(Claim::on("u")), &exempt, &made, &Change::Leave, false), None);
+        assert_eq!(before_write(Some(InventoryEntry::on("u")), &exempt, &made, &Change::Leave, false), None);
     }
 }

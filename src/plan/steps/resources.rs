@@ -9,7 +9,7 @@ use crate::plan::references;
 
 /// What a step brings and what it uses. Namespaces are as written, so one may be empty.
 #[derive(Default)]
-pub struct Footprint {
+pub struct StepResources {
     objects: HashSet<ObjectId>,
     /// The objects that its pods and bindings name.
     references: HashSet<ObjectId>,
@@ -23,28 +23,28 @@ pub struct Footprint {
     intercepts: HashSet<(String, String)>,
 }
 
-impl Footprint {
+impl StepResources {
     pub fn of(objects: &[Object], inventory_namespace: Option<&str>) -> Self {
-        let mut footprint = Self::default();
-        footprint.namespaces.extend(inventory_namespace.map(Into::into));
+        let mut resources = Self::default();
+        resources.namespaces.extend(inventory_namespace.map(Into::into));
         for Object { id, value, .. } in objects {
             let is_cluster_scoped =
                 kinds::built_in(id.group_kind()).is_some_and(|resource| !resource.namespaced);
             let namespace = if is_cluster_scoped { "" } else { &id.namespace };
-            footprint.objects.insert(ObjectId { namespace: namespace.into(), ..id.clone() });
-            footprint.kinds.insert((id.group.clone(), id.kind.clone()));
-            footprint.namespaces.extend((!is_cluster_scoped).then(|| namespace.to_owned()));
-            footprint.references.extend(references::references(value, namespace));
+            resources.objects.insert(ObjectId { namespace: namespace.into(), ..id.clone() });
+            resources.kinds.insert((id.group.clone(), id.kind.clone()));
+            resources.namespaces.extend((!is_cluster_scoped).then(|| namespace.to_owned()));
+            resources.references.extend(references::references(value, namespace));
             match id.group_kind() {
-                kinds::NAMESPACE => _ = footprint.governs.insert(id.name.clone()),
-                ("", "ResourceQuota" | "LimitRange") => _ = footprint.governs.insert(namespace.into()),
+                kinds::NAMESPACE => _ = resources.governs.insert(id.name.clone()),
+                ("", "ResourceQuota" | "LimitRange") => _ = resources.governs.insert(namespace.into()),
                 kinds::CRD | kinds::API_SERVICE => {
-                    _ = footprint.intercepts.insert((value.text("/spec/group").into(), "*".into()));
+                    _ = resources.intercepts.insert((value.text("/spec/group").into(), "*".into()));
                 }
                 (kinds::RBAC, "RoleBinding" | "ClusterRoleBinding") => {
                     let (kind, name) = (value.text("/roleRef/kind"), value.text("/roleRef/name"));
                     let namespace = if kind == "Role" { namespace } else { "" };
-                    footprint.references.insert(ObjectId::new(kinds::RBAC, kind, namespace, name));
+                    resources.references.insert(ObjectId::new(kinds::RBAC, kind, namespace, name));
                 }
                 (ADMISSION, "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => {
                     for rule in value.list("/webhooks").iter().flat_map(|hook| hook.list("/rules")) {
@@ -54,15 +54,15 @@ impl Footprint {
                             .flat_map(|g| rule.list("/resources").iter().map(move |r| (g, r)))
                         {
                             let plural = plural.text("").split('/').next().unwrap_or_default();
-                            footprint.intercepts.insert((group.text("").into(), plural.into()));
+                            resources.intercepts.insert((group.text("").into(), plural.into()));
                         }
                     }
                 }
-                (ADMISSION, _) => _ = footprint.intercepts.insert(("*".into(), "*".into())),
+                (ADMISSION, _) => _ = resources.intercepts.insert(("*".into(), "*".into())),
                 _ => {}
             }
         }
-        footprint
+        resources
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,11 +71,11 @@ impl Footprint {
 
     /// Whether the two steps must keep their order. `default` is the namespace of objects that
     /// name none, once it is known.
-    pub fn meets(&self, other: &Self, default: Option<&str>) -> bool {
-        self.bears_on(other, default) || other.bears_on(self, default)
+    pub fn conflicts_with(&self, other: &Self, default: Option<&str>) -> bool {
+        self.affects(other, default) || other.affects(self, default)
     }
 
-    fn bears_on(&self, other: &Self, default: Option<&str>) -> bool {
+    fn affects(&self, other: &Self, default: Option<&str>) -> bool {
         let may_be_default = |namespace: &str| default.is_none_or(|default| default == namespace);
         let is_same = |a: &str, b: &str| {
             a == b || a.is_empty() && may_be_default(b) || b.is_empty() && may_be_default(a)
@@ -107,8 +107,8 @@ mod tests {
     use super::*;
 
     fn meet(a: &str, b: &str) -> bool {
-        let [a, b] = [a, b].map(|text| Footprint::of(&[Object::from_yaml(text)], None));
-        a.meets(&b, Some("home"))
+        let [a, b] = [a, b].map(|text| StepResources::of(&[Object::from_yaml(text)], None));
+        a.conflicts_with(&b, Some("home"))
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use super::Writer;
 use super::item::Item;
 use super::send::Request;
-use super::settle::Pass;
-use crate::model::error::{Cause, Fault};
+use super::settle::WriteMode;
+use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::{json, kinds};
 use crate::model::mode::CREATE_BARE;
 use crate::model::report::ObjectAction;
@@ -14,7 +14,7 @@ const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
 
 impl Writer<'_> {
     /// Has the server judge the objects in a namespace that exists.
-    pub(super) fn try_elsewhere(&self, items: Vec<&mut Item>, pass: Pass) {
+    pub(super) fn try_elsewhere(&self, items: Vec<&mut Item>, pass: WriteMode) {
         if items.is_empty() {
             return;
         }
@@ -30,12 +30,12 @@ impl Writer<'_> {
         for (item, outcome) in items.into_iter().zip(outcomes) {
             let id = &item.object.id;
             match outcome {
-                Outcome::Failed(fault) if is_about_the_namespace(&fault) => {
-                    let what = format!("{id} in full, as it was tried in the namespace {elsewhere}: {fault}");
+                Outcome::Failed(error) if is_about_the_namespace(&error) => {
+                    let what = format!("{id} in full, as it was tried in the namespace {elsewhere}: {error}");
                     self.assume(item, pass, Some(what));
                 }
                 // A namesake there is found only after the object has passed.
-                Outcome::Failed(fault) if fault.cause != Cause::AlreadyExists => self.fail(item, fault, pass),
+                Outcome::Failed(error) if error.cause != Cause::AlreadyExists => self.fail(item, error, pass),
                 // A Pod would show the defaults of that namespace's LimitRange.
                 Outcome::Stored(mut stored) if id.group_kind() != kinds::POD => {
                     json::set(&mut stored, &NAMESPACE, id.namespace.as_str().into());
@@ -48,7 +48,7 @@ impl Writer<'_> {
 
     fn existing_namespace(&self) -> &str {
         let own = &self.cluster.context.namespace;
-        if own == "default" || self.unwritten.has_namespace(own) || self.cluster.lacks_namespace(own) {
+        if own == "default" || self.pending_writes.has_namespace(own) || self.cluster.lacks_namespace(own) {
             "default"
         } else {
             own
@@ -57,6 +57,6 @@ impl Writer<'_> {
 }
 
 /// The quotas and policies of the stand-in say nothing about the new Namespace.
-fn is_about_the_namespace(fault: &Fault) -> bool {
-    fault.cause == Cause::Forbidden || fault.text.contains("denied") && fault.text.contains("namespace")
+fn is_about_the_namespace(error: &ApiError) -> bool {
+    error.cause == Cause::Forbidden || error.text.contains("denied") && error.text.contains("namespace")
 }

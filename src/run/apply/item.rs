@@ -2,21 +2,21 @@
 
 use serde_json::Value;
 
-use crate::model::error::Fault;
-use crate::model::k8s::kinds::Resource;
+use crate::model::error::ApiError;
+use crate::model::k8s::kinds::ApiResource;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::Object;
-use crate::model::mode::Verb;
+use crate::model::mode::KubectlCommand;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::change::Change;
-use crate::plan::apply::groups::Tier;
+use crate::plan::apply::groups::Stage;
 use crate::run::cluster::read::Wanted;
 
 pub struct Item {
     pub object: Object,
-    pub tier: Tier,
+    pub stage: Stage,
     /// `None` while the server does not offer its kind.
-    pub resource: Option<Resource>,
+    pub resource: Option<ApiResource>,
     /// As last read, which is before the write.
     pub live: Live,
     pub change: Change,
@@ -24,7 +24,7 @@ pub struct Item {
     pub is_validated: bool,
     /// kubectl's line for the delete of the old object.
     pub deletion: Option<String>,
-    pub outcome: Option<Result<Done, Fault>>,
+    pub outcome: Option<Result<Done, ApiError>>,
 }
 
 pub struct Done {
@@ -38,7 +38,7 @@ impl Item {
     pub fn new(object: Object) -> Self {
         Self {
             object,
-            tier: Tier::Main,
+            stage: Stage::Main,
             resource: None,
             live: Live::Missing,
             change: Change::Unchanged,
@@ -56,8 +56,8 @@ impl Item {
         self.wanted().map(|(id, resource)| resource.path(id)).unwrap_or_default()
     }
 
-    pub fn verb(&self) -> Option<&'static Verb> {
-        self.change.write().map(|write| write.verb)
+    pub fn command(&self) -> Option<&'static KubectlCommand> {
+        self.change.write().map(|write| write.command)
     }
 
     /// What is sent, as a value.
@@ -87,12 +87,12 @@ impl Item {
         Some(self.outcome.as_ref()?.as_ref().ok()?.action)
     }
 
-    pub fn fault(&self) -> Option<&Fault> {
+    pub fn error(&self) -> Option<&ApiError> {
         self.outcome.as_ref()?.as_ref().err()
     }
 
-    pub fn fail(&mut self, fault: Fault) {
-        self.outcome = Some(Err(fault));
+    pub fn fail(&mut self, error: ApiError) {
+        self.outcome = Some(Err(error));
     }
 
     /// What a successful write amounts to, going by what was there.
@@ -109,7 +109,7 @@ impl Item {
         let word = match action {
             ObjectAction::Skipped => None,
             ObjectAction::Unchanged => Some(action.word()),
-            _ if self.object.mode.rule().verb.is_server_side() => Some("serverside-applied"),
+            _ if self.object.mode.spec().command.is_server_side() => Some("serverside-applied"),
             ObjectAction::Replaced => Some("created"),
             _ => Some(action.word()),
         };

@@ -15,32 +15,32 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
-use self::settle::Pass;
-use super::step::Turn;
+use self::settle::WriteMode;
+use super::step::StepContext;
 use super::{pool, prune};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::Object;
 use crate::model::mode::Mode;
 use crate::model::options::{Intent, Options};
 use crate::plan::apply::corrections::Autoscaled;
-use crate::plan::apply::groups::{self, Tier};
-use crate::plan::apply::pending::Unwritten;
-use crate::tool::kubectl::Cluster;
+use crate::plan::apply::groups::{self, Stage};
+use crate::plan::apply::pending::PendingWrites;
+use crate::tool::kubectl::PinnedKubectl;
 
 pub use self::item::Item;
 
 pub struct Apply<'a> {
-    turn: Turn<'a>,
+    ctx: StepContext<'a>,
     pub items: Vec<Item>,
 }
 
 /// What every write of a step needs to know.
 struct Writer<'a> {
-    turn: Turn<'a>,
-    cluster: &'a Cluster,
+    ctx: StepContext<'a>,
+    cluster: &'a PinnedKubectl,
     autoscaled: Autoscaled,
     /// What a real run would have written before the objects that a dry run is trying.
-    unwritten: Unwritten,
+    pending_writes: PendingWrites,
     /// The kinds that a preview could not have validated, for want of their CRD.
     unvalidated: Mutex<BTreeSet<String>>,
     has_warned: AtomicBool,
@@ -49,29 +49,29 @@ struct Writer<'a> {
 }
 
 impl<'a> Apply<'a> {
-    pub fn new(turn: Turn<'a>, objects: Vec<Object>) -> Self {
+    pub fn new(ctx: StepContext<'a>, objects: Vec<Object>) -> Self {
         for crd in objects.iter().filter(|object| object.id.group_kind() == kinds::CRD) {
-            turn.run.catalog.expect(&crd.value);
+            ctx.run.discovery.expect(&crd.value);
         }
-        Self { turn, items: objects.into_iter().map(Item::new).collect() }
+        Self { ctx, items: objects.into_iter().map(Item::new).collect() }
     }
 
     fn assign_tiers(&mut self) {
         let objects: Vec<_> = self.items.iter().map(|item| &item.object).collect();
-        let home = self.turn.step.inventory.as_ref().map(|name| name.namespace.as_str());
-        for (tier, item) in groups::tiers(&objects, home).into_iter().zip(&mut self.items) {
-            item.tier = tier;
+        let home = self.ctx.step.inventory.as_ref().map(|name| name.namespace.as_str());
+        for (stage, item) in groups::stages(&objects, home).into_iter().zip(&mut self.items) {
+            item.stage = stage;
         }
     }
 
     /// After `look`.
-    pub fn converge(&mut self, cluster: &Cluster, autoscaled: &Autoscaled) -> Result<()> {
-        let Turn { run, .. } = self.turn;
+    pub fn converge(&mut self, cluster: &PinnedKubectl, autoscaled: &Autoscaled) -> Result<()> {
+        let StepContext { run, .. } = self.ctx;
         let mut writer = Writer {
-            turn: self.turn,
+            ctx: self.ctx,
             cluster,
-            autoscaled: autoscaled.placed(&cluster.context.namespace),
-            unwritten: Unwritten::default(),
+            autoscaled: autoscaled.with_default_namespace(&cluster.context.namespace),
+            pending_writes: PendingWrites::default(),
             unvalidated: Mutex::default(),
             has_warned: AtomicBool::new(false),
             done: AtomicUsize::new(0),
@@ -80,61 +80,61 @@ impl<'a> Apply<'a> {
         self.assign_tiers();
         for item in &mut self.items {
             writer.decide(item);
-            writer.autoscaled.warning(&item.object).into_iter().for_each(|warning| run.out.warn(warning));
+            writer.autoscaled.warning(&item.object).into_iter().for_each(|warning| run.events.warn(warning));
         }
-        prune::guard(self.turn, cluster)?;
+        prune::guard(self.ctx, cluster)?;
         let result = match run.options.intent {
             Intent::Apply => self.write(&mut writer),
             _ => self.preview(&mut writer),
         };
-        let recorded = prune::record_outcome(self.turn, cluster, &self.items);
+        let recorded = prune::record_outcome(self.ctx, cluster, &self.items);
         self.blame(result).and(recorded)
     }
 
     fn write(&mut self, writer: &mut Writer) -> Result<()> {
-        if self.items.iter().any(|item| item.tier <= Tier::Foundation && item.change.is_write()) {
+        if self.items.iter().any(|item| item.stage <= Stage::Definitions && item.change.is_write()) {
             // A warning about any object has to come before the first write.
-            let is_strict = self.turn.run.options.warnings_as_errors;
-            self.rehearse(writer, if is_strict { Tier::Hooks } else { Tier::Foundation })?;
+            let is_strict = self.ctx.run.options.warnings_as_errors;
+            self.rehearse(writer, if is_strict { Stage::Webhooks } else { Stage::Definitions })?;
         }
-        self.apply_tier(writer, Tier::Home, Pass::Real)?;
-        prune::lock(self.turn, writer.cluster)?;
-        self.apply_tier(writer, Tier::Foundation, Pass::Real)?;
+        self.apply_tier(writer, Stage::InventoryNamespace, WriteMode::Apply)?;
+        prune::lock(self.ctx, writer.cluster)?;
+        self.apply_tier(writer, Stage::Definitions, WriteMode::Apply)?;
         if self.items.iter().any(|item| item.deletion.is_some()) {
             // A replaced Namespace or CRD has taken other objects with it.
             self.look_again(writer);
         }
-        self.await_kinds(writer, Tier::Main)?;
+        self.await_kinds(writer, Stage::Main)?;
         self.postpone_unserved();
-        self.rehearse(writer, Tier::Hooks)?;
-        for tier in [Tier::Prerequisites, Tier::Main, Tier::Hooks] {
-            self.apply_tier(writer, tier, Pass::Real)?;
+        self.rehearse(writer, Stage::Webhooks)?;
+        for stage in [Stage::Prerequisites, Stage::Main, Stage::Webhooks] {
+            self.apply_tier(writer, stage, WriteMode::Apply)?;
         }
-        self.await_kinds(writer, Tier::Late)?;
-        self.rehearse(writer, Tier::Late)?;
-        self.apply_tier(writer, Tier::Late, Pass::Real)?;
+        self.await_kinds(writer, Stage::UnservedKinds)?;
+        self.rehearse(writer, Stage::UnservedKinds)?;
+        self.apply_tier(writer, Stage::UnservedKinds, WriteMode::Apply)?;
         // For a step that holds nothing but the Namespace of its inventory.
-        prune::record_intent(self.turn, writer.cluster, &self.items)?;
+        prune::record_intent(self.ctx, writer.cluster, &self.items)?;
         writer.refuse_warnings()
     }
 
     fn preview(&mut self, writer: &mut Writer) -> Result<()> {
-        let mut unwritten = self.turn.run.unwritten.lock();
+        let mut pending_writes = self.ctx.run.pending_writes.lock();
         for item in self.items.iter_mut().filter(|item| item.change.is_write()) {
-            if let Some(change) = unwritten.change_after_earlier_step(&item.object) {
+            if let Some(change) = pending_writes.change_after_earlier_step(&item.object) {
                 item.change = change;
             }
         }
-        add_open_writes(&mut unwritten, &self.items);
-        writer.unwritten = unwritten.clone();
-        drop(unwritten);
+        add_open_writes(&mut pending_writes, &self.items);
+        writer.pending_writes = pending_writes.clone();
+        drop(pending_writes);
         self.postpone_unserved();
-        for tier in self.items.iter().map(|item| item.tier).collect::<BTreeSet<_>>() {
-            self.apply_tier(writer, tier, Pass::Preview)?;
+        for stage in self.items.iter().map(|item| item.stage).collect::<BTreeSet<_>>() {
+            self.apply_tier(writer, stage, WriteMode::DryRun)?;
         }
         let kinds = Vec::from_iter(std::mem::take(writer.unvalidated.get_mut())).join(", ");
         if !kinds.is_empty() {
-            self.turn.run.out.note(format!(
+            self.ctx.run.events.note(format!(
                 "the server could not validate the objects of kind {kinds}, as the plan would create or \
                  change their CRD"
             ));
@@ -144,46 +144,50 @@ impl<'a> Apply<'a> {
     }
 
     /// Tries the changes still to come, up to the tier `last`, with a dry run.
-    fn rehearse(&mut self, writer: &mut Writer, last: Tier) -> Result<()> {
-        let options = &self.turn.run.options;
-        writer.unwritten = Unwritten::default();
+    fn rehearse(&mut self, writer: &mut Writer, last: Stage) -> Result<()> {
+        let options = &self.ctx.run.options;
+        writer.pending_writes = PendingWrites::default();
         let is_at_stake = |item: &Item| {
-            let is_due = item.is_open() && item.change.is_write() && item.tier <= last && !item.is_unserved();
+            let is_due =
+                item.is_open() && item.change.is_write() && item.stage <= last && !item.is_unserved();
             is_due && (item.may_exist() || options.warnings_as_errors)
         };
         if !needs_rehearsal(&self.items.iter().filter(|item| is_at_stake(item)).collect::<Vec<_>>(), options)
         {
             return Ok(());
         }
-        self.turn.progress("trying the changes with a dry run");
-        add_open_writes(&mut writer.unwritten, &self.items);
+        self.ctx.progress("trying the changes with a dry run");
+        add_open_writes(&mut writer.pending_writes, &self.items);
         let mut chosen: Vec<_> = self.items.iter_mut().filter(|item| is_at_stake(item)).collect();
-        writer.settle(&mut chosen, Pass::Rehearsal);
-        for item in chosen.into_iter().filter(|item| item.fault().is_none()) {
+        writer.settle(&mut chosen, WriteMode::Preflight);
+        for item in chosen.into_iter().filter(|item| item.error().is_none()) {
             item.outcome = None;
         }
         self.stop_on_failure()?;
         writer.refuse_warnings()
     }
 
-    fn apply_tier(&mut self, writer: &Writer, tier: Tier, pass: Pass) -> Result<()> {
+    fn apply_tier(&mut self, writer: &Writer, stage: Stage, pass: WriteMode) -> Result<()> {
         let modes: BTreeSet<Mode> =
-            self.items.iter().filter(|item| item.tier == tier).map(|item| item.object.mode).collect();
-        if pass == Pass::Real && tier != Tier::Home && !modes.is_empty() {
-            prune::record_intent(self.turn, writer.cluster, &self.items)?;
+            self.items.iter().filter(|item| item.stage == stage).map(|item| item.object.mode).collect();
+        if pass == WriteMode::Apply && stage != Stage::InventoryNamespace && !modes.is_empty() {
+            prune::record_intent(self.ctx, writer.cluster, &self.items)?;
         }
         for mode in modes {
-            let mut group: Vec<_> =
-                self.items.iter_mut().filter(|item| (item.tier, item.object.mode) == (tier, mode)).collect();
+            let mut group: Vec<_> = self
+                .items
+                .iter_mut()
+                .filter(|item| (item.stage, item.object.mode) == (stage, mode))
+                .collect();
             for mut stage in stages(&mut group, pass) {
                 writer.settle(&mut stage, pass);
-                if pass == Pass::Real && stage.iter().any(|item| item.fault().is_some()) {
+                if pass == WriteMode::Apply && stage.iter().any(|item| item.error().is_some()) {
                     break;
                 }
             }
             writer.report(mode, &group);
-            self.turn.run.cancel.check()?;
-            if pass == Pass::Real {
+            self.ctx.run.cancel.check()?;
+            if pass == WriteMode::Apply {
                 self.stop_on_failure()?;
             }
         }
@@ -203,21 +207,21 @@ fn needs_rehearsal(changes: &[&Item], options: &Options) -> bool {
     }
 }
 
-fn add_open_writes(unwritten: &mut Unwritten, items: &[Item]) {
+fn add_open_writes(pending_writes: &mut PendingWrites, items: &[Item]) {
     for item in items.iter().filter(|item| item.is_open() && item.change.is_write()) {
-        unwritten.add(&item.object, &item.live);
+        pending_writes.add(&item.object, &item.live);
     }
 }
 
 /// The parts of a group that go one after another. One kubectl call keeps an order by itself,
 /// so a few objects that can share one need no stages.
-fn stages<'a>(group: &'a mut [&mut Item], pass: Pass) -> Vec<Vec<&'a mut Item>> {
+fn stages<'a>(group: &'a mut [&mut Item], pass: WriteMode) -> Vec<Vec<&'a mut Item>> {
     let writes: Vec<_> = group.iter().filter(|item| item.change.is_write()).collect();
-    let verbs: BTreeSet<_> = writes.iter().map(|item| item.verb()).collect();
+    let verbs: BTreeSet<_> = writes.iter().map(|item| item.command()).collect();
     let namespaces: BTreeSet<_> =
         writes.iter().map(|item| &item.object.id.namespace).filter(|name| !name.is_empty()).collect();
     let is_one_call = writes.len() <= pool::WRITE_SHARD && verbs.len() <= 1 && namespaces.len() <= 1;
-    let has_stages = pass == Pass::Real && !is_one_call;
+    let has_stages = pass == WriteMode::Apply && !is_one_call;
     let stage_of =
         |item: &Item| (has_stages && item.change.is_write()).then(|| groups::wave(&item.object.id));
     let mut items: Vec<_> = group.iter_mut().map(|item| &mut **item).collect();
@@ -231,14 +235,14 @@ fn stages<'a>(group: &'a mut [&mut Item], pass: Pass) -> Vec<Vec<&'a mut Item>> 
 
 impl Writer<'_> {
     fn refuse_warnings(&self) -> Result<()> {
-        if self.turn.run.options.warnings_as_errors && self.has_warned.load(Ordering::Relaxed) {
-            bail!("{}: the server gave warnings, and --warnings-as-errors is set", self.turn.step.name());
+        if self.ctx.run.options.warnings_as_errors && self.has_warned.load(Ordering::Relaxed) {
+            bail!("{}: the server gave warnings, and --warnings-as-errors is set", self.ctx.step.name());
         }
         Ok(())
     }
 
     fn advance(&self, objects: usize) {
         let done = (self.done.fetch_add(objects, Ordering::Relaxed) + objects).min(self.total);
-        self.turn.progress(format!("applying, {done} of {} objects", self.total));
+        self.ctx.progress(format!("applying, {done} of {} objects", self.total));
     }
 }

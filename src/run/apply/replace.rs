@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Writer;
 use super::item::Item;
 use super::send::Request;
-use super::settle::{Pass, open};
+use super::settle::{WriteMode, open};
 use crate::model::error::Cause;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
@@ -21,7 +21,7 @@ fn is_job(item: &Item) -> bool {
 
 impl Writer<'_> {
     /// Has the server validate each new object while the old one is still there.
-    pub(super) fn validate(&self, items: Vec<&mut Item>, pass: Pass) {
+    pub(super) fn validate(&self, items: Vec<&mut Item>, pass: WriteMode) {
         let requests = items.iter().map(|item| {
             let request = Request::for_item(item, &CREATE_BARE, true, false);
             match item.live.value().and_then(|old| replace::without_held_ports(item.source(), &old)) {
@@ -33,8 +33,8 @@ impl Writer<'_> {
         for (item, outcome) in items.into_iter().zip(outcomes) {
             let old = item.live.value().unwrap_or_default();
             match outcome {
-                Outcome::Failed(fault) if !replace::is_only_in_the_way(&fault, &old) => {
-                    self.fail(item, fault, pass)
+                Outcome::Failed(error) if !replace::is_caused_by_old_object(&error, &old) => {
+                    self.fail(item, error, pass)
                 }
                 _ => item.is_validated = true,
             }
@@ -43,18 +43,18 @@ impl Writer<'_> {
 
     /// Deletes the old objects and waits until they are gone. A dry run ends here, as the create
     /// would find them still there.
-    pub(super) fn make_way(&self, mut items: Vec<&mut Item>, pass: Pass) {
-        if pass != Pass::Rehearsal {
-            let has_replace_mode = |item: &&mut Item| item.object.mode.rule().existing == Existing::Replace;
+    pub(super) fn make_way(&self, mut items: Vec<&mut Item>, pass: WriteMode) {
+        if pass != WriteMode::Preflight {
+            let has_replace_mode = |item: &&mut Item| item.object.mode.spec().existing == Existing::Replace;
             let (by_name, by_uid): (Vec<_>, Vec<_>) =
                 open(&mut items).into_iter().partition(has_replace_mode);
-            self.delete_by_name(by_name, pass != Pass::Real);
-            pool::map(self.turn.run.options.jobs, by_uid, |item| {
-                self.delete_by_uid(item, pass != Pass::Real)
+            self.delete_by_name(by_name, pass != WriteMode::Apply);
+            pool::map(self.ctx.run.options.jobs, by_uid, |item| {
+                self.delete_by_uid(item, pass != WriteMode::Apply)
             });
         }
         let items = open(&mut items);
-        if pass != Pass::Real {
+        if pass != WriteMode::Apply {
             let stored = self.preview_under_alias(&items);
             for (item, stored) in items.into_iter().zip(stored) {
                 item.succeed(item.expected_action(), true, stored);
@@ -62,22 +62,22 @@ impl Writer<'_> {
             return;
         }
         let wanted: Vec<_> = items.iter().filter_map(|item| item.wanted()).collect();
-        let mut stuck = self.turn.run.await_gone(self.cluster, &wanted);
+        let mut stuck = self.ctx.run.await_gone(self.cluster, &wanted);
         for item in items {
-            if let Some(fault) = stuck.remove(&item.object.id) {
-                item.fail(fault);
+            if let Some(error) = stuck.remove(&item.object.id) {
+                item.fail(error);
             }
         }
     }
 
     fn delete_by_name(&self, items: Vec<&mut Item>, is_dry_run: bool) {
-        let verb = |item: &Item| if is_job(item) { &DELETE_PODS_FIRST } else { &DELETE };
-        let requests = items.iter().map(|item| Request::for_item(item, verb(item), is_dry_run, false));
+        let command = |item: &Item| if is_job(item) { &DELETE_PODS_FIRST } else { &DELETE };
+        let requests = items.iter().map(|item| Request::for_item(item, command(item), is_dry_run, false));
         let outcomes = self.send(requests.collect());
         for (item, outcome) in items.into_iter().zip(outcomes) {
             match outcome {
                 Outcome::Line(line) => item.deletion = Some(line),
-                Outcome::Failed(fault) => item.fail(fault),
+                Outcome::Failed(error) => item.fail(error),
                 _ if item.deletion.is_none() => item.live = Live::Missing,
                 _ => {}
             }
@@ -87,7 +87,7 @@ impl Writer<'_> {
     fn delete_by_uid(&self, item: &mut Item, is_dry_run: bool) {
         let uid = json!({"uid": item.live.uid()});
         match self.cluster.delete_raw(&item.path(), uid, is_job(item), is_dry_run) {
-            Err(fault) if fault.cause != Cause::NotFound => item.fail(fault),
+            Err(error) if error.cause != Cause::NotFound => item.fail(error),
             _ => item.deletion = Some(deletion_line(&item.object.id, is_dry_run)),
         }
     }

@@ -10,15 +10,15 @@ use super::Writer;
 use super::item::Item;
 use crate::model::format::yaml;
 use crate::model::k8s::object::{LAST_APPLIED, ObjectId};
-use crate::model::mode::Verb;
+use crate::model::mode::KubectlCommand;
 use crate::run::pool;
-use crate::tool::kubectl::Way;
+use crate::tool::kubectl::SendOptions;
 use crate::tool::kubectl::outcome::{self, Outcome};
 
 pub struct Request<'a> {
     pub id: ObjectId,
     pub text: Cow<'a, str>,
-    pub way: Way,
+    pub way: SendOptions,
     /// It is tried in another namespace than its own.
     pub is_stand_in: bool,
     /// It counts toward the step's progress.
@@ -26,11 +26,16 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn for_item(item: &'a Item, verb: &'static Verb, dry_run: bool, as_json: bool) -> Self {
+    pub fn for_item(item: &'a Item, command: &'static KubectlCommand, dry_run: bool, as_json: bool) -> Self {
         let body = item.change.write().and_then(|write| write.body.as_ref());
         let text =
             body.map_or(Cow::Borrowed(item.object.text.as_str()), |body| yaml::as_document(body).into());
-        let way = Way { verb, dry_run, as_json, needs_namespace: item.object.written_namespace().is_empty() };
+        let way = SendOptions {
+            command,
+            dry_run,
+            as_json,
+            needs_namespace: item.object.written_namespace().is_empty(),
+        };
         Self { id: item.object.id.clone(), text, way, is_stand_in: false, counts: false }
     }
 
@@ -42,7 +47,7 @@ impl<'a> Request<'a> {
 impl Writer<'_> {
     /// The outcomes are in the order of the requests, and none is unclear.
     pub(super) fn send(&self, requests: Vec<Request>) -> Vec<Outcome> {
-        let jobs = self.turn.run.options.jobs;
+        let jobs = self.ctx.run.options.jobs;
         let default = &self.cluster.context.namespace;
         let any_needs_namespace =
             requests.iter().any(|request| request.way.needs_namespace && !request.id.namespace.is_empty());
@@ -54,7 +59,7 @@ impl Writer<'_> {
                 any_needs_namespace && [default, ""].contains(&request.id.namespace.as_str());
             // Stand-ins from two namespaces can have one identity, and one call could not tell them apart.
             let twin = *twins.entry(&request.id).and_modify(|count| *count += 1).or_default();
-            batches.entry((Way { needs_namespace, ..request.way }, twin)).or_default().push(at);
+            batches.entry((SendOptions { needs_namespace, ..request.way }, twin)).or_default().push(at);
         }
         let shards = batches.iter().flat_map(|((way, _), batch)| {
             pool::shards(batch, pool::WRITE_SHARD, jobs).map(|shard| (*way, shard.to_vec()))
@@ -77,22 +82,22 @@ impl Writer<'_> {
         outcomes
     }
 
-    fn call(&self, way: Way, requests: &[&Request]) -> Vec<Outcome> {
-        let out = self.turn.run.out;
+    fn call(&self, way: SendOptions, requests: &[&Request]) -> Vec<Outcome> {
+        let events = self.ctx.run.events;
         // The first separator keeps kubectl from taking the stream for JSON.
         let documents: String = requests.iter().flat_map(|request| ["---\n", &request.text]).collect();
         let finished = match self.cluster.send(way, &documents) {
             Ok(finished) => finished,
-            Err(fault) => return vec![Outcome::Failed(fault); requests.len()],
+            Err(error) => return vec![Outcome::Failed(error); requests.len()],
         };
         let ids: Vec<_> = requests.iter().map(|request| &request.id).collect();
-        let mut verdict = outcome::judge(way.verb, &ids, way.as_json, &finished);
+        let mut verdict = outcome::parse(way.command, &ids, way.as_json, &finished);
         verdict
             .warnings
             .retain(|warning| !(requests[0].is_stand_in && warning.starts_with("would violate PodSecurity")));
         self.pass_on_warnings(verdict.warnings);
-        verdict.remarks.iter().for_each(|remark| out.warn(remark));
-        verdict.stray_lines.iter().for_each(|line| out.emit_output(self.turn.index, line));
+        verdict.remarks.iter().for_each(|remark| events.warn(remark));
+        verdict.stray_lines.iter().for_each(|line| events.emit_output(self.ctx.index, line));
         if requests[0].counts {
             self.advance(
                 verdict
@@ -110,7 +115,7 @@ impl Writer<'_> {
             // That one is kubectl's own, about adopting an object.
             let is_the_servers = !warning.contains(LAST_APPLIED[2]);
             self.has_warned.fetch_or(is_the_servers, Ordering::Relaxed);
-            self.turn.run.out.warn(warning);
+            self.ctx.run.events.warn(warning);
         }
     }
 }

@@ -10,15 +10,15 @@ use crate::model::format::text::{count, indented};
 use crate::model::step::DeclaredCheck;
 use crate::run::backoff::Backoff;
 use crate::run::shell::Environment;
-use crate::run::step::Turn;
+use crate::run::step::StepContext;
 use crate::tool::process::Status;
 
 const LINES_SHOWN: usize = 15;
-const LONGEST_LINE: usize = 400;
+const MAX_LINE_LENGTH: usize = 400;
 /// The try that starts at the deadline gets this long.
-const LAST_CHANCE: Duration = Duration::from_millis(250);
+const MIN_ATTEMPT_TIME: Duration = Duration::from_millis(250);
 
-pub fn run(Turn { run, .. }: Turn, declared: &DeclaredCheck, command: &str) -> Result<()> {
+pub fn run(StepContext { run, .. }: StepContext, declared: &DeclaredCheck, command: &str) -> Result<()> {
     let timeout = declared.check.timeout;
     let environment = Environment::new(run, declared.check.namespace.as_deref(), &declared.placement);
     let mut backoff = Backoff::new(timeout, &run.wind_down);
@@ -29,9 +29,9 @@ pub fn run(Turn { run, .. }: Turn, declared: &DeclaredCheck, command: &str) -> R
     loop {
         let mut tail = VecDeque::new();
         let status = environment.command(run, command, limit).stream(&run.wind_down, |line| {
-            let line = run.out.secrets.mask(line);
+            let line = run.events.secrets.mask(line);
             tracing::debug!("{line}");
-            tail.push_back(line.chars().take(LONGEST_LINE).collect());
+            tail.push_back(line.chars().take(MAX_LINE_LENGTH).collect());
             tail.drain(..tail.len().saturating_sub(LINES_SHOWN));
         })?;
         attempts += 1;
@@ -39,7 +39,8 @@ pub fn run(Turn { run, .. }: Turn, declared: &DeclaredCheck, command: &str) -> R
             return Ok(());
         }
         // A try that the deadline cut short may say less than the one before it.
-        let is_cut_short = matches!(status, Status::TimedOut(_)) && (tail.is_empty() || limit == LAST_CHANCE);
+        let is_cut_short =
+            matches!(status, Status::TimedOut(_)) && (tail.is_empty() || limit == MIN_ATTEMPT_TIME);
         let (status, tail) = match last.take() {
             Some(earlier) if is_cut_short => earlier,
             _ => (status, tail),
@@ -63,6 +64,6 @@ pub fn run(Turn { run, .. }: Turn, declared: &DeclaredCheck, command: &str) -> R
             }
         }
         last = Some((status, tail));
-        limit = backoff.remaining().max(LAST_CHANCE);
+        limit = backoff.remaining().max(MIN_ATTEMPT_TIME);
     }
 }

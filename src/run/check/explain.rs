@@ -7,10 +7,10 @@ use serde_json::Value;
 use crate::model::format::text::indented;
 use crate::model::k8s::json::Json;
 use crate::plan::check::diagnosis;
-use crate::tool::kubectl::Cluster;
+use crate::tool::kubectl::PinnedKubectl;
 
 /// `reason`, followed by what the object's conditions, pods and events add to it.
-pub fn with_causes(cluster: &Cluster, reason: String, object: Option<&Value>) -> String {
+pub fn with_causes(cluster: &PinnedKubectl, reason: String, object: Option<&Value>) -> String {
     let Some(object) = object else { return reason };
     let namespace =
         Some(object.text("/metadata/namespace")).filter(|name| !name.is_empty()).unwrap_or("default");

@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 
 use super::Applied;
 use crate::model::check::Gateway;
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::Resource;
+use crate::model::k8s::kinds::ApiResource;
 use crate::model::k8s::object::ObjectId;
 use crate::model::step::DeclaredCheck;
 use crate::plan::check::{diagnosis, gateway, target};
 use crate::run::backoff::Backoff;
-use crate::tool::kubectl::Cluster;
+use crate::tool::kubectl::PinnedKubectl;
 
 const IMAGE: &str = "curlimages/curl:8.16.0";
 const IMAGE_VARIABLE: &str = "YCONVERGE_PROBE_IMAGE";
@@ -28,19 +28,21 @@ pub fn run(applied: Applied, declared: &DeclaredCheck, gateway: &Gateway) -> Res
     let mut last = String::new();
     // A timeout of zero means one try.
     let least =
-        if declared.check.timeout.is_zero() { applied.turn.run.options.timeout } else { Duration::ZERO };
+        if declared.check.timeout.is_zero() { applied.ctx.run.options.timeout } else { Duration::ZERO };
     loop {
         let attempt = address(&cluster, gateway).and_then(|address| {
             request(applied, &cluster, namespace, gateway, &address, backoff.remaining().max(least))
         });
-        last = match attempt.and_then(|response| gateway::judge(gateway, &response).map_err(not_yet)) {
+        last = match attempt
+            .and_then(|response| gateway::verify_response(gateway, &response).map_err(not_yet))
+        {
             Ok(()) => return Ok(()),
             // A probe that the deadline cut short says less than the one before it.
-            Err(fault) if fault.text.starts_with(UNFINISHED) && !last.is_empty() => last,
-            Err(fault) if fault.is_transient() => fault.text,
-            Err(fault) => bail!(fault),
+            Err(error) if error.text.starts_with(UNFINISHED) && !last.is_empty() => last,
+            Err(error) if error.is_transient() => error.text,
+            Err(error) => bail!(error),
         };
-        applied.turn.progress(format!("{}: {last}", gateway.url));
+        applied.ctx.progress(format!("{}: {last}", gateway.url));
         if !backoff.again()? || backoff.remaining().is_zero() {
             bail!(
                 "timed out after {} requesting {}: {last}",
@@ -51,16 +53,16 @@ pub fn run(applied: Applied, declared: &DeclaredCheck, gateway: &Gateway) -> Res
     }
 }
 
-fn not_yet(reason: String) -> Fault {
-    Fault::new(Cause::Unavailable, reason)
+fn not_yet(reason: String) -> ApiError {
+    ApiError::new(Cause::Unavailable, reason)
 }
 
-fn address(cluster: &Cluster, gateway: &Gateway) -> Result<String, Fault> {
+fn address(cluster: &PinnedKubectl, gateway: &Gateway) -> Result<String, ApiError> {
     if let Some(address) = &gateway.address {
         return Ok(address.clone());
     }
     let gateways = match cluster.get("gateways.gateway.networking.k8s.io", "", &[]) {
-        Err(fault) if fault.cause == Cause::UnknownKind => Vec::new(),
+        Err(error) if error.cause == Cause::UnknownKind => Vec::new(),
         found => found?,
     };
     gateway::first_address(&gateways, gateway.class.as_deref()).map_err(not_yet)
@@ -69,12 +71,12 @@ fn address(cluster: &Cluster, gateway: &Gateway) -> Result<String, Fault> {
 /// The response headers that curl printed.
 fn request(
     applied: Applied,
-    cluster: &Cluster,
+    cluster: &PinnedKubectl,
     namespace: &str,
     gateway: &Gateway,
     address: &str,
     limit: Duration,
-) -> Result<String, Fault> {
+) -> Result<String, ApiError> {
     let image = std::env::var(IMAGE_VARIABLE).ok().filter(|image| !image.is_empty()).unwrap_or(IMAGE.into());
     // The name is ours, so that the pod can be removed even if its creation gets no answer.
     let name = format!(
@@ -83,45 +85,45 @@ fn request(
         jiff::Timestamp::now().as_nanosecond() as u64
     );
     let id = ObjectId::new("", "Pod", namespace, &name);
-    let pods = Resource::namespaced("v1", "pods");
+    let pods = ApiResource::namespaced("v1", "pods");
     let keeper = cluster.for_housekeeping();
     let created = keeper
         .create_raw(&pods.collection_path(namespace), &gateway::pod(&name, &image, gateway, address, limit));
-    if let Err(fault) = &created
-        && !fault.is_transient()
+    if let Err(error) = &created
+        && !error.is_transient()
     {
-        return Err(fault.clone());
+        return Err(error.clone());
     }
     let response = created.and_then(|_| await_response(cluster, &id, limit));
     let removal = Backoff::new(Duration::from_secs(3), keeper.cancel())
         .retry(|| keeper.delete_raw(&pods.path(&id), json!({}), false, false));
-    if let Err(fault) = removal
-        && fault.cause != Cause::NotFound
+    if let Err(error) = removal
+        && error.cause != Cause::NotFound
     {
-        applied.turn.run.out.warn(format!("cannot remove the probe {id}: {fault}"));
+        applied.ctx.run.events.warn(format!("cannot remove the probe {id}: {error}"));
     }
     response
 }
 
-fn await_response(cluster: &Cluster, id: &ObjectId, limit: Duration) -> Result<String, Fault> {
+fn await_response(cluster: &PinnedKubectl, id: &ObjectId, limit: Duration) -> Result<String, ApiError> {
     let mut backoff = Backoff::polling(limit, cluster.cancel());
     loop {
         let pod: Value =
             cluster.get(&format!("pods/{}", id.name), &id.namespace, &[])?.pop().unwrap_or_default();
         let message = pod.text("/status/containerStatuses/0/state/terminated/message").trim();
         let output = || match message {
-            "" => cluster.logs(&id.namespace, &id.name, gateway::CONTAINER, &[]).map_err(|fault| match fault
+            "" => cluster.logs(&id.namespace, &id.name, gateway::CONTAINER, &[]).map_err(|error| match error
                 .cause
             {
-                Cause::Forbidden => fault,
-                _ => not_yet(format!("cannot read the probe's log: {fault}")),
+                Cause::Forbidden => error,
+                _ => not_yet(format!("cannot read the probe's log: {error}")),
             }),
             message => Ok(message.to_owned()),
         };
         match pod.text("/status/phase") {
             "Succeeded" => return output(),
             "Failed" => return Err(not_yet(format!("the request failed: {}", output()?.trim()))),
-            _ if backoff.again().map_err(Fault::other)? => {}
+            _ if backoff.again().map_err(ApiError::other)? => {}
             _ => {
                 let state = diagnosis::worst_pod(std::slice::from_ref(&pod))
                     .map(|worst| worst.state)

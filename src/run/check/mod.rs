@@ -12,8 +12,8 @@ use anyhow::{Context, Result, bail};
 
 use self::object::ObjectCheck;
 use super::apply::Item;
-use super::step::Turn;
-use crate::model::check::Probe;
+use super::step::StepContext;
+use crate::model::check::CheckKind;
 use crate::model::error::Cause;
 use crate::model::event::Event;
 use crate::model::format::duration;
@@ -25,12 +25,12 @@ use crate::model::options::Intent;
 use crate::model::report::CheckReport;
 use crate::model::step::DeclaredCheck;
 use crate::plan::check::target;
-use crate::tool::kubectl::Cluster;
+use crate::tool::kubectl::PinnedKubectl;
 
 /// What the apply of a step knows, for its checks.
 #[derive(Clone, Copy)]
 struct Applied<'a> {
-    turn: Turn<'a>,
+    ctx: StepContext<'a>,
     items: &'a [Item],
     /// The uids of Jobs whose events are from before this run.
     earlier_jobs: &'a [String],
@@ -38,27 +38,27 @@ struct Applied<'a> {
 
 impl Applied<'_> {
     /// For work that a new save may cut short.
-    fn cluster(&self) -> Result<Cluster> {
-        Ok(self.turn.run.cluster()?.stopped_by(self.turn.run.wind_down.clone()))
+    fn cluster(&self) -> Result<PinnedKubectl> {
+        Ok(self.ctx.run.cluster()?.stopped_by(self.ctx.run.wind_down.clone()))
     }
 }
 
 /// A Job that deletes itself leaves only events, and those of its forerunners look the same.
-pub fn earlier_jobs(turn: Turn, cluster: &Cluster, items: &[Item]) -> Result<Vec<String>> {
-    let options = &turn.run.options;
+pub fn earlier_jobs(ctx: StepContext, cluster: &PinnedKubectl, items: &[Item]) -> Result<Vec<String>> {
+    let options = &ctx.run.options;
     let is_watched = options.intent == Intent::Apply
-        && (options.wait || options.runs_checks() && !turn.step.checks.is_empty());
+        && (options.wait || options.runs_checks() && !ctx.step.checks.is_empty());
     let deletes_itself = |item: &&Item| {
         item.object.id.group_kind() == kinds::JOB
             && !item.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
     };
     let mut uids = Vec::new();
     for Item { object, live, .. } in items.iter().filter(deletes_itself).filter(|_| is_watched) {
-        let is_replaced = object.mode.rule().existing == Existing::Replace || options.recreate_immutable;
+        let is_replaced = object.mode.spec().existing == Existing::Replace || options.recreate_immutable;
         let read = || object::job_events(cluster, &object.id.namespace, &object.id.name);
-        let events = match turn.run.backoff().retry(read) {
+        let events = match ctx.run.backoff().retry(read) {
             // Then the check cannot read them either.
-            Err(fault) if fault.cause == Cause::Forbidden => Vec::new(),
+            Err(error) if error.cause == Cause::Forbidden => Vec::new(),
             events => events.with_context(|| format!("cannot read the events of {}", object.id))?,
         };
         let seen = events.into_iter().map(|event| event.text("/involvedObject/uid").to_owned());
@@ -67,24 +67,24 @@ pub fn earlier_jobs(turn: Turn, cluster: &Cluster, items: &[Item]) -> Result<Vec
     Ok(uids)
 }
 
-pub fn run_all(turn: Turn, items: &[Item], earlier_jobs: &[String]) -> Result<()> {
-    let options = &turn.run.options;
-    let applied = Applied { turn, items, earlier_jobs };
+pub fn run_all(ctx: StepContext, items: &[Item], earlier_jobs: &[String]) -> Result<()> {
+    let options = &ctx.run.options;
+    let applied = Applied { ctx, items, earlier_jobs };
     // If nothing was written, the objects as they were just read can answer without a process.
     let mut is_fresh = options.intent == Intent::Apply && items.iter().all(|item| !item.change.is_write());
     if options.wait && !items.is_empty() {
         readiness::await_all(applied, &mut is_fresh)?;
     }
-    let checks = if options.runs_checks() { &turn.step.checks[..] } else { &[] };
+    let checks = if options.runs_checks() { &ctx.step.checks[..] } else { &[] };
     for (declared, number) in checks.iter().zip(1..) {
         let (check, total) = (&declared.check, checks.len());
-        turn.emit(Event::CheckStarted { number, total, kind: check.kind().into() });
-        turn.progress(format!("check {number}/{total}: {}", check.title()));
+        ctx.emit(Event::CheckStarted { number, total, kind: check.kind().into() });
+        ctx.progress(format!("check {number}/{total}: {}", check.title()));
         let began = Instant::now();
         let result = run_one(applied, declared, &mut is_fresh);
-        turn.run.wind_down.check()?;
+        ctx.run.wind_down.check()?;
         let error = result.err().map(|error| format!("{error:#}"));
-        turn.emit(Event::Check(CheckReport {
+        ctx.emit(Event::Check(CheckReport {
             kind: check.kind().into(),
             description: check.title(),
             ok: error.is_none(),
@@ -92,7 +92,7 @@ pub fn run_all(turn: Turn, items: &[Item], earlier_jobs: &[String]) -> Result<()
             error: error.clone(),
         }));
         if let Some(error) = error {
-            let (step, file, title) = (turn.step.name(), shown(&declared.file), check.title());
+            let (step, file, title) = (ctx.step.name(), shown(&declared.file), check.title());
             bail!("{step}: check {number}/{total} \"{title}\" of {file} failed:\n{}", indented(&error));
         }
     }
@@ -100,18 +100,18 @@ pub fn run_all(turn: Turn, items: &[Item], earlier_jobs: &[String]) -> Result<()
 }
 
 fn run_one(applied: Applied, declared: &DeclaredCheck, is_fresh: &mut bool) -> Result<()> {
-    let Turn { run, index, step } = applied.turn;
+    let StepContext { run, index, step } = applied.ctx;
     let was_fresh = std::mem::take(is_fresh);
-    let (target, until) = match &declared.check.probe {
-        Probe::Exec { command } => return exec::run(applied.turn, declared, command),
-        Probe::Gateway(gateway) => return gateway::run(applied, declared, gateway),
-        Probe::Wait { target, until } => (target, Some(until)),
-        Probe::Rollout { target } => (target, None),
+    let (target, wait_for) = match &declared.check.kind {
+        CheckKind::Exec { command } => return exec::run(applied.ctx, declared, command),
+        CheckKind::Gateway(gateway) => return gateway::run(applied, declared, gateway),
+        CheckKind::Wait { target, wait_for } => (target, Some(wait_for)),
+        CheckKind::Rollout { target } => (target, None),
     };
     let cluster = applied.cluster()?;
     // With -l, the check's object may be one that was left out.
     let unselected = run
-        .holdings
+        .rendered_ids
         .lock()
         .get(&step.dir)
         .filter(|_| run.options.selector.is_some())
@@ -119,7 +119,7 @@ fn run_one(applied: Applied, declared: &DeclaredCheck, is_fresh: &mut bool) -> R
         .unwrap_or_default();
     let rendered: Vec<_> = applied.items.iter().map(|item| &item.object.id).chain(&unselected).collect();
     let (target, namespace) = target::follow(declared, target, &rendered, &cluster.context.namespace);
-    let check = ObjectCheck { applied, cluster, target, namespace, until };
+    let check = ObjectCheck { applied, cluster, target, namespace, wait_for };
     let lines = match check.passes_as_read().filter(|_| was_fresh) {
         Some(line) => {
             *is_fresh = true;
@@ -127,6 +127,6 @@ fn run_one(applied: Applied, declared: &DeclaredCheck, is_fresh: &mut bool) -> R
         }
         None => check.run(declared.check.timeout)?,
     };
-    lines.into_iter().for_each(|line| run.out.emit_line(index, line));
+    lines.into_iter().for_each(|line| run.events.emit_line(index, line));
     Ok(())
 }

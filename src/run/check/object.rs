@@ -6,26 +6,26 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::{Applied, explain};
-use crate::model::check::{Target, Until};
-use crate::model::error::{Cause, Fault};
+use crate::model::check::{ResourceRef, WaitFor};
+use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::plan::check::readiness::{self, Readiness};
 use crate::plan::check::{diagnosis, rollout};
 use crate::run::backoff::Backoff;
-use crate::tool::kubectl::{Cluster, outcome};
+use crate::tool::kubectl::{PinnedKubectl, outcome};
 
 /// kubectl's watch sees a change at once, but not a failure, so it is given this long at a time.
 const WATCH: Duration = Duration::from_secs(2);
 
 pub struct ObjectCheck<'a> {
     pub applied: Applied<'a>,
-    pub cluster: Cluster,
-    pub target: Target,
+    pub cluster: PinnedKubectl,
+    pub target: ResourceRef,
     pub namespace: String,
     /// `None` for a rollout.
-    pub until: Option<&'a Until>,
+    pub wait_for: Option<&'a WaitFor>,
 }
 
 enum Sight {
@@ -36,7 +36,7 @@ enum Sight {
     Hopeless(String, Option<Value>),
 }
 
-pub fn job_events(cluster: &Cluster, namespace: &str, name: &str) -> Result<Vec<Value>, Fault> {
+pub fn job_events(cluster: &PinnedKubectl, namespace: &str, name: &str) -> Result<Vec<Value>, ApiError> {
     cluster.get(
         "events",
         namespace,
@@ -47,10 +47,10 @@ pub fn job_events(cluster: &Cluster, namespace: &str, name: &str) -> Result<Vec<
 /// A Job that is gone, as its events describe it.
 pub fn finished_job(
     applied: Applied,
-    cluster: &Cluster,
+    cluster: &PinnedKubectl,
     namespace: &str,
     name: &str,
-) -> Result<Option<Value>, Fault> {
+) -> Result<Option<Value>, ApiError> {
     Ok(diagnosis::job_from_events(name, &job_events(cluster, namespace, name)?, applied.earlier_jobs))
 }
 
@@ -67,28 +67,28 @@ impl ObjectCheck<'_> {
     }
 
     fn judge(&self, object: &Value) -> Readiness {
-        let Some(until) = self.until else { return rollout::status(object) };
-        readiness::wait_is_early(object, until)
-            .map_or_else(|| readiness::wait_status(object, until), Readiness::Waiting)
+        let Some(wait_for) = self.wait_for else { return rollout::status(object) };
+        readiness::wait_is_early(object, wait_for)
+            .map_or_else(|| readiness::wait_status(object, wait_for), Readiness::Waiting)
     }
 
     /// The lines that kubectl prints on success.
     pub fn run(&self, timeout: Duration) -> Result<Vec<String>> {
-        let turn = self.applied.turn;
+        let ctx = self.applied.ctx;
         let mut backoff = Backoff::polling(timeout, self.cluster.cancel());
         let mut watch = Duration::ZERO;
         loop {
             let began = Instant::now();
-            let sight = self.look(watch.min(backoff.remaining())).or_else(|fault| {
-                if fault.is_pending() { Ok(Sight::Pending(fault.text, None)) } else { Err(fault) }
+            let sight = self.look(watch.min(backoff.remaining())).or_else(|error| {
+                if error.is_pending() { Ok(Sight::Pending(error.text, None)) } else { Err(error) }
             })?;
             let (reason, object) = match sight {
                 Sight::Passed(lines) => return Ok(lines),
                 Sight::Hopeless(reason, object) => (format!("{}: {reason}", self.target), object),
                 Sight::Pending(state, object) => {
-                    turn.progress(format!("{}: {state}", self.target));
-                    if self.until.is_none() && object.is_some() {
-                        turn.run.out.note(&state);
+                    ctx.progress(format!("{}: {state}", self.target));
+                    if self.wait_for.is_none() && object.is_some() {
+                        ctx.run.events.note(&state);
                     }
                     let has_watched =
                         !watch.is_zero() && began.elapsed() > watch && !backoff.remaining().is_zero();
@@ -104,7 +104,7 @@ impl ObjectCheck<'_> {
         }
     }
 
-    fn look(&self, watch: Duration) -> Result<Sight, Fault> {
+    fn look(&self, watch: Duration) -> Result<Sight, ApiError> {
         let objects = self.cluster.get(&self.target.to_string(), &self.namespace, &[])?;
         if objects.is_empty() {
             return self.look_for_absent(watch);
@@ -112,16 +112,19 @@ impl ObjectCheck<'_> {
         let mut lines = Vec::new();
         for object in objects {
             let state = self.judge(&object);
-            let until = self.until.filter(|until| readiness::wait_is_early(&object, until).is_none());
-            let asks_kubectl = match (until, &state) {
-                (Some(Until::JsonPath(_)), _) => true,
+            let wait_for =
+                self.wait_for.filter(|wait_for| readiness::wait_is_early(&object, wait_for).is_none());
+            let asks_kubectl = match (wait_for, &state) {
+                (Some(WaitFor::JsonPath(_)), _) => true,
                 (Some(_), Readiness::Waiting(_)) => !watch.is_zero(),
                 _ => false,
             };
             let watch = if matches!(state, Readiness::Waiting(_)) { watch } else { Duration::ZERO };
-            match (until.filter(|_| asks_kubectl), state) {
+            match (wait_for.filter(|_| asks_kubectl), state) {
                 (_, Readiness::Ready(line)) => lines.push(line),
-                (Some(until), _) if let Some(said) = self.ask_kubectl(until, watch)? => lines.extend(said),
+                (Some(wait_for), _) if let Some(said) = self.ask_kubectl(wait_for, watch)? => {
+                    lines.extend(said)
+                }
                 (_, Readiness::Waiting(state)) => return Ok(Sight::Pending(state, Some(object))),
                 (_, Readiness::Failed(reason)) => return Ok(Sight::Hopeless(reason, Some(object))),
             }
@@ -129,55 +132,55 @@ impl ObjectCheck<'_> {
         Ok(Sight::Passed(lines))
     }
 
-    fn look_for_absent(&self, watch: Duration) -> Result<Sight, Fault> {
+    fn look_for_absent(&self, watch: Duration) -> Result<Sight, ApiError> {
         let absent = Sight::Pending(format!("not found in the namespace {}", self.namespace), None);
         let is_job = kinds::is_called(&ObjectId::new("batch", "Job", "", ""), &self.target.kind);
-        let until = match self.until {
-            Some(Until::Deleted) => return Ok(Sight::Passed(Vec::new())),
-            Some(until) => until,
+        let wait_for = match self.wait_for {
+            Some(WaitFor::Deleted) => return Ok(Sight::Passed(Vec::new())),
+            Some(wait_for) => wait_for,
             None => return Ok(absent),
         };
         let name = self.target.name.as_deref().filter(|_| is_job);
         let job = match name.map(|name| finished_job(self.applied, &self.cluster, &self.namespace, name)) {
-            Some(Err(fault)) if fault.cause == Cause::Forbidden => {
-                return Ok(Sight::Pending(format!("not found, and if it has deleted itself: {fault}"), None));
+            Some(Err(error)) if error.cause == Cause::Forbidden => {
+                return Ok(Sight::Pending(format!("not found, and if it has deleted itself: {error}"), None));
             }
             job => job.transpose()?.flatten(),
         };
         if let Some(job) = job {
-            return Ok(match readiness::wait_status(&job, &readiness::for_finished_job(until)) {
+            return Ok(match readiness::wait_status(&job, &readiness::for_finished_job(wait_for)) {
                 Readiness::Ready(line) => Sight::Passed(vec![line]),
                 Readiness::Waiting(_) => Sight::Hopeless(
-                    format!("it has deleted itself, and its events cannot tell {until}"),
+                    format!("it has deleted itself, and its events cannot tell {wait_for}"),
                     None,
                 ),
                 Readiness::Failed(reason) => Sight::Hopeless(reason, None),
             });
         }
         // kubectl rejects a malformed path even when the object is not there.
-        if matches!(until, Until::JsonPath(_)) && watch.is_zero() {
-            self.ask_kubectl(until, watch)?;
+        if matches!(wait_for, WaitFor::JsonPath(_)) && watch.is_zero() {
+            self.ask_kubectl(wait_for, watch)?;
         }
         Ok(absent)
     }
 
     /// kubectl's lines if the condition is met. A condition that it rejects is an error.
-    fn ask_kubectl(&self, until: &Until, watch: Duration) -> Result<Option<Vec<String>>, Fault> {
-        let finished = self.cluster.wait(&self.target, until, &self.namespace, watch)?;
+    fn ask_kubectl(&self, wait_for: &WaitFor, watch: Duration) -> Result<Option<Vec<String>>, ApiError> {
+        let finished = self.cluster.wait(&self.target, wait_for, &self.namespace, watch)?;
         // A user who may get but not watch can still be told how things stand.
         if !watch.is_zero() && !finished.status.is_success() && finished.stderr.contains("forbidden") {
-            return self.ask_kubectl(until, Duration::ZERO);
+            return self.ask_kubectl(wait_for, Duration::ZERO);
         }
-        let is_unmet = |fault: &Fault| {
+        let is_unmet = |error: &ApiError| {
             let signs = ["timed out waiting", "condition not met", "is not found", "index out of bounds"];
-            fault.cause == Cause::NotFound
-                || fault.is_transient()
-                || signs.iter().any(|sign| fault.text.contains(sign))
+            error.cause == Cause::NotFound
+                || error.is_transient()
+                || signs.iter().any(|sign| error.text.contains(sign))
         };
         match outcome::answer(finished) {
             Ok(stdout) => Ok(Some(stdout.lines().map(Into::into).collect())),
-            Err(fault) if is_unmet(&fault) => Ok(None),
-            Err(fault) => Err(fault),
+            Err(error) if is_unmet(&error) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::{Applied, explain, object};
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::format::text::indented;
 use crate::model::k8s::json::Json;
@@ -16,22 +16,22 @@ use crate::model::k8s::object::split_api_version;
 use crate::plan::check::readiness::{self, Facts, Readiness};
 use crate::run::apply::Item;
 use crate::run::backoff::Backoff;
-use crate::run::events::Several;
-use crate::tool::kubectl::Cluster;
+use crate::run::events::MultiError;
+use crate::tool::kubectl::PinnedKubectl;
 
 /// More would bury the first, and each costs several requests.
-const MOST_EXPLAINED: usize = 3;
+const MAX_EXPLAINED: usize = 3;
 
 struct Judge<'a> {
     applied: Applied<'a>,
-    cluster: &'a Cluster,
+    cluster: &'a PinnedKubectl,
     /// CRDs and storage classes, each read once.
     lookups: HashMap<String, Option<Value>>,
 }
 
 /// `is_fresh` says that the items' live objects are current, and stays so if they sufficed.
 pub fn await_all(applied: Applied, is_fresh: &mut bool) -> Result<()> {
-    let (turn, run, cluster) = (applied.turn, applied.turn.run, applied.cluster()?);
+    let (ctx, run, cluster) = (applied.ctx, applied.ctx.run, applied.cluster()?);
     let mut judge = Judge { applied, cluster: &cluster, lookups: HashMap::new() };
     let mut backoff = Backoff::polling(run.options.timeout, cluster.cancel());
     let mut pending: Vec<_> = applied.items.iter().collect();
@@ -55,7 +55,7 @@ pub fn await_all(applied: Applied, is_fresh: &mut bool) -> Result<()> {
         };
         *is_fresh = false;
         let total = applied.items.len();
-        turn.progress(format!(
+        ctx.progress(format!(
             "{} of {total} objects ready; {}: {state}",
             total - unready.len(),
             first.object.id
@@ -79,11 +79,11 @@ pub fn await_all(applied: Applied, is_fresh: &mut bool) -> Result<()> {
             let causes = explain::with_causes(
                 &cluster,
                 reason,
-                live.value().filter(|_| rank < MOST_EXPLAINED).as_ref(),
+                live.value().filter(|_| rank < MAX_EXPLAINED).as_ref(),
             );
-            format!("{}: {} {verdict}:\n{}", turn.step.name(), item.object.id, indented(&causes))
+            format!("{}: {} {verdict}:\n{}", ctx.step.name(), item.object.id, indented(&causes))
         };
-        bail!(Several(unready.into_iter().enumerate().map(message).collect()));
+        bail!(MultiError(unready.into_iter().enumerate().map(message).collect()));
     }
 }
 
@@ -96,22 +96,22 @@ impl Judge<'_> {
                 object::finished_job(self.applied, self.cluster, &id.namespace, &id.name)
             }
             Live::Missing => Ok(None),
-            Live::Unserved(fault) | Live::Unknown(fault) => Err(fault.clone()),
+            Live::Unserved(error) | Live::Unknown(error) => Err(error.clone()),
         };
         match object
             .and_then(|object| object.map(|object| Ok((self.facts(item, &object)?, object))).transpose())
         {
-            Ok(Some((facts, object))) => readiness::judge(&object, facts),
+            Ok(Some((facts, object))) => readiness::status(&object, facts),
             Ok(None) => Readiness::Waiting("it does not exist".into()),
-            Err(fault) if fault.is_pending() => Readiness::Waiting(fault.text),
-            Err(fault) => Readiness::Failed(fault.text),
+            Err(error) if error.is_pending() => Readiness::Waiting(error.text),
+            Err(error) => Readiness::Failed(error.text),
         }
     }
 
-    fn facts(&mut self, item: &Item, object: &Value) -> Result<Facts, Fault> {
+    fn facts(&mut self, item: &Item, object: &Value) -> Result<Facts, ApiError> {
         let id = &item.object.id;
         let mut facts = Facts::default();
-        if id.group_kind() == kinds::CLAIM && object.text("/status/phase") == "Pending" {
+        if id.group_kind() == kinds::PVC && object.text("/status/phase") == "Pending" {
             facts.binds_on_first_use = self.binds_on_first_use(object)?;
         }
         if let Some(resource) = item.resource.as_ref().filter(|_| !kinds::is_built_in_group(&id.group)) {
@@ -123,7 +123,7 @@ impl Judge<'_> {
         Ok(facts)
     }
 
-    fn binds_on_first_use(&mut self, claim: &Value) -> Result<bool, Fault> {
+    fn binds_on_first_use(&mut self, claim: &Value) -> Result<bool, ApiError> {
         const MODE: &str = "WaitForFirstConsumer";
         let class = claim.text("/spec/storageClassName");
         if !class.is_empty()
@@ -140,10 +140,10 @@ impl Judge<'_> {
     }
 
     /// `None` also for what a user who is confined to a namespace may not read.
-    fn look_up(&mut self, what: String) -> Result<Option<&Value>, Fault> {
+    fn look_up(&mut self, what: String) -> Result<Option<&Value>, ApiError> {
         if !self.lookups.contains_key(&what) {
             let found = match self.cluster.get(&what, "default", &[]) {
-                Err(fault) if fault.cause == Cause::Forbidden => None,
+                Err(error) if error.cause == Cause::Forbidden => None,
                 found => found?.pop(),
             };
             self.lookups.insert(what.clone(), found);

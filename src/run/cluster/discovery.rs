@@ -5,29 +5,29 @@ use std::collections::{BTreeSet, HashMap};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::{self, Resource};
+use crate::model::k8s::kinds::{self, ApiResource};
 use crate::model::k8s::object::{Object, ObjectId, join_api_version, split_api_version};
 use crate::run::pool;
-use crate::tool::kubectl::Cluster;
+use crate::tool::kubectl::PinnedKubectl;
 
 /// An API version and a kind.
-pub type Type = (String, String);
+pub type Gvk = (String, String);
 
 #[derive(Default)]
-pub struct Catalog {
+pub struct Discovery {
     /// Only what was found: what is not served now may be in a moment.
-    served: Mutex<HashMap<Type, Resource>>,
+    served: Mutex<HashMap<Gvk, ApiResource>>,
     /// What the CRDs of the steps so far define, and whether it has a namespace.
-    defined: Mutex<HashMap<Type, bool>>,
+    defined: Mutex<HashMap<Gvk, bool>>,
 }
 
-pub fn type_of(object: &Object) -> Type {
+pub fn gvk_of(object: &Object) -> Gvk {
     (object.api_version().into(), object.id.kind.clone())
 }
 
-impl Catalog {
+impl Discovery {
     pub fn expect(&self, crd: &Value) {
         for version in crd.list("/spec/versions").iter().filter(|version| version["served"] == true) {
             let api_version = join_api_version(crd.text("/spec/group"), version.text("/name"));
@@ -37,11 +37,11 @@ impl Catalog {
     }
 
     /// For a type that a CRD of the plan defines, whether it has a namespace.
-    pub fn expected(&self, of: &Type) -> Option<bool> {
+    pub fn expected(&self, of: &Gvk) -> Option<bool> {
         self.defined.lock().get(of).copied()
     }
 
-    fn known(&self, of @ (api_version, kind): &Type) -> Option<Resource> {
+    fn known(&self, of @ (api_version, kind): &Gvk) -> Option<ApiResource> {
         let built_in = kinds::built_in((split_api_version(api_version).0, kind));
         built_in
             .filter(|resource| resource.api_version == *api_version)
@@ -51,21 +51,21 @@ impl Catalog {
     /// Asks the server about each API version at most once.
     pub fn resolve(
         &self,
-        cluster: &Cluster,
-        types: BTreeSet<Type>,
+        cluster: &PinnedKubectl,
+        types: BTreeSet<Gvk>,
         jobs: usize,
-    ) -> HashMap<Type, Result<Resource, Fault>> {
+    ) -> HashMap<Gvk, Result<ApiResource, ApiError>> {
         let unknown: BTreeSet<_> =
             types.iter().filter(|of| self.known(of).is_none()).map(|of| of.0.clone()).collect();
         let asked = pool::map(jobs, unknown, |api_version| {
-            let fault = self.discover(cluster, &api_version).err();
-            (api_version, fault)
+            let error = self.discover(cluster, &api_version).err();
+            (api_version, error)
         });
         let faults: HashMap<_, _> = asked.into_iter().collect();
-        let resolve = |of @ (api_version, kind): &Type| {
+        let resolve = |of @ (api_version, kind): &Gvk| {
             self.known(of).ok_or_else(|| match faults.get(api_version) {
-                Some(Some(fault)) if fault.cause != Cause::NotFound => fault.clone(),
-                _ => Fault::new(
+                Some(Some(error)) if error.cause != Cause::NotFound => error.clone(),
+                _ => ApiError::new(
                     Cause::UnknownKind,
                     format!("no matches for kind {kind:?} in version {api_version:?}"),
                 ),
@@ -74,10 +74,10 @@ impl Catalog {
         types.iter().map(|of| (of.clone(), resolve(of))).collect()
     }
 
-    fn discover(&self, cluster: &Cluster, api_version: &str) -> Result<(), Fault> {
+    fn discover(&self, cluster: &PinnedKubectl, api_version: &str) -> Result<(), ApiError> {
         let listing = cluster.get_json(&kinds::api_path(api_version))?;
         for entry in listing.list("/resources").iter().filter(|entry| !entry.text("/name").contains('/')) {
-            let resource = Resource {
+            let resource = ApiResource {
                 api_version: api_version.into(),
                 plural: entry.text("/name").into(),
                 namespaced: entry["namespaced"] == true,
@@ -88,7 +88,11 @@ impl Catalog {
     }
 
     /// A kind in whichever version is served. `None` means that it is gone for certain.
-    pub fn any_version(&self, cluster: &Cluster, id: &ObjectId) -> Result<Option<Resource>, Fault> {
+    pub fn any_version(
+        &self,
+        cluster: &PinnedKubectl,
+        id: &ObjectId,
+    ) -> Result<Option<ApiResource>, ApiError> {
         if let Some(resource) = kinds::built_in(id.group_kind()) {
             return Ok(Some(resource));
         }
@@ -96,31 +100,33 @@ impl Catalog {
             "" => vec!["v1".to_owned()],
             group => match cluster.get_json(&kinds::group_path(group)) {
                 Ok(found) => found.list("/versions").iter().map(|v| v.text("/groupVersion").into()).collect(),
-                Err(fault) if fault.cause == Cause::NotFound => Vec::new(),
-                Err(fault) => return Err(fault),
+                Err(error) if error.cause == Cause::NotFound => Vec::new(),
+                Err(error) => return Err(error),
             },
         };
         let mut found: Vec<_> = self
             .resolve(cluster, versions.into_iter().map(|v| (v, id.kind.clone())).collect(), 1)
             .into_values()
             .collect();
-        found.retain(|result| !result.as_ref().is_err_and(|fault| fault.cause == Cause::UnknownKind));
+        found.retain(|result| !result.as_ref().is_err_and(|error| error.cause == Cause::UnknownKind));
         found.sort_by_key(Result::is_err);
         match found.into_iter().next() {
             Some(result) => result.map(Some),
-            None if still_has_crd(cluster, id)? => Err(Fault::other("its CRD exists but serves no version")),
+            None if still_has_crd(cluster, id)? => {
+                Err(ApiError::other("its CRD exists but serves no version"))
+            }
             None => Ok(None),
         }
     }
 }
 
-fn still_has_crd(cluster: &Cluster, id: &ObjectId) -> Result<bool, Fault> {
+fn still_has_crd(cluster: &PinnedKubectl, id: &ObjectId) -> Result<bool, ApiError> {
     match cluster.get("customresourcedefinitions.apiextensions.k8s.io", "", &[]) {
         Ok(crds) => Ok(crds
             .iter()
             .any(|crd| (crd.text("/spec/group"), crd.text("/spec/names/kind")) == id.group_kind())),
         // A user who is confined to a namespace has only discovery to go by.
-        Err(fault) if fault.cause == Cause::Forbidden => Ok(false),
-        Err(fault) => Err(fault),
+        Err(error) if error.cause == Cause::Forbidden => Ok(false),
+        Err(error) => Err(error),
     }
 }

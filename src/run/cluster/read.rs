@@ -6,21 +6,21 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::{self, Resource};
-use crate::model::k8s::live::{Live, Stored};
+use crate::model::k8s::kinds::{self, ApiResource};
+use crate::model::k8s::live::{Live, StoredObject};
 use crate::model::k8s::object::{ObjectId, split_api_version};
-use crate::run::Run;
+use crate::run::RunContext;
 use crate::run::backoff::Backoff;
 use crate::run::pool::{self, READ_SHARD};
-use crate::tool::kubectl::{Cluster, outcome, stderr};
+use crate::tool::kubectl::{PinnedKubectl, outcome, stderr};
 
 /// From this many objects of a kind in a namespace, a list is quicker than a request for each.
-const WORTH_A_LIST: usize = 6;
+const MIN_OBJECTS_FOR_LIST: usize = 6;
 
-pub type Wanted<'a> = (&'a ObjectId, &'a Resource);
+pub type Wanted<'a> = (&'a ObjectId, &'a ApiResource);
 
 #[derive(Deserialize)]
 struct List<'a> {
@@ -30,16 +30,16 @@ struct List<'a> {
     metadata: serde_json::Value,
 }
 
-impl Run<'_> {
+impl RunContext<'_> {
     /// In the order of `wanted`. A fault that passes by itself is waited out.
-    pub fn read(&self, cluster: &Cluster, wanted: &[Wanted]) -> Vec<Live> {
+    pub fn read(&self, cluster: &PinnedKubectl, wanted: &[Wanted]) -> Vec<Live> {
         let mut found = once(cluster, wanted, self.options.jobs);
         let mut backoff = Backoff::new(self.options.timeout, cluster.cancel());
         loop {
-            let is_pending = |at: &usize| matches!(&found[*at], Live::Unknown(fault) if fault.is_transient());
+            let is_pending = |at: &usize| matches!(&found[*at], Live::Unknown(error) if error.is_transient());
             let pending: Vec<_> = (0..wanted.len()).filter(is_pending).collect();
-            let Some(Live::Unknown(fault)) = pending.first().map(|at| &found[*at]) else { break };
-            self.mention_retry(&fault.text);
+            let Some(Live::Unknown(error)) = pending.first().map(|at| &found[*at]) else { break };
+            self.note_retry(&error.text);
             if !backoff.again().unwrap_or(false) {
                 break;
             }
@@ -48,12 +48,12 @@ impl Run<'_> {
             pending.into_iter().zip(again).for_each(|(at, live)| found[at] = live);
         }
         let secrets = found.iter().filter_map(Live::stored).filter(|stored| stored.kind == "Secret");
-        secrets.for_each(|stored| self.out.secrets.learn(&stored.value()));
+        secrets.for_each(|stored| self.events.secrets.learn(&stored.value()));
         found
     }
 
     /// Waits until no object of `wanted` is being deleted. Those that stay get a fault.
-    pub fn await_gone(&self, cluster: &Cluster, wanted: &[Wanted]) -> HashMap<ObjectId, Fault> {
+    pub fn await_gone(&self, cluster: &PinnedKubectl, wanted: &[Wanted]) -> HashMap<ObjectId, ApiError> {
         let mut backoff = Backoff::polling(self.options.timeout, &self.cancel);
         let mut wanted = wanted.to_vec();
         loop {
@@ -67,9 +67,9 @@ impl Run<'_> {
         }
     }
 
-    fn stuck(&self, live: &Live) -> Fault {
-        if let Live::Unknown(fault) | Live::Unserved(fault) = live {
-            return Fault::other(format!("cannot tell whether it is gone: {fault}"));
+    fn stuck(&self, live: &Live) -> ApiError {
+        if let Live::Unknown(error) | Live::Unserved(error) = live {
+            return ApiError::other(format!("cannot tell whether it is gone: {error}"));
         }
         let object = live.value().unwrap_or_default();
         let finalizers = object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
@@ -79,13 +79,16 @@ impl Run<'_> {
             ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
             _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
         };
-        Fault::other(format!("still being deleted after {}: {holder}", duration::show(self.options.timeout)))
+        ApiError::other(format!(
+            "still being deleted after {}: {holder}",
+            duration::show(self.options.timeout)
+        ))
     }
 }
 
 fn may_be_staying(live: &Live) -> bool {
     match live {
-        Live::Unknown(fault) | Live::Unserved(fault) => fault.is_transient(),
+        Live::Unknown(error) | Live::Unserved(error) => error.is_transient(),
         _ => live.is_being_deleted(),
     }
 }
@@ -95,13 +98,13 @@ enum Request<'a> {
     ByName(&'a [usize]),
 }
 
-fn once(cluster: &Cluster, wanted: &[Wanted], jobs: usize) -> Vec<Live> {
+fn once(cluster: &PinnedKubectl, wanted: &[Wanted], jobs: usize) -> Vec<Live> {
     let mut buckets: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for (at, (id, resource)) in wanted.iter().enumerate() {
         buckets.entry((resource, &id.namespace)).or_default().push(at);
     }
     let (many, few): (Vec<_>, Vec<_>) =
-        buckets.into_values().partition(|bucket| bucket.len() >= WORTH_A_LIST);
+        buckets.into_values().partition(|bucket| bucket.len() >= MIN_OBJECTS_FOR_LIST);
     let few = few.concat();
     let mut found = vec![None; wanted.len()];
     let mut perform = |requests: Vec<Request>| -> Vec<usize> {
@@ -119,14 +122,14 @@ fn once(cluster: &Cluster, wanted: &[Wanted], jobs: usize) -> Vec<Live> {
 }
 
 /// Answers for as many as it can. A list that is refused, or that others crowd, leaves some open.
-fn list(cluster: &Cluster, wanted: &[Wanted], bucket: &[usize]) -> Option<Vec<(usize, Live)>> {
+fn list(cluster: &PinnedKubectl, wanted: &[Wanted], bucket: &[usize]) -> Option<Vec<(usize, Live)>> {
     let (first, resource) = wanted[bucket[0]];
     let path = format!("{}?limit={}", resource.collection_path(&first.namespace), 2 * bucket.len() + 10);
     let text = cluster.get_raw(&path).ok()?;
     let page: List = serde_json::from_str(&text).ok()?;
     let mut by_name = HashMap::new();
     for item in page.items.unwrap_or_default() {
-        let mut stored = Stored::parse(item.get()).ok()?;
+        let mut stored = StoredObject::parse(item.get()).ok()?;
         (stored.api_version, stored.kind) = (resource.api_version.clone(), first.kind.clone());
         by_name.insert(stored.metadata.name.clone(), stored);
     }
@@ -138,7 +141,7 @@ fn list(cluster: &Cluster, wanted: &[Wanted], bucket: &[usize]) -> Option<Vec<(u
     Some(bucket.iter().filter_map(answer).collect())
 }
 
-fn by_name(cluster: &Cluster, wanted: &[Wanted], shard: &[usize]) -> Vec<(usize, Live)> {
+fn by_name(cluster: &PinnedKubectl, wanted: &[Wanted], shard: &[usize]) -> Vec<(usize, Live)> {
     let stub = |at: &usize| {
         let (id, resource) = wanted[*at];
         let metadata = json!({"name": id.name, "namespace": id.namespace});
@@ -146,44 +149,44 @@ fn by_name(cluster: &Cluster, wanted: &[Wanted], shard: &[usize]) -> Vec<(usize,
     };
     let (mut found, faults) = match cluster.get_named(&shard.iter().map(stub).collect::<String>()) {
         Ok(finished) => match parse_named(&finished.stdout) {
-            Ok(found) => (found, outcome::faults(&finished)),
+            Ok(found) => (found, outcome::errors_of(&finished)),
             Err(error) if finished.status.is_success() => {
-                (HashMap::new(), vec![(Default::default(), Fault::other(error))])
+                (HashMap::new(), vec![(Default::default(), ApiError::other(error))])
             }
-            Err(_) => (HashMap::new(), vec![(Default::default(), outcome::fault_of(&finished))]),
+            Err(_) => (HashMap::new(), vec![(Default::default(), outcome::error_of(&finished))]),
         },
-        Err(fault) => (HashMap::new(), vec![(stderr::Subject::default(), fault)]),
+        Err(error) => (HashMap::new(), vec![(stderr::Subject::default(), error)]),
     };
     let is_unplaced = |subject| !shard.iter().any(|at| outcome::concerns(subject, wanted[*at].0));
     let unplaced = faults.iter().find(|(subject, _)| is_unplaced(subject));
     let answer = |at: &usize| {
         let id = wanted[*at].0;
         let own = faults.iter().find(|(subject, _)| outcome::concerns(subject, id));
-        let fault = own.or(unplaced).map(|(_, fault)| fault.clone());
-        let live = match (found.remove(id), fault) {
+        let error = own.or(unplaced).map(|(_, error)| error.clone());
+        let live = match (found.remove(id), error) {
             (Some(stored), _) => Live::Present(stored),
             (None, None) => Live::Missing,
             // Its API server or conversion webhook is down, and the step may hold the fix.
-            (None, Some(fault))
-                if fault.cause == Cause::Unavailable && !kinds::is_built_in_group(&id.group) =>
+            (None, Some(error))
+                if error.cause == Cause::Unavailable && !kinds::is_built_in_group(&id.group) =>
             {
-                Live::Unserved(fault)
+                Live::Unserved(error)
             }
-            (None, Some(fault)) => Live::Unknown(fault),
+            (None, Some(error)) => Live::Unknown(error),
         };
         (*at, live)
     };
     shard.iter().map(answer).collect()
 }
 
-fn parse_named(stdout: &str) -> serde_json::Result<HashMap<ObjectId, Stored>> {
+fn parse_named(stdout: &str) -> serde_json::Result<HashMap<ObjectId, StoredObject>> {
     if stdout.trim().is_empty() {
         return Ok(HashMap::new());
     }
     let items = serde_json::from_str::<List>(stdout)?.items;
     let texts = items.map_or(vec![stdout], |items| items.into_iter().map(RawValue::get).collect());
     let keyed = |text| {
-        let stored = Stored::parse(text)?;
+        let stored = StoredObject::parse(text)?;
         let group = split_api_version(&stored.api_version).0;
         Ok((ObjectId::new(group, &stored.kind, &stored.metadata.namespace, &stored.metadata.name), stored))
     };

@@ -6,14 +6,14 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 use crate::model::inventory::InventoryName;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::Resource;
+use crate::model::k8s::kinds::ApiResource;
 use crate::model::k8s::object::ObjectId;
-use crate::run::Run;
+use crate::run::RunContext;
 use crate::run::backoff::Backoff;
-use crate::tool::kubectl::{Cluster, outcome};
+use crate::tool::kubectl::{PinnedKubectl, outcome};
 
 /// How long the Lease of a crashed run blocks others.
 const DURATION: Duration = Duration::from_secs(20);
@@ -22,15 +22,15 @@ pub const RENEWAL: Duration = Duration::from_secs(4);
 pub struct Lease {
     pub name: InventoryName,
     /// Its calls go on after a signal, so that the Lease can be released.
-    cluster: Cluster,
+    cluster: PinnedKubectl,
     holder: String,
     /// As last written by us.
     held: Option<Value>,
     renewed: Instant,
 }
 
-fn leases() -> Resource {
-    Resource::namespaced("coordination.k8s.io/v1", "leases")
+fn leases() -> ApiResource {
+    ApiResource::namespaced("coordination.k8s.io/v1", "leases")
 }
 
 fn now() -> String {
@@ -38,7 +38,7 @@ fn now() -> String {
 }
 
 impl Lease {
-    pub fn new(cluster: &Cluster, name: &InventoryName) -> Self {
+    pub fn new(cluster: &PinnedKubectl, name: &InventoryName) -> Self {
         let user = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         let user = user.unwrap_or_else(|| match rustix::process::getuid() {
             uid if uid.is_root() => "root".into(),
@@ -65,28 +65,28 @@ impl Lease {
     }
 
     /// Waits up to `--timeout` for its turn. `false` means that the namespace does not exist.
-    pub fn acquire(&mut self, run: &Run) -> Result<bool> {
+    pub fn acquire(&mut self, run: &RunContext) -> Result<bool> {
         let mut backoff = Backoff::polling(run.options.timeout, &run.wind_down);
         loop {
             run.cancel.check()?;
             let obstacle = match self.take() {
                 Ok(None) => return Ok(true),
                 Ok(Some(holder)) => {
-                    run.out
+                    run.events
                         .note(format!("waiting for the inventory {}, which is held by {holder}", self.name));
                     format!("it is held by {holder}")
                 }
-                Err(fault) if fault.text.starts_with("namespaces \"") && fault.cause == Cause::NotFound => {
+                Err(error) if error.text.starts_with("namespaces \"") && error.cause == Cause::NotFound => {
                     return Ok(false);
                 }
-                Err(fault)
-                    if fault.is_transient() || matches!(fault.cause, Cause::Conflict | Cause::NotFound) =>
+                Err(error)
+                    if error.is_transient() || matches!(error.cause, Cause::Conflict | Cause::NotFound) =>
                 {
-                    fault.text
+                    error.text
                 }
-                Err(fault) if fault.text.contains("is being terminated") => fault.text,
-                Err(fault) => {
-                    return Err(fault).with_context(|| format!("cannot lock the inventory {}", self.name));
+                Err(error) if error.text.contains("is being terminated") => error.text,
+                Err(error) => {
+                    return Err(error).with_context(|| format!("cannot lock the inventory {}", self.name));
                 }
             };
             if !backoff.again()? {
@@ -96,7 +96,7 @@ impl Lease {
     }
 
     /// Takes the Lease, or tells who has it.
-    fn take(&mut self) -> Result<Option<String>, Fault> {
+    fn take(&mut self) -> Result<Option<String>, ApiError> {
         let id = self.id();
         let mut lease = json!({
             "apiVersion": leases().api_version,
@@ -105,7 +105,7 @@ impl Lease {
             "spec": {"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now(), "renewTime": now()},
         });
         match self.cluster.create_raw(&leases().collection_path(&id.namespace), &lease) {
-            Err(fault) if fault.cause == Cause::AlreadyExists => {}
+            Err(error) if error.cause == Cause::AlreadyExists => {}
             created => return created.map(|created| self.hold(created)).map(|()| None),
         }
         let current = self.cluster.get_json(&leases().path(&id))?;
@@ -120,7 +120,7 @@ impl Lease {
         (self.held, self.renewed) = (Some(lease), Instant::now());
     }
 
-    fn update(&mut self, mut lease: Value) -> Result<(), Fault> {
+    fn update(&mut self, mut lease: Value) -> Result<(), ApiError> {
         lease["spec"]["renewTime"] = now().into();
         let stored = outcome::json_answer(self.cluster.replace_raw(
             &leases().path(&self.id()),
@@ -133,9 +133,9 @@ impl Lease {
     }
 
     /// The Lease as the cluster has it, if we are its holder.
-    fn if_ours(&self) -> Result<Option<Value>, Fault> {
+    fn if_ours(&self) -> Result<Option<Value>, ApiError> {
         match self.cluster.get_json(&leases().path(&self.id())) {
-            Err(fault) if fault.cause == Cause::NotFound => Ok(None),
+            Err(error) if error.cause == Cause::NotFound => Ok(None),
             found => Ok(Some(found?).filter(|lease| lease.text("/spec/holderIdentity") == self.holder)),
         }
     }
@@ -143,11 +143,11 @@ impl Lease {
     /// An error means that another run may be writing now.
     pub fn renew(&mut self) -> Result<()> {
         let Some(held) = self.held.clone() else { return Ok(()) };
-        let Err(fault) = self.update(held) else { return Ok(()) };
+        let Err(error) = self.update(held) else { return Ok(()) };
         match self.if_ours() {
             Ok(None) => bail!("lost the lock on the inventory {}: its Lease was taken or deleted", self.name),
             _ if self.renewed.elapsed() > DURATION => {
-                bail!("lost the lock on the inventory {}: {fault}", self.name)
+                bail!("lost the lock on the inventory {}: {error}", self.name)
             }
             Ok(current) => self.held = current,
             Err(_) => {}
@@ -156,7 +156,7 @@ impl Lease {
     }
 
     /// Also after an `acquire` that failed, since a request without an answer may have landed.
-    pub fn release(&mut self) -> Result<(), Fault> {
+    pub fn release(&mut self) -> Result<(), ApiError> {
         let path = leases().path(&self.id());
         let mut known = self.held.take();
         Backoff::new(Duration::from_secs(2), self.cluster.cancel()).retry(|| {
@@ -165,9 +165,9 @@ impl Lease {
             };
             let version = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
             match self.cluster.delete_raw(&path, version, false, false) {
-                Err(fault) if fault.cause == Cause::NotFound => Ok(()),
-                Err(fault) if fault.cause == Cause::Conflict => {
-                    Err(Fault::new(Cause::Unavailable, fault.text))
+                Err(error) if error.cause == Cause::NotFound => Ok(()),
+                Err(error) if error.cause == Cause::Conflict => {
+                    Err(ApiError::new(Cause::Unavailable, error.text))
                 }
                 deleted => deleted,
             }

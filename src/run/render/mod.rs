@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
-use super::events::Several;
+use super::events::MultiError;
 use super::origin::Origins;
 use super::snapshot::Snapshot;
-use super::{Run, pool};
+use super::{RunContext, pool};
 use crate::discover::kustomize::sources::Sources;
 use crate::discover::kustomize::tree::Missing;
 use crate::model::format::text::indented;
@@ -45,7 +45,7 @@ impl Rendered {
 }
 
 /// Renders all that can be rendered before the first step starts.
-pub fn ahead(run: &Run) -> Result<Vec<Render>> {
+pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let renders =
         pool::map(run.options.jobs.min(cores + 1), 0..run.steps.len(), |index| one_ahead(run, index));
@@ -53,9 +53,9 @@ pub fn ahead(run: &Run) -> Result<Vec<Render>> {
     let errors = renders
         .iter()
         .filter_map(|render| if let Render::Failed(error) = render { Some(error) } else { None });
-    let errors: Vec<_> = errors.flat_map(Several::messages).collect();
+    let errors: Vec<_> = errors.flat_map(MultiError::messages).collect();
     if !errors.is_empty() && !run.options.intent.is_preview() {
-        bail!(Several(errors));
+        bail!(MultiError(errors));
     }
     let is_empty = |render: &Render| matches!(render, Render::Done(rendered) if rendered.objects.is_empty());
     if renders.iter().all(is_empty) {
@@ -65,7 +65,7 @@ pub fn ahead(run: &Run) -> Result<Vec<Render>> {
 }
 
 /// Call this when no step has an object.
-pub fn refuse_idle_selector(run: &Run) -> Result<()> {
+pub fn refuse_idle_selector(run: &RunContext) -> Result<()> {
     match &run.options.selector {
         Some(selector) if run.selected.iter().all(|selected| *selected) => {
             bail!("the selector {selector} matches no object in any step")
@@ -74,7 +74,7 @@ pub fn refuse_idle_selector(run: &Run) -> Result<()> {
     }
 }
 
-fn one_ahead(run: &Run, index: usize) -> Render {
+fn one_ahead(run: &RunContext, index: usize) -> Render {
     let step = &run.steps[index];
     if !run.selected[index] {
         return Render::Done(Rendered::default());
@@ -94,7 +94,7 @@ fn one_ahead(run: &Run, index: usize) -> Render {
         Ok(rendered) => Render::Done(Rendered { snapshot, ..rendered }),
         Err(error) if error.is::<Missing>() && awaits_action(run.steps, index) => match run.options.intent {
             Intent::ClientDryRun | Intent::ChecksOnly => {
-                run.out.note(format!(
+                run.events.note(format!(
                     "{} is not rendered, as an action may have to run first: {error}",
                     step.name()
                 ));
@@ -107,14 +107,14 @@ fn one_ahead(run: &Run, index: usize) -> Render {
 }
 
 /// For a step that is not rendered before a command runs, which may print one of its values.
-fn learn_secrets(run: &Run, step: &Step) {
+fn learn_secrets(run: &RunContext, step: &Step) {
     if let Ok(sources) = Sources::find(&step.dir) {
-        sources.learn_secrets(&run.out.secrets);
+        sources.learn_secrets(&run.events.secrets);
     }
 }
 
 /// Checks alone need the objects only to find one that an overlay has renamed.
-fn is_needed(run: &Run, step: &Step) -> bool {
+fn is_needed(run: &RunContext, step: &Step) -> bool {
     let options = &run.options;
     options.intent != Intent::ChecksOnly
         || options.wait
@@ -131,10 +131,10 @@ fn awaits_action(steps: &[Step], index: usize) -> bool {
     awaits[index]
 }
 
-pub fn now(run: &Run, step: &Step) -> Result<Rendered> {
-    run.out.progress(step.name(), Some("rendering"));
+pub fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
+    run.events.progress(step.name(), Some("rendering"));
     let text = if step.has_kustomization { kustomize(run, step) } else { Ok(String::new()) };
-    run.out.progress(step.name(), None);
+    run.events.progress(step.name(), None);
     let text = text?;
     let mut documents = Vec::new();
     for document in yaml::documents(&text) {
@@ -142,14 +142,16 @@ pub fn now(run: &Run, step: &Step) -> Result<Rendered> {
             .with_context(|| format!("{}: cannot read the render", step.name()))?;
         documents.push((document.to_owned(), value));
     }
-    if let Some(hook) = &run.options.hook {
+    if let Some(edit_objects) = &run.options.edit_objects {
         let mut values = documents.iter().map(|(_, value)| value.clone()).collect();
-        hook(&step.dir, &mut values).map_err(|error| anyhow!("{}: {error}", step.name()))?;
+        edit_objects(&step.dir, &mut values).map_err(|error| anyhow!("{}: {error}", step.name()))?;
         documents = with_rendered_bytes(values, documents);
     }
-    documents.iter().for_each(|(_, value)| run.out.secrets.learn(value));
+    documents.iter().for_each(|(_, value)| run.events.secrets.learn(value));
     let mut objects = route(run, step, documents)?;
-    run.holdings.lock().insert(step.dir.clone(), objects.iter().map(|object| object.id.clone()).collect());
+    run.rendered_ids
+        .lock()
+        .insert(step.dir.clone(), objects.iter().map(|object| object.id.clone()).collect());
     let autoscaled = Autoscaled::among(&objects);
     if let Some(selector) = &run.options.selector {
         objects.retain(|object| selector.matches(&object.value["metadata"]["labels"]));
@@ -157,19 +159,19 @@ pub fn now(run: &Run, step: &Step) -> Result<Rendered> {
     Ok(Rendered { objects, autoscaled, snapshot: None })
 }
 
-fn kustomize(run: &Run, step: &Step) -> Result<String> {
+fn kustomize(run: &RunContext, step: &Step) -> Result<String> {
     let mut sources = Sources::find(&step.dir)?;
     sources.refuse_missing()?;
     let mut verified = Ok(());
     let finished = std::thread::scope(|scope| {
         scope.spawn(|| verified = sources.verify());
-        run.link.kubectl.kustomize(&step.dir, step.has_remote_resource)
+        run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource)
     })?;
     verified?;
     let said = finished.stderr.trim().trim_start_matches("error: ");
     if finished.status.is_success() {
         for line in said.lines().filter(|line| !line.trim().is_empty()) {
-            run.out.warn(format!(
+            run.events.warn(format!(
                 "{}: {}",
                 step.name(),
                 line.trim_start_matches("# ").trim_start_matches("Warning: ")
@@ -178,11 +180,11 @@ fn kustomize(run: &Run, step: &Step) -> Result<String> {
         return Ok(finished.stdout);
     }
     if said == "kustomization.yaml is empty" {
-        run.out.warn(format!("{}: {said}", step.name()));
+        run.events.warn(format!("{}: {said}", step.name()));
         return Ok(String::new());
     }
-    sources.learn_secrets(&run.out.secrets);
-    sources.find_fault()?;
+    sources.learn_secrets(&run.events.secrets);
+    sources.find_error()?;
     if said.contains("must specify --enable-helm") {
         bail!("{} uses helmCharts, which needs --enable-helm", step.name());
     }
@@ -208,16 +210,16 @@ fn with_rendered_bytes(values: Vec<Value>, rendered: Vec<(String, Value)>) -> Ve
         .collect()
 }
 
-fn route(run: &Run, step: &Step, documents: Vec<(String, Value)>) -> Result<Vec<Object>> {
+fn route(run: &RunContext, step: &Step, documents: Vec<(String, Value)>) -> Result<Vec<Object>> {
     let origins = LazyCell::new(|| Origins::of(run, step));
     let (mut objects, mut errors) = (Vec::new(), Vec::new());
     for (text, value) in documents {
         match Object::mode_of(&value) {
             Ok(mode) => objects.push(Object { id: ObjectId::of(&value), mode, text, value }),
             Err(error) => {
-                errors.push(format!("{}: {}: {error}", origins.place(&value), ObjectId::of(&value)))
+                errors.push(format!("{}: {}: {error}", origins.source_of(&value), ObjectId::of(&value)))
             }
         }
     }
-    Several(errors).into_result().map(|()| objects)
+    MultiError(errors).into_result().map(|()| objects)
 }

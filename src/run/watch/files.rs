@@ -13,7 +13,7 @@ use crate::tool::cancel::TICK;
 
 /// Saves that follow each other within this time are one change.
 const QUIET: Duration = Duration::from_millis(100);
-const LONGEST_BURST: Duration = Duration::from_secs(2);
+const MAX_BURST: Duration = Duration::from_secs(2);
 /// For the file systems that send no notifications, such as a container's shared folders.
 const POLL: Duration = Duration::from_secs(2);
 
@@ -80,8 +80,8 @@ impl Files {
         is_due
     }
 
-    pub fn outwait_burst(&self) {
+    pub fn debounce(&self) {
         let began = Instant::now();
-        while self.notifications.recv_timeout(QUIET).is_ok() && began.elapsed() < LONGEST_BURST {}
+        while self.notifications.recv_timeout(QUIET).is_ok() && began.elapsed() < MAX_BURST {}
     }
 }

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use self::baseline::Baseline;
 use self::files::Files;
-use super::events::{Emitter, Sink};
+use super::events::{Events, Sink};
 use super::snapshot::Snapshot;
-use super::{Holdings, Stop, planning, run_steps};
+use super::{RenderedIds, Stop, planning, run_steps};
 use crate::model::event::Event;
 use crate::model::input::Inputs;
 use crate::model::options::Options;
@@ -22,7 +22,7 @@ use crate::model::report::Report;
 use crate::model::step::Step;
 use crate::tool::cancel::Cancel;
 
-const MOST_FOLLOW_UPS: usize = 2;
+const MAX_FOLLOW_UPS: usize = 2;
 
 struct Watch<'a> {
     options: Options,
@@ -30,7 +30,7 @@ struct Watch<'a> {
     files: Files,
     /// For each step that has converged, the inputs that it converged from.
     converged: HashMap<PathBuf, Snapshot>,
-    holdings: Mutex<Holdings>,
+    rendered_ids: Mutex<RenderedIds>,
 }
 
 /// Runs until `cancel` is raised, or ends with the report of a usage error.
@@ -47,7 +47,7 @@ pub fn watch(
         cancel,
         files,
         converged: HashMap::new(),
-        holdings: Mutex::default(),
+        rendered_ids: Mutex::default(),
     };
     let mut follow_ups = 0;
     while !cancel.is_raised() {
@@ -56,14 +56,14 @@ pub fn watch(
         let was_cut_short = report.is_none();
         if let Some(report) = report.filter(|_| !cancel.is_raised()) {
             on_report(&report, began.elapsed());
-            if report.is_misuse {
+            if report.is_usage_error {
                 return Ok(Some(report));
             }
         }
         // A file that changed during an action, after its own step had run, may be the user's save.
         // If that keeps happening, it is the action's output.
         follow_ups = if baseline.has_unused_change() { follow_ups + 1 } else { 0 };
-        if follow_ups > MOST_FOLLOW_UPS {
+        if follow_ups > MAX_FOLLOW_UPS {
             sink(&Event::Note(
                 "an action keeps changing the inputs of an earlier step; they wait for the next save".into(),
             ));
@@ -73,7 +73,7 @@ pub fn watch(
         while !has_changed && !cancel.is_raised() {
             has_changed = watch.files.may_have_changed() && baseline.is_outdated();
         }
-        watch.files.outwait_burst();
+        watch.files.debounce();
     }
     Ok(None)
 }
@@ -92,15 +92,15 @@ impl Watch<'_> {
             baseline.lock().observe(event);
             sink(event);
         };
-        let out = Emitter::new(&self.options, &observer);
+        let events = Events::new(&self.options, &observer);
         let is_news = match &planned {
-            Ok(steps) => self.run(steps, &baseline, &out),
+            Ok(steps) => self.run(steps, &baseline, &events),
             Err(error) => {
-                out.fail(None, error);
+                events.fail(None, error);
                 true
             }
         };
-        let report = out.finish(&Cancel::default());
+        let report = events.finish(&Cancel::default());
         if !report.context.is_empty() {
             self.options.context = Some(report.context.clone());
             self.options.was_reachable = report.ok;
@@ -109,21 +109,21 @@ impl Watch<'_> {
     }
 
     /// Tells whether the run went to its end.
-    fn run<'a>(&mut self, steps: &[Step], baseline: &Mutex<Baseline>, out: &'a Emitter<'a>) -> bool {
+    fn run<'a>(&mut self, steps: &[Step], baseline: &Mutex<Baseline>, events: &'a Events<'a>) -> bool {
         let mut selected: Vec<bool> = Vec::new();
         for (index, step) in steps.iter().enumerate() {
             let is_current = self.converged.get(&step.dir) == baseline.lock().of_step(index);
             let is_selected = !is_current || step.depends_on.iter().any(|earlier| selected[*earlier]);
             if is_selected {
                 self.converged.remove(&step.dir);
-                self.holdings.lock().remove(&step.dir);
+                self.rendered_ids.lock().remove(&step.dir);
             }
             selected.push(is_selected);
         }
         let stop = Stop::under(self.cancel);
-        let (options, holdings) = (&self.options, &self.holdings);
+        let (options, rendered_ids) = (&self.options, &self.rendered_ids);
         let succeeded = std::thread::scope(|scope| {
-            let running = scope.spawn(|| run_steps(options, steps, &selected, holdings, &stop, out));
+            let running = scope.spawn(|| run_steps(options, steps, &selected, rendered_ids, &stop, events));
             let mut is_suspect = false;
             while !running.is_finished() {
                 is_suspect |= self.files.may_have_changed();
@@ -134,7 +134,7 @@ impl Watch<'_> {
             }
             running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
-        let is_whole = selected == succeeded && !out.has_failed();
+        let is_whole = selected == succeeded && !events.has_failed();
         for (index, step) in steps.iter().enumerate().filter(|(index, _)| succeeded[*index]) {
             // A failure anywhere holds back the prune, which this step then still owes.
             let owes_prune = !is_whole && options.prune && step.inventory.is_some();

@@ -9,38 +9,38 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use self::outcome::{answer, json_answer};
 use super::cancel::Cancel;
 use super::process::{self, Finished, Limit, Process};
-use super::semaphore::Slots;
-use crate::model::check::{Target, Until};
-use crate::model::error::Fault;
+use super::semaphore::Semaphore;
+use crate::model::check::{ResourceRef, WaitFor};
+use crate::model::error::ApiError;
 use crate::model::format::duration;
 use crate::model::k8s::json::{Json, objects_in};
-use crate::model::mode::Verb;
+use crate::model::mode::KubectlCommand;
 use crate::model::options::{Options, Validation};
 
 /// A short `--timeout` must not cut off a call that is merely slow.
-const LEAST_PATIENCE: Duration = Duration::from_secs(15);
-const LONGEST_RENDER: Duration = Duration::from_secs(600);
+const MIN_TIMEOUT: Duration = Duration::from_secs(15);
+const RENDER_TIMEOUT: Duration = Duration::from_secs(600);
 /// Long enough for a person to log in through a credential plugin.
-const LONGEST_LOGIN: Duration = Duration::from_secs(300);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// kubectl, for what needs no cluster.
 #[derive(Clone)]
 pub struct Kubectl {
     program: PathBuf,
     options: Arc<Options>,
-    slots: Arc<Slots>,
+    semaphore: Arc<Semaphore>,
     cancel: Cancel,
-    patience: Duration,
+    timeout: Duration,
 }
 
 #[derive(Clone, Debug)]
-pub struct Context {
+pub struct KubeContext {
     pub name: String,
     /// For objects and checks that have none: `-n`, else the context's own.
     pub namespace: String,
@@ -51,15 +51,15 @@ pub struct Context {
 
 /// kubectl, pinned to one context.
 #[derive(Clone)]
-pub struct Cluster {
+pub struct PinnedKubectl {
     kubectl: Kubectl,
-    pub context: Context,
+    pub context: KubeContext,
 }
 
 /// How objects are sent. Objects with equal ways can share a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Way {
-    pub verb: &'static Verb,
+pub struct SendOptions {
+    pub command: &'static KubectlCommand,
     pub dry_run: bool,
     pub as_json: bool,
     /// The objects name no namespace. kubectl refuses `-n` beside one that names another.
@@ -70,21 +70,21 @@ impl Kubectl {
     pub fn find(options: Arc<Options>, cancel: Cancel) -> Result<Self> {
         Ok(Self {
             program: process::find("kubectl", "install it from https://kubernetes.io/docs/tasks/tools/")?,
-            slots: Arc::new(Slots::new(options.jobs.max(1))),
-            patience: options.timeout.max(LEAST_PATIENCE),
+            semaphore: Arc::new(Semaphore::new(options.jobs.max(1))),
+            timeout: options.timeout.max(MIN_TIMEOUT),
             options,
             cancel,
         })
     }
 
-    fn run(&self, args: Vec<OsString>, stdin: &str, limit: Limit) -> Result<Finished, Fault> {
+    fn run(&self, args: Vec<OsString>, stdin: &str, limit: Limit) -> Result<Finished, ApiError> {
         // A kuberc could turn an apply server-side, or make a delete ask and do nothing.
         let mut process = Process::new(&self.program, args, limit).env("KUBERC", "off");
         if std::env::var_os("GOGC").is_none() {
             // kubectl is short-lived, and by default spends a third of its time collecting garbage.
             process = process.env("GOGC", "400");
         }
-        self.slots.hold(|| process.capture(stdin, &self.cancel)).map_err(Fault::other)
+        self.semaphore.with_permit(|| process.capture(stdin, &self.cancel)).map_err(ApiError::other)
     }
 
     fn with_kubeconfig(&self, args: &[&str]) -> Vec<OsString> {
@@ -98,20 +98,20 @@ impl Kubectl {
     }
 
     /// `dir` is absolute, so it cannot pass for a flag or a URL.
-    pub fn kustomize(&self, dir: &Path, is_remote: bool) -> Result<Finished, Fault> {
+    pub fn kustomize(&self, dir: &Path, is_remote: bool) -> Result<Finished, ApiError> {
         let mut args = vec![OsString::from("kustomize"), dir.into()];
         args.extend(self.options.enable_helm.then(|| "--enable-helm".into()));
         args.extend(self.options.load_outside_root.then(|| "--load-restrictor=LoadRestrictionsNone".into()));
-        self.run(args, "", Limit::Total(if is_remote { self.patience } else { LONGEST_RENDER }))
+        self.run(args, "", Limit::Total(if is_remote { self.timeout } else { RENDER_TIMEOUT }))
     }
 
-    pub fn context_names(&self) -> Result<String, Fault> {
+    pub fn context_names(&self) -> Result<String, ApiError> {
         let args = self.with_kubeconfig(&["config", "get-contexts", "--output=name"]);
-        answer(self.run(args, "", Limit::Total(self.patience))?)
+        answer(self.run(args, "", Limit::Total(self.timeout))?)
     }
 
     /// The context as the kubeconfig has it now.
-    pub fn context(&self) -> Result<Context> {
+    pub fn context(&self) -> Result<KubeContext> {
         let mut args = self.with_kubeconfig(&["config", "view", "--minify", "--output=json"]);
         if let Some(file) = self.options.kubeconfig.as_ref().filter(|file| !file.exists()) {
             bail!("the kubeconfig {} does not exist", file.display());
@@ -121,11 +121,11 @@ impl Kubectl {
             Some(name) => args.push(format!("--context={name}").into()),
             None => {}
         }
-        let config = answer(self.run(args, "", Limit::Total(self.patience))?)
+        let config = answer(self.run(args, "", Limit::Total(self.timeout))?)
             .context("no usable context in the kubeconfig; name one with --context or --kubeconfig")?;
         let config: Value = serde_json::from_str(&config).context("cannot read the kubeconfig")?;
         let own_namespace = Some(config.text("/contexts/0/context/namespace")).filter(|ns| !ns.is_empty());
-        let context = Context {
+        let context = KubeContext {
             name: config.text("/contexts/0/name").into(),
             namespace: self.options.namespace.as_deref().or(own_namespace).unwrap_or("default").into(),
             server: config.text("/clusters/0/cluster/server").into(),
@@ -138,17 +138,17 @@ impl Kubectl {
         Ok(context)
     }
 
-    pub fn client_version(&self) -> Result<String, Fault> {
+    pub fn client_version(&self) -> Result<String, ApiError> {
         let args = ["version", "--client", "--output=json"].map(OsString::from).into();
-        answer(self.run(args, "", Limit::Total(self.patience))?)
+        answer(self.run(args, "", Limit::Total(self.timeout))?)
     }
 
-    pub fn pin(&self, context: Context) -> Cluster {
-        Cluster { kubectl: self.clone(), context }
+    pub fn pin(&self, context: KubeContext) -> PinnedKubectl {
+        PinnedKubectl { kubectl: self.clone(), context }
     }
 }
 
-impl Cluster {
+impl PinnedKubectl {
     /// The same cluster, for work that stops on another flag.
     pub fn stopped_by(&self, cancel: Cancel) -> Self {
         Kubectl { cancel, ..self.kubectl.clone() }.pin(self.context.clone())
@@ -156,8 +156,8 @@ impl Cluster {
 
     /// For short calls that must not queue behind others and must outlive a cancellation.
     pub fn for_housekeeping(&self) -> Self {
-        let (slots, patience) = (Arc::new(Slots::new(usize::MAX)), Duration::from_secs(5));
-        Kubectl { slots, patience, cancel: Cancel::default(), ..self.kubectl.clone() }
+        let (semaphore, timeout) = (Arc::new(Semaphore::new(usize::MAX)), Duration::from_secs(5));
+        Kubectl { semaphore, timeout, cancel: Cancel::default(), ..self.kubectl.clone() }
             .pin(self.context.clone())
     }
 
@@ -165,7 +165,7 @@ impl Cluster {
         &self.kubectl.cancel
     }
 
-    fn run_within(&self, args: &[&str], stdin: &str, limit: Limit) -> Result<Finished, Fault> {
+    fn run_within(&self, args: &[&str], stdin: &str, limit: Limit) -> Result<Finished, ApiError> {
         let (flags, operands) = args.split_at(args.iter().position(|arg| *arg == "--").unwrap_or(args.len()));
         let mut args = self.kubectl.with_kubeconfig(flags);
         args.push(format!("--context={}", self.context.name).into());
@@ -174,8 +174,8 @@ impl Cluster {
         self.kubectl.run(args, stdin, limit)
     }
 
-    fn run(&self, args: &[&str], stdin: &str) -> Result<Finished, Fault> {
-        self.run_within(args, stdin, Limit::Silence(self.kubectl.patience))
+    fn run(&self, args: &[&str], stdin: &str) -> Result<Finished, ApiError> {
+        self.run_within(args, stdin, Limit::Silence(self.kubectl.timeout))
     }
 
     fn validation(&self) -> (&'static str, &'static str) {
@@ -186,11 +186,11 @@ impl Cluster {
         }
     }
 
-    pub fn send(&self, way: Way, documents: &str) -> Result<Finished, Fault> {
+    pub fn send(&self, way: SendOptions, documents: &str) -> Result<Finished, ApiError> {
         let namespace = format!("--namespace={}", self.context.namespace);
-        let mut args = way.verb.args.to_vec();
+        let mut args = way.command.args.to_vec();
         args.extend(["-f", "-"]);
-        args.extend((!way.verb.is_delete()).then_some(self.validation().0));
+        args.extend((!way.command.is_delete()).then_some(self.validation().0));
         args.extend(way.dry_run.then_some("--dry-run=server"));
         args.extend(way.as_json.then_some("--output=json"));
         args.extend(way.needs_namespace.then_some(namespace.as_str()));
@@ -198,37 +198,37 @@ impl Cluster {
     }
 
     /// The first request of a run. It gives up quickly on a server that does not answer.
-    pub fn server_version(&self) -> Result<String, Fault> {
+    pub fn server_version(&self) -> Result<String, ApiError> {
         let ask = |timeout| {
-            answer(self.run_within(&["get", "--raw=/version", timeout], "", Limit::Total(LONGEST_LOGIN))?)
+            answer(self.run_within(&["get", "--raw=/version", timeout], "", Limit::Total(LOGIN_TIMEOUT))?)
         };
         match ask("--request-timeout=4s") {
             // The plugin's time counts toward the request's.
-            Err(fault) if self.context.has_credential_plugin && fault.is_transient() => {
+            Err(error) if self.context.has_credential_plugin && error.is_transient() => {
                 ask("--request-timeout=15s")
             }
             answer => answer,
         }
     }
 
-    pub fn get_raw(&self, path: &str) -> Result<String, Fault> {
+    pub fn get_raw(&self, path: &str) -> Result<String, ApiError> {
         answer(self.run(&["get", &format!("--raw={path}")], "")?)
     }
 
-    pub fn get_json(&self, path: &str) -> Result<Value, Fault> {
-        serde_json::from_str(&self.get_raw(path)?).map_err(Fault::other)
+    pub fn get_json(&self, path: &str) -> Result<Value, ApiError> {
+        serde_json::from_str(&self.get_raw(path)?).map_err(ApiError::other)
     }
 
     /// Reads the objects that `stubs` name, a request each.
-    pub fn get_named(&self, stubs: &str) -> Result<Finished, Fault> {
+    pub fn get_named(&self, stubs: &str) -> Result<Finished, ApiError> {
         self.run(&["get", "-f", "-", "--ignore-not-found", "--show-managed-fields", "--output=json"], stubs)
     }
 
     /// `scope` is a namespace, or empty for all of them.
-    pub fn get(&self, what: &str, scope: &str, filters: &[&str]) -> Result<Vec<Value>, Fault> {
+    pub fn get(&self, what: &str, scope: &str, filters: &[&str]) -> Result<Vec<Value>, ApiError> {
         let scope = if scope.is_empty() { "--all-namespaces".into() } else { format!("--namespace={scope}") };
         let args = [&["get", "--ignore-not-found", "--output=json", &scope], filters, &["--", what]].concat();
-        objects_in(&answer(self.run(&args, "")?)?).map_err(Fault::other)
+        objects_in(&answer(self.run(&args, "")?)?).map_err(ApiError::other)
     }
 
     /// Only if the server says so. A user may have no right to ask.
@@ -236,7 +236,7 @@ impl Cluster {
         self.get(&format!("namespaces/{name}"), name, &[]).is_ok_and(|found| found.is_empty())
     }
 
-    pub fn create_raw(&self, collection: &str, object: &Value) -> Result<Value, Fault> {
+    pub fn create_raw(&self, collection: &str, object: &Value) -> Result<Value, ApiError> {
         let finished =
             self.run(&["create", &format!("--raw={collection}"), "-f", "-"], &object.to_string())?;
         json_answer(finished)
@@ -250,7 +250,7 @@ impl Cluster {
         object: &Value,
         manager: &str,
         dry_run: bool,
-    ) -> Result<Finished, Fault> {
+    ) -> Result<Finished, ApiError> {
         let dry_run = if dry_run { "&dryRun=All" } else { "" };
         let url =
             format!("--raw={path}?fieldManager={manager}&fieldValidation={}{dry_run}", self.validation().1);
@@ -264,7 +264,7 @@ impl Cluster {
         preconditions: Value,
         pods_first: bool,
         dry_run: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ApiError> {
         // With --raw, kubectl and the server ignore every option that is not in the body.
         let options = json!({
             "apiVersion": "v1",
@@ -281,17 +281,23 @@ impl Cluster {
     /// With a zero `timeout`, kubectl looks once.
     pub fn wait(
         &self,
-        target: &Target,
-        until: &Until,
+        target: &ResourceRef,
+        wait_for: &WaitFor,
         namespace: &str,
         timeout: Duration,
-    ) -> Result<Finished, Fault> {
-        let (until, namespace) = (format!("--for={until}"), format!("--namespace={namespace}"));
+    ) -> Result<Finished, ApiError> {
+        let (wait_for, namespace) = (format!("--for={wait_for}"), format!("--namespace={namespace}"));
         let timeout = format!("--timeout={}", duration::show(timeout));
-        self.run(&["wait", &until, &namespace, &timeout, "--", &target.to_string()], "")
+        self.run(&["wait", &wait_for, &namespace, &timeout, "--", &target.to_string()], "")
     }
 
-    pub fn logs(&self, namespace: &str, pod: &str, container: &str, flags: &[&str]) -> Result<String, Fault> {
+    pub fn logs(
+        &self,
+        namespace: &str,
+        pod: &str,
+        container: &str,
+        flags: &[&str],
+    ) -> Result<String, ApiError> {
         let (namespace, container) = (format!("--namespace={namespace}"), format!("--container={container}"));
         let args = [&["logs", &namespace, &container], flags, &["--", pod]].concat();
         answer(self.run_within(&args, "", Limit::Total(Duration::from_secs(5)))?)

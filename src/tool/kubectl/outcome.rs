@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::stderr::{self, Error, Subject};
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{json, kinds};
-use crate::model::mode::Verb;
+use crate::model::mode::KubectlCommand;
 use crate::tool::process::{Finished, Status};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,13 +19,13 @@ pub enum Outcome {
     Stored(Value),
     /// Nothing to do: a tolerated error, or nothing to delete.
     Nothing,
-    Failed(Fault),
+    Failed(ApiError),
     /// The output does not tell. A call with fewer objects will.
     Unclear,
 }
 
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct CallResult {
     /// In the order of the objects.
     pub outcomes: Vec<Outcome>,
     pub warnings: Vec<String>,
@@ -36,67 +36,67 @@ pub struct Verdict {
 }
 
 /// `as_json` says that the call had `--output=json`.
-pub fn judge(verb: &Verb, ids: &[&ObjectId], as_json: bool, finished: &Finished) -> Verdict {
+pub fn parse(command: &KubectlCommand, ids: &[&ObjectId], as_json: bool, finished: &Finished) -> CallResult {
     let stderr::Stderr { warnings, logs, mut errors } = stderr::parse(&finished.stderr);
     let outcomes = vec![Outcome::Unclear; ids.len()];
-    let mut verdict = Verdict { outcomes, warnings, remarks: logs, ..Verdict::default() };
+    let mut result = CallResult { outcomes, warnings, remarks: logs, ..CallResult::default() };
     if as_json {
-        verdict.read_objects(ids, &finished.stdout);
+        result.read_objects(ids, &finished.stdout);
     } else {
-        verdict.read_lines(verb, ids, &finished.stdout);
+        result.read_lines(command, ids, &finished.stdout);
     }
     if finished.status.is_success() {
-        verdict.remarks.extend(errors.drain(..).map(|error| error.fault.text));
+        result.remarks.extend(errors.drain(..).map(|error| error.error.text));
         let silence =
-            if verb.is_delete() { Outcome::Nothing } else { Outcome::Failed(unexplained(finished)) };
-        verdict.settle_rest(&silence);
+            if command.is_delete() { Outcome::Nothing } else { Outcome::Failed(unexplained(finished)) };
+        result.fill_unclear(&silence);
     } else if errors.is_empty() || !matches!(finished.status, Status::Exited(_)) {
-        verdict.blame_call(unexplained(finished));
+        result.fail_call(unexplained(finished));
     } else {
-        verdict.blame_objects(verb, ids, errors);
+        result.assign_errors(command, ids, errors);
     }
-    verdict
+    result
 }
 
 /// The stdout of a call that has a single result, or its fault.
-pub fn answer(finished: Finished) -> Result<String, Fault> {
-    if finished.status.is_success() { Ok(finished.stdout) } else { Err(fault_of(&finished)) }
+pub fn answer(finished: Finished) -> Result<String, ApiError> {
+    if finished.status.is_success() { Ok(finished.stdout) } else { Err(error_of(&finished)) }
 }
 
-pub fn json_answer(finished: Finished) -> Result<Value, Fault> {
-    serde_json::from_str(&answer(finished)?).map_err(Fault::other)
+pub fn json_answer(finished: Finished) -> Result<Value, ApiError> {
+    serde_json::from_str(&answer(finished)?).map_err(ApiError::other)
 }
 
-pub fn fault_of(finished: &Finished) -> Fault {
-    let faults = faults(finished).into_iter().map(|(_, fault)| fault);
-    faults.reduce(combine).unwrap_or_else(|| unexplained(finished))
+pub fn error_of(finished: &Finished) -> ApiError {
+    let errors_of = errors_of(finished).into_iter().map(|(_, error)| error);
+    errors_of.reduce(combine).unwrap_or_else(|| unexplained(finished))
 }
 
 /// Each fault of a call that read several objects, with what it concerns.
-pub fn faults(finished: &Finished) -> Vec<(Subject, Fault)> {
+pub fn errors_of(finished: &Finished) -> Vec<(Subject, ApiError)> {
     let errors = stderr::parse(&finished.stderr).errors;
     match finished.status {
         Status::Exited(0) => Vec::new(),
-        Status::Exited(_) if !errors.is_empty() => errors.into_iter().map(|e| (e.subject, e.fault)).collect(),
+        Status::Exited(_) if !errors.is_empty() => errors.into_iter().map(|e| (e.subject, e.error)).collect(),
         _ => vec![(Subject::default(), unexplained(finished))],
     }
 }
 
-fn unexplained(finished: &Finished) -> Fault {
+fn unexplained(finished: &Finished) -> ApiError {
     let cause = if matches!(finished.status, Status::TimedOut(_)) { Cause::Connection } else { Cause::Other };
     let parsed = stderr::parse(&finished.stderr);
-    let said = parsed.errors.into_iter().map(|error| error.fault.text).chain(parsed.logs.last().cloned());
+    let said = parsed.errors.into_iter().map(|error| error.error.text).chain(parsed.logs.last().cloned());
     let lines = [format!("kubectl gave no result ({})", finished.status)].into_iter().chain(said);
-    Fault::new(cause, lines.collect::<Vec<_>>().join("\n"))
+    ApiError::new(cause, lines.collect::<Vec<_>>().join("\n"))
 }
 
 /// Two faults of one object. What will not pass by itself decides.
-fn combine(first: Fault, second: Fault) -> Fault {
+fn combine(first: ApiError, second: ApiError) -> ApiError {
     if first == second {
         return first;
     }
     let cause = if first.is_transient() || first.cause == second.cause { second.cause } else { Cause::Other };
-    Fault::new(cause, format!("{}\n{}", first.text, second.text))
+    ApiError::new(cause, format!("{}\n{}", first.text, second.text))
 }
 
 pub fn concerns(subject: &Subject, id: &ObjectId) -> bool {
@@ -105,7 +105,7 @@ pub fn concerns(subject: &Subject, id: &ObjectId) -> bool {
         && subject.namespace.as_ref().is_none_or(|ns| *ns == id.namespace || id.namespace.is_empty())
 }
 
-impl Verdict {
+impl CallResult {
     fn read_objects(&mut self, ids: &[&ObjectId], stdout: &str) {
         let stored = json::objects_in(stdout).unwrap_or_default();
         let mut stored: HashMap<_, _> = stored.into_iter().map(|o| (ObjectId::of(&o), o)).collect();
@@ -116,8 +116,8 @@ impl Verdict {
         }
     }
 
-    fn read_lines(&mut self, verb: &Verb, ids: &[&ObjectId], stdout: &str) {
-        let start_of = |id: &ObjectId| match verb.is_delete() {
+    fn read_lines(&mut self, command: &KubectlCommand, ids: &[&ObjectId], stdout: &str) {
+        let start_of = |id: &ObjectId| match command.is_delete() {
             true => format!("{} \"{}\" ", id.kubectl_kind(), id.name),
             false => format!("{} ", id.kubectl_name()),
         };
@@ -131,7 +131,7 @@ impl Verdict {
             let start = starts.find(|start| namesakes.contains_key(*start));
             match start.and_then(|start| namesakes.get_mut(start)) {
                 Some((_, lines)) => lines.push(line),
-                None if verb.suppressed.iter().any(|start| line.starts_with(start)) => {}
+                None if command.suppressed.iter().any(|start| line.starts_with(start)) => {}
                 None => self.stray_lines.push(line.into()),
             }
         }
@@ -144,12 +144,12 @@ impl Verdict {
         }
     }
 
-    fn blame_objects(&mut self, verb: &Verb, ids: &[&ObjectId], errors: Vec<Error>) {
+    fn assign_errors(&mut self, command: &KubectlCommand, ids: &[&ObjectId], errors: Vec<Error>) {
         let suspects: Vec<_> = (0..ids.len()).filter(|i| self.outcomes[*i] == Outcome::Unclear).collect();
         let mut unplaced = Vec::new();
         for error in errors {
-            let is_tolerated = error.fault.cause != Cause::Conflict
-                && verb.tolerated.iter().any(|start| error.opening.starts_with(start));
+            let is_tolerated = error.error.cause != Cause::Conflict
+                && command.tolerated.iter().any(|start| error.opening.starts_with(start));
             let mut fitting =
                 suspects.iter().filter(|i| suspects.len() == 1 || concerns(&error.subject, ids[**i]));
             match (fitting.next(), fitting.next()) {
@@ -157,40 +157,40 @@ impl Verdict {
                     let outcome = &mut self.outcomes[index];
                     *outcome = match std::mem::replace(outcome, Outcome::Nothing) {
                         Outcome::Failed(earlier) if is_tolerated => Outcome::Failed(earlier),
-                        Outcome::Failed(earlier) => Outcome::Failed(combine(earlier, error.fault)),
+                        Outcome::Failed(earlier) => Outcome::Failed(combine(earlier, error.error)),
                         _ if is_tolerated => Outcome::Nothing,
-                        _ => Outcome::Failed(error.fault),
+                        _ => Outcome::Failed(error.error),
                     };
                 }
                 _ if is_tolerated => {}
-                _ => unplaced.push(error.fault),
+                _ => unplaced.push(error.error),
             }
         }
         let unclear = self.outcomes.iter().filter(|outcome| **outcome == Outcome::Unclear).count();
-        let is_shared = unplaced.iter().all(|fault| fault.is_transient())
-            || unplaced.len() == unclear && unplaced.iter().all(|fault| *fault == unplaced[0]);
+        let is_shared = unplaced.iter().all(|error| error.is_transient())
+            || unplaced.len() == unclear && unplaced.iter().all(|error| *error == unplaced[0]);
         if unclear == 0 || is_shared {
             unplaced.dedup();
-            if let Some(fault) = unplaced.into_iter().reduce(combine) {
-                self.blame_call(fault);
+            if let Some(error) = unplaced.into_iter().reduce(combine) {
+                self.fail_call(error);
             }
         }
     }
 
     /// A fault of the call as a whole goes to the objects without an outcome, or else to all.
-    fn blame_call(&mut self, fault: Fault) {
+    fn fail_call(&mut self, error: ApiError) {
         if self.outcomes.contains(&Outcome::Unclear) {
-            return self.settle_rest(&Outcome::Failed(fault));
+            return self.fill_unclear(&Outcome::Failed(error));
         }
         for outcome in &mut self.outcomes {
             *outcome = Outcome::Failed(match outcome {
-                Outcome::Failed(earlier) => combine(earlier.clone(), fault.clone()),
-                _ => fault.clone(),
+                Outcome::Failed(earlier) => combine(earlier.clone(), error.clone()),
+                _ => error.clone(),
             });
         }
     }
 
-    fn settle_rest(&mut self, with: &Outcome) {
+    fn fill_unclear(&mut self, with: &Outcome) {
         for outcome in self.outcomes.iter_mut().filter(|outcome| **outcome == Outcome::Unclear) {
             *outcome = with.clone();
         }
@@ -207,16 +207,22 @@ mod tests {
         ObjectId::new("", "ConfigMap", "default", name)
     }
 
-    fn outcomes(verb: &Verb, ids: &[ObjectId], code: i32, stdout: &str, stderr: &str) -> Vec<String> {
+    fn outcomes(
+        command: &KubectlCommand,
+        ids: &[ObjectId],
+        code: i32,
+        stdout: &str,
+        stderr: &str,
+    ) -> Vec<String> {
         let finished =
             Finished { status: Status::Exited(code), stdout: stdout.into(), stderr: stderr.into() };
-        let verdict = judge(verb, &ids.iter().collect::<Vec<_>>(), false, &finished);
+        let result = parse(command, &ids.iter().collect::<Vec<_>>(), false, &finished);
         let brief = |outcome| match outcome {
             Outcome::Line(line) => line,
-            Outcome::Failed(fault) => format!("{:?}", fault.cause),
+            Outcome::Failed(error) => format!("{:?}", error.cause),
             other => format!("{other:?}"),
         };
-        verdict.outcomes.into_iter().map(brief).chain(verdict.stray_lines).collect()
+        result.outcomes.into_iter().map(brief).chain(result.stray_lines).collect()
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::error::{Cause, Fault};
+use crate::model::error::{ApiError, Cause};
 
 #[derive(Debug, Default)]
 pub struct Stderr {
@@ -20,7 +20,7 @@ pub struct Error {
     /// The first line, as printed. The filters of a verb are tried on it.
     pub opening: String,
     pub subject: Subject,
-    pub fault: Fault,
+    pub error: ApiError,
 }
 
 /// What an error tells about the object that it concerns.
@@ -121,7 +121,7 @@ fn read(record: &str) -> Error {
     Error {
         opening: record.lines().next().unwrap_or_default().into(),
         subject: subject(record),
-        fault: Fault::new(cause, replace_values(&text, is_bulky).trim().replace(": \n", ":\n")),
+        error: ApiError::new(cause, replace_values(&text, is_bulky).trim().replace(": \n", ":\n")),
     }
 }
 
@@ -216,7 +216,7 @@ pub mod tests {
     }
 
     fn causes(stderr: &str) -> Vec<Cause> {
-        parse(stderr).errors.into_iter().map(|error| error.fault.cause).collect()
+        parse(stderr).errors.into_iter().map(|error| error.error.cause).collect()
     }
 
     fn samples() -> Vec<(&'static str, Vec<Cause>)> {
@@ -241,9 +241,9 @@ pub mod tests {
     fn each_error_gets_its_cause_and_loses_its_patch() {
         for (name, expected) in samples() {
             assert_eq!(causes(&sample(name)), expected, "{name}");
-            for Error { fault, .. } in parse(&sample(name)).errors {
+            for Error { error, .. } in parse(&sample(name)).errors {
                 for noise in ["STDIN", "MADE-UP", "last-applied", "Please review"] {
-                    assert!(!fault.text.contains(noise), "{name}: {fault}");
+                    assert!(!error.text.contains(noise), "{name}: {error}");
                 }
             }
         }
@@ -252,7 +252,7 @@ pub mod tests {
     #[test]
     fn an_immutable_template_keeps_the_field_and_drops_the_value() {
         assert_eq!(
-            parse(&sample("immutable-among-others")).errors[1].fault.text,
+            parse(&sample("immutable-among-others")).errors[1].error.text,
             r#"Job.batch "j" is invalid: spec.template: Invalid value: …: field is immutable"#
         );
     }
@@ -287,7 +287,7 @@ pub mod tests {
         fn no_text_goes_missing(text in r#"(x| value: |"|\\|\{|\]|é|: ){1,12}"#) {
             let errors = parse(&text).errors;
             prop_assert_eq!(errors.len(), 1);
-            prop_assert_eq!(&errors[0].fault.text, text.trim());
+            prop_assert_eq!(&errors[0].error.text, text.trim());
         }
     }
 }

@@ -17,9 +17,9 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// The name of a variable that only one child and its descendants have. The name is what is
 /// unique, so that the children of a nested run carry the outer run's mark too.
-pub struct Mark(pub String);
+pub struct ChildMarker(pub String);
 
-impl Mark {
+impl ChildMarker {
     pub fn new() -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();

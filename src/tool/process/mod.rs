@@ -11,15 +11,15 @@ use std::{fmt, thread};
 
 use anyhow::{Context, Result};
 
-use self::descendants::Mark;
+use self::descendants::ChildMarker;
 use super::cancel::{Cancel, TICK};
 use crate::model::format::duration;
 use crate::model::secrets::Secrets;
 
 /// After a child's exit, how long its messages may take to arrive. A daemon that it left behind
 /// keeps the pipe open for ever. A tool's stdout is data, though, and is always read to its end.
-const LAST_OUTPUT: Duration = Duration::from_millis(200);
-const LONGEST_LINE: usize = 64 << 10;
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+const MAX_LINE_LENGTH: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -107,7 +107,7 @@ impl Process {
     pub fn capture(self, stdin: &str, cancel: &Cancel) -> Result<Finished> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let process = Self { expression: self.expression.stdin_bytes(stdin), ..self };
-        let status = process.run(&Mark::new(), false, cancel, |stream, bytes| match stream {
+        let status = process.run(&ChildMarker::new(), false, cancel, |stream, bytes| match stream {
             Stream::Stdout => stdout.extend(bytes),
             Stream::Stderr => stderr.extend(bytes),
         })?;
@@ -118,18 +118,18 @@ impl Process {
     /// Runs to the end, and passes on the lines of both streams as they come. Only a command
     /// that succeeds may leave something running, such as a cluster or a port-forward.
     pub fn stream(self, cancel: &Cancel, mut on_line: impl FnMut(&str)) -> Result<Status> {
-        let mark = Mark::new();
+        let marker = ChildMarker::new();
         let may_prompt = io::stdin().is_terminal();
         let mut line = Vec::new();
         let mut flush = |line: &mut Vec<u8>| {
             on_line(String::from_utf8_lossy(line).trim_end_matches(['\r', '\n']));
             line.clear();
         };
-        let status = self.run(&mark, true, cancel, |_, bytes| {
+        let status = self.run(&marker, true, cancel, |_, bytes| {
             for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
                 line.extend(piece);
                 let is_prompt = may_prompt && [b": ", b"? ", b"] "].iter().any(|end| line.ends_with(*end));
-                if line.ends_with(b"\n") || is_prompt || line.len() > LONGEST_LINE {
+                if line.ends_with(b"\n") || is_prompt || line.len() > MAX_LINE_LENGTH {
                     flush(&mut line);
                 }
             }
@@ -138,14 +138,14 @@ impl Process {
             flush(&mut line);
         }
         if !status.is_success() {
-            mark.end_all(&[]);
+            marker.end_all(&[]);
         }
         Ok(status)
     }
 
     fn run(
         self,
-        mark: &Mark,
+        marker: &ChildMarker,
         merge_streams: bool,
         cancel: &Cancel,
         mut on_output: impl FnMut(Stream, &[u8]),
@@ -162,7 +162,7 @@ impl Process {
         let stdout = pipe(Stream::Stdout)?;
         let stderr = if merge_streams { stdout.try_clone()? } else { pipe(Stream::Stderr)? };
         drop(sender);
-        let started = self.expression.env(&mark.0, "1").stdout_file(stdout).stderr_file(stderr).start();
+        let started = self.expression.env(&marker.0, "1").stdout_file(stdout).stderr_file(stderr).start();
         let child = started.with_context(|| format!("cannot start {}", self.shown))?;
 
         let began = Instant::now();
@@ -183,8 +183,8 @@ impl Process {
                 exit = Some((ended.status.code().map_or(Status::Killed, Status::Exited), Instant::now()));
             }
             let is_over = |at: Instant| {
-                let patience = if received.is_err() { LAST_OUTPUT } else { 10 * LAST_OUTPUT };
-                is_closed || !awaits_data && at.elapsed() > patience
+                let timeout = if received.is_err() { DRAIN_TIMEOUT } else { 10 * DRAIN_TIMEOUT };
+                is_closed || !awaits_data && at.elapsed() > timeout
             };
             let (since, limit) = match self.limit {
                 Limit::Total(limit) => (began, limit),
@@ -194,7 +194,7 @@ impl Process {
             match exit {
                 Some((status, at)) if is_over(at) && !cancel.is_raised() => return Ok(status),
                 _ if is_overdue || cancel.is_raised() => {
-                    mark.end_all(&if exit.is_none() { child.pids() } else { Vec::new() });
+                    marker.end_all(&if exit.is_none() { child.pids() } else { Vec::new() });
                     child.try_wait()?;
                     cancel.check()?;
                     return Ok(Status::TimedOut(limit));
