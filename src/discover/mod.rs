@@ -4,17 +4,17 @@ pub mod cue;
 mod files;
 pub mod kustomize;
 pub mod settings;
+mod step_dir;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use self::kustomize::tree::Tree;
-use self::kustomize::{kustomization, tree};
+use self::settings::evaluate;
 use self::settings::file::SettingsFile;
 use self::settings::parse::Settings;
-use self::settings::{evaluate, file};
 use crate::model::format::text::shown;
 use crate::model::input::Inputs;
 use crate::model::options::Options;
@@ -36,7 +36,7 @@ impl Repository {
     /// `seen` gets every input on the way, even after an error: a watch needs them to see the fix.
     pub fn explore(target: &Path, seen: &mut Inputs) -> Result<Self> {
         let mut repository = Self::default();
-        let mut dirs = vec![step_dir(target, seen)?];
+        let mut dirs = vec![step_dir::resolve(target, seen)?];
         let mut known: HashSet<_> = dirs.iter().cloned().collect();
         while let Some(dir) = dirs.get(repository.nodes.len()).cloned() {
             let node = repository.add(dir, seen)?;
@@ -117,22 +117,4 @@ impl Repository {
         }
         Ok(steps)
     }
-}
-
-/// The real path of a directory that can be a step.
-fn step_dir(path: &Path, seen: &mut Inputs) -> Result<PathBuf> {
-    let dir = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    seen.extend(tree::own_files(&dir));
-    let metadata = dir.metadata().with_context(|| format!("cannot open the directory {}", shown(&dir)))?;
-    if !metadata.is_dir() {
-        bail!("{} is not a directory", shown(&dir));
-    }
-    if !can_be_step(&dir) {
-        bail!("{} holds no kustomization.yaml, yconverge.yaml or yconverge.cue", shown(&dir));
-    }
-    Ok(dir)
-}
-
-fn can_be_step(dir: &Path) -> bool {
-    kustomization::NAMES.iter().chain(&file::NAMES).any(|name| dir.join(name).is_file())
 }

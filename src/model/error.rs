@@ -1,11 +1,13 @@
-//! One error from kubectl, and what can be done about it.
+//! The errors that the rest of the program tells apart by type.
 
 use std::fmt;
 
+/// One error from the API server or from kubectl.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApiError {
     pub cause: Cause,
-    /// For the user: kubectl's words, without the patches and the advice that it prints around them.
+    pub detail: Option<Detail>,
+    /// For the user: the message, without the patches and the advice that kubectl prints around it.
     pub text: String,
 }
 
@@ -30,23 +32,64 @@ pub enum Cause {
     Other,
 }
 
+/// What the message adds to the cause, where some decision depends on it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Detail {
+    MissingNamespace,
+    /// `kind` is a kind or its plural, perhaps with a group.
+    MissingObject {
+        kind: String,
+        name: String,
+    },
+    NamespaceTerminating,
+    /// An admission policy refused the object, and mentioned its namespace.
+    DeniedInNamespace,
+    /// A delete's precondition found another object under the name.
+    UidMismatch,
+    QuotaExceeded {
+        quota: String,
+        usage: Vec<QuotaUsage>,
+    },
+    /// `namespace` is that of the webhook's Service.
+    WebhookFailed {
+        webhook: Option<String>,
+        namespace: Option<String>,
+    },
+    NodePortTaken(i64),
+    /// The server refused a change to `spec` without naming the field.
+    SpecForbidden,
+}
+
+/// One resource of a ResourceQuota. The amounts are in billionths, as `quantity` gives them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QuotaUsage {
+    pub resource: String,
+    pub requested: i128,
+    pub used: i128,
+    pub limit: i128,
+}
+
 impl ApiError {
     pub fn new(cause: Cause, text: impl Into<String>) -> Self {
-        Self { cause, text: text.into() }
+        Self { cause, detail: None, text: text.into() }
     }
 
     pub fn other(text: impl fmt::Display) -> Self {
         Self::new(Cause::Other, format!("{text:#}"))
     }
 
-    /// Whether it is worth waiting out in a check: the kind may be on its way too.
+    /// Whether the same request may succeed a moment later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.cause, Cause::Unavailable | Cause::Connection)
+    }
+
+    /// Whether a check waits it out. The kind that it looks for may be on its way too.
     pub fn is_pending(&self) -> bool {
         self.is_transient() || self.cause == Cause::UnknownKind
     }
 
-    /// Whether the same request may succeed a moment later.
-    pub fn is_transient(&self) -> bool {
-        matches!(self.cause, Cause::Unavailable | Cause::Connection)
+    pub fn has(&self, detail: &Detail) -> bool {
+        self.detail.as_ref() == Some(detail)
     }
 }
 
@@ -57,3 +100,37 @@ impl fmt::Display for ApiError {
 }
 
 impl std::error::Error for ApiError {}
+
+/// Errors that are reported one by one, such as those of several objects.
+#[derive(Debug)]
+pub struct MultiError(pub Vec<String>);
+
+impl MultiError {
+    pub fn messages(error: &anyhow::Error) -> Vec<String> {
+        error.downcast_ref::<Self>().map_or_else(|| vec![format!("{error:#}")], |errors| errors.0.clone())
+    }
+
+    pub fn into_result(self) -> anyhow::Result<()> {
+        if self.0.is_empty() { Ok(()) } else { Err(self.into()) }
+    }
+}
+
+impl fmt::Display for MultiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("\n"))
+    }
+}
+
+impl std::error::Error for MultiError {}
+
+/// A flag that cannot work with this repository. The exit code is 2.
+#[derive(Debug)]
+pub struct UsageError(pub &'static str);
+
+impl fmt::Display for UsageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}

@@ -60,7 +60,7 @@ impl Secrets {
         ["/kind", "/metadata/name", "/metadata/namespace"]
             .into_iter()
             .for_each(|field| self.learn_name(object.text(field)));
-        if object.text("/kind") != "Secret" {
+        if object.kind() != "Secret" {
             return;
         }
         for (_, value) in object.entries("/stringData").chain(object.entries("/data")) {

@@ -24,6 +24,10 @@ pub struct Step {
 }
 
 impl Step {
+    pub fn inventory_namespace(&self) -> Option<&str> {
+        self.inventory.as_ref().map(|inventory| inventory.namespace.as_str())
+    }
+
     pub fn name(&self) -> String {
         text::shown(&self.dir)
     }

@@ -6,14 +6,14 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::object::ObjectId;
 
 /// The pod spec of a Pod or of anything with a template, custom resources included.
-pub fn spec(object: &Value) -> Option<&Value> {
+pub fn pod_spec(object: &Value) -> Option<&Value> {
     let places = ["/spec/template/spec", "/spec/jobTemplate/spec/template/spec", "/spec"];
     places.into_iter().map(|pointer| object.at(pointer)).find(|spec| spec["containers"].is_array())
 }
 
 /// The ConfigMaps, Secrets, claims and ServiceAccount that the pods of `object` name.
-pub fn references(object: &Value, namespace: &str) -> Vec<ObjectId> {
-    let Some(spec) = spec(object) else { return Vec::new() };
+pub fn of(object: &Value, namespace: &str) -> Vec<ObjectId> {
+    let Some(spec) = pod_spec(object) else { return Vec::new() };
     let accounts = [spec.text("/serviceAccountName"), spec.text("/serviceAccount"), "default"];
     let mut found = Vec::from_iter(
         accounts.into_iter().find(|name| !name.is_empty()).map(|name| ("ServiceAccount", name)),
@@ -59,7 +59,7 @@ mod tests {
                volumes: [{secret: {secretName: file}}, {persistentVolumeClaim: {claimName: data}},
                          {projected: {sources: [{configMap: {name: part}}]}}]}}}",
         );
-        let names: Vec<_> = references(&job, "shop").iter().map(ObjectId::kubectl_name).collect();
+        let names: Vec<_> = of(&job, "shop").iter().map(ObjectId::kubectl_name).collect();
         assert_eq!(
             names.join(" "),
             "serviceaccount/default secret/key secret/pull configmap/env secret/file \

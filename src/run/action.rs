@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
+use super::context::StepContext;
 use super::shell::Environment;
-use super::step::StepContext;
 use crate::model::check::Action;
 use crate::model::event::Event;
 use crate::model::format::duration;

@@ -1,12 +1,15 @@
 //! The one way out of a run: masks Secret values, puts events in plan order and builds the report.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Once;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::planning::UsageError;
+use crate::model::error::{MultiError, UsageError};
 use crate::model::event::Event;
+use crate::model::format::duration;
 use crate::model::options::Options;
 use crate::model::report::{ObjectReport, Report, StepReport};
 use crate::model::secrets::Secrets;
@@ -15,32 +18,11 @@ use crate::tool::cancel::{Cancel, Cancelled};
 
 pub type Sink<'a> = &'a (dyn Fn(&Event) + Sync);
 
-/// Errors that are told one by one, such as those of several objects.
-#[derive(Debug)]
-pub struct MultiError(pub Vec<String>);
-
-impl std::fmt::Display for MultiError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0.join("\n"))
-    }
-}
-
-impl std::error::Error for MultiError {}
-
-impl MultiError {
-    pub fn messages(error: &anyhow::Error) -> Vec<String> {
-        error.downcast_ref::<Self>().map_or_else(|| vec![format!("{error:#}")], |several| several.0.clone())
-    }
-
-    pub fn into_result(self) -> anyhow::Result<()> {
-        if self.0.is_empty() { Ok(()) } else { Err(self.into()) }
-    }
-}
-
 pub struct Events<'a> {
     pub secrets: Secrets,
     sink: Sink<'a>,
     state: Mutex<State>,
+    has_retried: Once,
 }
 
 struct State {
@@ -63,7 +45,7 @@ impl<'a> Events<'a> {
             steps: BTreeMap::new(),
             report: Report::new(options.intent.is_preview()),
         };
-        Self { secrets: Secrets::default(), sink, state: Mutex::new(state) }
+        Self { secrets: Secrets::default(), sink, state: Mutex::new(state), has_retried: Once::new() }
     }
 
     pub fn emit(&self, step: usize, event: Event) {
@@ -97,6 +79,12 @@ impl<'a> Events<'a> {
 
     pub fn note(&self, text: impl AsRef<str>) {
         self.emit_once(text.as_ref(), Event::Note);
+    }
+
+    /// Only the first retry of a run is mentioned.
+    pub fn note_retry(&self, timeout: Duration, reason: &str) {
+        self.has_retried
+            .call_once(|| self.note(format!("retrying for up to {}: {reason}", duration::show(timeout))));
     }
 
     pub fn warn(&self, text: impl AsRef<str>) {

@@ -1,67 +1,50 @@
 //! Doing: one run of a plan, from the first render to the last prune.
 
-mod action;
-mod apply;
-mod backoff;
-mod check;
-mod cluster;
-mod events;
-mod inventory;
-mod origin;
-pub mod planning;
-mod pool;
-mod prune;
-mod record;
-mod render;
-mod scheduler;
-mod shell;
-mod snapshot;
-mod step;
-pub mod watch;
-
-use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
 use self::cluster::connection::Connection;
 use self::cluster::discovery::Discovery;
+use self::context::{RenderedIds, RunContext};
 use self::events::{Events, Sink};
 use self::inventory::Inventories;
 use crate::model::check::CheckKind;
 use crate::model::format::text;
 use crate::model::input::Inputs;
-use crate::model::k8s::object::ObjectId;
 use crate::model::options::{Intent, Options};
 use crate::model::report::Report;
 use crate::model::step::Step;
-use crate::plan::apply::pending::PendingWrites;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::Kubectl;
 
-/// The objects of each step's latest render, by directory, before `-l`.
-type RenderedIds = HashMap<PathBuf, Vec<ObjectId>>;
+// The phases, in order. None imports another.
+mod action;
+mod apply;
+mod check;
+mod lock;
+mod prune;
+mod render;
 
-/// What the steps of a run share.
-struct RunContext<'a> {
-    options: Arc<Options>,
-    steps: &'a [Step],
-    /// A watch leaves out the steps whose inputs are as they were.
-    selected: &'a [bool],
-    events: &'a Events<'a>,
-    /// Stops everything at once.
-    cancel: Cancel,
-    /// Stops checks and starts no more steps, but lets writes and actions finish.
-    wind_down: Cancel,
-    connection: Connection,
-    discovery: Discovery,
-    inventories: Inventories,
-    rendered_ids: &'a Mutex<RenderedIds>,
-    /// In a preview, what the steps so far would have written.
-    pending_writes: Mutex<PendingWrites>,
-}
+// What runs the phases.
+pub mod planning;
+mod scheduler;
+mod step;
+pub mod watch;
+
+// What the phases share.
+mod backoff;
+mod cluster;
+mod context;
+mod events;
+mod inventory;
+mod origin;
+mod pool;
+mod record;
+mod shell;
+mod snapshot;
 
 /// The two ways to stop a run. `wind_down` is a child of `cancel`.
 struct Stop {
@@ -90,17 +73,19 @@ pub fn converge(options: &Options, cancel: &Cancel, sink: Sink) -> Report {
 
 /// Tells for each step whether it ran and succeeded.
 fn run_steps<'a>(
-    options: &Options,
+    options: &'a Options,
     steps: &'a [Step],
     selected: &'a [bool],
     rendered_ids: &'a Mutex<RenderedIds>,
     stop: &Stop,
     events: &'a Events<'a>,
 ) -> Vec<bool> {
-    let paths = steps.iter().flat_map(|step| &step.inputs).map(|input| text::shown(input.path()));
-    paths.for_each(|path| path.split('/').for_each(|name| events.secrets.learn_name(name)));
-    let options = Arc::new(options.clone());
-    let outcome = Kubectl::find(options.clone(), stop.cancel.clone()).and_then(|kubectl| {
+    for input in steps.iter().flat_map(|step| &step.inputs) {
+        for name in text::shown(input.path()).split('/') {
+            events.secrets.learn_name(name);
+        }
+    }
+    let outcome = Kubectl::find(Arc::new(options.clone()), stop.cancel.clone()).and_then(|kubectl| {
         let run = RunContext {
             options,
             steps,
@@ -113,8 +98,9 @@ fn run_steps<'a>(
             inventories: Inventories::default(),
             rendered_ids,
             pending_writes: Mutex::default(),
+            planned_workloads: Mutex::default(),
         };
-        let outcome = run.inventories.while_renewing(&run, || run.execute());
+        let outcome = lock::while_renewing(&run, || run_phases(&run));
         if events.has_failed() || outcome.is_err() {
             run.connection.warn_of_version_skew(events);
         }
@@ -128,42 +114,31 @@ fn run_steps<'a>(
     })
 }
 
-impl RunContext<'_> {
-    fn execute(&self) -> Result<Vec<bool>> {
-        let connects_early = self.can_connect_early();
-        let renders = std::thread::scope(|scope| {
-            if connects_early {
-                // The link keeps the result, good or bad.
-                scope.spawn(|| self.cluster());
-            }
-            render::ahead(self)
-        })?;
+fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
+    let connects_early = can_connect_early(run);
+    let renders = thread::scope(|scope| {
         if connects_early {
-            self.inventories.open(self, self.cluster()?)?;
+            // The connection keeps the result, good or bad.
+            scope.spawn(|| run.client());
         }
-        let succeeded = scheduler::run(self, renders);
-        self.events.flush();
-        self.cancel.check()?;
-        prune::finish(self, &succeeded)?;
-        Ok(succeeded)
+        render::ahead(run)
+    })?;
+    if connects_early {
+        lock::open_inventories(run, &run.client()?)?;
     }
+    let succeeded = scheduler::run(run, renders);
+    run.events.flush();
+    run.cancel.check()?;
+    prune::run(run, &succeeded)?;
+    Ok(succeeded)
+}
 
-    /// An action may bring the cluster, or switch the context.
-    fn can_connect_early(&self) -> bool {
-        let needs_cluster = |step: &Step| {
-            step.has_kustomization
-                || step.checks.iter().any(|c| !matches!(c.check.kind, CheckKind::Exec { .. }))
-        };
-        self.options.intent != Intent::ClientDryRun
-            && self.selected_steps().any(|(_, step)| needs_cluster(step))
-            && !self.selected_steps().any(|(_, step)| self.runs_actions(step))
-    }
-
-    fn selected_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
-        self.steps.iter().enumerate().filter(|(index, _)| self.selected[*index])
-    }
-
-    fn runs_actions(&self, step: &Step) -> bool {
-        !step.actions.is_empty() && !matches!(self.options.intent, Intent::ClientDryRun | Intent::ChecksOnly)
-    }
+/// An action may create the cluster or switch the context, so a plan with one connects later.
+fn can_connect_early(run: &RunContext) -> bool {
+    let needs_cluster = |step: &Step| {
+        step.has_kustomization || step.checks.iter().any(|c| !matches!(c.check.kind, CheckKind::Exec { .. }))
+    };
+    run.options.intent != Intent::ClientDryRun
+        && run.selected_steps().any(|(_, step)| needs_cluster(step))
+        && !run.selected_steps().any(|(_, step)| run.runs_actions(step))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::RunContext;
+use super::context::RunContext;
 use crate::model::format::text::{relative, shown};
 use crate::model::format::yaml;
 use crate::model::input::Input;

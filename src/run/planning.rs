@@ -5,23 +5,12 @@ use std::collections::HashMap;
 use anyhow::{Result, bail};
 
 use crate::discover::Repository;
+use crate::model::error::UsageError;
 use crate::model::input::Inputs;
 use crate::model::options::Options;
 use crate::model::step::Step;
 use crate::plan::steps::graph;
 use crate::tool::cancel::Cancel;
-
-/// A flag that cannot work with this repository.
-#[derive(Debug)]
-pub struct UsageError(&'static str);
-
-impl std::fmt::Display for UsageError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl std::error::Error for UsageError {}
 
 /// The steps' directories and edges alone, which takes neither cue nor kubectl.
 pub fn outline(options: &Options) -> Result<Vec<Step>> {

@@ -28,17 +28,3 @@ pub fn map<T: Send, R: Send>(
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
 }
-
-/// kubectl makes its requests one after another. Starting one more to share them costs about as
-/// much as this many reads.
-pub const READ_SHARD: usize = 8;
-/// A kubectl that writes first parses the server's schemas, so it takes more objects to pay off.
-pub const WRITE_SHARD: usize = 24;
-/// Keeps a call that prints only at its end from passing for one that hangs.
-const MAX_SHARD_SIZE: usize = 200;
-
-/// Splits objects evenly over up to `jobs` processes, of about `size` each.
-pub fn shards<T>(items: &[T], size: usize, jobs: usize) -> std::slice::Chunks<'_, T> {
-    let count = items.len().div_ceil(size).clamp(1, jobs.max(1));
-    items.chunks(items.len().div_ceil(count).clamp(1, MAX_SHARD_SIZE))
-}

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::RunContext;
+use super::context::RunContext;
 use crate::model::step::Placement;
 use crate::tool::process::Process;
 

@@ -1,41 +1,22 @@
-//! One step from start to end: actions, render, apply, checks.
+//! One step from start to end: actions, render, lock, apply, record, check.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::apply::Apply;
-use super::render::{self, Render};
-use super::{RunContext, action, check};
-use crate::discover::kustomize::tree::Missing;
+use super::apply::{self, Applier};
+use super::context::StepContext;
+use super::render::{self, Render, Rendered};
+use super::{action, check, lock, record};
 use crate::model::event::Event;
 use crate::model::k8s::object::Object;
 use crate::model::options::Intent;
-use crate::model::step::Step;
 use crate::tool::cancel::Cancelled;
 
-/// A run, as seen from one of its steps.
-#[derive(Clone, Copy)]
-pub struct StepContext<'a> {
-    pub run: &'a RunContext<'a>,
-    pub index: usize,
-    pub step: &'a Step,
-}
-
-impl StepContext<'_> {
-    pub fn emit(&self, event: Event) {
-        self.run.events.emit(self.index, event);
-    }
-
-    pub fn progress(&self, activity: impl AsRef<str>) {
-        self.run.events.progress(self.step.name(), Some(activity.as_ref()));
-    }
-}
-
 /// Tells whether the step succeeded. `on_render` is called if the step renders now.
-pub fn run(run: &RunContext, index: usize, render: Render, on_render: impl FnOnce(&[Object])) -> bool {
-    let ctx = StepContext { run, index, step: &run.steps[index] };
-    ctx.emit(Event::Step { dir: ctx.step.name(), number: index + 1, total: run.steps.len() });
+pub fn run(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> bool {
+    let StepContext { run, index, step } = ctx;
+    ctx.emit(Event::Step { dir: step.name(), number: index + 1, total: run.steps.len() });
     let result = converge(ctx, render, on_render);
-    run.events.progress(ctx.step.name(), None);
+    run.events.progress(step.name(), None);
     if let Err(error) = &result
         && !run.cancel.is_raised()
         && !error.is::<Cancelled>()
@@ -48,40 +29,27 @@ pub fn run(run: &RunContext, index: usize, render: Render, on_render: impl FnOnc
 
 fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> Result<()> {
     let StepContext { run, step, .. } = ctx;
-    let intent = run.options.intent;
     if run.runs_actions(step) {
         action::run_all(ctx)?;
     }
-    let rendered = match render {
-        Render::Failed(error) => return Err(error),
-        Render::Done(rendered) if !rendered.is_outdated() => rendered,
-        Render::Done(_) | Render::Later => {
-            let rendered = match render::now(run, step) {
-                Err(error) if error.is::<Missing>() && intent.is_preview() && !step.actions.is_empty() => {
-                    Err(error).context("cannot preview a step whose inputs its action has yet to write")
-                }
-                other => other,
-            }?;
-            on_render(&rendered.objects);
-            rendered
-        }
-    };
-    let mut apply = Apply::new(ctx, rendered.objects);
-    let mut earlier_jobs = Vec::new();
-    match intent {
-        Intent::ClientDryRun => apply.list(),
-        _ if apply.items.is_empty() && step.inventory.is_none() => {}
-        Intent::ChecksOnly => apply.place(run.cluster()?),
-        _ => {
-            let cluster = run.cluster()?;
-            run.inventories.open(run, cluster)?;
-            apply.look(cluster)?;
-            earlier_jobs = check::earlier_jobs(ctx, cluster, &apply.items)?;
-            apply.converge(cluster, &rendered.autoscaled)?;
-        }
+    let Rendered { objects, autoscaled, .. } = render::finish(ctx, render, on_render)?;
+    if run.options.intent == Intent::ClientDryRun {
+        apply::list(ctx, objects);
+        return Ok(());
     }
-    if !intent.is_preview() {
-        check::run_all(ctx, &apply.items, &earlier_jobs)?;
+    if objects.is_empty() && step.inventory.is_none() {
+        return check::run_all(ctx, &[], &[]);
     }
-    Ok(())
+    let client = run.client()?;
+    if run.options.intent == Intent::ChecksOnly {
+        return check::run_all(ctx, &apply::unread(ctx, &client, objects), &[]);
+    }
+    lock::open_inventories(run, &client)?;
+    let mut applier = Applier::new(ctx, &client, objects, &autoscaled)?;
+    let earlier_jobs = check::earlier_jobs(ctx, &client, applier.objects())?;
+    lock::refuse_wrong_directory(run, &client, ctx.index)?;
+    let applied = applier.run();
+    let recorded = record::outcome(ctx, &client, applier.objects());
+    applied.and(recorded)?;
+    check::run_all(ctx, applier.objects(), &earlier_jobs)
 }

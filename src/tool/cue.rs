@@ -14,6 +14,11 @@ const LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Cue(PathBuf);
 
+/// Whether an export failed only because some field has no concrete value.
+pub fn is_incomplete(error: &anyhow::Error) -> bool {
+    error.to_string().contains("incomplete value")
+}
+
 impl Cue {
     pub fn find() -> Result<Self> {
         let advice = "yconverge.cue files need it. Install it from https://cuelang.org/docs/introduction/installation/";

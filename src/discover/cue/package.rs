@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::header;
-use crate::discover::kustomize::tree;
-use crate::discover::{can_be_step, files};
+use crate::discover::{files, step_dir};
 use crate::model::format::text::shown;
 use crate::model::input::{Input, Inputs};
 
@@ -55,8 +54,8 @@ impl Package {
         let mut dirs = Vec::new();
         for import in self.imports.iter().filter(|import| without_qualifiers(import) != SCHEMA) {
             let Some(dir) = module.local_dir(import) else { continue };
-            seen.extend(tree::own_files(&dir));
-            if can_be_step(&dir) {
+            seen.extend(step_dir::own_files(&dir));
+            if step_dir::is_step(&dir) {
                 dirs.push(dir.canonicalize()?);
             } else if !dir.is_dir() && !module.has_deps && module.vendored_dir(import).is_none() {
                 bail!("the import {import:?} names {}, which does not exist", shown(&dir));
@@ -95,7 +94,7 @@ impl Module {
         while let Some(import) = imports.pop() {
             let Some(dir) = self.vendored_dir(&import).or_else(|| self.local_dir(&import)) else { continue };
             // A step's own inputs cover what lies behind it.
-            if inputs.insert(Input::CuePackage(dir.clone())) && !can_be_step(&dir) {
+            if inputs.insert(Input::CuePackage(dir.clone())) && !step_dir::is_step(&dir) {
                 imports.extend(
                     cue_files(&dir).iter().flat_map(|file| read_file(file)).flat_map(|(_, h)| h.imports),
                 );

@@ -46,15 +46,15 @@ impl Sources {
             for document in files::read_documents(path)? {
                 for object in document.list("/items").iter().chain([&document]) {
                     let prefix = object.text("/metadata/generateName");
-                    if !prefix.is_empty() && object.text("/metadata/name").is_empty() {
+                    if !prefix.is_empty() && object.name().is_empty() {
                         bail!(
                             "{}: {} has generateName {prefix:?}, so no run could find it again; give it \
                              a fixed name and the label yolean.se/converge-mode: replace",
                             shown(path),
-                            object.text("/kind"),
+                            object.kind(),
                         );
                     }
-                    let is_list = object.text("/kind").ends_with("List") || object.is_array();
+                    let is_list = object.kind().ends_with("List") || object.is_array();
                     for field in ["kind", "metadata/name"].into_iter().filter(|_| !is_list) {
                         if object.at(&format!("/{field}")).is_null() {
                             bail!("{}: a document has no {}", shown(path), field.replace('/', "."));

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::kustomization::{self, Kustomization, Role};
-use crate::discover::files;
-use crate::discover::settings::file;
+use crate::discover::{files, step_dir};
 use crate::model::format::text::shown;
 use crate::model::input::{Input, Inputs};
 use crate::model::step::Placement;
@@ -45,11 +44,6 @@ impl std::fmt::Display for Missing {
 
 impl std::error::Error for Missing {}
 
-/// The files that make a directory part of a plan.
-pub fn own_files(dir: &Path) -> impl Iterator<Item = Input> {
-    kustomization::NAMES.iter().chain(&file::NAMES).map(|name| Input::File(dir.join(name)))
-}
-
 impl Tree {
     pub fn walk(dir: &Path, seen: &mut Inputs) -> Result<Self> {
         let mut tree = Self::default();
@@ -67,7 +61,7 @@ impl Tree {
         if trail.len() > MAX_DEPTH || self.members.len() > MAX_MEMBERS {
             bail!("{}: a tree may have {MAX_MEMBERS} directories, {MAX_DEPTH} deep", shown(dir));
         }
-        self.inputs.extend(own_files(dir));
+        self.inputs.extend(step_dir::own_files(dir));
         let mut placement = Placement::default();
         if let Some(kustomization) = Kustomization::read(dir)? {
             self.has_kustomization = true;

@@ -72,7 +72,7 @@ fn export_one(cue: &Cue, package: &Package, cancel: &Cancel) -> Result<Value> {
         |field| cue.export(&package.dir, &[&argument], field, cancel).map(|mut values| values.remove(0));
     let value = match export(None) {
         // Fields that we do not read need not be concrete.
-        Err(error) if !package.may_have_other_settings && error.to_string().contains("incomplete value") => {
+        Err(error) if !package.may_have_other_settings && crate::tool::cue::is_incomplete(&error) => {
             export(Some("step")).map(|step| json!({"step": step}))
         }
         whole => whole,

@@ -9,12 +9,11 @@ use super::line;
 use super::parse::{Settings, SettingsError, typed};
 use super::spec::Spec;
 use crate::discover::cue::package::Package;
-use crate::discover::{files, step_dir};
+use crate::discover::files;
+use crate::discover::step_dir::{self, SETTINGS_NAMES};
 use crate::model::format::text::shown;
 use crate::model::format::yaml;
 use crate::model::input::Inputs;
-
-pub const NAMES: [&str; 2] = ["yconverge.yaml", "yconverge.cue"];
 
 /// Read as far as that can be done without `cue`, which is enough for the order of the steps.
 pub struct SettingsFile {
@@ -33,7 +32,7 @@ pub enum Content {
 
 impl SettingsFile {
     pub fn read(dir: &Path, seen: &mut Inputs) -> Result<Option<Self>> {
-        let [yaml, cue] = NAMES.map(|name| dir.join(name));
+        let [yaml, cue] = SETTINGS_NAMES.map(|name| dir.join(name));
         match (yaml.is_file(), cue.is_file()) {
             (true, true) => bail!("{} has both yconverge.yaml and yconverge.cue; keep one", shown(dir)),
             (true, false) => Self::read_yaml(yaml, dir, seen).map(Some),
@@ -56,7 +55,7 @@ impl SettingsFile {
             Self { path, text, content: Content::Yaml(value), depends_on: Vec::new(), inputs: Inputs::new() };
         let depends_on = spec.map_err(|error| file.with_location(error))?.depends_on;
         for (index, entry) in depends_on.into_iter().flatten().enumerate() {
-            let found = step_dir(&dir.join(entry.0), seen);
+            let found = step_dir::resolve(&dir.join(entry.0), seen);
             let at_entry =
                 |error| SettingsError::new(format!("dependsOn: {error:#}")).under(index).under("dependsOn");
             file.depends_on.push(found.map_err(|error| file.with_location(at_entry(error)))?);

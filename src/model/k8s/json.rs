@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-/// Each method takes a JSON pointer.
+/// A mistyped JSON pointer reads as empty, so the common fields have methods of their own.
 pub trait Json {
     fn at(&self, pointer: &str) -> &Value;
 
@@ -16,6 +16,34 @@ pub trait Json {
 
     fn list(&self, pointer: &str) -> &[Value] {
         self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    fn namespace(&self) -> &str {
+        self.text("/metadata/namespace")
+    }
+
+    fn uid(&self) -> &str {
+        self.text("/metadata/uid")
+    }
+
+    fn resource_version(&self) -> &str {
+        self.text("/metadata/resourceVersion")
+    }
+
+    fn kind(&self) -> &str {
+        self.text("/kind")
+    }
+
+    fn api_version(&self) -> &str {
+        self.text("/apiVersion")
+    }
+
+    fn owner_references(&self) -> &[Value] {
+        self.list("/metadata/ownerReferences")
     }
 
     fn entries(&self, pointer: &str) -> impl Iterator<Item = (&String, &Value)> {
@@ -61,7 +89,7 @@ pub fn objects_in(output: &str) -> serde_json::Result<Vec<Value>> {
     let mut objects = Vec::new();
     for document in serde_json::Deserializer::from_str(output).into_iter::<Value>() {
         let mut document = document?;
-        let is_list = document.text("/kind").ends_with("List");
+        let is_list = document.kind().ends_with("List");
         match document.get_mut("items") {
             Some(Value::Array(items)) if is_list => objects.append(items),
             _ => objects.push(document),

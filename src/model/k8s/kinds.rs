@@ -92,6 +92,9 @@ pub struct ApiResource {
     pub namespaced: bool,
 }
 
+/// All that it takes to build the path of one object.
+pub type Address<'a> = (&'a ObjectId, &'a ApiResource);
+
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 impl ApiResource {

@@ -4,5 +4,6 @@ pub mod json;
 pub mod kinds;
 pub mod live;
 pub mod object;
+pub mod params;
 pub mod quantity;
 pub mod selector;

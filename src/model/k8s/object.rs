@@ -28,9 +28,9 @@ impl ObjectId {
     }
 
     pub fn of(object: &Value) -> Self {
-        let (group, _) = split_api_version(object.text("/apiVersion"));
-        let (namespace, name) = (object.text("/metadata/namespace"), object.text("/metadata/name"));
-        Self::new(group, object.text("/kind"), namespace, name)
+        let (group, _) = split_api_version(object.api_version());
+        let (namespace, name) = (object.namespace(), object.name());
+        Self::new(group, object.kind(), namespace, name)
     }
 
     pub fn group_kind(&self) -> (&str, &str) {
@@ -111,11 +111,24 @@ impl Object {
     }
 
     pub fn api_version(&self) -> &str {
-        self.value.text("/apiVersion")
+        self.value.api_version()
     }
 
     pub fn written_namespace(&self) -> &str {
-        self.value.text("/metadata/namespace")
+        self.value.namespace()
+    }
+
+    /// A source that was exported from a cluster may still have this field.
+    pub fn pins_resource_version(&self) -> bool {
+        self.value.pointer("/metadata/resourceVersion").is_some()
+    }
+
+    /// `value` with the namespace that this object has in the cluster.
+    pub fn with_namespace(&self, mut value: Value) -> Value {
+        if !self.id.namespace.is_empty() {
+            json::set(&mut value, &["metadata", "namespace"], self.id.namespace.as_str().into());
+        }
+        value
     }
 
     /// Gives the object the namespace that it has in the cluster.
@@ -126,10 +139,7 @@ impl Object {
             written => written.into(),
         };
     }
-}
-
-#[cfg(test)]
-impl Object {
+    #[cfg(test)]
     pub fn from_yaml(text: &str) -> Self {
         let value = crate::model::format::yaml::parse_rendered(text).unwrap();
         Self { id: ObjectId::of(&value), mode: Self::mode_of(&value).unwrap(), text: text.into(), value }

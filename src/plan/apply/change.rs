@@ -13,6 +13,14 @@ use crate::plan::drift::{compare, managed_fields};
 /// What the server allows for all of an object's annotations together.
 const ANNOTATION_LIMIT: usize = 256 << 10;
 
+/// What bears on the change of every object of a step.
+#[derive(Default)]
+pub struct ChangeOptions {
+    pub autoscaled: Autoscaled,
+    pub force_apply: bool,
+    pub recreate_immutable: bool,
+}
+
 #[derive(Clone, Debug)]
 pub enum Change {
     /// Applying it could change nothing.
@@ -23,7 +31,7 @@ pub enum Change {
     /// Validate, delete, then send.
     Replace(Box<Write>),
     /// Store this whole object in place of the live one.
-    Store(Box<Value>),
+    Put(Box<Value>),
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +48,17 @@ pub struct Write {
 impl Change {
     pub fn is_write(&self) -> bool {
         !matches!(self, Change::Unchanged | Change::Leave)
+    }
+
+    /// The whole object to store, if there is one. A dry run of a preparation would show nothing.
+    pub fn to_put(&self, is_dry_run: bool) -> Option<&Value> {
+        match self {
+            Change::Put(object) => Some(object),
+            Change::Send(write) if !is_dry_run => {
+                write.preparation.as_ref().map(|preparation| &preparation.stored)
+            }
+            _ => None,
+        }
     }
 
     pub fn write(&self) -> Option<&Write> {
@@ -73,24 +92,24 @@ pub fn leaves_annotation(object: &Object) -> bool {
     !write.is_oversize && !write.command.is_server_side()
 }
 
-pub fn decide(object: &Object, live: &Live, autoscaled: &Autoscaled, force: bool) -> Change {
+pub fn decide(object: &Object, live: &Live, options: &ChangeOptions) -> Change {
     match (object.mode.spec().existing, live) {
         (Existing::Leave, Live::Present(_)) => Change::Leave,
         (Existing::Replace, Live::Present(_) | Live::Unknown(_)) => Change::Replace(fresh(object)),
-        (Existing::Update, Live::Present(stored)) => update(object, &stored.value(), autoscaled, force),
+        (Existing::Update, Live::Present(stored)) => update(object, &stored.value(), options),
         _ => Change::Send(fresh(object)),
     }
 }
 
-fn update(object: &Object, live: &Value, autoscaled: &Autoscaled, force: bool) -> Change {
+fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
     let mut write = write(object, live);
     let source = write.body.as_ref().unwrap_or(&object.value);
     let is_server_side = write.command.is_server_side();
     let is_applied = if is_server_side { compare::is_applied_server_side } else { compare::is_applied };
-    if !force && is_applied(source, live) {
+    if !options.force_apply && is_applied(source, live) {
         return Change::Unchanged;
     }
-    write.preparation = corrections::prepare(object, live, autoscaled);
+    write.preparation = corrections::prepare(object, live, &options.autoscaled);
     let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
     if !is_server_side && managed_fields::was_server_side(prepared) {
         // One last server-side apply removes the dropped fields, and leaves the annotation that
@@ -98,7 +117,7 @@ fn update(object: &Object, live: &Value, autoscaled: &Autoscaled, force: bool) -
         write.body = Some(corrections::with_last_applied(source.clone(), object));
         (write.command, write.is_handover) = (&FORCE, true);
     } else if !is_server_side && let Some(merged) = corrections::merged_locally(object, prepared) {
-        return Change::Store(Box::new(merged));
+        return Change::Put(Box::new(merged));
     }
     Change::Send(write)
 }

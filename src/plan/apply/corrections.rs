@@ -173,9 +173,7 @@ pub fn last_applied_text(object: &Object) -> String {
     let mut source = source(object).unwrap_or_else(|| object.value.clone());
     json::remove(&mut source, &LAST_APPLIED);
     json::remove(&mut source, &["metadata", "namespace"]);
-    if !object.id.namespace.is_empty() {
-        json::set(&mut source, &["metadata", "namespace"], object.id.namespace.as_str().into());
-    }
+    source = object.with_namespace(source);
     if !source.at("/metadata/annotations").is_object() {
         json::set(&mut source, &["metadata", "annotations"], Value::Object(Default::default()));
     }

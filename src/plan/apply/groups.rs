@@ -1,13 +1,15 @@
-//! The order of a step's objects: tiers, the five groups inside each, and waves inside a group.
+//! The planner: a step's objects in, and out come its stages in order, each split into the five
+//! groups of the label `yolean.se/converge-mode`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::model::k8s::object::{Object, ObjectId};
-use crate::model::mode::Existing;
+use crate::model::mode::{Existing, Mode};
 use crate::plan::references;
 
+/// What has to come first or last, whatever its mode, for one run to install a tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// The Namespace of the step's inventory, which has to be there before any other write.
@@ -23,29 +25,37 @@ pub enum Stage {
     UnservedKinds,
 }
 
-/// Objects of one wave do not depend on each other, so they can be sent side by side.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wave {
-    /// What admission looks up when other objects arrive.
-    Rules,
-    /// What workloads refer to.
-    Support,
-    /// Workloads, and custom resources, which may be anything.
-    Workloads,
+/// The objects of one stage that have one mode.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub stage: Stage,
+    pub mode: Mode,
+    /// Positions among the planned objects, in render order.
+    pub members: Vec<usize>,
 }
 
-pub fn wave(id: &ObjectId) -> Wave {
-    match id.group_kind() {
-        ("", "ResourceQuota" | "LimitRange" | "ServiceAccount") | (RBAC, "Role" | "ClusterRole") => {
-            Wave::Rules
-        }
-        (group, kind) if kinds::is_built_in_group(group) && kind.ends_with("Class") => Wave::Rules,
-        ("", "Pod" | "ReplicationController") | (ADMISSION, "ValidatingAdmissionPolicyBinding") => {
-            Wave::Workloads
-        }
-        ("" | RBAC | ADMISSION, _) => Wave::Support,
-        _ => Wave::Workloads,
+/// The groups that have members, in the order in which they are written. `is_unserved` tells, by
+/// position, the objects whose kind neither the server nor a CRD of the plan has.
+pub fn plan(
+    objects: &[&Object],
+    inventory_namespace: Option<&str>,
+    is_unserved: impl Fn(usize) -> bool,
+) -> Vec<Group> {
+    let prerequisites = prerequisites(objects);
+    let mut groups: BTreeMap<(Stage, Mode), Vec<usize>> = BTreeMap::new();
+    for (at, Object { id, mode, .. }) in objects.iter().enumerate() {
+        let stage = if is_unserved(at) {
+            Stage::UnservedKinds
+        } else if id.group_kind() == kinds::NAMESPACE && Some(id.name.as_str()) == inventory_namespace {
+            Stage::InventoryNamespace
+        } else if prerequisites.contains(id) {
+            Stage::Prerequisites
+        } else {
+            stage_by_kind(id)
+        };
+        groups.entry((stage, *mode)).or_default().push(at);
     }
+    groups.into_iter().map(|((stage, mode), members)| Group { stage, mode, members }).collect()
 }
 
 pub fn stage_by_kind(id: &ObjectId) -> Stage {
@@ -56,8 +66,8 @@ pub fn stage_by_kind(id: &ObjectId) -> Stage {
     }
 }
 
-/// The tier of each object, as far as the objects themselves tell.
-pub fn stages(objects: &[&Object], home: Option<&str>) -> Vec<Stage> {
+/// All that a one-off Job or Pod names, if its mode would bring any of that too late.
+fn prerequisites<'a>(objects: &[&'a Object]) -> HashSet<&'a ObjectId> {
     let by_id: HashMap<_, _> = objects.iter().map(|object| (&object.id, *object)).collect();
     let mut early = HashSet::new();
     for job in objects.iter().filter(|object| is_one_off(object)) {
@@ -66,14 +76,7 @@ pub fn stages(objects: &[&Object], home: Option<&str>) -> Vec<Stage> {
             early.extend(needed.iter().map(|object| &object.id));
         }
     }
-    let stage = |object: &&Object| match &object.id {
-        id if id.group_kind() == kinds::NAMESPACE && Some(id.name.as_str()) == home => {
-            Stage::InventoryNamespace
-        }
-        id if early.contains(id) => Stage::Prerequisites,
-        id => stage_by_kind(id),
-    };
-    objects.iter().map(stage).collect()
+    early
 }
 
 fn is_one_off(object: &Object) -> bool {
@@ -84,12 +87,12 @@ fn is_one_off(object: &Object) -> bool {
 /// What a Job or Pod names, with the bindings and roles of its ServiceAccount.
 fn needs(job: &Object, objects: &[&Object]) -> Vec<ObjectId> {
     let namespace = job.id.namespace.as_str();
-    let mut needs = references::references(&job.value, namespace);
+    let mut needs = references::of(&job.value, namespace);
     let Some(account) = needs.first().map(|id| id.name.clone()) else { return needs };
     for binding in objects.iter().filter(|object| object.id.group == RBAC) {
         let is_bound = binding.value.list("/subjects").iter().any(|subject| {
             let (name, home) = (subject.text("/name"), subject.text("/namespace"));
-            match subject.text("/kind") {
+            match subject.kind() {
                 "ServiceAccount" => {
                     name == account
                         && (home == namespace || home.is_empty() && binding.id.namespace == namespace)
@@ -106,7 +109,8 @@ fn needs(job: &Object, objects: &[&Object]) -> Vec<ObjectId> {
             needs.extend([binding.id.clone(), ObjectId::new(RBAC, kind, role_namespace, name)]);
         }
     }
-    let class = references::spec(&job.value).map(|spec| spec.text("/priorityClassName")).unwrap_or_default();
+    let class =
+        references::pod_spec(&job.value).map(|spec| spec.text("/priorityClassName")).unwrap_or_default();
     needs.push(ObjectId::new("scheduling.k8s.io", "PriorityClass", "", class));
     needs
 }
@@ -114,6 +118,57 @@ fn needs(job: &Object, objects: &[&Object]) -> Vec<ObjectId> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Each object is `KIND` or `KIND=MODE`. The Namespace is that of the inventory.
+    fn planned(objects: &str) -> Vec<String> {
+        let object = |word: &str| {
+            let (kind, mode) = word.split_once('=').map_or((word, None), |(kind, mode)| (kind, Some(mode)));
+            let api_version = match kind {
+                "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+                "APIService" => "apiregistration.k8s.io/v1",
+                "ValidatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
+                _ => "v1",
+            };
+            let labels = mode.map(|mode| format!("yolean.se/converge-mode: {mode}")).unwrap_or_default();
+            Object::from_yaml(&format!(
+                "{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: a, labels: {{{labels}}}}}}}"
+            ))
+        };
+        let objects: Vec<_> = objects.split(' ').map(object).collect();
+        let groups = plan(&Vec::from_iter(&objects), Some("a"), |at| objects[at].id.kind == "Unserved");
+        groups
+            .iter()
+            .map(|Group { stage, mode, members }| format!("{stage:?} {mode:?} {members:?}"))
+            .collect()
+    }
+
+    #[test]
+    fn objects_go_by_stage_then_by_mode_then_in_render_order() {
+        let table: [(&str, &[&str]); 4] = [
+            (
+                "Secret Secret=serverside Secret=serverside-force Secret=replace Secret=create Service",
+                &[
+                    "Main Create [4]",
+                    "Main Replace [3]",
+                    "Main ServersideForce [2]",
+                    "Main Serverside [1]",
+                    "Main Apply [0, 5]",
+                ],
+            ),
+            (
+                "Secret=create CustomResourceDefinition Namespace",
+                &["InventoryNamespace Apply [2]", "Definitions Apply [1]", "Main Create [0]"],
+            ),
+            (
+                "APIService=create ValidatingWebhookConfiguration Secret",
+                &["Main Apply [2]", "Webhooks Create [0]", "Webhooks Apply [1]"],
+            ),
+            ("Unserved=create APIService", &["Webhooks Apply [1]", "UnservedKinds Create [0]"]),
+        ];
+        for (objects, expected) in table {
+            assert_eq!(planned(objects), expected);
+        }
+    }
 
     #[test]
     fn what_a_replaced_job_needs_comes_first() {
@@ -130,10 +185,8 @@ mod tests {
             "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: a}}",
         ]
         .map(Object::from_yaml);
-        use Stage::*;
-        assert_eq!(
-            stages(&objects.each_ref(), None),
-            [Main, Prerequisites, Prerequisites, Prerequisites, Main, Definitions, Webhooks]
-        );
+        let groups = plan(&objects.each_ref(), None, |_| false);
+        let members: Vec<_> = groups.iter().map(|group| &group.members[..]).collect();
+        assert_eq!(members, [&[5][..], &[1, 2, 3], &[0], &[4], &[6]]);
     }
 }

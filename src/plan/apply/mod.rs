@@ -1,7 +1,13 @@
 //! What to do about each object of a step, and in which order.
 
+pub mod advice;
 pub mod change;
 pub mod corrections;
 pub mod groups;
 pub mod pending;
+pub mod preflight;
 pub mod replace;
+pub mod retry;
+pub mod shards;
+pub mod state;
+pub mod waves;

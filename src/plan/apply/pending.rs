@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::change::Change;
-use crate::model::error::{ApiError, Cause};
+use super::state::ObjectState;
+use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::model::k8s::live::Live;
@@ -23,8 +24,12 @@ pub struct PendingWrites {
     sources: HashMap<ObjectId, String>,
     /// Node ports that a Service gives up.
     freed_ports: HashSet<i64>,
-    /// Pieces of the errors that their absence causes.
-    excuses: HashSet<String>,
+    quotas: HashSet<String>,
+    webhooks: HashSet<String>,
+    /// Where a Service or workload is written. It may be the fix that a webhook there is waiting for.
+    serving_namespaces: HashSet<String>,
+    /// The names of objects that admission may look up.
+    names: HashSet<String>,
 }
 
 fn node_ports(service: &Value) -> HashSet<i64> {
@@ -32,7 +37,13 @@ fn node_ports(service: &Value) -> HashSet<i64> {
 }
 
 impl PendingWrites {
-    pub fn add(&mut self, object: &Object, live: &Live) {
+    pub fn add_open_writes(&mut self, objects: &[ObjectState]) {
+        for state in objects.iter().filter(|state| state.is_open_write()) {
+            self.add(&state.object, state.live());
+        }
+    }
+
+    fn add(&mut self, object: &Object, live: &Live) {
         let is_new = matches!(live, Live::Missing | Live::Unserved(_));
         self.sources.insert(object.id.clone(), ownership::source_digest(object));
         if object.id.group_kind() == kinds::SERVICE {
@@ -45,20 +56,16 @@ impl PendingWrites {
             kinds::CRD => _ = self.kinds.insert((text("/spec/group"), text("/spec/names/kind"))),
             kinds::API_SERVICE => _ = self.api_groups.insert(text("/spec/group")),
             kinds::NAMESPACE if is_new => _ = self.namespaces.insert(name.clone()),
-            ("", "ResourceQuota") => _ = self.excuses.insert(format!("exceeded quota: {name},")),
-            (_, "PriorityClass") => _ = self.excuses.insert(format!("no PriorityClass with name {name} ")),
+            ("", "ResourceQuota") => _ = self.quotas.insert(name.clone()),
+            (_, "PriorityClass") => _ = self.names.insert(name.clone()),
             (ADMISSION, _) => {
-                let hooks = object.value.list("/webhooks").iter();
-                self.excuses
-                    .extend(hooks.map(|hook| format!("failed calling webhook \"{}\"", hook.text("/name"))));
+                self.webhooks
+                    .extend(object.value.list("/webhooks").iter().map(|hook| hook.text("/name").into()));
             }
-            // It may be the very fix that a webhook of its namespace is waiting for.
-            kind if kind == kinds::SERVICE || references::spec(&object.value).is_some() => {
-                self.excuses.insert(format!(".{namespace}.svc:"));
+            kind if kind == kinds::SERVICE || references::pod_spec(&object.value).is_some() => {
+                self.serving_namespaces.insert(namespace.clone());
             }
-            ("" | RBAC, _) | (_, "RuntimeClass") if is_new => {
-                _ = self.excuses.insert(format!("\"{name}\" not found"));
-            }
+            ("" | RBAC, _) | (_, "RuntimeClass") if is_new => _ = self.names.insert(name.clone()),
             _ => {}
         }
     }
@@ -87,15 +94,20 @@ impl PendingWrites {
         self.api_groups.contains(group)
     }
 
-    /// Whether a real run would have got past this fault.
+    /// Whether a real run would have got past this error.
     pub fn excuses(&self, error: &ApiError) -> bool {
-        let wants_port = |port| error.text.ends_with(&format!(" {port}: provided port is already allocated"));
-        if self.freed_ports.iter().any(wants_port) {
-            return true;
+        let is_in = |names: &HashSet<String>, name: &Option<String>| {
+            name.as_ref().is_some_and(|name| names.contains(name))
+        };
+        match &error.detail {
+            Some(Detail::NodePortTaken(port)) => self.freed_ports.contains(port),
+            _ if !matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable) => false,
+            Some(Detail::QuotaExceeded { quota, .. }) => self.quotas.contains(quota),
+            Some(Detail::MissingObject { name, .. }) => self.names.contains(name),
+            Some(Detail::WebhookFailed { webhook, namespace }) => {
+                is_in(&self.webhooks, webhook) || is_in(&self.serving_namespaces, namespace)
+            }
+            _ => false,
         }
-        let is_missing_namespace = error.text.starts_with("namespaces \"");
-        matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable)
-            && !is_missing_namespace
-            && self.excuses.iter().any(|excuse| error.text.contains(excuse))
     }
 }

@@ -2,12 +2,10 @@
 
 use serde_json::Value;
 
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, Cause, Detail, QuotaUsage};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{kinds, quantity};
-
-const OVER_QUOTA: &str = "exceeded quota: ";
 
 /// Whether deleting the live object would take data with it.
 pub fn would_lose_data(live: &Value) -> bool {
@@ -49,31 +47,14 @@ pub fn rename(value: &mut Value, alias: &str, name: &str) {
 /// Whether a dry-run create failed only because the old object is there. Both the name and the
 /// quota are looked at last, so the new object has passed everything else.
 pub fn is_caused_by_old_object(error: &ApiError, old: &Value) -> bool {
-    error.cause == Cause::AlreadyExists
-        || error.cause == Cause::Forbidden && fits_without(&error.text, old) == Some(true)
-}
-
-pub fn is_over_quota(error: &ApiError) -> bool {
-    error.cause == Cause::Forbidden && error.text.contains(OVER_QUOTA)
-}
-
-/// Reads `exceeded quota: q, requested: pods=1, used: pods=1, limited: pods=1`.
-fn fits_without(message: &str, old: &Value) -> Option<bool> {
-    let (_, amounts) = message.split_once(OVER_QUOTA)?;
-    let amounts_of = |label: &str| -> Option<Vec<(&str, i128)>> {
-        let list = amounts.split_once(label)?.1.split_whitespace().next()?.trim_end_matches(',');
-        list.split(',')
-            .map(|pair| {
-                pair.split_once('=').and_then(|(name, amount)| Some((name, quantity::parse(amount)?)))
-            })
-            .collect()
+    let fits_without_it = |usage: &QuotaUsage| {
+        usage.used - share(old, &usage.resource).min(usage.used) + usage.requested <= usage.limit
     };
-    let [requested, used, limited] =
-        [amounts_of("requested: ")?, amounts_of("used: ")?, amounts_of("limited: ")?];
-    let mut rows = requested.iter().zip(&used).zip(&limited);
-    Some(rows.all(|(((name, requested), (_, used)), (_, limit))| {
-        used - share(old, name).min(*used) + requested <= *limit
-    }))
+    match (&error.cause, &error.detail) {
+        (Cause::AlreadyExists, _) => true,
+        (Cause::Forbidden, Some(Detail::QuotaExceeded { usage, .. })) => usage.iter().all(fits_without_it),
+        _ => false,
+    }
 }
 
 /// How much of a quota's resource the old object takes.
@@ -106,11 +87,13 @@ mod tests {
     fn a_full_quota_is_no_obstacle_unless_the_new_object_outgrows_it() {
         let old = yaml("spec: {containers: [{resources: {requests: {cpu: 500m}}}]}");
         let passes = |requested: &str| {
-            let text = format!(
-                "pods \"p\" is forbidden: exceeded quota: q, requested: pods=1,requests.cpu={requested}, \
-                 used: pods=2,requests.cpu=800m, limited: pods=2,requests.cpu=1"
-            );
-            is_caused_by_old_object(&ApiError::new(Cause::Forbidden, text), &old)
+            let usage = |resource: &str, amounts: [&str; 3]| {
+                let [requested, used, limit] = amounts.map(|amount| quantity::parse(amount).unwrap());
+                QuotaUsage { resource: resource.into(), requested, used, limit }
+            };
+            let usage = vec![usage("pods", ["1", "2", "2"]), usage("requests.cpu", [requested, "800m", "1"])];
+            let detail = Some(Detail::QuotaExceeded { quota: "q".into(), usage });
+            is_caused_by_old_object(&ApiError { detail, ..ApiError::new(Cause::Forbidden, "") }, &old)
         };
         assert!(passes("700m") && !passes("701m"));
         assert!(!is_caused_by_old_object(&ApiError::new(Cause::Forbidden, "violates PodSecurity"), &old));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::readiness::{Readiness, describe};
+use super::status::{Readiness, describe};
 use crate::model::k8s::json::{Json, condition};
 
 const MAX_EVENTS: usize = 3;
@@ -45,8 +45,7 @@ pub fn worst_pod(pods: &[Value]) -> Option<PodDiagnosis<'_>> {
 }
 
 fn diagnose_pod(pod: &Value) -> Option<PodDiagnosis<'_>> {
-    let diagnosis =
-        |severity, state, crashed| PodDiagnosis { pod: pod.text("/metadata/name"), state, crashed, severity };
+    let diagnosis = |severity, state, crashed| PodDiagnosis { pod: pod.name(), state, crashed, severity };
     let statuses =
         pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses"));
     let of_containers = statuses.filter(|status| status.at("/ready") != true).filter_map(|status| {
@@ -91,7 +90,7 @@ fn says(event: &Value) -> String {
 
 /// The newest warnings about an object, its pods and its ReplicaSets.
 pub fn warnings(object: &Value, pods: &[Value], events: &[Value]) -> Vec<String> {
-    let replica_set = format!("{}-", object.text("/metadata/name"));
+    let replica_set = format!("{}-", object.name());
     let is_about_it = |event: &&Value| {
         let involved = &event["involvedObject"];
         let is_hash = |hash: &str| !hash.contains('-');
@@ -113,7 +112,7 @@ pub fn warnings(object: &Value, pods: &[Value], events: &[Value]) -> Vec<String>
 pub fn job_from_events(name: &str, events: &[Value], earlier: &[String]) -> Option<Value> {
     let uid = |event: &Value| event.text("/involvedObject/uid").to_owned();
     let events: Vec<_> = events.iter().filter(|event| !earlier.contains(&uid(event))).collect();
-    let newest = events.iter().max_by_key(|event| (time(event), event.text("/metadata/name")))?;
+    let newest = events.iter().max_by_key(|event| (time(event), event.name()))?;
     let condition = events.iter().filter(|event| uid(event) == uid(newest)).find_map(|event| {
         let outcome = match event.text("/reason") {
             "Completed" => "Complete",

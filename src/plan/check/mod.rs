@@ -4,4 +4,6 @@ pub mod diagnosis;
 pub mod gateway;
 pub mod readiness;
 pub mod rollout;
+pub mod status;
 pub mod target;
+pub mod wait;

@@ -3,19 +3,10 @@
 use serde_json::Value;
 
 use super::rollout;
-use crate::model::check::WaitFor;
+use super::status::{Readiness, describe, staleness, true_condition};
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-
-/// Each has a line for people.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Readiness {
-    Ready(String),
-    Waiting(String),
-    /// Waiting longer would not help.
-    Failed(String),
-}
 
 /// What the object alone does not tell.
 #[derive(Clone, Copy, Default)]
@@ -24,28 +15,6 @@ pub struct Facts {
     pub expects_ready_condition: bool,
     /// It is a claim of a class that binds only once a pod uses it.
     pub binds_on_first_use: bool,
-}
-
-pub fn describe(condition: &Value) -> String {
-    let state = format!("{}={}", condition.text("/type"), condition.text("/status"));
-    let parts = [state.as_str(), condition.text("/reason"), condition.text("/message")];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
-}
-
-fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    condition(object, name).filter(|condition| condition.text("/status") == "True")
-}
-
-/// Why the status is from before the last change, if it is. `counts` picks conditions by type.
-pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String> {
-    let generation = object.number("/metadata/generation");
-    let conditions = object.list("/status/conditions").iter().filter(|c| counts(c.text("/type")));
-    let observed = [&object["status"]].into_iter().chain(conditions).filter_map(|status| {
-        let observed = &status["observedGeneration"];
-        observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
-    });
-    let oldest = observed.min().filter(|oldest| *oldest < generation)?;
-    Some(format!("its status is for generation {oldest}, but the object is at generation {generation}"))
 }
 
 pub fn status(object: &Value, facts: Facts) -> Readiness {
@@ -109,7 +78,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
 }
 
 /// Why the object is never going to succeed, if that is so.
-fn failure(object: &Value) -> Option<String> {
+pub fn failure(object: &Value) -> Option<String> {
     match ObjectId::of(object).group_kind() {
         kinds::JOB => {
             true_condition(object, "Failed").or(true_condition(object, "FailureTarget")).map(describe)
@@ -127,59 +96,6 @@ pub fn crd_prints_ready(crd: &Value, version: &str) -> bool {
         let path = column.text("/jsonPath");
         path.contains("conditions") && (path.contains("\"Ready\"") || path.contains("'Ready'"))
     })
-}
-
-/// Why a wait cannot even look at the object's status yet, if that is so.
-pub fn wait_is_early(object: &Value, wait_for: &WaitFor) -> Option<String> {
-    match wait_for {
-        WaitFor::Condition { name, .. } => staleness(object, |found| found.eq_ignore_ascii_case(name)),
-        WaitFor::JsonPath(path) => staleness(object, |found| {
-            path.contains("conditions") && (!path.contains("type") || path.contains(found))
-        }),
-        WaitFor::Created | WaitFor::Deleted => None,
-    }
-}
-
-/// A wait, in the terms that the events of a deleted Job can answer.
-pub fn for_finished_job(wait_for: &WaitFor) -> WaitFor {
-    match wait_for {
-        WaitFor::JsonPath(path)
-            if path.contains(".status.succeeded")
-                || path.contains("Complete")
-                || path.contains("completionTime") =>
-        {
-            WaitFor::Condition { name: "Complete".into(), status: "True".into() }
-        }
-        other => other.clone(),
-    }
-}
-
-/// How an object that exists and has a fresh status stands. kubectl evaluates a jsonpath, so
-/// for one of those this is the answer once kubectl has found it unmet.
-pub fn wait_status(object: &Value, wait_for: &WaitFor) -> Readiness {
-    let met = Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()));
-    let (state, hopeless) = match wait_for {
-        WaitFor::Created => return met,
-        WaitFor::Deleted => return Readiness::Waiting("it still exists".into()),
-        // A path to a failure can lag behind the first sign of one.
-        WaitFor::JsonPath(path) => (
-            format!("{path} does not hold"),
-            failure(object).filter(|_| !path.to_lowercase().contains("fail")),
-        ),
-        WaitFor::Condition { name, status } => {
-            let found = condition(object, name);
-            if found.is_some_and(|found| found.text("/status").eq_ignore_ascii_case(status)) {
-                return met;
-            }
-            let state = found.map_or(format!("it has no {name} condition"), describe);
-            let is_job = ObjectId::of(object).group_kind() == kinds::JOB;
-            match name.eq_ignore_ascii_case("Failed") {
-                true => (state, true_condition(object, "Complete").filter(|_| is_job).map(describe)),
-                false => (state, failure(object).filter(|_| status.eq_ignore_ascii_case("True"))),
-            }
-        }
-    };
-    hopeless.map_or(Readiness::Waiting(state), Readiness::Failed)
 }
 
 #[cfg(test)]
@@ -286,7 +202,8 @@ mod tests {
             ("Complete=True", "condition=failed", "failed"),
             ("Failed=True", "jsonpath={.status.succeeded}=1", "failed"),
         ] {
-            let status = wait_status(&with("batch/v1 Job", state), &wait_for.parse().unwrap());
+            let status =
+                crate::plan::check::wait::status(&with("batch/v1 Job", state), &wait_for.parse().unwrap());
             assert_eq!(word(status), expected, "{state} {wait_for}");
         }
     }

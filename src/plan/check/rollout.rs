@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::readiness::{Readiness, staleness};
+use super::status::{Readiness, staleness};
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;

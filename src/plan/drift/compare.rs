@@ -102,7 +102,7 @@ pub fn is_applied_server_side(source: &Value, live: &Value) -> bool {
     let path = FieldPath::root(live);
     // With the annotation there, kubectl still has client-side fields to take over.
     last_applied(live).is_none()
-        && entry.text("/apiVersion") == source.text("/apiVersion")
+        && entry.api_version() == source.api_version()
         && is_within(&normalize::as_stored(source), live, path)
         && owns(entry.at("/fieldsV1"), &normalize::ownable(source), live, path)
 }

@@ -25,14 +25,10 @@ const JOB_LABELS: [&str; 2] = ["controller-uid", "batch.kubernetes.io/controller
 
 /// Our own reckoning of the stored object, for when the server cannot be asked.
 pub fn predict(object: &Object, live: Option<&Value>) -> Value {
-    let mut predicted = match live {
+    object.with_namespace(match live {
         Some(live) => merge::onto(live, &object.value),
         None => normalize::as_stored(&object.value).into_owned(),
-    };
-    if !object.id.namespace.is_empty() {
-        json::set(&mut predicted, &["metadata", "namespace"], object.id.namespace.as_str().into());
-    }
-    predicted
+    })
 }
 
 /// A real server-side apply takes over from a client-side one and drops what left the source.

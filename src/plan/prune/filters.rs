@@ -9,8 +9,16 @@ use crate::model::inventory::Inventory;
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::plan::apply::groups::{self, Stage, Wave};
+use crate::plan::apply::groups::{self, Stage};
+use crate::plan::apply::waves::{self, Wave};
 use crate::plan::references;
+
+/// A workload as the plan has it.
+pub struct PlannedWorkload {
+    pub workload: Value,
+    /// Its step has checks, or `--wait`.
+    pub is_awaited: bool,
+}
 
 /// Why a render is probably not meant for this inventory.
 pub fn mismatch(rendered: &[ObjectId], default_namespace: &str, inventory: &Inventory) -> Option<String> {
@@ -55,7 +63,7 @@ pub fn protection(id: &ObjectId, live: &Value) -> Option<&'static str> {
 /// Objects go in the reverse of the order in which they came.
 pub fn rank(id: &ObjectId) -> std::cmp::Reverse<(Stage, Wave, bool)> {
     // A custom resource may need its operator to run its finalizer.
-    std::cmp::Reverse((groups::stage_by_kind(id), groups::wave(id), !kinds::is_built_in_group(&id.group)))
+    std::cmp::Reverse((groups::stage_by_kind(id), waves::wave(id), !kinds::is_built_in_group(&id.group)))
 }
 
 /// For each object that is in use, one of its users. `going` has the uids of what is being pruned.
@@ -64,25 +72,21 @@ pub fn users(workloads: &[Value], going: &HashSet<String>) -> HashMap<ObjectId, 
     // A pod belongs to a ReplicaSet or a Job, which belongs to a Deployment or a CronJob.
     for _ in 0..2 {
         for workload in workloads {
-            if workload
-                .list("/metadata/ownerReferences")
-                .iter()
-                .any(|owner| going.contains(owner.text("/uid")))
-            {
-                going.insert(workload.text("/metadata/uid").into());
+            if workload.owner_references().iter().any(|owner| going.contains(owner.text("/uid"))) {
+                going.insert(workload.uid().into());
             }
         }
     }
     let is_active = |workload: &&Value| {
         let is_history = workload["kind"] == "ReplicaSet"
             && workload.at("/spec/replicas") == 0
-            && !workload.list("/metadata/ownerReferences").is_empty();
+            && !workload.owner_references().is_empty();
         let is_finished = ["Succeeded", "Failed"].contains(&workload.text("/status/phase"));
-        !is_history && !is_finished && !going.contains(workload.text("/metadata/uid"))
+        !is_history && !is_finished && !going.contains(workload.uid())
     };
     let uses = |workload: &Value| {
         let user = ObjectId::of(workload);
-        references::references(workload, &user.namespace).into_iter().map(move |used| (used, user.clone()))
+        references::of(workload, &user.namespace).into_iter().map(move |used| (used, user.clone()))
     };
     workloads.iter().filter(is_active).flat_map(uses).collect()
 }

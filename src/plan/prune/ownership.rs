@@ -63,7 +63,7 @@ pub fn before_write(
         // The annotation that would protect it is never going to reach it.
         Change::Leave if filters::is_exempt(&object.value) && !filters::is_exempt(&stored.value()) => None,
         Change::Leave => (is_ours || covers(&intended(), stored)).then_some(settled),
-        Change::Send(_) | Change::Store(_) if is_ours && !may_recreate => Some(settled),
+        Change::Send(_) | Change::Put(_) if is_ours && !may_recreate => Some(settled),
         _ if is_ours => Some(InventoryEntry { uid: settled.uid, ..intended() }),
         _ => Some(InventoryEntry { foreign: settled.uid, ..intended() }),
     }
@@ -85,7 +85,7 @@ mod tests {
     }
 
     fn entry(object: &Object, live: &Live) -> Option<InventoryEntry> {
-        before_write(None, object, live, &change::decide(object, live, &Default::default(), false), false)
+        before_write(None, object, live, &change::decide(object, live, &Default::default()), false)
     }
 
     #[test]

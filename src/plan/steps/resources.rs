@@ -34,7 +34,7 @@ impl StepResources {
             resources.objects.insert(ObjectId { namespace: namespace.into(), ..id.clone() });
             resources.kinds.insert((id.group.clone(), id.kind.clone()));
             resources.namespaces.extend((!is_cluster_scoped).then(|| namespace.to_owned()));
-            resources.references.extend(references::references(value, namespace));
+            resources.references.extend(references::of(value, namespace));
             match id.group_kind() {
                 kinds::NAMESPACE => _ = resources.governs.insert(id.name.clone()),
                 ("", "ResourceQuota" | "LimitRange") => _ = resources.governs.insert(namespace.into()),

@@ -1,174 +1,83 @@
-//! One try at each object's change. A dry run takes the same path as far as the server lets it.
+//! What the operations of one try at a set of objects share.
 
-use super::Writer;
-use super::item::{Done, Item};
-use super::look::fail_if_unserved;
-use super::replace::deletion_line;
-use super::send::Request;
-use super::settle::{WriteMode, open};
-use crate::model::error::{ApiError, Cause};
-use crate::model::k8s::live::Live;
-use crate::model::mode::{APPLY, APPLY_NEW, CLIENT_SIDE_MANAGER};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use crate::model::error::ApiError;
 use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
-use crate::plan::apply::change::{self, Change};
-use crate::plan::apply::{groups, replace};
-use crate::run::cluster::discovery::gvk_of;
-use crate::run::pool;
-use crate::tool::kubectl::outcome::{self, Outcome};
-use crate::tool::kubectl::stderr;
+use crate::plan::apply::pending::PendingWrites;
+use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
+use crate::run::cluster::client::Client;
+use crate::run::context::StepContext;
 
-/// New plain objects go by `kubectl create` from this many on. Fewer are not worth a call of their own.
-const MIN_OBJECTS_FOR_CREATE: usize = 5;
-
-fn those<'a>(items: &'a mut [&mut Item], is_chosen: impl Fn(&Item) -> bool) -> Vec<&'a mut Item> {
-    open(items).into_iter().filter(|item| is_chosen(item)).collect()
+pub struct Attempt<'a> {
+    pub ctx: StepContext<'a>,
+    pub client: &'a Client<'a>,
+    pub mode: WriteMode,
+    pub pending_writes: &'a PendingWrites,
+    pub tally: &'a Tally,
 }
 
-fn is_replacement(item: &Item) -> bool {
-    matches!(item.change, Change::Replace(_))
-}
-
-impl Writer<'_> {
-    /// Each phase takes the items that are still open, so all have an outcome at the end.
-    pub(super) fn attempt(&self, items: &mut [&mut Item], pass: WriteMode) {
-        items.iter_mut().for_each(|item| self.triage(item, pass));
-        self.advance(items.iter().filter(|item| pass != WriteMode::Preflight && !item.is_open()).count());
-        if pass != WriteMode::Apply {
-            let is_homeless = |item: &Item| self.pending_writes.has_namespace(&item.object.id.namespace);
-            self.try_elsewhere(those(items, is_homeless), pass);
-        }
-        self.validate(those(items, |item| is_replacement(item) && !item.is_validated), pass);
-        self.make_way(those(items, is_replacement), pass);
-        pool::map(self.ctx.run.options.jobs, open(items), |item| self.store(item, pass));
-        self.write(open(items), pass);
-    }
-
-    pub(super) fn is_diff(&self) -> bool {
+impl Attempt<'_> {
+    pub fn is_diff(&self) -> bool {
         self.ctx.run.options.intent == Intent::Diff
     }
 
-    /// Settles what takes no request.
-    fn triage(&self, item: &mut Item, pass: WriteMode) {
-        let (id, is_dry_run) = (&item.object.id, pass != WriteMode::Apply);
-        let is_promised = match item.is_unserved() {
-            true => {
-                self.pending_writes.has_api_service(&id.group)
-                    || self.ctx.run.discovery.expected(&gvk_of(&item.object)).is_some()
-            }
-            false => self.pending_writes.has_kind(id),
-        };
-        match &item.change {
-            _ if pass == WriteMode::DryRun && item.live.is_being_deleted() => {
-                item.live = Live::Missing;
-                self.assume(item, pass, None);
-            }
-            Change::Unchanged => item.succeed(ObjectAction::Unchanged, is_dry_run, None),
-            Change::Leave => item.succeed(ObjectAction::Skipped, is_dry_run, None),
-            Change::Replace(_)
-                if self.is_diff()
-                    && item.live.value().is_some_and(|live| change::is_same_source(&item.object, &live)) =>
-            {
-                item.succeed(ObjectAction::Unchanged, true, None);
-            }
-            _ if is_dry_run && is_promised => {
-                self.unvalidated.lock().insert(id.kind.clone());
-                self.assume(item, pass, None);
-            }
-            _ => fail_if_unserved(item),
+    pub fn jobs(&self) -> usize {
+        self.ctx.run.options.jobs
+    }
+
+    /// Counts a write as good, although a dry run cannot show it. `unvalidated` is for a note.
+    pub fn assume_success(&self, state: &ObjectState, unvalidated: Option<String>) -> Transition {
+        if let Some(what) = unvalidated
+            && self.mode == WriteMode::DryRun
+        {
+            self.ctx.run.events.note(format!("the server could not validate {what}"));
+        }
+        let is_replaced = state.is_replacement() && state.may_exist();
+        Transition::done(if is_replaced { ObjectAction::Replaced } else { state.expected_action() })
+    }
+
+    /// An error fails the object, unless only a dry run would meet it.
+    pub fn fail(&self, state: &ObjectState, error: ApiError) -> Transition {
+        if self.mode.is_dry_run() && self.pending_writes.excuses(&error) {
+            let id = &state.object.id;
+            let what = format!("{id}, which needs something that the plan has yet to write: {error}");
+            return self.assume_success(state, Some(what));
+        }
+        Transition::Failed(error)
+    }
+
+    pub fn server_warnings(&self, warnings: Vec<String>) {
+        for warning in warnings {
+            self.tally.has_server_warning.store(true, Ordering::Relaxed);
+            self.ctx.run.events.warn(warning);
         }
     }
 
-    /// Counts a write as good although the server cannot judge it yet. `what` is for a note.
-    pub(super) fn assume(&self, item: &mut Item, pass: WriteMode, what: Option<String>) {
-        if pass == WriteMode::DryRun {
-            if let Some(what) = what {
-                self.ctx.run.events.note(format!("the server could not validate {what}"));
-            }
-            if is_replacement(item) && item.may_exist() {
-                item.deletion = Some(deletion_line(&item.object.id, true));
-            }
-        }
-        item.succeed(item.expected_action(), true, None);
-    }
-
-    pub(super) fn fail(&self, item: &mut Item, error: ApiError, pass: WriteMode) {
-        if pass != WriteMode::Apply && self.pending_writes.excuses(&error) {
-            let what =
-                format!("{}, which needs something that the plan has yet to write: {error}", item.object.id);
-            return self.assume(item, pass, Some(what));
-        }
-        item.fail(error);
-    }
-
-    /// Stores a whole object: a merge of our own, or the preparation for an apply.
-    fn store(&self, item: &mut Item, pass: WriteMode) {
-        let is_dry_run = pass != WriteMode::Apply;
-        let object = match &item.change {
-            Change::Store(object) => &**object,
-            Change::Send(write) if !is_dry_run && let Some(preparation) = &write.preparation => {
-                &preparation.stored
-            }
-            _ => return,
-        };
-        let stored = self
-            .cluster
-            .replace_raw(&item.path(), object, CLIENT_SIDE_MANAGER, is_dry_run)
-            .and_then(|finished| {
-                self.pass_on_warnings(stderr::parse(&finished.stderr).warnings);
-                outcome::json_answer(finished)
-            });
-        match (stored, &mut item.change) {
-            (Err(error), _) => self.fail(item, error, pass),
-            (Ok(_), Change::Send(write)) => write.preparation = None,
-            (Ok(stored), _) => item.succeed(ObjectAction::Configured, is_dry_run, Some(stored)),
-        }
-    }
-
-    fn write(&self, items: Vec<&mut Item>, pass: WriteMode) {
-        let is_dry_run = pass != WriteMode::Apply;
-        let is_new_apply = |item: &Item| item.command() == Some(&APPLY) && !item.may_exist();
-        let new = items.iter().filter(|item| is_new_apply(item)).count();
-        // Two calls run side by side, so objects of several waves have to stay in one.
-        let is_one_wave =
-            items.iter().all(|item| groups::wave(&item.object.id) == groups::wave(&items[0].object.id));
-        let has_many_new = new >= MIN_OBJECTS_FOR_CREATE && (new == items.len() || is_one_wave);
-        let requests = items.iter().map(|item| {
-            let command = if has_many_new && is_new_apply(item) {
-                &APPLY_NEW
-            } else {
-                item.command().unwrap_or(&APPLY)
-            };
-            Request {
-                counts: pass != WriteMode::Preflight,
-                ..Request::for_item(item, command, is_dry_run, self.is_diff())
-            }
-        });
-        let outcomes = self.send(requests.collect());
-        for (item, outcome) in items.into_iter().zip(outcomes) {
-            let is_handover = item.change.write().is_some_and(|write| write.is_handover);
-            match outcome {
-                Outcome::Line(line) if !is_handover => {
-                    item.outcome =
-                        Some(Ok(Done { action: action_of(&line, item), line: Some(line), stored: None }));
-                }
-                // The quota's controller has yet to notice that the old object is gone.
-                Outcome::Failed(error) if item.deletion.is_some() && replace::is_over_quota(&error) => {
-                    item.fail(ApiError { cause: Cause::Unavailable, ..error });
-                }
-                Outcome::Failed(error) => self.fail(item, error, pass),
-                Outcome::Nothing => item.succeed(ObjectAction::Skipped, is_dry_run, None),
-                Outcome::Stored(stored) => item.succeed(item.expected_action(), is_dry_run, Some(stored)),
-                _ => item.succeed(item.expected_action(), is_dry_run, None),
-            }
+    /// Shows that more objects are through.
+    pub fn progress(&self, objects: usize) {
+        if self.mode != WriteMode::Preflight {
+            let Tally { done, total, .. } = self.tally;
+            let done = (done.fetch_add(objects, Ordering::Relaxed) + objects).min(*total);
+            self.ctx.progress(format!("applying, {done} of {total} objects"));
         }
     }
 }
 
-fn action_of(line: &str, item: &Item) -> ObjectAction {
-    match line.trim_end_matches(" (server dry run)").rsplit(' ').next() {
-        Some("unchanged") => ObjectAction::Unchanged,
-        Some("created") if item.deletion.is_none() => ObjectAction::Created,
-        _ => item.expected_action(),
+/// What a step's writes have come to so far. Shards add to it side by side.
+pub struct Tally {
+    total: usize,
+    done: AtomicUsize,
+    has_server_warning: AtomicBool,
+}
+
+impl Tally {
+    pub fn new(total: usize) -> Self {
+        Self { total, done: AtomicUsize::new(0), has_server_warning: AtomicBool::new(false) }
+    }
+
+    pub fn has_server_warning(&self) -> bool {
+        self.has_server_warning.load(Ordering::Relaxed)
     }
 }

@@ -1,62 +1,121 @@
-//! Dry runs for objects whose Namespace the plan has yet to create.
+//! The objects that are not sent as they are: those with nothing to do, and those whose CRD or
+//! Namespace a dry run has not stored.
 
-use super::Writer;
-use super::item::Item;
-use super::send::Request;
-use super::settle::WriteMode;
-use crate::model::error::{ApiError, Cause};
+use std::collections::BTreeSet;
+
+use super::attempt::Attempt;
+use super::send::{self, Request};
+use crate::model::error::{Cause, Detail};
+use crate::model::k8s::live::Live;
 use crate::model::k8s::{json, kinds};
 use crate::model::mode::CREATE_BARE;
 use crate::model::report::ObjectAction;
+use crate::plan::apply::change::Change;
+use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
+use crate::run::cluster::discovery::gvk_of;
+use crate::tool::kubectl::SendOptions;
 use crate::tool::kubectl::outcome::Outcome;
 
 const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
 
-impl Writer<'_> {
-    /// Has the server judge the objects in a namespace that exists.
-    pub(super) fn try_elsewhere(&self, items: Vec<&mut Item>, pass: WriteMode) {
-        if items.is_empty() {
-            return;
+/// Gives an outcome to each object that needs no request.
+pub fn without_request(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let transition = |state: &&ObjectState| match known_action(attempt, state) {
+        Some(action) => Transition::done(action),
+        None if attempt.mode.is_dry_run() && has_pending_kind(attempt, state) => {
+            attempt.assume_success(state, None)
         }
-        let elsewhere = self.existing_namespace();
-        let requests = items.iter().map(|item| {
-            let mut body = item.source().clone();
-            json::set(&mut body, &NAMESPACE, elsewhere.into());
-            let mut request = Request::for_item(item, &CREATE_BARE, true, self.is_diff()).with_body(&body);
-            (request.id.namespace, request.is_stand_in) = (elsewhere.into(), true);
-            request
-        });
-        let outcomes = self.send(requests.collect());
-        for (item, outcome) in items.into_iter().zip(outcomes) {
-            let id = &item.object.id;
-            match outcome {
-                Outcome::Failed(error) if is_about_the_namespace(&error) => {
-                    let what = format!("{id} in full, as it was tried in the namespace {elsewhere}: {error}");
-                    self.assume(item, pass, Some(what));
-                }
-                // A namesake there is found only after the object has passed.
-                Outcome::Failed(error) if error.cause != Cause::AlreadyExists => self.fail(item, error, pass),
-                // A Pod would show the defaults of that namespace's LimitRange.
-                Outcome::Stored(mut stored) if id.group_kind() != kinds::POD => {
-                    json::set(&mut stored, &NAMESPACE, id.namespace.as_str().into());
-                    item.succeed(ObjectAction::Created, true, Some(stored));
-                }
-                _ => item.succeed(ObjectAction::Created, true, None),
-            }
-        }
-    }
+        None => fail_if_unserved(state),
+    };
+    let transitions: Vec<_> = objects.iter().map(transition).collect();
+    attempt.progress(transitions.iter().filter(|transition| !matches!(transition, Transition::Stay)).count());
+    transitions
+}
 
-    fn existing_namespace(&self) -> &str {
-        let own = &self.cluster.context.namespace;
-        if own == "default" || self.pending_writes.has_namespace(own) || self.cluster.lacks_namespace(own) {
-            "default"
-        } else {
-            own
+fn known_action(attempt: &Attempt, state: &ObjectState) -> Option<ObjectAction> {
+    match state.change() {
+        // A real run would wait until it is gone.
+        _ if attempt.mode == WriteMode::DryRun && state.live().is_being_deleted() => {
+            Some(ObjectAction::Created)
         }
+        Change::Unchanged => Some(ObjectAction::Unchanged),
+        Change::Leave => Some(ObjectAction::Skipped),
+        Change::Replace(_) if attempt.is_diff() && state.has_same_source() => Some(ObjectAction::Unchanged),
+        _ => None,
     }
 }
 
-/// The quotas and policies of the stand-in say nothing about the new Namespace.
-fn is_about_the_namespace(error: &ApiError) -> bool {
-    error.cause == Cause::Forbidden || error.text.contains("denied") && error.text.contains("namespace")
+pub fn fail_if_unserved(state: &ObjectState) -> Transition {
+    match state.live() {
+        Live::Unserved(error) => Transition::Failed(error.clone()),
+        _ => Transition::Stay,
+    }
+}
+
+/// Whether the plan would first create or change the CRD or APIService of the object's kind.
+fn has_pending_kind(attempt: &Attempt, state: &ObjectState) -> bool {
+    let id = &state.object.id;
+    if state.is_unserved() {
+        attempt.pending_writes.has_api_service(&id.group)
+            || attempt.ctx.run.discovery.expected(&gvk_of(&state.object)).is_some()
+    } else {
+        attempt.pending_writes.has_kind(id)
+    }
+}
+
+/// The kinds of the objects that a preview passes unseen, in alphabetical order.
+pub fn unvalidated_kinds(attempt: &Attempt, objects: &[ObjectState]) -> Vec<String> {
+    let is_unvalidated = |state: &&ObjectState| {
+        state.is_open() && has_pending_kind(attempt, state) && known_action(attempt, state).is_none()
+    };
+    let kinds: BTreeSet<_> =
+        objects.iter().filter(is_unvalidated).map(|state| state.object.id.kind.clone()).collect();
+    kinds.into_iter().collect()
+}
+
+pub fn lacks_namespace(attempt: &Attempt, state: &ObjectState) -> bool {
+    attempt.mode.is_dry_run() && attempt.pending_writes.has_namespace(&state.object.id.namespace)
+}
+
+/// Has the server judge the objects in a namespace that exists.
+pub fn in_fallback_namespace(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let fallback = fallback_namespace(attempt);
+    let requests = objects.iter().map(|state| {
+        let mut body = state.source().clone();
+        json::set(&mut body, &NAMESPACE, fallback.into());
+        let options =
+            SendOptions { dry_run: true, as_json: attempt.is_diff(), ..SendOptions::new(&CREATE_BARE) };
+        let mut request = Request::new(state, options).with_body(&body);
+        (request.id.namespace, request.is_in_fallback_namespace) = (fallback.into(), true);
+        request
+    });
+    let transition = |(state, outcome): (&&ObjectState, _)| {
+        let id = &state.object.id;
+        match outcome {
+            // The quotas and policies of that namespace say nothing about the new one.
+            Outcome::Failed(error)
+                if error.cause == Cause::Forbidden || error.has(&Detail::DeniedInNamespace) =>
+            {
+                let what = format!("{id} in full, as it was tried in the namespace {fallback}: {error}");
+                attempt.assume_success(state, Some(what))
+            }
+            // AlreadyExists comes after validation, so the object is valid.
+            Outcome::Failed(error) if error.cause != Cause::AlreadyExists => attempt.fail(state, error),
+            // A Pod would show the defaults of that namespace's LimitRange.
+            Outcome::Stored(stored) if id.group_kind() != kinds::POD => {
+                Transition::stored(ObjectAction::Created, Some(state.object.with_namespace(stored)))
+            }
+            _ => Transition::done(ObjectAction::Created),
+        }
+    };
+    objects.iter().zip(send::all(attempt, requests.collect())).map(transition).collect()
+}
+
+fn fallback_namespace<'a>(attempt: &Attempt<'a>) -> &'a str {
+    let own = attempt.client.namespace();
+    if own == "default" || attempt.pending_writes.has_namespace(own) || attempt.client.lacks_namespace(own) {
+        "default"
+    } else {
+        own
+    }
 }

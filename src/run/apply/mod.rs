@@ -1,248 +1,350 @@
-//! Brings a step's objects into the cluster, or previews that: tier by tier, and group by group.
+//! The runner: brings a step's objects into the cluster, or previews that, one group at a time.
 
 mod attempt;
 mod dry_run;
-mod item;
-mod look;
+mod observe;
 mod replace;
 mod report;
 mod send;
-mod settle;
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Result, bail};
-use parking_lot::Mutex;
 
-use self::settle::WriteMode;
-use super::step::StepContext;
-use super::{pool, prune};
-use crate::model::k8s::kinds;
+use self::attempt::{Attempt, Tally};
+use super::backoff::Backoff;
+use super::cluster::client::Client;
+use super::context::StepContext;
+use super::record;
+use crate::model::error::MultiError;
+use crate::model::k8s::live::Live;
 use crate::model::k8s::object::Object;
-use crate::model::mode::Mode;
-use crate::model::options::{Intent, Options};
+use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::corrections::Autoscaled;
-use crate::plan::apply::groups::{self, Stage};
+use crate::plan::apply::groups::{self, Group, Stage};
 use crate::plan::apply::pending::PendingWrites;
-use crate::tool::kubectl::PinnedKubectl;
+use crate::plan::apply::retry::{self, BeforeWrite, Next};
+use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
+use crate::plan::apply::{preflight, waves};
 
-pub use self::item::Item;
+pub use self::observe::unread;
+pub use self::report::list;
 
-pub struct Apply<'a> {
+pub struct Applier<'a> {
     ctx: StepContext<'a>,
-    pub items: Vec<Item>,
-}
-
-/// What every write of a step needs to know.
-struct Writer<'a> {
-    ctx: StepContext<'a>,
-    cluster: &'a PinnedKubectl,
-    autoscaled: Autoscaled,
+    client: &'a Client<'a>,
+    options: ChangeOptions,
+    objects: Vec<ObjectState>,
+    /// Their members are positions in `objects`.
+    groups: Vec<Group>,
     /// What a real run would have written before the objects that a dry run is trying.
     pending_writes: PendingWrites,
-    /// The kinds that a preview could not have validated, for want of their CRD.
-    unvalidated: Mutex<BTreeSet<String>>,
-    has_warned: AtomicBool,
-    done: AtomicUsize,
-    total: usize,
+    tally: Tally,
 }
 
-impl<'a> Apply<'a> {
-    pub fn new(ctx: StepContext<'a>, objects: Vec<Object>) -> Self {
-        for crd in objects.iter().filter(|object| object.id.group_kind() == kinds::CRD) {
-            ctx.run.discovery.expect(&crd.value);
-        }
-        Self { ctx, items: objects.into_iter().map(Item::new).collect() }
-    }
-
-    fn assign_tiers(&mut self) {
-        let objects: Vec<_> = self.items.iter().map(|item| &item.object).collect();
-        let home = self.ctx.step.inventory.as_ref().map(|name| name.namespace.as_str());
-        for (stage, item) in groups::stages(&objects, home).into_iter().zip(&mut self.items) {
-            item.stage = stage;
-        }
-    }
-
-    /// After `look`.
-    pub fn converge(&mut self, cluster: &PinnedKubectl, autoscaled: &Autoscaled) -> Result<()> {
-        let StepContext { run, .. } = self.ctx;
-        let mut writer = Writer {
-            ctx: self.ctx,
-            cluster,
-            autoscaled: autoscaled.with_default_namespace(&cluster.context.namespace),
-            pending_writes: PendingWrites::default(),
-            unvalidated: Mutex::default(),
-            has_warned: AtomicBool::new(false),
-            done: AtomicUsize::new(0),
-            total: self.items.len(),
+impl<'a> Applier<'a> {
+    /// Reads the live objects, and refuses the step for what is wrong already.
+    pub fn new(
+        ctx: StepContext<'a>,
+        client: &'a Client<'a>,
+        objects: Vec<Object>,
+        autoscaled: &Autoscaled,
+    ) -> Result<Self> {
+        let options = ChangeOptions {
+            autoscaled: autoscaled.with_default_namespace(client.namespace()),
+            force_apply: ctx.run.options.force_apply,
+            recreate_immutable: ctx.run.options.recreate_immutable,
         };
-        self.assign_tiers();
-        for item in &mut self.items {
-            writer.decide(item);
-            writer.autoscaled.warning(&item.object).into_iter().for_each(|warning| run.events.warn(warning));
+        ctx.progress(format!("reading {} objects", objects.len()));
+        let objects = observe::first(ctx, client, objects, &options);
+        let (tally, pending_writes) = (Tally::new(objects.len()), PendingWrites::default());
+        let mut applier = Self { ctx, client, options, objects, groups: Vec::new(), pending_writes, tally };
+        applier.await_deletions();
+        let refusals = observe::refusals(ctx.run, &applier.objects);
+        applier.advance(&applier.select(|_| true), refusals);
+        ctx.run.cancel.check()?;
+        if !ctx.run.options.intent.is_preview() {
+            report::attach_sources(ctx, &applier.objects, applier.stop_on_failure())?;
         }
-        prune::guard(self.ctx, cluster)?;
-        let result = match run.options.intent {
-            Intent::Apply => self.write(&mut writer),
-            _ => self.preview(&mut writer),
-        };
-        let recorded = prune::record_outcome(self.ctx, cluster, &self.items);
-        self.blame(result).and(recorded)
+        Ok(applier)
     }
 
-    fn write(&mut self, writer: &mut Writer) -> Result<()> {
-        if self.items.iter().any(|item| item.stage <= Stage::Definitions && item.change.is_write()) {
+    pub fn objects(&self) -> &[ObjectState] {
+        &self.objects
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        for warning in self.objects.iter().filter_map(|state| self.options.autoscaled.warning(&state.object))
+        {
+            self.ctx.run.events.warn(warning);
+        }
+        let result = if self.ctx.run.options.intent.is_preview() { self.preview() } else { self.apply() };
+        report::attach_sources(self.ctx, &self.objects, result)
+    }
+
+    fn apply(&mut self) -> Result<()> {
+        let StepContext { run, index, .. } = self.ctx;
+        self.plan_groups();
+        if self.members_up_to(Stage::Definitions).iter().any(|at| self.objects[*at].change().is_write()) {
             // A warning about any object has to come before the first write.
-            let is_strict = self.ctx.run.options.warnings_as_errors;
-            self.rehearse(writer, if is_strict { Stage::Webhooks } else { Stage::Definitions })?;
+            self.preflight(if run.options.warnings_as_errors {
+                Stage::Webhooks
+            } else {
+                Stage::Definitions
+            })?;
         }
-        self.apply_tier(writer, Stage::InventoryNamespace, WriteMode::Apply)?;
-        prune::lock(self.ctx, writer.cluster)?;
-        self.apply_tier(writer, Stage::Definitions, WriteMode::Apply)?;
-        if self.items.iter().any(|item| item.deletion.is_some()) {
+        self.apply_stages(Stage::InventoryNamespace..=Stage::InventoryNamespace, WriteMode::Apply)?;
+        run.inventories.acquire_late(self.client, index, &run.wind_down)?;
+        self.apply_stages(Stage::Definitions..=Stage::Definitions, WriteMode::Apply)?;
+        if self.objects.iter().any(|state| state.deletion().is_some()) {
             // A replaced Namespace or CRD has taken other objects with it.
-            self.look_again(writer);
+            self.fetch_live(&self.select(ObjectState::is_open));
         }
-        self.await_kinds(writer, Stage::Main)?;
-        self.postpone_unserved();
-        self.rehearse(writer, Stage::Webhooks)?;
-        for stage in [Stage::Prerequisites, Stage::Main, Stage::Webhooks] {
-            self.apply_tier(writer, stage, WriteMode::Apply)?;
-        }
-        self.await_kinds(writer, Stage::UnservedKinds)?;
-        self.rehearse(writer, Stage::UnservedKinds)?;
-        self.apply_tier(writer, Stage::UnservedKinds, WriteMode::Apply)?;
+
+        self.await_kinds(|state| observe::awaits_planned_crd(run, state))?;
+        self.plan_groups();
+        self.preflight(Stage::Webhooks)?;
+        self.apply_stages(Stage::Prerequisites..=Stage::Webhooks, WriteMode::Apply)?;
+
+        self.await_kinds(ObjectState::is_unserved)?;
+        self.preflight(Stage::UnservedKinds)?;
+        self.apply_stages(Stage::UnservedKinds..=Stage::UnservedKinds, WriteMode::Apply)?;
         // For a step that holds nothing but the Namespace of its inventory.
-        prune::record_intent(self.ctx, writer.cluster, &self.items)?;
-        writer.refuse_warnings()
+        record::intent(self.ctx, self.client, &self.objects)?;
+        self.refuse_warnings()
     }
 
-    fn preview(&mut self, writer: &mut Writer) -> Result<()> {
+    fn preview(&mut self) -> Result<()> {
         let mut pending_writes = self.ctx.run.pending_writes.lock();
-        for item in self.items.iter_mut().filter(|item| item.change.is_write()) {
-            if let Some(change) = pending_writes.change_after_earlier_step(&item.object) {
-                item.change = change;
+        for state in self.objects.iter_mut().filter(|state| state.is_open_write()) {
+            if let Some(change) = pending_writes.change_after_earlier_step(&state.object) {
+                state.advance(Transition::Reopened(change));
             }
         }
-        add_open_writes(&mut pending_writes, &self.items);
-        writer.pending_writes = pending_writes.clone();
+        pending_writes.add_open_writes(&self.objects);
+        self.pending_writes = pending_writes.clone();
         drop(pending_writes);
-        self.postpone_unserved();
-        for stage in self.items.iter().map(|item| item.stage).collect::<BTreeSet<_>>() {
-            self.apply_tier(writer, stage, WriteMode::DryRun)?;
-        }
-        let kinds = Vec::from_iter(std::mem::take(writer.unvalidated.get_mut())).join(", ");
-        if !kinds.is_empty() {
+        self.plan_groups();
+        let unvalidated = dry_run::unvalidated_kinds(&self.attempt(WriteMode::DryRun), &self.objects);
+        self.apply_stages(Stage::InventoryNamespace..=Stage::UnservedKinds, WriteMode::DryRun)?;
+        if !unvalidated.is_empty() {
             self.ctx.run.events.note(format!(
-                "the server could not validate the objects of kind {kinds}, as the plan would create or \
-                 change their CRD"
+                "the server could not validate the objects of kind {}, as the plan would create or \
+                 change their CRD",
+                unvalidated.join(", ")
             ));
         }
         self.stop_on_failure()?;
-        writer.refuse_warnings()
+        self.refuse_warnings()
     }
 
-    /// Tries the changes still to come, up to the tier `last`, with a dry run.
-    fn rehearse(&mut self, writer: &mut Writer, last: Stage) -> Result<()> {
-        let options = &self.ctx.run.options;
-        writer.pending_writes = PendingWrites::default();
-        let is_at_stake = |item: &Item| {
-            let is_due =
-                item.is_open() && item.change.is_write() && item.stage <= last && !item.is_unserved();
-            is_due && (item.may_exist() || options.warnings_as_errors)
+    fn plan_groups(&mut self) {
+        let objects: Vec<_> = self.objects.iter().map(|state| &state.object).collect();
+        let is_unserved = |at: usize| {
+            self.objects[at].is_unserved() && !observe::awaits_planned_crd(self.ctx.run, &self.objects[at])
         };
-        if !needs_rehearsal(&self.items.iter().filter(|item| is_at_stake(item)).collect::<Vec<_>>(), options)
-        {
+        self.groups = groups::plan(&objects, self.ctx.step.inventory_namespace(), is_unserved);
+    }
+
+    /// Tries the changes still to come, up to the stage `last`, with a dry run.
+    fn preflight(&mut self, last: Stage) -> Result<()> {
+        let members = preflight::members(&self.objects, self.members_up_to(last), self.ctx.run.options);
+        if members.is_empty() {
             return Ok(());
         }
         self.ctx.progress("trying the changes with a dry run");
-        add_open_writes(&mut writer.pending_writes, &self.items);
-        let mut chosen: Vec<_> = self.items.iter_mut().filter(|item| is_at_stake(item)).collect();
-        writer.settle(&mut chosen, WriteMode::Preflight);
-        for item in chosen.into_iter().filter(|item| item.error().is_none()) {
-            item.outcome = None;
+        self.pending_writes = PendingWrites::default();
+        self.pending_writes.add_open_writes(&self.objects);
+        self.apply_with_retry(&members, WriteMode::Preflight);
+        for at in members {
+            let state = &mut self.objects[at];
+            if state.error().is_none() {
+                state.advance(state.reopened());
+            }
         }
         self.stop_on_failure()?;
-        writer.refuse_warnings()
+        self.refuse_warnings()
     }
 
-    fn apply_tier(&mut self, writer: &Writer, stage: Stage, pass: WriteMode) -> Result<()> {
-        let modes: BTreeSet<Mode> =
-            self.items.iter().filter(|item| item.stage == stage).map(|item| item.object.mode).collect();
-        if pass == WriteMode::Apply && stage != Stage::InventoryNamespace && !modes.is_empty() {
-            prune::record_intent(self.ctx, writer.cluster, &self.items)?;
-        }
-        for mode in modes {
-            let mut group: Vec<_> = self
-                .items
-                .iter_mut()
-                .filter(|item| (item.stage, item.object.mode) == (stage, mode))
-                .collect();
-            for mut stage in stages(&mut group, pass) {
-                writer.settle(&mut stage, pass);
-                if pass == WriteMode::Apply && stage.iter().any(|item| item.error().is_some()) {
+    /// A real run stops after the wave in which an object fails. A preview goes on.
+    fn apply_stages(&mut self, stages: std::ops::RangeInclusive<Stage>, mode: WriteMode) -> Result<()> {
+        for group in self.groups.clone().iter().filter(|group| stages.contains(&group.stage)) {
+            if mode == WriteMode::Apply && group.stage != Stage::InventoryNamespace {
+                record::intent(self.ctx, self.client, &self.objects)?;
+            }
+            let mut result = Ok(());
+            for wave in waves::split(&self.objects, &group.members, mode) {
+                self.apply_with_retry(&wave, mode);
+                if mode == WriteMode::Apply {
+                    result = self.stop_on_failure();
+                }
+                if result.is_err() {
                     break;
                 }
             }
-            writer.report(mode, &group);
+            report::group(self.ctx, group.mode, &self.states(&group.members));
             self.ctx.run.cancel.check()?;
-            if pass == WriteMode::Apply {
-                self.stop_on_failure()?;
-            }
+            result?;
         }
         Ok(())
     }
-}
 
-/// Whether a refusal could come after something has been written.
-fn needs_rehearsal(changes: &[&Item], options: &Options) -> bool {
-    match changes {
-        [] => false,
-        [only] => {
-            let has_preparation = only.change.write().is_some_and(|write| write.preparation.is_some());
-            has_preparation || options.recreate_immutable || options.warnings_as_errors
+    /// Ends when each member has an outcome that another try would not change, or at `--timeout`.
+    fn apply_with_retry(&mut self, members: &[usize], mode: WriteMode) {
+        let mut backoff = self.client.backoff();
+        loop {
+            self.apply_once(members, mode);
+            let mut retries = Vec::new();
+            for &at in members {
+                let state = &mut self.objects[at];
+                match state.error().map(|error| retry::after_error(state, error, mode, &self.options)) {
+                    Some(Next::Fallback(change)) => state.advance(Transition::Reopened(change)),
+                    Some(Next::Retry) => retries.push(at),
+                    Some(Next::Fail) | None => {}
+                }
+            }
+            if members.iter().any(|at| self.objects[*at].is_open()) {
+                continue;
+            }
+            let first = retries.first().map(|at| &self.objects[*at]);
+            let Some((id, error)) = first.and_then(|state| Some((&state.object.id, state.error()?))) else {
+                return;
+            };
+            self.ctx.run.events.note_retry(self.ctx.run.options.timeout, &format!("{id}: {error}"));
+            self.ctx.progress(format!("retrying {id}"));
+            if !backoff.again().unwrap_or(false) {
+                return;
+            }
+            let before: Vec<_> = self.states(&retries).into_iter().map(BeforeWrite::of).collect();
+            self.fetch_live(&retries);
+            let states = self.states(&retries).into_iter().zip(&before);
+            self.advance(
+                &retries,
+                states.map(|(state, before)| retry::after_reread(state, before, mode)).collect(),
+            );
         }
-        _ => true,
     }
-}
 
-fn add_open_writes(pending_writes: &mut PendingWrites, items: &[Item]) {
-    for item in items.iter().filter(|item| item.is_open() && item.change.is_write()) {
-        pending_writes.add(&item.object, &item.live);
+    /// Each operation gets the open members that it is for, so all have an outcome at the end.
+    fn apply_once(&mut self, members: &[usize], mode: WriteMode) {
+        let operations: [(Filter, Operation); 7] = [
+            (|_, _| true, dry_run::without_request),
+            (dry_run::lacks_namespace, dry_run::in_fallback_namespace),
+            (|_, state| state.is_replacement() && !state.is_validated(), replace::validate),
+            (
+                |attempt, state| state.is_replacement() && attempt.mode != WriteMode::Preflight,
+                replace::delete,
+            ),
+            (|_, state| state.is_replacement(), replace::await_gone),
+            (|_, _| true, send::put),
+            (|_, _| true, send::write),
+        ];
+        for (is_for, operation) in operations {
+            let attempt = self.attempt(mode);
+            let mut chosen = members.to_vec();
+            chosen.retain(|at| self.objects[*at].is_open() && is_for(&attempt, &self.objects[*at]));
+            if !chosen.is_empty() {
+                self.advance(&chosen, operation(&attempt, &self.states(&chosen)));
+            }
+        }
     }
-}
 
-/// The parts of a group that go one after another. One kubectl call keeps an order by itself,
-/// so a few objects that can share one need no stages.
-fn stages<'a>(group: &'a mut [&mut Item], pass: WriteMode) -> Vec<Vec<&'a mut Item>> {
-    let writes: Vec<_> = group.iter().filter(|item| item.change.is_write()).collect();
-    let verbs: BTreeSet<_> = writes.iter().map(|item| item.command()).collect();
-    let namespaces: BTreeSet<_> =
-        writes.iter().map(|item| &item.object.id.namespace).filter(|name| !name.is_empty()).collect();
-    let is_one_call = writes.len() <= pool::WRITE_SHARD && verbs.len() <= 1 && namespaces.len() <= 1;
-    let has_stages = pass == WriteMode::Apply && !is_one_call;
-    let stage_of =
-        |item: &Item| (has_stages && item.change.is_write()).then(|| groups::wave(&item.object.id));
-    let mut items: Vec<_> = group.iter_mut().map(|item| &mut **item).collect();
-    items.sort_by_key(|item| groups::wave(&item.object.id));
-    let mut stages = BTreeMap::<_, Vec<_>>::new();
-    for item in items {
-        stages.entry(stage_of(item)).or_default().push(item);
+    /// An apply to an object that is being deleted reports success, and then the object goes.
+    fn await_deletions(&mut self) {
+        let is_preview = self.ctx.run.options.intent.is_preview();
+        let going = self.select(|state| state.live().is_being_deleted());
+        let tense = if is_preview { "a real run would wait" } else { "waiting" };
+        for state in self.states(&going) {
+            self.ctx
+                .run
+                .events
+                .note(format!("{} is being deleted; {tense} until it is gone", state.object.id));
+        }
+        if going.is_empty() || is_preview {
+            return;
+        }
+        self.ctx.progress(format!("waiting until {} is gone", self.objects[going[0]].object.id));
+        self.advance(&going, replace::await_gone(&self.attempt(WriteMode::Apply), &self.states(&going)));
+        // A Namespace or a CRD takes other objects with it.
+        self.fetch_live(&self.select(|_| true));
     }
-    stages.into_values().collect()
-}
 
-impl Writer<'_> {
+    /// Waits until the server offers the kinds of the objects that `is_awaited` picks.
+    fn await_kinds(&mut self, is_awaited: impl Fn(&ObjectState) -> bool) -> Result<()> {
+        let run = self.ctx.run;
+        let mut backoff = Backoff::polling(run.options.timeout, &run.cancel);
+        let mut waiting = self.select(&is_awaited);
+        while !waiting.is_empty() {
+            self.fetch_live(&waiting);
+            waiting.retain(|at| is_awaited(&self.objects[*at]));
+            let Some(first) = waiting.first().map(|at| &self.objects[*at]) else { break };
+            self.ctx.progress(format!("waiting until {} is served", first.object.id.kind));
+            if let Live::Unserved(error) = first.live()
+                && !observe::awaits_planned_crd(run, first)
+            {
+                run.events.note_retry(run.options.timeout, &format!("{}: {error}", first.object.id));
+            }
+            if !backoff.again()? {
+                self.advance(
+                    &waiting,
+                    self.states(&waiting).into_iter().map(dry_run::fail_if_unserved).collect(),
+                );
+                break;
+            }
+        }
+        self.stop_on_failure()
+    }
+
+    /// Reads the members again, and decides their changes anew.
+    fn fetch_live(&mut self, members: &[usize]) {
+        let mut objects: Vec<_> = self.objects.iter_mut().map(Some).collect();
+        let mut chosen: Vec<_> = members.iter().filter_map(|at| objects[*at].take()).collect();
+        observe::again(self.ctx.run, self.client, &mut chosen, &self.options);
+    }
+
+    /// The error is empty, as `attach_sources` fills in those of the objects.
+    fn stop_on_failure(&self) -> Result<()> {
+        if self.objects.iter().any(|state| state.error().is_some()) {
+            bail!(MultiError(Vec::new()));
+        }
+        Ok(())
+    }
+
     fn refuse_warnings(&self) -> Result<()> {
-        if self.ctx.run.options.warnings_as_errors && self.has_warned.load(Ordering::Relaxed) {
+        if self.ctx.run.options.warnings_as_errors && self.tally.has_server_warning() {
             bail!("{}: the server gave warnings, and --warnings-as-errors is set", self.ctx.step.name());
         }
         Ok(())
     }
 
-    fn advance(&self, objects: usize) {
-        let done = (self.done.fetch_add(objects, Ordering::Relaxed) + objects).min(self.total);
-        self.ctx.progress(format!("applying, {done} of {} objects", self.total));
+    fn attempt(&self, mode: WriteMode) -> Attempt<'_> {
+        Attempt {
+            ctx: self.ctx,
+            client: self.client,
+            mode,
+            pending_writes: &self.pending_writes,
+            tally: &self.tally,
+        }
+    }
+
+    fn select(&self, is_chosen: impl Fn(&ObjectState) -> bool) -> Vec<usize> {
+        (0..self.objects.len()).filter(|at| is_chosen(&self.objects[*at])).collect()
+    }
+
+    fn members_up_to(&self, last: Stage) -> Vec<usize> {
+        let groups = self.groups.iter().filter(|group| group.stage <= last);
+        groups.flat_map(|group| group.members.iter().copied()).collect()
+    }
+
+    fn states(&self, members: &[usize]) -> Vec<&ObjectState> {
+        members.iter().map(|at| &self.objects[*at]).collect()
+    }
+
+    fn advance(&mut self, members: &[usize], transitions: Vec<Transition>) {
+        for (at, transition) in members.iter().zip(transitions) {
+            self.objects[*at].advance(transition);
+        }
     }
 }
+
+type Filter = fn(&Attempt, &ObjectState) -> bool;
+/// Gives one transition for each object.
+type Operation = fn(&Attempt, &[&ObjectState]) -> Vec<Transition>;

@@ -1,124 +1,108 @@
 //! What comes before the create of a replacement: validating it, and deleting the old object.
 
-use serde_json::{Value, json};
-
-use super::Writer;
-use super::item::Item;
-use super::send::Request;
-use super::settle::{WriteMode, open};
+use super::attempt::Attempt;
+use super::send::{self, Request};
 use crate::model::error::Cause;
-use crate::model::k8s::live::Live;
-use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::params::DeleteParams;
 use crate::model::k8s::{json, kinds};
-use crate::model::mode::{CREATE_BARE, DELETE, DELETE_PODS_FIRST, Existing};
+use crate::model::mode::{CREATE_BARE, DELETE, DELETE_PODS_FIRST, Mode};
 use crate::plan::apply::replace;
+use crate::plan::apply::state::{ObjectState, Transition};
+use crate::run::cluster::read;
 use crate::run::pool;
 use crate::tool::kubectl::outcome::Outcome;
+use crate::tool::kubectl::{SendOptions, lines};
 
-fn is_job(item: &Item) -> bool {
-    item.object.id.group_kind() == kinds::JOB
+/// Has the server validate each new object while the old one is still there.
+pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let requests = objects.iter().map(|state| {
+        let request = Request::new(state, SendOptions { dry_run: true, ..SendOptions::new(&CREATE_BARE) });
+        match state.live().value().and_then(|old| replace::without_held_ports(state.source(), &old)) {
+            Some(copy) => request.with_body(&copy),
+            None => request,
+        }
+    });
+    let transition = |(state, outcome): (&&ObjectState, _)| match outcome {
+        Outcome::Failed(error)
+            if !replace::is_caused_by_old_object(&error, &state.live().value().unwrap_or_default()) =>
+        {
+            attempt.fail(state, error)
+        }
+        _ => Transition::Validated,
+    };
+    objects.iter().zip(send::all(attempt, requests.collect())).map(transition).collect()
 }
 
-impl Writer<'_> {
-    /// Has the server validate each new object while the old one is still there.
-    pub(super) fn validate(&self, items: Vec<&mut Item>, pass: WriteMode) {
-        let requests = items.iter().map(|item| {
-            let request = Request::for_item(item, &CREATE_BARE, true, false);
-            match item.live.value().and_then(|old| replace::without_held_ports(item.source(), &old)) {
-                Some(copy) => request.with_body(&copy),
-                None => request,
-            }
-        });
-        let outcomes = self.send(requests.collect());
-        for (item, outcome) in items.into_iter().zip(outcomes) {
-            let old = item.live.value().unwrap_or_default();
-            match outcome {
-                Outcome::Failed(error) if !replace::is_caused_by_old_object(&error, &old) => {
-                    self.fail(item, error, pass)
-                }
-                _ => item.is_validated = true,
-            }
-        }
+/// The `replace` group is deleted by kubectl. An object that is recreated is deleted by its uid.
+pub fn delete(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    if !objects.iter().all(|state| state.object.mode == Mode::Replace) {
+        return pool::map(attempt.jobs(), objects, |state| delete_by_uid(attempt, state));
     }
+    let requests = objects.iter().map(|state| {
+        let command = if is_job(state) { &DELETE_PODS_FIRST } else { &DELETE };
+        Request::new(state, SendOptions { dry_run: attempt.mode.is_dry_run(), ..SendOptions::new(command) })
+    });
+    let transition = |outcome| match outcome {
+        Outcome::Line(line) => Transition::Deleted(line),
+        Outcome::Failed(error) => Transition::Failed(error),
+        _ => Transition::AlreadyGone,
+    };
+    send::all(attempt, requests.collect()).into_iter().map(transition).collect()
+}
 
-    /// Deletes the old objects and waits until they are gone. A dry run ends here, as the create
-    /// would find them still there.
-    pub(super) fn make_way(&self, mut items: Vec<&mut Item>, pass: WriteMode) {
-        if pass != WriteMode::Preflight {
-            let has_replace_mode = |item: &&mut Item| item.object.mode.spec().existing == Existing::Replace;
-            let (by_name, by_uid): (Vec<_>, Vec<_>) =
-                open(&mut items).into_iter().partition(has_replace_mode);
-            self.delete_by_name(by_name, pass != WriteMode::Apply);
-            pool::map(self.ctx.run.options.jobs, by_uid, |item| {
-                self.delete_by_uid(item, pass != WriteMode::Apply)
-            });
-        }
-        let items = open(&mut items);
-        if pass != WriteMode::Apply {
-            let stored = self.preview_under_alias(&items);
-            for (item, stored) in items.into_iter().zip(stored) {
-                item.succeed(item.expected_action(), true, stored);
-            }
-            return;
-        }
-        let wanted: Vec<_> = items.iter().filter_map(|item| item.wanted()).collect();
-        let mut stuck = self.ctx.run.await_gone(self.cluster, &wanted);
-        for item in items {
-            if let Some(error) = stuck.remove(&item.object.id) {
-                item.fail(error);
-            }
-        }
+fn delete_by_uid(attempt: &Attempt, state: &ObjectState) -> Transition {
+    let Some(address) = state.address() else { return Transition::AlreadyGone };
+    let dry_run = attempt.mode.is_dry_run();
+    let params = DeleteParams {
+        uid: state.live().uid(),
+        foreground: is_job(state),
+        dry_run,
+        ..DeleteParams::default()
+    };
+    match attempt.client.delete(address, &params) {
+        Err(error) if error.cause != Cause::NotFound => Transition::Failed(error),
+        _ => Transition::Deleted(lines::deleted(&state.object.id, dry_run)),
     }
+}
 
-    fn delete_by_name(&self, items: Vec<&mut Item>, is_dry_run: bool) {
-        let command = |item: &Item| if is_job(item) { &DELETE_PODS_FIRST } else { &DELETE };
-        let requests = items.iter().map(|item| Request::for_item(item, command(item), is_dry_run, false));
-        let outcomes = self.send(requests.collect());
-        for (item, outcome) in items.into_iter().zip(outcomes) {
-            match outcome {
-                Outcome::Line(line) => item.deletion = Some(line),
-                Outcome::Failed(error) => item.fail(error),
-                _ if item.deletion.is_none() => item.live = Live::Missing,
-                _ => {}
-            }
-        }
+fn is_job(state: &ObjectState) -> bool {
+    state.object.id.group_kind() == kinds::JOB
+}
+
+/// A dry run ends here, as its create would find the old objects still there.
+pub fn await_gone(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    if attempt.is_diff() {
+        return preview_under_alias(attempt, objects);
     }
-
-    fn delete_by_uid(&self, item: &mut Item, is_dry_run: bool) {
-        let uid = json!({"uid": item.live.uid()});
-        match self.cluster.delete_raw(&item.path(), uid, is_job(item), is_dry_run) {
-            Err(error) if error.cause != Cause::NotFound => item.fail(error),
-            _ => item.deletion = Some(deletion_line(&item.object.id, is_dry_run)),
-        }
+    if attempt.mode.is_dry_run() {
+        return objects.iter().map(|state| Transition::done(state.expected_action())).collect();
     }
+    let addresses: Vec<_> = objects.iter().filter_map(|state| state.address()).collect();
+    let mut stuck = read::await_gone(attempt.client, &addresses);
+    objects
+        .iter()
+        .map(|state| stuck.remove(&state.object.id).map_or(Transition::Stay, Transition::Failed))
+        .collect()
+}
 
-    /// For a diff, what the server would store. It tells only for a name that is free, and not
-    /// while the old object holds a port or the quota.
-    fn preview_under_alias(&self, items: &[&mut Item]) -> Vec<Option<Value>> {
-        if !self.is_diff() {
-            return vec![None; items.len()];
-        }
-        let alias = |at: usize| format!("yconverge-preview-{at}");
-        let requests = items.iter().enumerate().map(|(at, item)| {
-            let mut copy = item.source().clone();
-            json::set(&mut copy, &["metadata", "name"], alias(at).into());
-            let mut request = Request::for_item(item, &CREATE_BARE, true, true).with_body(&copy);
-            request.id.name = alias(at);
-            request
-        });
-        let stored = |(at, outcome)| {
-            let Outcome::Stored(mut stored) = outcome else { return None };
-            replace::rename(&mut stored, &alias(at), &items[at].object.id.name);
-            Some(stored)
+/// The server tells what it would store only for a name that is free, and not while the old object
+/// holds a port or the quota.
+fn preview_under_alias(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let alias = |at: usize| format!("yconverge-preview-{at}");
+    let requests = objects.iter().enumerate().map(|(at, state)| {
+        let mut copy = state.source().clone();
+        json::set(&mut copy, &["metadata", "name"], alias(at).into());
+        let options = SendOptions { dry_run: true, as_json: true, ..SendOptions::new(&CREATE_BARE) };
+        let mut request = Request::new(state, options).with_body(&copy);
+        request.id.name = alias(at);
+        request
+    });
+    let transition = |(at, outcome): (usize, _)| {
+        let Outcome::Stored(mut stored) = outcome else {
+            return Transition::done(objects[at].expected_action());
         };
-        self.send(requests.collect()).into_iter().enumerate().map(stored).collect()
-    }
-}
-
-/// As kubectl 1.34 words it, for a delete that did not go through `kubectl delete -f`.
-pub fn deletion_line(id: &ObjectId, is_dry_run: bool) -> String {
-    let place =
-        if id.namespace.is_empty() { String::new() } else { format!(" from {} namespace", id.namespace) };
-    let suffix = if is_dry_run { " (server dry run)" } else { "" };
-    format!("{} \"{}\" deleted{place}{suffix}", id.kubectl_kind(), id.name)
+        replace::rename(&mut stored, &alias(at), &objects[at].object.id.name);
+        Transition::stored(objects[at].expected_action(), Some(stored))
+    };
+    send::all(attempt, requests.collect()).into_iter().enumerate().map(transition).collect()
 }

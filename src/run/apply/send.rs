@@ -2,41 +2,92 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::Ordering;
 
 use serde_json::Value;
 
-use super::Writer;
-use super::item::Item;
+use super::attempt::Attempt;
 use crate::model::format::yaml;
-use crate::model::k8s::object::{LAST_APPLIED, ObjectId};
-use crate::model::mode::KubectlCommand;
+use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::params::PutParams;
+use crate::model::mode::CLIENT_SIDE_MANAGER;
+use crate::model::report::ObjectAction;
+use crate::plan::apply::change::Change;
+use crate::plan::apply::state::{Done, ObjectState, Transition};
+use crate::plan::apply::{shards, waves};
 use crate::run::pool;
-use crate::tool::kubectl::SendOptions;
 use crate::tool::kubectl::outcome::{self, Outcome};
+use crate::tool::kubectl::{SendOptions, classify, lines};
 
+/// Writes each object with the command of its change.
+pub fn write(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let requests = objects.iter().zip(waves::commands(objects)).map(|(state, command)| {
+        let (dry_run, as_json) = (attempt.mode.is_dry_run(), attempt.is_diff());
+        Request {
+            shows_progress: true,
+            ..Request::new(state, SendOptions { dry_run, as_json, ..SendOptions::new(command) })
+        }
+    });
+    let transition = |(state, outcome): (&&ObjectState, _)| {
+        let is_handover = state.change().write().is_some_and(|write| write.is_handover);
+        match outcome {
+            Outcome::Line(line) if !is_handover => {
+                let said = if state.deletion().is_some() { None } else { lines::action(&line) };
+                Transition::Done(Done {
+                    action: said.unwrap_or(state.expected_action()),
+                    line: Some(line),
+                    stored: None,
+                })
+            }
+            Outcome::Failed(error) => attempt.fail(state, error),
+            Outcome::Nothing => Transition::done(ObjectAction::Skipped),
+            Outcome::Stored(stored) => Transition::stored(state.expected_action(), Some(stored)),
+            _ => Transition::done(state.expected_action()),
+        }
+    };
+    objects.iter().zip(all(attempt, requests.collect())).map(transition).collect()
+}
+
+/// Stores whole objects: a merge of our own, or the preparation for an apply.
+pub fn put(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let dry_run = attempt.mode.is_dry_run();
+    let put = |state: &&ObjectState| {
+        let (Some(address), Some(object)) = (state.address(), state.change().to_put(dry_run)) else {
+            return Transition::Stay;
+        };
+        match attempt.client.update(address, object, &PutParams { manager: CLIENT_SIDE_MANAGER, dry_run }) {
+            Ok(reply) => {
+                attempt.server_warnings(reply.warnings);
+                match state.change() {
+                    Change::Put(_) => Transition::stored(ObjectAction::Configured, Some(reply.object)),
+                    _ => Transition::Prepared,
+                }
+            }
+            Err(error) => attempt.fail(state, error),
+        }
+    };
+    pool::map(attempt.jobs(), objects, put)
+}
+
+/// One object for kubectl.
 pub struct Request<'a> {
     pub id: ObjectId,
-    pub text: Cow<'a, str>,
-    pub way: SendOptions,
-    /// It is tried in another namespace than its own.
-    pub is_stand_in: bool,
-    /// It counts toward the step's progress.
-    pub counts: bool,
+    text: Cow<'a, str>,
+    options: SendOptions,
+    pub is_in_fallback_namespace: bool,
+    shows_progress: bool,
 }
 
 impl<'a> Request<'a> {
-    pub fn for_item(item: &'a Item, command: &'static KubectlCommand, dry_run: bool, as_json: bool) -> Self {
-        let body = item.change.write().and_then(|write| write.body.as_ref());
-        let text =
-            body.map_or(Cow::Borrowed(item.object.text.as_str()), |body| yaml::as_document(body).into());
-        let way = SendOptions {
-            command,
-            dry_run,
-            as_json,
-            needs_namespace: item.object.written_namespace().is_empty(),
-        };
-        Self { id: item.object.id.clone(), text, way, is_stand_in: false, counts: false }
+    pub fn new(state: &'a ObjectState, options: SendOptions) -> Self {
+        let needs_namespace = state.object.written_namespace().is_empty();
+        let options = SendOptions { needs_namespace, ..options };
+        Self {
+            id: state.object.id.clone(),
+            text: state.document(),
+            options,
+            is_in_fallback_namespace: false,
+            shows_progress: false,
+        }
     }
 
     pub fn with_body(self, body: &Value) -> Self {
@@ -44,78 +95,76 @@ impl<'a> Request<'a> {
     }
 }
 
-impl Writer<'_> {
-    /// The outcomes are in the order of the requests, and none is unclear.
-    pub(super) fn send(&self, requests: Vec<Request>) -> Vec<Outcome> {
-        let jobs = self.ctx.run.options.jobs;
-        let default = &self.cluster.context.namespace;
-        let any_needs_namespace =
-            requests.iter().any(|request| request.way.needs_namespace && !request.id.namespace.is_empty());
-        let mut batches: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        let mut twins: HashMap<_, usize> = HashMap::new();
-        for (at, request) in requests.iter().enumerate() {
-            // An object that does not mind the flag shares the call of those that need it.
-            let needs_namespace =
-                any_needs_namespace && [default, ""].contains(&request.id.namespace.as_str());
-            // Stand-ins from two namespaces can have one identity, and one call could not tell them apart.
-            let twin = *twins.entry(&request.id).and_modify(|count| *count += 1).or_default();
-            batches.entry((SendOptions { needs_namespace, ..request.way }, twin)).or_default().push(at);
-        }
-        let shards = batches.iter().flat_map(|((way, _), batch)| {
-            pool::shards(batch, pool::WRITE_SHARD, jobs).map(|shard| (*way, shard.to_vec()))
+/// The outcomes are in the order of the requests, and none is unclear.
+pub fn all(attempt: &Attempt, requests: Vec<Request>) -> Vec<Outcome> {
+    let mut calls = into_calls(attempt, &requests);
+    let mut outcomes = vec![Outcome::Unclear; requests.len()];
+    while !calls.is_empty() {
+        let answers = pool::map(attempt.jobs(), &calls, |(options, shard)| {
+            call(attempt, *options, &shard.iter().map(|at| &requests[*at]).collect::<Vec<_>>())
         });
-        let mut calls: Vec<_> = shards.collect();
-        let mut outcomes = vec![Outcome::Unclear; requests.len()];
-        while !calls.is_empty() {
-            let answers = pool::map(jobs, &calls, |(way, shard)| {
-                self.call(*way, &shard.iter().map(|at| &requests[*at]).collect::<Vec<_>>())
-            });
-            for ((way, shard), answer) in std::mem::take(&mut calls).into_iter().zip(answers) {
-                shard.iter().zip(answer).for_each(|(at, outcome)| outcomes[*at] = outcome);
-                let unclear: Vec<_> =
-                    shard.iter().copied().filter(|at| outcomes[*at] == Outcome::Unclear).collect();
-                // Each round has fewer objects in a call, and one object alone is never unclear.
-                let size = if unclear.len() == shard.len() { 1 } else { shard.len() };
-                calls.extend(unclear.chunks(size).map(|part| (way, part.to_vec())));
+        for ((options, shard), answer) in std::mem::take(&mut calls).into_iter().zip(answers) {
+            for (at, outcome) in shard.iter().zip(answer) {
+                outcomes[*at] = outcome;
             }
+            let unclear: Vec<_> =
+                shard.iter().copied().filter(|at| outcomes[*at] == Outcome::Unclear).collect();
+            // Each round has fewer objects in a call, and one object alone is never unclear.
+            let size = if unclear.len() == shard.len() { 1 } else { shard.len() };
+            calls.extend(unclear.chunks(size).map(|part| (options, part.to_vec())));
         }
-        outcomes
     }
+    outcomes
+}
 
-    fn call(&self, way: SendOptions, requests: &[&Request]) -> Vec<Outcome> {
-        let events = self.ctx.run.events;
-        // The first separator keeps kubectl from taking the stream for JSON.
-        let documents: String = requests.iter().flat_map(|request| ["---\n", &request.text]).collect();
-        let finished = match self.cluster.send(way, &documents) {
-            Ok(finished) => finished,
-            Err(error) => return vec![Outcome::Failed(error); requests.len()],
-        };
-        let ids: Vec<_> = requests.iter().map(|request| &request.id).collect();
-        let mut verdict = outcome::parse(way.command, &ids, way.as_json, &finished);
-        verdict
-            .warnings
-            .retain(|warning| !(requests[0].is_stand_in && warning.starts_with("would violate PodSecurity")));
-        self.pass_on_warnings(verdict.warnings);
-        verdict.remarks.iter().for_each(|remark| events.warn(remark));
-        verdict.stray_lines.iter().for_each(|line| events.emit_output(self.ctx.index, line));
-        if requests[0].counts {
-            self.advance(
-                verdict
-                    .outcomes
-                    .iter()
-                    .filter(|outcome| matches!(outcome, Outcome::Line(_) | Outcome::Stored(_)))
-                    .count(),
-            );
-        }
-        verdict.outcomes
+/// Requests with equal options share calls.
+fn into_calls(attempt: &Attempt, requests: &[Request]) -> Vec<(SendOptions, Vec<usize>)> {
+    let default = attempt.client.namespace();
+    let any_needs_namespace =
+        requests.iter().any(|request| request.options.needs_namespace && !request.id.namespace.is_empty());
+    let mut by_options: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    let mut twins: HashMap<_, usize> = HashMap::new();
+    for (at, request) in requests.iter().enumerate() {
+        // An object that does not mind the flag shares the call of those that need it.
+        let needs_namespace = any_needs_namespace && [default, ""].contains(&request.id.namespace.as_str());
+        // In the fallback namespace two objects can have one identity, and one call could not tell them apart.
+        let twin = *twins.entry(&request.id).and_modify(|count| *count += 1).or_default();
+        by_options.entry((SendOptions { needs_namespace, ..request.options }, twin)).or_default().push(at);
     }
+    let calls = by_options.iter().flat_map(|((options, _), members)| {
+        shards::split(members, attempt.jobs()).map(|shard| (*options, shard.to_vec()))
+    });
+    calls.collect()
+}
 
-    pub(super) fn pass_on_warnings(&self, warnings: Vec<String>) {
-        for warning in warnings {
-            // That one is kubectl's own, about adopting an object.
-            let is_the_servers = !warning.contains(LAST_APPLIED[2]);
-            self.has_warned.fetch_or(is_the_servers, Ordering::Relaxed);
-            self.ctx.run.events.warn(warning);
-        }
+fn call(attempt: &Attempt, options: SendOptions, requests: &[&Request]) -> Vec<Outcome> {
+    let events = attempt.ctx.run.events;
+    // The first separator keeps kubectl from taking the stream for JSON.
+    let documents: String = requests.iter().flat_map(|request| ["---\n", &request.text]).collect();
+    let finished = match attempt.client.kubectl.send(options, &documents) {
+        Ok(finished) => finished,
+        Err(error) => return vec![Outcome::Failed(error); requests.len()],
+    };
+    let ids: Vec<_> = requests.iter().map(|request| &request.id).collect();
+    let mut result = outcome::parse(options.command, &ids, options.as_json, &finished);
+    if requests[0].is_in_fallback_namespace {
+        result.warnings.retain(|warning| !classify::is_pod_security_warning(warning));
     }
+    attempt.server_warnings(result.warnings);
+    for remark in &result.remarks {
+        events.warn(remark);
+    }
+    for line in &result.stray_lines {
+        events.emit_output(attempt.ctx.index, line);
+    }
+    if requests[0].shows_progress {
+        attempt.progress(
+            result
+                .outcomes
+                .iter()
+                .filter(|outcome| matches!(outcome, Outcome::Line(_) | Outcome::Stored(_)))
+                .count(),
+        );
+    }
+    result.outcomes
 }

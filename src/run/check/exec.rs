@@ -9,8 +9,8 @@ use crate::model::format::duration;
 use crate::model::format::text::{count, indented};
 use crate::model::step::DeclaredCheck;
 use crate::run::backoff::Backoff;
+use crate::run::context::StepContext;
 use crate::run::shell::Environment;
-use crate::run::step::StepContext;
 use crate::tool::process::Status;
 
 const LINES_SHOWN: usize = 15;

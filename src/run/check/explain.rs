@@ -7,16 +7,15 @@ use serde_json::Value;
 use crate::model::format::text::indented;
 use crate::model::k8s::json::Json;
 use crate::plan::check::diagnosis;
-use crate::tool::kubectl::PinnedKubectl;
+use crate::run::cluster::client::Client;
 
 /// `reason`, followed by what the object's conditions, pods and events add to it.
-pub fn with_causes(cluster: &PinnedKubectl, reason: String, object: Option<&Value>) -> String {
+pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> String {
     let Some(object) = object else { return reason };
-    let namespace =
-        Some(object.text("/metadata/namespace")).filter(|name| !name.is_empty()).unwrap_or("default");
+    let namespace = Some(object.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
     let pods = match diagnosis::pod_selector(object) {
         Some(selector) => {
-            cluster.get("pods", namespace, &[&format!("--selector={selector}")]).unwrap_or_default()
+            client.kubectl.get("pods", namespace, &[&format!("--selector={selector}")]).unwrap_or_default()
         }
         None if object["kind"] == "Pod" => vec![object.clone()],
         None => Vec::new(),
@@ -26,12 +25,13 @@ pub fn with_causes(cluster: &PinnedKubectl, reason: String, object: Option<&Valu
     let mut lines: Vec<_> = conditions.map(|condition| format!("condition {condition}")).collect();
     let worst = diagnosis::worst_pod(&pods);
     lines.extend(worst.iter().map(|worst| format!("pod {}: {}", worst.pod, worst.state)));
-    let events = cluster.get("events", namespace, &["--field-selector=type=Warning"]).unwrap_or_default();
+    let events =
+        client.kubectl.get("events", namespace, &["--field-selector=type=Warning"]).unwrap_or_default();
     lines
         .extend(diagnosis::warnings(object, &pods, &events).iter().map(|warning| format!("event {warning}")));
     if let Some(worst) = &worst
         && let Some((container, is_previous)) = worst.crashed
-        && let Ok(log) = cluster.logs(
+        && let Ok(log) = client.kubectl.logs(
             namespace,
             worst.pod,
             container,

@@ -3,35 +3,36 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Applied;
+use super::context::CheckContext;
 use crate::model::check::Gateway;
 use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::ApiResource;
 use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::params::DeleteParams;
 use crate::model::step::DeclaredCheck;
 use crate::plan::check::{diagnosis, gateway, target};
 use crate::run::backoff::Backoff;
-use crate::tool::kubectl::PinnedKubectl;
+use crate::run::cluster::client::Client;
 
 const IMAGE: &str = "curlimages/curl:8.16.0";
 const IMAGE_VARIABLE: &str = "YCONVERGE_PROBE_IMAGE";
 const UNFINISHED: &str = "the probe pod did not finish";
 
-pub fn run(applied: Applied, declared: &DeclaredCheck, gateway: &Gateway) -> Result<()> {
-    let cluster = applied.cluster()?;
-    let namespace = target::namespace(declared, &cluster.context.namespace);
-    let mut backoff = Backoff::new(declared.check.timeout, cluster.cancel());
+pub fn run(shared: CheckContext, declared: &DeclaredCheck, gateway: &Gateway) -> Result<()> {
+    let client = shared.client()?;
+    let namespace = target::namespace(declared, client.namespace());
+    let mut backoff = Backoff::new(declared.check.timeout, client.cancel());
     let mut last = String::new();
     // A timeout of zero means one try.
     let least =
-        if declared.check.timeout.is_zero() { applied.ctx.run.options.timeout } else { Duration::ZERO };
+        if declared.check.timeout.is_zero() { shared.ctx.run.options.timeout } else { Duration::ZERO };
     loop {
-        let attempt = address(&cluster, gateway).and_then(|address| {
-            request(applied, &cluster, namespace, gateway, &address, backoff.remaining().max(least))
+        let attempt = address(&client, gateway).and_then(|address| {
+            request(shared, &client, namespace, gateway, &address, backoff.remaining().max(least))
         });
         last = match attempt
             .and_then(|response| gateway::verify_response(gateway, &response).map_err(not_yet))
@@ -42,7 +43,7 @@ pub fn run(applied: Applied, declared: &DeclaredCheck, gateway: &Gateway) -> Res
             Err(error) if error.is_transient() => error.text,
             Err(error) => bail!(error),
         };
-        applied.ctx.progress(format!("{}: {last}", gateway.url));
+        shared.ctx.progress(format!("{}: {last}", gateway.url));
         if !backoff.again()? || backoff.remaining().is_zero() {
             bail!(
                 "timed out after {} requesting {}: {last}",
@@ -57,11 +58,11 @@ fn not_yet(reason: String) -> ApiError {
     ApiError::new(Cause::Unavailable, reason)
 }
 
-fn address(cluster: &PinnedKubectl, gateway: &Gateway) -> Result<String, ApiError> {
+fn address(client: &Client, gateway: &Gateway) -> Result<String, ApiError> {
     if let Some(address) = &gateway.address {
         return Ok(address.clone());
     }
-    let gateways = match cluster.get("gateways.gateway.networking.k8s.io", "", &[]) {
+    let gateways = match client.kubectl.get("gateways.gateway.networking.k8s.io", "", &[]) {
         Err(error) if error.cause == Cause::UnknownKind => Vec::new(),
         found => found?,
     };
@@ -70,8 +71,8 @@ fn address(cluster: &PinnedKubectl, gateway: &Gateway) -> Result<String, ApiErro
 
 /// The response headers that curl printed.
 fn request(
-    applied: Applied,
-    cluster: &PinnedKubectl,
+    shared: CheckContext,
+    client: &Client,
     namespace: &str,
     gateway: &Gateway,
     address: &str,
@@ -86,37 +87,36 @@ fn request(
     );
     let id = ObjectId::new("", "Pod", namespace, &name);
     let pods = ApiResource::namespaced("v1", "pods");
-    let keeper = cluster.for_housekeeping();
-    let created = keeper
-        .create_raw(&pods.collection_path(namespace), &gateway::pod(&name, &image, gateway, address, limit));
+    let keeper = client.for_housekeeping();
+    let created = keeper.create((&id, &pods), &gateway::pod(&name, &image, gateway, address, limit));
     if let Err(error) = &created
         && !error.is_transient()
     {
         return Err(error.clone());
     }
-    let response = created.and_then(|_| await_response(cluster, &id, limit));
+    let response = created.and_then(|_| await_response(client, &id, limit));
     let removal = Backoff::new(Duration::from_secs(3), keeper.cancel())
-        .retry(|| keeper.delete_raw(&pods.path(&id), json!({}), false, false));
+        .retry(|| keeper.delete((&id, &pods), &DeleteParams::default()));
     if let Err(error) = removal
         && error.cause != Cause::NotFound
     {
-        applied.ctx.run.events.warn(format!("cannot remove the probe {id}: {error}"));
+        shared.ctx.run.events.warn(format!("cannot remove the probe {id}: {error}"));
     }
     response
 }
 
-fn await_response(cluster: &PinnedKubectl, id: &ObjectId, limit: Duration) -> Result<String, ApiError> {
-    let mut backoff = Backoff::polling(limit, cluster.cancel());
+fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> Result<String, ApiError> {
+    let mut backoff = Backoff::polling(limit, client.cancel());
     loop {
         let pod: Value =
-            cluster.get(&format!("pods/{}", id.name), &id.namespace, &[])?.pop().unwrap_or_default();
+            client.kubectl.get(&format!("pods/{}", id.name), &id.namespace, &[])?.pop().unwrap_or_default();
         let message = pod.text("/status/containerStatuses/0/state/terminated/message").trim();
         let output = || match message {
-            "" => cluster.logs(&id.namespace, &id.name, gateway::CONTAINER, &[]).map_err(|error| match error
-                .cause
-            {
-                Cause::Forbidden => error,
-                _ => not_yet(format!("cannot read the probe's log: {error}")),
+            "" => client.kubectl.logs(&id.namespace, &id.name, gateway::CONTAINER, &[]).map_err(|error| {
+                match error.cause {
+                    Cause::Forbidden => error,
+                    _ => not_yet(format!("cannot read the probe's log: {error}")),
+                }
             }),
             message => Ok(message.to_owned()),
         };

@@ -1,5 +1,6 @@
 //! A step's checks, and `--wait`.
 
+mod context;
 mod exec;
 mod explain;
 mod gateway;
@@ -10,9 +11,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
+use self::context::CheckContext;
 use self::object::ObjectCheck;
-use super::apply::Item;
-use super::step::StepContext;
+use super::cluster::client::Client;
+use super::context::StepContext;
 use crate::model::check::CheckKind;
 use crate::model::error::Cause;
 use crate::model::event::Event;
@@ -24,39 +26,27 @@ use crate::model::mode::Existing;
 use crate::model::options::Intent;
 use crate::model::report::CheckReport;
 use crate::model::step::DeclaredCheck;
+use crate::plan::apply::state::ObjectState;
 use crate::plan::check::target;
-use crate::tool::kubectl::PinnedKubectl;
-
-/// What the apply of a step knows, for its checks.
-#[derive(Clone, Copy)]
-struct Applied<'a> {
-    ctx: StepContext<'a>,
-    items: &'a [Item],
-    /// The uids of Jobs whose events are from before this run.
-    earlier_jobs: &'a [String],
-}
-
-impl Applied<'_> {
-    /// For work that a new save may cut short.
-    fn cluster(&self) -> Result<PinnedKubectl> {
-        Ok(self.ctx.run.cluster()?.stopped_by(self.ctx.run.wind_down.clone()))
-    }
-}
 
 /// A Job that deletes itself leaves only events, and those of its forerunners look the same.
-pub fn earlier_jobs(ctx: StepContext, cluster: &PinnedKubectl, items: &[Item]) -> Result<Vec<String>> {
+pub fn earlier_jobs(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<Vec<String>> {
     let options = &ctx.run.options;
     let is_watched = options.intent == Intent::Apply
         && (options.wait || options.runs_checks() && !ctx.step.checks.is_empty());
-    let deletes_itself = |item: &&Item| {
-        item.object.id.group_kind() == kinds::JOB
-            && !item.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
+    let deletes_itself = |applied: &&ObjectState| {
+        applied.object.id.group_kind() == kinds::JOB
+            && !applied.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
     };
     let mut uids = Vec::new();
-    for Item { object, live, .. } in items.iter().filter(deletes_itself).filter(|_| is_watched) {
+    if !is_watched {
+        return Ok(uids);
+    }
+    for state in objects.iter().filter(deletes_itself) {
+        let (object, live) = (&state.object, state.live());
         let is_replaced = object.mode.spec().existing == Existing::Replace || options.recreate_immutable;
-        let read = || object::job_events(cluster, &object.id.namespace, &object.id.name);
-        let events = match ctx.run.backoff().retry(read) {
+        let read = || object::job_events(client, &object.id.namespace, &object.id.name);
+        let events = match client.backoff().retry(read) {
             // Then the check cannot read them either.
             Err(error) if error.cause == Cause::Forbidden => Vec::new(),
             events => events.with_context(|| format!("cannot read the events of {}", object.id))?,
@@ -67,13 +57,17 @@ pub fn earlier_jobs(ctx: StepContext, cluster: &PinnedKubectl, items: &[Item]) -
     Ok(uids)
 }
 
-pub fn run_all(ctx: StepContext, items: &[Item], earlier_jobs: &[String]) -> Result<()> {
-    let options = &ctx.run.options;
-    let applied = Applied { ctx, items, earlier_jobs };
+pub fn run_all(ctx: StepContext, objects: &[ObjectState], earlier_jobs: &[String]) -> Result<()> {
+    let options = ctx.run.options;
+    if options.intent.is_preview() {
+        return Ok(());
+    }
+    let shared = CheckContext { ctx, objects, earlier_jobs };
     // If nothing was written, the objects as they were just read can answer without a process.
-    let mut is_fresh = options.intent == Intent::Apply && items.iter().all(|item| !item.change.is_write());
-    if options.wait && !items.is_empty() {
-        readiness::await_all(applied, &mut is_fresh)?;
+    let mut is_fresh =
+        options.intent == Intent::Apply && objects.iter().all(|applied| !applied.change().is_write());
+    if options.wait && !objects.is_empty() {
+        readiness::await_all(shared, &mut is_fresh)?;
     }
     let checks = if options.runs_checks() { &ctx.step.checks[..] } else { &[] };
     for (declared, number) in checks.iter().zip(1..) {
@@ -81,7 +75,7 @@ pub fn run_all(ctx: StepContext, items: &[Item], earlier_jobs: &[String]) -> Res
         ctx.emit(Event::CheckStarted { number, total, kind: check.kind().into() });
         ctx.progress(format!("check {number}/{total}: {}", check.title()));
         let began = Instant::now();
-        let result = run_one(applied, declared, &mut is_fresh);
+        let result = run_one(shared, declared, &mut is_fresh);
         ctx.run.wind_down.check()?;
         let error = result.err().map(|error| format!("{error:#}"));
         ctx.emit(Event::Check(CheckReport {
@@ -99,16 +93,16 @@ pub fn run_all(ctx: StepContext, items: &[Item], earlier_jobs: &[String]) -> Res
     Ok(())
 }
 
-fn run_one(applied: Applied, declared: &DeclaredCheck, is_fresh: &mut bool) -> Result<()> {
-    let StepContext { run, index, step } = applied.ctx;
+fn run_one(shared: CheckContext, declared: &DeclaredCheck, is_fresh: &mut bool) -> Result<()> {
+    let StepContext { run, index, step } = shared.ctx;
     let was_fresh = std::mem::take(is_fresh);
     let (target, wait_for) = match &declared.check.kind {
-        CheckKind::Exec { command } => return exec::run(applied.ctx, declared, command),
-        CheckKind::Gateway(gateway) => return gateway::run(applied, declared, gateway),
+        CheckKind::Exec { command } => return exec::run(shared.ctx, declared, command),
+        CheckKind::Gateway(gateway) => return gateway::run(shared, declared, gateway),
         CheckKind::Wait { target, wait_for } => (target, Some(wait_for)),
         CheckKind::Rollout { target } => (target, None),
     };
-    let cluster = applied.cluster()?;
+    let client = shared.client()?;
     // With -l, the check's object may be one that was left out.
     let unselected = run
         .rendered_ids
@@ -117,9 +111,10 @@ fn run_one(applied: Applied, declared: &DeclaredCheck, is_fresh: &mut bool) -> R
         .filter(|_| run.options.selector.is_some())
         .cloned()
         .unwrap_or_default();
-    let rendered: Vec<_> = applied.items.iter().map(|item| &item.object.id).chain(&unselected).collect();
-    let (target, namespace) = target::follow(declared, target, &rendered, &cluster.context.namespace);
-    let check = ObjectCheck { applied, cluster, target, namespace, wait_for };
+    let rendered: Vec<_> =
+        shared.objects.iter().map(|applied| &applied.object.id).chain(&unselected).collect();
+    let (target, namespace) = target::follow(declared, target, &rendered, client.namespace());
+    let check = ObjectCheck { shared, client, target, namespace, wait_for };
     let lines = match check.passes_as_read().filter(|_| was_fresh) {
         Some(line) => {
             *is_fresh = true;

@@ -1,15 +1,15 @@
-//! The way to the cluster. The context is resolved when it is first needed, and pinned from then on.
+//! Resolves the kube context on first use, checks that the server answers, and stays with it.
 
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::client::Client;
 use crate::model::error::Cause;
-use crate::model::format::duration;
 use crate::model::k8s::json::Json;
-use crate::run::RunContext;
+use crate::model::options::Options;
 use crate::run::backoff::Backoff;
 use crate::run::events::Events;
 use crate::tool::kubectl::{KubeContext, Kubectl, PinnedKubectl};
@@ -21,12 +21,11 @@ pub struct Connection {
     pub kubectl: Kubectl,
     pinned: OnceLock<Result<PinnedKubectl, String>>,
     server_version: OnceLock<String>,
-    has_retried: Once,
 }
 
 impl Connection {
     pub fn new(kubectl: Kubectl) -> Self {
-        Self { kubectl, pinned: OnceLock::new(), server_version: OnceLock::new(), has_retried: Once::new() }
+        Self { kubectl, pinned: OnceLock::new(), server_version: OnceLock::new() }
     }
 
     pub fn pinned(&self) -> Option<&PinnedKubectl> {
@@ -35,7 +34,34 @@ impl Connection {
 
     /// For a command's environment. It does not pin, as the command may be about to make the cluster.
     pub fn context_now(&self) -> Option<KubeContext> {
-        self.pinned().map(|cluster| cluster.context.clone()).or_else(|| self.kubectl.context().ok())
+        self.pinned().map(|kubectl| kubectl.context.clone()).or_else(|| self.kubectl.context().ok())
+    }
+
+    pub fn client<'a>(&self, options: &'a Options, events: &'a Events<'a>) -> Result<Client<'a>> {
+        match self.pinned.get_or_init(|| self.connect(options, events).map_err(|error| format!("{error:#}")))
+        {
+            Ok(kubectl) => Ok(Client { kubectl: kubectl.clone(), options, events }),
+            Err(error) => bail!("{error}"),
+        }
+    }
+
+    fn connect(&self, options: &Options, events: &Events) -> Result<PinnedKubectl> {
+        let kubectl = self.kubectl.pin(self.kubectl.context()?);
+        let KubeContext { name, server, .. } = &kubectl.context;
+        events.set_context(name);
+        if options.context.is_none() {
+            events.note(format!("using the current context, {name}"));
+        }
+        if options.was_reachable {
+            return Ok(kubectl);
+        }
+        match Backoff::new(FIRST_CONTACT, kubectl.cancel()).retry(|| kubectl.server_version()) {
+            Ok(version) => _ = self.server_version.set(version),
+            // The server is there, and the run's own requests will tell what they may do.
+            Err(error) if matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable) => {}
+            Err(error) => bail!("cannot reach the cluster of context {name} at {server}: {error}"),
+        }
+        Ok(kubectl)
     }
 
     pub fn warn_of_version_skew(&self, events: &Events) {
@@ -54,46 +80,5 @@ impl Connection {
                  minor version is unsupported, and may be the cause"
             ));
         }
-    }
-}
-
-impl RunContext<'_> {
-    pub fn cluster(&self) -> Result<&PinnedKubectl> {
-        let pinned =
-            self.connection.pinned.get_or_init(|| self.connect().map_err(|error| format!("{error:#}")));
-        pinned.as_ref().map_err(|error| anyhow!("{error}"))
-    }
-
-    fn connect(&self) -> Result<PinnedKubectl> {
-        let cluster = self.connection.kubectl.pin(self.connection.kubectl.context()?);
-        let KubeContext { name, server, .. } = &cluster.context;
-        self.events.set_context(name);
-        if self.options.context.is_none() {
-            self.events.note(format!("using the current context, {name}"));
-        }
-        if self.options.was_reachable {
-            return Ok(cluster);
-        }
-        match Backoff::new(FIRST_CONTACT, &self.cancel).retry(|| cluster.server_version()) {
-            Ok(version) => _ = self.connection.server_version.set(version),
-            // The server is there, and the run's own requests will tell what they may do.
-            Err(error) if matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable) => {}
-            Err(error) => {
-                return Err(anyhow!("cannot reach the cluster of context {name} at {server}: {error}"));
-            }
-        }
-        Ok(cluster)
-    }
-
-    /// For a single call that is retried within `--timeout`.
-    pub fn backoff(&self) -> Backoff<'_> {
-        Backoff::new(self.options.timeout, &self.cancel)
-    }
-
-    pub fn note_retry(&self, reason: &str) {
-        self.connection.has_retried.call_once(|| {
-            let timeout = duration::show(self.options.timeout);
-            self.events.note(format!("retrying for up to {timeout}: {reason}"));
-        });
     }
 }

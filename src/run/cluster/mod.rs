@@ -1,5 +1,6 @@
 //! Reading from the cluster, and the writes that belong to no group.
 
+pub mod client;
 pub mod connection;
 pub mod discovery;
 pub mod read;

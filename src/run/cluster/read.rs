@@ -1,26 +1,28 @@
 //! Reads live objects in bulk, at a cost that follows the step and not the cluster.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::client::Client;
 use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::{self, ApiResource};
+use crate::model::k8s::kinds::{self, Address};
 use crate::model::k8s::live::{Live, StoredObject};
 use crate::model::k8s::object::{ObjectId, split_api_version};
-use crate::run::RunContext;
+use crate::plan::apply::shards;
 use crate::run::backoff::Backoff;
-use crate::run::pool::{self, READ_SHARD};
+use crate::run::pool;
 use crate::tool::kubectl::{PinnedKubectl, outcome, stderr};
 
 /// From this many objects of a kind in a namespace, a list is quicker than a request for each.
 const MIN_OBJECTS_FOR_LIST: usize = 6;
 
-pub type Wanted<'a> = (&'a ObjectId, &'a ApiResource);
+const SHARD_SIZE: usize = 8;
 
 #[derive(Deserialize)]
 struct List<'a> {
@@ -30,60 +32,62 @@ struct List<'a> {
     metadata: serde_json::Value,
 }
 
-impl RunContext<'_> {
-    /// In the order of `wanted`. A fault that passes by itself is waited out.
-    pub fn read(&self, cluster: &PinnedKubectl, wanted: &[Wanted]) -> Vec<Live> {
-        let mut found = once(cluster, wanted, self.options.jobs);
-        let mut backoff = Backoff::new(self.options.timeout, cluster.cancel());
-        loop {
-            let is_pending = |at: &usize| matches!(&found[*at], Live::Unknown(error) if error.is_transient());
-            let pending: Vec<_> = (0..wanted.len()).filter(is_pending).collect();
-            let Some(Live::Unknown(error)) = pending.first().map(|at| &found[*at]) else { break };
-            self.note_retry(&error.text);
-            if !backoff.again().unwrap_or(false) {
-                break;
-            }
-            let again =
-                once(cluster, &pending.iter().map(|at| wanted[*at]).collect::<Vec<_>>(), self.options.jobs);
-            pending.into_iter().zip(again).for_each(|(at, live)| found[at] = live);
+/// In the order of `wanted`. A transient error is waited out.
+pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Live> {
+    let mut found = once(&client.kubectl, wanted, client.options.jobs);
+    let mut backoff = client.backoff();
+    loop {
+        let is_pending = |at: &usize| matches!(&found[*at], Live::Unknown(error) if error.is_transient());
+        let pending: Vec<_> = (0..wanted.len()).filter(is_pending).collect();
+        let Some(Live::Unknown(error)) = pending.first().map(|at| &found[*at]) else { break };
+        client.events.note_retry(client.options.timeout, &error.text);
+        if !backoff.again().unwrap_or(false) {
+            break;
         }
-        let secrets = found.iter().filter_map(Live::stored).filter(|stored| stored.kind == "Secret");
-        secrets.for_each(|stored| self.events.secrets.learn(&stored.value()));
-        found
+        let again = once(
+            &client.kubectl,
+            &pending.iter().map(|at| wanted[*at]).collect::<Vec<_>>(),
+            client.options.jobs,
+        );
+        for (at, live) in pending.into_iter().zip(again) {
+            found[at] = live;
+        }
     }
+    for secret in found.iter().filter_map(Live::stored).filter(|stored| stored.kind == "Secret") {
+        client.events.secrets.learn(&secret.value());
+    }
+    found
+}
 
-    /// Waits until no object of `wanted` is being deleted. Those that stay get a fault.
-    pub fn await_gone(&self, cluster: &PinnedKubectl, wanted: &[Wanted]) -> HashMap<ObjectId, ApiError> {
-        let mut backoff = Backoff::polling(self.options.timeout, &self.cancel);
-        let mut wanted = wanted.to_vec();
-        loop {
-            let found = self.read(cluster, &wanted);
-            let staying: Vec<_> =
-                wanted.into_iter().zip(found).filter(|(_, live)| may_be_staying(live)).collect();
-            if staying.is_empty() || !backoff.again().unwrap_or(false) {
-                return staying.into_iter().map(|((id, _), live)| (id.clone(), self.stuck(&live))).collect();
-            }
-            wanted = staying.into_iter().map(|(wanted, _)| wanted).collect();
+/// Waits until no object of `wanted` is being deleted. Those that stay get an error.
+pub fn await_gone(client: &Client, wanted: &[Address]) -> HashMap<ObjectId, ApiError> {
+    let timeout = client.options.timeout;
+    let mut backoff = Backoff::polling(timeout, client.cancel());
+    let mut wanted = wanted.to_vec();
+    loop {
+        let found = objects(client, &wanted);
+        let staying: Vec<_> =
+            wanted.into_iter().zip(found).filter(|(_, live)| may_be_staying(live)).collect();
+        if staying.is_empty() || !backoff.again().unwrap_or(false) {
+            return staying.into_iter().map(|((id, _), live)| (id.clone(), stuck(&live, timeout))).collect();
         }
+        wanted = staying.into_iter().map(|(wanted, _)| wanted).collect();
     }
+}
 
-    fn stuck(&self, live: &Live) -> ApiError {
-        if let Live::Unknown(error) | Live::Unserved(error) = live {
-            return ApiError::other(format!("cannot tell whether it is gone: {error}"));
-        }
-        let object = live.value().unwrap_or_default();
-        let finalizers = object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
-        let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
-        let holder = match finalizers[..] {
-            [] => "its grace period has not ended".into(),
-            ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
-            _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
-        };
-        ApiError::other(format!(
-            "still being deleted after {}: {holder}",
-            duration::show(self.options.timeout)
-        ))
+fn stuck(live: &Live, timeout: Duration) -> ApiError {
+    if let Live::Unknown(error) | Live::Unserved(error) = live {
+        return ApiError::other(format!("cannot tell whether it is gone: {error}"));
     }
+    let object = live.value().unwrap_or_default();
+    let finalizers = object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
+    let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
+    let holder = match finalizers[..] {
+        [] => "its grace period has not ended".into(),
+        ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
+        _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
+    };
+    ApiError::other(format!("still being deleted after {}: {holder}", duration::show(timeout)))
 }
 
 fn may_be_staying(live: &Live) -> bool {
@@ -98,7 +102,7 @@ enum Request<'a> {
     ByName(&'a [usize]),
 }
 
-fn once(cluster: &PinnedKubectl, wanted: &[Wanted], jobs: usize) -> Vec<Live> {
+fn once(cluster: &PinnedKubectl, wanted: &[Address], jobs: usize) -> Vec<Live> {
     let mut buckets: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for (at, (id, resource)) in wanted.iter().enumerate() {
         buckets.entry((resource, &id.namespace)).or_default().push(at);
@@ -116,13 +120,13 @@ fn once(cluster: &PinnedKubectl, wanted: &[Wanted], jobs: usize) -> Vec<Live> {
         (0..wanted.len()).filter(|at| found[*at].is_none()).collect()
     };
     let lists = many.iter().map(|bucket| Request::List(bucket));
-    let rest = perform(lists.chain(pool::shards(&few, READ_SHARD, jobs).map(Request::ByName)).collect());
-    perform(pool::shards(&rest, READ_SHARD, jobs).map(Request::ByName).collect());
+    let rest = perform(lists.chain(shards::split_by(&few, SHARD_SIZE, jobs).map(Request::ByName)).collect());
+    perform(shards::split_by(&rest, SHARD_SIZE, jobs).map(Request::ByName).collect());
     found.into_iter().flatten().collect()
 }
 
 /// Answers for as many as it can. A list that is refused, or that others crowd, leaves some open.
-fn list(cluster: &PinnedKubectl, wanted: &[Wanted], bucket: &[usize]) -> Option<Vec<(usize, Live)>> {
+fn list(cluster: &PinnedKubectl, wanted: &[Address], bucket: &[usize]) -> Option<Vec<(usize, Live)>> {
     let (first, resource) = wanted[bucket[0]];
     let path = format!("{}?limit={}", resource.collection_path(&first.namespace), 2 * bucket.len() + 10);
     let text = cluster.get_raw(&path).ok()?;
@@ -141,7 +145,7 @@ fn list(cluster: &PinnedKubectl, wanted: &[Wanted], bucket: &[usize]) -> Option<
     Some(bucket.iter().filter_map(answer).collect())
 }
 
-fn by_name(cluster: &PinnedKubectl, wanted: &[Wanted], shard: &[usize]) -> Vec<(usize, Live)> {
+fn by_name(cluster: &PinnedKubectl, wanted: &[Address], shard: &[usize]) -> Vec<(usize, Live)> {
     let stub = |at: &usize| {
         let (id, resource) = wanted[*at];
         let metadata = json!({"name": id.name, "namespace": id.namespace});

@@ -6,14 +6,15 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::inventory::InventoryName;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::ApiResource;
 use crate::model::k8s::object::ObjectId;
-use crate::run::RunContext;
+use crate::model::k8s::params::{DeleteParams, PutParams};
 use crate::run::backoff::Backoff;
-use crate::tool::kubectl::{PinnedKubectl, outcome};
+use crate::run::cluster::client::Client;
+use crate::tool::cancel::Cancel;
 
 /// How long the Lease of a crashed run blocks others.
 const DURATION: Duration = Duration::from_secs(20);
@@ -21,8 +22,6 @@ pub const RENEWAL: Duration = Duration::from_secs(4);
 
 pub struct Lease {
     pub name: InventoryName,
-    /// Its calls go on after a signal, so that the Lease can be released.
-    cluster: PinnedKubectl,
     holder: String,
     /// As last written by us.
     held: Option<Value>,
@@ -38,7 +37,7 @@ fn now() -> String {
 }
 
 impl Lease {
-    pub fn new(cluster: &PinnedKubectl, name: &InventoryName) -> Self {
+    pub fn new(name: &InventoryName) -> Self {
         let user = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         let user = user.unwrap_or_else(|| match rustix::process::getuid() {
             uid if uid.is_root() => "root".into(),
@@ -46,13 +45,7 @@ impl Lease {
         });
         let host = sysinfo::System::host_name().unwrap_or_default();
         let holder = format!("{user}@{host} (pid {}) since {:.3}", std::process::id(), Timestamp::now());
-        Self {
-            name: name.clone(),
-            cluster: cluster.for_housekeeping(),
-            holder,
-            held: None,
-            renewed: Instant::now(),
-        }
+        Self { name: name.clone(), holder, held: None, renewed: Instant::now() }
     }
 
     fn id(&self) -> ObjectId {
@@ -65,18 +58,19 @@ impl Lease {
     }
 
     /// Waits up to `--timeout` for its turn. `false` means that the namespace does not exist.
-    pub fn acquire(&mut self, run: &RunContext) -> Result<bool> {
-        let mut backoff = Backoff::polling(run.options.timeout, &run.wind_down);
+    pub fn acquire(&mut self, client: &Client, cancel: &Cancel) -> Result<bool> {
+        let mut backoff = Backoff::polling(client.options.timeout, cancel);
         loop {
-            run.cancel.check()?;
-            let obstacle = match self.take() {
+            cancel.check()?;
+            let obstacle = match self.take(client) {
                 Ok(None) => return Ok(true),
                 Ok(Some(holder)) => {
-                    run.events
+                    client
+                        .events
                         .note(format!("waiting for the inventory {}, which is held by {holder}", self.name));
                     format!("it is held by {holder}")
                 }
-                Err(error) if error.text.starts_with("namespaces \"") && error.cause == Cause::NotFound => {
+                Err(error) if error.has(&Detail::MissingNamespace) => {
                     return Ok(false);
                 }
                 Err(error)
@@ -84,7 +78,7 @@ impl Lease {
                 {
                     error.text
                 }
-                Err(error) if error.text.contains("is being terminated") => error.text,
+                Err(error) if error.has(&Detail::NamespaceTerminating) => error.text,
                 Err(error) => {
                     return Err(error).with_context(|| format!("cannot lock the inventory {}", self.name));
                 }
@@ -96,7 +90,7 @@ impl Lease {
     }
 
     /// Takes the Lease, or tells who has it.
-    fn take(&mut self) -> Result<Option<String>, ApiError> {
+    fn take(&mut self, client: &Client) -> Result<Option<String>, ApiError> {
         let id = self.id();
         let mut lease = json!({
             "apiVersion": leases().api_version,
@@ -104,47 +98,42 @@ impl Lease {
             "metadata": {"namespace": id.namespace, "name": id.name},
             "spec": {"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now(), "renewTime": now()},
         });
-        match self.cluster.create_raw(&leases().collection_path(&id.namespace), &lease) {
+        match client.create((&id, &leases()), &lease) {
             Err(error) if error.cause == Cause::AlreadyExists => {}
             created => return created.map(|created| self.hold(created)).map(|()| None),
         }
-        let current = self.cluster.get_json(&leases().path(&id))?;
+        let current = client.get((&id, &leases()))?;
         if let Some(holder) = live_holder(&current).filter(|holder| *holder != self.holder) {
             return Ok(Some(holder.into()));
         }
         lease["metadata"] = current["metadata"].clone();
-        self.update(lease).map(|()| None)
+        self.update(client, lease).map(|()| None)
     }
 
     fn hold(&mut self, lease: Value) {
         (self.held, self.renewed) = (Some(lease), Instant::now());
     }
 
-    fn update(&mut self, mut lease: Value) -> Result<(), ApiError> {
+    fn update(&mut self, client: &Client, mut lease: Value) -> Result<(), ApiError> {
         lease["spec"]["renewTime"] = now().into();
-        let stored = outcome::json_answer(self.cluster.replace_raw(
-            &leases().path(&self.id()),
-            &lease,
-            "yconverge",
-            false,
-        )?)?;
+        let stored = client.update((&self.id(), &leases()), &lease, &PutParams::BOOKKEEPING)?.object;
         self.hold(stored);
         Ok(())
     }
 
     /// The Lease as the cluster has it, if we are its holder.
-    fn if_ours(&self) -> Result<Option<Value>, ApiError> {
-        match self.cluster.get_json(&leases().path(&self.id())) {
+    fn if_ours(&self, client: &Client) -> Result<Option<Value>, ApiError> {
+        match client.get((&self.id(), &leases())) {
             Err(error) if error.cause == Cause::NotFound => Ok(None),
             found => Ok(Some(found?).filter(|lease| lease.text("/spec/holderIdentity") == self.holder)),
         }
     }
 
     /// An error means that another run may be writing now.
-    pub fn renew(&mut self) -> Result<()> {
+    pub fn renew(&mut self, client: &Client) -> Result<()> {
         let Some(held) = self.held.clone() else { return Ok(()) };
-        let Err(error) = self.update(held) else { return Ok(()) };
-        match self.if_ours() {
+        let Err(error) = self.update(client, held) else { return Ok(()) };
+        match self.if_ours(client) {
             Ok(None) => bail!("lost the lock on the inventory {}: its Lease was taken or deleted", self.name),
             _ if self.renewed.elapsed() > DURATION => {
                 bail!("lost the lock on the inventory {}: {error}", self.name)
@@ -156,15 +145,16 @@ impl Lease {
     }
 
     /// Also after an `acquire` that failed, since a request without an answer may have landed.
-    pub fn release(&mut self) -> Result<(), ApiError> {
-        let path = leases().path(&self.id());
+    pub fn release(&mut self, client: &Client) -> Result<(), ApiError> {
         let mut known = self.held.take();
-        Backoff::new(Duration::from_secs(2), self.cluster.cancel()).retry(|| {
-            let Some(lease) = known.take().map_or_else(|| self.if_ours(), |lease| Ok(Some(lease)))? else {
+        Backoff::new(Duration::from_secs(2), client.cancel()).retry(|| {
+            let Some(lease) = known.take().map_or_else(|| self.if_ours(client), |lease| Ok(Some(lease)))?
+            else {
                 return Ok(());
             };
-            let version = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
-            match self.cluster.delete_raw(&path, version, false, false) {
+            let params =
+                DeleteParams { resource_version: Some(lease.resource_version()), ..DeleteParams::default() };
+            match client.delete((&self.id(), &leases()), &params) {
                 Err(error) if error.cause == Cause::NotFound => Ok(()),
                 Err(error) if error.cause == Cause::Conflict => {
                     Err(ApiError::new(Cause::Unavailable, error.text))

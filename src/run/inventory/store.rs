@@ -1,22 +1,21 @@
 //! One inventory, and its ConfigMap.
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
 
 use crate::model::error::{ApiError, Cause};
 use crate::model::inventory::{self, Inventory, InventoryName};
+use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::ApiResource;
 use crate::model::k8s::object::ObjectId;
-use crate::run::RunContext;
-use crate::tool::kubectl::{PinnedKubectl, outcome};
-
-const MANAGER: &str = "yconverge";
+use crate::model::k8s::params::{DeleteParams, PutParams};
+use crate::run::cluster::client::Client;
+use crate::run::events::Events;
 
 pub struct InventoryStore {
     pub name: InventoryName,
     pub entries: Inventory,
     /// What the cluster holds, and under which resourceVersion.
-    stored: Option<(Inventory, Value)>,
+    stored: Option<(Inventory, String)>,
 }
 
 fn config_maps() -> ApiResource {
@@ -24,25 +23,24 @@ fn config_maps() -> ApiResource {
 }
 
 impl InventoryStore {
-    pub fn load(run: &RunContext, cluster: &PinnedKubectl, name: &InventoryName) -> Result<Self> {
-        let stored =
-            fetch(run, cluster, name).with_context(|| format!("cannot read the inventory {name}"))?;
+    pub fn load(client: &Client, name: &InventoryName) -> Result<Self> {
+        let stored = fetch(client, name).with_context(|| format!("cannot read the inventory {name}"))?;
         let entries = stored.as_ref().map(|(entries, _)| entries.clone()).unwrap_or_default();
         Ok(Self { name: name.clone(), entries, stored })
     }
 
     /// Leaves an object in the cluster for good.
-    pub fn keep_and_forget(&mut self, run: &RunContext, id: &ObjectId, reason: &str) {
-        run.events.note(format!("{} is kept: {reason}", id.located()));
+    pub fn keep_and_forget(&mut self, events: &Events, id: &ObjectId, reason: &str) {
+        events.note(format!("{} is kept: {reason}", id.located()));
         self.entries.remove(id);
     }
 
     /// Writes only if the entries have changed. An inventory that is left empty is deleted.
-    pub fn save(&mut self, run: &RunContext, cluster: &PinnedKubectl) -> Result<()> {
+    pub fn save(&mut self, client: &Client) -> Result<()> {
         let failure = format!("cannot write the inventory {}", self.name);
-        let mut backoff = run.backoff();
+        let mut backoff = client.backoff();
         while self.stored.as_ref().map_or(!self.entries.is_empty(), |(stored, _)| *stored != self.entries) {
-            match self.write(cluster) {
+            match self.write(client) {
                 Ok(version) => self.stored = version.map(|version| (self.entries.clone(), version)),
                 // We hold the Lease, so a clash is with a write of our own that got no answer.
                 Err(error)
@@ -50,7 +48,7 @@ impl InventoryStore {
                         || matches!(error.cause, Cause::Conflict | Cause::AlreadyExists))
                         && backoff.again()? =>
                 {
-                    self.stored = fetch(run, cluster, &self.name).context(failure.clone())?;
+                    self.stored = fetch(client, &self.name).context(failure.clone())?;
                 }
                 Err(error) => return Err(error).context(failure),
             }
@@ -59,34 +57,30 @@ impl InventoryStore {
     }
 
     /// The new resourceVersion, if the ConfigMap is still there.
-    fn write(&self, cluster: &PinnedKubectl) -> Result<Option<Value>, ApiError> {
+    fn write(&self, client: &Client) -> Result<Option<String>, ApiError> {
         let mut config_map = inventory::to_config_map(&self.name, &self.entries).map_err(ApiError::other)?;
-        let path = config_maps().path(&self.name.id());
+        let address = (&self.name.id(), &config_maps());
         let written = match &self.stored {
-            None => cluster.create_raw(&config_maps().collection_path(&self.name.namespace), &config_map)?,
+            None => client.create(address, &config_map)?,
             Some((_, version)) if self.entries.is_empty() => {
-                return cluster
-                    .delete_raw(&path, json!({"resourceVersion": version}), false, false)
-                    .map(|()| None);
+                client.delete(
+                    address,
+                    &DeleteParams { resource_version: Some(version), ..DeleteParams::default() },
+                )?;
+                return Ok(None);
             }
             Some((_, version)) => {
-                config_map["metadata"]["resourceVersion"] = version.clone();
-                outcome::json_answer(cluster.replace_raw(&path, &config_map, MANAGER, false)?)?
+                config_map["metadata"]["resourceVersion"] = version.as_str().into();
+                client.update(address, &config_map, &PutParams::BOOKKEEPING)?.object
             }
         };
-        Ok(Some(written["metadata"]["resourceVersion"].clone()))
+        Ok(Some(written.resource_version().into()))
     }
 }
 
-fn fetch(
-    run: &RunContext,
-    cluster: &PinnedKubectl,
-    name: &InventoryName,
-) -> Result<Option<(Inventory, Value)>> {
-    match run.backoff().retry(|| cluster.get_json(&config_maps().path(&name.id()))) {
-        Ok(stored) => {
-            Ok(Some((inventory::from_config_map(&stored)?, stored["metadata"]["resourceVersion"].clone())))
-        }
+fn fetch(client: &Client, name: &InventoryName) -> Result<Option<(Inventory, String)>> {
+    match client.backoff().retry(|| client.get((&name.id(), &config_maps()))) {
+        Ok(stored) => Ok(Some((inventory::from_config_map(&stored)?, stored.resource_version().into()))),
         Err(error) if error.cause == Cause::NotFound => Ok(None),
         Err(error) => Err(error.into()),
     }

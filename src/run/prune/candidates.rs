@@ -11,9 +11,10 @@ use crate::model::k8s::kinds::ApiResource;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 use crate::plan::prune::ownership;
-use crate::run::RunContext;
+use crate::run::cluster::client::Client;
+use crate::run::cluster::read;
+use crate::run::context::RunContext;
 use crate::run::inventory::store::InventoryStore;
-use crate::tool::kubectl::PinnedKubectl;
 
 /// An object of ours that has left the source.
 pub struct PruneCandidate {
@@ -24,7 +25,7 @@ pub struct PruneCandidate {
 
 impl PruneCandidate {
     pub fn uid(&self) -> &str {
-        self.live.text("/metadata/uid")
+        self.live.uid()
     }
 }
 
@@ -32,7 +33,7 @@ impl PruneCandidate {
 /// that cannot be read come back with their fault.
 pub fn find(
     run: &RunContext,
-    cluster: &PinnedKubectl,
+    client: &Client,
     store: &mut InventoryStore,
     left: &[ObjectId],
 ) -> (Vec<PruneCandidate>, Vec<(ObjectId, ApiError)>) {
@@ -41,8 +42,8 @@ pub fn find(
     for id in left {
         // Without --prune, an API that is down is not worth waiting for.
         let resolve = || match run.options.prune {
-            true => run.backoff().retry(|| run.discovery.any_version(cluster, id)),
-            false => run.discovery.any_version(cluster, id),
+            true => client.backoff().retry(|| run.discovery.any_version(client, id)),
+            false => run.discovery.any_version(client, id),
         };
         match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
             Ok(Some(resource)) => wanted.push((id, resource)),
@@ -50,7 +51,8 @@ pub fn find(
             Err(error) => unread.push((id.clone(), error)),
         }
     }
-    let found = run.read(cluster, &wanted.iter().map(|(id, resource)| (*id, resource)).collect::<Vec<_>>());
+    let found =
+        read::objects(client, &wanted.iter().map(|(id, resource)| (*id, resource)).collect::<Vec<_>>());
     let mut ours = Vec::new();
     for ((id, resource), live) in wanted.into_iter().zip(found) {
         match live {
@@ -58,20 +60,22 @@ pub fn find(
                 ours.push(PruneCandidate { id: id.clone(), resource, live: stored.value() });
             }
             Live::Present(_) => {
-                store.keep_and_forget(run, id, "someone else has created it since it was applied")
+                store.keep_and_forget(run.events, id, "someone else has created it since it was applied")
             }
             Live::Missing => _ = store.entries.remove(id),
             Live::Unserved(error) | Live::Unknown(error) => unread.push((id.clone(), error)),
         }
     }
     let elsewhere =
-        if ours.is_empty() { Ok(HashMap::new()) } else { listed_elsewhere(run, cluster, &store.name) };
+        if ours.is_empty() { Ok(HashMap::new()) } else { listed_elsewhere(run, client, &store.name) };
     for candidate in ours {
         match elsewhere.as_ref().map(|uids| uids.get(candidate.uid())) {
             Ok(None) => candidates.push(candidate),
-            Ok(Some(other)) => {
-                store.keep_and_forget(run, &candidate.id, &format!("it has moved to the inventory {other}"))
-            }
+            Ok(Some(other)) => store.keep_and_forget(
+                run.events,
+                &candidate.id,
+                &format!("it has moved to the inventory {other}"),
+            ),
             Err(error) => unread.push((candidate.id, error.clone())),
         }
     }
@@ -82,13 +86,13 @@ pub fn find(
 /// moved an object there may have failed, or never have seen this step.
 fn listed_elsewhere(
     run: &RunContext,
-    cluster: &PinnedKubectl,
+    client: &Client,
     own: &InventoryName,
 ) -> Result<HashMap<String, InventoryName>, ApiError> {
     let selector = format!("--selector={}", inventory::LABEL);
     let mut listings = ["", &own.namespace]
         .into_iter()
-        .map(|scope| run.backoff().retry(|| cluster.get("configmaps", scope, &[&selector])));
+        .map(|scope| client.backoff().retry(|| client.kubectl.get("configmaps", scope, &[&selector])));
     let allowed =
         listings.find(|listing| !listing.as_ref().is_err_and(|error| error.cause == Cause::Forbidden));
     let mut uids = HashMap::new();

@@ -6,12 +6,13 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
-use super::events::MultiError;
+use super::context::{RunContext, StepContext};
 use super::origin::Origins;
+use super::pool;
 use super::snapshot::Snapshot;
-use super::{RunContext, pool};
 use crate::discover::kustomize::sources::Sources;
 use crate::discover::kustomize::tree::Missing;
+use crate::model::error::MultiError;
 use crate::model::format::text::indented;
 use crate::model::format::yaml;
 use crate::model::k8s::object::{Object, ObjectId};
@@ -19,6 +20,7 @@ use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::plan::apply::corrections::Autoscaled;
 use crate::plan::check::target;
+use crate::tool::kubectl::kustomize::{self, Failure};
 
 pub enum Render {
     Done(Rendered),
@@ -36,12 +38,6 @@ pub struct Rendered {
     pub autoscaled: Autoscaled,
     /// Its inputs at the time, where an earlier step's action could rewrite them.
     snapshot: Option<Snapshot>,
-}
-
-impl Rendered {
-    pub fn is_outdated(&self) -> bool {
-        self.snapshot.as_ref().is_some_and(Snapshot::is_outdated)
-    }
 }
 
 /// Renders all that can be rendered before the first step starts.
@@ -131,9 +127,28 @@ fn awaits_action(steps: &[Step], index: usize) -> bool {
     awaits[index]
 }
 
-pub fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
+/// The step's objects, now that its turn has come. `on_render` is called if it renders now.
+pub fn finish(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> Result<Rendered> {
+    let StepContext { run, step, .. } = ctx;
+    match render {
+        Render::Failed(error) => Err(error),
+        Render::Done(rendered) if !rendered.snapshot.as_ref().is_some_and(Snapshot::is_outdated) => {
+            Ok(rendered)
+        }
+        Render::Done(_) | Render::Later => match now(run, step) {
+            Err(error)
+                if error.is::<Missing>() && run.options.intent.is_preview() && !step.actions.is_empty() =>
+            {
+                Err(error).context("cannot preview a step whose inputs its action has yet to write")
+            }
+            rendered => rendered.inspect(|rendered| on_render(&rendered.objects)),
+        },
+    }
+}
+
+fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
     run.events.progress(step.name(), Some("rendering"));
-    let text = if step.has_kustomization { kustomize(run, step) } else { Ok(String::new()) };
+    let text = if step.has_kustomization { run_kustomize(run, step) } else { Ok(String::new()) };
     run.events.progress(step.name(), None);
     let text = text?;
     let mut documents = Vec::new();
@@ -159,7 +174,7 @@ pub fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
     Ok(Rendered { objects, autoscaled, snapshot: None })
 }
 
-fn kustomize(run: &RunContext, step: &Step) -> Result<String> {
+fn run_kustomize(run: &RunContext, step: &Step) -> Result<String> {
     let mut sources = Sources::find(&step.dir)?;
     sources.refuse_missing()?;
     let mut verified = Ok(());
@@ -168,37 +183,29 @@ fn kustomize(run: &RunContext, step: &Step) -> Result<String> {
         run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource)
     })?;
     verified?;
-    let said = finished.stderr.trim().trim_start_matches("error: ");
-    if finished.status.is_success() {
-        for line in said.lines().filter(|line| !line.trim().is_empty()) {
-            run.events.warn(format!(
-                "{}: {}",
-                step.name(),
-                line.trim_start_matches("# ").trim_start_matches("Warning: ")
-            ));
+    let failure = match kustomize::parse(finished) {
+        Ok(output) => {
+            for warning in output.warnings {
+                run.events.warn(format!("{}: {warning}", step.name()));
+            }
+            return Ok(output.yaml);
         }
-        return Ok(finished.stdout);
-    }
-    if said == "kustomization.yaml is empty" {
-        run.events.warn(format!("{}: {said}", step.name()));
-        return Ok(String::new());
-    }
+        Err(failure) => failure,
+    };
     sources.learn_secrets(&run.events.secrets);
     sources.find_error()?;
-    if said.contains("must specify --enable-helm") {
-        bail!("{} uses helmCharts, which needs --enable-helm", step.name());
-    }
-    if said.contains("is not in or below") {
-        bail!(
-            "{} reads a file outside its kustomization's directory, which needs \
+    let name = step.name();
+    match failure {
+        Failure::NeedsHelm => bail!("{name} uses helmCharts, which needs --enable-helm"),
+        Failure::LoadRestricted(message) => bail!(
+            "{name} reads a file outside its kustomization's directory, which needs \
              --load-restrictor=LoadRestrictionsNone:\n{}",
-            step.name(),
-            indented(said)
-        );
+            indented(&message)
+        ),
+        Failure::Other(status, message) => {
+            bail!("{name}: kubectl kustomize failed ({status}):\n{}", indented(&message))
+        }
     }
-    // After a fault in a file, kustomize tries the file as a directory, and reports that too.
-    let said = said.trim_end_matches(": file is not directory").replace(": must build at directory:", " in");
-    bail!("{}: kubectl kustomize failed ({}):\n{}", step.name(), finished.status, indented(&said))
 }
 
 /// An object that the hook left as it was keeps its bytes.

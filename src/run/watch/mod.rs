@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 
 use self::baseline::Baseline;
 use self::files::Files;
+use super::context::RenderedIds;
 use super::events::{Events, Sink};
 use super::snapshot::Snapshot;
-use super::{RenderedIds, Stop, planning, run_steps};
+use super::{Stop, planning, run_steps};
 use crate::model::event::Event;
 use crate::model::input::Inputs;
 use crate::model::options::Options;

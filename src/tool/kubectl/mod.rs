@@ -1,6 +1,9 @@
 //! The one place that builds kubectl's arguments, so that no call can forget the context, the
 //! kubeconfig or a dry run. Every value travels as `--flag=value`, after `--`, or on stdin.
 
+pub mod classify;
+pub mod kustomize;
+pub mod lines;
 pub mod outcome;
 pub mod stderr;
 
@@ -10,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::outcome::{answer, json_answer};
 use super::cancel::Cancel;
@@ -64,6 +67,12 @@ pub struct SendOptions {
     pub as_json: bool,
     /// The objects name no namespace. kubectl refuses `-n` beside one that names another.
     pub needs_namespace: bool,
+}
+
+impl SendOptions {
+    pub fn new(command: &'static KubectlCommand) -> Self {
+        Self { command, dry_run: false, as_json: false, needs_namespace: false }
+    }
 }
 
 impl Kubectl {
@@ -231,11 +240,6 @@ impl PinnedKubectl {
         objects_in(&answer(self.run(&args, "")?)?).map_err(ApiError::other)
     }
 
-    /// Only if the server says so. A user may have no right to ask.
-    pub fn lacks_namespace(&self, name: &str) -> bool {
-        self.get(&format!("namespaces/{name}"), name, &[]).is_ok_and(|found| found.is_empty())
-    }
-
     pub fn create_raw(&self, collection: &str, object: &Value) -> Result<Value, ApiError> {
         let finished =
             self.run(&["create", &format!("--raw={collection}"), "-f", "-"], &object.to_string())?;
@@ -257,22 +261,7 @@ impl PinnedKubectl {
         self.run(&["replace", &url, "-f", "-"], &object.to_string())
     }
 
-    /// Deletes an object only if `preconditions` (its uid, its resourceVersion) hold.
-    pub fn delete_raw(
-        &self,
-        path: &str,
-        preconditions: Value,
-        pods_first: bool,
-        dry_run: bool,
-    ) -> Result<(), ApiError> {
-        // With --raw, kubectl and the server ignore every option that is not in the body.
-        let options = json!({
-            "apiVersion": "v1",
-            "kind": "DeleteOptions",
-            "preconditions": preconditions,
-            "propagationPolicy": if pods_first { "Foreground" } else { "Background" },
-            "dryRun": if dry_run { json!(["All"]) } else { json!([]) },
-        });
+    pub fn delete_raw(&self, path: &str, options: &Value) -> Result<(), ApiError> {
         let finished = self.run(&["delete", &format!("--raw={path}"), "-f", "-"], &options.to_string())?;
         // Its stdout can be the whole object, and is never shown.
         answer(finished).map(drop)

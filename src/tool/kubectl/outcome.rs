@@ -90,13 +90,17 @@ fn unexplained(finished: &Finished) -> ApiError {
     ApiError::new(cause, lines.collect::<Vec<_>>().join("\n"))
 }
 
-/// Two faults of one object. What will not pass by itself decides.
+/// Joins two errors of one object. A permanent error wins over a transient one.
 fn combine(first: ApiError, second: ApiError) -> ApiError {
     if first == second {
         return first;
     }
     let cause = if first.is_transient() || first.cause == second.cause { second.cause } else { Cause::Other };
-    ApiError::new(cause, format!("{}\n{}", first.text, second.text))
+    ApiError {
+        cause,
+        detail: first.detail.or(second.detail),
+        text: format!("{}\n{}", first.text, second.text),
+    }
 }
 
 pub fn concerns(subject: &Subject, id: &ObjectId) -> bool {

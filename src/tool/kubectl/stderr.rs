@@ -4,13 +4,15 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::error::{ApiError, Cause};
+use super::classify::{self, pattern};
+use crate::model::error::ApiError;
+use crate::model::k8s::object::LAST_APPLIED;
 
 #[derive(Debug, Default)]
 pub struct Stderr {
-    /// From the server, or from kubectl about an object.
+    /// From the server.
     pub warnings: Vec<String>,
-    /// kubectl's own log lines, without their time stamps.
+    /// kubectl's own warnings, and its log lines without their time stamps.
     pub logs: Vec<String>,
     pub errors: Vec<Error>,
 }
@@ -32,12 +34,6 @@ pub struct Subject {
     pub name: Option<String>,
 }
 
-macro_rules! pattern {
-    ($name:ident, $text:expr) => {
-        static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new($text).expect("the pattern is valid"));
-    };
-}
-
 pattern!(LOG, r"^[IWE]\d{4} [\d:.]+ +\d+ \S+\] ");
 pattern!(
     OPENING,
@@ -50,29 +46,6 @@ pattern!(
 );
 pattern!(ADVICE, r"(?s)\n(Please review the fields above|ensure CRDs are installed first).*");
 pattern!(REASON, r"^Error from server \((\w+)\)");
-pattern!(GO_VALUE, r"&[\w.]*\{.*\}");
-pattern!(NAMES_A_FIELD, r"(?i)\bimmutable\b|\bfields?\b|\bspec\.\w");
-pattern!(QUOTED, r#""[^"\n]*""#);
-pattern!(MANAGER, r#"conflicts? with "([^"]*)""#);
-pattern!(
-    CANNOT_CHANGE,
-    r"(?i)\b(is|are) immutable\b|\bimmutable (field|after|once)|\b(may not|cannot|can not|can't|must not) (be )?(change|updat|modif)|updates to .* are forbidden"
-);
-pattern!(
-    NO_ANSWER,
-    r"(?i)connection (refused|reset|lost|timed out)|was refused|unable to connect to the server|broken pipe|\bEOF\b|i/o timeout|TLS handshake timeout|GOAWAY|stream error|deadline exceeded|Client\.Timeout|request canceled|closed network connection|no route to host|server closed idle|client connection force closed"
-);
-pattern!(NEVER_PASSES, r"x509: |getting credentials|no such host");
-pattern!(
-    NOT_NOW,
-    r"failed calling webhook|conversion webhook for .* failed|etcdserver: (request timed out|leader changed|too many requests|no leader)|the server is currently unable to handle|an error on the server|too many requests|unable to retrieve the complete list of server APIs|unable to return a response in the time allotted"
-);
-// The server says Forbidden for these, but its own controllers are about to mend them.
-pattern!(
-    SETTLING,
-    r#"serviceaccount "default" not found|status unknown for quota|not yet ready to handle request"#
-);
-
 /// In order of trust: a later pattern could also match inside a message.
 static SUBJECTS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     [
@@ -92,7 +65,10 @@ pub fn parse(stderr: &str) -> Stderr {
     let mut may_continue = false;
     for line in stderr.lines().filter(|line| !line.trim().is_empty()) {
         if let Some(warning) = line.strip_prefix("Warning: ").or(line.strip_prefix("warning: ")) {
-            parsed.warnings.push(warning.into());
+            // kubectl's own warning, about adopting an object, is not one of the server's.
+            let list =
+                if warning.contains(LAST_APPLIED[2]) { &mut parsed.logs } else { &mut parsed.warnings };
+            list.push(warning.into());
             may_continue = false;
         } else if let Some(header) = LOG.find(line) {
             parsed.logs.push(line[header.end()..].into());
@@ -114,14 +90,11 @@ fn read(record: &str) -> Error {
     // What stands before this line is a patch or whole objects, Secret values included.
     let cause = CAUSE_LINE.find(record).map_or(record, |line| &record[line.end()..]);
     let text = PREAMBLE.replace_all(&ADVICE.replace(cause, ""), "").into_owned();
-    let text = GO_VALUE.replace_all(&text, "another type");
     let reason = REASON.captures(record).map(|found| found[1].to_owned()).unwrap_or_default();
-    let cause = classify(&reason, &replace_values(&text, |_| true));
-    let is_bulky = |value: &str| value.len() > 120 || value.starts_with("\"map[");
     Error {
         opening: record.lines().next().unwrap_or_default().into(),
         subject: subject(record),
-        error: ApiError::new(cause, replace_values(&text, is_bulky).trim().replace(": \n", ":\n")),
+        error: classify::error(&reason, &text),
     }
 }
 
@@ -133,81 +106,12 @@ fn subject(record: &str) -> Subject {
     Subject { kind: part("kind"), namespace: part("namespace"), name: part("name") }
 }
 
-/// `text` is without the values that it quotes: a user's value must not pass for the server's words.
-fn classify(reason: &str, text: &str) -> Cause {
-    let is_refusal =
-        reason == "Invalid" || text.contains("is invalid") || text.contains("denied the request");
-    match reason {
-        _ if text.starts_with("Apply failed with") => {
-            Cause::OwnedBy(MANAGER.captures_iter(text).map(|found| found[1].to_owned()).collect())
-        }
-        _ if is_refusal && says_immutable(&QUOTED.replace_all(text, "")) => Cause::Immutable,
-        _ if is_refusal => Cause::Other,
-        _ if text.contains("unable to find api field") => Cause::NeedsSchema,
-        "AlreadyExists" if text.contains("object is being deleted") => Cause::Conflict,
-        "AlreadyExists" => Cause::AlreadyExists,
-        "Conflict" => Cause::Conflict,
-        "NotFound" => Cause::NotFound,
-        "Forbidden" if SETTLING.is_match(text) => Cause::Unavailable,
-        "Forbidden" => Cause::Forbidden,
-        "BadRequest" | "Unauthorized" | "RequestEntityTooLarge" => Cause::Other,
-        "InternalError" | "ServiceUnavailable" | "Timeout" | "ServerTimeout" | "TooManyRequests" => {
-            Cause::Unavailable
-        }
-        _ if NOT_NOW.is_match(text) => Cause::Unavailable,
-        _ if NEVER_PASSES.is_match(text) => Cause::Other,
-        _ if NO_ANSWER.is_match(text) => Cause::Connection,
-        _ if text.contains("no matches for kind") || text.contains("doesn't have a resource type") => {
-            Cause::UnknownKind
-        }
-        _ if text.contains("the object has been modified") => Cause::Conflict,
-        _ => Cause::Other,
-    }
-}
-
-/// A policy may forbid every update, as in a freeze. That is no reason to delete the object.
-fn says_immutable(text: &str) -> bool {
-    let denial = text.split_once("denied the request").or(text.split_once("denied request"));
-    CANNOT_CHANGE.is_match(text) && denial.is_none_or(|(_, reason)| NAMES_A_FIELD.is_match(reason))
-}
-
-/// Puts an ellipsis in place of each chosen value that follows `Invalid value: ` or the like.
-fn replace_values(mut text: &str, is_chosen: impl Fn(&str) -> bool) -> String {
-    const MARKER: &str = " value: ";
-    let mut result = String::new();
-    while let Some(start) = text.find(MARKER) {
-        let (before, rest) = text.split_at(start + MARKER.len());
-        let (value, after) = rest.split_at(value_length(rest));
-        result += before;
-        result += if is_chosen(value) { "…" } else { value };
-        text = after;
-    }
-    result + text
-}
-
-/// The length of the JSON or Go value that `text` starts with.
-fn value_length(text: &str) -> usize {
-    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
-    for (index, character) in text.char_indices() {
-        match character {
-            _ if escaped => escaped = false,
-            '\\' if in_string => escaped = true,
-            '"' => in_string = !in_string,
-            _ if in_string => {}
-            '{' | '[' | '(' => depth += 1,
-            '}' | ']' | ')' if depth > 0 => depth -= 1,
-            ':' | ',' | ']' | '\n' if depth == 0 => return index,
-            _ => {}
-        }
-    }
-    text.len()
-}
-
 #[cfg(test)]
 pub mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::error::Cause;
 
     /// What kubectl 1.34 printed, from `testdata/kubectl`.
     pub fn sample(name: &str) -> String {

@@ -1,0 +1,34 @@
+//! Which directories can be steps.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::kustomize::kustomization;
+use crate::model::format::text::shown;
+use crate::model::input::{Input, Inputs};
+
+pub const SETTINGS_NAMES: [&str; 2] = ["yconverge.yaml", "yconverge.cue"];
+
+/// The files that make a directory part of a plan, whether or not they exist.
+pub fn own_files(dir: &Path) -> impl Iterator<Item = Input> {
+    kustomization::NAMES.iter().chain(&SETTINGS_NAMES).map(|name| Input::File(dir.join(name)))
+}
+
+pub fn is_step(dir: &Path) -> bool {
+    own_files(dir).any(|file| file.path().is_file())
+}
+
+/// The real path of a directory that has to be a step.
+pub fn resolve(path: &Path, seen: &mut Inputs) -> Result<PathBuf> {
+    let dir = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    seen.extend(own_files(&dir));
+    let metadata = dir.metadata().with_context(|| format!("cannot open the directory {}", shown(&dir)))?;
+    if !metadata.is_dir() {
+        bail!("{} is not a directory", shown(&dir));
+    }
+    if !is_step(&dir) {
+        bail!("{} holds no kustomization.yaml, yconverge.yaml or yconverge.cue", shown(&dir));
+    }
+    Ok(dir)
+}

@@ -1,0 +1,218 @@
+//! One object on its way into the cluster.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::change::{self, Change, ChangeOptions};
+use crate::model::error::ApiError;
+use crate::model::format::yaml;
+use crate::model::k8s::kinds::{Address, ApiResource};
+use crate::model::k8s::live::Live;
+use crate::model::k8s::object::Object;
+use crate::model::mode::KubectlCommand;
+use crate::model::report::ObjectAction;
+
+/// What a write is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WriteMode {
+    Apply,
+    /// The dry run before a step's real writes. Only its failures count.
+    Preflight,
+    /// `--dry-run=server` and `--diff`.
+    DryRun,
+}
+
+impl WriteMode {
+    pub fn is_dry_run(self) -> bool {
+        self != WriteMode::Apply
+    }
+}
+
+/// What the cluster has for an object.
+pub struct Observed {
+    /// `None` while the server does not offer the kind.
+    pub resource: Option<ApiResource>,
+    pub live: Live,
+}
+
+/// A successful end.
+#[derive(Clone, Debug)]
+pub struct Done {
+    pub action: ObjectAction,
+    /// kubectl's line, if kubectl wrote the object.
+    pub line: Option<String>,
+    /// In a diff, what the server would store, if it could tell.
+    pub stored: Option<Value>,
+}
+
+/// Everything that can happen to an object between two reads.
+#[derive(Debug)]
+pub enum Transition {
+    /// Nothing has changed.
+    Stay,
+    /// The server accepts the object that is to replace the live one.
+    Validated,
+    /// The write's `Preparation` is stored.
+    Prepared,
+    /// The old object is deleted. This has the line that says so.
+    Deleted(String),
+    /// There was no old object to delete.
+    AlreadyGone,
+    Done(Done),
+    Failed(ApiError),
+    /// The outcome is dropped, and this change is tried.
+    Reopened(Change),
+}
+
+impl Transition {
+    pub fn done(action: ObjectAction) -> Self {
+        Self::stored(action, None)
+    }
+
+    pub fn stored(action: ObjectAction, stored: Option<Value>) -> Self {
+        Self::Done(Done { action, line: None, stored })
+    }
+}
+
+/// Only `observe` and `advance` change it.
+pub struct ObjectState {
+    pub object: Object,
+    observed: Observed,
+    change: Change,
+    is_validated: bool,
+    deletion: Option<String>,
+    outcome: Option<Result<Done, ApiError>>,
+}
+
+impl ObjectState {
+    pub fn new(object: Object, observed: Observed, options: &ChangeOptions) -> Self {
+        let change = change::decide(&object, &observed.live, options);
+        Self { object, observed, change, is_validated: false, deletion: None, outcome: None }
+    }
+
+    /// Takes in a newer read, and decides the change anew.
+    pub fn observe(&mut self, observed: Observed, options: &ChangeOptions) {
+        self.change = change::decide(&self.object, &observed.live, options);
+        self.observed = observed;
+    }
+
+    pub fn advance(&mut self, transition: Transition) {
+        match transition {
+            Transition::Stay => {}
+            Transition::Validated => self.is_validated = true,
+            Transition::Prepared => {
+                if let Change::Send(write) = &mut self.change {
+                    write.preparation = None;
+                }
+            }
+            Transition::Deleted(line) => self.deletion = Some(line),
+            Transition::AlreadyGone if self.deletion.is_none() => self.observed.live = Live::Missing,
+            Transition::AlreadyGone => {}
+            Transition::Done(done) => self.outcome = Some(Ok(done)),
+            Transition::Failed(error) => self.outcome = Some(Err(error)),
+            Transition::Reopened(change) => (self.change, self.outcome) = (change, None),
+        }
+    }
+
+    /// The transition that drops the outcome and keeps the change.
+    pub fn reopened(&self) -> Transition {
+        Transition::Reopened(self.change.clone())
+    }
+
+    /// As last read, which is before the write.
+    pub fn live(&self) -> &Live {
+        &self.observed.live
+    }
+
+    pub fn resource(&self) -> Option<&ApiResource> {
+        self.observed.resource.as_ref()
+    }
+
+    pub fn address(&self) -> Option<Address<'_>> {
+        Some((&self.object.id, self.resource()?))
+    }
+
+    pub fn change(&self) -> &Change {
+        &self.change
+    }
+
+    pub fn command(&self) -> Option<&'static KubectlCommand> {
+        self.change.write().map(|write| write.command)
+    }
+
+    /// What is sent, as a value.
+    pub fn source(&self) -> &Value {
+        self.change.write().and_then(|write| write.body.as_ref()).unwrap_or(&self.object.value)
+    }
+
+    /// What is sent, as YAML.
+    pub fn document(&self) -> Cow<'_, str> {
+        let body = self.change.write().and_then(|write| write.body.as_ref());
+        body.map_or(Cow::Borrowed(self.object.text.as_str()), |body| yaml::as_document(body).into())
+    }
+
+    /// The line for the delete of the old object, once that has happened.
+    pub fn deletion(&self) -> Option<&str> {
+        self.deletion.as_deref()
+    }
+
+    pub fn done(&self) -> Option<&Done> {
+        self.outcome.as_ref()?.as_ref().ok()
+    }
+
+    pub fn error(&self) -> Option<&ApiError> {
+        self.outcome.as_ref()?.as_ref().err()
+    }
+
+    /// Whether it has no outcome yet.
+    pub fn is_open(&self) -> bool {
+        self.outcome.is_none()
+    }
+
+    pub fn is_open_write(&self) -> bool {
+        self.is_open() && self.change.is_write()
+    }
+
+    pub fn is_replacement(&self) -> bool {
+        matches!(self.change, Change::Replace(_))
+    }
+
+    pub fn is_validated(&self) -> bool {
+        self.is_validated
+    }
+
+    pub fn is_unserved(&self) -> bool {
+        matches!(self.live(), Live::Unserved(_))
+    }
+
+    /// An object that could not be read counts as existing.
+    pub fn may_exist(&self) -> bool {
+        matches!(self.live(), Live::Present(_) | Live::Unknown(_))
+    }
+
+    /// Whether the live object was made from this source, and has not drifted.
+    pub fn has_same_source(&self) -> bool {
+        self.live().value().is_some_and(|live| change::is_same_source(&self.object, &live))
+    }
+
+    /// What a successful write amounts to, going by what was there.
+    pub fn expected_action(&self) -> ObjectAction {
+        if self.deletion.is_some() {
+            ObjectAction::Replaced
+        } else if self.may_exist() {
+            ObjectAction::Configured
+        } else {
+            ObjectAction::Created
+        }
+    }
+
+    #[cfg(test)]
+    pub fn from_yaml(source: &str, live: Option<&str>) -> Self {
+        let stored = |text| {
+            crate::model::k8s::live::StoredObject::parse(&crate::plan::yaml(text).to_string()).unwrap()
+        };
+        let live = live.map_or(Live::Missing, |text| Live::Present(stored(text)));
+        Self::new(Object::from_yaml(source), Observed { resource: None, live }, &ChangeOptions::default())
+    }
+}

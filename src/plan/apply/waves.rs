@@ -1,0 +1,102 @@
+//! The order inside a group.
+
+use super::shards;
+use super::state::{ObjectState, WriteMode};
+use crate::model::k8s::kinds::{self, ADMISSION, RBAC};
+use crate::model::k8s::object::ObjectId;
+use crate::model::mode::{self, KubectlCommand};
+
+/// Objects of one wave do not depend on each other, so they can be sent side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wave {
+    /// What admission looks up when other objects arrive.
+    Rules,
+    /// What workloads refer to.
+    Support,
+    /// Workloads, and custom resources, which may be anything.
+    Workloads,
+}
+
+pub fn wave(id: &ObjectId) -> Wave {
+    match id.group_kind() {
+        ("", "ResourceQuota" | "LimitRange" | "ServiceAccount") | (RBAC, "Role" | "ClusterRole") => {
+            Wave::Rules
+        }
+        (group, kind) if kinds::is_built_in_group(group) && kind.ends_with("Class") => Wave::Rules,
+        ("", "Pod" | "ReplicationController") | (ADMISSION, "ValidatingAdmissionPolicyBinding") => {
+            Wave::Workloads
+        }
+        ("" | RBAC | ADMISSION, _) => Wave::Support,
+        _ => Wave::Workloads,
+    }
+}
+
+/// Splits the `members` of a group into parts that are written one after another.
+pub fn split(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<Vec<usize>> {
+    let wave_of = |at: &usize| wave(&objects[*at].object.id);
+    let mut sorted = members.to_vec();
+    sorted.sort_by_key(wave_of);
+    let (writes, rest): (Vec<usize>, _) = sorted.iter().partition(|at| objects[**at].change().is_write());
+    // One kubectl call keeps the order by itself, and a dry run stores nothing to wait for.
+    if mode.is_dry_run() || shards::fit_in_one_call(writes.iter().map(|at| &objects[*at])) {
+        return vec![sorted];
+    }
+    let waves = writes.chunk_by(|a, b| wave_of(a) == wave_of(b)).map(<[usize]>::to_vec);
+    [rest].into_iter().chain(waves).collect()
+}
+
+/// The command for each object. Enough new plain objects go by `kubectl create`, which is quicker.
+pub fn commands(objects: &[&ObjectState]) -> Vec<&'static KubectlCommand> {
+    let is_new_apply = |state: &ObjectState| state.command() == Some(&mode::APPLY) && !state.may_exist();
+    let new = objects.iter().filter(|state| is_new_apply(state)).count();
+    // Two commands run side by side, so objects of several waves have to share one.
+    let is_one_wave = objects.windows(2).all(|pair| wave(&pair[0].object.id) == wave(&pair[1].object.id));
+    let creates = new >= MIN_OBJECTS_FOR_CREATE && (new == objects.len() || is_one_wave);
+    let command = |state: &&ObjectState| {
+        if creates && is_new_apply(state) {
+            &mode::APPLY_NEW
+        } else {
+            state.command().unwrap_or(&mode::APPLY)
+        }
+    };
+    objects.iter().map(command).collect()
+}
+
+/// Fewer are not worth a kubectl process of their own.
+const MIN_OBJECTS_FOR_CREATE: usize = 5;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// New objects of these kinds, each in the namespace that follows its `@`.
+    fn new_objects(kinds: &str) -> Vec<ObjectState> {
+        let state = |word: &str| {
+            let (kind, namespace) = word.split_once('@').unwrap_or((word, "shop"));
+            ObjectState::from_yaml(
+                &format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a, namespace: {namespace}}}}}"),
+                None,
+            )
+        };
+        kinds.split(' ').map(state).collect()
+    }
+
+    #[test]
+    fn a_group_is_split_only_if_one_call_cannot_keep_its_order() {
+        for (kinds, mode, expected) in [
+            ("Pod Secret ServiceAccount", WriteMode::Apply, vec![vec![2, 1, 0]]),
+            ("Pod Secret@other ServiceAccount", WriteMode::Apply, vec![vec![], vec![2], vec![1], vec![0]]),
+            ("Pod Secret@other ServiceAccount", WriteMode::DryRun, vec![vec![2, 1, 0]]),
+        ] {
+            assert_eq!(split(&new_objects(kinds), &[0, 1, 2], mode), expected, "{kinds}");
+        }
+    }
+
+    #[test]
+    fn five_new_objects_are_created_and_four_are_applied() {
+        let objects = new_objects("Secret Secret Secret Secret Pod");
+        let objects: Vec<_> = objects.iter().collect();
+        assert_eq!(commands(&objects), [&mode::APPLY_NEW; 5]);
+        assert_eq!(commands(&objects[1..]), [&mode::APPLY; 4]);
+    }
+}

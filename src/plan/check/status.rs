@@ -1,0 +1,36 @@
+//! What every kind of wait has in common: its three answers, conditions and stale status.
+
+use serde_json::Value;
+
+use crate::model::k8s::json::{Json, condition};
+
+/// How an object stands. Each variant has a line that says so to the user.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Readiness {
+    Ready(String),
+    Waiting(String),
+    /// Waiting longer would not help.
+    Failed(String),
+}
+
+pub fn describe(condition: &Value) -> String {
+    let state = format!("{}={}", condition.text("/type"), condition.text("/status"));
+    let parts = [state.as_str(), condition.text("/reason"), condition.text("/message")];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+}
+
+pub fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    condition(object, name).filter(|condition| condition.text("/status") == "True")
+}
+
+/// Why the status is from before the last change, if it is. `counts` picks conditions by type.
+pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String> {
+    let generation = object.number("/metadata/generation");
+    let conditions = object.list("/status/conditions").iter().filter(|c| counts(c.text("/type")));
+    let observed = [&object["status"]].into_iter().chain(conditions).filter_map(|status| {
+        let observed = &status["observedGeneration"];
+        observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
+    });
+    let oldest = observed.min().filter(|oldest| *oldest < generation)?;
+    Some(format!("its status is for generation {oldest}, but the object is at generation {generation}"))
+}

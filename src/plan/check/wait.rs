@@ -1,0 +1,63 @@
+//! Whether an object meets the `for` of a `wait` check.
+
+use serde_json::Value;
+
+use super::readiness::failure;
+use super::status::{Readiness, describe, staleness, true_condition};
+use crate::model::check::WaitFor;
+use crate::model::k8s::json::{Json, condition};
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::ObjectId;
+
+/// Why a wait cannot even look at the object's status yet, if that is so.
+pub fn stale_reason(object: &Value, wait_for: &WaitFor) -> Option<String> {
+    match wait_for {
+        WaitFor::Condition { name, .. } => staleness(object, |found| found.eq_ignore_ascii_case(name)),
+        WaitFor::JsonPath(path) => staleness(object, |found| {
+            path.contains("conditions") && (!path.contains("type") || path.contains(found))
+        }),
+        WaitFor::Created | WaitFor::Deleted => None,
+    }
+}
+
+/// A wait, in the terms that the events of a deleted Job can answer.
+pub fn for_finished_job(wait_for: &WaitFor) -> WaitFor {
+    match wait_for {
+        WaitFor::JsonPath(path)
+            if path.contains(".status.succeeded")
+                || path.contains("Complete")
+                || path.contains("completionTime") =>
+        {
+            WaitFor::Condition { name: "Complete".into(), status: "True".into() }
+        }
+        other => other.clone(),
+    }
+}
+
+/// How an object that exists and has a fresh status stands. kubectl evaluates a jsonpath, so
+/// for one of those this is the answer once kubectl has found it unmet.
+pub fn status(object: &Value, wait_for: &WaitFor) -> Readiness {
+    let met = Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()));
+    let (state, hopeless) = match wait_for {
+        WaitFor::Created => return met,
+        WaitFor::Deleted => return Readiness::Waiting("it still exists".into()),
+        // A path to a failure can lag behind the first sign of one.
+        WaitFor::JsonPath(path) => (
+            format!("{path} does not hold"),
+            failure(object).filter(|_| !path.to_lowercase().contains("fail")),
+        ),
+        WaitFor::Condition { name, status } => {
+            let found = condition(object, name);
+            if found.is_some_and(|found| found.text("/status").eq_ignore_ascii_case(status)) {
+                return met;
+            }
+            let state = found.map_or(format!("it has no {name} condition"), describe);
+            let is_job = ObjectId::of(object).group_kind() == kinds::JOB;
+            match name.eq_ignore_ascii_case("Failed") {
+                true => (state, true_condition(object, "Complete").filter(|_| is_job).map(describe)),
+                false => (state, failure(object).filter(|_| status.eq_ignore_ascii_case("True"))),
+            }
+        }
+    };
+    hopeless.map_or(Readiness::Waiting(state), Readiness::Failed)
+}

@@ -1,0 +1,80 @@
+//! What the phases of a run share.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::cluster::client::Client;
+use super::cluster::connection::Connection;
+use super::cluster::discovery::Discovery;
+use super::events::Events;
+use super::inventory::Inventories;
+use crate::model::event::Event;
+use crate::model::k8s::object::ObjectId;
+use crate::model::options::{Intent, Options};
+use crate::model::step::Step;
+use crate::plan::apply::pending::PendingWrites;
+use crate::plan::prune::filters::PlannedWorkload;
+use crate::tool::cancel::Cancel;
+
+/// The objects of each step's latest render, by directory, before `-l`.
+pub type RenderedIds = HashMap<PathBuf, Vec<ObjectId>>;
+
+pub struct RunContext<'a> {
+    pub options: &'a Options,
+    pub steps: &'a [Step],
+    /// A watch leaves out the steps whose inputs are as they were.
+    pub selected: &'a [bool],
+    pub events: &'a Events<'a>,
+    /// Stops everything at once.
+    pub cancel: Cancel,
+    /// Stops checks and starts no more steps, but lets writes and actions finish.
+    pub wind_down: Cancel,
+    pub connection: Connection,
+    pub discovery: Discovery,
+    pub inventories: Inventories,
+    pub rendered_ids: &'a Mutex<RenderedIds>,
+    /// In a preview, what the steps so far would have written.
+    pub pending_writes: Mutex<PendingWrites>,
+    pub planned_workloads: Mutex<Vec<PlannedWorkload>>,
+}
+
+impl RunContext<'_> {
+    /// Connects on first use.
+    pub fn client(&self) -> Result<Client<'_>> {
+        self.connection.client(self.options, self.events)
+    }
+
+    /// The client, if the run has connected.
+    pub fn connected_client(&self) -> Option<Client<'_>> {
+        self.connection.pinned().and_then(|_| self.client().ok())
+    }
+
+    pub fn selected_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
+        self.steps.iter().enumerate().filter(|(index, _)| self.selected[*index])
+    }
+
+    pub fn runs_actions(&self, step: &Step) -> bool {
+        !step.actions.is_empty() && !matches!(self.options.intent, Intent::ClientDryRun | Intent::ChecksOnly)
+    }
+}
+
+/// A run, as seen from one of its steps.
+#[derive(Clone, Copy)]
+pub struct StepContext<'a> {
+    pub run: &'a RunContext<'a>,
+    pub index: usize,
+    pub step: &'a Step,
+}
+
+impl StepContext<'_> {
+    pub fn emit(&self, event: Event) {
+        self.run.events.emit(self.index, event);
+    }
+
+    pub fn progress(&self, activity: impl AsRef<str>) {
+        self.run.events.progress(self.step.name(), Some(activity.as_ref()));
+    }
+}

@@ -1,0 +1,99 @@
+//! Opens and locks the inventories of a run before its first write, and keeps their Leases alive.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+
+use anyhow::{Result, bail};
+use parking_lot::Mutex;
+
+use super::cluster::client::Client;
+use super::context::RunContext;
+use super::inventory::store::InventoryStore;
+use super::inventory::{self, Stores, lease};
+use super::pool;
+use crate::model::inventory::InventoryName;
+use crate::model::k8s::object::ObjectId;
+use crate::plan::prune::filters;
+
+/// Does its work once for the run.
+pub fn open_inventories(run: &RunContext, client: &Client) -> Result<()> {
+    run.inventories.open_once(|| open(run, client))
+}
+
+fn open(run: &RunContext, client: &Client) -> Result<Stores> {
+    let named = run.selected_steps().filter_map(|(index, step)| Some((step.inventory.as_ref()?, index)));
+    let mut named: Vec<_> = named.collect();
+    // Two runs that lock in the same order cannot each hold what the other waits for.
+    named.sort();
+    let load = |&(name, index): &(&InventoryName, usize)| -> Result<_> {
+        let store = InventoryStore::load(client, name)?;
+        check_render(run, client, index, &store)?;
+        Ok((index, Mutex::new(store)))
+    };
+    let load_all = || pool::map(run.options.jobs, &named, load).into_iter().collect::<Result<Stores>>();
+    let stores = load_all()?;
+    let is_preview = run.options.intent.is_preview();
+    for (name, index) in &named {
+        let has_namespace = if is_preview {
+            !stores[index].lock().entries.is_empty() || !client.lacks_namespace(&name.namespace)
+        } else {
+            run.inventories.acquire(client, name, &run.wind_down)?
+        };
+        if !has_namespace && !may_create_namespace(run, *index, name) {
+            return Err(inventory::missing_namespace(name));
+        }
+    }
+    // The run that held a Lease before us may have written.
+    if is_preview { Ok(stores) } else { load_all() }
+}
+
+fn may_create_namespace(run: &RunContext, index: usize, name: &InventoryName) -> bool {
+    let (rendered_ids, namespace) =
+        (run.rendered_ids.lock(), ObjectId::new("", "Namespace", "", &name.namespace));
+    run.steps[..=index].iter().any(|step| {
+        !step.actions.is_empty() || rendered_ids.get(&step.dir).is_none_or(|ids| ids.contains(&namespace))
+    })
+}
+
+/// For a step that was not rendered yet when the inventories were opened.
+pub fn refuse_wrong_directory(run: &RunContext, client: &Client, index: usize) -> Result<()> {
+    run.inventories.store(index).map_or(Ok(()), |store| check_render(run, client, index, &store))
+}
+
+fn check_render(run: &RunContext, client: &Client, index: usize, store: &InventoryStore) -> Result<()> {
+    let step = &run.steps[index];
+    if !run.options.force_inventory
+        && let Some(ids) = run.rendered_ids.lock().get(&step.dir)
+        && let Some(mismatch) = filters::mismatch(ids, client.namespace(), &store.entries)
+    {
+        bail!(
+            "{} {mismatch}, so it is probably the wrong directory or namespace for the inventory {}; if \
+             it is right, pass --force-inventory",
+            step.name(),
+            store.name
+        );
+    }
+    Ok(())
+}
+
+/// Renews the Leases for as long as `work` runs, and then releases them.
+pub fn while_renewing<T>(run: &RunContext, work: impl FnOnce() -> T) -> T {
+    let (working, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(lease::RENEWAL) == Err(RecvTimeoutError::Timeout) {
+                if let Some(client) = run.connected_client()
+                    && let Err(error) = run.inventories.renew(&client)
+                {
+                    run.events.fail(None, &error);
+                    run.cancel.raise();
+                }
+            }
+            if let Some(client) = run.connected_client() {
+                run.inventories.release(&client);
+            }
+        });
+        let _working = working;
+        work()
+    })
+}

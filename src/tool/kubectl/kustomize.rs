@@ -1,0 +1,35 @@
+//! What `kubectl kustomize` says on stderr.
+
+use crate::tool::process::{Finished, Status};
+
+pub struct Output {
+    pub yaml: String,
+    pub warnings: Vec<String>,
+}
+
+pub enum Failure {
+    NeedsHelm,
+    /// A file lies outside its kustomization's directory.
+    LoadRestricted(String),
+    Other(Status, String),
+}
+
+pub fn parse(finished: Finished) -> Result<Output, Failure> {
+    let said = finished.stderr.trim().trim_start_matches("error: ");
+    if finished.status.is_success() {
+        let lines = said.lines().filter(|line| !line.trim().is_empty());
+        let warnings = lines.map(|line| line.trim_start_matches("# ").trim_start_matches("Warning: ").into());
+        Ok(Output { warnings: warnings.collect(), yaml: finished.stdout })
+    } else if said == "kustomization.yaml is empty" {
+        Ok(Output { yaml: String::new(), warnings: vec![said.into()] })
+    } else if said.contains("must specify --enable-helm") {
+        Err(Failure::NeedsHelm)
+    } else if said.contains("is not in or below") {
+        Err(Failure::LoadRestricted(said.into()))
+    } else {
+        // After an error in a file, kustomize tries the file as a directory, and reports that too.
+        let said =
+            said.trim_end_matches(": file is not directory").replace(": must build at directory:", " in");
+        Err(Failure::Other(finished.status, said))
+    }
+}
