@@ -128,9 +128,11 @@ fn is_ignored(signal: i32) -> bool {
 }
 
 fn exit_code(report: &Report, intent: Intent) -> u8 {
-    match report.ok {
-        true => u8::from(report.differences() > 0),
-        false if report.is_usage_error || intent == Intent::Diff => USAGE_ERROR,
-        false => FAILURE,
+    if report.ok {
+        u8::from(report.differences() > 0)
+    } else if report.is_usage_error || intent == Intent::Diff {
+        USAGE_ERROR
+    } else {
+        FAILURE
     }
 }

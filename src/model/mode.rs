@@ -61,7 +61,7 @@ impl Mode {
     }
 }
 
-/// One way to hand objects to kubectl, with the filters for what it prints.
+/// A kubectl command that takes objects, with the filters for what it prints.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KubectlCommand {
     pub args: &'static [&'static str],

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::k8s::json::Json;
+use super::k8s::json::{self, Json};
 
 pub const MASK: &str = "***";
 /// A shorter value, such as `1`, stands in almost any message, and masking it would give it away.
@@ -57,9 +57,9 @@ impl Known {
 impl Secrets {
     /// Takes in the names of an object, and its values if it is a Secret.
     pub fn learn(&self, object: &Value) {
-        ["/kind", "/metadata/name", "/metadata/namespace"]
-            .into_iter()
-            .for_each(|field| self.learn_name(object.text(field)));
+        for name in [object.kind(), object.name(), object.namespace()] {
+            self.learn_name(name);
+        }
         if object.kind() != "Secret" {
             return;
         }
@@ -143,16 +143,11 @@ impl Secrets {
                     );
                 }
             }
-            _ => [before, after].into_iter().for_each(|side| self.mask_strings(side)),
-        }
-    }
-
-    fn mask_strings(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.mask(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_strings(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_strings(field)),
-            _ => {}
+            _ => {
+                for side in [before, after] {
+                    json::edit_strings(side, &|text| *text = self.mask(text));
+                }
+            }
         }
     }
 }

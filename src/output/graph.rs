@@ -17,7 +17,10 @@ pub fn tree(steps: &[Step]) -> String {
         let needs = &steps[index].depends_on;
         let is_repeat = !shown.insert(index) && !needs.is_empty();
         text += &format!("{lead}{}{}\n", steps[index].name(), if is_repeat { " (*)" } else { "" });
-        for (position, need) in needs.iter().enumerate().rev().filter(|_| !is_repeat) {
+        if is_repeat {
+            continue;
+        }
+        for (position, need) in needs.iter().enumerate().rev() {
             let (branch, stem) =
                 if position + 1 == needs.len() { ("└── ", "    ") } else { ("├── ", "│   ") };
             open.push((*need, format!("{indent}{branch}"), format!("{indent}{stem}")));

@@ -83,7 +83,9 @@ impl Printer {
             Event::Warning(text) => self.stderr(&format!("{WARNING}Warning:{WARNING:#} {text}")),
             Event::Error(text) => self.error(text),
             Event::Progress { dir, activity } => {
-                self.progress.iter().for_each(|lines| lines.set(dir, activity.as_deref()))
+                if let Some(progress) = &self.progress {
+                    progress.set(dir, activity.as_deref());
+                }
             }
             Event::Action(_) | Event::Check(_) => {}
         }
@@ -166,7 +168,9 @@ impl Printer {
             Format::Yaml => yaml::to_string(report).ok(),
             _ => None,
         };
-        document.iter().for_each(|document| self.stdout(document));
+        if let Some(document) = document {
+            self.stdout(&document);
+        }
         let style = if report.ok { Style::new().bold() } else { ERROR };
         self.stderr(&format!("{style}{}{style:#}", summary::line(report, intent, elapsed)));
     }

@@ -69,14 +69,20 @@ fn animate(screen: &Weak<Screen>) {
         // With the echo off, a command is asking for a password, and a frame would erase its prompt.
         let is_prompting = termios::tcgetattr(std::io::stderr())
             .is_ok_and(|terminal| !terminal.local_modes.contains(LocalModes::ECHO));
-        for (dir, line) in screen.lines.lock().iter_mut().filter(|_| !is_prompting) {
-            let bar = line
-                .bar
-                .get_or_insert_with(|| screen.bars.add(ProgressBar::new_spinner().with_style(style.clone())));
-            bar.set_prefix(format!("{:>4.1}s", line.since.elapsed().as_secs_f64()));
-            bar.set_message(format!("{dir}: {}", line.activity));
-            bar.tick();
+        if !is_prompting {
+            draw(&screen, &style);
         }
         std::thread::sleep(FRAME);
+    }
+}
+
+fn draw(screen: &Screen, style: &ProgressStyle) {
+    for (dir, line) in screen.lines.lock().iter_mut() {
+        let bar = line
+            .bar
+            .get_or_insert_with(|| screen.bars.add(ProgressBar::new_spinner().with_style(style.clone())));
+        bar.set_prefix(format!("{:>4.1}s", line.since.elapsed().as_secs_f64()));
+        bar.set_message(format!("{dir}: {}", line.activity));
+        bar.tick();
     }
 }

@@ -12,17 +12,27 @@ pub fn line(report: &Report, intent: Intent, elapsed: Duration) -> String {
     for action in [Created, Configured, Replaced, Unchanged, Skipped, Pruned, Failed] {
         let word = if intent == Intent::ClientDryRun { "routed" } else { action.word() };
         let number = report.objects().filter(|object| object.action == action).count();
-        parts.extend((number > 0).then(|| format!("{number} {word}")));
+        if number > 0 {
+            parts.push(format!("{number} {word}"));
+        }
     }
     let actions =
         report.steps.iter().flat_map(|step| &step.actions).filter(|action| action.ran.is_some()).count();
-    parts.extend((actions > 0).then(|| format!("{} run", count(actions, "action"))));
+    if actions > 0 {
+        parts.push(format!("{} run", count(actions, "action")));
+    }
     for (ok, word) in [(true, "passed"), (false, "failed")] {
         let number = report.steps.iter().flat_map(|step| &step.checks).filter(|check| check.ok == ok).count();
-        parts.extend((number > 0).then(|| format!("{} {word}", count(number, "check"))));
+        if number > 0 {
+            parts.push(format!("{} {word}", count(number, "check")));
+        }
     }
-    parts.extend((intent == Intent::Diff).then(|| count(report.differences(), "difference")));
-    parts.extend((!report.ok).then(|| count(report.errors.len(), "error")));
+    if intent == Intent::Diff {
+        parts.push(count(report.differences(), "difference"));
+    }
+    if !report.ok {
+        parts.push(count(report.errors.len(), "error"));
+    }
     let outcome = if parts.is_empty() { "nothing to do".into() } else { parts.join(", ") };
     let suffix = if report.dry_run { " (dry run)" } else { "" };
     format!("{} in {:.1}s: {outcome}{suffix}", count(report.steps.len(), "step"), elapsed.as_secs_f64())

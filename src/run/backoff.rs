@@ -21,7 +21,7 @@ impl<'a> Backoff<'a> {
         Self { deadline: Instant::now() + timeout, pause: FIRST_PAUSE, max_pause: MAX_PAUSE, cancel }
     }
 
-    /// For looking again at what is on its way, where a long pause would hold up the run.
+    /// For polling, where a long pause would hold up the run.
     pub fn polling(timeout: Duration, cancel: &'a Cancel) -> Self {
         Self { max_pause: MAX_PAUSE / 2, ..Self::new(timeout, cancel) }
     }
@@ -38,7 +38,7 @@ impl<'a> Backoff<'a> {
         Ok(!remaining.is_zero())
     }
 
-    /// Repeats a call for as long as it fails in a way that passes by itself.
+    /// Repeats a call for as long as its error is transient.
     pub fn retry<T>(mut self, mut call: impl FnMut() -> Result<T, ApiError>) -> Result<T, ApiError> {
         loop {
             match call() {

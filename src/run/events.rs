@@ -1,4 +1,4 @@
-//! The one way out of a run: masks Secret values, puts events in plan order and builds the report.
+//! Passes a run's events on in plan order, with Secret values masked, and builds the report from them.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Once;
@@ -140,7 +140,9 @@ impl<'a> Events<'a> {
         let mut state = self.state.lock();
         state.current = usize::MAX;
         for (step, events) in std::mem::take(&mut state.held_back) {
-            events.into_iter().for_each(|event| self.deliver(&mut state, step, event));
+            for event in events {
+                self.deliver(&mut state, step, event);
+            }
         }
     }
 
@@ -181,7 +183,9 @@ impl<'a> Events<'a> {
             Event::Object(object) => object.error.iter_mut().collect(),
             _ => Vec::new(),
         };
-        texts.into_iter().for_each(|text| *text = self.secrets.mask(text));
+        for text in texts {
+            *text = self.secrets.mask(text);
+        }
         event
     }
 }

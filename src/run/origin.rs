@@ -53,7 +53,8 @@ fn file_of(object: &Value, wrapper: &Path, step: &Step) -> Option<String> {
     if let Some(repository) = origin["repo"].as_str() {
         return Some(format!("{repository}//{path}"));
     }
-    if let Some(start) = path.find("http:/").or(path.find("https:/")).filter(|_| !wrapper.join(path).exists())
+    if let Some(start) = path.find("http:/").or(path.find("https:/"))
+        && !wrapper.join(path).exists()
     {
         return Some(path[start..].into());
     }

@@ -26,7 +26,9 @@ pub fn outline(options: &Options) -> Result<Vec<Step>> {
 pub fn steps(options: &Options, seen: &mut Inputs, cancel: &Cancel) -> Result<Vec<Step>> {
     let repository = Repository::explore(&options.dir, seen)?;
     let mut steps = repository.steps(graph::order(&repository.nodes)?, options, cancel)?;
-    if let Some(target) = steps.last_mut().filter(|_| options.inventory.is_some()) {
+    if options.inventory.is_some()
+        && let Some(target) = steps.last_mut()
+    {
         target.inventory.clone_from(&options.inventory);
     }
     let mut owners = HashMap::new();

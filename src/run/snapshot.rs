@@ -39,7 +39,9 @@ fn digest(input: &Input) -> u64 {
         Input::Tree(dir) => add(dir, MAX_DEPTH, &mut hasher),
         Input::CuePackage(dir) => {
             let is_cue = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "cue");
-            entries(dir).iter().filter(is_cue).for_each(|file| add(file, 0, &mut hasher));
+            for file in entries(dir).iter().filter(is_cue) {
+                add(file, 0, &mut hasher);
+            }
         }
     }
     hasher.finish()
@@ -51,7 +53,9 @@ fn add(path: &Path, depth: usize, hasher: &mut DefaultHasher) {
     if path.is_file() {
         std::fs::read(path).ok().hash(hasher);
     } else if depth > 0 {
-        entries(path).iter().for_each(|entry| add(entry, depth - 1, hasher));
+        for entry in entries(path) {
+            add(&entry, depth - 1, hasher);
+        }
     }
 }
 

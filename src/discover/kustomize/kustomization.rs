@@ -78,8 +78,10 @@ impl Kustomization {
                 !entry.is_empty() && !entry.contains('\n') && !entry.contains(": ") && !entry.starts_with('{')
             };
             for entry in self.strings(field).into_iter().filter(is_path) {
-                let keyed = entry.split_once('=').filter(|_| field.ends_with(".files"));
-                files.push((keyed.map_or(entry, |(_, path)| path), role));
+                match entry.split_once('=') {
+                    Some((_key, path)) if field.ends_with(".files") => files.push((path, role)),
+                    _ => files.push((entry, role)),
+                }
             }
         }
         files

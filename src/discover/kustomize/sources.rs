@@ -1,4 +1,4 @@
-//! The files behind a render: the faults in them that kustomize misses, or reports without a name.
+//! The files behind a render: the errors in them that kustomize misses, or reports without a name.
 
 use std::path::Path;
 
@@ -40,7 +40,7 @@ impl Sources {
         self.files(&[Role::Resource, Role::Config]).try_for_each(files::refuse_silent_loss)
     }
 
-    /// After a failed render: the first fault that we can name better than kustomize.
+    /// After a failed render: the first error that we can name better than kustomize.
     pub fn find_error(&self) -> Result<()> {
         for path in self.files(&[Role::Resource]) {
             for document in files::read_documents(path)? {
@@ -54,8 +54,10 @@ impl Sources {
                             object.kind(),
                         );
                     }
-                    let is_list = object.kind().ends_with("List") || object.is_array();
-                    for field in ["kind", "metadata/name"].into_iter().filter(|_| !is_list) {
+                    if object.kind().ends_with("List") || object.is_array() {
+                        continue;
+                    }
+                    for field in ["kind", "metadata/name"] {
                         if object.at(&format!("/{field}")).is_null() {
                             bail!("{}: a document has no {}", shown(path), field.replace('/', "."));
                         }
@@ -83,6 +85,8 @@ impl Sources {
             let patches = strings("patches.patch").chain(strings("patchesStrategicMerge"));
             documents.extend(patches.flat_map(yaml::parse_all).flatten());
         }
-        documents.iter().for_each(|document| secrets.learn(document));
+        for document in &documents {
+            secrets.learn(document);
+        }
     }
 }

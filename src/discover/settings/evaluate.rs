@@ -25,8 +25,7 @@ pub fn all(
         match &file.content {
             Content::Yaml(value) => _ = declared.insert(file.path.clone(), file.declared(value)?),
             Content::Cue(package) => {
-                let root =
-                    package.module.as_ref().filter(|_| package.name.is_some()).map(|module| &module.root);
+                let root = package.name.as_ref().and(package.module.as_ref()).map(|module| &module.root);
                 modules.entry(root).or_default().push((file, package));
             }
         }

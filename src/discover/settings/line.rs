@@ -1,4 +1,4 @@
-//! Finds the line of a mistake. This runs only after an error, so values need not carry positions.
+//! Finds the line of a settings error. This runs only after an error, so values need not carry positions.
 
 use std::fmt;
 
@@ -16,7 +16,10 @@ pub fn in_yaml(text: &str, path: &[String]) -> Option<usize> {
 /// CUE can compute a value anywhere, so a line is given only where a single one has all the `words`.
 pub fn in_cue(text: &str, words: &[&str]) -> Option<usize> {
     let mut lines = text.lines().zip(1..).filter(|(line, _)| words.iter().all(|word| line.contains(word)));
-    lines.next().filter(|_| lines.next().is_none()).map(|(_, number)| number)
+    match (lines.next(), lines.next()) {
+        (Some((_, number)), None) => Some(number),
+        _ => None,
+    }
 }
 
 /// Walks down a path and fails at its end, because the parser gives positions only to errors.

@@ -21,7 +21,7 @@ pub struct Settings {
     pub inventory: Option<InventoryName>,
 }
 
-/// What is wrong, and the keys and indices that lead to it.
+/// An error in a settings file, with the keys and indices that lead to the value.
 #[derive(Debug)]
 pub struct SettingsError {
     pub path: Vec<String>,
@@ -149,10 +149,7 @@ fn check(spec: CheckSpec) -> Result<Check> {
         kind,
         description: optional("description", description, plain)?,
         timeout: optional("timeout", timeout, duration::parse)?.unwrap_or(CHECK_TIMEOUT),
-        namespace: optional("namespace", namespace, |name| match is_dns_label(name) {
-            true => Ok(name.to_owned()),
-            false => Err(format!("{name:?} is not a valid name")),
-        })?,
+        namespace: optional("namespace", namespace, namespace_name)?,
     })
 }
 
@@ -166,6 +163,10 @@ fn action(spec: ActionSpec) -> Result<Action> {
         preview: optional("preview", spec.preview, plain)?,
         timeout: optional("timeout", spec.timeout, duration::parse)?.unwrap_or(ACTION_TIMEOUT),
     })
+}
+
+fn namespace_name(name: &str) -> Result<String, String> {
+    if is_dns_label(name) { Ok(name.into()) } else { Err(format!("{name:?} is not a valid name")) }
 }
 
 fn named_target(text: &str) -> Result<ResourceRef, String> {

@@ -11,7 +11,7 @@ pub fn indented(text: &str) -> String {
     text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
 }
 
-/// The way from the directory `from` to `to`. Both are absolute and free of symlinks.
+/// The relative path from the directory `from` to `to`. Both are absolute and free of symlinks.
 pub fn relative(to: &Path, from: &Path) -> PathBuf {
     let shared = to.components().zip(from.components()).take_while(|(a, b)| a == b).count();
     let up = from.components().skip(shared).map(|_| Component::ParentDir);

@@ -11,7 +11,7 @@ pub enum Live {
     Missing,
     /// The server does not offer the kind in this version, or not yet.
     Unserved(ApiError),
-    /// It could not be read, so kubectl has to decide.
+    /// The object could not be read, so kubectl has to decide.
     Unknown(ApiError),
 }
 

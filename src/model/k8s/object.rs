@@ -17,7 +17,7 @@ pub const LAST_APPLIED: [&str; 3] =
 pub struct ObjectId {
     pub group: String,
     pub kind: String,
-    /// Empty for a cluster-scoped object, and for one that has not been placed yet.
+    /// Empty for a cluster-scoped object, and for one that has not been given the default yet.
     pub namespace: String,
     pub name: String,
 }

@@ -23,9 +23,9 @@ pub struct ChangeOptions {
 
 #[derive(Clone, Debug)]
 pub enum Change {
-    /// Applying it could change nothing.
+    /// Applying the object could change nothing.
     Unchanged,
-    /// It exists, and its mode leaves it alone.
+    /// The object exists, and its mode leaves it alone.
     Leave,
     Send(Box<Write>),
     /// Validate, delete, then send.

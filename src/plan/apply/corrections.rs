@@ -24,7 +24,7 @@ impl Autoscaled {
         Self(scalers.map(target).collect())
     }
 
-    /// Gives those without a namespace the default one.
+    /// Gives the default namespace to the workloads that have none.
     pub fn with_default_namespace(&self, default: &str) -> Self {
         let place = |(kind, namespace, name): (String, String, String)| {
             (kind, if namespace.is_empty() { default.into() } else { namespace }, name)
@@ -42,7 +42,10 @@ impl Autoscaled {
 
     /// The source of a workload that is created anew, and must not start from one replica.
     pub fn with_live_count(&self, object: &Object, live: &Value) -> Option<Value> {
-        let count = live.pointer("/spec/replicas").filter(|_| self.decides_count(object))?;
+        if !self.decides_count(object) {
+            return None;
+        }
+        let count = live.pointer("/spec/replicas")?;
         let mut source = object.value.clone();
         json::set(&mut source, &["spec", "replicas"], count.clone());
         Some(source)
@@ -102,14 +105,12 @@ impl Preparation {
     /// An apply removes the key from `stringData`, but the server has stored it under `data`.
     fn remove_dropped_string_data(&mut self, source: &Value) {
         let last = last_applied(&self.stored).unwrap_or_default();
-        let owned = managed_fields::applied_fields(&self.stored, &["stringData"])
-            .filter(|_| managed_fields::was_server_side(&self.stored));
-        let owned = owned
-            .into_iter()
-            .flat_map(|fields| fields.entries(""))
-            .filter_map(|(key, _)| key.strip_prefix("f:"));
-        let earlier: Vec<String> =
-            last.entries("/stringData").map(|(key, _)| key.as_str()).chain(owned).map(Into::into).collect();
+        let mut earlier: Vec<_> = last.entries("/stringData").map(|(key, _)| key.clone()).collect();
+        if managed_fields::was_server_side(&self.stored)
+            && let Some(owned) = managed_fields::applied_fields(&self.stored, &["stringData"])
+        {
+            earlier.extend(owned.entries("").filter_map(|(key, _)| Some(key.strip_prefix("f:")?.to_owned())));
+        }
         for key in earlier {
             let is_wanted = ["stringData", "data"].iter().any(|map| source[map].get(&key).is_some());
             if !is_wanted && json::remove(&mut self.stored, &["data", &key]).is_some() {

@@ -36,12 +36,11 @@ pub fn without_held_ports(new: &Value, old: &Value) -> Option<Value> {
 
 /// Puts `name` wherever the server has copied `alias`, as into the labels of a Job.
 pub fn rename(value: &mut Value, alias: &str, name: &str) {
-    match value {
-        Value::String(text) if text == alias => *text = name.into(),
-        Value::Array(items) => items.iter_mut().for_each(|item| rename(item, alias, name)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| rename(field, alias, name)),
-        _ => {}
-    }
+    json::edit_strings(value, &|text| {
+        if text == alias {
+            *text = name.into();
+        }
+    });
 }
 
 /// Whether a dry-run create failed only because the old object is there. Both the name and the

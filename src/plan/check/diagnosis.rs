@@ -1,4 +1,4 @@
-//! Picks what explains a workload's trouble from its conditions, its pods and their events.
+//! Finds why a workload is not ready, from its conditions, its pods and their events.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! The pod behind a `gateway` check, and the judgement of its response.
+//! The pod behind a `gateway` check, and whether its response is the expected one.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub fn first_address(gateways: &[Value], class: Option<&str>) -> Result<String, 
     })
 }
 
-/// It passes the restricted Pod Security level, and ends by itself if the run is killed.
+/// The pod meets the restricted Pod Security level, and ends by itself if the run is killed.
 pub fn pod(name: &str, image: &str, gateway: &Gateway, address: &str, limit: Duration) -> Value {
     let address = address.trim_matches(['[', ']']);
     let host = if address.contains(':') { format!("[{address}]") } else { address.into() };

@@ -8,12 +8,12 @@ use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 
-/// What the object alone does not tell.
+/// What an object's readiness depends on besides the object.
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
-    /// Its CRD prints a Ready condition as a column, so a controller is going to set one.
+    /// The object's CRD prints a Ready condition as a column, so a controller is going to set one.
     pub expects_ready_condition: bool,
-    /// It is a claim of a class that binds only once a pod uses it.
+    /// The object is a claim of a class that binds only once a pod uses it.
     pub binds_on_first_use: bool,
 }
 

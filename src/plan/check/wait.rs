@@ -9,7 +9,7 @@ use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 
-/// Why a wait cannot even look at the object's status yet, if that is so.
+/// Why the part of the status that a wait reads is out of date, if it is.
 pub fn stale_reason(object: &Value, wait_for: &WaitFor) -> Option<String> {
     match wait_for {
         WaitFor::Condition { name, .. } => staleness(object, |found| found.eq_ignore_ascii_case(name)),
@@ -38,26 +38,31 @@ pub fn for_finished_job(wait_for: &WaitFor) -> WaitFor {
 /// for one of those this is the answer once kubectl has found it unmet.
 pub fn status(object: &Value, wait_for: &WaitFor) -> Readiness {
     let met = Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()));
-    let (state, hopeless) = match wait_for {
+    let state = match wait_for {
         WaitFor::Created => return met,
-        WaitFor::Deleted => return Readiness::Waiting("it still exists".into()),
+        WaitFor::Deleted => "it still exists".into(),
+        WaitFor::JsonPath(path) => format!("{path} does not hold"),
+        WaitFor::Condition { name, status } => match condition(object, name) {
+            Some(found) if found.text("/status").eq_ignore_ascii_case(status) => return met,
+            Some(found) => describe(found),
+            None => format!("it has no {name} condition"),
+        },
+    };
+    why_never(object, wait_for).map_or(Readiness::Waiting(state), Readiness::Failed)
+}
+
+/// Why a wait that is unmet is going to stay so.
+fn why_never(object: &Value, wait_for: &WaitFor) -> Option<String> {
+    match wait_for {
         // A path to a failure can lag behind the first sign of one.
-        WaitFor::JsonPath(path) => (
-            format!("{path} does not hold"),
-            failure(object).filter(|_| !path.to_lowercase().contains("fail")),
-        ),
-        WaitFor::Condition { name, status } => {
-            let found = condition(object, name);
-            if found.is_some_and(|found| found.text("/status").eq_ignore_ascii_case(status)) {
-                return met;
-            }
-            let state = found.map_or(format!("it has no {name} condition"), describe);
-            let is_job = ObjectId::of(object).group_kind() == kinds::JOB;
-            match name.eq_ignore_ascii_case("Failed") {
-                true => (state, true_condition(object, "Complete").filter(|_| is_job).map(describe)),
-                false => (state, failure(object).filter(|_| status.eq_ignore_ascii_case("True"))),
+        WaitFor::JsonPath(path) if !path.to_lowercase().contains("fail") => failure(object),
+        WaitFor::Condition { name, .. } if name.eq_ignore_ascii_case("Failed") => {
+            match ObjectId::of(object).group_kind() {
+                kinds::JOB => true_condition(object, "Complete").map(describe),
+                _ => None,
             }
         }
-    };
-    hopeless.map_or(Readiness::Waiting(state), Readiness::Failed)
+        WaitFor::Condition { status, .. } if status.eq_ignore_ascii_case("True") => failure(object),
+        _ => None,
+    }
 }

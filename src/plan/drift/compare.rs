@@ -136,9 +136,12 @@ fn owns(fields: &Value, source: &Value, live: &Value, path: FieldPath) -> bool {
 /// Whether a list item is the one that `k:{"name":"main"}` or `v:"text"` stands for.
 fn is_member(name: &str, item: &Value) -> bool {
     let parsed = name.get(2..).and_then(|json| serde_json::from_str::<Value>(json).ok());
-    parsed.is_some_and(|key| match name.starts_with("k:") {
-        true => key.entries("").all(|(field, value)| item[field] == *value),
-        false => key == *item,
+    parsed.is_some_and(|key| {
+        if name.starts_with("k:") {
+            key.entries("").all(|(field, value)| item[field] == *value)
+        } else {
+            key == *item
+        }
     })
 }
 

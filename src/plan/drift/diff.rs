@@ -34,11 +34,11 @@ pub fn predict(object: &Object, live: Option<&Value>) -> Value {
 /// A real server-side apply takes over from a client-side one and drops what left the source.
 /// Its dry run does not.
 pub fn finish_migration(previewed: &Value, object: &Object, live: &Value) -> Value {
-    let Some(last) = json::get(live, &LAST_APPLIED).filter(|_| last_applied(live).is_some()) else {
+    let Some(last) = last_applied(live) else {
         return previewed.clone();
     };
     let mut previewed = previewed.clone();
-    json::set(&mut previewed, &LAST_APPLIED, last.clone());
+    json::set(&mut previewed, &LAST_APPLIED, last.to_string().into());
     merge::onto(&previewed, &object.value)
 }
 

@@ -184,15 +184,19 @@ pub fn as_stored(source: &Value) -> Cow<'_, Value> {
     let maps = [&["metadata", "labels"][..], &["metadata", "annotations"]];
     ignored
         .extend(maps.into_iter().filter(|path| json::get(source, path).is_some_and(|map| *map == json!({}))));
-    ignored.extend(kinds::is_built_in_group(&id.group).then_some(&["status"][..]));
-    ignored.extend((id.group_kind() == kinds::SECRET).then_some(&["stringData"][..]));
+    if kinds::is_built_in_group(&id.group) {
+        ignored.push(&["status"]);
+    }
     let mut stored = Cow::Borrowed(source);
     for path in ignored.into_iter().filter(|path| json::get(source, path).is_some()) {
         json::remove(stored.to_mut(), path);
     }
-    for (key, value) in source.entries("/stringData").filter(|_| id.group_kind() == kinds::SECRET) {
-        let encoded = value.as_str().map_or(value.clone(), |text| BASE64_STANDARD.encode(text).into());
-        json::set(stored.to_mut(), &["data", key], encoded);
+    if id.group_kind() == kinds::SECRET && source.get("stringData").is_some() {
+        json::remove(stored.to_mut(), &["stringData"]);
+        for (key, value) in source.entries("/stringData") {
+            let encoded = value.as_str().map_or(value.clone(), |text| BASE64_STANDARD.encode(text).into());
+            json::set(stored.to_mut(), &["data", key], encoded);
+        }
     }
     stored
 }

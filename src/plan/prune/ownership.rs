@@ -27,7 +27,7 @@ fn digest(last_applied: &Value) -> String {
     Sha256::digest(last_applied.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Whether `stored` is the object that the claim is about.
+/// Whether `stored` is the object that the entry is about.
 pub fn covers(entry: &InventoryEntry, stored: &StoredObject) -> bool {
     let uid = Some(&stored.metadata.uid);
     let is_intended = |intent: &String| {

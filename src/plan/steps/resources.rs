@@ -33,7 +33,9 @@ impl StepResources {
             let namespace = if is_cluster_scoped { "" } else { &id.namespace };
             resources.objects.insert(ObjectId { namespace: namespace.into(), ..id.clone() });
             resources.kinds.insert((id.group.clone(), id.kind.clone()));
-            resources.namespaces.extend((!is_cluster_scoped).then(|| namespace.to_owned()));
+            if !is_cluster_scoped {
+                resources.namespaces.insert(namespace.into());
+            }
             resources.references.extend(references::of(value, namespace));
             match id.group_kind() {
                 kinds::NAMESPACE => _ = resources.governs.insert(id.name.clone()),

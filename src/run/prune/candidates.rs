@@ -29,8 +29,8 @@ impl PruneCandidate {
     }
 }
 
-/// Reads the objects. Those that are gone, or are someone else's by now, leave the book. Those
-/// that cannot be read come back with their fault.
+/// Reads the objects. Those that are gone, or are someone else's by now, leave the inventory. Those
+/// that cannot be read come back with their error.
 pub fn find(
     run: &RunContext,
     client: &Client,

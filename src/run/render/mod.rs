@@ -24,7 +24,7 @@ use crate::tool::kubectl::kustomize::{self, Failure};
 
 pub enum Render {
     Done(Rendered),
-    /// It has to wait for its step's turn.
+    /// The step is rendered just before it runs, as its inputs may not exist yet.
     Later,
     /// A preview goes on with the other steps.
     Failed(anyhow::Error),
@@ -32,11 +32,11 @@ pub enum Render {
 
 #[derive(Default)]
 pub struct Rendered {
-    /// Those that `-l` selects.
+    /// The objects that `-l` selects.
     pub objects: Vec<Object>,
     /// An autoscaler counts even if `-l` leaves it out.
     pub autoscaled: Autoscaled,
-    /// Its inputs at the time, where an earlier step's action could rewrite them.
+    /// The inputs as they were rendered, where an earlier step's action could rewrite them.
     snapshot: Option<Snapshot>,
 }
 
@@ -162,7 +162,9 @@ fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
         edit_objects(&step.dir, &mut values).map_err(|error| anyhow!("{}: {error}", step.name()))?;
         documents = with_rendered_bytes(values, documents);
     }
-    documents.iter().for_each(|(_, value)| run.events.secrets.learn(value));
+    for (_, value) in &documents {
+        run.events.secrets.learn(value);
+    }
     let mut objects = route(run, step, documents)?;
     run.rendered_ids
         .lock()
@@ -208,7 +210,7 @@ fn run_kustomize(run: &RunContext, step: &Step) -> Result<String> {
     }
 }
 
-/// An object that the hook left as it was keeps its bytes.
+/// An object that `edit_objects` left as it was keeps its bytes.
 fn with_rendered_bytes(values: Vec<Value>, rendered: Vec<(String, Value)>) -> Vec<(String, Value)> {
     let mut texts: HashMap<_, _> = rendered.into_iter().map(|(text, value)| (value, text)).collect();
     values

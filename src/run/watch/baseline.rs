@@ -30,11 +30,13 @@ impl Baseline {
 
     /// Tells whether there has been a save, and forgets what the steps that it touches rendered from.
     pub fn notice_saves(&mut self) -> bool {
-        let is_outdated = self.is_outdated();
-        for used in self.by_step.iter_mut().filter(|_| is_outdated) {
+        if !self.is_outdated() {
+            return false;
+        }
+        for used in &mut self.by_step {
             used.take_if(|used| used.is_outdated());
         }
-        is_outdated
+        true
     }
 
     /// Whether an input changed during an action, too late for a step that reads it.
@@ -55,7 +57,9 @@ impl Baseline {
                 for (input, digest) in
                     self.by_step[self.step..].iter_mut().flatten().flat_map(|used| &mut used.0)
                 {
-                    if let Some(now) = self.expected.0.get(input).filter(|_| !is_settings(input)) {
+                    if !is_settings(input)
+                        && let Some(now) = self.expected.0.get(input)
+                    {
                         *digest = *now;
                     }
                 }

@@ -69,10 +69,10 @@ impl Files {
         self.inputs = inputs;
     }
 
-    /// Waits for a moment.
+    /// Waits a moment for a notification, and tells whether it is time to compare contents.
     pub fn may_have_changed(&mut self) -> bool {
         let is_notified = self.notifications.recv_timeout(TICK).is_ok();
-        self.notifications.try_iter().for_each(drop);
+        while self.notifications.try_recv().is_ok() {}
         let is_due = is_notified || self.last_poll.elapsed() > POLL;
         if is_due {
             self.last_poll = Instant::now();

@@ -55,7 +55,9 @@ pub fn watch(
         let began = Instant::now();
         let (report, baseline) = watch.once(sink);
         let was_cut_short = report.is_none();
-        if let Some(report) = report.filter(|_| !cancel.is_raised()) {
+        if !cancel.is_raised()
+            && let Some(report) = report
+        {
             on_report(&report, began.elapsed());
             if report.is_usage_error {
                 return Ok(Some(report));
@@ -139,7 +141,7 @@ impl Watch<'_> {
         for (index, step) in steps.iter().enumerate().filter(|(index, _)| succeeded[*index]) {
             // A failure anywhere holds back the prune, which this step then still owes.
             let owes_prune = !is_whole && options.prune && step.inventory.is_some();
-            if let Some(inputs) = baseline.lock().of_step(index).filter(|_| !owes_prune) {
+            if !owes_prune && let Some(inputs) = baseline.lock().of_step(index) {
                 self.converged.insert(step.dir.clone(), inputs.clone());
             }
         }

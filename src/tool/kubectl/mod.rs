@@ -195,14 +195,14 @@ impl PinnedKubectl {
         }
     }
 
-    pub fn send(&self, way: SendOptions, documents: &str) -> Result<Finished, ApiError> {
+    pub fn send(&self, options: SendOptions, documents: &str) -> Result<Finished, ApiError> {
         let namespace = format!("--namespace={}", self.context.namespace);
-        let mut args = way.command.args.to_vec();
+        let mut args = options.command.args.to_vec();
         args.extend(["-f", "-"]);
-        args.extend((!way.command.is_delete()).then_some(self.validation().0));
-        args.extend(way.dry_run.then_some("--dry-run=server"));
-        args.extend(way.as_json.then_some("--output=json"));
-        args.extend(way.needs_namespace.then_some(namespace.as_str()));
+        args.extend((!options.command.is_delete()).then_some(self.validation().0));
+        args.extend(options.dry_run.then_some("--dry-run=server"));
+        args.extend(options.as_json.then_some("--output=json"));
+        args.extend(options.needs_namespace.then_some(namespace.as_str()));
         self.run(&args, documents)
     }
 

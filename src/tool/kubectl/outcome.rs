@@ -58,7 +58,7 @@ pub fn parse(command: &KubectlCommand, ids: &[&ObjectId], as_json: bool, finishe
     result
 }
 
-/// The stdout of a call that has a single result, or its fault.
+/// The stdout of a call that has a single result, or its error.
 pub fn answer(finished: Finished) -> Result<String, ApiError> {
     if finished.status.is_success() { Ok(finished.stdout) } else { Err(error_of(&finished)) }
 }
@@ -72,7 +72,7 @@ pub fn error_of(finished: &Finished) -> ApiError {
     errors_of.reduce(combine).unwrap_or_else(|| unexplained(finished))
 }
 
-/// Each fault of a call that read several objects, with what it concerns.
+/// Each error of a call that read several objects, with what it concerns.
 pub fn errors_of(finished: &Finished) -> Vec<(Subject, ApiError)> {
     let errors = stderr::parse(&finished.stderr).errors;
     match finished.status {
@@ -121,9 +121,12 @@ impl CallResult {
     }
 
     fn read_lines(&mut self, command: &KubectlCommand, ids: &[&ObjectId], stdout: &str) {
-        let start_of = |id: &ObjectId| match command.is_delete() {
-            true => format!("{} \"{}\" ", id.kubectl_kind(), id.name),
-            false => format!("{} ", id.kubectl_name()),
+        let start_of = |id: &ObjectId| {
+            if command.is_delete() {
+                format!("{} \"{}\" ", id.kubectl_kind(), id.name)
+            } else {
+                format!("{} ", id.kubectl_name())
+            }
         };
         // A line has no namespace, so namesakes share a start and are told apart by their order.
         let mut namesakes: HashMap<String, (Vec<usize>, Vec<&str>)> = HashMap::new();
@@ -181,7 +184,7 @@ impl CallResult {
         }
     }
 
-    /// A fault of the call as a whole goes to the objects without an outcome, or else to all.
+    /// An error of the call as a whole goes to the objects without an outcome, or else to all.
     fn fail_call(&mut self, error: ApiError) {
         if self.outcomes.contains(&Outcome::Unclear) {
             return self.fill_unclear(&Outcome::Failed(error));

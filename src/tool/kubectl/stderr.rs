@@ -19,7 +19,7 @@ pub struct Stderr {
 
 #[derive(Debug)]
 pub struct Error {
-    /// The first line, as printed. The filters of a verb are tried on it.
+    /// The first line, as printed. The filters of a command are tried on it.
     pub opening: String,
     pub subject: Subject,
     pub error: ApiError,
@@ -73,7 +73,10 @@ pub fn parse(stderr: &str) -> Stderr {
         } else if let Some(header) = LOG.find(line) {
             parsed.logs.push(line[header.end()..].into());
             may_continue = false;
-        } else if let Some(record) = records.last_mut().filter(|_| may_continue && !OPENING.is_match(line)) {
+        } else if may_continue
+            && !OPENING.is_match(line)
+            && let Some(record) = records.last_mut()
+        {
             *record += "\n";
             *record += line;
         } else {

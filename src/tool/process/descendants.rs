@@ -1,7 +1,7 @@
 //! Ending a child together with everything that it started.
 //!
 //! A process group would be the usual way, but a child outside the terminal's foreground group
-//! cannot prompt. So each child gets a mark in its environment, which even an orphan keeps.
+//! cannot prompt. So each child gets a marker in its environment, which even an orphan keeps.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -16,7 +16,7 @@ use crate::tool::cancel::TICK;
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The name of a variable that only one child and its descendants have. The name is what is
-/// unique, so that the children of a nested run carry the outer run's mark too.
+/// unique, so that the children of a nested run carry the outer run's marker too.
 pub struct ChildMarker(pub String);
 
 impl ChildMarker {
@@ -27,7 +27,7 @@ impl ChildMarker {
         Self(format!("YCONVERGE_CHILD_{}_{now:X}_{count}", std::process::id()))
     }
 
-    /// Ends `children`, every process with this mark, and the descendants of both.
+    /// Ends `children`, every process with this marker, and the descendants of both.
     pub fn end_all(&self, children: &[u32]) {
         let mut family: HashSet<_> = children.iter().copied().map(Pid::from_u32).collect();
         let mut asked = HashSet::new();
