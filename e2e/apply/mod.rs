@@ -1,0 +1,12 @@
+//! Writing objects: modes, order, retries and corrections.
+
+mod corrections;
+mod differential;
+mod immutable;
+mod mode_changes;
+mod modes;
+mod retries;
+mod secrets;
+mod side_by_side;
+mod skipping;
+mod stages;

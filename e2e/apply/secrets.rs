@@ -1,0 +1,130 @@
+//! No value of a Secret reaches any output.
+
+use lab::{Lab, Outcome, configmap, exec, job, json, object, secret};
+
+use crate::support::{PLUGIN, lab};
+
+const VALUE: &str = "made-up-password";
+const ENCODED: &str = "bWFkZS11cC1wYXNzd29yZA";
+
+#[track_caller]
+fn keeps_the_secret(outcome: Outcome) -> Outcome {
+    outcome.never_says(VALUE).never_says(ENCODED)
+}
+
+#[test]
+fn an_error_that_quotes_the_patch_shows_neither_the_new_value_nor_the_old() {
+    let lab = lab();
+    lab.step("app").objects([secret("a", "the-earlier-value")]);
+    lab.kubectl("apply -k app");
+
+    for (edit, cause) in [
+        (secret("a", VALUE).set("/bogus", 1), "bogus"),
+        (secret("a", VALUE).set("/stringData/pin", 987_654), "string"),
+        (secret("a", "1").set("/data/raw", VALUE), "base64"),
+        (secret("a", VALUE).set("/stringData/pin", 987_654).mode("serverside"), "string"),
+    ] {
+        lab.step("app").objects([edit]);
+        keeps_the_secret(lab.run("-k app -v"))
+            .fails()
+            .stderr_has("Secret <ns>/a")
+            .stderr_has(cause)
+            .never_says("987654")
+            .never_says("the-earlier-value");
+    }
+}
+
+#[test]
+fn a_forbidden_patch_shows_no_value_however_short() {
+    let lab = lab();
+    lab.create(secret("a", "1"));
+    lab.confine().allow("get", "secrets");
+    lab.step("app").objects([secret("a", VALUE).set("/stringData/short", "q#z")]);
+
+    keeps_the_secret(lab.run("-k app -v")).fails().stderr_has("forbidden").never_says("q#z");
+}
+
+#[test]
+fn a_value_is_masked_where_another_object_or_a_check_repeats_it() {
+    let lab = lab();
+    lab.create(job("once").set("/spec/suspend", true));
+    let variable = json!([{"name": "PASSWORD", "value": VALUE}]);
+    lab.step("db")
+        .objects([object("v1", "Secret", "a").set("/data/key", format!("{ENCODED}=="))])
+        .checks([exec(&format!("echo {VALUE} {ENCODED}==; echo {VALUE} >&2"))]);
+    lab.step("app")
+        .objects([job("once").set("/spec/template/spec/containers/0/env", variable)])
+        .depends_on(["../db"]);
+
+    keeps_the_secret(lab.run("-k app -v")).fails().stderr_has("immutable");
+}
+
+#[test]
+fn a_check_on_its_own_shows_no_value_of_its_step() {
+    let lab = lab();
+    lab.step("app").objects([secret("a", VALUE)]).checks([exec("kubectl get secret a -o yaml >&2")]);
+    lab.kubectl("apply -k app");
+
+    keeps_the_secret(lab.run("-k app --checks-only -v")).succeeds();
+}
+
+#[test]
+fn a_render_that_fails_shows_no_value() {
+    let lab = Lab::offline(PLUGIN);
+    let manifest = |rest: &str| format!("apiVersion: v1\nkind: Secret\n{rest}\n");
+    lab.write("literal/kustomization.yaml", format!("secretGenerator: [{{name: a, literals: [{VALUE}]}}]"));
+    lab.write(
+        "twice/kustomization.yaml",
+        format!("secretGenerator: [{{name: a, literals: [k={VALUE}, k=2]}}]"),
+    );
+    for (dir, text) in [
+        ("nameless", manifest(&format!("stringData: {{key: {VALUE}}}"))),
+        ("alias", manifest(&format!("metadata: {{name: a}}\nstringData:\n  key: *{VALUE}"))),
+        ("kindless", format!("apiVersion: v1\nmetadata: {{name: a}}\nstringData: {{key: {VALUE}}}")),
+    ] {
+        lab.write(format!("{dir}/secret.yaml"), text);
+        lab.step(dir).resource("secret.yaml");
+    }
+
+    for dir in ["literal", "twice", "nameless", "alias", "kindless"] {
+        keeps_the_secret(lab.run(&format!("-k {dir} --dry-run=client -v"))).fails();
+    }
+}
+
+#[test]
+fn an_env_file_in_latin_1_is_named_and_not_shown() {
+    let lab = Lab::offline(PLUGIN);
+    lab.write("app/kustomization.yaml", "secretGenerator: [{name: a, envs: [values.env]}]");
+    lab.write_bytes("app/values.env", [b"KEY=", VALUE.as_bytes(), b"\xe5\n"].concat());
+
+    // kustomize quotes the line twice: as text, and as a list of bytes.
+    keeps_the_secret(lab.run("-k app --dry-run=client"))
+        .fails()
+        .stderr_has("values.env")
+        .never_says("109 97 100");
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_not_shown_in_the_servers_spelling() {
+    let lab = lab();
+    lab.step("app").objects([
+        secret("short", "1").set("/stringData/pin", 731).mode("serverside"),
+        secret("whole", "1").set("/stringData", VALUE).mode("serverside"),
+    ]);
+
+    keeps_the_secret(lab.run("-k app")).fails().stderr_has("stringData").never_says("Value:731");
+}
+
+#[test]
+fn a_value_that_is_also_a_name_leaves_the_lines_of_stdout_whole() {
+    let lab = lab();
+    lab.step("postgres").objects([secret("login", "postgres"), configmap("postgres", "1")]);
+    lab.step("app").depends_on(["../postgres"]);
+
+    lab.run("-k app").succeeds().prints([
+        "yconverge dependency postgres",
+        "configmap/postgres created",
+        "secret/login created",
+        "yconverge target app",
+    ]);
+}

@@ -1,0 +1,7 @@
+//! Checks and `--wait`.
+
+mod exec;
+mod gateway;
+mod jobs;
+mod readiness;
+mod wait_and_rollout;

@@ -1,0 +1,84 @@
+//! The README and the docs say what the plugin does.
+
+use std::fs;
+use std::path::Path;
+
+use lab::Lab;
+
+use crate::support::PLUGIN;
+
+const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+
+fn page(path: &str) -> String {
+    fs::read_to_string(Path::new(REPOSITORY).join(path)).unwrap()
+}
+
+/// The page's first fenced block in a language, as its first line and the rest.
+fn block(path: &str, language: &str) -> (String, String) {
+    let page = page(path);
+    let block = page.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
+    let (first, rest) = block.split_once('\n').unwrap();
+    (first.into(), rest.into())
+}
+
+#[test]
+fn the_readme_shows_a_real_run() {
+    let lab = Lab::on_own_cluster(PLUGIN);
+    lab.node().runs_everything();
+    lab.copy_in(Path::new(REPOSITORY).join("testdata/shop"), ".");
+    let (file, settings) = block("README.md", "yaml");
+    assert_eq!(lab.read(file.trim_start_matches("# ")), settings);
+
+    let (command, shown) = block("README.md", "console");
+    let outcome = lab.sh(command.trim_start_matches("$ ")).succeeds();
+
+    let shown: Vec<_> = shown.lines().collect();
+    let [context, stdout @ .., summary] = &shown[..] else { panic!("the example is too short") };
+    outcome.prints(stdout).stderr_has(context).stderr_has(summary.split_once("s: ").unwrap().1);
+}
+
+#[test]
+fn the_flag_reference_is_the_help() {
+    let (command, shown) = block("docs/command-line.md", "console");
+    Lab::offline(PLUGIN).sh(command.trim_start_matches("$ ")).succeeds().prints(shown.lines());
+}
+
+#[test]
+fn the_two_settings_examples_make_the_same_plan() {
+    for (language, file) in [("yaml", "web/yconverge.yaml"), ("cue", "web/yconverge.cue")] {
+        let lab = Lab::offline(PLUGIN);
+        lab.write("cue.mod/module.cue", "module: \"example.test/shop\"\nlanguage: version: \"v0.16.0\"\n");
+        lab.write("db/yconverge.cue", "package db\nstep: checks: []\n");
+        let (first, rest) = block("docs/settings.md", language);
+        lab.write(file, format!("{first}\n{rest}"));
+
+        lab.run("-k web --dry-run=client --prune")
+            .succeeds()
+            .prints(["yconverge dependency db", "yconverge target web"]);
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_page_and_a_heading() {
+    let docs = fs::read_dir(Path::new(REPOSITORY).join("docs")).unwrap();
+    let docs = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    for from in docs.chain(["README.md".into()]) {
+        assert!(from == "README.md" || page("README.md").contains(&from), "the README does not list {from}");
+        let text = page(&from);
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let own = Path::new(REPOSITORY).join(&from);
+            let to = if file.is_empty() { own } else { own.with_file_name(file) };
+            assert!(to.exists(), "{from} links to {link}");
+            let has_heading =
+                || fs::read_to_string(&to).unwrap().lines().any(|line| slug(line).as_deref() == Some(anchor));
+            assert!(anchor.is_empty() || has_heading(), "{from} links to {link}");
+        }
+    }
+}
+
+fn slug(line: &str) -> Option<String> {
+    let heading = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    Some(heading.chars().filter(|c| c.is_alphanumeric() || *c == '-').collect())
+}

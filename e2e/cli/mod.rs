@@ -1,0 +1,9 @@
+//! Flags, signals, the terminal, the library and the manual.
+
+mod completion;
+mod flags;
+mod library;
+mod manual;
+mod signals;
+mod summary;
+mod terminal;

@@ -1,0 +1,64 @@
+//! What a run shows at a terminal, which `script` provides.
+
+use lab::{Lab, Running, exec};
+
+use crate::support::{PLUGIN, action};
+
+/// Starts `command` in a terminal that is `columns` wide. Its screen is the run's stdout.
+fn at_a_terminal(lab: &Lab, columns: u32, command: &str) -> Running {
+    lab.write("session.sh", format!("stty echo rows 24 cols {columns}\n{command}\n"));
+    let args = match cfg!(target_os = "macos") {
+        true => "-q /dev/null sh session.sh",
+        false => "-qefc 'sh session.sh' /dev/null",
+    };
+    lab.program("script", args).env("TERM", "xterm").start()
+}
+
+/// The step `app`, whose check passes once the file `go` exists.
+fn waiting_step() -> Lab {
+    let lab = Lab::offline(PLUGIN);
+    let check = exec("until test -f go; do sleep 0.1; done");
+    lab.step("app").checks([check.description("the shop answers at the far end of a long line")]);
+    lab
+}
+
+fn colours(screen: &str) -> usize {
+    regex::Regex::new(r"\x1b\[[0-9;]*m").unwrap().find_iter(screen).count()
+}
+
+#[test]
+fn a_running_step_has_a_live_line_with_its_time_and_headers_have_colour() {
+    let lab = waiting_step();
+    let live = regex::Regex::new(r"\d\.\ds.* app: .*the shop answers at the far end").unwrap();
+
+    let mut run = at_a_terminal(&lab, 120, "kubectl yconverge -k app");
+    run.wait_until("the line is drawn", |run| live.is_match(&run.stdout()));
+    lab.write("go", "");
+
+    run.finish().succeeds().stdout_has("\x1b[36myconverge check 1/1 exec").stdout_has("1 check passed");
+}
+
+#[test]
+fn a_narrow_terminal_cuts_the_live_line_and_no_color_turns_colour_off() {
+    let lab = waiting_step();
+
+    let mut run = at_a_terminal(&lab, 30, "NO_COLOR=1 kubectl yconverge -k app");
+    run.wait_for(" app: ");
+    lab.write("go", "");
+
+    let outcome = run.finish().succeeds().stdout_lacks("far end");
+    assert_eq!(colours(outcome.stdout()), 0, "{:?}", outcome.stdout());
+}
+
+#[test]
+fn the_question_of_an_action_is_shown_though_it_has_no_line_end() {
+    let lab = Lab::offline(PLUGIN);
+    lab.step("app")
+        .setting("before", action("printf 'Enter a value: '; until test -f go; do sleep 0.1; done"));
+
+    let mut run = at_a_terminal(&lab, 80, "kubectl yconverge -k app");
+    run.wait_for("Enter a value:");
+    lab.write("app/go", "");
+
+    run.finish().succeeds();
+}

@@ -1,0 +1,9 @@
+//! The files that users write: settings, kustomizations and charts.
+
+mod actions;
+mod helm;
+mod input;
+mod mistakes;
+mod recipes;
+mod schema;
+mod steps;

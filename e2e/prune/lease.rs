@@ -1,0 +1,144 @@
+//! One run at a time: the Lease of an inventory.
+
+use lab::{Lab, Running, configmap, eventually, exec, json};
+
+use crate::support::{configmaps, lab, tracked};
+
+const LEASE: &str = "lease/yconverge-app-list";
+
+/// A run of the step `app` that stays in its check until the file `go` exists.
+fn holder(lab: &Lab) -> Running {
+    let check = exec("echo $PPID > pid; until test -f go; do sleep 0.1; done").timeout("5m");
+    tracked(lab, "app", configmaps("a")).checks([check]);
+    let mut run = lab.command("-k app").env("USER", "deployer").start();
+    run.wait_until("it is in its check", |_| lab.path("pid").metadata().is_ok_and(|file| file.len() > 0));
+    run
+}
+
+#[test]
+fn a_second_run_fails_after_its_timeout_and_names_the_holder_while_previews_go_ahead() {
+    let lab = lab();
+    let _first = holder(&lab);
+    let host = lab.sh("uname -n").stdout().trim().to_owned();
+    tracked(&lab, "app", [configmap("a", "2")]);
+
+    lab.run("-k app --timeout=1s")
+        .fails()
+        .stderr_has(&format!("held by deployer@{host}"))
+        .stderr_has("since 2");
+    lab.run("-k app --dry-run=server --prune").succeeds().stderr_lacks("held by");
+    lab.run("-k app --diff").exits(1).stderr_lacks("held by");
+
+    assert_eq!(lab.value("a"), "1");
+    assert!(lab.has(LEASE));
+}
+
+#[test]
+fn a_second_run_waits_for_its_turn_and_then_sees_what_the_first_wrote() {
+    let lab = lab();
+    let first = holder(&lab);
+    lab.step("next").objects([configmap("a", "2")]).setting("inventory", "<ns>/app-list");
+    let mut second = lab.start("-k next --prune");
+    second.wait_for("waiting for the inventory");
+
+    lab.write("go", "");
+
+    first.finish().succeeds();
+    let second = second.finish().succeeds().prints(["configmap/a configured"]);
+    assert_eq!(second.stderr().matches("waiting for").count(), 1, "{second}");
+    assert!(!lab.has(LEASE));
+}
+
+#[test]
+fn a_run_that_is_interrupted_while_it_waits_leaves_the_lease_to_its_holder() {
+    let lab = lab();
+    let _first = holder(&lab);
+    let mut second = lab.start("-k app");
+    second.wait_for("waiting for the inventory");
+
+    second.interrupt().exits(130);
+
+    assert!(lab.has(LEASE));
+}
+
+#[test]
+fn the_lease_is_renewed_and_a_run_that_loses_it_stops() {
+    let lab = lab();
+    let mut run = holder(&lab);
+    let before = lab.get(LEASE)["spec"]["renewTime"].clone();
+    run.wait_until("it renews", |run| {
+        run.requests().iter().any(|sent| sent.verb == "update" && sent.resource == "leases")
+    });
+    eventually("the Lease is newer", || lab.get(LEASE)["spec"]["renewTime"] != before);
+
+    lab.patch(LEASE, json!({"spec": {"holderIdentity": "another run"}}));
+
+    run.finish().fails().stderr_has("lost the lock on the inventory <ns>/app-list");
+    assert_eq!(lab.get(LEASE)["spec"]["holderIdentity"], "another run");
+}
+
+#[test]
+fn the_lease_is_released_on_ctrl_c_and_on_sigterm() {
+    for (end, code) in [(Running::ctrl_c as fn(_) -> _, 130), (Running::terminate, 143)] {
+        let lab = lab();
+
+        end(holder(&lab)).exits(code);
+
+        assert!(!lab.has(LEASE));
+    }
+}
+
+#[test]
+fn the_lease_is_released_on_a_hangup_when_the_output_is_in_a_file() {
+    let lab = lab();
+    let run = holder(&lab);
+
+    lab.sh("kill -HUP $(cat pid)").succeeds();
+    // A run that was started under nohup goes on to its end.
+    lab.write("go", "");
+
+    let outcome = run.finish();
+    assert!(!lab.has(LEASE), "{outcome}");
+}
+
+#[test]
+fn every_lease_of_the_plan_is_held_to_the_end_and_released_after_a_failure() {
+    let lab = lab();
+    tracked(&lab, "db", configmaps("db"));
+    tracked(&lab, "app", configmaps("a")).depends_on(["../db"]).checks([
+        exec("kubectl get lease yconverge-db-list yconverge-app-list"),
+        exec("false").timeout("1s"),
+    ]);
+
+    lab.run("-k app").fails().stderr_has("1 check passed, 1 check failed");
+
+    assert_eq!(lab.kubectl("get leases --output=name"), "");
+}
+
+#[test]
+fn the_lease_of_a_crashed_run_blocks_others_for_less_than_a_minute() {
+    let lab = lab();
+    holder(&lab).kill();
+    lab.write("go", "");
+    let seconds = lab.get(LEASE)["spec"]["leaseDurationSeconds"].as_i64().unwrap();
+    assert!((1..60).contains(&seconds));
+
+    let mut next = lab.start("-k app");
+    next.wait_for("held by deployer@");
+    let a_minute_ago = jiff::Timestamp::now() - std::time::Duration::from_secs(60);
+    lab.patch(LEASE, json!({"spec": {"renewTime": format!("{a_minute_ago:.6}")}}));
+
+    next.finish().succeeds();
+    assert!(!lab.has(LEASE));
+}
+
+#[test]
+fn a_user_who_may_not_take_the_lease_is_told_so_and_applies_nothing() {
+    let lab = lab();
+    lab.confine().allow("*", "configmaps");
+    tracked(&lab, "app", configmaps("a"));
+
+    lab.run("-k app").fails().stderr_has("cannot lock the inventory <ns>/app-list").stderr_has("leases");
+
+    assert!(!lab.has("configmap/a"));
+}

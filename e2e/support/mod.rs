@@ -1,0 +1,93 @@
+//! What the tests of several topics share. `lab` has the parts that know nothing of the plugin.
+
+mod watch;
+
+use lab::{Lab, Manifest, Step, Value, closed_port, configmap, json, object};
+
+pub use self::watch::{resave, results, save, watching};
+
+pub const PLUGIN: &str = env!("CARGO_BIN_EXE_kubectl-yconverge");
+
+/// A lab on the shared cluster, which is what most tests want.
+pub fn lab() -> Lab {
+    Lab::new(PLUGIN)
+}
+
+/// A webhook that nothing serves, for the lab's ConfigMaps that have the label `guarded`.
+pub fn dead_webhook() -> Manifest {
+    let webhook = json!({
+        "name": "dead.example.test",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": format!("https://127.0.0.1:{}", closed_port())},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "<ns>"}},
+        "objectSelector": {"matchLabels": {"guarded": "yes"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["*"]}],
+    });
+    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "<ns>")
+        .set("/webhooks/0", webhook)
+}
+
+/// The step `app` has applied the ConfigMaps `a` and `old`, and `old` has since left its source.
+pub fn with_a_leftover() -> Lab {
+    let lab = lab();
+    tracked(&lab, "app", configmaps("a old"));
+    lab.run("-k app").succeeds();
+    tracked(&lab, "app", configmaps("a"));
+    lab
+}
+
+/// The step `dir` with these objects, and with the inventory `<ns>/DIR-list`.
+pub fn tracked<'a>(lab: &'a Lab, dir: &str, objects: impl IntoIterator<Item = Manifest>) -> Step<'a> {
+    lab.step(dir).objects(objects).setting("inventory", format!("<ns>/{dir}-list"))
+}
+
+/// A ConfigMap for each word.
+pub fn configmaps(names: &str) -> Vec<Manifest> {
+    names.split_whitespace().map(|name| configmap(name, "1")).collect()
+}
+
+/// The entries of a live inventory.
+pub fn entries(inventory: &Value) -> Vec<Value> {
+    let lines = inventory["data"]["objects"].as_str().expect("a list of objects").lines();
+    lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The names that the inventory of a [`tracked`] step lists.
+#[track_caller]
+pub fn listed(lab: &Lab, dir: &str) -> Vec<String> {
+    let entries = entries(&lab.get(&format!("configmap/{dir}-list")));
+    entries.iter().map(|entry| entry["name"].as_str().unwrap().into()).collect()
+}
+
+/// A Lease on the inventory of `app` that does not expire.
+pub fn held_by_them() -> Manifest {
+    let far_ahead = "2999-01-01T00:00:00.000000Z";
+    object("coordination.k8s.io/v1", "Lease", "yconverge-app-list")
+        .set("/spec", json!({"holderIdentity": "them", "leaseDurationSeconds": 20, "renewTime": far_ahead}))
+}
+
+/// A `before` list of one action.
+pub fn action(command: &str) -> Value {
+    json!([{"description": "work", "command": command}])
+}
+
+/// A `configMapGenerator` for the ConfigMap `made`, with no hash, from `made.env`.
+pub fn made_from_env() -> Value {
+    json!([{"name": "made", "envs": ["made.env"], "options": {"disableNameSuffixHash": true}}])
+}
+
+/// The step `app`, which renders the local chart `shop` with its own `values.yaml`.
+pub fn with_chart(lab: &Lab) {
+    lab.write("app/charts/shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
+    lab.write("app/charts/shop/values.yaml", "greeting: default");
+    lab.write(
+        "app/charts/shop/templates/greeting.yaml",
+        "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\n\
+         data:\n  key: {{ .Values.greeting }}\n",
+    );
+    lab.write("app/values.yaml", "greeting: hello");
+    let chart =
+        json!({"name": "shop", "releaseName": "one", "valuesFile": "values.yaml", "includeCRDs": true});
+    lab.step("app").kustomize("helmCharts", json!([chart]));
+}

@@ -1,0 +1,4 @@
+//! `--watch`.
+
+mod inputs;
+mod runs;
