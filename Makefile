@@ -1,17 +1,27 @@
 # Tests mostly wait for the cluster, so this suits two cores as well as many.
 TEST_THREADS ?= 4
+# Only the tests whose names contain this. Empty means all.
+ONLY ?=
 # The names of the workloads to measure. Empty means all.
 WORKLOADS ?=
 # Where the archive will be downloaded from, for the krew manifest. Empty means where it was built.
 DIST_URL ?=
 
-.PHONY: build test demo bench dist clean
+.PHONY: build lint unit test demo bench dist clean
 
 build:
 	cargo build --locked --release --package kubectl-yconverge
 
+lint:
+	cargo fmt --check
+	cargo clippy --all-targets -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib --document-private-items
+
+unit:
+	cargo test --locked --lib --test imports -- $(ONLY)
+
 test:
-	e2e/tools.sh cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS)
+	e2e/tools.sh cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ONLY)
 
 demo:
 	cargo build --locked --bins --example demo

@@ -1,4 +1,4 @@
-//! The test bed itself, proved with plain kubectl so that the other tests can trust it.
+//! The lab itself, proved with plain kubectl so that the other tests can trust it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -206,6 +206,20 @@ fn a_command_in_the_background_gets_signals() {
     run.wait_for("up");
 
     run.interrupt().exits(7);
+}
+
+#[test]
+fn a_command_gets_signals_that_the_test_program_ignores() {
+    let lab = Lab::offline(PLUGIN);
+    let script = "trap '' INT; exec \"$0\" --exact lab_self_test::a_command_in_the_background_gets_signals";
+    let this_program = std::env::current_exe().unwrap();
+
+    lab.program("sh", "-c")
+        .arg(script)
+        .arg(this_program.to_str().unwrap())
+        .run()
+        .succeeds()
+        .stdout_has("1 passed");
 }
 
 #[test]

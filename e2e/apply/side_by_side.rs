@@ -101,15 +101,16 @@ fn independent_steps_overlap_and_the_earliest_prints_as_it_goes() {
     run.finish().succeeds().prints_in_order(["configmap/a", "dependency b", "configmap/b", "target app"]);
 }
 
-/// Converges two steps with no edge between them. The first one's check takes a while, and then
-/// fails if the second has begun.
+/// Converges two steps with no edge between them. A step that has started runs to its end, and none
+/// starts after a failure. So if the second is missing when the first fails, it was waiting for it.
 #[track_caller]
 fn keeps_the_order(lab: &Lab, first: Vec<Manifest>, second: Vec<Manifest>, flags: &str) {
-    let is_absent = "sleep 1; ! kubectl get configmap/sign";
-    lab.step("a").objects(first).checks([exec(is_absent).timeout("0s")]);
+    lab.step("a").objects(first).checks([until_file("go").timeout("0s")]);
     lab.step("b").objects(second.into_iter().chain([configmap("sign", "1")]));
     lab.step("app").depends_on(["../a", "../b"]);
 
+    lab.run(&format!("-k app {flags}")).fails().stdout_has("check 1/1").stdout_lacks("dependency b");
+    lab.write("go", "");
     lab.run(&format!("-k app {flags}")).succeeds().stdout_has("configmap/sign created");
 }
 

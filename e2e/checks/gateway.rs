@@ -63,10 +63,9 @@ fn pods(lab: &Lab) -> Vec<Value> {
 fn converge(lab: &Lab) -> Outcome {
     let mut run = lab.start("-k app");
     eventually("the run has ended", || {
-        pods(lab)
-            .iter()
-            .filter(|pod| pod["status"]["phase"] == "Pending")
-            .for_each(|pod| run_probe(lab, pod));
+        for pod in pods(lab).iter().filter(|pod| pod["status"]["phase"] == "Pending") {
+            run_probe(lab, pod);
+        }
         !run.is_running()
     });
     assert_eq!(pods(lab), [] as [Value; 0]);

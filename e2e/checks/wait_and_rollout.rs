@@ -1,6 +1,6 @@
 //! `wait` and `rollout` checks: when they pass, when they give up, and what they then say.
 //!
-//! A check that must fail at once has a timeout far beyond the patience of the test bed.
+//! A check that must fail at once has a timeout far beyond that of the lab.
 
 use lab::{
     Lab, Pod, configmap, crd, deployment, eventually, job, json, object, rollout, statefulset, thing, wait,
@@ -227,7 +227,9 @@ fn a_failed_rollout_gives_its_newest_warnings_and_the_log_of_the_crash() {
             .set("/message", format!("in minute {minute}"))
             .set("/lastTimestamp", format!("2999-01-01T00:0{minute}:00Z"))
     };
-    (1..=4).for_each(|minute| lab.create(warning(minute, &pod["uid"])));
+    for minute in 1..=4 {
+        lab.create(warning(minute, &pod["uid"]));
+    }
     lab.create(warning(5, &"of-another-pod".into()));
     // Only a kubelet has logs.
     lab.shim(

@@ -28,7 +28,9 @@ fn with_program<P: FnOnce() -> Value>(program: P, test: impl FnOnce(&Lab, &dyn F
 fn without_times(mut report: Value) -> Value {
     for step in report["steps"].as_array_mut().unwrap() {
         for list in ["actions", "checks"] {
-            step[list].as_array_mut().unwrap().iter_mut().for_each(|entry| entry["seconds"] = 0.into());
+            for entry in step[list].as_array_mut().unwrap() {
+                entry["seconds"] = 0.into();
+            }
         }
     }
     report

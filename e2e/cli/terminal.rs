@@ -7,9 +7,10 @@ use crate::support::{PLUGIN, action};
 /// Starts `command` in a terminal that is `columns` wide. Its screen is the run's stdout.
 fn at_a_terminal(lab: &Lab, columns: u32, command: &str) -> Running {
     lab.write("session.sh", format!("stty echo rows 24 cols {columns}\n{command}\n"));
-    let args = match cfg!(target_os = "macos") {
-        true => "-q /dev/null sh session.sh",
-        false => "-qefc 'sh session.sh' /dev/null",
+    let args = if cfg!(target_os = "macos") {
+        "-q /dev/null sh session.sh"
+    } else {
+        "-qefc 'sh session.sh' /dev/null"
     };
     lab.program("script", args).env("TERM", "xterm").start()
 }

@@ -228,10 +228,12 @@ fn the_actions_of_a_step_wait_for_the_lease_of_its_inventory_where_the_cluster_i
 #[test]
 fn no_later_step_starts_before_the_actions_of_an_earlier_one_end() {
     let lab = lab();
-    // The pause only gives a wrong order the time to show.
-    lab.step("a").setting("before", action("sleep 1; kubectl create configmap first"));
+    lab.step("a").setting("before", action("test -f ../go && kubectl create configmap first"));
     lab.step("b").objects(configmaps("second"));
     lab.step("all").depends_on(["../a", "../b"]);
+    // A step that had started beside the action would run to its end.
+    lab.run("-k all").fails().wrote_nothing();
+    lab.write("go", "");
 
     let writes = lab.run("-k all").succeeds().writes();
 

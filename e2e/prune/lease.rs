@@ -94,10 +94,7 @@ fn the_lease_is_released_on_a_hangup_when_the_output_is_in_a_file() {
     let run = holder(&lab);
 
     lab.sh("kill -HUP $(cat pid)").succeeds();
-    // A run that was started under nohup goes on to its end.
-    lab.write("go", "");
-
-    let outcome = run.finish();
+    let outcome = run.finish().exits(129);
     assert!(!lab.has(LEASE), "{outcome}");
 }
 

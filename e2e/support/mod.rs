@@ -91,3 +91,8 @@ pub fn with_chart(lab: &Lab) {
         json!({"name": "shop", "releaseName": "one", "valuesFile": "values.yaml", "includeCRDs": true});
     lab.step("app").kustomize("helmCharts", json!([chart]));
 }
+
+/// The seed of a random test: `SEED`, or else the test's usual one.
+pub fn seed(usual: u64) -> u64 {
+    std::env::var("SEED").map_or(usual, |seed| seed.parse().expect("SEED is a number"))
+}

@@ -59,7 +59,9 @@ fn a_burst_of_saves_is_one_run_and_a_file_that_is_no_input_starts_none() {
     let text = lab.read("app/objects.yaml");
 
     lab.write("app/notes.txt", "no input");
-    (1..=20).for_each(|n| save(&lab, "app/objects.yaml", text.replace("draft-0", &format!("draft-{n}"))));
+    for n in 1..=20 {
+        save(&lab, "app/objects.yaml", text.replace("draft-0", &format!("draft-{n}")));
+    }
 
     watch.wait_until("the last save is in the cluster", |_| lab.value("a") == "draft-20");
     await_result(&mut watch, 2);
@@ -131,14 +133,16 @@ fn the_output_of_an_action_starts_no_run() {
         .objects([configmap("a", "first")])
         .kustomize("configMapGenerator", made_from_env())
         .setting("before", action("echo >> runs; echo key=$$ > made.env"));
-    let mut watch = watching(&lab, "-k app");
-    // Nothing marks that a run has not started. A slow machine can only make this pass.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    lab.step("top").objects([configmap("top", "first")]).depends_on(["../app"]);
+    let mut watch = watching(&lab, "-k top");
+
+    // Had the action's output counted as a change, the next run would take in its step.
+    resave(&lab, "top/objects.yaml", "first", "second");
+    assert_eq!(await_result(&mut watch, 2), "1 step: 1 configured");
     assert_eq!(lab.read("app/runs").len(), 1);
 
     resave(&lab, "app/objects.yaml", "first", "second");
-
-    assert_eq!(await_result(&mut watch, 2), "1 step: 2 configured, 1 action run");
+    assert_eq!(await_result(&mut watch, 3), "2 steps: 2 configured, 1 unchanged, 1 action run");
     assert_eq!(lab.read("app/runs").len(), 2);
 }
 

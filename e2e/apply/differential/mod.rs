@@ -1,7 +1,7 @@
 //! Skipping must not show: after random edits and random drift, a namespace that we converge
 //! equals one that kubectl applies in full, and `--diff` has foretold each change.
 //!
-//! `SEEDS="1 2 3" ROUNDS=30 cargo test --test e2e differential` explores further.
+//! `SEED=3 ROUNDS=30 make test ONLY=differential` explores further.
 
 mod subjects;
 
@@ -11,7 +11,7 @@ use std::env;
 use lab::{Lab, Manifest, Value, crd, json, namespace, object};
 
 use self::subjects::{Subject, subjects};
-use crate::support::lab;
+use crate::support::{lab, seed};
 
 const OURS: &str = "<ns>-ours";
 const THEIRS: &str = "<ns>-theirs";
@@ -22,22 +22,13 @@ type State = BTreeMap<String, Value>;
 
 #[test]
 fn plain_objects_end_as_kubectl_apply_leaves_them() {
-    for seed in seeds(1) {
-        Trial::new(seed, None).play("KUBECTL_OPENAPIV3_PATCH=false kubectl apply -k theirs");
-    }
+    Trial::new(seed(1), None).play("KUBECTL_OPENAPIV3_PATCH=false kubectl apply -k theirs");
 }
 
 #[test]
 fn server_side_objects_end_as_a_server_side_apply_leaves_them() {
-    for seed in seeds(2) {
-        Trial::new(seed, Some("serverside-force"))
-            .play("kubectl apply -k theirs --server-side --force-conflicts --field-manager=y-cluster");
-    }
-}
-
-fn seeds(usual: u64) -> Vec<u64> {
-    let given = env::var("SEEDS").unwrap_or(usual.to_string());
-    given.split_whitespace().map(|seed| seed.parse().unwrap()).collect()
+    Trial::new(seed(2), Some("serverside-force"))
+        .play("kubectl apply -k theirs --server-side --force-conflicts --field-manager=y-cluster");
 }
 
 /// SplitMix64, so that a seed means the same in every version of every crate.
@@ -101,8 +92,9 @@ impl Trial {
         for round in 0..=rounds {
             self.story += &format!("round {round}\n");
             // An object that is edited is always sent, so only the others put skipping to the test.
-            for (place, index) in self.shuffled().into_iter().enumerate().filter(|_| round > 0) {
+            for (place, index) in self.shuffled().into_iter().enumerate() {
                 match place {
+                    _ if round == 0 => {}
                     0..3 => self.edit(index),
                     3..8 => self.drift(index, &live),
                     _ => {}
@@ -201,7 +193,9 @@ fn check_forecast(report: &Value, before: &State, after: &State, story: &str) {
             "{entry} for {foretold} to {real}\n{story}"
         );
         // A Secret's patch is masked.
-        if let Some(patch) = entry.get("patch").filter(|_| entry["kind"] != "Secret") {
+        if entry["kind"] != "Secret"
+            && let Some(patch) = entry.get("patch")
+        {
             let patch: json_patch::Patch = serde_json::from_value(patch.clone()).unwrap();
             json_patch::patch(&mut foretold, &patch).unwrap();
             assert_eq!(foretold, real, "{entry}\n{story}");

@@ -1,4 +1,4 @@
-//! The bed's own requests to the API server. curl costs a tenth of what kubectl does.
+//! The lab's own requests to the API server. curl costs a tenth of what kubectl does.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};

@@ -48,7 +48,7 @@ pub(crate) struct Guarded {
 
 impl Guarded {
     pub fn spawn(command: &mut Command) -> Guarded {
-        let child = command.stdin(Stdio::null()).process_group(0).spawn();
+        let child = with_default_signals(command).stdin(Stdio::null()).process_group(0).spawn();
         let child = child.unwrap_or_else(|error| panic!("{:?}: {error}", command.get_program()));
         // SIGTERM first, so that the plugin can end the groups that it started.
         let end = r#"kill -s TERM -- "-$1"; sleep 0.3; kill -s KILL -- "-$1""#;
@@ -92,6 +92,20 @@ impl Drop for Guarded {
             self.signal_group(Signal::KILL);
             let _ = self.child.wait();
         }
+    }
+}
+
+/// A test run in the background of a script, or under nohup, inherits some signals as ignored.
+#[allow(unsafe_code, reason = "std has no other way to act between fork and exec")]
+fn with_default_signals(command: &mut Command) -> &mut Command {
+    // SAFETY: `signal` is async-signal-safe, and the closure touches no memory of the parent.
+    unsafe {
+        command.pre_exec(|| {
+            for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            Ok(())
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The test bed: a real control plane on 127.0.0.1, and a [`Lab`] for each test.
+//! The lab: a real control plane on 127.0.0.1, and a [`Lab`] for each test.
 //!
 //! ```no_run
 //! use lab::{Lab, configmap, exec};
@@ -29,7 +29,7 @@
 //! Tests share a cluster, so anything cluster-scoped needs `<ns>` in its name. A test that would
 //! disturb the others, say with a broken APIService, takes [`Lab::on_own_cluster`].
 //!
-//! Nothing here returns an error: a fault in the set-up panics, which fails the test.
+//! Nothing here returns an error: a mistake in the set-up panics, which fails the test.
 
 mod admin;
 mod api;

@@ -1,4 +1,4 @@
-//! Finding the programs that the bed runs.
+//! Finding the programs that the lab runs.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -7,7 +7,7 @@ pub(crate) fn find(program: &str) -> PathBuf {
     which::which(program).unwrap_or_else(|_| {
         panic!(
             "`{program}` is not on PATH. `make test` installs the tools; \
-             to run some of the tests, use `e2e/tools.sh cargo test NAME`"
+             to run some of the tests, use `make test ONLY=NAME`"
         )
     })
 }
