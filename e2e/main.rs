@@ -7,6 +7,7 @@ mod apply;
 mod checks;
 mod cli;
 mod config;
+mod connection;
 mod lab_self_test;
 mod preview;
 mod prune;

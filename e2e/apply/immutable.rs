@@ -2,7 +2,7 @@
 
 use lab::{Manifest, claim, configmap, crd, deployment, job, json, object, secret, service, statefulset};
 
-use crate::support::lab;
+use crate::support::{lab, run_with_a_race};
 
 /// One object for each way that the server has of saying that a field cannot change.
 fn immutables(value: &str) -> [Manifest; 7] {
@@ -102,16 +102,9 @@ fn an_object_that_someone_else_has_just_recreated_is_not_deleted_unseen() {
     let lab = lab();
     lab.create(configmap("a", "1").set("/immutable", true));
     lab.step("app").objects([configmap("a", "2")]);
-    // Nothing else can get between the read and the delete.
-    lab.shim(
-        "kubectl",
-        r#"if [ "$1" = delete ] && mkdir raced; then
-             "$REAL" delete configmap a && "$REAL" create configmap a --from-literal=theirs=1
-           fi </dev/null >/dev/null 2>&1
-           exec "$REAL" "$@""#,
-    );
+    let theirs = configmap("a", "1").set("/data", json!({"theirs": "1"}));
 
-    lab.run("-k app --recreate-immutable").succeeds();
+    run_with_a_race(&lab, "-k app --recreate-immutable", theirs).succeeds();
 
     assert_eq!(lab.get("configmap/a")["data"], json!({"key": "2", "theirs": "1"}));
 }

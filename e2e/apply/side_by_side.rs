@@ -170,7 +170,8 @@ fn jobs_bounds_the_kubectl_processes_in_flight() {
     lab.step("app").depends_on(["../a", "../b", "../c"]);
     lab.shim(
         "kubectl",
-        r#"echo 1 >> <root>/log; "$REAL" "$@"; status=$?; echo -1 >> <root>/log; exit $status"#,
+        r#"[ "$1" = proxy ] && exec "$REAL" "$@"
+           echo 1 >> <root>/log; "$REAL" "$@"; status=$?; echo -1 >> <root>/log; exit $status"#,
     );
 
     lab.run("-k app --jobs=2").succeeds();

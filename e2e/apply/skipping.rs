@@ -14,7 +14,9 @@ fn configmaps(prefix: &str, count: usize) -> Vec<Manifest> {
 /// Its requests for ConfigMaps, reads too.
 fn asked(outcome: &Outcome) -> Vec<String> {
     let requests = outcome.requests().into_iter().filter(|request| request.resource == "configmaps");
-    requests.map(|request| request.to_string()).collect()
+    let mut requests: Vec<_> = requests.map(|request| request.to_string()).collect();
+    requests.sort();
+    requests
 }
 
 #[test]
@@ -99,7 +101,7 @@ fn a_run_with_no_change_starts_no_apply_and_force_apply_sends_everything() {
     let spy = lab.spy("kubectl");
 
     lab.run("-k app").succeeds();
-    assert_eq!(spy.calls().len(), 4, "the render, the context, the probe and the read: {:#?}", spy.calls());
+    assert_eq!(spy.calls().len(), 3, "the render, the context and the proxy: {:#?}", spy.calls());
 
     lab.run("-k app --force-apply").succeeds();
     let mut applies = spy.calls_with("apply");

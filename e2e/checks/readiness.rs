@@ -153,6 +153,6 @@ fn many_objects_are_read_in_one_call() {
 
     let mut requests = lab.run("-k app --wait").succeeds().requests();
 
-    requests.retain(|request| request.resource == "configmaps" && !request.is_write());
+    requests.retain(|request| request.resource == "configmaps" && request.verb != "create");
     assert_eq!(requests.len(), 2, "one read before the apply and one after, not {requests:?}");
 }

@@ -26,11 +26,9 @@ fn with_a_stale_thing() -> Lab {
 fn a_wait_outlasts_the_absence_of_its_kind_and_then_of_its_object() {
     let lab = lab();
     lab.step("app").objects([configmap("a", "1")]).checks([wait(THING, "jsonpath={.spec.size}=1")]);
-    let spy = lab.spy("kubectl");
-
     let mut run = lab.start("-k app");
-    run.wait_until("it has looked twice", |_| {
-        spy.calls().iter().filter(|call| call.contains("things.")).count() > 1
+    run.wait_until("it has looked twice", |run| {
+        run.requests().iter().filter(|request| request.uri.starts_with("/apis")).count() > 1
     });
     lab.create(crd(GROUP));
     run.wait_until("it has missed the object", |run| {

@@ -1,19 +1,8 @@
 //! What a run shows at a terminal, which `script` provides.
 
-use lab::{Lab, Running, exec};
+use lab::{Lab, exec};
 
-use crate::support::{PLUGIN, action};
-
-/// Starts `command` in a terminal that is `columns` wide. Its screen is the run's stdout.
-fn at_a_terminal(lab: &Lab, columns: u32, command: &str) -> Running {
-    lab.write("session.sh", format!("stty echo rows 24 cols {columns}\n{command}\n"));
-    let args = if cfg!(target_os = "macos") {
-        "-q /dev/null sh session.sh"
-    } else {
-        "-qefc 'sh session.sh' /dev/null"
-    };
-    lab.program("script", args).env("TERM", "xterm").start()
-}
+use crate::support::{PLUGIN, action, at_a_terminal};
 
 /// The step `app`, whose check passes once the file `go` exists.
 fn waiting_step() -> Lab {

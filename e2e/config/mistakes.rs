@@ -156,7 +156,7 @@ fn a_step_that_changes_two_objects_is_refused_whole() {
 #[test]
 fn each_refused_object_is_named_with_its_own_file_and_stops_what_depends_on_it() {
     let lab = lab();
-    lab.step("base").objects([configmap("typo", "1").set("/metadata/bogus", 1)]);
+    lab.step("base").objects([configmap("typo", "1").label("bad key", "1")]);
     lab.step("db")
         .resource("../base")
         .objects([configmap("good", "1"), service("web").set("/spec/ports/0/port", 70_000)])

@@ -109,7 +109,7 @@ fn a_diff_has_a_patch_for_each_object_that_would_change() {
 #[test]
 fn a_refused_object_is_failed_with_its_error() {
     let lab = lab();
-    lab.step("app").objects([configmap("bad", "1").set("/bogus", 1), configmap("good", "1")]);
+    lab.step("app").objects([configmap("bad", "1").label("bogus key", "1"), configmap("good", "1")]);
 
     for (flag, code) in [("--diff", 2), ("--dry-run=server", 1), ("", 1)] {
         let report = lab.run(&format!("-k app -o json {flag}")).exits(code).json();

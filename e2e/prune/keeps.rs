@@ -4,7 +4,7 @@ use lab::{
     Lab, Manifest, claim, configmap, crd, deployment, eventually, json, namespace, object, secret, thing,
 };
 
-use crate::support::{configmaps, lab, listed, tracked, with_a_leftover};
+use crate::support::{configmaps, lab, listed, run_with_a_race, tracked, with_a_leftover};
 
 #[test]
 fn what_holds_data_or_is_annotated_is_kept_with_a_reason() {
@@ -49,15 +49,10 @@ fn an_object_that_someone_else_has_since_created_stays() {
 #[test]
 fn an_object_that_someone_else_creates_just_before_the_delete_stays() {
     let lab = with_a_leftover();
-    lab.shim(
-        "kubectl",
-        r#"case "$*" in *delete*/configmaps/old*)
-             { $REAL delete configmap old; $REAL create configmap old --from-literal=key=theirs; } >/dev/null </dev/null
-           esac
-           exec $REAL "$@""#,
-    );
-
-    lab.run("-k app --prune").succeeds().stdout_lacks("pruned").stderr_has("someone else");
+    run_with_a_race(&lab, "-k app --prune", configmap("old", "theirs"))
+        .succeeds()
+        .stdout_lacks("pruned")
+        .stderr_has("someone else");
 
     assert_eq!(lab.value("old"), "theirs");
 }

@@ -7,35 +7,28 @@ use lab::{Lab, Manifest, Value, configmap, crd, json, namespace, secret, thing};
 
 use crate::support::{entries, lab, tracked};
 
-/// Runs the plugin and has SIGKILL end it `before` or `after` its `nth` kubectl call that writes.
-/// Reads leave no trace, so these are all the states that a kill between calls can leave.
+/// Runs the plugin and has SIGKILL end it `before` or `after` its `nth` request that writes.
+/// Reads leave no trace, so these are all the states that a kill can leave.
 /// Tells whether the run got that far.
 fn killed(lab: &Lab, args: &str, when: &str, nth: usize) -> bool {
-    lab.write("writes", "");
-    lab.shim(
-        "kubectl",
-        &format!(
-            r#"case " $* " in
-                 *--dry-run*|*/leases/*) ;;
-                 *" apply "*|*" create "*|*" replace "*|*" patch "*|*" delete "*)
-                   echo >> <root>/writes
-                   if [ $(wc -l < <root>/writes) -eq {nth} ]; then
-                     [ {when} = before ] || $REAL "$@"
-                     kill -KILL $PPID
-                     exit
-                   fi
-               esac
-               exec $REAL "$@""#
-        ),
-    );
-    // With one job, no other call is under way at the kill.
-    let outcome = lab.run(&format!("{args} --jobs=1"));
-    lab.shim("kubectl", r#"exec $REAL "$@""#);
-    if outcome.code().is_some() {
-        outcome.succeeds();
-        return false;
+    let kubeconfig = lab.read(lab.kubeconfig());
+    let proxy = lab.reverse_proxy("");
+    let writes = proxy.intercept(|request| request.is_write() && !request.path.contains("/leases/"));
+    let mut run = lab.start(args);
+    for _ in 1..nth {
+        let Some(write) = writes.next_of(&mut run) else { break };
+        write.forward();
     }
-    true
+    let last = writes.next_of(&mut run);
+    if let (Some(write), "after") = (&last, when) {
+        write.forward_unanswered();
+    }
+    let outcome = run.kill();
+    lab.write(lab.kubeconfig(), kubeconfig);
+    if last.is_none() {
+        outcome.succeeds();
+    }
+    last.is_some()
 }
 
 /// Spares the next run the wait for the Leases of the dead one.
@@ -171,7 +164,8 @@ fn a_custom_resource_that_came_with_its_crd_just_before_the_kill_is_not_orphaned
     tracked(&lab, "app", [definition.clone(), thing("<ns>.example.test", "t")]);
     lab.shim(
         "kubectl",
-        r#"$REAL "$@" > <root>/out.$$; status=$?
+        r#"[ "$1" = proxy ] && exec "$REAL" "$@"
+           $REAL "$@" > <root>/out.$$; status=$?
            grep -q 'example.test/t created' <root>/out.$$ && kill -KILL $PPID
            cat <root>/out.$$; exit $status"#,
     );

@@ -2,7 +2,7 @@
 
 mod watch;
 
-use lab::{Lab, Manifest, Step, Value, closed_port, configmap, json, object};
+use lab::{Lab, Manifest, Outcome, Running, Step, Value, closed_port, configmap, json, object};
 
 pub use self::watch::{resave, results, save, watching};
 
@@ -60,6 +60,21 @@ pub fn listed(lab: &Lab, dir: &str) -> Vec<String> {
     entries.iter().map(|entry| entry["name"].as_str().unwrap().into()).collect()
 }
 
+/// Runs the plugin. Just before its first delete of a ConfigMap, someone replaces that with `theirs`.
+pub fn run_with_a_race(lab: &Lab, args: &str, theirs: Manifest) -> Outcome {
+    let proxy = lab.reverse_proxy("");
+    let deletes = proxy.intercept(|request| {
+        request.method == "DELETE" && request.is_write() && request.path.contains("/configmaps/")
+    });
+    let mut run = lab.start(args);
+    let delete = deletes.next_of(&mut run).expect("a delete");
+    drop(deletes);
+    lab.kubectl(&format!("delete --raw {}", delete.path));
+    lab.create(theirs);
+    delete.forward();
+    run.finish()
+}
+
 /// A Lease on the inventory of `app` that does not expire.
 pub fn held_by_them() -> Manifest {
     let far_ahead = "2999-01-01T00:00:00.000000Z";
@@ -95,4 +110,15 @@ pub fn with_chart(lab: &Lab) {
 /// The seed of a random test: `SEED`, or else the test's usual one.
 pub fn seed(usual: u64) -> u64 {
     std::env::var("SEED").map_or(usual, |seed| seed.parse().expect("SEED is a number"))
+}
+
+/// Starts `command` in a terminal that is `columns` wide. Its screen is the run's stdout.
+pub fn at_a_terminal(lab: &Lab, columns: u32, command: &str) -> Running {
+    lab.write("session.sh", format!("stty echo rows 24 cols {columns}\n{command}\n"));
+    let args = if cfg!(target_os = "macos") {
+        "-q /dev/null sh session.sh"
+    } else {
+        "-qefc 'sh session.sh' /dev/null"
+    };
+    lab.program("script", args).env("TERM", "xterm").start()
 }

@@ -202,7 +202,6 @@ impl Args {
             force_inventory: self.force_inventory,
             enable_helm: self.enable_helm,
             load_outside_root: self.load_restrictor == Some(LoadRestrictor::None),
-            was_reachable: false,
             edit_objects: None,
         })
     }

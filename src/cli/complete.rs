@@ -1,7 +1,6 @@
 //! Tab completion in kubectl's plugin protocol: a candidate a line, then `:` and a directive.
 
 use std::ffi::OsString;
-use std::sync::Arc;
 
 use clap::{Arg, Command, CommandFactory};
 
@@ -82,6 +81,6 @@ fn contexts(earlier: &[String]) -> Option<Vec<String>> {
     let joined = earlier.iter().find_map(|word| word.strip_prefix("--kubeconfig="));
     let apart = earlier.windows(2).find(|pair| pair[0] == "--kubeconfig").map(|pair| pair[1].as_str());
     let options = Options { kubeconfig: joined.or(apart).map(Into::into), ..Options::new(".") };
-    let names = Kubectl::find(Arc::new(options), Cancel::default()).ok()?.context_names().ok()?;
+    let names = Kubectl::find(&options).ok()?.context_names(&Cancel::default()).ok()?;
     Some(names.lines().map(Into::into).collect())
 }

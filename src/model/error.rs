@@ -16,12 +16,14 @@ pub enum Cause {
     AlreadyExists,
     NotFound,
     Forbidden,
+    Unauthorized,
     /// A change to fields that cannot change, and nothing else.
     Immutable,
     /// These managers own fields that a server-side apply would change.
     OwnedBy(Vec<String>),
     /// This kubectl has no built-in type for a field.
     NeedsSchema,
+    /// The kind is not served, or something on the way to the server answered with a 404.
     UnknownKind,
     /// Someone else wrote the object meanwhile.
     Conflict,
@@ -35,6 +37,8 @@ pub enum Cause {
 /// What the message adds to the cause, where some decision depends on it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Detail {
+    /// The object has an unknown field, or a value of the wrong type.
+    BadField,
     MissingNamespace,
     /// `kind` is a kind or its plural, perhaps with a group.
     MissingObject {

@@ -62,17 +62,26 @@ pub struct Options {
     pub(crate) force_inventory: bool,
     pub(crate) enable_helm: bool,
     pub(crate) load_outside_root: bool,
-    /// The last run of a watch succeeded, so the next need not ask whether the cluster is there.
-    pub(crate) was_reachable: bool,
     pub(crate) edit_objects: Option<Arc<EditObjects>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Validation {
     #[default]
     Strict,
     Warn,
     Ignore,
+}
+
+impl Validation {
+    /// As the parameter `fieldValidation` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Strict => "Strict",
+            Self::Warn => "Warn",
+            Self::Ignore => "Ignore",
+        }
+    }
 }
 
 impl Options {

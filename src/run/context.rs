@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
 use super::cluster::client::Client;
-use super::cluster::connection::Connection;
+use super::cluster::connection::{ClusterInfo, Connection};
+use super::cluster::contact;
 use super::cluster::discovery::Discovery;
 use super::events::Events;
 use super::inventory::Inventories;
@@ -18,6 +20,7 @@ use crate::model::step::Step;
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::prune::filters::PlannedWorkload;
 use crate::tool::cancel::Cancel;
+use crate::tool::kubectl::context::KubeContext;
 
 /// The objects of each step's latest render, by directory, before `-l`.
 pub type RenderedIds = HashMap<PathBuf, Vec<ObjectId>>;
@@ -32,7 +35,9 @@ pub struct RunContext<'a> {
     pub cancel: Cancel,
     /// Stops checks and starts no more steps, but lets writes and actions finish.
     pub wind_down: Cancel,
-    pub connection: Connection,
+    pub connection: &'a Connection,
+    /// Set at the first contact. The run then stays with that context.
+    pub cluster: OnceLock<Result<Arc<ClusterInfo>, String>>,
     pub discovery: Discovery,
     pub inventories: Inventories,
     pub rendered_ids: &'a Mutex<RenderedIds>,
@@ -44,12 +49,20 @@ pub struct RunContext<'a> {
 impl RunContext<'_> {
     /// Connects on first use.
     pub fn client(&self) -> Result<Client<'_>> {
-        self.connection.client(self.options, self.events)
+        let connect = || contact::first(self.connection, self.options, self.events, &self.cancel);
+        let info = self.cluster.get_or_init(|| connect().map_err(|error| format!("{error:#}")));
+        self.connection.follow_kubeconfig();
+        let info = info.as_ref().map_err(|error| anyhow!("{error}"))?;
+        Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel))
     }
 
     /// The client, if the run has connected.
     pub fn connected_client(&self) -> Option<Client<'_>> {
-        self.connection.pinned().and_then(|_| self.client().ok())
+        self.pinned_context().and_then(|_| self.client().ok())
+    }
+
+    pub fn pinned_context(&self) -> Option<&KubeContext> {
+        Some(&self.cluster.get()?.as_ref().ok()?.context)
     }
 
     pub fn selected_steps(&self) -> impl Iterator<Item = (usize, &Step)> {

@@ -31,6 +31,9 @@ struct State {
     held_back: BTreeMap<usize, Vec<Event>>,
     finished: BTreeSet<usize>,
     said: HashSet<String>,
+    /// What each running step is doing, by its directory.
+    activities: BTreeMap<String, String>,
+    pauses: isize,
     steps: BTreeMap<usize, StepReport>,
     report: Report,
 }
@@ -42,6 +45,8 @@ impl<'a> Events<'a> {
             held_back: BTreeMap::new(),
             finished: BTreeSet::new(),
             said: HashSet::new(),
+            activities: BTreeMap::new(),
+            pauses: 0,
             steps: BTreeMap::new(),
             report: Report::new(options.intent.is_preview()),
         };
@@ -101,8 +106,38 @@ impl<'a> Events<'a> {
 
     pub fn progress(&self, dir: String, activity: Option<&str>) {
         let activity = activity.map(|text| self.secrets.mask(text));
+        let mut state = self.state.lock();
+        match &activity {
+            Some(activity) => state.activities.insert(dir.clone(), activity.clone()),
+            None => state.activities.remove(&dir),
+        };
+        if state.pauses == 0 {
+            (self.sink)(&Event::Progress { dir, activity });
+        }
+    }
+
+    /// Takes the live lines off the terminal, where a login may ask, until the guard is dropped.
+    pub fn pause_progress(&self) -> ProgressPause<'_> {
+        self.count_pause(1);
+        ProgressPause(self)
+    }
+
+    fn count_pause(&self, change: isize) {
+        let mut state = self.state.lock();
+        state.pauses += change;
+        for (dir, activity) in &state.activities {
+            (self.sink)(&Event::Progress {
+                dir: dir.clone(),
+                activity: (state.pauses == 0).then(|| activity.clone()),
+            });
+        }
+    }
+
+    /// A line from a credential plugin. A prompt is shown each time, unlike other notes.
+    pub fn login_output(&self, line: &str) {
+        let line = self.secrets.mask(line);
         let _one_at_a_time = self.state.lock();
-        (self.sink)(&Event::Progress { dir, activity });
+        (self.sink)(&Event::Note(line));
     }
 
     pub fn fail(&self, step: Option<usize>, error: &anyhow::Error) {
@@ -187,5 +222,13 @@ impl<'a> Events<'a> {
             *text = self.secrets.mask(text);
         }
         event
+    }
+}
+
+pub struct ProgressPause<'a>(&'a Events<'a>);
+
+impl Drop for ProgressPause<'_> {
+    fn drop(&mut self) {
+        self.0.count_pause(-1);
     }
 }

@@ -1,12 +1,13 @@
 //! Doing: one run of a plan, from the first render to the last prune.
 
-use std::sync::Arc;
+use std::sync::OnceLock;
 use std::thread;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
 use self::cluster::connection::Connection;
+use self::cluster::contact;
 use self::cluster::discovery::Discovery;
 use self::context::{RenderedIds, RunContext};
 use self::events::{Events, Sink};
@@ -18,7 +19,6 @@ use crate::model::options::{Intent, Options};
 use crate::model::report::Report;
 use crate::model::step::Step;
 use crate::tool::cancel::Cancel;
-use crate::tool::kubectl::Kubectl;
 
 // The phases, in order. None imports another.
 mod action;
@@ -61,12 +61,14 @@ impl Stop {
 
 pub fn converge(options: &Options, cancel: &Cancel, sink: Sink) -> Report {
     let events = Events::new(options, sink);
-    match planning::steps(options, &mut Inputs::new(), cancel) {
-        Ok(steps) => {
-            let selected = vec![true; steps.len()];
-            run_steps(options, &steps, &selected, &Mutex::default(), &Stop::under(cancel), &events);
-        }
-        Err(error) => events.fail(None, &error),
+    let run = || -> Result<()> {
+        let steps = planning::steps(options, &mut Inputs::new(), cancel)?;
+        let (selected, connection) = (vec![true; steps.len()], Connection::new(options)?);
+        run_steps(options, &steps, &selected, &connection, &Mutex::default(), &Stop::under(cancel), &events);
+        Ok(())
+    };
+    if let Err(error) = run() {
+        events.fail(None, &error);
     }
     events.finish(cancel)
 }
@@ -76,6 +78,7 @@ fn run_steps<'a>(
     options: &'a Options,
     steps: &'a [Step],
     selected: &'a [bool],
+    connection: &'a Connection,
     rendered_ids: &'a Mutex<RenderedIds>,
     stop: &Stop,
     events: &'a Events<'a>,
@@ -85,27 +88,32 @@ fn run_steps<'a>(
             events.secrets.learn_name(name);
         }
     }
-    let outcome = Kubectl::find(Arc::new(options.clone()), stop.cancel.clone()).and_then(|kubectl| {
-        let run = RunContext {
-            options,
-            steps,
-            selected,
-            events,
-            cancel: stop.cancel.clone(),
-            wind_down: stop.wind_down.clone(),
-            connection: Connection::new(kubectl),
-            discovery: Discovery::default(),
-            inventories: Inventories::default(),
-            rendered_ids,
-            pending_writes: Mutex::default(),
-            planned_workloads: Mutex::default(),
-        };
-        let outcome = lock::while_renewing(&run, || run_phases(&run));
-        if events.has_failed() || outcome.is_err() {
-            run.connection.warn_of_version_skew(events);
+    let run = RunContext {
+        options,
+        steps,
+        selected,
+        events,
+        cancel: stop.cancel.clone(),
+        wind_down: stop.wind_down.clone(),
+        connection,
+        cluster: OnceLock::new(),
+        discovery: Discovery::default(),
+        inventories: Inventories::default(),
+        rendered_ids,
+        pending_writes: Mutex::default(),
+        planned_workloads: Mutex::default(),
+    };
+    let outcome = connection.proxy.with_login_output(
+        |line| events.login_output(line),
+        || lock::while_renewing(&run, || run_phases(&run)),
+    );
+    if events.has_failed() || outcome.is_err() {
+        // The next run of a watch asks again whether the cluster is there.
+        *connection.known.lock() = None;
+        if let Some(client) = run.connected_client() {
+            contact::warn_of_version_skew(&client);
         }
-        outcome
-    });
+    }
     outcome.unwrap_or_else(|error| {
         if !stop.wind_down.is_raised() {
             events.fail(None, &error);
@@ -118,7 +126,7 @@ fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
     let connects_early = can_connect_early(run);
     let renders = thread::scope(|scope| {
         if connects_early {
-            // The connection keeps the result, good or bad.
+            // The run keeps the result, good or bad.
             scope.spawn(|| run.client());
         }
         render::ahead(run)

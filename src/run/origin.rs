@@ -14,6 +14,7 @@ use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::ObjectId;
 use crate::model::step::Step;
 use crate::tool::kubectl::outcome;
+use crate::tool::private_dir;
 
 pub struct Origins {
     /// By identity as written, before the object is given a default namespace.
@@ -34,12 +35,16 @@ impl Origins {
 
 fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<ObjectId, String>> {
     // kustomize takes only a relative path, from outside the target.
-    let scratch = tempfile::tempdir()?;
+    let scratch = private_dir::create()?;
     let wrapper = scratch.path().canonicalize()?;
     let kustomization =
         json!({"resources": [relative(&step.dir, &wrapper)], "buildMetadata": ["originAnnotations"]});
     std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
-    let rendered = outcome::answer(run.connection.kubectl.kustomize(&wrapper, step.has_remote_resource)?)?;
+    let rendered = outcome::answer(run.connection.kubectl.kustomize(
+        &wrapper,
+        step.has_remote_resource,
+        &run.cancel,
+    )?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_rendered);
     Ok(objects
         .filter_map(|object| Some((ObjectId::of(&object), file_of(&object, &wrapper, step)?)))

@@ -34,7 +34,7 @@ impl Drop for EndGuard {
 pub fn run(run: &RunContext, renders: Vec<Render>) -> Vec<bool> {
     let mut schedule = new_schedule(run, &renders);
     let mut renders: HashMap<_, _> = renders.into_iter().enumerate().collect();
-    let default_namespace = || run.connection.pinned().map(|kubectl| kubectl.context.namespace.as_str());
+    let default_namespace = || run.pinned_context().map(|context| context.namespace.as_str());
     let (sender, messages) = mpsc::channel();
     thread::scope(|scope| {
         loop {

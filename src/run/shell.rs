@@ -16,18 +16,32 @@ pub struct Environment {
 impl Environment {
     /// `namespace` is the command's own, if it has one.
     pub fn new(run: &RunContext, namespace: Option<&str>, placement: &Placement) -> Self {
-        let (options, context) = (&run.options, run.connection.context_now());
+        let options = run.options;
+        // The context is not pinned here, as the command may be about to make the cluster.
+        let pinned = run.pinned_context();
+        let context = pinned
+            .cloned()
+            .or_else(|| run.connection.kubectl.context(options.context.as_deref(), &run.cancel).ok());
         let default =
             context.as_ref().map(|context| context.namespace.as_str()).or(options.namespace.as_deref());
         let namespace = namespace.or(placement.namespace()).or(default).unwrap_or("default").to_owned();
-        let files: Vec<PathBuf> = match (&options.kubeconfig, std::env::var_os("KUBECONFIG")) {
+        let files: Vec<PathBuf> = match (
+            pinned.map_or(&options.kubeconfig, |context| &context.kubeconfig),
+            std::env::var_os("KUBECONFIG"),
+        ) {
             (Some(file), _) => vec![file.clone()],
             (None, inherited) => inherited.iter().flat_map(std::env::split_paths).collect(),
         };
         // An action runs in another directory, where a relative path would name another file.
         let kubeconfig = std::env::join_paths(files.iter().flat_map(std::path::absolute)).ok();
+        let name = match context {
+            // A pod's context exists only in the kubeconfig that comes with pinning it.
+            Some(context) if pinned.is_none() && context.kubeconfig != options.kubeconfig => None,
+            Some(context) => Some(context.name),
+            None => options.context.clone(),
+        };
         Self {
-            context: context.map(|context| context.name).or(options.context.clone()).unwrap_or_default(),
+            context: name.unwrap_or_default(),
             namespace,
             kubeconfig: kubeconfig.filter(|paths| !paths.is_empty()),
         }

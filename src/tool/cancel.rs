@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 pub const TICK: Duration = Duration::from_millis(20);
 
 /// A flag that is also raised when the one that it was made from is.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Cancel {
     own: Arc<AtomicBool>,
     parent: Option<Box<Cancel>>,

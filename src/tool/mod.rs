@@ -2,6 +2,8 @@
 
 pub mod cancel;
 pub mod cue;
+pub mod http;
 pub mod kubectl;
+pub mod private_dir;
 pub mod process;
 pub mod semaphore;

@@ -50,8 +50,15 @@ impl Api {
     }
 
     fn curl(&self, path: &str) -> Command {
+        let mut curl = self.curl_any(path);
+        curl.arg("--fail");
+        curl
+    }
+
+    /// It prints the reply of an error too.
+    pub fn curl_any(&self, path: &str) -> Command {
         let mut curl = tools::command("curl");
-        curl.args(["--disable", "--silent", "--fail", "--cacert"])
+        curl.args(["--disable", "--silent", "--cacert"])
             .arg(&self.certificate)
             .args(["--header", &format!("@{}", self.header.display())])
             .arg(format!("https://127.0.0.1:{}{path}", self.port));

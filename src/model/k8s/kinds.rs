@@ -1,8 +1,8 @@
 //! What is known about kinds without asking a cluster.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
 use super::object::{ObjectId, split_api_version};
+use super::resource::ApiResource;
+use super::type_name::ServedResource;
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 pub const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -12,6 +12,9 @@ pub const CONFIG_MAP: (&str, &str) = ("", "ConfigMap");
 pub const SECRET: (&str, &str) = ("", "Secret");
 pub const SERVICE: (&str, &str) = ("", "Service");
 pub const PVC: (&str, &str) = ("", "PersistentVolumeClaim");
+pub const EVENT: (&str, &str) = ("", "Event");
+pub const STORAGE_CLASS: (&str, &str) = ("storage.k8s.io", "StorageClass");
+pub const LEASE: (&str, &str) = ("coordination.k8s.io", "Lease");
 pub const POD: (&str, &str) = ("", "Pod");
 pub const JOB: (&str, &str) = ("batch", "Job");
 pub const DEPLOYMENT: (&str, &str) = ("apps", "Deployment");
@@ -28,6 +31,7 @@ const BUILT_IN: &[(&str, &[&str])] = &[
         &[
             "ConfigMap configmaps namespaced cm",
             "Endpoints endpoints namespaced ep",
+            "Event events namespaced ev",
             "LimitRange limitranges namespaced limits",
             "Namespace namespaces cluster ns",
             "PersistentVolume persistentvolumes cluster pv",
@@ -84,46 +88,6 @@ const BUILT_IN: &[(&str, &[&str])] = &[
     ("storage.k8s.io/v1", &["StorageClass storageclasses cluster sc"]),
 ];
 
-/// Where the API serves one version of a kind.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ApiResource {
-    pub api_version: String,
-    pub plural: String,
-    pub namespaced: bool,
-}
-
-/// All that it takes to build the path of one object.
-pub type Address<'a> = (&'a ObjectId, &'a ApiResource);
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
-impl ApiResource {
-    pub fn namespaced(api_version: &str, plural: &str) -> Self {
-        Self { api_version: api_version.into(), plural: plural.into(), namespaced: true }
-    }
-
-    pub fn collection_path(&self, namespace: &str) -> String {
-        let root = api_path(&self.api_version);
-        match utf8_percent_encode(namespace, ESCAPED).to_string().as_str() {
-            "" => format!("{root}/{}", self.plural),
-            namespace => format!("{root}/namespaces/{namespace}/{}", self.plural),
-        }
-    }
-
-    pub fn path(&self, id: &ObjectId) -> String {
-        format!("{}/{}", self.collection_path(&id.namespace), utf8_percent_encode(&id.name, ESCAPED))
-    }
-}
-
-pub fn group_path(group: &str) -> String {
-    if group.is_empty() { "/api".into() } else { format!("/apis/{}", utf8_percent_encode(group, ESCAPED)) }
-}
-
-pub fn api_path(api_version: &str) -> String {
-    let (group, version) = split_api_version(api_version);
-    format!("{}/{}", group_path(group), utf8_percent_encode(version, ESCAPED))
-}
-
 fn row((group, kind): (&str, &str)) -> Option<(&'static str, Vec<&'static str>)> {
     let (api_version, rows) = BUILT_IN.iter().find(|(api, _)| split_api_version(api).0 == group)?;
     let row = rows.iter().find(|row| row.split(' ').next() == Some(kind))?;
@@ -131,9 +95,29 @@ fn row((group, kind): (&str, &str)) -> Option<(&'static str, Vec<&'static str>)>
 }
 
 pub fn built_in(group_kind: (&str, &str)) -> Option<ApiResource> {
-    let (api_version, row) = row(group_kind)?;
-    let namespaced = row[2] == "namespaced";
-    Some(ApiResource { api_version: api_version.into(), plural: row[1].into(), namespaced })
+    row(group_kind).map(|(api_version, row)| served(api_version, &row).resource)
+}
+
+/// For the constants of this file.
+pub fn resource(group_kind: (&str, &str)) -> ApiResource {
+    built_in(group_kind).expect("the kind is in the table")
+}
+
+pub fn all_built_in() -> Vec<ServedResource> {
+    let rows = BUILT_IN.iter().flat_map(|(api_version, rows)| rows.iter().map(move |row| (api_version, row)));
+    rows.map(|(api_version, row)| served(api_version, &row.split(' ').collect::<Vec<_>>())).collect()
+}
+
+fn served(api_version: &str, row: &[&str]) -> ServedResource {
+    let resource = ApiResource {
+        namespaced: row[2] == "namespaced",
+        ..ApiResource::namespaced(api_version, row[0], row[1])
+    };
+    ServedResource {
+        resource,
+        singular: String::new(),
+        short_names: row[3..].iter().map(|name| name.to_string()).collect(),
+    }
 }
 
 /// No CRD can add a kind to such a group, so waiting for one is pointless.
@@ -168,15 +152,6 @@ pub fn holds_data(id: &ObjectId) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_name_cannot_leave_its_path_segment() {
-        let id = ObjectId::new(RBAC, "Role", "shop", "a:b?c/d");
-        assert_eq!(
-            built_in(id.group_kind()).unwrap().path(&id),
-            "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles/a%3Ab%3Fc%2Fd"
-        );
-    }
 
     #[test]
     fn a_kind_answers_to_each_of_its_names() {

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::resource::ApiResource;
 use crate::model::error::ApiError;
 
 #[derive(Clone, Debug)]
@@ -40,29 +41,36 @@ impl Live {
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
-    pub namespace: String,
     pub uid: String,
+    pub resource_version: String,
     pub deletion_timestamp: Option<String>,
 }
 
 /// A live object, kept as text: parsed, thousands of them would take ten times the memory.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug)]
 pub struct StoredObject {
     /// The server leaves this and the kind out of the items of a list.
-    #[serde(default)]
     pub api_version: String,
-    #[serde(default)]
     pub kind: String,
     pub metadata: Metadata,
-    #[serde(skip)]
     json: String,
 }
 
+#[derive(Deserialize)]
+struct Head {
+    metadata: Metadata,
+}
+
 impl StoredObject {
-    pub fn parse(json: &str) -> serde_json::Result<Self> {
-        // kubectl's indentation is most of its output, and a JSON string holds no raw newline.
-        Ok(Self { json: json.lines().map(str::trim_start).collect(), ..serde_json::from_str(json)? })
+    pub fn of(resource: &ApiResource, json: String) -> serde_json::Result<Self> {
+        let (api_version, kind) = (resource.api_version.clone(), resource.kind.clone());
+        Ok(Self { api_version, kind, metadata: serde_json::from_str::<Head>(&json)?.metadata, json })
+    }
+
+    #[cfg(test)]
+    pub fn from_value(value: &Value) -> Self {
+        use super::json::Json;
+        Self::of(&ApiResource::namespaced(value.api_version(), value.kind(), ""), value.to_string()).unwrap()
     }
 
     pub fn value(&self) -> Value {

@@ -6,4 +6,7 @@ pub mod live;
 pub mod object;
 pub mod params;
 pub mod quantity;
+pub mod resource;
 pub mod selector;
+pub mod type_name;
+pub mod version;

@@ -2,14 +2,24 @@
 
 use serde_json::{Value, json};
 
-pub struct PutParams {
+use crate::model::options::Validation;
+
+/// For a create or an update.
+#[derive(Default)]
+pub struct WriteParams {
     pub manager: &'static str,
     pub dry_run: bool,
+    pub validation: Validation,
 }
 
-impl PutParams {
-    /// For the inventory and its Lease.
-    pub const BOOKKEEPING: Self = Self { manager: "yconverge", dry_run: false };
+impl WriteParams {
+    /// For the plugin's own objects: the inventory, its Lease and the pod of a gateway check.
+    pub const OWN: Self = Self { manager: "yconverge", dry_run: false, validation: Validation::Ignore };
+
+    pub fn query(&self) -> [(&str, &str); 3] {
+        let dry_run = if self.dry_run { "All" } else { "" };
+        [("fieldManager", self.manager), ("fieldValidation", self.validation.name()), ("dryRun", dry_run)]
+    }
 }
 
 #[derive(Default)]

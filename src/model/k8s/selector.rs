@@ -89,6 +89,11 @@ impl Selector {
     }
 }
 
+/// A field selector for one value.
+pub fn field(name: &str, value: &str) -> String {
+    format!("{name}={}", value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
+}
+
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)

@@ -11,11 +11,7 @@ const MAX_SHARD_SIZE: usize = 200;
 
 /// Splits `items` evenly over up to `jobs` processes.
 pub fn split<T>(items: &[T], jobs: usize) -> std::slice::Chunks<'_, T> {
-    split_by(items, SHARD_SIZE, jobs)
-}
-
-pub fn split_by<T>(items: &[T], size: usize, jobs: usize) -> std::slice::Chunks<'_, T> {
-    let count = items.len().div_ceil(size).clamp(1, jobs.max(1));
+    let count = items.len().div_ceil(SHARD_SIZE).clamp(1, jobs.max(1));
     items.chunks(items.len().div_ceil(count).clamp(1, MAX_SHARD_SIZE))
 }
 

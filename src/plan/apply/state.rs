@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::change::{self, Change, ChangeOptions};
 use crate::model::error::ApiError;
 use crate::model::format::yaml;
-use crate::model::k8s::kinds::{Address, ApiResource};
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::Object;
+use crate::model::k8s::resource::{Address, ApiResource};
 use crate::model::mode::KubectlCommand;
 use crate::model::report::ObjectAction;
 
@@ -51,6 +51,10 @@ pub struct Done {
 pub enum Transition {
     /// Nothing has changed.
     Stay,
+    /// The server was asked about the object's fields. It knows them all, or could not tell.
+    FieldsChecked {
+        are_valid: bool,
+    },
     /// The server accepts the object that is to replace the live one.
     Validated,
     /// The write's `Preparation` is stored.
@@ -80,6 +84,8 @@ pub struct ObjectState {
     pub object: Object,
     observed: Observed,
     change: Change,
+    /// `None` until the server has been asked.
+    has_valid_fields: Option<bool>,
     is_validated: bool,
     deletion: Option<String>,
     outcome: Option<Result<Done, ApiError>>,
@@ -88,7 +94,15 @@ pub struct ObjectState {
 impl ObjectState {
     pub fn new(object: Object, observed: Observed, options: &ChangeOptions) -> Self {
         let change = change::decide(&object, &observed.live, options);
-        Self { object, observed, change, is_validated: false, deletion: None, outcome: None }
+        Self {
+            object,
+            observed,
+            change,
+            has_valid_fields: None,
+            is_validated: false,
+            deletion: None,
+            outcome: None,
+        }
     }
 
     /// Takes in a newer read, and decides the change anew.
@@ -100,6 +114,7 @@ impl ObjectState {
     pub fn advance(&mut self, transition: Transition) {
         match transition {
             Transition::Stay => {}
+            Transition::FieldsChecked { are_valid } => self.has_valid_fields = Some(are_valid),
             Transition::Validated => self.is_validated = true,
             Transition::Prepared => {
                 if let Change::Send(write) = &mut self.change {
@@ -178,6 +193,14 @@ impl ObjectState {
         matches!(self.change, Change::Replace(_))
     }
 
+    pub fn has_valid_fields(&self) -> bool {
+        self.has_valid_fields == Some(true)
+    }
+
+    pub fn awaits_field_validation(&self) -> bool {
+        self.has_valid_fields.is_none()
+    }
+
     pub fn is_validated(&self) -> bool {
         self.is_validated
     }
@@ -209,9 +232,7 @@ impl ObjectState {
 
     #[cfg(test)]
     pub fn from_yaml(source: &str, live: Option<&str>) -> Self {
-        let stored = |text| {
-            crate::model::k8s::live::StoredObject::parse(&crate::plan::yaml(text).to_string()).unwrap()
-        };
+        let stored = |text| crate::model::k8s::live::StoredObject::from_value(&crate::plan::yaml(text));
         let live = live.map_or(Live::Missing, |text| Live::Present(stored(text)));
         Self::new(Object::from_yaml(source), Observed { resource: None, live }, &ChangeOptions::default())
     }

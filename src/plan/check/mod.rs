@@ -2,6 +2,7 @@
 
 pub mod diagnosis;
 pub mod gateway;
+pub mod jsonpath;
 pub mod readiness;
 pub mod rollout;
 pub mod status;

@@ -1,11 +1,15 @@
 //! Whether a live object is ready, by the conventions of kstatus, or has met a wait's condition.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::rollout;
 use super::status::{Readiness, describe, staleness, true_condition};
+use crate::model::format::duration;
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
+use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 
 /// What an object's readiness depends on besides the object.
@@ -87,6 +91,31 @@ pub fn failure(object: &Value) -> Option<String> {
         kinds::DEPLOYMENT => rollout::missed_deadline(object)
             .map(|progress| format!("it exceeded its progress deadline: {}", describe(progress))),
         _ => None,
+    }
+}
+
+/// An object that was deleted is "ready" when it is gone. The reason is worded for the end of `timeout`.
+pub fn deletion(live: &Live, timeout: Duration) -> Readiness {
+    match live {
+        Live::Unknown(error) if error.is_pending() => {
+            Readiness::Waiting(format!("cannot tell whether it is gone: {error}"))
+        }
+        Live::Unserved(error) if error.is_transient() => {
+            Readiness::Waiting(format!("cannot tell whether it is gone: {error}"))
+        }
+        Live::Present(stored) if live.is_being_deleted() => {
+            let object = stored.value();
+            let finalizers =
+                object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
+            let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
+            let holder = match finalizers[..] {
+                [] => "its grace period has not ended".into(),
+                ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
+                _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
+            };
+            Readiness::Waiting(format!("still being deleted after {}: {holder}", duration::show(timeout)))
+        }
+        _ => Readiness::Ready("gone".into()),
     }
 }
 

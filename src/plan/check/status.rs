@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::model::error::ApiError;
 use crate::model::k8s::json::{Json, condition};
 
 /// How an object stands. Each variant has a line that says so to the user.
@@ -11,6 +12,13 @@ pub enum Readiness {
     Waiting(String),
     /// Waiting longer would not help.
     Failed(String),
+}
+
+/// An error in reading an object is waited out if it may pass.
+impl From<ApiError> for Readiness {
+    fn from(error: ApiError) -> Self {
+        if error.is_pending() { Self::Waiting(error.text) } else { Self::Failed(error.text) }
+    }
 }
 
 pub fn describe(condition: &Value) -> String {

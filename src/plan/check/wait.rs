@@ -20,8 +20,22 @@ pub fn stale_reason(object: &Value, wait_for: &WaitFor) -> Option<String> {
     }
 }
 
+pub fn met(object: &Value) -> Readiness {
+    Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()))
+}
+
+/// `job` is rebuilt from the events of a Job that has deleted itself.
+pub fn status_of_finished_job(job: &Value, wait_for: &WaitFor) -> Readiness {
+    match status(job, &for_finished_job(wait_for)) {
+        Readiness::Waiting(_) => {
+            Readiness::Failed(format!("it has deleted itself, and its events cannot tell {wait_for}"))
+        }
+        known => known,
+    }
+}
+
 /// A wait, in the terms that the events of a deleted Job can answer.
-pub fn for_finished_job(wait_for: &WaitFor) -> WaitFor {
+fn for_finished_job(wait_for: &WaitFor) -> WaitFor {
     match wait_for {
         WaitFor::JsonPath(path)
             if path.contains(".status.succeeded")
@@ -37,13 +51,12 @@ pub fn for_finished_job(wait_for: &WaitFor) -> WaitFor {
 /// How an object that exists and has a fresh status stands. kubectl evaluates a jsonpath, so
 /// for one of those this is the answer once kubectl has found it unmet.
 pub fn status(object: &Value, wait_for: &WaitFor) -> Readiness {
-    let met = Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()));
     let state = match wait_for {
-        WaitFor::Created => return met,
+        WaitFor::Created => return met(object),
         WaitFor::Deleted => "it still exists".into(),
         WaitFor::JsonPath(path) => format!("{path} does not hold"),
         WaitFor::Condition { name, status } => match condition(object, name) {
-            Some(found) if found.text("/status").eq_ignore_ascii_case(status) => return met,
+            Some(found) if found.text("/status").eq_ignore_ascii_case(status) => return met(object),
             Some(found) => describe(found),
             None => format!("it has no {name} condition"),
         },

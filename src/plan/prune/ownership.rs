@@ -81,7 +81,7 @@ mod tests {
     }
 
     fn stored(value: Value) -> StoredObject {
-        StoredObject::parse(&value.to_string()).unwrap()
+        StoredObject::from_value(&value)
     }
 
     fn entry(object: &Object, live: &Live) -> Option<InventoryEntry> {

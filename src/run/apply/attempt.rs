@@ -2,12 +2,17 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use serde_json::Value;
+
 use crate::model::error::ApiError;
+use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::params::WriteParams;
+use crate::model::mode::CREATE_MANAGER;
 use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
-use crate::run::cluster::client::Client;
+use crate::run::cluster::client::{Client, Reply};
 use crate::run::context::StepContext;
 
 pub struct Attempt<'a> {
@@ -46,6 +51,22 @@ impl Attempt<'_> {
             return self.assume_success(state, Some(what));
         }
         Transition::Failed(error)
+    }
+
+    /// Asks the server what it would store for a new object. `id` may differ from the object's own.
+    pub fn dry_run_create(
+        &self,
+        state: &ObjectState,
+        id: &ObjectId,
+        body: &Value,
+    ) -> Result<Reply, ApiError> {
+        let resource = state.resource().ok_or_else(|| ApiError::other("its kind is not served"))?;
+        let params = WriteParams {
+            manager: CREATE_MANAGER,
+            dry_run: true,
+            validation: self.ctx.run.options.validation,
+        };
+        self.client.create((id, resource), body, &params)
     }
 
     pub fn server_warnings(&self, warnings: Vec<String>) {

@@ -4,17 +4,17 @@
 use std::collections::BTreeSet;
 
 use super::attempt::Attempt;
-use super::send::{self, Request};
 use crate::model::error::{Cause, Detail};
 use crate::model::k8s::live::Live;
+use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{json, kinds};
-use crate::model::mode::CREATE_BARE;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::change::Change;
 use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
+use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::cluster::discovery::gvk_of;
-use crate::tool::kubectl::SendOptions;
-use crate::tool::kubectl::outcome::Outcome;
+use crate::run::pool;
+use crate::tool::kubectl::classify;
 
 const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
 
@@ -80,35 +80,38 @@ pub fn lacks_namespace(attempt: &Attempt, state: &ObjectState) -> bool {
 /// Has the server judge the objects in a namespace that exists.
 pub fn in_fallback_namespace(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let fallback = fallback_namespace(attempt);
-    let requests = objects.iter().map(|state| {
+    let try_there = |state: &&ObjectState| {
+        let id = &state.object.id;
         let mut body = state.source().clone();
         json::set(&mut body, &NAMESPACE, fallback.into());
-        let options =
-            SendOptions { dry_run: true, as_json: attempt.is_diff(), ..SendOptions::new(&CREATE_BARE) };
-        let mut request = Request::new(state, options).with_body(&body);
-        (request.id.namespace, request.is_in_fallback_namespace) = (fallback.into(), true);
-        request
-    });
-    let transition = |(state, outcome): (&&ObjectState, _)| {
-        let id = &state.object.id;
-        match outcome {
+        match attempt.dry_run_create(state, &ObjectId { namespace: fallback.into(), ..id.clone() }, &body) {
             // The quotas and policies of that namespace say nothing about the new one.
-            Outcome::Failed(error)
-                if error.cause == Cause::Forbidden || error.has(&Detail::DeniedInNamespace) =>
-            {
+            Err(error) if error.cause == Cause::Forbidden || error.has(&Detail::DeniedInNamespace) => {
                 let what = format!("{id} in full, as it was tried in the namespace {fallback}: {error}");
                 attempt.assume_success(state, Some(what))
             }
             // AlreadyExists comes after validation, so the object is valid.
-            Outcome::Failed(error) if error.cause != Cause::AlreadyExists => attempt.fail(state, error),
-            // A Pod would show the defaults of that namespace's LimitRange.
-            Outcome::Stored(stored) if id.group_kind() != kinds::POD => {
-                Transition::stored(ObjectAction::Created, Some(state.object.with_namespace(stored)))
+            Err(error) if error.cause == Cause::AlreadyExists => Transition::done(ObjectAction::Created),
+            Err(error) => attempt.fail(state, error),
+            Ok(reply) => {
+                // A Pod would show the defaults of that namespace's LimitRange.
+                let is_shown = attempt.is_diff() && id.group_kind() != kinds::POD;
+                let stored = if is_shown { reply.json().ok() } else { None };
+                attempt.server_warnings(
+                    reply
+                        .warnings
+                        .into_iter()
+                        .filter(|warning| !classify::is_pod_security_warning(warning))
+                        .collect(),
+                );
+                Transition::stored(
+                    ObjectAction::Created,
+                    stored.map(|stored| state.object.with_namespace(stored)),
+                )
             }
-            _ => Transition::done(ObjectAction::Created),
         }
     };
-    objects.iter().zip(send::all(attempt, requests.collect())).map(transition).collect()
+    pool::map(MAX_REQUESTS, objects, try_there)
 }
 
 fn fallback_namespace<'a>(attempt: &Attempt<'a>) -> &'a str {

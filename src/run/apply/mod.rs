@@ -6,6 +6,7 @@ mod observe;
 mod replace;
 mod report;
 mod send;
+mod validate;
 
 use anyhow::{Result, bail};
 
@@ -83,8 +84,10 @@ impl<'a> Applier<'a> {
     fn apply(&mut self) -> Result<()> {
         let StepContext { run, index, .. } = self.ctx;
         self.plan_groups();
-        if self.members_up_to(Stage::Definitions).iter().any(|at| self.objects[*at].change().is_write()) {
-            // A warning about any object has to come before the first write.
+        // The rest is tried once its Namespaces and CRDs are in, but a warning has to come before the first write.
+        let defines =
+            self.members_up_to(Stage::Definitions).iter().any(|at| self.objects[*at].change().is_write());
+        if defines {
             self.preflight(if run.options.warnings_as_errors {
                 Stage::Webhooks
             } else {
@@ -123,6 +126,7 @@ impl<'a> Applier<'a> {
         self.pending_writes = pending_writes.clone();
         drop(pending_writes);
         self.plan_groups();
+        self.validate_fields();
         let unvalidated = dry_run::unvalidated_kinds(&self.attempt(WriteMode::DryRun), &self.objects);
         self.apply_stages(Stage::InventoryNamespace..=Stage::UnservedKinds, WriteMode::DryRun)?;
         if !unvalidated.is_empty() {
@@ -144,15 +148,31 @@ impl<'a> Applier<'a> {
         self.groups = groups::plan(&objects, self.ctx.step.inventory_namespace(), is_unserved);
     }
 
-    /// Tries the changes still to come, up to the stage `last`, with a dry run.
-    fn preflight(&mut self, last: Stage) -> Result<()> {
-        let members = preflight::members(&self.objects, self.members_up_to(last), self.ctx.run.options);
-        if members.is_empty() {
-            return Ok(());
-        }
-        self.ctx.progress("trying the changes with a dry run");
+    fn expect_open_writes(&mut self) {
         self.pending_writes = PendingWrites::default();
         self.pending_writes.add_open_writes(&self.objects);
+    }
+
+    /// Leaves out the objects whose CRD has yet to be written.
+    fn validate_fields(&mut self) {
+        let members = self.select(|state| {
+            state.is_open_write()
+                && state.awaits_field_validation()
+                && !state.is_unserved()
+                && !self.pending_writes.has_kind(&state.object.id)
+        });
+        self.advance(&members, validate::fields(&self.attempt(WriteMode::Preflight), &self.states(&members)));
+    }
+
+    /// Tries the changes still to come, up to the stage `last`, with dry runs.
+    fn preflight(&mut self, last: Stage) -> Result<()> {
+        self.expect_open_writes();
+        self.validate_fields();
+        let members = preflight::members(&self.objects, self.members_up_to(last), self.ctx.run.options);
+        if members.is_empty() {
+            return self.stop_on_failure();
+        }
+        self.ctx.progress("trying the changes with a dry run");
         self.apply_with_retry(&members, WriteMode::Preflight);
         for at in members {
             let state = &mut self.objects[at];
@@ -272,6 +292,7 @@ impl<'a> Applier<'a> {
         let run = self.ctx.run;
         let mut backoff = Backoff::polling(run.options.timeout, &run.cancel);
         let mut waiting = self.select(&is_awaited);
+        observe::await_crds(run, self.client, &self.states(&waiting), backoff.remaining())?;
         while !waiting.is_empty() {
             self.fetch_live(&waiting);
             waiting.retain(|at| is_awaited(&self.objects[*at]));

@@ -1,6 +1,9 @@
 //! Finds out what the cluster holds for a step's objects.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use anyhow::Result;
 
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::kinds;
@@ -9,9 +12,11 @@ use crate::model::k8s::object::Object;
 use crate::model::options::Intent;
 use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::state::{ObjectState, Observed, Transition};
+use crate::plan::check::readiness::{self, Facts};
+use crate::plan::check::status::Readiness;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::discovery::gvk_of;
-use crate::run::cluster::read;
+use crate::run::cluster::{read, watch};
 use crate::run::context::{RunContext, StepContext};
 
 pub fn first(
@@ -73,8 +78,11 @@ fn locate(run: &RunContext, client: &Client, objects: &mut [&mut Object]) -> Vec
             }
             Err(error) => Observed { resource: None, live: Live::Unserved(error) },
         };
-        let namespaced =
-            observed.resource.as_ref().map(|resource| resource.namespaced).or(run.discovery.expected(&gvk));
+        let namespaced = observed
+            .resource
+            .clone()
+            .or_else(|| run.discovery.expected(&gvk))
+            .map(|resource| resource.namespaced);
         object.set_namespace(namespaced.unwrap_or(true), client.namespace());
         observed
     };
@@ -84,6 +92,27 @@ fn locate(run: &RunContext, client: &Client, objects: &mut [&mut Object]) -> Vec
 /// Whether the object's kind is not served yet, and a CRD of the plan defines it.
 pub fn awaits_planned_crd(run: &RunContext, state: &ObjectState) -> bool {
     state.resource().is_none() && run.discovery.expected(&gvk_of(&state.object)).is_some()
+}
+
+/// Waits until the plan's CRDs for these objects are established, or have failed to be.
+pub fn await_crds(
+    run: &RunContext,
+    client: &Client,
+    objects: &[&ObjectState],
+    timeout: Duration,
+) -> Result<()> {
+    let ids: BTreeSet<_> = objects
+        .iter()
+        .filter_map(|state| Some(run.discovery.expected(&gvk_of(&state.object))?.crd_id()))
+        .collect();
+    let crds = kinds::resource(kinds::CRD);
+    let addresses: Vec<_> = ids.iter().map(|id| (id, &crds)).collect();
+    watch::until_ready(client, &addresses, timeout, |_, live| match live.value() {
+        Some(crd) => readiness::status(&crd, Facts::default()),
+        // Discovery has the last word.
+        None => Readiness::Ready(String::new()),
+    })?;
+    Ok(())
 }
 
 /// For each object, its failure if the read has shown that it cannot be written.

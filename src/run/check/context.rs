@@ -6,13 +6,13 @@ use crate::plan::apply::state::ObjectState;
 use crate::run::cluster::client::Client;
 use crate::run::context::StepContext;
 
-/// What the apply of a step knows, for its checks.
-#[derive(Clone, Copy)]
 pub struct CheckContext<'a> {
     pub ctx: StepContext<'a>,
     pub objects: &'a [ObjectState],
     /// The uids of Jobs whose events are from before this run.
     pub earlier_jobs: &'a [String],
+    /// Nothing has been written, run or waited for since `objects` were read.
+    pub is_fresh: std::cell::Cell<bool>,
 }
 
 impl<'a> CheckContext<'a> {

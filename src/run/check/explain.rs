@@ -6,6 +6,8 @@ use serde_json::Value;
 
 use crate::model::format::text::indented;
 use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::ObjectId;
 use crate::plan::check::diagnosis;
 use crate::run::cluster::client::Client;
 
@@ -14,9 +16,9 @@ pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> S
     let Some(object) = object else { return reason };
     let namespace = Some(object.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
     let pods = match diagnosis::pod_selector(object) {
-        Some(selector) => {
-            client.kubectl.get("pods", namespace, &[&format!("--selector={selector}")]).unwrap_or_default()
-        }
+        Some(selector) => client
+            .list(&kinds::resource(kinds::POD), namespace, &[("labelSelector", &selector)])
+            .unwrap_or_default(),
         None if object["kind"] == "Pod" => vec![object.clone()],
         None => Vec::new(),
     };
@@ -25,15 +27,15 @@ pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> S
     let mut lines: Vec<_> = conditions.map(|condition| format!("condition {condition}")).collect();
     let worst = diagnosis::worst_pod(&pods);
     lines.extend(worst.iter().map(|worst| format!("pod {}: {}", worst.pod, worst.state)));
-    let events =
-        client.kubectl.get("events", namespace, &["--field-selector=type=Warning"]).unwrap_or_default();
+    let events = client
+        .list(&kinds::resource(kinds::EVENT), namespace, &[("fieldSelector", "type=Warning")])
+        .unwrap_or_default();
     lines
         .extend(diagnosis::warnings(object, &pods, &events).iter().map(|warning| format!("event {warning}")));
     if let Some(worst) = &worst
         && let Some((container, is_previous)) = worst.crashed
-        && let Ok(log) = client.kubectl.logs(
-            namespace,
-            worst.pod,
+        && let Ok(log) = client.logs(
+            &ObjectId::new("", "Pod", namespace, worst.pod),
             container,
             &["--tail=10", &format!("--previous={is_previous}")],
         )

@@ -3,35 +3,38 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use serde_json::Value;
 
 use super::context::CheckContext;
 use crate::model::check::Gateway;
 use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::ApiResource;
+use crate::model::k8s::kinds;
+use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::params::DeleteParams;
+use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::model::step::DeclaredCheck;
+use crate::plan::check::status::Readiness;
 use crate::plan::check::{diagnosis, gateway, target};
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
+use crate::run::cluster::watch;
 
+const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
 const IMAGE: &str = "curlimages/curl:8.16.0";
 const IMAGE_VARIABLE: &str = "YCONVERGE_PROBE_IMAGE";
 const UNFINISHED: &str = "the probe pod did not finish";
 
-pub fn run(shared: CheckContext, declared: &DeclaredCheck, gateway: &Gateway) -> Result<()> {
+pub fn run(shared: &CheckContext, declared: &DeclaredCheck, gateway: &Gateway) -> Result<()> {
     let client = shared.client()?;
     let namespace = target::namespace(declared, client.namespace());
-    let mut backoff = Backoff::new(declared.check.timeout, client.cancel());
+    let mut backoff = Backoff::new(declared.check.timeout, &client.cancel);
     let mut last = String::new();
     // A timeout of zero means one try.
     let least =
         if declared.check.timeout.is_zero() { shared.ctx.run.options.timeout } else { Duration::ZERO };
     loop {
-        let attempt = address(&client, gateway).and_then(|address| {
+        let attempt = address(shared, &client, gateway).and_then(|address| {
             request(shared, &client, namespace, gateway, &address, backoff.remaining().max(least))
         });
         last = match attempt
@@ -58,11 +61,17 @@ fn not_yet(reason: String) -> ApiError {
     ApiError::new(Cause::Unavailable, reason)
 }
 
-fn address(client: &Client, gateway: &Gateway) -> Result<String, ApiError> {
+fn address(shared: &CheckContext, client: &Client, gateway: &Gateway) -> Result<String, ApiError> {
     if let Some(address) = &gateway.address {
         return Ok(address.clone());
     }
-    let gateways = match client.kubectl.get("gateways.gateway.networking.k8s.io", "", &[]) {
+    let gateways = match shared
+        .ctx
+        .run
+        .discovery
+        .find_type(client, GATEWAYS)
+        .and_then(|resource| client.list(&resource, "", &[]))
+    {
         Err(error) if error.cause == Cause::UnknownKind => Vec::new(),
         found => found?,
     };
@@ -71,7 +80,7 @@ fn address(client: &Client, gateway: &Gateway) -> Result<String, ApiError> {
 
 /// The response headers that curl printed.
 fn request(
-    shared: CheckContext,
+    shared: &CheckContext,
     client: &Client,
     namespace: &str,
     gateway: &Gateway,
@@ -86,17 +95,17 @@ fn request(
         jiff::Timestamp::now().as_nanosecond() as u64
     );
     let id = ObjectId::new("", "Pod", namespace, &name);
-    let pods = ApiResource::namespaced("v1", "pods");
+    let pods = kinds::resource(kinds::POD);
     let keeper = client.for_housekeeping();
-    let created = keeper.create((&id, &pods), &gateway::pod(&name, &image, gateway, address, limit));
+    let created =
+        keeper.create((&id, &pods), &gateway::pod(&name, &image, gateway, address, limit), &WriteParams::OWN);
     if let Err(error) = &created
         && !error.is_transient()
     {
         return Err(error.clone());
     }
     let response = created.and_then(|_| await_response(client, &id, limit));
-    let removal = Backoff::new(Duration::from_secs(3), keeper.cancel())
-        .retry(|| keeper.delete((&id, &pods), &DeleteParams::default()));
+    let removal = keeper.backoff().retry(|| keeper.delete((&id, &pods), &DeleteParams::default()));
     if let Err(error) = removal
         && error.cause != Cause::NotFound
     {
@@ -106,30 +115,33 @@ fn request(
 }
 
 fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> Result<String, ApiError> {
-    let mut backoff = Backoff::polling(limit, client.cancel());
-    loop {
-        let pod: Value =
-            client.kubectl.get(&format!("pods/{}", id.name), &id.namespace, &[])?.pop().unwrap_or_default();
-        let message = pod.text("/status/containerStatuses/0/state/terminated/message").trim();
-        let output = || match message {
-            "" => client.kubectl.logs(&id.namespace, &id.name, gateway::CONTAINER, &[]).map_err(|error| {
-                match error.cause {
-                    Cause::Forbidden => error,
-                    _ => not_yet(format!("cannot read the probe's log: {error}")),
-                }
-            }),
-            message => Ok(message.to_owned()),
-        };
-        match pod.text("/status/phase") {
-            "Succeeded" => return output(),
-            "Failed" => return Err(not_yet(format!("the request failed: {}", output()?.trim()))),
-            _ if backoff.again().map_err(ApiError::other)? => {}
-            _ => {
-                let state = diagnosis::worst_pod(std::slice::from_ref(&pod))
-                    .map(|worst| worst.state)
-                    .unwrap_or_default();
-                return Err(not_yet(format!("{UNFINISHED}: {state}")));
-            }
+    let has_ended = |_, live: &Live| match live {
+        Live::Unknown(error) => error.clone().into(),
+        _ if live.value().is_some_and(|pod| ["Succeeded", "Failed"].contains(&pod.text("/status/phase"))) => {
+            Readiness::Ready(String::new())
+        }
+        _ => Readiness::Waiting(String::new()),
+    };
+    let states = watch::until_ready(client, &[(id, &kinds::resource(kinds::POD))], limit, has_ended)
+        .map_err(ApiError::other)?;
+    let pod = match &states[0].1 {
+        Live::Unknown(error) => return Err(error.clone()),
+        live => live.value().unwrap_or_default(),
+    };
+    let output = || match pod.text("/status/containerStatuses/0/state/terminated/message").trim() {
+        "" => client.logs(id, gateway::CONTAINER, &[]).map_err(|error| match error.cause {
+            Cause::Forbidden => error,
+            _ => not_yet(format!("cannot read the probe's log: {error}")),
+        }),
+        message => Ok(message.to_owned()),
+    };
+    match pod.text("/status/phase") {
+        "Succeeded" => output(),
+        "Failed" => Err(not_yet(format!("the request failed: {}", output()?.trim()))),
+        _ => {
+            let state =
+                diagnosis::worst_pod(std::slice::from_ref(&pod)).map(|worst| worst.state).unwrap_or_default();
+            Err(not_yet(format!("{UNFINISHED}: {state}")))
         }
     }
 }

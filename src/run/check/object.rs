@@ -1,186 +1,200 @@
-//! `wait` and `rollout` checks: look at the object, judge it, and look again.
+//! `wait` and `rollout` checks.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::context::CheckContext;
-use super::explain;
+use super::{explain, job};
 use crate::model::check::{ResourceRef, WaitFor};
 use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
+use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
+use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::resource::ApiResource;
+use crate::model::step::DeclaredCheck;
+use crate::plan::check::jsonpath::JsonPathCondition;
 use crate::plan::check::status::Readiness;
-use crate::plan::check::{diagnosis, rollout, wait};
+use crate::plan::check::{rollout, target, wait};
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
-use crate::tool::kubectl::{classify, outcome};
+use crate::run::cluster::watch;
+use crate::run::context::StepContext;
 
-/// kubectl's watch sees a change at once, but not a failure, so it is given this long at a time.
-const WATCH: Duration = Duration::from_secs(2);
-
-pub struct ObjectCheck<'a> {
-    pub shared: CheckContext<'a>,
-    pub client: Client<'a>,
-    pub target: ResourceRef,
-    pub namespace: String,
+struct ObjectCheck<'a> {
+    shared: &'a CheckContext<'a>,
+    client: Client<'a>,
+    target: ResourceRef,
+    namespace: String,
     /// `None` for a rollout.
-    pub wait_for: Option<&'a WaitFor>,
+    wait_for: Option<&'a WaitFor>,
+    /// The resourceVersion that a jsonpath was last found unmet at, so that it is not run again.
+    unmet_at: std::cell::RefCell<String>,
 }
 
-enum Answer {
-    /// With the lines that kubectl prints.
-    Passed(Vec<String>),
-    /// With how things stand, and the object if there is one.
-    Pending(String, Option<Value>),
-    Failed(String, Option<Value>),
-}
-
-pub fn job_events(client: &Client, namespace: &str, name: &str) -> Result<Vec<Value>, ApiError> {
-    client.kubectl.get(
-        "events",
-        namespace,
-        &[&format!("--field-selector=involvedObject.kind=Job,involvedObject.name={name}")],
-    )
-}
-
-/// A Job that is gone, as its events describe it.
-pub fn finished_job(
-    shared: CheckContext,
-    client: &Client,
-    namespace: &str,
-    name: &str,
-) -> Result<Option<Value>, ApiError> {
-    Ok(diagnosis::job_from_events(name, &job_events(client, namespace, name)?, shared.earlier_jobs))
+pub fn run<'a>(
+    shared: &'a CheckContext<'a>,
+    declared: &DeclaredCheck,
+    target: &ResourceRef,
+    wait_for: Option<&'a WaitFor>,
+) -> Result<()> {
+    let StepContext { run, index, step } = shared.ctx;
+    let client = shared.client()?;
+    // With -l, the check's object may be one that was left out.
+    let unselected =
+        run.options.selector.as_ref().and_then(|_| run.rendered_ids.lock().get(&step.dir).cloned());
+    let rendered: Vec<_> =
+        shared.objects.iter().map(|state| &state.object.id).chain(unselected.iter().flatten()).collect();
+    let (target, namespace) = target::follow(declared, target, &rendered, client.namespace());
+    let check = ObjectCheck { shared, client, target, namespace, wait_for, unmet_at: Default::default() };
+    let lines = match check.passes_as_read() {
+        Some(line) => vec![line],
+        None => {
+            shared.is_fresh.set(false);
+            check.run(declared.check.timeout)?
+        }
+    };
+    for line in lines.into_iter().filter(|line| !line.is_empty()) {
+        run.events.emit_line(index, line);
+    }
+    Ok(())
 }
 
 impl ObjectCheck<'_> {
     /// The line of a check that the step's own read of the object already passes.
-    pub fn passes_as_read(&self) -> Option<String> {
+    fn passes_as_read(&self) -> Option<String> {
+        if !self.shared.is_fresh.get() {
+            return None;
+        }
         let is_target = |id: &ObjectId| {
             Some(&id.name) == self.target.name.as_ref()
                 && [self.namespace.as_str(), ""].contains(&id.namespace.as_str())
                 && kinds::is_called(id, &self.target.kind)
         };
-        let object =
-            self.shared.objects.iter().find(|applied| is_target(&applied.object.id))?.live().value()?;
-        if let Readiness::Ready(line) = self.judge(&object) { Some(line) } else { None }
-    }
-
-    fn judge(&self, object: &Value) -> Readiness {
-        let Some(wait_for) = self.wait_for else { return rollout::status(object) };
-        wait::stale_reason(object, wait_for)
-            .map_or_else(|| wait::status(object, wait_for), Readiness::Waiting)
+        let object = self.shared.objects.iter().find(|state| is_target(&state.object.id))?.live().value()?;
+        if let Ok(Readiness::Ready(line)) = self.status_of(&object) { Some(line) } else { None }
     }
 
     /// The lines that kubectl prints on success.
-    pub fn run(&self, timeout: Duration) -> Result<Vec<String>> {
-        let ctx = self.shared.ctx;
-        let mut backoff = Backoff::polling(timeout, self.client.cancel());
-        let mut watch = Duration::ZERO;
-        loop {
-            let began = Instant::now();
-            let sight = self.evaluate(watch.min(backoff.remaining())).or_else(|error| {
-                if error.is_pending() { Ok(Answer::Pending(error.text, None)) } else { Err(error) }
-            })?;
-            let (reason, object) = match sight {
-                Answer::Passed(lines) => return Ok(lines),
-                Answer::Failed(reason, object) => (format!("{}: {reason}", self.target), object),
-                Answer::Pending(state, object) => {
-                    ctx.progress(format!("{}: {state}", self.target));
-                    if self.wait_for.is_none() && object.is_some() {
-                        ctx.run.events.note(&state);
+    fn run(&self, timeout: Duration) -> Result<Vec<String>> {
+        let timed_out = |state: &str| {
+            format!("timed out after {} waiting for {}: {state}", duration::show(timeout), self.target)
+        };
+        let mut backoff = Backoff::polling(timeout, &self.client.cancel);
+        let (resource, ids) = loop {
+            match self.locate() {
+                Err(error) if error.is_pending() => {
+                    self.shared.ctx.progress(format!("{}: {error}", self.target));
+                    if !backoff.again()? {
+                        bail!(timed_out(&error.text));
                     }
-                    let has_watched =
-                        !watch.is_zero() && began.elapsed() > watch && !backoff.remaining().is_zero();
-                    watch = WATCH;
-                    if has_watched || backoff.again()? {
-                        continue;
-                    }
-                    let timeout = duration::show(timeout);
-                    (format!("timed out after {timeout} waiting for {}: {state}", self.target), object)
                 }
-            };
-            bail!(explain::with_causes(&self.client, reason, object.as_ref()));
-        }
-    }
-
-    fn evaluate(&self, watch: Duration) -> Result<Answer, ApiError> {
-        let objects = self.client.kubectl.get(&self.target.to_string(), &self.namespace, &[])?;
-        if objects.is_empty() {
-            return self.evaluate_absent(watch);
-        }
+                found => break found?,
+            }
+        };
+        let addresses: Vec<_> = ids.iter().map(|id| (id, &resource)).collect();
+        let states = watch::until_ready(&self.client, &addresses, backoff.remaining(), |at, live| {
+            self.status(&ids[at], live)
+        })?;
         let mut lines = Vec::new();
-        for object in objects {
-            let state = self.judge(&object);
-            let wait_for = self.wait_for.filter(|wait_for| wait::stale_reason(&object, wait_for).is_none());
-            let asks_kubectl = match (wait_for, &state) {
-                (Some(WaitFor::JsonPath(_)), _) => true,
-                (Some(_), Readiness::Waiting(_)) => !watch.is_zero(),
-                _ => false,
-            };
-            let watch = if matches!(state, Readiness::Waiting(_)) { watch } else { Duration::ZERO };
-            match (wait_for.filter(|_| asks_kubectl), state) {
-                (_, Readiness::Ready(line)) => lines.push(line),
-                (Some(wait_for), _) if let Some(said) = self.ask_kubectl(wait_for, watch)? => {
-                    lines.extend(said)
+        let has_failure = states.iter().any(|(readiness, _)| matches!(readiness, Readiness::Failed(_)));
+        for (readiness, live) in states {
+            let reason = match readiness {
+                Readiness::Ready(line) => {
+                    lines.push(line);
+                    continue;
                 }
-                (_, Readiness::Waiting(state)) => return Ok(Answer::Pending(state, Some(object))),
-                (_, Readiness::Failed(reason)) => return Ok(Answer::Failed(reason, Some(object))),
-            }
+                Readiness::Waiting(_) if has_failure => continue,
+                Readiness::Waiting(state) => timed_out(&state),
+                Readiness::Failed(reason) => format!("{}: {reason}", self.target),
+            };
+            bail!(explain::with_causes(&self.client, reason, live.value().as_ref()));
         }
-        Ok(Answer::Passed(lines))
+        Ok(lines)
     }
 
-    fn evaluate_absent(&self, watch: Duration) -> Result<Answer, ApiError> {
-        let absent = Answer::Pending(format!("not found in the namespace {}", self.namespace), None);
-        let is_job = kinds::is_called(&ObjectId::new("batch", "Job", "", ""), &self.target.kind);
+    /// The objects that the check is about. A type without a name means all that it has.
+    fn locate(&self) -> Result<(ApiResource, Vec<ObjectId>), ApiError> {
+        let resource = self.shared.ctx.run.discovery.find_type(&self.client, &self.target.kind)?;
+        let namespace = if resource.namespaced { &self.namespace } else { "" };
+        let ids = match &self.target.name {
+            Some(name) => vec![resource.id(namespace, name)],
+            None => self.client.list(&resource, namespace, &[])?.iter().map(ObjectId::of).collect(),
+        };
+        if ids.is_empty() {
+            return Err(ApiError::new(Cause::Unavailable, self.not_found()));
+        }
+        Ok((resource, ids))
+    }
+
+    fn not_found(&self) -> String {
+        format!("not found in the namespace {}", self.namespace)
+    }
+
+    fn status(&self, id: &ObjectId, live: &Live) -> Readiness {
+        let readiness = match live {
+            Live::Present(stored) => self.status_of(&stored.value()),
+            Live::Missing => self.status_of_missing(id),
+            Live::Unserved(error) | Live::Unknown(error) => Err(error.clone()),
+        };
+        let readiness = readiness.unwrap_or_else(Readiness::from);
+        if let Readiness::Waiting(state) = &readiness {
+            self.shared.ctx.progress(format!("{}: {state}", self.target));
+            if self.wait_for.is_none() && live.stored().is_some() {
+                self.shared.ctx.run.events.note(state);
+            }
+        }
+        readiness
+    }
+
+    fn status_of(&self, object: &Value) -> Result<Readiness, ApiError> {
+        let Some(wait_for) = self.wait_for else { return Ok(rollout::status(object)) };
+        if let Some(reason) = wait::stale_reason(object, wait_for) {
+            return Ok(Readiness::Waiting(reason));
+        }
+        Ok(if self.meets_jsonpath(object)? { wait::met(object) } else { wait::status(object, wait_for) })
+    }
+
+    fn status_of_missing(&self, id: &ObjectId) -> Result<Readiness, ApiError> {
         let wait_for = match self.wait_for {
-            Some(WaitFor::Deleted) => return Ok(Answer::Passed(Vec::new())),
+            Some(WaitFor::Deleted) => return Ok(Readiness::Ready(String::new())),
             Some(wait_for) => wait_for,
-            None => return Ok(absent),
+            None => return Ok(Readiness::Waiting(self.not_found())),
         };
-        let name = self.target.name.as_deref().filter(|_| is_job);
-        let job = match name.map(|name| finished_job(self.shared, &self.client, &self.namespace, name)) {
-            Some(Err(error)) if error.cause == Cause::Forbidden => {
-                return Ok(Answer::Pending(
-                    format!("not found, and if it has deleted itself: {error}"),
-                    None,
-                ));
+        if id.group_kind() == kinds::JOB {
+            match job::finished(self.shared, &self.client, id) {
+                Ok(Some(job)) => return Ok(wait::status_of_finished_job(&job, wait_for)),
+                Ok(None) => {}
+                Err(error) if error.cause == Cause::Forbidden => {
+                    return Ok(Readiness::Waiting(format!(
+                        "not found, and if it has deleted itself: {error}"
+                    )));
+                }
+                Err(error) => return Err(error),
             }
-            job => job.transpose()?.flatten(),
-        };
-        if let Some(job) = job {
-            return Ok(match wait::status(&job, &wait::for_finished_job(wait_for)) {
-                Readiness::Ready(line) => Answer::Passed(vec![line]),
-                Readiness::Waiting(_) => Answer::Failed(
-                    format!("it has deleted itself, and its events cannot tell {wait_for}"),
-                    None,
-                ),
-                Readiness::Failed(reason) => Answer::Failed(reason, None),
-            });
         }
-        // kubectl rejects a malformed path even when the object is not there.
-        if matches!(wait_for, WaitFor::JsonPath(_)) && watch.is_zero() {
-            self.ask_kubectl(wait_for, watch)?;
-        }
-        Ok(absent)
+        // A malformed path is an error even when the object is not there.
+        self.meets_jsonpath(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "none", "resourceVersion": "none"}}))?;
+        Ok(Readiness::Waiting(self.not_found()))
     }
 
-    /// kubectl's lines if the condition is met. A condition that it rejects is an error.
-    fn ask_kubectl(&self, wait_for: &WaitFor, watch: Duration) -> Result<Option<Vec<String>>, ApiError> {
-        let finished = self.client.kubectl.wait(&self.target, wait_for, &self.namespace, watch)?;
-        // A user who may get but not watch can still be told how things stand.
-        if !watch.is_zero() && !finished.status.is_success() && classify::mentions_forbidden(&finished.stderr)
-        {
-            return self.ask_kubectl(wait_for, Duration::ZERO);
+    /// Always false for a wait of another form.
+    fn meets_jsonpath(&self, object: &Value) -> Result<bool, ApiError> {
+        let Some(WaitFor::JsonPath(text)) = self.wait_for else { return Ok(false) };
+        let version = object.resource_version();
+        if !version.is_empty() && *self.unmet_at.borrow() == version {
+            return Ok(false);
         }
-        match outcome::answer(finished) {
-            Ok(stdout) => Ok(Some(stdout.lines().map(Into::into).collect())),
-            Err(error) if classify::is_unmet(&error) => Ok(None),
-            Err(error) => Err(error),
+        let condition = JsonPathCondition::parse(text).map_err(ApiError::other)?;
+        let Client { connection, info, cancel, .. } = &self.client;
+        let found = connection.kubectl.jsonpath(&condition.template, object, &info.context, cancel)?;
+        let holds = condition.holds(&found).map_err(ApiError::other)?;
+        if !holds || object.uid().is_empty() {
+            self.unmet_at.replace(version.into());
         }
+        Ok(holds)
     }
 }

@@ -1,84 +1,69 @@
-//! Resolves the kube context on first use, checks that the server answers, and stays with it.
+//! The connection to the cluster, for one run or for the whole of a watch.
 
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use serde_json::Value;
+use anyhow::Result;
+use parking_lot::Mutex;
 
-use super::client::Client;
-use crate::model::error::Cause;
-use crate::model::k8s::json::Json;
+use crate::model::input::Input;
+use crate::model::k8s::version::Version;
 use crate::model::options::Options;
-use crate::run::backoff::Backoff;
-use crate::run::events::Events;
-use crate::tool::kubectl::{KubeContext, Kubectl, PinnedKubectl};
+use crate::run::snapshot::Snapshot;
+use crate::tool::kubectl::Kubectl;
+use crate::tool::kubectl::context::{self, KubeContext};
+use crate::tool::kubectl::proxy::Proxy;
+use crate::tool::semaphore::Semaphore;
 
-/// Enough to get past a dropped connection, and little enough not to keep a person waiting.
-const FIRST_CONTACT: Duration = Duration::from_secs(2);
+/// Reads in flight at a time. Watches do not count, as they stay open.
+pub const MAX_REQUESTS: usize = 32;
 
 pub struct Connection {
-    pub kubectl: Kubectl,
-    pinned: OnceLock<Result<PinnedKubectl, String>>,
-    server_version: OnceLock<String>,
+    pub kubectl: Arc<Kubectl>,
+    pub proxy: Proxy,
+    pub requests: Semaphore,
+    /// The kubeconfig as the proxy has read it.
+    kubeconfig: Mutex<Snapshot>,
+    /// What the first contact found, for the next run of a watch.
+    pub known: Mutex<Option<Arc<ClusterInfo>>>,
+}
+
+pub struct ClusterInfo {
+    pub context: KubeContext,
+    /// `None` if the server does not tell.
+    pub version: Option<Version>,
+    /// How much longer a call may take for having to log in.
+    pub login_time: Duration,
 }
 
 impl Connection {
-    pub fn new(kubectl: Kubectl) -> Self {
-        Self { kubectl, pinned: OnceLock::new(), server_version: OnceLock::new() }
+    pub fn new(options: &Options) -> Result<Self> {
+        let kubectl = Arc::new(Kubectl::find(options)?);
+        let files: Vec<_> = context::kubeconfig_files(options).into_iter().map(Input::File).collect();
+        Ok(Self {
+            proxy: Proxy::new(kubectl.clone()),
+            kubectl,
+            requests: Semaphore::new(MAX_REQUESTS),
+            kubeconfig: Mutex::new(Snapshot::of(&files)),
+            known: Mutex::default(),
+        })
     }
 
-    pub fn pinned(&self) -> Option<&PinnedKubectl> {
-        self.pinned.get()?.as_ref().ok()
+    /// Each writing kubectl reads the kubeconfig anew, and the proxy must not be left on another
+    /// cluster or with older credentials. Tells whether there was a change.
+    pub fn follow_kubeconfig(&self) -> bool {
+        let has_changed = self.accept_kubeconfig();
+        if has_changed {
+            self.proxy.retire();
+            *self.known.lock() = None;
+        }
+        has_changed
     }
 
-    /// For a command's environment. It does not pin, as the command may be about to make the cluster.
-    pub fn context_now(&self) -> Option<KubeContext> {
-        self.pinned().map(|kubectl| kubectl.context.clone()).or_else(|| self.kubectl.context().ok())
-    }
-
-    pub fn client<'a>(&self, options: &'a Options, events: &'a Events<'a>) -> Result<Client<'a>> {
-        match self.pinned.get_or_init(|| self.connect(options, events).map_err(|error| format!("{error:#}")))
-        {
-            Ok(kubectl) => Ok(Client { kubectl: kubectl.clone(), options, events }),
-            Err(error) => bail!("{error}"),
-        }
-    }
-
-    fn connect(&self, options: &Options, events: &Events) -> Result<PinnedKubectl> {
-        let kubectl = self.kubectl.pin(self.kubectl.context()?);
-        let KubeContext { name, server, .. } = &kubectl.context;
-        events.set_context(name);
-        if options.context.is_none() {
-            events.note(format!("using the current context, {name}"));
-        }
-        if options.was_reachable {
-            return Ok(kubectl);
-        }
-        match Backoff::new(FIRST_CONTACT, kubectl.cancel()).retry(|| kubectl.server_version()) {
-            Ok(version) => _ = self.server_version.set(version),
-            // The server is there, and the run's own requests will tell what they may do.
-            Err(error) if matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable) => {}
-            Err(error) => bail!("cannot reach the cluster of context {name} at {server}: {error}"),
-        }
-        Ok(kubectl)
-    }
-
-    pub fn warn_of_version_skew(&self, events: &Events) {
-        let version = |json: &str, pointer| {
-            let text = serde_json::from_str::<Value>(json).ok()?.text(pointer).to_owned();
-            Some((text.split('.').nth(1)?.parse::<u32>().ok()?, text))
-        };
-        if let Some((server_minor, server)) =
-            self.server_version.get().and_then(|json| version(json, "/gitVersion"))
-            && let Ok(json) = self.kubectl.client_version()
-            && let Some((client_minor, client)) = version(&json, "/clientVersion/gitVersion")
-            && client_minor.abs_diff(server_minor) > 1
-        {
-            events.warn(format!(
-                "kubectl is {client} and the server is {server}; a version skew of more than one \
-                 minor version is unsupported, and may be the cause"
-            ));
-        }
+    /// Takes the kubeconfig as it is now for the one that the proxy has.
+    pub fn accept_kubeconfig(&self) -> bool {
+        let mut seen = self.kubeconfig.lock();
+        let now = seen.again();
+        std::mem::replace(&mut *seen, now) != *seen
     }
 }

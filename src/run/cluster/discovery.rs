@@ -6,21 +6,29 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::client::Client;
+use super::connection::MAX_REQUESTS;
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::{self, ApiResource};
+use crate::model::k8s::kinds;
 use crate::model::k8s::object::{Object, ObjectId, join_api_version, split_api_version};
+use crate::model::k8s::resource::{self, ApiResource};
+use crate::model::k8s::type_name::{self, ServedResource};
 use crate::run::pool;
+use crate::tool::http::Request;
 
 /// An API version and a kind.
 pub type Gvk = (String, String);
+
+/// From Kubernetes 1.30 this gets every resource in one reply. An older server lists only its groups.
+const AGGREGATED: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 
 #[derive(Default)]
 pub struct Discovery {
     /// Only what was found: what is not served now may be in a moment.
     served: Mutex<HashMap<Gvk, ApiResource>>,
-    /// What the CRDs of the steps so far define, and whether it has a namespace.
-    defined: Mutex<HashMap<Gvk, bool>>,
+    /// The resources that the CRDs of the steps so far define.
+    defined: Mutex<HashMap<Gvk, ApiResource>>,
 }
 
 pub fn gvk_of(object: &Object) -> Gvk {
@@ -29,90 +37,120 @@ pub fn gvk_of(object: &Object) -> Gvk {
 
 impl Discovery {
     pub fn expect_crds(&self, objects: &[Object]) {
-        for crd in objects.iter().filter(|object| object.id.group_kind() == kinds::CRD) {
-            self.expect(&crd.value);
+        for crd in
+            objects.iter().filter(|object| object.id.group_kind() == kinds::CRD).map(|object| &object.value)
+        {
+            for version in crd.list("/spec/versions").iter().filter(|version| version["served"] == true) {
+                let resource = ApiResource {
+                    api_version: join_api_version(crd.text("/spec/group"), version.text("/name")),
+                    kind: crd.text("/spec/names/kind").into(),
+                    plural: crd.text("/spec/names/plural").into(),
+                    namespaced: crd.text("/spec/scope") == "Namespaced",
+                };
+                self.defined.lock().insert((resource.api_version.clone(), resource.kind.clone()), resource);
+            }
         }
     }
 
-    fn expect(&self, crd: &Value) {
-        for version in crd.list("/spec/versions").iter().filter(|version| version["served"] == true) {
-            let api_version = join_api_version(crd.text("/spec/group"), version.text("/name"));
-            let namespaced = crd.text("/spec/scope") == "Namespaced";
-            self.defined.lock().insert((api_version, crd.text("/spec/names/kind").into()), namespaced);
-        }
+    /// The resource of a kind that a CRD of the plan defines.
+    pub fn expected(&self, gvk: &Gvk) -> Option<ApiResource> {
+        self.defined.lock().get(gvk).cloned()
     }
 
-    /// For a type that a CRD of the plan defines, whether it has a namespace.
-    pub fn expected(&self, of: &Gvk) -> Option<bool> {
-        self.defined.lock().get(of).copied()
-    }
-
-    fn known(&self, of @ (api_version, kind): &Gvk) -> Option<ApiResource> {
+    fn known(&self, gvk @ (api_version, kind): &Gvk) -> Option<ApiResource> {
         let built_in = kinds::built_in((split_api_version(api_version).0, kind));
         built_in
             .filter(|resource| resource.api_version == *api_version)
-            .or_else(|| self.served.lock().get(of).cloned())
+            .or_else(|| self.served.lock().get(gvk).cloned())
     }
 
     /// Asks the server about each API version at most once.
     pub fn resolve(
         &self,
         client: &Client,
-        types: BTreeSet<Gvk>,
+        gvks: BTreeSet<Gvk>,
     ) -> HashMap<Gvk, Result<ApiResource, ApiError>> {
         let unknown: BTreeSet<_> =
-            types.iter().filter(|of| self.known(of).is_none()).map(|of| of.0.clone()).collect();
-        let asked = pool::map(client.options.jobs, unknown, |api_version| {
-            let error = self.discover(client, &api_version).err();
-            (api_version, error)
+            gvks.iter().filter(|gvk| self.known(gvk).is_none()).map(|(api_version, _)| api_version).collect();
+        let asked = pool::map(MAX_REQUESTS, unknown, |api_version| {
+            (api_version, self.fetch(client, api_version).err())
         });
-        let faults: HashMap<_, _> = asked.into_iter().collect();
-        let resolve = |of @ (api_version, kind): &Gvk| {
-            self.known(of).ok_or_else(|| match faults.get(api_version) {
-                Some(Some(error)) if error.cause != Cause::NotFound => error.clone(),
+        let errors: HashMap<_, _> = asked.into_iter().collect();
+        let resolve = |gvk @ (api_version, kind): &Gvk| {
+            self.known(gvk).ok_or_else(|| match errors.get(api_version) {
+                Some(Some(error)) if error.cause != Cause::UnknownKind => error.clone(),
                 _ => ApiError::new(
                     Cause::UnknownKind,
                     format!("no matches for kind {kind:?} in version {api_version:?}"),
                 ),
             })
         };
-        types.iter().map(|of| (of.clone(), resolve(of))).collect()
+        gvks.iter().map(|gvk| (gvk.clone(), resolve(gvk))).collect()
     }
 
-    fn discover(&self, client: &Client, api_version: &str) -> Result<(), ApiError> {
-        let listing = client.kubectl.get_json(&kinds::api_path(api_version))?;
-        for entry in listing.list("/resources").iter().filter(|entry| !entry.text("/name").contains('/')) {
-            let resource = ApiResource {
-                api_version: api_version.into(),
-                plural: entry.text("/name").into(),
-                namespaced: entry["namespaced"] == true,
-            };
-            self.served.lock().insert((api_version.into(), entry.kind().into()), resource);
+    fn fetch(&self, client: &Client, api_version: &str) -> Result<Vec<ServedResource>, ApiError> {
+        let listing = client.get_path(&resource::api_path(api_version))?;
+        let entries = listing.list("/resources").iter().filter(|entry| !entry.text("/name").contains('/'));
+        let entries: Vec<_> = entries
+            .map(|entry| served_resource(api_version, entry, ["/kind", "/name", "/singularName"]))
+            .collect();
+        for ServedResource { resource, .. } in &entries {
+            self.served.lock().insert((api_version.into(), resource.kind.clone()), resource.clone());
         }
-        Ok(())
+        Ok(entries)
     }
 
-    /// A kind in whichever version is served. `None` means that it is gone for certain.
-    pub fn any_version(&self, client: &Client, id: &ObjectId) -> Result<Option<ApiResource>, ApiError> {
+    /// The resource that a check's `TYPE` means to kubectl.
+    pub fn find_type(&self, client: &Client, typed: &str) -> Result<ApiResource, ApiError> {
+        if let Some(resource) = type_name::resolve(typed, &kinds::all_built_in()) {
+            return Ok(resource.clone());
+        }
+        let groups =
+            client.request(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) }, None)?.json()?;
+        let mut listed = vec!["v1".to_owned()];
+        listed.extend(groups.list("/groups").iter().flat_map(api_versions));
+        listed.retain(|api_version| type_name::allows(&typed.to_lowercase(), api_version));
+        // A group that is down must not hide the others.
+        let listings = pool::map(MAX_REQUESTS, &listed, |api_version| {
+            self.fetch(client, api_version).unwrap_or_default()
+        });
+        let served: Vec<_> = listings
+            .into_iter()
+            .flatten()
+            .chain(groups.list("/items").iter().flat_map(aggregated_resources))
+            .collect();
+        let found = type_name::resolve(typed, &served).cloned();
+        found.ok_or_else(|| {
+            ApiError::new(Cause::UnknownKind, format!("the server doesn't have a resource type {typed:?}"))
+        })
+    }
+
+    /// A kind in the most preferred version that serves it. `None` means that it is gone for certain,
+    /// which takes the server's own lists: a 404 could be a gateway's.
+    pub fn preferred(&self, client: &Client, id: &ObjectId) -> Result<Option<ApiResource>, ApiError> {
         if let Some(resource) = kinds::built_in(id.group_kind()) {
             return Ok(Some(resource));
         }
-        let versions = match id.group.as_str() {
-            "" => vec!["v1".to_owned()],
-            group => match client.kubectl.get_json(&kinds::group_path(group)) {
-                Ok(found) => found.list("/versions").iter().map(|v| v.text("/groupVersion").into()).collect(),
-                Err(error) if error.cause == Cause::NotFound => Vec::new(),
-                Err(error) => return Err(error),
-            },
-        };
-        let mut found: Vec<_> = self
-            .resolve(client, versions.into_iter().map(|v| (v, id.kind.clone())).collect())
-            .into_values()
-            .collect();
-        found.retain(|result| !result.as_ref().is_err_and(|error| error.cause == Cause::UnknownKind));
-        found.sort_by_key(Result::is_err);
-        match found.into_iter().next() {
-            Some(result) => result.map(Some),
+        let groups = client.get_path("/apis")?;
+        if groups.kind() != "APIGroupList" {
+            return Err(ApiError::other("the reply is not the API server's list of groups"));
+        }
+        let versions = groups.list("/groups").iter().flat_map(api_versions).chain(["v1".into()]);
+        let mut first_error = None;
+        for api_version in versions.filter(|api_version| split_api_version(api_version).0 == id.group) {
+            let served = self.fetch(client, &api_version);
+            match served.map(|served| served.iter().find(|entry| entry.resource.kind == id.kind).cloned()) {
+                Ok(Some(found)) => return Ok(Some(found.resource)),
+                Ok(None) => {}
+                // A version stays in the list for a moment after its CRD has gone.
+                Err(error) if error.cause == Cause::UnknownKind => {
+                    first_error = first_error.or(Some(ApiError { cause: Cause::Unavailable, ..error }))
+                }
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        match first_error {
+            Some(error) => Err(error),
             None if still_has_crd(client, id)? => {
                 Err(ApiError::other("its CRD exists but serves no version"))
             }
@@ -121,8 +159,42 @@ impl Discovery {
     }
 }
 
+/// The versions of an `APIGroup`, with the preferred one first.
+fn api_versions(group: &Value) -> Vec<String> {
+    let mut versions: Vec<String> =
+        group.list("/versions").iter().map(|version| version.text("/groupVersion").into()).collect();
+    versions.sort_by_key(|version| version != group.text("/preferredVersion/groupVersion"));
+    versions
+}
+
+fn aggregated_resources(group: &Value) -> Vec<ServedResource> {
+    let mut served = Vec::new();
+    for version in group.list("/versions") {
+        let api_version = join_api_version(group.name(), version.text("/version"));
+        let fields = ["/responseKind/kind", "/resource", "/singularResource"];
+        served.extend(
+            version.list("/resources").iter().map(|entry| served_resource(&api_version, entry, fields)),
+        );
+    }
+    served
+}
+
+/// The two forms of discovery have the same facts under other names.
+fn served_resource(api_version: &str, entry: &Value, [kind, plural, singular]: [&str; 3]) -> ServedResource {
+    ServedResource {
+        resource: ApiResource {
+            api_version: api_version.into(),
+            kind: entry.text(kind).into(),
+            plural: entry.text(plural).into(),
+            namespaced: entry["namespaced"] == true || entry["scope"] == "Namespaced",
+        },
+        singular: entry.text(singular).into(),
+        short_names: entry.list("/shortNames").iter().map(|name| name.text("").into()).collect(),
+    }
+}
+
 fn still_has_crd(client: &Client, id: &ObjectId) -> Result<bool, ApiError> {
-    match client.kubectl.get("customresourcedefinitions.apiextensions.k8s.io", "", &[]) {
+    match client.list(&kinds::resource(kinds::CRD), "", &[]) {
         Ok(crds) => Ok(crds
             .iter()
             .any(|crd| (crd.text("/spec/group"), crd.text("/spec/names/kind")) == id.group_kind())),

@@ -2,5 +2,7 @@
 
 pub mod client;
 pub mod connection;
+pub mod contact;
 pub mod discovery;
 pub mod read;
+pub mod watch;

@@ -1,198 +1,115 @@
 //! Reads live objects in bulk, at a cost that follows the step and not the cluster.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::client::Client;
+use super::connection::MAX_REQUESTS;
 use crate::model::error::{ApiError, Cause};
-use crate::model::format::duration;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::{self, Address};
+use crate::model::k8s::kinds;
 use crate::model::k8s::live::{Live, StoredObject};
-use crate::model::k8s::object::{ObjectId, split_api_version};
-use crate::plan::apply::shards;
-use crate::run::backoff::Backoff;
+use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::resource::Address;
 use crate::run::pool;
-use crate::tool::kubectl::{PinnedKubectl, outcome, stderr};
 
-/// From this many objects of a kind in a namespace, a list is quicker than a request for each.
+/// From this many objects of a kind in a namespace, a list is cheaper than a request for each.
 const MIN_OBJECTS_FOR_LIST: usize = 6;
 
-const SHARD_SIZE: usize = 8;
-
 #[derive(Deserialize)]
-struct List<'a> {
-    #[serde(default, borrow)]
+struct Page<'a> {
+    #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
-    #[serde(default)]
-    metadata: serde_json::Value,
+    metadata: Value,
 }
 
 /// In the order of `wanted`. A transient error is waited out.
 pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Live> {
-    let mut found = once(&client.kubectl, wanted, client.options.jobs);
+    let mut found = once(client, wanted);
     let mut backoff = client.backoff();
     loop {
         let is_pending = |at: &usize| matches!(&found[*at], Live::Unknown(error) if error.is_transient());
         let pending: Vec<_> = (0..wanted.len()).filter(is_pending).collect();
-        let Some(Live::Unknown(error)) = pending.first().map(|at| &found[*at]) else { break };
+        let Some(Live::Unknown(error)) = pending.first().map(|at| &found[*at]) else { return found };
+        if client.cancel.is_raised() {
+            return found;
+        }
         client.events.note_retry(client.options.timeout, &error.text);
         if !backoff.again().unwrap_or(false) {
-            break;
+            return found;
         }
-        let again = once(
-            &client.kubectl,
-            &pending.iter().map(|at| wanted[*at]).collect::<Vec<_>>(),
-            client.options.jobs,
-        );
+        let again = once(client, &pending.iter().map(|at| wanted[*at]).collect::<Vec<_>>());
         for (at, live) in pending.into_iter().zip(again) {
             found[at] = live;
         }
     }
-    for secret in found.iter().filter_map(Live::stored).filter(|stored| stored.kind == "Secret") {
+}
+
+/// The positions in `wanted` of the objects of each resource in each namespace.
+pub fn collections(wanted: &[Address]) -> Vec<Vec<usize>> {
+    let mut collections: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    for (at, (id, resource)) in wanted.iter().enumerate() {
+        collections.entry((resource, &id.namespace)).or_default().push(at);
+    }
+    collections.into_values().collect()
+}
+
+/// In the order of `wanted`, with no retry.
+pub fn once(client: &Client, wanted: &[Address]) -> Vec<Live> {
+    let (many, few): (Vec<_>, Vec<_>) =
+        collections(wanted).into_iter().partition(|members| members.len() >= MIN_OBJECTS_FOR_LIST);
+    let requests = many.into_iter().chain(few.concat().into_iter().map(|at| vec![at]));
+    let answers = pool::map(MAX_REQUESTS, requests, |members| match members[..] {
+        [at] => vec![(at, by_name(client, wanted[at]))],
+        _ => by_list(client, wanted, &members).unwrap_or_default(),
+    });
+    let mut found: BTreeMap<_, _> = answers.into_iter().flatten().collect();
+    let rest: Vec<_> = (0..wanted.len()).filter(|at| !found.contains_key(at)).collect();
+    found.extend(pool::map(MAX_REQUESTS, rest, |at| (at, by_name(client, wanted[at]))));
+    for secret in found.values().filter_map(Live::stored).filter(|stored| stored.kind == "Secret") {
         client.events.secrets.learn(&secret.value());
     }
-    found
-}
-
-/// Waits until no object of `wanted` is being deleted. Those that stay get an error.
-pub fn await_gone(client: &Client, wanted: &[Address]) -> HashMap<ObjectId, ApiError> {
-    let timeout = client.options.timeout;
-    let mut backoff = Backoff::polling(timeout, client.cancel());
-    let mut wanted = wanted.to_vec();
-    loop {
-        let found = objects(client, &wanted);
-        let staying: Vec<_> =
-            wanted.into_iter().zip(found).filter(|(_, live)| may_be_staying(live)).collect();
-        if staying.is_empty() || !backoff.again().unwrap_or(false) {
-            return staying.into_iter().map(|((id, _), live)| (id.clone(), stuck(&live, timeout))).collect();
-        }
-        wanted = staying.into_iter().map(|(wanted, _)| wanted).collect();
-    }
-}
-
-fn stuck(live: &Live, timeout: Duration) -> ApiError {
-    if let Live::Unknown(error) | Live::Unserved(error) = live {
-        return ApiError::other(format!("cannot tell whether it is gone: {error}"));
-    }
-    let object = live.value().unwrap_or_default();
-    let finalizers = object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
-    let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
-    let holder = match finalizers[..] {
-        [] => "its grace period has not ended".into(),
-        ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
-        _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
-    };
-    ApiError::other(format!("still being deleted after {}: {holder}", duration::show(timeout)))
-}
-
-fn may_be_staying(live: &Live) -> bool {
-    match live {
-        Live::Unknown(error) | Live::Unserved(error) => error.is_transient(),
-        _ => live.is_being_deleted(),
-    }
-}
-
-enum Request<'a> {
-    List(&'a [usize]),
-    ByName(&'a [usize]),
-}
-
-fn once(cluster: &PinnedKubectl, wanted: &[Address], jobs: usize) -> Vec<Live> {
-    let mut buckets: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (at, (id, resource)) in wanted.iter().enumerate() {
-        buckets.entry((resource, &id.namespace)).or_default().push(at);
-    }
-    let (many, few): (Vec<_>, Vec<_>) =
-        buckets.into_values().partition(|bucket| bucket.len() >= MIN_OBJECTS_FOR_LIST);
-    let few = few.concat();
-    let mut found = vec![None; wanted.len()];
-    let mut perform = |requests: Vec<Request>| -> Vec<usize> {
-        let answers = pool::map(jobs, requests, |request| match request {
-            Request::List(bucket) => list(cluster, wanted, bucket).unwrap_or_default(),
-            Request::ByName(shard) => by_name(cluster, wanted, shard),
-        });
-        answers.into_iter().flatten().for_each(|(at, live)| found[at] = Some(live));
-        (0..wanted.len()).filter(|at| found[*at].is_none()).collect()
-    };
-    let lists = many.iter().map(|bucket| Request::List(bucket));
-    let rest = perform(lists.chain(shards::split_by(&few, SHARD_SIZE, jobs).map(Request::ByName)).collect());
-    perform(shards::split_by(&rest, SHARD_SIZE, jobs).map(Request::ByName).collect());
-    found.into_iter().flatten().collect()
+    found.into_values().collect()
 }
 
 /// Answers for as many as it can. A list that is refused, or that others crowd, leaves some open.
-fn list(cluster: &PinnedKubectl, wanted: &[Address], bucket: &[usize]) -> Option<Vec<(usize, Live)>> {
-    let (first, resource) = wanted[bucket[0]];
-    let path = format!("{}?limit={}", resource.collection_path(&first.namespace), 2 * bucket.len() + 10);
-    let text = cluster.get_raw(&path).ok()?;
-    let page: List = serde_json::from_str(&text).ok()?;
+fn by_list(client: &Client, wanted: &[Address], members: &[usize]) -> Option<Vec<(usize, Live)>> {
+    let (first, resource) = wanted[members[0]];
+    let reply = match client.list_page(resource, &first.namespace, &[], 2 * members.len() + 10) {
+        Err(error) if error.is_transient() => {
+            return Some(members.iter().map(|at| (*at, unread(first, error.clone()))).collect());
+        }
+        reply => reply.ok()?,
+    };
+    let page: Page = serde_json::from_str(&reply.body).ok()?;
     let mut by_name = HashMap::new();
     for item in page.items.unwrap_or_default() {
-        let mut stored = StoredObject::parse(item.get()).ok()?;
-        (stored.api_version, stored.kind) = (resource.api_version.clone(), first.kind.clone());
+        let stored = StoredObject::of(resource, item.get().into()).ok()?;
         by_name.insert(stored.metadata.name.clone(), stored);
     }
-    let is_whole = page.metadata["continue"].as_str().is_none_or(str::is_empty);
+    let is_whole = page.metadata.text("/continue").is_empty();
     let answer = |at: &usize| match by_name.remove(&wanted[*at].0.name) {
         Some(stored) => Some((*at, Live::Present(stored))),
         None => is_whole.then_some((*at, Live::Missing)),
     };
-    Some(bucket.iter().filter_map(answer).collect())
+    Some(members.iter().filter_map(answer).collect())
 }
 
-fn by_name(cluster: &PinnedKubectl, wanted: &[Address], shard: &[usize]) -> Vec<(usize, Live)> {
-    let stub = |at: &usize| {
-        let (id, resource) = wanted[*at];
-        let metadata = json!({"name": id.name, "namespace": id.namespace});
-        format!("{}\n", json!({"apiVersion": resource.api_version, "kind": id.kind, "metadata": metadata}))
-    };
-    let (mut found, faults) = match cluster.get_named(&shard.iter().map(stub).collect::<String>()) {
-        Ok(finished) => match parse_named(&finished.stdout) {
-            Ok(found) => (found, outcome::errors_of(&finished)),
-            Err(error) if finished.status.is_success() => {
-                (HashMap::new(), vec![(Default::default(), ApiError::other(error))])
-            }
-            Err(_) => (HashMap::new(), vec![(Default::default(), outcome::error_of(&finished))]),
-        },
-        Err(error) => (HashMap::new(), vec![(stderr::Subject::default(), error)]),
-    };
-    let is_unplaced = |subject| !shard.iter().any(|at| outcome::concerns(subject, wanted[*at].0));
-    let unplaced = faults.iter().find(|(subject, _)| is_unplaced(subject));
-    let answer = |at: &usize| {
-        let id = wanted[*at].0;
-        let own = faults.iter().find(|(subject, _)| outcome::concerns(subject, id));
-        let error = own.or(unplaced).map(|(_, error)| error.clone());
-        let live = match (found.remove(id), error) {
-            (Some(stored), _) => Live::Present(stored),
-            (None, None) => Live::Missing,
-            // Its API server or conversion webhook is down, and the step may hold the fix.
-            (None, Some(error))
-                if error.cause == Cause::Unavailable && !kinds::is_built_in_group(&id.group) =>
-            {
-                Live::Unserved(error)
-            }
-            (None, Some(error)) => Live::Unknown(error),
-        };
-        (*at, live)
-    };
-    shard.iter().map(answer).collect()
-}
-
-fn parse_named(stdout: &str) -> serde_json::Result<HashMap<ObjectId, StoredObject>> {
-    if stdout.trim().is_empty() {
-        return Ok(HashMap::new());
+fn by_name(client: &Client, address @ (id, resource): Address) -> Live {
+    match client.get_text(address).map(|text| text.map(|text| StoredObject::of(resource, text))) {
+        Ok(Some(Ok(stored))) => Live::Present(stored),
+        Ok(Some(Err(_))) => Live::Unknown(ApiError::other("the reply is not the API server's JSON")),
+        Ok(None) => Live::Missing,
+        Err(error) => unread(id, error),
     }
-    let items = serde_json::from_str::<List>(stdout)?.items;
-    let texts = items.map_or(vec![stdout], |items| items.into_iter().map(RawValue::get).collect());
-    let keyed = |text| {
-        let stored = StoredObject::parse(text)?;
-        let group = split_api_version(&stored.api_version).0;
-        Ok((ObjectId::new(group, &stored.kind, &stored.metadata.namespace, &stored.metadata.name), stored))
-    };
-    texts.into_iter().map(keyed).collect()
+}
+
+fn unread(id: &ObjectId, error: ApiError) -> Live {
+    // The kind's API server or conversion webhook is down, and the step may hold the fix.
+    let is_unserved = matches!(error.cause, Cause::Unavailable | Cause::UnknownKind)
+        && !kinds::is_built_in_group(&id.group);
+    if is_unserved { Live::Unserved(error) } else { Live::Unknown(error) }
 }

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::inventory::InventoryName;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::ApiResource;
+use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::params::{DeleteParams, PutParams};
+use crate::model::k8s::params::{DeleteParams, WriteParams};
+use crate::model::k8s::resource::ApiResource;
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
 use crate::tool::cancel::Cancel;
@@ -29,7 +30,7 @@ pub struct Lease {
 }
 
 fn leases() -> ApiResource {
-    ApiResource::namespaced("coordination.k8s.io/v1", "leases")
+    kinds::resource(kinds::LEASE)
 }
 
 fn now() -> String {
@@ -98,11 +99,13 @@ impl Lease {
             "metadata": {"namespace": id.namespace, "name": id.name},
             "spec": {"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now(), "renewTime": now()},
         });
-        match client.create((&id, &leases()), &lease) {
+        match client.create((&id, &leases()), &lease, &WriteParams::OWN).and_then(|reply| reply.json()) {
             Err(error) if error.cause == Cause::AlreadyExists => {}
             created => return created.map(|created| self.hold(created)).map(|()| None),
         }
-        let current = client.get((&id, &leases()))?;
+        let current = client
+            .get((&id, &leases()))?
+            .ok_or(ApiError::new(Cause::Conflict, "it has just been released"))?;
         if let Some(holder) = live_holder(&current).filter(|holder| *holder != self.holder) {
             return Ok(Some(holder.into()));
         }
@@ -116,17 +119,16 @@ impl Lease {
 
     fn update(&mut self, client: &Client, mut lease: Value) -> Result<(), ApiError> {
         lease["spec"]["renewTime"] = now().into();
-        let stored = client.update((&self.id(), &leases()), &lease, &PutParams::BOOKKEEPING)?.object;
+        let stored = client.update((&self.id(), &leases()), &lease, &WriteParams::OWN)?.json()?;
         self.hold(stored);
         Ok(())
     }
 
     /// The Lease as the cluster has it, if we are its holder.
     fn if_ours(&self, client: &Client) -> Result<Option<Value>, ApiError> {
-        match client.get((&self.id(), &leases())) {
-            Err(error) if error.cause == Cause::NotFound => Ok(None),
-            found => Ok(Some(found?).filter(|lease| lease.text("/spec/holderIdentity") == self.holder)),
-        }
+        Ok(client
+            .get((&self.id(), &leases()))?
+            .filter(|lease| lease.text("/spec/holderIdentity") == self.holder))
     }
 
     /// An error means that another run may be writing now.
@@ -147,7 +149,7 @@ impl Lease {
     /// Also after an `acquire` that failed, since a request without an answer may have landed.
     pub fn release(&mut self, client: &Client) -> Result<(), ApiError> {
         let mut known = self.held.take();
-        Backoff::new(Duration::from_secs(2), client.cancel()).retry(|| {
+        client.backoff().retry(|| {
             let Some(lease) = known.take().map_or_else(|| self.if_ours(client), |lease| Ok(Some(lease)))?
             else {
                 return Ok(());

@@ -5,9 +5,9 @@ use anyhow::{Context, Result};
 use crate::model::error::{ApiError, Cause};
 use crate::model::inventory::{self, Inventory, InventoryName};
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::ApiResource;
+use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::params::{DeleteParams, PutParams};
+use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::run::cluster::client::Client;
 use crate::run::events::Events;
 
@@ -16,10 +16,6 @@ pub struct InventoryStore {
     pub entries: Inventory,
     /// What the cluster holds, and under which resourceVersion.
     stored: Option<(Inventory, String)>,
-}
-
-fn config_maps() -> ApiResource {
-    ApiResource::namespaced("v1", "configmaps")
 }
 
 impl InventoryStore {
@@ -59,9 +55,9 @@ impl InventoryStore {
     /// The new resourceVersion, if the ConfigMap is still there.
     fn write(&self, client: &Client) -> Result<Option<String>, ApiError> {
         let mut config_map = inventory::to_config_map(&self.name, &self.entries).map_err(ApiError::other)?;
-        let address = (&self.name.id(), &config_maps());
+        let address = (&self.name.id(), &kinds::resource(kinds::CONFIG_MAP));
         let written = match &self.stored {
-            None => client.create(address, &config_map)?,
+            None => client.create(address, &config_map, &WriteParams::OWN)?,
             Some((_, version)) if self.entries.is_empty() => {
                 client.delete(
                     address,
@@ -71,17 +67,16 @@ impl InventoryStore {
             }
             Some((_, version)) => {
                 config_map["metadata"]["resourceVersion"] = version.as_str().into();
-                client.update(address, &config_map, &PutParams::BOOKKEEPING)?.object
+                client.update(address, &config_map, &WriteParams::OWN)?
             }
         };
-        Ok(Some(written.resource_version().into()))
+        Ok(Some(written.json()?.resource_version().into()))
     }
 }
 
 fn fetch(client: &Client, name: &InventoryName) -> Result<Option<(Inventory, String)>> {
-    match client.backoff().retry(|| client.get((&name.id(), &config_maps()))) {
-        Ok(stored) => Ok(Some((inventory::from_config_map(&stored)?, stored.resource_version().into()))),
-        Err(error) if error.cause == Cause::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+    let stored = client.backoff().retry(|| client.get((&name.id(), &kinds::resource(kinds::CONFIG_MAP))))?;
+    stored
+        .map(|stored| Ok((inventory::from_config_map(&stored)?, stored.resource_version().into())))
+        .transpose()
 }

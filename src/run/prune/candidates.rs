@@ -7,9 +7,10 @@ use serde_json::Value;
 use crate::model::error::{ApiError, Cause};
 use crate::model::inventory::{self, InventoryName};
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::ApiResource;
+use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::resource::ApiResource;
 use crate::plan::prune::ownership;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::read;
@@ -42,8 +43,8 @@ pub fn find(
     for id in left {
         // Without --prune, an API that is down is not worth waiting for.
         let resolve = || match run.options.prune {
-            true => client.backoff().retry(|| run.discovery.any_version(client, id)),
-            false => run.discovery.any_version(client, id),
+            true => client.backoff().retry(|| run.discovery.preferred(client, id)),
+            false => run.discovery.preferred(client, id),
         };
         match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
             Ok(Some(resource)) => wanted.push((id, resource)),
@@ -89,10 +90,10 @@ fn listed_elsewhere(
     client: &Client,
     own: &InventoryName,
 ) -> Result<HashMap<String, InventoryName>, ApiError> {
-    let selector = format!("--selector={}", inventory::LABEL);
-    let mut listings = ["", &own.namespace]
-        .into_iter()
-        .map(|scope| client.backoff().retry(|| client.kubectl.get("configmaps", scope, &[&selector])));
+    let config_maps = kinds::resource(kinds::CONFIG_MAP);
+    let mut listings = ["", &own.namespace].into_iter().map(|scope| {
+        client.backoff().retry(|| client.list(&config_maps, scope, &[("labelSelector", inventory::LABEL)]))
+    });
     let allowed =
         listings.find(|listing| !listing.as_ref().is_err_and(|error| error.cause == Cause::Forbidden));
     let mut uids = HashMap::new();

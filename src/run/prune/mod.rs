@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use self::candidates::PruneCandidate;
 use super::cluster::client::Client;
-use super::cluster::read;
+use super::cluster::watch;
 use super::context::RunContext;
 use super::inventory::store::InventoryStore;
 use super::pool;
@@ -29,7 +29,16 @@ use crate::plan::prune::filters::{self, PlannedWorkload};
 use crate::plan::references;
 use crate::tool::kubectl::lines;
 
-const WORKLOADS: &str = "pods,replicationcontrollers,replicasets.apps,deployments.apps,statefulsets.apps,daemonsets.apps,jobs.batch,cronjobs.batch";
+const WORKLOADS: [(&str, &str); 8] = [
+    kinds::POD,
+    ("", "ReplicationController"),
+    ("apps", "ReplicaSet"),
+    kinds::DEPLOYMENT,
+    kinds::STATEFUL_SET,
+    kinds::DAEMON_SET,
+    kinds::JOB,
+    ("batch", "CronJob"),
+];
 
 struct Pruner<'a> {
     run: &'a RunContext<'a>,
@@ -152,8 +161,11 @@ impl Pruner<'_> {
     }
 
     fn users(&self, namespace: &str) -> Result<HashMap<ObjectId, ObjectId>, ApiError> {
-        let mut workloads =
-            self.client.backoff().retry(|| self.client.kubectl.get(WORKLOADS, namespace, &[]))?;
+        let client = self.client;
+        let lists = pool::map(WORKLOADS.len(), WORKLOADS, |kind| {
+            client.backoff().retry(|| client.list(&kinds::resource(kind), namespace, &[]))
+        });
+        let mut workloads = lists.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
         let mut going = self.going.clone();
         for PlannedWorkload { workload, is_awaited } in self.run.planned_workloads.lock().iter() {
             let id = ObjectId::of(workload);
@@ -175,7 +187,7 @@ impl Pruner<'_> {
         });
         let deleted = wave.iter().zip(&results).filter(|(_, result)| result.is_ok() && !is_preview);
         let deleted: Vec<_> = deleted.map(|(candidate, _)| (&candidate.id, &candidate.resource)).collect();
-        let stuck = read::await_gone(client, &deleted);
+        let stuck = watch::await_gone(client, &deleted);
         self.stuck = self.stuck.take().or(stuck.keys().min().cloned());
         for (candidate @ PruneCandidate { id, resource, live }, result) in wave.iter().zip(results) {
             match stuck.get(id).cloned().map_or(result, Err) {

@@ -182,7 +182,7 @@ fn run_kustomize(run: &RunContext, step: &Step) -> Result<String> {
     let mut verified = Ok(());
     let finished = std::thread::scope(|scope| {
         scope.spawn(|| verified = sources.verify());
-        run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource)
+        run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource, &run.cancel)
     })?;
     verified?;
     let failure = match kustomize::parse(finished) {

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use self::baseline::Baseline;
 use self::files::Files;
+use super::cluster::connection::Connection;
 use super::context::RenderedIds;
 use super::events::{Events, Sink};
 use super::snapshot::Snapshot;
@@ -29,6 +30,7 @@ struct Watch<'a> {
     options: Options,
     cancel: &'a Cancel,
     files: Files,
+    connection: Connection,
     /// For each step that has converged, the inputs that it converged from.
     converged: HashMap<PathBuf, Snapshot>,
     rendered_ids: Mutex<RenderedIds>,
@@ -47,6 +49,7 @@ pub fn watch(
         options: options.clone(),
         cancel,
         files,
+        connection: Connection::new(options)?,
         converged: HashMap::new(),
         rendered_ids: Mutex::default(),
     };
@@ -106,7 +109,6 @@ impl Watch<'_> {
         let report = events.finish(&Cancel::default());
         if !report.context.is_empty() {
             self.options.context = Some(report.context.clone());
-            self.options.was_reachable = report.ok;
         }
         (is_news.then_some(report), baseline.into_inner())
     }
@@ -124,9 +126,10 @@ impl Watch<'_> {
             selected.push(is_selected);
         }
         let stop = Stop::under(self.cancel);
-        let (options, rendered_ids) = (&self.options, &self.rendered_ids);
+        let (options, connection, rendered_ids) = (&self.options, &self.connection, &self.rendered_ids);
         let succeeded = std::thread::scope(|scope| {
-            let running = scope.spawn(|| run_steps(options, steps, &selected, rendered_ids, &stop, events));
+            let running =
+                scope.spawn(|| run_steps(options, steps, &selected, connection, rendered_ids, &stop, events));
             let mut is_suspect = false;
             while !running.is_finished() {
                 is_suspect |= self.files.may_have_changed();

@@ -25,7 +25,10 @@ pattern!(
     NO_ANSWER,
     r"(?i)connection (refused|reset|lost|timed out)|was refused|unable to connect to the server|broken pipe|\bEOF\b|i/o timeout|TLS handshake timeout|GOAWAY|stream error|deadline exceeded|Client\.Timeout|request canceled|closed network connection|no route to host|server closed idle|client connection force closed"
 );
-pattern!(NEVER_PASSES, r"x509: |getting credentials|no such host");
+pattern!(
+    NEVER_PASSES,
+    r"x509: |getting credentials|no such host|tls: (bad|unknown|expired) cert|tls: certificate required|HTTP response to HTTPS client"
+);
 pattern!(
     NOT_NOW,
     r"failed calling webhook|conversion webhook for .* failed|etcdserver: (request timed out|leader changed|too many requests|no leader)|the server is currently unable to handle|an error on the server|too many requests|unable to retrieve the complete list of server APIs|unable to return a response in the time allotted"
@@ -53,22 +56,28 @@ pub fn is_pod_security_warning(warning: &str) -> bool {
     warning.starts_with("would violate PodSecurity")
 }
 
-/// For a failed `kubectl wait`: the condition is sound, and does not hold yet.
-pub fn is_unmet(error: &ApiError) -> bool {
-    let signs = ["timed out waiting", "condition not met", "is not found", "index out of bounds"];
-    error.cause == Cause::NotFound
-        || error.is_transient()
-        || signs.iter().any(|sign| error.text.contains(sign))
+pub fn is_denial(text: &str) -> bool {
+    text.contains("denied the request") || text.contains("denied request")
 }
 
-pub fn mentions_forbidden(stderr: &str) -> bool {
-    stderr.contains("forbidden")
+pub fn is_permanent_failure_to_connect(text: &str) -> bool {
+    NEVER_PASSES.is_match(text)
+}
+
+/// `None` if the path is sound, and only leads past the end of a list. kubectl goes on to print the
+/// whole object, which is left out.
+pub fn jsonpath_error(error: ApiError) -> Option<ApiError> {
+    let first_line = error.text.lines().next().unwrap_or_default();
+    let text = first_line.split(" Printing more information").next().unwrap_or_default();
+    (!text.contains("index out of bounds") && !text.contains("is not found")).then(|| ApiError::other(text))
 }
 
 fn detail(text: &str) -> Option<Detail> {
     let first_group = |pattern: &Regex| pattern.captures(text).map(|found| found[1].to_owned());
     let (webhook, namespace) = (first_group(&WEBHOOK), first_group(&WEBHOOK_SERVICE));
-    if webhook.is_some() || namespace.is_some() {
+    if text.contains("cannot be handled as a") || text.contains("strict decoding error") {
+        Some(Detail::BadField)
+    } else if webhook.is_some() || namespace.is_some() {
         Some(Detail::WebhookFailed { webhook, namespace })
     } else if let Some(found) = QUOTA.captures(text) {
         let (_, [quota, requested, used, limited]) = found.extract();

@@ -2,293 +2,318 @@
 //! kubeconfig or a dry run. Every value travels as `--flag=value`, after `--`, or on stdin.
 
 pub mod classify;
+pub mod context;
+mod kuberc;
 pub mod kustomize;
 pub mod lines;
+mod login;
 pub mod outcome;
+pub mod proxy;
+pub mod status;
 pub mod stderr;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::OnceLock;
 use std::time::Duration;
+use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::Mutex;
 use serde_json::Value;
+use tempfile::TempDir;
 
-use self::outcome::{answer, json_answer};
+use self::context::{KubeContext, Login, Selection};
+use self::login::{KnownLines, Splitter};
+use self::outcome::answer;
 use super::cancel::Cancel;
+use super::private_dir;
 use super::process::{self, Finished, Limit, Process};
 use super::semaphore::Semaphore;
-use crate::model::check::{ResourceRef, WaitFor};
 use crate::model::error::ApiError;
 use crate::model::format::duration;
-use crate::model::k8s::json::{Json, objects_in};
+use crate::model::k8s::json::Json;
+use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::version::Version;
 use crate::model::mode::KubectlCommand;
 use crate::model::options::{Options, Validation};
 
 /// A short `--timeout` must not cut off a call that is merely slow.
 const MIN_TIMEOUT: Duration = Duration::from_secs(15);
 const RENDER_TIMEOUT: Duration = Duration::from_secs(600);
+const LOGS_TIMEOUT: Duration = Duration::from_secs(5);
 /// Long enough for a person to log in through a credential plugin.
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(300);
+pub const LOGIN_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// kubectl, for what needs no cluster.
-#[derive(Clone)]
 pub struct Kubectl {
     program: PathBuf,
-    options: Arc<Options>,
-    semaphore: Arc<Semaphore>,
-    cancel: Cancel,
-    timeout: Duration,
+    options: Options,
+    /// `--jobs`
+    processes: Semaphore,
+    /// Held by a call whose login asks on the terminal.
+    terminal: Mutex<()>,
+    login_lines: KnownLines,
+    /// For the kubeconfig of a pod, and for a kuberc of our own.
+    dir: OnceLock<Result<TempDir, String>>,
+    kuberc: OnceLock<Result<Option<PathBuf>, String>>,
 }
 
-#[derive(Clone, Debug)]
-pub struct KubeContext {
-    pub name: String,
-    /// For objects and checks that have none: `-n`, else the context's own.
-    pub namespace: String,
-    pub server: String,
-    /// Its user gets a token from a program, which may take a while or wait for a login.
-    pub has_credential_plugin: bool,
-}
-
-/// kubectl, pinned to one context.
-#[derive(Clone)]
-pub struct PinnedKubectl {
-    kubectl: Kubectl,
-    pub context: KubeContext,
-}
-
-/// How objects are sent. Objects with equal ways can share a call.
+/// How objects are sent. Objects with equal options can share a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SendOptions {
     pub command: &'static KubectlCommand,
     pub dry_run: bool,
     pub as_json: bool,
+    pub validation: Validation,
     /// The objects name no namespace. kubectl refuses `-n` beside one that names another.
     pub needs_namespace: bool,
 }
 
-impl SendOptions {
-    pub fn new(command: &'static KubectlCommand) -> Self {
-        Self { command, dry_run: false, as_json: false, needs_namespace: false }
-    }
+/// What a call to the cluster needs besides its arguments.
+pub struct Call<'a> {
+    pub context: &'a KubeContext,
+    /// How long a login is expected to add.
+    pub login_time: Duration,
+    pub cancel: &'a Cancel,
+    /// Gets what the credential plugin prints, as it comes.
+    pub on_login_output: &'a dyn Fn(&str),
 }
 
 impl Kubectl {
-    pub fn find(options: Arc<Options>, cancel: Cancel) -> Result<Self> {
+    pub fn find(options: &Options) -> Result<Self> {
         Ok(Self {
             program: process::find("kubectl", "install it from https://kubernetes.io/docs/tasks/tools/")?,
-            semaphore: Arc::new(Semaphore::new(options.jobs.max(1))),
-            timeout: options.timeout.max(MIN_TIMEOUT),
-            options,
-            cancel,
+            options: options.clone(),
+            processes: Semaphore::new(options.jobs.max(1)),
+            terminal: Mutex::default(),
+            login_lines: KnownLines::default(),
+            dir: OnceLock::new(),
+            kuberc: OnceLock::new(),
         })
     }
 
-    fn run(&self, args: Vec<OsString>, stdin: &str, limit: Limit) -> Result<Finished, ApiError> {
-        // A kuberc could turn an apply server-side, or make a delete ask and do nothing.
-        let mut process = Process::new(&self.program, args, limit).env("KUBERC", "off");
-        if std::env::var_os("GOGC").is_none() {
-            // kubectl is short-lived, and by default spends a third of its time collecting garbage.
-            process = process.env("GOGC", "400");
-        }
-        self.semaphore.with_permit(|| process.capture(stdin, &self.cancel)).map_err(ApiError::other)
-    }
-
-    fn with_kubeconfig(&self, args: &[&str]) -> Vec<OsString> {
-        let mut args: Vec<_> = args.iter().map(OsString::from).collect();
-        if let Some(file) = &self.options.kubeconfig {
-            let mut flag = OsString::from("--kubeconfig=");
-            flag.push(file);
-            args.push(flag);
-        }
-        args
+    /// How long a call may stay silent.
+    pub fn timeout(&self) -> Duration {
+        self.options.timeout.max(MIN_TIMEOUT)
     }
 
     /// `dir` is absolute, so it cannot pass for a flag or a URL.
-    pub fn kustomize(&self, dir: &Path, is_remote: bool) -> Result<Finished, ApiError> {
+    pub fn kustomize(&self, dir: &Path, is_remote: bool, cancel: &Cancel) -> Result<Finished, ApiError> {
         let mut args = vec![OsString::from("kustomize"), dir.into()];
-        args.extend(self.options.enable_helm.then(|| "--enable-helm".into()));
-        args.extend(self.options.load_outside_root.then(|| "--load-restrictor=LoadRestrictionsNone".into()));
-        self.run(args, "", Limit::Total(if is_remote { self.timeout } else { RENDER_TIMEOUT }))
+        if self.options.enable_helm {
+            args.push("--enable-helm".into());
+        }
+        if self.options.load_outside_root {
+            args.push("--load-restrictor=LoadRestrictionsNone".into());
+        }
+        self.run_offline(args, "", if is_remote { self.timeout() } else { RENDER_TIMEOUT }, cancel)
     }
 
-    pub fn context_names(&self) -> Result<String, ApiError> {
-        let args = self.with_kubeconfig(&["config", "get-contexts", "--output=name"]);
-        answer(self.run(args, "", Limit::Total(self.timeout))?)
+    pub fn context_names(&self, cancel: &Cancel) -> Result<String, ApiError> {
+        let selection = Selection { kubeconfig: self.options.kubeconfig.clone(), context: None };
+        let args = with_selection(&["config", "get-contexts", "--output=name"], &selection);
+        answer(self.run_offline(args, "", self.timeout(), cancel)?)
     }
 
-    /// The context as the kubeconfig has it now.
-    pub fn context(&self) -> Result<KubeContext> {
-        let mut args = self.with_kubeconfig(&["config", "view", "--minify", "--output=json"]);
+    /// The context of this name, or the current one, as the kubeconfig has it now.
+    pub fn context(&self, name: Option<&str>, cancel: &Cancel) -> Result<KubeContext> {
         if let Some(file) = self.options.kubeconfig.as_ref().filter(|file| !file.exists()) {
             bail!("the kubeconfig {} does not exist", file.display());
         }
-        match self.options.context.as_deref() {
-            Some("") => bail!("the context's name is empty"),
-            Some(name) => args.push(format!("--context={name}").into()),
-            None => {}
+        if name == Some("") {
+            bail!("the context's name is empty");
         }
-        let config = answer(self.run(args, "", Limit::Total(self.timeout))?)
-            .context("no usable context in the kubeconfig; name one with --context or --kubeconfig")?;
-        let config: Value = serde_json::from_str(&config).context("cannot read the kubeconfig")?;
-        let own_namespace = Some(config.text("/contexts/0/context/namespace")).filter(|ns| !ns.is_empty());
-        let context = KubeContext {
-            name: config.text("/contexts/0/name").into(),
-            namespace: self.options.namespace.as_deref().or(own_namespace).unwrap_or("default").into(),
-            server: config.text("/clusters/0/cluster/server").into(),
-            has_credential_plugin: config.at("/users/0/user/exec").is_object(),
-        };
-        if context.server.is_empty() {
-            // kubectl would try localhost:8080.
-            bail!("the context {} has no server", context.name);
-        }
-        Ok(context)
-    }
-
-    pub fn client_version(&self) -> Result<String, ApiError> {
-        let args = ["version", "--client", "--output=json"].map(OsString::from).into();
-        answer(self.run(args, "", Limit::Total(self.timeout))?)
-    }
-
-    pub fn pin(&self, context: KubeContext) -> PinnedKubectl {
-        PinnedKubectl { kubectl: self.clone(), context }
-    }
-}
-
-impl PinnedKubectl {
-    /// The same cluster, for work that stops on another flag.
-    pub fn stopped_by(&self, cancel: Cancel) -> Self {
-        Kubectl { cancel, ..self.kubectl.clone() }.pin(self.context.clone())
-    }
-
-    /// For short calls that must not queue behind others and must outlive a cancellation.
-    pub fn for_housekeeping(&self) -> Self {
-        let (semaphore, timeout) = (Arc::new(Semaphore::new(usize::MAX)), Duration::from_secs(5));
-        Kubectl { semaphore, timeout, cancel: Cancel::default(), ..self.kubectl.clone() }
-            .pin(self.context.clone())
-    }
-
-    pub fn cancel(&self) -> &Cancel {
-        &self.kubectl.cancel
-    }
-
-    fn run_within(&self, args: &[&str], stdin: &str, limit: Limit) -> Result<Finished, ApiError> {
-        let (flags, operands) = args.split_at(args.iter().position(|arg| *arg == "--").unwrap_or(args.len()));
-        let mut args = self.kubectl.with_kubeconfig(flags);
-        args.push(format!("--context={}", self.context.name).into());
-        args.extend(self.kubectl.options.impersonate.iter().map(|user| format!("--as={user}").into()));
-        args.extend(operands.iter().map(OsString::from));
-        self.kubectl.run(args, stdin, limit)
-    }
-
-    fn run(&self, args: &[&str], stdin: &str) -> Result<Finished, ApiError> {
-        self.run_within(args, stdin, Limit::Silence(self.kubectl.timeout))
-    }
-
-    fn validation(&self) -> (&'static str, &'static str) {
-        match self.kubectl.options.validation {
-            Validation::Strict => ("--validate=strict", "Strict"),
-            Validation::Warn => ("--validate=warn", "Warn"),
-            Validation::Ignore => ("--validate=ignore", "Ignore"),
-        }
-    }
-
-    pub fn send(&self, options: SendOptions, documents: &str) -> Result<Finished, ApiError> {
-        let namespace = format!("--namespace={}", self.context.namespace);
-        let mut args = options.command.args.to_vec();
-        args.extend(["-f", "-"]);
-        args.extend((!options.command.is_delete()).then_some(self.validation().0));
-        args.extend(options.dry_run.then_some("--dry-run=server"));
-        args.extend(options.as_json.then_some("--output=json"));
-        args.extend(options.needs_namespace.then_some(namespace.as_str()));
-        self.run(&args, documents)
-    }
-
-    /// The first request of a run. It gives up quickly on a server that does not answer.
-    pub fn server_version(&self) -> Result<String, ApiError> {
-        let ask = |timeout| {
-            answer(self.run_within(&["get", "--raw=/version", timeout], "", Limit::Total(LOGIN_TIMEOUT))?)
-        };
-        match ask("--request-timeout=4s") {
-            // The plugin's time counts toward the request's.
-            Err(error) if self.context.has_credential_plugin && error.is_transient() => {
-                ask("--request-timeout=15s")
+        let selection =
+            Selection { kubeconfig: self.options.kubeconfig.clone(), context: name.map(Into::into) };
+        let args = with_selection(&["config", "view", "--minify", "--output=json"], &selection);
+        let error = match answer(self.run_offline(args, "", self.timeout(), cancel)?) {
+            Ok(config) => {
+                let config = serde_json::from_str(&config).context("cannot read the kubeconfig")?;
+                return KubeContext::from_config(&config, &self.options);
             }
-            answer => answer,
+            Err(error) => error,
+        };
+        if name.is_none_or(|name| name == context::IN_CLUSTER)
+            && let Some(config) = context::in_cluster_config()
+            && self.context_names(cancel).is_ok_and(|names| names.trim().is_empty())
+        {
+            let kubeconfig = Some(self.write_private("kubeconfig", &config.to_string())?);
+            return Ok(KubeContext { kubeconfig, ..KubeContext::from_config(&config, &self.options)? });
+        }
+        Err(error).context("no usable context in the kubeconfig; name one with --context or --kubeconfig")
+    }
+
+    pub fn version(&self, cancel: &Cancel) -> Option<Version> {
+        let args = ["version", "--client", "--output=json"].map(OsString::from).into();
+        let json = answer(self.run_offline(args, "", self.timeout(), cancel).ok()?).ok()?;
+        Version::of(serde_json::from_str::<Value>(&json).ok()?.at("/clientVersion"))
+    }
+
+    /// What a JSONPath template finds in `object`. No server is asked, so there is no login.
+    pub fn jsonpath(
+        &self,
+        template: &str,
+        object: &Value,
+        context: &KubeContext,
+        cancel: &Cancel,
+    ) -> Result<Vec<Value>, ApiError> {
+        let output = format!("--output=jsonpath-as-json={template}");
+        let args = with_selection(
+            &["patch", "--local", "--type=merge", "--patch={}", "-f", "-", &output],
+            &context.selection(),
+        );
+        match answer(self.run_offline(args, &object.to_string(), self.timeout(), cancel)?) {
+            Ok(found) if found.trim().is_empty() => Ok(Vec::new()),
+            Ok(found) => serde_json::from_str(&found).map_err(ApiError::other),
+            Err(error) => classify::jsonpath_error(error).map_or(Ok(Vec::new()), Err),
         }
     }
 
-    pub fn get_raw(&self, path: &str) -> Result<String, ApiError> {
-        answer(self.run(&["get", &format!("--raw={path}")], "")?)
-    }
-
-    pub fn get_json(&self, path: &str) -> Result<Value, ApiError> {
-        serde_json::from_str(&self.get_raw(path)?).map_err(ApiError::other)
-    }
-
-    /// Reads the objects that `stubs` name, a request each.
-    pub fn get_named(&self, stubs: &str) -> Result<Finished, ApiError> {
-        self.run(&["get", "-f", "-", "--ignore-not-found", "--show-managed-fields", "--output=json"], stubs)
-    }
-
-    /// `scope` is a namespace, or empty for all of them.
-    pub fn get(&self, what: &str, scope: &str, filters: &[&str]) -> Result<Vec<Value>, ApiError> {
-        let scope = if scope.is_empty() { "--all-namespaces".into() } else { format!("--namespace={scope}") };
-        let args = [&["get", "--ignore-not-found", "--output=json", &scope], filters, &["--", what]].concat();
-        objects_in(&answer(self.run(&args, "")?)?).map_err(ApiError::other)
-    }
-
-    pub fn create_raw(&self, collection: &str, object: &Value) -> Result<Value, ApiError> {
-        let finished =
-            self.run(&["create", &format!("--raw={collection}"), "-f", "-"], &object.to_string())?;
-        json_answer(finished)
-    }
-
-    /// Stores `object` as it is, if its resourceVersion still holds. Without `--raw`, kubectl
-    /// would overwrite the last-applied annotation.
-    pub fn replace_raw(
-        &self,
-        path: &str,
-        object: &Value,
-        manager: &str,
-        dry_run: bool,
-    ) -> Result<Finished, ApiError> {
-        let dry_run = if dry_run { "&dryRun=All" } else { "" };
-        let url =
-            format!("--raw={path}?fieldManager={manager}&fieldValidation={}{dry_run}", self.validation().1);
-        self.run(&["replace", &url, "-f", "-"], &object.to_string())
-    }
-
-    pub fn delete_raw(&self, path: &str, options: &Value) -> Result<(), ApiError> {
-        let finished = self.run(&["delete", &format!("--raw={path}"), "-f", "-"], &options.to_string())?;
-        // Its stdout can be the whole object, and is never shown.
-        answer(finished).map(drop)
-    }
-
-    /// With a zero `timeout`, kubectl looks once.
-    pub fn wait(
-        &self,
-        target: &ResourceRef,
-        wait_for: &WaitFor,
-        namespace: &str,
-        timeout: Duration,
-    ) -> Result<Finished, ApiError> {
-        let (wait_for, namespace) = (format!("--for={wait_for}"), format!("--namespace={namespace}"));
-        let timeout = format!("--timeout={}", duration::show(timeout));
-        self.run(&["wait", &wait_for, &namespace, &timeout, "--", &target.to_string()], "")
+    /// Writes a group's objects, or a shard of them.
+    pub fn send(&self, options: SendOptions, documents: &str, call: &Call) -> Result<Finished, ApiError> {
+        let namespace = format!("--namespace={}", call.context.namespace);
+        let validate = format!("--validate={}", options.validation.name().to_lowercase());
+        let terminal = if call.context.login == Login::Static { None } else { process::terminal() };
+        let mut args = options.command.args.to_vec();
+        args.extend(["-f", if terminal.is_some() { stderr::INPUT_FILE } else { "-" }]);
+        for (is_set, flag) in [
+            (!options.command.is_delete(), validate.as_str()),
+            (options.dry_run, "--dry-run=server"),
+            (options.as_json, "--output=json"),
+            (options.needs_namespace, &namespace),
+        ] {
+            if is_set {
+                args.push(flag);
+            }
+        }
+        let limit = Limit::Silence(self.timeout() + call.login_time);
+        let mut process =
+            self.online(&args, &[], &call.context.selection(), limit).map_err(ApiError::other)?;
+        if let Some(terminal) = terminal {
+            // The login may need the terminal as its stdin, so the documents go by another descriptor.
+            process = process.through_shell(r#"terminal=$1; shift; exec "$@" 3<&0 <"$terminal""#, [terminal]);
+        }
+        self.run_online(process, documents, call)
     }
 
     pub fn logs(
         &self,
-        namespace: &str,
-        pod: &str,
+        pod: &ObjectId,
         container: &str,
         flags: &[&str],
+        call: &Call,
     ) -> Result<String, ApiError> {
-        let (namespace, container) = (format!("--namespace={namespace}"), format!("--container={container}"));
-        let args = [&["logs", &namespace, &container], flags, &["--", pod]].concat();
-        answer(self.run_within(&args, "", Limit::Total(Duration::from_secs(5)))?)
+        let (namespace, container) =
+            (format!("--namespace={}", pod.namespace), format!("--container={container}"));
+        let args = [&["logs", &namespace, &container], flags].concat();
+        let limit = Limit::Total(LOGS_TIMEOUT + call.login_time);
+        let mut process = self
+            .online(&args, &["--", &pod.name], &call.context.selection(), limit)
+            .map_err(ApiError::other)?;
+        if let Some(terminal) = process::terminal() {
+            process = process.through_shell(r#"terminal=$1; shift; exec "$@" <"$terminal""#, [terminal]);
+        }
+        answer(self.run_online(process, "", call)?)
     }
+
+    fn proxy(&self, selection: &Selection, socket: &Path) -> Result<Process> {
+        let socket = format!("--unix-socket={}", socket.display());
+        // By default it leaves out the path of the server's URL, and refuses names that start with "exec".
+        let args = ["proxy", &socket, "--append-server-path", "--reject-paths=^$"];
+        self.online(&args, &[], selection, Limit::Total(duration::MAX))
+    }
+
+    fn process(&self, args: Vec<OsString>, limit: Limit) -> Process {
+        let process = Process::new(&self.program, args, limit).env("KUBERC", "off");
+        // By default, kubectl spends a third of its time collecting garbage.
+        if env::var_os("GOGC").is_none() { process.env("GOGC", "400") } else { process }
+    }
+
+    fn run_offline(
+        &self,
+        args: Vec<OsString>,
+        stdin: &str,
+        timeout: Duration,
+        cancel: &Cancel,
+    ) -> Result<Finished, ApiError> {
+        let process = self.process(args, Limit::Total(timeout));
+        self.processes.with_permit(|| process.capture(stdin, cancel)).map_err(ApiError::other)
+    }
+
+    fn online(
+        &self,
+        flags: &[&str],
+        operands: &[&str],
+        selection: &Selection,
+        limit: Limit,
+    ) -> Result<Process> {
+        let mut args = with_selection(flags, selection);
+        args.extend(self.options.impersonate.iter().map(|user| format!("--as={user}").into()));
+        let kuberc = self.kuberc()?;
+        args.extend(kuberc.iter().flat_map(|file| ["--kuberc".into(), file.into()]));
+        args.extend(operands.iter().map(OsString::from));
+        let process = self.process(args, limit);
+        Ok(match kuberc {
+            Some(file) => process.env("KUBERC", file),
+            None => process,
+        })
+    }
+
+    fn run_online(&self, process: Process, stdin: &str, call: &Call) -> Result<Finished, ApiError> {
+        if call.context.login == Login::Static {
+            return self
+                .processes
+                .with_permit(|| process.capture(stdin, call.cancel))
+                .map_err(ApiError::other);
+        }
+        let _one_prompt_at_a_time = (call.context.login == Login::Interactive).then(|| self.terminal.lock());
+        let mut splitter = Splitter::new(&self.login_lines);
+        let on_stderr = |chunk: &[u8]| {
+            let lines = splitter.feed(chunk);
+            for line in &lines {
+                (call.on_login_output)(line);
+            }
+            // A person may be reading it, and needs time to answer.
+            (!lines.is_empty()).then_some(LOGIN_TIMEOUT)
+        };
+        let finished = self.processes.with_permit(|| process.capture_with(stdin, call.cancel, on_stderr));
+        Ok(Finished { stderr: splitter.into_kubectls(), ..finished.map_err(ApiError::other)? })
+    }
+
+    /// A kuberc with nothing but the user's policy on credential plugins, if there is one to keep.
+    fn kuberc(&self) -> Result<Option<&Path>> {
+        let make = || match kuberc::policy() {
+            Ok(None) => Ok(None),
+            _ if self
+                .version(&Cancel::default())
+                .is_some_and(|version| version.minor < kuberc::MIN_MINOR_VERSION) =>
+            {
+                Ok(None)
+            }
+            policy => policy?.map(|text| self.write_private("kuberc", &text)).transpose(),
+        };
+        let made = self.kuberc.get_or_init(|| make().map_err(|error| format!("{error:#}")));
+        made.as_ref().map(Option::as_deref).map_err(|error| anyhow!("{error}"))
+    }
+
+    /// The file is written once, as a process may be reading it by the next call.
+    fn write_private(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let dir = self.dir.get_or_init(|| private_dir::create().map_err(|error| error.to_string()));
+        let path = dir.as_ref().map_err(|error| anyhow!("{error}"))?.path().join(name);
+        if !path.exists() {
+            fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(path)
+    }
+}
+
+fn with_selection(args: &[&str], selection: &Selection) -> Vec<OsString> {
+    let mut args: Vec<_> = args.iter().map(OsString::from).collect();
+    if let Some(file) = &selection.kubeconfig {
+        let mut flag = OsString::from("--kubeconfig=");
+        flag.push(file);
+        args.push(flag);
+    }
+    args.extend(selection.context.iter().map(|name| format!("--context={name}").into()));
+    args
 }

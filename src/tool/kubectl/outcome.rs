@@ -63,22 +63,11 @@ pub fn answer(finished: Finished) -> Result<String, ApiError> {
     if finished.status.is_success() { Ok(finished.stdout) } else { Err(error_of(&finished)) }
 }
 
-pub fn json_answer(finished: Finished) -> Result<Value, ApiError> {
-    serde_json::from_str(&answer(finished)?).map_err(ApiError::other)
-}
-
-pub fn error_of(finished: &Finished) -> ApiError {
-    let errors_of = errors_of(finished).into_iter().map(|(_, error)| error);
-    errors_of.reduce(combine).unwrap_or_else(|| unexplained(finished))
-}
-
-/// Each error of a call that read several objects, with what it concerns.
-pub fn errors_of(finished: &Finished) -> Vec<(Subject, ApiError)> {
-    let errors = stderr::parse(&finished.stderr).errors;
-    match finished.status {
-        Status::Exited(0) => Vec::new(),
-        Status::Exited(_) if !errors.is_empty() => errors.into_iter().map(|e| (e.subject, e.error)).collect(),
-        _ => vec![(Subject::default(), unexplained(finished))],
+fn error_of(finished: &Finished) -> ApiError {
+    let errors = stderr::parse(&finished.stderr).errors.into_iter().map(|error| error.error);
+    match (finished.status, errors.reduce(combine)) {
+        (Status::Exited(_), Some(error)) => error,
+        _ => unexplained(finished),
     }
 }
 
@@ -103,7 +92,7 @@ fn combine(first: ApiError, second: ApiError) -> ApiError {
     }
 }
 
-pub fn concerns(subject: &Subject, id: &ObjectId) -> bool {
+fn concerns(subject: &Subject, id: &ObjectId) -> bool {
     subject.kind.as_ref().is_none_or(|kind| kinds::is_called(id, kind))
         && subject.name.as_ref().is_none_or(|name| *name == id.name)
         && subject.namespace.as_ref().is_none_or(|ns| *ns == id.namespace || id.namespace.is_empty())

@@ -59,7 +59,19 @@ static SUBJECTS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     .into()
 });
 
+/// What kubectl reads the documents from when stdin is the terminal.
+pub const INPUT_FILE: &str = "/dev/fd/3";
+
+pub fn starts_an_error(line: &str) -> bool {
+    OPENING.is_match(line)
+}
+
+pub fn is_warning_or_log(line: &str) -> bool {
+    line.starts_with("Warning: ") || line.starts_with("warning: ") || LOG.is_match(line)
+}
+
 pub fn parse(stderr: &str) -> Stderr {
+    let stderr = stderr.replace(&format!("{INPUT_FILE:?}"), "\"STDIN\"");
     let mut parsed = Stderr::default();
     let mut records: Vec<String> = Vec::new();
     let mut may_continue = false;

@@ -1,5 +1,6 @@
 //! The one place that starts a process. It owns time limits, cancellation and the `-v` trace.
 
+pub mod daemon;
 pub mod descendants;
 
 use std::ffi::OsString;
@@ -20,6 +21,8 @@ use crate::model::secrets::Secrets;
 /// keeps the pipe open for ever. A tool's stdout is data, though, and is always read to its end.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 const MAX_LINE_LENGTH: usize = 64 << 10;
+
+const SHELL: &str = "/bin/sh";
 
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -59,7 +62,10 @@ pub struct Finished {
 }
 
 pub struct Process {
-    expression: duct::Expression,
+    program: PathBuf,
+    args: Vec<OsString>,
+    env: Vec<(String, OsString)>,
+    dir: Option<PathBuf>,
     /// The command line, for the trace.
     shown: String,
     limit: Limit,
@@ -78,45 +84,88 @@ pub fn find(program: &str, how_to_install: &str) -> Result<PathBuf> {
     Ok(std::path::absolute(path)?)
 }
 
+/// The device of the terminal on stdin, if there is one.
+pub fn terminal() -> Option<OsString> {
+    let name = rustix::termios::ttyname(io::stdin(), Vec::new()).ok()?;
+    Some(std::os::unix::ffi::OsStringExt::from_vec(name.into_bytes()))
+}
+
 impl Process {
     pub fn new(program: &Path, args: Vec<OsString>, limit: Limit) -> Self {
         let words = program.file_name().into_iter().chain(args.iter().map(OsString::as_os_str));
         let shown = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
-        Self { expression: duct::cmd(program, args).unchecked(), shown, limit }
+        Self { program: program.into(), args, env: Vec::new(), dir: None, shown, limit }
     }
 
-    /// A user's command. Unlike a tool, it may read from the terminal.
+    /// A user's command.
     pub fn shell(command: &str, limit: Duration, secrets: &Secrets) -> Self {
-        let expression = duct::cmd("/bin/sh", ["-c", "--", command]).unchecked();
+        let args = ["-c", "--", command].map(OsString::from).into();
         Self {
-            expression: if io::stdin().is_terminal() { expression } else { expression.stdin_null() },
             shown: format!("sh -c {:?}", secrets.mask(command)),
-            limit: Limit::Total(limit),
+            ..Self::new(Path::new(SHELL), args, Limit::Total(limit))
         }
     }
 
-    pub fn dir(self, dir: &Path) -> Self {
-        Self { expression: self.expression.dir(dir), ..self }
+    /// Has `script` start the process. Its arguments are `first`, and then the command line.
+    pub fn through_shell(self, script: &str, first: impl IntoIterator<Item = OsString>) -> Self {
+        let shell = ["-c", script, "sh"].map(OsString::from);
+        let args = shell.into_iter().chain(first).chain([self.program.into()]).chain(self.args).collect();
+        Self { program: SHELL.into(), args, ..self }
     }
 
-    pub fn env(self, name: &str, value: impl Into<OsString>) -> Self {
-        Self { expression: self.expression.env(name, value), ..self }
+    pub fn dir(self, dir: &Path) -> Self {
+        Self { dir: Some(dir.into()), ..self }
+    }
+
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.env.retain(|(earlier, _)| earlier != name);
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    fn expression(&self) -> duct::Expression {
+        let expression = duct::cmd(&self.program, &self.args).unchecked();
+        let expression =
+            self.env.iter().fold(expression, |expression, (name, value)| expression.env(name, value));
+        self.dir.iter().fold(expression, |expression, dir| expression.dir(dir))
     }
 
     /// Runs to the end with `stdin` as input, and keeps both streams.
     pub fn capture(self, stdin: &str, cancel: &Cancel) -> Result<Finished> {
+        self.capture_with(stdin, cancel, |_| None)
+    }
+
+    /// `on_stderr` sees that stream as it comes, and may allow a longer silence after it.
+    pub fn capture_with(
+        self,
+        stdin: &str,
+        cancel: &Cancel,
+        mut on_stderr: impl FnMut(&[u8]) -> Option<Duration>,
+    ) -> Result<Finished> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let process = Self { expression: self.expression.stdin_bytes(stdin), ..self };
-        let status = process.run(&ChildMarker::new(), false, cancel, |stream, bytes| match stream {
-            Stream::Stdout => stdout.extend(bytes),
-            Stream::Stderr => stderr.extend(bytes),
-        })?;
+        let status = self.run(
+            self.expression().stdin_bytes(stdin),
+            &ChildMarker::new(),
+            false,
+            cancel,
+            |stream, bytes| match stream {
+                Stream::Stdout => {
+                    stdout.extend(bytes);
+                    None
+                }
+                Stream::Stderr => {
+                    stderr.extend(bytes);
+                    on_stderr(bytes)
+                }
+            },
+        )?;
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         Ok(Finished { status, stdout: text(stdout), stderr: text(stderr) })
     }
 
     /// Runs to the end, and passes on the lines of both streams as they come. Only a command
-    /// that succeeds may leave something running, such as a cluster or a port-forward.
+    /// that succeeds may leave something running, such as a cluster or a port-forward. It may read
+    /// from the terminal.
     pub fn stream(self, cancel: &Cancel, mut on_line: impl FnMut(&str)) -> Result<Status> {
         let marker = ChildMarker::new();
         let may_prompt = io::stdin().is_terminal();
@@ -125,7 +174,8 @@ impl Process {
             on_line(String::from_utf8_lossy(line).trim_end_matches(['\r', '\n']));
             line.clear();
         };
-        let status = self.run(&marker, true, cancel, |_, bytes| {
+        let expression = if may_prompt { self.expression() } else { self.expression().stdin_null() };
+        let status = self.run(expression, &marker, true, cancel, |_, bytes| {
             for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
                 line.extend(piece);
                 let is_prompt = may_prompt && [b": ", b"? ", b"] "].iter().any(|end| line.ends_with(*end));
@@ -133,6 +183,7 @@ impl Process {
                     flush(&mut line);
                 }
             }
+            None
         })?;
         if !line.is_empty() {
             flush(&mut line);
@@ -144,11 +195,12 @@ impl Process {
     }
 
     fn run(
-        self,
+        &self,
+        expression: duct::Expression,
         marker: &ChildMarker,
         merge_streams: bool,
         cancel: &Cancel,
-        mut on_output: impl FnMut(Stream, &[u8]),
+        mut on_output: impl FnMut(Stream, &[u8]) -> Option<Duration>,
     ) -> Result<Status> {
         cancel.check()?;
         tracing::debug!("{}", self.shown);
@@ -162,18 +214,18 @@ impl Process {
         let stdout = pipe(Stream::Stdout)?;
         let stderr = if merge_streams { stdout.try_clone()? } else { pipe(Stream::Stderr)? };
         drop(sender);
-        let started = self.expression.env(&marker.0, "1").stdout_file(stdout).stderr_file(stderr).start();
+        let started = expression.env(&marker.0, "1").stdout_file(stdout).stderr_file(stderr).start();
         let child = started.with_context(|| format!("cannot start {}", self.shown))?;
 
         let began = Instant::now();
-        let mut last_output = began;
+        let (mut last_output, mut allowed_silence) = (began, None);
         let mut exit: Option<(Status, Instant)> = None;
         let mut awaits_data = !merge_streams;
         loop {
             let received = output.recv_timeout(TICK);
             if let Ok((stream, bytes)) = &received {
                 awaits_data &= !(matches!(stream, Stream::Stdout) && bytes.is_empty());
-                on_output(*stream, bytes);
+                allowed_silence = on_output(*stream, bytes);
                 last_output = Instant::now();
             }
             let is_closed = matches!(received, Err(RecvTimeoutError::Disconnected));
@@ -188,7 +240,7 @@ impl Process {
             };
             let (since, limit) = match self.limit {
                 Limit::Total(limit) => (began, limit),
-                Limit::Silence(limit) => (last_output, limit),
+                Limit::Silence(limit) => (last_output, limit.max(allowed_silence.unwrap_or_default())),
             };
             let is_overdue = since.elapsed() > limit && (exit.is_none() || awaits_data);
             match exit {

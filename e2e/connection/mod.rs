@@ -1,0 +1,5 @@
+mod logins;
+mod proxy;
+mod requests;
+mod validation;
+mod watches;

@@ -1,0 +1,79 @@
+//! What stands between kubectl and the API server on a real cluster.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use lab::{crd, deployment, json, thing};
+
+use crate::support::{configmaps, lab, listed, tracked, with_a_leftover};
+
+#[test]
+fn everything_stays_under_the_path_of_the_servers_url() {
+    let lab = lab();
+    let _proxy = lab.reverse_proxy("/k8s/clusters/c-1");
+    let group = "<ns>.example.test";
+    tracked(&lab, "app", [crd(group), thing(group, "stays"), thing(group, "old")]);
+    lab.run("-k app").succeeds();
+
+    tracked(&lab, "app", [crd(group), thing(group, "stays")]);
+    lab.run("-k app --prune").succeeds().stdout_has("thing.<ns>.example.test/old pruned");
+
+    assert!(!lab.has("things.<ns>.example.test/old"));
+}
+
+#[test]
+fn a_gateways_404_is_not_taken_for_an_object_that_is_gone() {
+    for method in ["GET", "DELETE"] {
+        let lab = with_a_leftover();
+        let proxy = lab.reverse_proxy("");
+        proxy.handle(move |request| {
+            if request.method == method && request.path.ends_with("/configmaps/old") {
+                request.reply_not_found();
+            } else {
+                request.forward();
+            }
+        });
+
+        lab.run("-k app --prune --timeout=1s").stdout_lacks("pruned").stderr_has("404");
+
+        assert_eq!(listed(&lab, "app"), ["a", "old"], "{method}");
+    }
+}
+
+#[test]
+fn a_request_is_not_repeated_before_its_retry_after() {
+    let lab = lab();
+    lab.step("app").objects(configmaps("a"));
+    lab.run("-k app").succeeds();
+    let proxy = lab.reverse_proxy("");
+    let refused = Mutex::new(None);
+    proxy.handle(move |request| {
+        let is_early =
+            || refused.lock().unwrap().get_or_insert_with(Instant::now).elapsed() < Duration::from_secs(2);
+        if request.path.ends_with("/configmaps/a") && is_early() {
+            request.reply(429, &["Retry-After: 2"], "slow down");
+        } else {
+            request.forward();
+        }
+    });
+
+    let outcome = lab.run("-k app -v").succeeds().stderr_has("slow down").wrote_nothing();
+
+    assert_eq!(outcome.stderr().matches("configmaps/a 429").count(), 1, "{outcome}");
+}
+
+#[test]
+fn a_list_is_read_to_its_last_page() {
+    let lab = with_a_leftover();
+    for (name, uses) in [("a", "other"), ("b", "other"), ("last", "old")] {
+        let volume = json!({"name": "config", "configMap": {"name": uses}});
+        lab.create(deployment(name).replicas(0).set("/spec/template/spec/volumes/0", volume));
+    }
+    let proxy = lab.reverse_proxy("");
+    proxy.handle(|mut request| {
+        request.path = regex::Regex::new(r"limit=\d+").unwrap().replace(&request.path, "limit=1").into();
+        request.forward();
+    });
+
+    lab.run("-k app --prune").succeeds().stderr_has("in use by deployment.apps/last");
+}

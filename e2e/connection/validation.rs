@@ -1,0 +1,53 @@
+//! The server looks for unknown fields before a step's first write.
+
+use lab::{Manifest, configmap, json, namespace};
+
+use crate::support::lab;
+
+fn typo() -> Manifest {
+    configmap("typo", "1").set("/dta", json!({"key": "2"}))
+}
+
+#[test]
+fn a_typo_in_one_new_object_stops_the_others() {
+    let lab = lab();
+    lab.step("app").objects([configmap("first", "1").mode("create"), typo(), configmap("last", "1")]);
+
+    lab.run("-k app").fails().stderr_has(r#"unknown field "dta""#).wrote_nothing();
+    lab.run("-k app --validate=warn").succeeds().stderr_has(r#"unknown field "dta""#);
+}
+
+#[test]
+fn a_typo_is_found_in_an_object_whose_namespace_is_new() {
+    let lab = lab();
+    lab.step("app").objects([namespace("<ns>-new"), typo().namespace("<ns>-new")]);
+
+    lab.run("-k app").fails().stderr_has(r#"unknown field "dta""#);
+
+    assert!(!lab.has("configmap/typo -n <ns>-new"));
+}
+
+#[test]
+fn a_typo_is_found_for_a_user_who_may_patch_but_not_create() {
+    let lab = lab();
+    lab.step("app").objects([configmap("typo", "1")]);
+    lab.run("-k app").succeeds();
+    lab.confine().allow("get patch", "configmaps");
+    lab.step("app").objects([typo().set("/data/key", "2")]);
+
+    lab.run("-k app").fails().stderr_has("dta");
+
+    assert_eq!(lab.value("typo"), "1");
+}
+
+#[test]
+fn kubectl_fetches_no_schema_for_objects_that_the_server_has_validated() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]);
+
+    let outcome = lab.command("-k app").env("KUBECACHEDIR", "<root>/empty-cache").run().succeeds();
+
+    let schemas: Vec<_> =
+        outcome.requests().into_iter().filter(|request| request.uri.starts_with("/openapi/v")).collect();
+    assert!(schemas.iter().all(|request| request.uri.starts_with("/openapi/v3?")), "{schemas:?}");
+}

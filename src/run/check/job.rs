@@ -1,0 +1,52 @@
+//! A Job that deletes itself leaves only events, and those of its forerunners look the same.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::context::CheckContext;
+use crate::model::error::{ApiError, Cause};
+use crate::model::k8s::json::Json;
+use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::{kinds, selector};
+use crate::model::mode::Mode;
+use crate::model::options::Intent;
+use crate::plan::apply::state::ObjectState;
+use crate::plan::check::diagnosis;
+use crate::run::cluster::client::Client;
+use crate::run::context::StepContext;
+
+/// Before the apply: the uids of the Jobs whose events must not count.
+pub fn earlier_jobs(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<Vec<String>> {
+    let options = ctx.run.options;
+    let is_checked = options.wait || options.runs_checks() && !ctx.step.checks.is_empty();
+    if options.intent != Intent::Apply || !is_checked {
+        return Ok(Vec::new());
+    }
+    let deletes_itself = |state: &&ObjectState| {
+        state.object.id.group_kind() == kinds::JOB
+            && !state.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
+    };
+    let mut uids = Vec::new();
+    for state in objects.iter().filter(deletes_itself) {
+        let id = &state.object.id;
+        let is_replaced = state.object.mode == Mode::Replace || options.recreate_immutable;
+        let events = match client.backoff().retry(|| events(client, id)) {
+            // Then the check cannot read them either.
+            Err(error) if error.cause == Cause::Forbidden => Vec::new(),
+            events => events.with_context(|| format!("cannot read the events of {id}"))?,
+        };
+        let seen = events.into_iter().map(|event| event.text("/involvedObject/uid").to_owned());
+        uids.extend(seen.filter(|uid| is_replaced || Some(uid.as_str()) != state.live().uid()));
+    }
+    Ok(uids)
+}
+
+/// A Job that is gone, as its events describe it.
+pub fn finished(shared: &CheckContext, client: &Client, id: &ObjectId) -> Result<Option<Value>, ApiError> {
+    Ok(diagnosis::job_from_events(&id.name, &events(client, id)?, shared.earlier_jobs))
+}
+
+fn events(client: &Client, id: &ObjectId) -> Result<Vec<Value>, ApiError> {
+    let selector = format!("involvedObject.kind=Job,{}", selector::field("involvedObject.name", &id.name));
+    client.list(&kinds::resource(kinds::EVENT), &id.namespace, &[("fieldSelector", &selector)])
+}
