@@ -5,6 +5,8 @@ mod differential;
 mod immutable;
 mod mode_changes;
 mod modes;
+mod references;
+mod replacements;
 mod retries;
 mod secrets;
 mod side_by_side;

@@ -128,3 +128,31 @@ fn a_value_that_is_also_a_name_leaves_the_lines_of_stdout_whole() {
         "yconverge target app",
     ]);
 }
+
+#[test]
+fn a_file_in_a_secret_is_masked_in_a_commands_output() {
+    let lab = lab();
+    let file = "[db]\npassword = made-up-1\n{\"token\": \"made-up-2\"}\n";
+    lab.write("file", file);
+    lab.step("app")
+        .objects([secret("s", file)])
+        .checks([exec("cat file; echo as made-up-2; false").timeout("0s")]);
+
+    lab.run("-k app").fails().stderr_has("[db]").never_says("made-up");
+}
+
+#[test]
+fn a_broken_inline_patch_is_not_quoted() {
+    let broken = "kind: Secret\nmetadata: {name: s}\nstringData:\n  a: made-up-1\n b: c\n";
+    let untargeted = "- {op: add, path: /stringData/a, value: made-up-1}\n";
+    for (field, entry) in [
+        ("patches", json!({"patch": broken})),
+        ("patches", json!({"patch": untargeted})),
+        ("patchesStrategicMerge", json!(broken)),
+    ] {
+        let lab = Lab::offline(PLUGIN);
+        lab.step("app").objects([secret("s", "1")]).kustomize(field, json!([entry]));
+
+        lab.run("-k app --dry-run=client").fails().stderr_has("kustomize failed").never_says("made-up");
+    }
+}

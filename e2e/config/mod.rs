@@ -3,6 +3,7 @@
 mod actions;
 mod helm;
 mod input;
+mod limits;
 mod mistakes;
 mod recipes;
 mod schema;

@@ -1,6 +1,8 @@
 //! Inventories, their Leases, and `--prune`.
 
+mod cascade;
 mod deletes;
+mod guards;
 mod inventory;
 mod keeps;
 mod kill;

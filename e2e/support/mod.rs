@@ -8,6 +8,8 @@ pub use self::watch::{resave, results, save, watching};
 
 pub const PLUGIN: &str = env!("CARGO_BIN_EXE_kubectl-yconverge");
 
+pub const FAR_AHEAD: &str = "2999-01-01T00:00:00.000000Z";
+
 /// A lab on the shared cluster, which is what most tests want.
 pub fn lab() -> Lab {
     Lab::new(PLUGIN)
@@ -75,11 +77,10 @@ pub fn run_with_a_race(lab: &Lab, args: &str, theirs: Manifest) -> Outcome {
     run.finish()
 }
 
-/// A Lease on the inventory of `app` that does not expire.
+/// A Lease on the inventory of `app` that outlasts the test.
 pub fn held_by_them() -> Manifest {
-    let far_ahead = "2999-01-01T00:00:00.000000Z";
     object("coordination.k8s.io/v1", "Lease", "yconverge-app-list")
-        .set("/spec", json!({"holderIdentity": "them", "leaseDurationSeconds": 20, "renewTime": far_ahead}))
+        .set("/spec", json!({"holderIdentity": "them", "leaseDurationSeconds": 3600, "renewTime": FAR_AHEAD}))
 }
 
 /// A `before` list of one action.

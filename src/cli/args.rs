@@ -61,8 +61,8 @@ pub struct Args {
     #[arg(long, value_name = "WHERE", help_heading = "Previews")]
     dry_run: Option<DryRun>,
     /// Write nothing, and show what would change
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, help_heading = "Previews")]
-    diff: Option<bool>,
+    #[arg(long, help_heading = "Previews")]
+    diff: bool,
     /// Print the steps in order, or draw their graph
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "list", conflicts_with = "output", help_heading = "Previews")]
     pub print_deps: Option<Graph>,
@@ -111,7 +111,7 @@ pub struct Args {
     /// The inventory of the target
     #[arg(long, value_name = "[NAMESPACE/]NAME", help_heading = "Pruning")]
     inventory: Option<InventoryName>,
-    /// Accept a render that is empty or shares no object with its inventory
+    /// Accept a render that is empty, or shares little with its inventory
     #[arg(long, help_heading = "Pruning")]
     force_inventory: bool,
 }
@@ -166,7 +166,7 @@ fn namespace(name: &str) -> Result<String, &'static str> {
 
 impl Args {
     pub fn options(&self) -> Result<Options, &'static str> {
-        let intent = match (self.checks_only, self.diff == Some(true), self.dry_run.unwrap_or(DryRun::None)) {
+        let intent = match (self.checks_only, self.diff, self.dry_run.unwrap_or(DryRun::None)) {
             (false, false, DryRun::None) => Intent::Apply,
             (false, false, DryRun::Client) => Intent::ClientDryRun,
             (false, false, DryRun::Server) => Intent::ServerDryRun,

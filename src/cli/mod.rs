@@ -2,8 +2,8 @@
 
 mod args;
 mod complete;
+mod switches;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
         Printer::new(Format::Lines, false).stdout(&complete::candidates(&words[2..]));
         return ExitCode::SUCCESS;
     }
-    let args = Args::parse_from(with_bare_switches(words));
+    let args = Args::parse_from(switches::as_bare_flags(words));
     let options = args
         .options()
         .unwrap_or_else(|message| Args::command().error(ErrorKind::ArgumentConflict, message).exit());
@@ -51,22 +51,6 @@ pub fn main() -> ExitCode {
         failure
     });
     ExitCode::from(if printer.close() { code } else { code.max(failure) })
-}
-
-/// Go's flag parser takes `--skip-checks=true`, so scripts for the Go plugin may have it.
-fn with_bare_switches(words: Vec<OsString>) -> Vec<OsString> {
-    let command = Args::command();
-    let is_switch = |flag: &str| {
-        let mut switches = command.get_arguments().filter(|arg| !arg.get_action().takes_values());
-        flag == "--print-deps"
-            || switches.any(|arg| arg.get_long().is_some_and(|long| flag.strip_prefix("--") == Some(long)))
-    };
-    let bare = |word: OsString| match word.to_str().and_then(|word| word.split_once('=')) {
-        Some((flag, "true")) if is_switch(flag) => Some(flag.into()),
-        Some((flag, "false")) if is_switch(flag) => None,
-        _ => Some(word),
-    };
-    words.into_iter().filter_map(bare).collect()
 }
 
 fn perform(args: &Args, options: &Options, printer: &Printer) -> Result<u8> {

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::model::format::text::shown;
 use crate::model::format::yaml;
+use crate::model::format::yaml_check::{self, DUPLICATE_KEY, TOO_MANY_ALIASES};
 
 pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// A kustomization can hold patches and literals inline.
@@ -17,6 +18,10 @@ const MAX_DEPTH: usize = 128;
 
 /// The text of a file, without its byte-order mark.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
+    let too_large = || anyhow::anyhow!("{} is larger than the limit of {} MiB", shown(path), limit >> 20);
+    if path.metadata().is_ok_and(|metadata| metadata.len() > limit) {
+        return Err(too_large());
+    }
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {}", shown(path)))?;
@@ -24,7 +29,7 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
         bail!("{} is saved as UTF-16, which kustomize misreads; save it as UTF-8", shown(path));
     }
     if bytes.len() as u64 > limit {
-        bail!("{} is larger than the limit of {} MiB", shown(path), limit >> 20);
+        return Err(too_large());
     }
     let text = String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8 text", shown(path)))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
@@ -61,9 +66,9 @@ pub fn read_documents(path: &Path) -> Result<Vec<Value>> {
     parse(path, &read(path, MAX_SOURCE_BYTES)?, yaml::parse_all)
 }
 
-/// Refuses the YAML of which kustomize would take only a part. Whatever else our parser dislikes
-/// is for kustomize to judge.
-pub fn refuse_silent_loss(path: &Path) -> Result<()> {
+/// Refuses the YAML of which kustomize would take only a part, or on which it would run out of
+/// memory. Whatever else our parser dislikes is for kustomize to judge.
+pub fn verify_yaml(path: &Path) -> Result<()> {
     const LOST_DOCUMENT: &str = "kustomize would drop a later document; put a `---` line before each";
     let text = read(path, MAX_SOURCE_BYTES)?;
     if text.contains("\r---") {
@@ -72,9 +77,9 @@ pub fn refuse_silent_loss(path: &Path) -> Result<()> {
             shown(path)
         );
     }
-    let Err(error) = parse(path, &text, yaml::check_syntax) else { return Ok(()) };
+    let Err(error) = parse(path, &text, |text| Ok(yaml_check::check(text)?)) else { return Ok(()) };
     match format!("{error:#}") {
-        message if message.contains("duplicate entry") => Err(error),
+        message if message.contains(DUPLICATE_KEY) || message.contains(TOO_MANY_ALIASES) => Err(error),
         message if message.contains("expected <document start>") => bail!("{error}: {LOST_DOCUMENT}"),
         _ => Ok(()),
     }

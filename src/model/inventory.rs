@@ -67,7 +67,8 @@ pub struct InventoryEntry {
     /// A digest of the source, from just before a write until its outcome is recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub intent: Option<String>,
-    /// Beside an intent, the uid of someone else's object that had the name at the time.
+    /// The uid of someone else's object that had the name before the write. It stays beside the
+    /// same uid if a server-side apply has added to that object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub foreign: Option<String>,
 }
@@ -75,6 +76,10 @@ pub struct InventoryEntry {
 impl InventoryEntry {
     pub fn on(uid: &str) -> Self {
         Self { uid: Some(uid.into()), ..Self::default() }
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.foreign.is_some() && self.foreign == self.uid
     }
 }
 
@@ -122,6 +127,11 @@ pub fn from_config_map(config_map: &Value) -> Result<Inventory> {
              reads; upgrade kubectl-yconverge"
         );
     }
+    entries(config_map)
+}
+
+/// The entries of an inventory of any version, as each later format keeps these fields.
+pub fn entries(config_map: &Value) -> Result<Inventory> {
     let lines = match config_map.at("/data/objects").as_str() {
         Some(lines) => lines.to_owned(),
         None => unpack(config_map.text("/binaryData/objects.gz")).context("its list is damaged")?,
@@ -129,6 +139,15 @@ pub fn from_config_map(config_map: &Value) -> Result<Inventory> {
     let entries = serde_json::Deserializer::from_str(&lines).into_iter::<Line>();
     let pairs = entries.map(|entry| entry.map(|entry| (entry.id, entry.entry)));
     pairs.collect::<Result<_, _>>().context("its list is damaged")
+}
+
+/// `theirs`, with the changes that lead from `base` to `ours`.
+pub fn merge(base: &Inventory, ours: &Inventory, mut theirs: Inventory) -> Inventory {
+    theirs.retain(|id, entry| ours.contains_key(id) || base.get(id) != Some(entry));
+    for (id, entry) in ours.iter().filter(|(id, entry)| base.get(id) != Some(entry)) {
+        theirs.insert(id.clone(), entry.clone());
+    }
+    theirs
 }
 
 fn unpack(encoded: &str) -> Result<String> {

@@ -1,11 +1,13 @@
 //! Keeps the values of Secrets out of text that is shown.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
+use regex::Regex;
 use serde_json::Value;
 
 use super::k8s::json::{self, Json};
@@ -16,6 +18,17 @@ const MIN_LENGTH: usize = 4;
 /// A shorter value is masked only as a whole word, so that `prod` leaves `product` alone.
 const MIN_LENGTH_INSIDE_A_WORD: usize = 8;
 
+/// A searcher for whole values would take many times their size, so it has only this much of each.
+const MAX_PATTERN_LENGTH: usize = 80;
+const MAX_NAME_LENGTH: usize = 255;
+
+/// A setting in a file, such as `password = x` or `"token": "x"`, with its key and its value.
+static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"([\w.-]+)["']?[ \t]*[:=][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s,;{\[]+))"#)
+        .expect("the pattern is valid")
+});
+const SECRET_KEYS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "auth", "credential"];
+
 /// Every Secret value that a run has come across.
 #[derive(Default)]
 pub struct Secrets(Mutex<Known>);
@@ -23,35 +36,80 @@ pub struct Secrets(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     spellings: BTreeSet<String>,
-    /// Finds the starts of the spellings, which it has in the same order. Made when first needed.
-    searcher: Option<(AhoCorasick, Vec<String>)>,
+    /// Finds the starts of the spellings, and has the spellings for each start. Made when first needed.
+    searcher: Option<(AhoCorasick, Vec<Vec<String>>)>,
     /// Names of objects and files. They are printed anyway, and an error must be able to give them.
     names: HashSet<String>,
 }
 
 impl Known {
+    /// Where the spellings stand in `text`. They may overlap.
     fn find(&mut self, text: &str) -> Option<Vec<Range<usize>>> {
         if self.searcher.is_none() {
-            // A searcher for whole values would take many times their size.
-            let starts = self.spellings.iter().map(|spelling| &spelling.as_bytes()[..spelling.len().min(32)]);
-            self.searcher = Some((AhoCorasick::new(starts).ok()?, self.spellings.iter().cloned().collect()));
+            let mut by_start: BTreeMap<_, Vec<String>> = BTreeMap::new();
+            for spelling in &self.spellings {
+                by_start
+                    .entry(&spelling.as_bytes()[..spelling.len().min(MAX_PATTERN_LENGTH)])
+                    .or_default()
+                    .push(spelling.clone());
+            }
+            self.searcher = Some((AhoCorasick::new(by_start.keys()).ok()?, by_start.into_values().collect()));
         }
         let (searcher, spellings) = self.searcher.as_ref()?;
-        let found = searcher.find_overlapping_iter(text).filter_map(|found| {
-            let (start, spelling) = (found.start(), &spellings[found.pattern().as_usize()]);
-            text[start..].starts_with(spelling).then_some(start..start + spelling.len())
-        });
-        let is_in_name = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-        let counts = |range: &Range<usize>| {
-            let (before, after) = (&text[..range.start], &text[range.end..]);
-            let is_whole_word =
-                !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric);
-            let name = before.trim_end_matches(is_in_name).len()
-                ..text.len() - after.trim_start_matches(is_in_name).len();
-            (is_whole_word || range.len() >= MIN_LENGTH_INSIDE_A_WORD) && !self.names.contains(&text[name])
+        let (mut ranges, mut long) = (Vec::new(), BTreeSet::new());
+        for found in searcher.find_overlapping_iter(text) {
+            if found.len() < MAX_PATTERN_LENGTH {
+                ranges.push(found.range());
+            } else {
+                long.insert(found.pattern().as_usize());
+            }
+        }
+        for spelling in long.into_iter().flat_map(|start| &spellings[start]) {
+            ranges.extend(text.match_indices(spelling).map(|(start, _)| start..start + spelling.len()));
+        }
+        let is_whole_word = |range: &Range<usize>| {
+            !text[..range.start].ends_with(char::is_alphanumeric)
+                && !text[range.end..].starts_with(char::is_alphanumeric)
         };
-        Some(found.filter(counts).collect())
+        ranges.retain(|range| range.len() >= MIN_LENGTH_INSIDE_A_WORD || is_whole_word(range));
+        Some(ranges)
     }
+
+    fn is_in_a_name(&self, text: &str, range: &Range<usize>) -> bool {
+        fn length(characters: impl Iterator<Item = char>) -> usize {
+            let name =
+                characters.take(MAX_NAME_LENGTH).take_while(|c| c.is_alphanumeric() || "-_.".contains(*c));
+            name.map(char::len_utf8).sum()
+        }
+        let start = range.start - length(text[..range.start].chars().rev());
+        self.names.contains(&text[start..range.end + length(text[range.end..].chars())])
+    }
+}
+
+/// What could be the secret in a value that is a file. Output is masked a line at a time.
+fn parts(value: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    for line in value.lines().map(str::trim) {
+        parts.extend(
+            line.split_whitespace().next_back().filter(|word| word.len() >= 2 * MIN_LENGTH_INSIDE_A_WORD),
+        );
+        let mut has_setting = false;
+        for setting in SETTING.captures_iter(line) {
+            let (_, [key, value]) = setting.extract();
+            has_setting = true;
+            if SECRET_KEYS.iter().any(|word| key.to_lowercase().contains(word)) {
+                parts.push(value);
+            }
+            if value.len() >= MIN_LENGTH && !["kind", "apiVersion"].contains(&key) {
+                parts.push(line);
+            }
+        }
+        let is_heading = line.ends_with([':', '{', '[', ']']);
+        if !has_setting && !is_heading && line.contains(char::is_alphanumeric) {
+            parts.push(line);
+        }
+    }
+    parts
 }
 
 impl Secrets {
@@ -60,9 +118,25 @@ impl Secrets {
         for name in [object.kind(), object.name(), object.namespace()] {
             self.learn_name(name);
         }
-        if object.kind() != "Secret" {
-            return;
+        if object.kind() == "Secret" {
+            self.learn_data(object);
         }
+    }
+
+    /// Takes in the values of a patch that could be a Secret's.
+    pub fn learn_patch(&self, patch: &Value) {
+        if patch.kind().is_empty() {
+            self.learn_data(patch);
+        }
+        for operation in patch.list("") {
+            let path: Vec<_> = operation.text("/path").split('/').skip(1).collect();
+            let mut object = Value::Null;
+            json::set(&mut object, &path, operation["value"].clone());
+            self.learn_data(&object);
+        }
+    }
+
+    fn learn_data(&self, object: &Value) {
         for (_, value) in object.entries("/stringData").chain(object.entries("/data")) {
             let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
             self.learn_value(&text);
@@ -84,11 +158,8 @@ impl Secrets {
         let escaped = &quoted[1..quoted.len() - 1];
         let go_escaped = escaped.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
         let whole = [value.trim().into(), escaped.into(), go_escaped, BASE64_STANDARD.encode(value)];
-        // Output is masked a line at a time. A line such as `kind: Config` is no secret, though.
-        let lines = value.lines().filter_map(|line| line.split_whitespace().next_back());
-        let long_lines = lines.filter(|word| word.len() >= 2 * MIN_LENGTH_INSIDE_A_WORD).map(Into::into);
         let mut known = self.0.lock();
-        for spelling in whole.into_iter().chain(long_lines) {
+        for spelling in whole.into_iter().chain(parts(value).into_iter().map(Into::into)) {
             let is_telling = spelling.len() >= MIN_LENGTH && !["true", "false", "null"].contains(&&*spelling);
             if is_telling && known.spellings.insert(spelling) {
                 known.searcher = None;
@@ -97,15 +168,21 @@ impl Secrets {
     }
 
     pub fn mask(&self, text: &str) -> String {
-        let Some(mut found) = self.0.lock().find(text) else { return MASK.into() };
+        let mut known = self.0.lock();
+        let Some(mut found) = known.find(text) else { return MASK.into() };
         found.sort_by_key(|range| range.start);
-        let (mut masked, mut end) = (String::new(), 0);
-        for range in found {
-            if range.start >= end {
-                masked += &text[end..range.start];
-                masked += MASK;
+        found.dedup_by(|next, earlier| {
+            let overlaps = next.start < earlier.end;
+            if overlaps {
+                earlier.end = earlier.end.max(next.end);
             }
-            end = end.max(range.end);
+            overlaps
+        });
+        let (mut masked, mut end) = (String::new(), 0);
+        for range in found.into_iter().filter(|range| !known.is_in_a_name(text, range)) {
+            masked += &text[end..range.start];
+            masked += MASK;
+            end = range.end;
         }
         masked + &text[end..]
     }
@@ -170,7 +247,26 @@ mod tests {
         assert_eq!(masked(r#"x=made"up&long, "made\"up\u0026long""#), r#"x=***, "***""#);
         assert_eq!(masked(&BASE64_STANDARD.encode("made\"up&long")), "***");
         assert_eq!(masked("Value:4711 prod product true"), "Value:*** *** product true");
-        assert_eq!(masked("token: abcdefghijklmnopq"), "token: ***");
+        assert_eq!(masked("as abcdefghijklmnopq"), "as ***");
+    }
+
+    #[test]
+    fn each_line_of_a_file_that_could_be_the_secret_is_masked() {
+        let secrets = Secrets::default();
+        let file = "[db]\nkind: Config\nhost = pg.shop\npassword = made up\n{\n  \"apiKey\": \"k-123\",\n}\nbare-word\n";
+        secrets.learn_value(file);
+        let lines: Vec<_> = file.lines().map(|line| secrets.mask(line)).collect();
+        assert_eq!(lines, ["[db]", "kind: Config", "***", "***", "{", "  ***", "}", "***"]);
+        assert_eq!(secrets.mask("pg.shop refused k-123"), "pg.shop refused ***");
+    }
+
+    #[test]
+    fn a_value_that_overlaps_itself_is_masked_in_one_pass() {
+        let secrets = Secrets::default();
+        for length in [4, 8, 100_000] {
+            secrets.learn_value(&"0".repeat(length));
+        }
+        assert_eq!(secrets.mask(&"0".repeat(200_000)), MASK);
     }
 
     #[test]

@@ -2,7 +2,9 @@
 
 pub mod apply;
 pub mod check;
+pub mod delete;
 pub mod drift;
+pub mod planned;
 pub mod prune;
 pub mod references;
 pub mod steps;

@@ -14,16 +14,15 @@ use super::cluster::discovery::Discovery;
 use super::events::Events;
 use super::inventory::Inventories;
 use crate::model::event::Event;
-use crate::model::k8s::object::ObjectId;
 use crate::model::options::{Intent, Options};
 use crate::model::step::Step;
 use crate::plan::apply::pending::PendingWrites;
-use crate::plan::prune::filters::PlannedWorkload;
+use crate::plan::planned::PlannedObject;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::context::KubeContext;
 
 /// The objects of each step's latest render, by directory, before `-l`.
-pub type RenderedIds = HashMap<PathBuf, Vec<ObjectId>>;
+pub type PlannedObjects = HashMap<PathBuf, Vec<PlannedObject>>;
 
 pub struct RunContext<'a> {
     pub options: &'a Options,
@@ -40,10 +39,9 @@ pub struct RunContext<'a> {
     pub cluster: OnceLock<Result<Arc<ClusterInfo>, String>>,
     pub discovery: Discovery,
     pub inventories: Inventories,
-    pub rendered_ids: &'a Mutex<RenderedIds>,
+    pub planned: &'a Mutex<PlannedObjects>,
     /// In a preview, what the steps so far would have written.
     pub pending_writes: Mutex<PendingWrites>,
-    pub planned_workloads: Mutex<Vec<PlannedWorkload>>,
 }
 
 impl RunContext<'_> {
@@ -53,7 +51,8 @@ impl RunContext<'_> {
         let info = self.cluster.get_or_init(|| connect().map_err(|error| format!("{error:#}")));
         self.connection.follow_kubeconfig();
         let info = info.as_ref().map_err(|error| anyhow!("{error}"))?;
-        Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel))
+        Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel)
+            .guarded_by(&self.inventories))
     }
 
     /// The client, if the run has connected.

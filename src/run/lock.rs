@@ -2,6 +2,7 @@
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
@@ -13,7 +14,10 @@ use super::inventory::{self, Stores, lease};
 use super::pool;
 use crate::model::inventory::InventoryName;
 use crate::model::k8s::object::ObjectId;
-use crate::plan::prune::filters;
+use crate::plan::prune::guard;
+
+/// A timer stands still while the machine is suspended, so the age of the Leases is polled.
+const RENEWAL_POLL: Duration = Duration::from_millis(250);
 
 /// Does its work once for the run.
 pub fn open_inventories(run: &RunContext, client: &Client) -> Result<()> {
@@ -48,10 +52,12 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
 }
 
 fn may_create_namespace(run: &RunContext, index: usize, name: &InventoryName) -> bool {
-    let (rendered_ids, namespace) =
-        (run.rendered_ids.lock(), ObjectId::new("", "Namespace", "", &name.namespace));
+    let (planned, namespace) = (run.planned.lock(), ObjectId::new("", "Namespace", "", &name.namespace));
     run.steps[..=index].iter().any(|step| {
-        !step.actions.is_empty() || rendered_ids.get(&step.dir).is_none_or(|ids| ids.contains(&namespace))
+        !step.actions.is_empty()
+            || planned
+                .get(&step.dir)
+                .is_none_or(|objects| objects.iter().any(|object| object.id == namespace))
     })
 }
 
@@ -63,8 +69,12 @@ pub fn refuse_wrong_directory(run: &RunContext, client: &Client, index: usize) -
 fn check_render(run: &RunContext, client: &Client, index: usize, store: &InventoryStore) -> Result<()> {
     let step = &run.steps[index];
     if !run.options.force_inventory
-        && let Some(ids) = run.rendered_ids.lock().get(&step.dir)
-        && let Some(mismatch) = filters::mismatch(ids, client.namespace(), &store.entries)
+        && let Some(objects) = run.planned.lock().get(&step.dir)
+        && let Some(mismatch) = guard::mismatch(
+            &objects.iter().map(|object| &object.id).collect::<Vec<_>>(),
+            client.namespace(),
+            &store.entries,
+        )
     {
         bail!(
             "{} {mismatch}, so it is probably the wrong directory or namespace for the inventory {}; if \
@@ -81,8 +91,10 @@ pub fn while_renewing<T>(run: &RunContext, work: impl FnOnce() -> T) -> T {
     let (working, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
-            while ended.recv_timeout(lease::RENEWAL) == Err(RecvTimeoutError::Timeout) {
-                if let Some(client) = run.connected_client()
+            while ended.recv_timeout(RENEWAL_POLL) == Err(RecvTimeoutError::Timeout) {
+                if run.inventories.age() >= lease::RENEWAL
+                    && !run.cancel.is_raised()
+                    && let Some(client) = run.connected_client()
                     && let Err(error) = run.inventories.renew(&client)
                 {
                     run.events.fail(None, &error);

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use self::cluster::connection::Connection;
 use self::cluster::contact;
 use self::cluster::discovery::Discovery;
-use self::context::{RenderedIds, RunContext};
+use self::context::{PlannedObjects, RunContext};
 use self::events::{Events, Sink};
 use self::inventory::Inventories;
 use crate::model::check::CheckKind;
@@ -36,6 +36,7 @@ pub mod watch;
 
 // What the phases share.
 mod backoff;
+mod cascade;
 mod cluster;
 mod context;
 mod events;
@@ -79,7 +80,7 @@ fn run_steps<'a>(
     steps: &'a [Step],
     selected: &'a [bool],
     connection: &'a Connection,
-    rendered_ids: &'a Mutex<RenderedIds>,
+    planned: &'a Mutex<PlannedObjects>,
     stop: &Stop,
     events: &'a Events<'a>,
 ) -> Vec<bool> {
@@ -99,9 +100,8 @@ fn run_steps<'a>(
         cluster: OnceLock::new(),
         discovery: Discovery::default(),
         inventories: Inventories::default(),
-        rendered_ids,
+        planned,
         pending_writes: Mutex::default(),
-        planned_workloads: Mutex::default(),
     };
     let outcome = connection.proxy.with_login_output(
         |line| events.login_output(line),

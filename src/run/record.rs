@@ -1,20 +1,39 @@
 //! Keeps a step's inventory true through an apply, wherever that is cut off.
 
+use std::cell::LazyCell;
+
 use anyhow::Result;
 
 use super::cluster::client::Client;
 use super::cluster::read;
 use super::context::StepContext;
+use super::inventory::others::OtherInventories;
 use crate::model::error::ApiError;
-use crate::model::inventory::InventoryEntry;
-use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::state::ObjectState;
-use crate::plan::prune::filters::PlannedWorkload;
+use crate::plan::planned::{PendingWrite, PlannedObject};
 use crate::plan::prune::ownership;
-use crate::plan::references;
+
+/// Warns of the objects that the step is about to take from the inventory of another plan.
+pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[ObjectState]) {
+    let Some(store) = ctx.run.inventories.store(ctx.index) else { return };
+    let is_ours = |id, stored| store.entries.get(id).is_some_and(|entry| ownership::covers(entry, stored));
+    let changed = objects.iter().filter(|state| state.is_open_write());
+    let found = changed.filter_map(|state| Some((&state.object.id, state.live().stored()?)));
+    let others =
+        LazyCell::new(|| OtherInventories::load(client, &store.name, ctx.run.steps).unwrap_or_default());
+    for (id, stored) in found.filter(|(id, stored)| !is_ours(*id, *stored)) {
+        if let Some(other) = others.listing(id, &stored.metadata.uid) {
+            ctx.run.events.warn(format!(
+                "{} changes {}, which the inventory {other} lists too",
+                ctx.step.name(),
+                id.located()
+            ));
+        }
+    }
+}
 
 /// Before a write: lists every object that the step may be about to create.
 pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
@@ -35,11 +54,13 @@ pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Res
 pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
     let StepContext { run, index, step } = ctx;
     if run.options.selector.is_none() {
-        let ids = objects.iter().map(|state| state.object.id.clone());
-        run.rendered_ids.lock().insert(step.dir.clone(), ids.collect());
-    }
-    if run.options.prune {
-        note_workloads(ctx, objects);
+        let is_awaited = run.options.wait || !run.options.skip_checks && !step.checks.is_empty();
+        let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
+        let planned = |state: &ObjectState| PlannedObject {
+            pending_write: (run.options.intent.is_preview() && state.change().is_write()).then_some(write),
+            ..PlannedObject::of(&state.object)
+        };
+        run.planned.lock().insert(step.dir.clone(), objects.iter().map(planned).collect());
     }
     if run.options.intent != Intent::Apply {
         return Ok(());
@@ -50,17 +71,25 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
     let may_have_new_uid = |state: &&ObjectState| {
         let entry = store.entries.get(&state.object.id);
         state.resource().is_some()
-            && entry
-                .is_some_and(|entry| entry.intent.is_some() || action(state) == Some(ObjectAction::Created))
+            && entry.is_some_and(|entry| {
+                entry.intent.is_some() || state.is_restored() || action(state) == Some(ObjectAction::Created)
+            })
     };
     let unsure: Vec<_> = objects.iter().filter(may_have_new_uid).collect();
     let found = read::objects(client, &unsure.iter().filter_map(|state| state.address()).collect::<Vec<_>>());
     for (state, live) in unsure.into_iter().zip(found) {
         let id = &state.object.id;
-        let is_written = action(state).is_some_and(|action| action != ObjectAction::Skipped);
+        let is_written =
+            state.is_restored() || action(state).is_some_and(|action| action != ObjectAction::Skipped);
         match &live {
             Live::Present(stored) if is_written || ownership::covers(&store.entries[id], stored) => {
-                store.entries.insert(id.clone(), InventoryEntry::on(&stored.metadata.uid));
+                let entry = ownership::after_write(
+                    &store.entries[id],
+                    &state.object,
+                    state.live(),
+                    &stored.metadata.uid,
+                );
+                store.entries.insert(id.clone(), entry);
             }
             // A write that got no answer may yet land.
             Live::Missing if state.error().is_some_and(ApiError::is_transient) => {}
@@ -69,16 +98,4 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
         }
     }
     store.save(client)
-}
-
-/// Notes the workloads that a prune's list will not show: custom ones, and what a preview would write.
-fn note_workloads(StepContext { run, step, .. }: StepContext, objects: &[ObjectState]) {
-    let is_awaited = run.options.wait || !run.options.skip_checks && !step.checks.is_empty();
-    for state in objects.iter().filter(|state| references::pod_spec(&state.object.value).is_some()) {
-        let is_custom = !kinds::is_built_in_group(&state.object.id.group);
-        if is_custom || run.options.intent.is_preview() && state.change().is_write() {
-            let workload = state.object.with_namespace(state.object.value.clone());
-            run.planned_workloads.lock().push(PlannedWorkload { workload, is_awaited });
-        }
-    }
 }

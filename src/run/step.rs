@@ -48,6 +48,7 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
     let mut applier = Applier::new(ctx, &client, objects, &autoscaled)?;
     let earlier_jobs = check::earlier_jobs(ctx, &client, applier.objects())?;
     lock::refuse_wrong_directory(run, &client, ctx.index)?;
+    record::warn_of_other_inventories(ctx, &client, applier.objects());
     let applied = applier.run();
     let recorded = record::outcome(ctx, &client, applier.objects());
     applied.and(recorded)?;

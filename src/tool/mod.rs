@@ -1,6 +1,7 @@
 //! Child processes: how they are started, what they are told, and how their answers are read.
 
 pub mod cancel;
+pub mod clock;
 pub mod cue;
 pub mod http;
 pub mod kubectl;

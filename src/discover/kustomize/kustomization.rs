@@ -73,11 +73,9 @@ impl Kustomization {
     pub fn files(&self) -> Vec<(&str, Role)> {
         let mut files = Vec::new();
         for &(field, role) in FILE_FIELDS {
-            // Several fields take YAML in place of a path.
-            let is_path = |entry: &&str| {
-                !entry.is_empty() && !entry.contains('\n') && !entry.contains(": ") && !entry.starts_with('{')
-            };
-            for entry in self.strings(field).into_iter().filter(is_path) {
+            for entry in
+                self.strings(field).into_iter().filter(|entry| !entry.is_empty() && !is_inline(entry))
+            {
                 match entry.split_once('=') {
                     Some((_key, path)) if field.ends_with(".files") => files.push((path, role)),
                     _ => files.push((entry, role)),
@@ -87,12 +85,24 @@ impl Kustomization {
         files
     }
 
+    /// The patches and plugin configurations that stand in the file itself.
+    pub fn inline_yaml(&self) -> Vec<&str> {
+        let fields =
+            ["patches.patch", "patchesJson6902.patch", "patchesStrategicMerge", "transformers", "generators"];
+        fields.iter().flat_map(|field| self.strings(field)).filter(|entry| is_inline(entry)).collect()
+    }
+
     /// The directories of its Helm charts, and whether one comes from a repository.
     pub fn charts(&self) -> (Vec<PathBuf>, bool) {
         let home = self.strings("helmGlobals.chartHome").pop().unwrap_or("charts");
         let dirs = self.strings("helmCharts.name").into_iter().map(|name| Path::new(home).join(name));
         (dirs.collect(), !self.strings("helmCharts.repo").is_empty())
     }
+}
+
+/// Several fields take YAML in place of a path.
+fn is_inline(entry: &str) -> bool {
+    entry.contains('\n') || entry.contains(": ") || entry.starts_with(['{', '['])
 }
 
 /// The strings under a dotted field. kustomize ignores the case of keys.

@@ -9,6 +9,7 @@ use super::tree::Tree;
 use crate::discover::files;
 use crate::model::format::text::shown;
 use crate::model::format::yaml;
+use crate::model::format::yaml_check::{self, TOO_MANY_ALIASES};
 use crate::model::input::Inputs;
 use crate::model::k8s::json::Json;
 use crate::model::secrets::Secrets;
@@ -32,12 +33,17 @@ impl Sources {
         files.map(|(path, _)| path.as_path())
     }
 
-    /// Refuses what kustomize would misread without a word.
+    /// Refuses what kustomize would misread without a word, or run out of memory on.
     pub fn verify(&self) -> Result<()> {
+        for (path, text) in &self.0.inline_yaml {
+            if yaml_check::check(text).is_err_and(|error| error.to_string().contains(TOO_MANY_ALIASES)) {
+                bail!("{} has an inline patch, and {TOO_MANY_ALIASES}", shown(path));
+            }
+        }
         for path in self.files(&[Role::Env]) {
             files::read(path, files::MAX_SOURCE_BYTES)?;
         }
-        self.files(&[Role::Resource, Role::Config]).try_for_each(files::refuse_silent_loss)
+        self.files(&[Role::Resource, Role::Config]).try_for_each(files::verify_yaml)
     }
 
     /// After a failed render: the first error that we can name better than kustomize.
@@ -82,10 +88,16 @@ impl Sources {
             for value in pairs.filter(|pair| !pair.starts_with('#')).map(value_of).chain(whole_files) {
                 secrets.learn_value(value.trim_matches(['"', '\'']));
             }
-            let patches = strings("patches.patch").chain(strings("patchesStrategicMerge"));
-            documents.extend(patches.flat_map(yaml::parse_all).flatten());
+        }
+        for (_, text) in &self.0.inline_yaml {
+            match yaml::parse_all(text) {
+                Ok(parsed) => documents.extend(parsed),
+                // kustomize quotes a patch that it cannot parse, and it may be a Secret's.
+                Err(_) => secrets.learn_value(text),
+            }
         }
         for document in &documents {
+            secrets.learn_patch(document);
             secrets.learn(document);
         }
     }

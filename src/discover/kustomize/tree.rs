@@ -18,6 +18,8 @@ pub struct Tree {
     /// Bases before their overlays. A directory stands once for each way that leads to it.
     pub members: Vec<Member>,
     pub files: Vec<(PathBuf, Role)>,
+    /// The YAML that stands in kustomizations, each with its file.
+    pub inline_yaml: Vec<(PathBuf, String)>,
     pub missing: Vec<Missing>,
     pub inputs: Inputs,
     pub has_kustomization: bool,
@@ -78,6 +80,9 @@ impl Tree {
             }
             trail.pop();
             self.add_other_inputs(dir, &kustomization);
+            self.inline_yaml.extend(
+                kustomization.inline_yaml().into_iter().map(|text| (kustomization.path.clone(), text.into())),
+            );
             placement.own = kustomization.transform();
             for member in &mut self.members[first..] {
                 member.placement.outer.wrap(&placement.own);

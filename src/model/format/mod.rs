@@ -3,3 +3,4 @@
 pub mod duration;
 pub mod text;
 pub mod yaml;
+pub mod yaml_check;

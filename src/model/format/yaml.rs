@@ -5,6 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_yaml::Value as Yaml;
 
+use super::yaml_check;
+
 /// Cuts a stream at its `---` lines. The pieces keep their bytes; blank ones are dropped.
 pub fn documents(stream: &str) -> Vec<&str> {
     let mut pieces = Vec::new();
@@ -60,6 +62,7 @@ fn quote_wide_hex(document: &str) -> String {
 
 /// The non-empty documents of a file that a person wrote. A duplicate key is an error.
 pub fn parse_all(text: &str) -> Result<Vec<Value>> {
+    yaml_check::check(text)?;
     let mut values = Vec::new();
     for document in serde_yaml::Deserializer::from_str(text) {
         let mut yaml = Yaml::deserialize(document)?;
@@ -69,12 +72,6 @@ pub fn parse_all(text: &str) -> Result<Vec<Value>> {
         }
     }
     Ok(values)
-}
-
-/// Parses a file and keeps nothing of it.
-pub fn check_syntax(text: &str) -> Result<()> {
-    Ok(serde_yaml::Deserializer::from_str(text)
-        .try_for_each(|document| Yaml::deserialize(document).map(drop))?)
 }
 
 /// A file that holds one document, or none.

@@ -4,24 +4,44 @@ use super::object::{ObjectId, split_api_version};
 use super::resource::ApiResource;
 use super::type_name::ServedResource;
 
+pub type GroupKind = (&'static str, &'static str);
+
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 pub const ADMISSION: &str = "admissionregistration.k8s.io";
 
-pub const NAMESPACE: (&str, &str) = ("", "Namespace");
-pub const CONFIG_MAP: (&str, &str) = ("", "ConfigMap");
-pub const SECRET: (&str, &str) = ("", "Secret");
-pub const SERVICE: (&str, &str) = ("", "Service");
-pub const PVC: (&str, &str) = ("", "PersistentVolumeClaim");
-pub const EVENT: (&str, &str) = ("", "Event");
-pub const STORAGE_CLASS: (&str, &str) = ("storage.k8s.io", "StorageClass");
-pub const LEASE: (&str, &str) = ("coordination.k8s.io", "Lease");
-pub const POD: (&str, &str) = ("", "Pod");
-pub const JOB: (&str, &str) = ("batch", "Job");
-pub const DEPLOYMENT: (&str, &str) = ("apps", "Deployment");
-pub const STATEFUL_SET: (&str, &str) = ("apps", "StatefulSet");
-pub const DAEMON_SET: (&str, &str) = ("apps", "DaemonSet");
-pub const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
-pub const API_SERVICE: (&str, &str) = ("apiregistration.k8s.io", "APIService");
+pub const NAMESPACE: GroupKind = ("", "Namespace");
+pub const CONFIG_MAP: GroupKind = ("", "ConfigMap");
+pub const SECRET: GroupKind = ("", "Secret");
+pub const SERVICE: GroupKind = ("", "Service");
+pub const PVC: GroupKind = ("", "PersistentVolumeClaim");
+pub const SERVICE_ACCOUNT: GroupKind = ("", "ServiceAccount");
+pub const ENDPOINTS: GroupKind = ("", "Endpoints");
+pub const INGRESS: GroupKind = ("networking.k8s.io", "Ingress");
+pub const INGRESS_CLASS: GroupKind = ("networking.k8s.io", "IngressClass");
+pub const PRIORITY_CLASS: GroupKind = ("scheduling.k8s.io", "PriorityClass");
+pub const RUNTIME_CLASS: GroupKind = ("node.k8s.io", "RuntimeClass");
+pub const EVENT: GroupKind = ("", "Event");
+pub const STORAGE_CLASS: GroupKind = ("storage.k8s.io", "StorageClass");
+pub const LEASE: GroupKind = ("coordination.k8s.io", "Lease");
+pub const POD: GroupKind = ("", "Pod");
+pub const JOB: GroupKind = ("batch", "Job");
+pub const DEPLOYMENT: GroupKind = ("apps", "Deployment");
+pub const STATEFUL_SET: GroupKind = ("apps", "StatefulSet");
+pub const DAEMON_SET: GroupKind = ("apps", "DaemonSet");
+pub const CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const API_SERVICE: GroupKind = ("apiregistration.k8s.io", "APIService");
+
+/// The built-in kinds that have a pod spec.
+pub const WORKLOADS: [GroupKind; 8] = [
+    POD,
+    ("", "ReplicationController"),
+    ("apps", "ReplicaSet"),
+    DEPLOYMENT,
+    STATEFUL_SET,
+    DAEMON_SET,
+    JOB,
+    ("batch", "CronJob"),
+];
 
 /// Stable built-in kinds, which spare a run the discovery calls. A row is the kind, its plural, its
 /// scope and perhaps its short name. A kind that is not here is looked up in the cluster.
@@ -144,9 +164,9 @@ pub fn is_built_in_type(typed: &str) -> bool {
     words.any(|word| word.eq_ignore_ascii_case(name))
 }
 
-/// Deleting one of these takes data with it, so no flag and no prune does.
-pub fn holds_data(id: &ObjectId) -> bool {
-    matches!(id.group_kind(), NAMESPACE | CRD | PVC | ("", "PersistentVolume"))
+/// `false` for a kind that only the cluster can tell about.
+pub fn is_cluster_scoped(group_kind: (&str, &str)) -> bool {
+    row(group_kind).is_some_and(|(_, row)| row[2] == "cluster")
 }
 
 #[cfg(test)]

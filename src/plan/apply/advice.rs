@@ -1,20 +1,16 @@
 //! The ways out of an object's error.
 
-use super::replace;
 use super::state::ObjectState;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::MODE_LABEL;
+use crate::plan::delete::{self, Loss};
 use crate::plan::drift::compare;
 
 /// The error's text, followed by what the user can do about it.
 pub fn explain(state: &ObjectState, error: &ApiError) -> String {
     let live = state.live().value().unwrap_or_default();
     let advice = match error.cause {
-        Cause::Immutable if replace::would_lose_data(&live) => {
-            "The field is immutable, and even --recreate-immutable never deletes this object, as data \
-             would go with it. Undo the edit, or move the data to an object with a new name."
-                .into()
-        }
+        Cause::Immutable if let Some(loss) = delete::own_loss(&live) => never_recreated(&loss),
         Cause::Immutable => format!(
             "The field is immutable. Undo the edit, give the object a new name or the label \
              {MODE_LABEL}: replace, or pass --recreate-immutable to delete and recreate it."
@@ -38,4 +34,11 @@ pub fn explain(state: &ObjectState, error: &ApiError) -> String {
         }
     }
     format!("{error}\n{advice}")
+}
+
+pub fn never_recreated(loss: &Loss) -> String {
+    format!(
+        "The field is immutable, and even --recreate-immutable never deletes this object, as {loss}. \
+         Undo the edit, or move the data to an object with a new name."
+    )
 }

@@ -16,7 +16,7 @@ pub enum Stage {
     InventoryNamespace,
     /// Namespaces and CRDs.
     Definitions,
-    /// What a one-off Job or Pod names, where its own mode would bring it too late.
+    /// What another object needs as it is created, where its own mode would bring it too late.
     Prerequisites,
     Main,
     /// Webhooks and APIServices, which would block the objects that serve them.
@@ -66,14 +66,31 @@ pub fn stage_by_kind(id: &ObjectId) -> Stage {
     }
 }
 
-/// All that a one-off Job or Pod names, if its mode would bring any of that too late.
+/// All that a one-off Job or Pod names if its mode would bring any of that too late, and for other
+/// objects what admission would miss.
 fn prerequisites<'a>(objects: &[&'a Object]) -> HashSet<&'a ObjectId> {
-    let by_id: HashMap<_, _> = objects.iter().map(|object| (&object.id, *object)).collect();
+    let ids = |object: &&'a Object| {
+        references::ids(&object.id, &object.value).into_iter().zip(std::iter::repeat(*object))
+    };
+    let by_id: HashMap<_, _> = objects.iter().flat_map(ids).collect();
     let mut early = HashSet::new();
-    for job in objects.iter().filter(|object| is_one_off(object)) {
-        let needed: Vec<_> = needs(job, objects).iter().filter_map(|id| by_id.get(id).copied()).collect();
-        if needed.iter().any(|object| object.mode >= job.mode) {
-            early.extend(needed.iter().map(|object| &object.id));
+    for user in objects.iter().filter(|object| object.mode != Mode::Apply) {
+        let mut needs = references::of(&user.value, &user.id.namespace);
+        if is_one_off(user) {
+            needs.extend(grants(&needs, objects));
+            let needed: Vec<_> = needs.iter().filter_map(|id| by_id.get(id)).collect();
+            if needed.iter().any(|object| object.mode >= user.mode) {
+                early.extend(needed.iter().map(|object| &object.id));
+            }
+        } else {
+            needs.retain(|id| references::is_needed_at_once(&user.id, id));
+            early.extend(
+                needs
+                    .iter()
+                    .filter_map(|id| by_id.get(id))
+                    .filter(|object| object.mode > user.mode)
+                    .map(|object| &object.id),
+            );
         }
     }
     early
@@ -84,11 +101,13 @@ fn is_one_off(object: &Object) -> bool {
         && object.mode.spec().existing != Existing::Update
 }
 
-/// What a Job or Pod names, with the bindings and roles of its ServiceAccount.
-fn needs(job: &Object, objects: &[&Object]) -> Vec<ObjectId> {
-    let namespace = job.id.namespace.as_str();
-    let mut needs = references::of(&job.value, namespace);
-    let Some(account) = needs.first().map(|id| id.name.clone()) else { return needs };
+/// The bindings and roles of the ServiceAccount among `needs`.
+fn grants(needs: &[ObjectId], objects: &[&Object]) -> Vec<ObjectId> {
+    let mut grants = Vec::new();
+    let Some(account) = needs.iter().find(|id| id.group_kind() == kinds::SERVICE_ACCOUNT) else {
+        return grants;
+    };
+    let (namespace, account) = (account.namespace.as_str(), account.name.as_str());
     for binding in objects.iter().filter(|object| object.id.group == RBAC) {
         let is_bound = binding.value.list("/subjects").iter().any(|subject| {
             let (name, home) = (subject.text("/name"), subject.text("/namespace"));
@@ -104,15 +123,11 @@ fn needs(job: &Object, objects: &[&Object]) -> Vec<ObjectId> {
             }
         });
         if is_bound {
-            let (kind, name) = (binding.value.text("/roleRef/kind"), binding.value.text("/roleRef/name"));
-            let role_namespace = if kind == "Role" { &binding.id.namespace } else { "" };
-            needs.extend([binding.id.clone(), ObjectId::new(RBAC, kind, role_namespace, name)]);
+            grants.push(binding.id.clone());
+            grants.extend(references::of(&binding.value, &binding.id.namespace));
         }
     }
-    let class =
-        references::pod_spec(&job.value).map(|spec| spec.text("/priorityClassName")).unwrap_or_default();
-    needs.push(ObjectId::new("scheduling.k8s.io", "PriorityClass", "", class));
-    needs
+    grants
 }
 
 #[cfg(test)]

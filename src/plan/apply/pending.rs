@@ -28,8 +28,8 @@ pub struct PendingWrites {
     webhooks: HashSet<String>,
     /// Where a Service or workload is written. It may be the fix that a webhook there is waiting for.
     serving_namespaces: HashSet<String>,
-    /// The names of objects that admission may look up.
-    names: HashSet<String>,
+    /// The new objects, which admission may look up.
+    created: HashSet<ObjectId>,
 }
 
 fn node_ports(service: &Value) -> HashSet<i64> {
@@ -50,6 +50,9 @@ impl PendingWrites {
             let (before, after) = (node_ports(&live.value().unwrap_or_default()), node_ports(&object.value));
             self.freed_ports.extend(before.difference(&after));
         }
+        if is_new || object.id.group_kind() == kinds::PRIORITY_CLASS {
+            self.created.insert(object.id.clone());
+        }
         let ObjectId { name, namespace, .. } = &object.id;
         let text = |pointer| object.value.text(pointer).to_owned();
         match object.id.group_kind() {
@@ -57,7 +60,6 @@ impl PendingWrites {
             kinds::API_SERVICE => _ = self.api_groups.insert(text("/spec/group")),
             kinds::NAMESPACE if is_new => _ = self.namespaces.insert(name.clone()),
             ("", "ResourceQuota") => _ = self.quotas.insert(name.clone()),
-            (_, "PriorityClass") => _ = self.names.insert(name.clone()),
             (ADMISSION, _) => {
                 self.webhooks
                     .extend(object.value.list("/webhooks").iter().map(|hook| hook.text("/name").into()));
@@ -65,7 +67,6 @@ impl PendingWrites {
             kind if kind == kinds::SERVICE || references::pod_spec(&object.value).is_some() => {
                 self.serving_namespaces.insert(namespace.clone());
             }
-            ("" | RBAC, _) | (_, "RuntimeClass") if is_new => _ = self.names.insert(name.clone()),
             _ => {}
         }
     }
@@ -94,8 +95,21 @@ impl PendingWrites {
         self.api_groups.contains(group)
     }
 
-    /// Whether a real run would have got past this error.
-    pub fn excuses(&self, error: &ApiError) -> bool {
+    /// Whether the object that admission missed for `user` is one that a real run would have created.
+    fn creates(&self, kind: &str, name: &str, user: &Object) -> bool {
+        // For a role that a binding names, the server gives the binding's own kind.
+        let is_of_kind =
+            |id: &ObjectId| kinds::is_called(id, kind) || id.group == RBAC && kind.ends_with(RBAC);
+        let needs = references::of(&user.value, &user.id.namespace);
+        match needs.iter().find(|id| id.name == name && is_of_kind(id)) {
+            Some(needed) => self.created.contains(needed),
+            // A webhook may look for anything.
+            None => self.created.iter().any(|id| id.name == name && kinds::is_called(id, kind)),
+        }
+    }
+
+    /// Whether a real run would have got `object` past this error.
+    pub fn excuses(&self, object: &Object, error: &ApiError) -> bool {
         let is_in = |names: &HashSet<String>, name: &Option<String>| {
             name.as_ref().is_some_and(|name| names.contains(name))
         };
@@ -103,7 +117,7 @@ impl PendingWrites {
             Some(Detail::NodePortTaken(port)) => self.freed_ports.contains(port),
             _ if !matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable) => false,
             Some(Detail::QuotaExceeded { quota, .. }) => self.quotas.contains(quota),
-            Some(Detail::MissingObject { name, .. }) => self.names.contains(name),
+            Some(Detail::MissingObject { kind, name }) => self.creates(kind, name, object),
             Some(Detail::WebhookFailed { webhook, namespace }) => {
                 is_in(&self.webhooks, webhook) || is_in(&self.serving_namespaces, namespace)
             }

@@ -1,4 +1,4 @@
-//! Validating a replacement while the old object is still there.
+//! Validating a replacement while the old object is still there, and putting the old one back.
 
 use serde_json::Value;
 
@@ -7,10 +7,55 @@ use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{kinds, quantity};
 
-/// Whether deleting the live object would take data with it.
-pub fn would_lose_data(live: &Value) -> bool {
-    kinds::holds_data(&ObjectId::of(live))
-        || live.text("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete"
+/// What etcd takes by default. A dry run stores nothing, so it passes an object of any size.
+const MAX_STORED_BYTES: usize = 1536 << 10;
+
+/// An old object that is as large shows that this cluster takes more.
+pub fn refuse_oversize(new: &Value, old: &Value) -> Result<(), ApiError> {
+    let size = new.to_string().len();
+    if size > MAX_STORED_BYTES && old.to_string().len() <= MAX_STORED_BYTES {
+        return Err(ApiError::other(format!(
+            "at {} KiB it is too large for a cluster to store, so the old object stays",
+            size >> 10
+        )));
+    }
+    Ok(())
+}
+
+/// The cluster IPs that a Service asks for or holds. A dry run allocates none, so it finds no clash.
+pub fn cluster_ips(service: &Value) -> Vec<&str> {
+    let ips = service
+        .list("/spec/clusterIPs")
+        .iter()
+        .chain([service.at("/spec/clusterIP")])
+        .filter_map(Value::as_str);
+    let is_service = ObjectId::of(service).group_kind() == kinds::SERVICE;
+    ips.filter(|ip| is_service && !["", "None"].contains(ip)).collect()
+}
+
+/// Whether creating the object again would repeat its work.
+pub fn runs_once(old: &Value) -> bool {
+    match ObjectId::of(old).group_kind() {
+        kinds::JOB => true,
+        kinds::POD => old.text("/spec/restartPolicy") != "Always",
+        _ => false,
+    }
+}
+
+/// A live object without what the server and its controllers have given it.
+pub fn as_new(old: &Value) -> Value {
+    let mut new = old.clone();
+    json::remove(&mut new, &["status"]);
+    for field in
+        ["uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "generation", "managedFields"]
+    {
+        json::remove(&mut new, &["metadata", field]);
+    }
+    // A token is for one ServiceAccount, by its uid. The controller fills in a new one.
+    if json::remove(&mut new, &["metadata", "annotations", "kubernetes.io/service-account.uid"]).is_some() {
+        json::remove(&mut new, &["data", "token"]);
+    }
+    new
 }
 
 /// A Service without the node ports that the old one holds. The server allocates ports before

@@ -1,11 +1,11 @@
 //! What to do after a write has failed.
 
 use super::change::{self, Change, ChangeOptions, Write};
-use super::replace;
 use super::state::{ObjectState, Transition, WriteMode};
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::model::report::ObjectAction;
+use crate::plan::delete;
 use crate::plan::drift::managed_fields;
 
 #[derive(Debug)]
@@ -42,7 +42,7 @@ fn fallback(state: &ObjectState, error: &ApiError, options: &ChangeOptions) -> O
     let are_ours = |rivals: &[String]| {
         !rivals.is_empty() && rivals.iter().all(|rival| managed_fields::is_our_earlier_write(rival, &live))
     };
-    let may_recreate = options.recreate_immutable && !live.is_null() && !replace::would_lose_data(&live);
+    let may_recreate = options.recreate_immutable && !live.is_null() && delete::own_loss(&live).is_none();
     match (&error.cause, state.change()) {
         (Cause::NeedsSchema, Change::Send(write)) if *write.command == APPLY => {
             with_command(write, &APPLY_WITH_SCHEMA)

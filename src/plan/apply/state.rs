@@ -12,6 +12,7 @@ use crate::model::k8s::object::Object;
 use crate::model::k8s::resource::{Address, ApiResource};
 use crate::model::mode::KubectlCommand;
 use crate::model::report::ObjectAction;
+use crate::plan::delete::Cascade;
 
 /// What a write is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,14 +56,16 @@ pub enum Transition {
     FieldsChecked {
         are_valid: bool,
     },
-    /// The server accepts the object that is to replace the live one.
-    Validated,
+    /// The server accepts the object that is to replace the live one, whose delete involves this.
+    Validated(Box<Cascade>),
     /// The write's `Preparation` is stored.
     Prepared,
     /// The old object is deleted. This has the line that says so.
     Deleted(String),
     /// There was no old object to delete.
     AlreadyGone,
+    /// The deleted object is back, from a copy. The error, if any, replaces that of its create.
+    Restored(Option<ApiError>),
     Done(Done),
     Failed(ApiError),
     /// The outcome is dropped, and this change is tried.
@@ -86,8 +89,11 @@ pub struct ObjectState {
     change: Change,
     /// `None` until the server has been asked.
     has_valid_fields: Option<bool>,
-    is_validated: bool,
-    deletion: Option<String>,
+    /// `None` until a replacement is validated.
+    cascade: Option<Box<Cascade>>,
+    /// The line for the delete, and what was deleted.
+    deletion: Option<(String, Live)>,
+    is_restored: bool,
     outcome: Option<Result<Done, ApiError>>,
 }
 
@@ -99,8 +105,9 @@ impl ObjectState {
             observed,
             change,
             has_valid_fields: None,
-            is_validated: false,
+            cascade: None,
             deletion: None,
+            is_restored: false,
             outcome: None,
         }
     }
@@ -115,18 +122,28 @@ impl ObjectState {
         match transition {
             Transition::Stay => {}
             Transition::FieldsChecked { are_valid } => self.has_valid_fields = Some(are_valid),
-            Transition::Validated => self.is_validated = true,
+            Transition::Validated(cascade) => self.cascade = Some(cascade),
             Transition::Prepared => {
                 if let Change::Send(write) = &mut self.change {
                     write.preparation = None;
                 }
             }
-            Transition::Deleted(line) => self.deletion = Some(line),
+            Transition::Deleted(line) => self.deletion = Some((line, self.live().clone())),
+            Transition::Restored(error) => {
+                self.is_restored = true;
+                self.outcome = error.map(Err).or(self.outcome.take());
+            }
             Transition::AlreadyGone if self.deletion.is_none() => self.observed.live = Live::Missing,
             Transition::AlreadyGone => {}
             Transition::Done(done) => self.outcome = Some(Ok(done)),
             Transition::Failed(error) => self.outcome = Some(Err(error)),
-            Transition::Reopened(change) => (self.change, self.outcome) = (change, None),
+            Transition::Reopened(change) => {
+                (self.change, self.outcome) = (change, None);
+                // What a delete would take along is found out anew, just before it.
+                if self.deletion.is_none() {
+                    self.cascade = None;
+                }
+            }
         }
     }
 
@@ -169,7 +186,15 @@ impl ObjectState {
 
     /// The line for the delete of the old object, once that has happened.
     pub fn deletion(&self) -> Option<&str> {
-        self.deletion.as_deref()
+        self.deletion.as_ref().map(|(line, _)| line.as_str())
+    }
+
+    pub fn deleted_object(&self) -> Option<Value> {
+        self.deletion.as_ref()?.1.value()
+    }
+
+    pub fn is_restored(&self) -> bool {
+        self.is_restored
     }
 
     pub fn done(&self) -> Option<&Done> {
@@ -201,8 +226,8 @@ impl ObjectState {
         self.has_valid_fields.is_none()
     }
 
-    pub fn is_validated(&self) -> bool {
-        self.is_validated
+    pub fn cascade(&self) -> Option<&Cascade> {
+        self.cascade.as_deref()
     }
 
     pub fn is_unserved(&self) -> bool {

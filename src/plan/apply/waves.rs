@@ -31,18 +31,19 @@ pub fn wave(id: &ObjectId) -> Wave {
     }
 }
 
-/// Splits the `members` of a group into parts that are written one after another.
-pub fn split(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<Vec<usize>> {
+/// The part of a group's open `members` to write now. What needs no write goes with the first part.
+pub fn next(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<usize> {
     let wave_of = |at: &usize| wave(&objects[*at].object.id);
     let mut sorted = members.to_vec();
     sorted.sort_by_key(wave_of);
-    let (writes, rest): (Vec<usize>, _) = sorted.iter().partition(|at| objects[**at].change().is_write());
+    let writes: Vec<_> = sorted.iter().copied().filter(|at| objects[*at].change().is_write()).collect();
     // One kubectl call keeps the order by itself, and a dry run stores nothing to wait for.
     if mode.is_dry_run() || shards::fit_in_one_call(writes.iter().map(|at| &objects[*at])) {
-        return vec![sorted];
+        return sorted;
     }
-    let waves = writes.chunk_by(|a, b| wave_of(a) == wave_of(b)).map(<[usize]>::to_vec);
-    [rest].into_iter().chain(waves).collect()
+    let first = writes.first().map(wave_of);
+    sorted.retain(|at| !objects[*at].change().is_write() || Some(wave_of(at)) == first);
+    sorted
 }
 
 /// The command for each object. Enough new plain objects go by `kubectl create`, which is quicker.
@@ -84,11 +85,11 @@ mod tests {
     #[test]
     fn a_group_is_split_only_if_one_call_cannot_keep_its_order() {
         for (kinds, mode, expected) in [
-            ("Pod Secret ServiceAccount", WriteMode::Apply, vec![vec![2, 1, 0]]),
-            ("Pod Secret@other ServiceAccount", WriteMode::Apply, vec![vec![], vec![2], vec![1], vec![0]]),
-            ("Pod Secret@other ServiceAccount", WriteMode::DryRun, vec![vec![2, 1, 0]]),
+            ("Pod Secret ServiceAccount", WriteMode::Apply, vec![2, 1, 0]),
+            ("Pod Secret@other ServiceAccount", WriteMode::Apply, vec![2]),
+            ("Pod Secret@other ServiceAccount", WriteMode::DryRun, vec![2, 1, 0]),
         ] {
-            assert_eq!(split(&new_objects(kinds), &[0, 1, 2], mode), expected, "{kinds}");
+            assert_eq!(next(&new_objects(kinds), &[0, 1, 2], mode), expected, "{kinds}");
         }
     }
 

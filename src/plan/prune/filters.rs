@@ -4,60 +4,31 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::model::format::text::count;
-use crate::model::inventory::Inventory;
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::plan::apply::groups::{self, Stage};
 use crate::plan::apply::waves::{self, Wave};
+use crate::plan::planned::{PendingWrite, PlannedObject};
 use crate::plan::references;
 
-/// A workload as the plan has it.
-pub struct PlannedWorkload {
-    pub workload: Value,
-    /// Its step has checks, or `--wait`.
-    pub is_awaited: bool,
-}
+/// An annotation or label, and the entry of its value that asks for the object to be kept.
+const KEEP_MARKS: [(&str, &str); 4] = [
+    ("yconverge/prune", "false"),
+    ("helm.sh/resource-policy", "keep"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+    ("argocd.argoproj.io/sync-options", "Prune=false"),
+];
 
-/// Why a render is probably not meant for this inventory.
-pub fn mismatch(rendered: &[ObjectId], default_namespace: &str, inventory: &Inventory) -> Option<String> {
-    if rendered.is_empty() {
-        return Some("renders no objects".into());
-    }
-    let is_in = |id: &ObjectId, namespace: &str| {
-        inventory.contains_key(&ObjectId { namespace: namespace.into(), ..id.clone() })
+/// The mark that keeps an object, as `key: "value"`.
+pub fn keep_mark(object: &Value) -> Option<String> {
+    let has = |(key, word): &(&str, &str)| {
+        let values = ["annotations", "labels"]
+            .into_iter()
+            .filter_map(|map| json::get(object, &["metadata", map, key])?.as_str());
+        values.flat_map(|value| value.split(',')).any(|entry| entry.trim().eq_ignore_ascii_case(word))
     };
-    let is_listed =
-        |id: &ObjectId| is_in(id, if id.namespace.is_empty() { default_namespace } else { &id.namespace });
-    if rendered.iter().any(is_listed) {
-        return None;
-    }
-    // With another default namespace, only the cluster-scoped objects would be shared.
-    let unplaced: HashSet<_> =
-        rendered.iter().filter(|id| id.namespace.is_empty()).map(|id| (&id.kind, &id.name)).collect();
-    if let Some(moved) =
-        inventory.keys().find(|id| !id.namespace.is_empty() && unplaced.contains(&(&id.kind, &id.name)))
-    {
-        return Some(format!("would go to the namespace {default_namespace}, but {moved} is listed"));
-    }
-    let (example, _) = inventory.first_key_value().filter(|_| !rendered.iter().any(|id| is_in(id, "")))?;
-    Some(format!("renders none of the {} listed, such as {example}", count(inventory.len(), "object")))
-}
-
-pub fn is_exempt(object: &Value) -> bool {
-    json::get(object, &["metadata", "annotations", "yconverge/prune"]).is_some_and(|value| value == "false")
-}
-
-/// Why an object is never pruned.
-pub fn protection(id: &ObjectId, live: &Value) -> Option<&'static str> {
-    if kinds::holds_data(id) {
-        Some("deleting it could destroy data; delete it by hand")
-    } else if is_exempt(live) {
-        Some("it has the annotation yconverge/prune: \"false\"")
-    } else {
-        None
-    }
+    KEEP_MARKS.into_iter().find(has).map(|(key, word)| format!("{key}: {word:?}"))
 }
 
 /// Objects go in the reverse of the order in which they came.
@@ -66,29 +37,52 @@ pub fn rank(id: &ObjectId) -> std::cmp::Reverse<(Stage, Wave, bool)> {
     std::cmp::Reverse((groups::stage_by_kind(id), waves::wave(id), !kinds::is_built_in_group(&id.group)))
 }
 
-/// For each object that is in use, one of its users. `going` has the uids of what is being pruned.
-pub fn users(workloads: &[Value], going: &HashSet<String>) -> HashMap<ObjectId, ObjectId> {
-    let mut going = going.clone();
+/// For each object that is in use, one of its users. `going` has the live objects that a prune
+/// means to delete. One that is in use stays, and so is a user itself.
+pub fn users(live: &[Value], planned: &[PlannedObject], going: &[&Value]) -> HashMap<ObjectId, ObjectId> {
+    let pending: HashMap<_, _> =
+        planned.iter().filter_map(|object| Some((&object.id, object.pending_write?))).collect();
+    let pending_write = |object: &Value| pending.get(&ObjectId::of(object)).copied();
+    let renewed = live.iter().filter(|object| pending_write(object) == Some(PendingWrite::Awaited));
+    let mut going = going.to_vec();
+    loop {
+        let gone =
+            with_dependents(going.iter().copied().chain(renewed.clone()).map(Json::uid).collect(), live);
+        let mut users = HashMap::new();
+        for object in planned {
+            users.extend(object.needs.iter().map(|needed| (needed.clone(), object.id.clone())));
+        }
+        for object in live.iter().filter(|object| {
+            is_active(object) && !gone.contains(object.uid()) && pending_write(object).is_none()
+        }) {
+            let user = ObjectId::of(object);
+            users.extend(
+                references::of(object, &user.namespace).into_iter().map(|needed| (needed, user.clone())),
+            );
+        }
+        if going.extract_if(.., |object| users.contains_key(&ObjectId::of(object))).count() == 0 {
+            return users;
+        }
+    }
+}
+
+fn with_dependents<'a>(mut uids: HashSet<&'a str>, live: &'a [Value]) -> HashSet<&'a str> {
     // A pod belongs to a ReplicaSet or a Job, which belongs to a Deployment or a CronJob.
     for _ in 0..2 {
-        for workload in workloads {
-            if workload.owner_references().iter().any(|owner| going.contains(owner.text("/uid"))) {
-                going.insert(workload.uid().into());
+        for object in live {
+            if object.owner_references().iter().any(|owner| uids.contains(owner.text("/uid"))) {
+                uids.insert(object.uid());
             }
         }
     }
-    let is_active = |workload: &&Value| {
-        let is_history = workload["kind"] == "ReplicaSet"
-            && workload.at("/spec/replicas") == 0
-            && !workload.owner_references().is_empty();
-        let is_finished = ["Succeeded", "Failed"].contains(&workload.text("/status/phase"));
-        !is_history && !is_finished && !going.contains(workload.uid())
-    };
-    let uses = |workload: &Value| {
-        let user = ObjectId::of(workload);
-        references::of(workload, &user.namespace).into_iter().map(move |used| (used, user.clone()))
-    };
-    workloads.iter().filter(is_active).flat_map(uses).collect()
+    uids
+}
+
+fn is_active(object: &Value) -> bool {
+    let is_history = object.kind() == "ReplicaSet"
+        && object.at("/spec/replicas") == 0
+        && !object.owner_references().is_empty();
+    !is_history && !["Succeeded", "Failed"].contains(&object.text("/status/phase"))
 }
 
 #[cfg(test)]
@@ -97,26 +91,34 @@ mod tests {
     use crate::plan::yaml;
 
     #[test]
-    fn a_shared_cluster_role_does_not_vouch_for_another_namespace() {
-        let (role, config) = (ObjectId::new(kinds::RBAC, "ClusterRole", "", "r"), |ns, name| {
-            ObjectId::new("", "ConfigMap", ns, name)
-        });
-        let inventory = [role.clone(), config("a", "c")].map(|id| (id, Default::default())).into();
-        assert_eq!(mismatch(&[role.clone(), config("", "c")], "a", &inventory), None);
-        assert_eq!(mismatch(&[role.clone(), config("", "renamed")], "a", &inventory), None);
-        assert!(mismatch(&[role, config("", "c")], "b", &inventory).is_some());
+    fn the_marks_of_other_tools_count() {
+        let table = [
+            ("annotations: {helm.sh/resource-policy: Keep}", true),
+            ("labels: {kustomize.toolkit.fluxcd.io/prune: disabled}", true),
+            ("annotations: {argocd.argoproj.io/sync-options: 'Validate=false, Prune=false'}", true),
+            ("annotations: {argocd.argoproj.io/sync-options: PruneLast=true}", false),
+            ("annotations: {yconverge/prune: 'true'}", false),
+        ];
+        for (metadata, is_kept) in table {
+            assert_eq!(
+                keep_mark(&yaml(&format!("metadata: {{{metadata}}}"))).is_some(),
+                is_kept,
+                "{metadata}"
+            );
+        }
     }
 
     #[test]
-    fn the_pods_of_a_pruned_workload_hold_nothing_back() {
-        let spec = "containers: [], volumes: [{configMap: {name: old}}]";
-        let workloads = [
+    fn a_pruned_workload_holds_nothing_back_and_what_is_kept_does() {
+        let spec = "containers: [], serviceAccountName: ci";
+        let live = [
             format!("{{kind: Pod, metadata: {{uid: p, name: p, ownerReferences: [{{uid: r}}]}}, spec: {{{spec}}}}}"),
             format!("{{kind: ReplicaSet, metadata: {{uid: r, ownerReferences: [{{uid: d}}]}}, spec: {{replicas: 0, template: {{spec: {{{spec}}}}}}}}}"),
+            "{kind: ServiceAccount, metadata: {uid: s, name: ci}, imagePullSecrets: [{name: pull}]}".into(),
         ]
         .map(|text| yaml(&text));
-        let old = ObjectId::new("", "ConfigMap", "", "old");
-        assert_eq!(users(&workloads, &HashSet::new())[&old].name, "p");
-        assert!(!users(&workloads, &HashSet::from(["d".into()])).contains_key(&old));
+        let (deployment, pull) = (yaml("metadata: {uid: d}"), ObjectId::new("", "Secret", "", "pull"));
+        assert_eq!(users(&live, &[], &[&live[2]])[&pull].name, "ci");
+        assert!(!users(&live, &[], &[&live[2], &deployment]).contains_key(&pull));
     }
 }

@@ -1,4 +1,5 @@
 //! Which objects are ours, and which of those may be pruned.
 
 pub mod filters;
+pub mod guard;
 pub mod ownership;

@@ -56,17 +56,35 @@ pub fn before_write(
     let Some(stored) = live.stored() else {
         return Some(InventoryEntry { uid: earlier.and_then(|entry| entry.uid), ..intended() });
     };
-    let settled = InventoryEntry::on(&stored.metadata.uid);
+    let settled = settled(earlier.as_ref(), object, &stored.metadata.uid);
     let is_ours = earlier.is_some_and(|entry| covers(&entry, stored));
     match change {
         Change::Unchanged => Some(settled),
         // The annotation that would protect it is never going to reach it.
-        Change::Leave if filters::is_exempt(&object.value) && !filters::is_exempt(&stored.value()) => None,
+        Change::Leave
+            if filters::keep_mark(&object.value).is_some()
+                && filters::keep_mark(&stored.value()).is_none() =>
+        {
+            None
+        }
         Change::Leave => (is_ours || covers(&intended(), stored)).then_some(settled),
         Change::Send(_) | Change::Put(_) if is_ours && !may_recreate => Some(settled),
-        _ if is_ours => Some(InventoryEntry { uid: settled.uid, ..intended() }),
+        _ if is_ours => Some(InventoryEntry { intent: Some(intent(object)), ..settled }),
         _ => Some(InventoryEntry { foreign: settled.uid, ..intended() }),
     }
+}
+
+/// The entry of an object that has been written. `before` is what the cluster held until then.
+pub fn after_write(earlier: &InventoryEntry, object: &Object, before: &Live, uid: &str) -> InventoryEntry {
+    let was_ours = !earlier.is_adopted() && before.value().is_some_and(|live| mode_label(&live).is_some());
+    settled(if was_ours { None } else { Some(earlier) }, object, uid)
+}
+
+/// A server-side source may have added only a part to an object that it found.
+fn settled(earlier: Option<&InventoryEntry>, object: &Object, uid: &str) -> InventoryEntry {
+    let is_adopted = object.mode.spec().command.is_server_side()
+        && earlier.is_some_and(|entry| entry.foreign.as_deref() == Some(uid));
+    InventoryEntry { foreign: is_adopted.then(|| uid.into()), ..InventoryEntry::on(uid) }
 }
 
 #[cfg(test)]

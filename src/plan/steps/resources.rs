@@ -11,7 +11,7 @@ use crate::plan::references;
 #[derive(Default)]
 pub struct StepResources {
     objects: HashSet<ObjectId>,
-    /// The objects that its pods and bindings name.
+    /// What its objects need.
     references: HashSet<ObjectId>,
     /// The group and kind of its objects.
     kinds: HashSet<(String, String)>,
@@ -28,10 +28,11 @@ impl StepResources {
         let mut resources = Self::default();
         resources.namespaces.extend(inventory_namespace.map(Into::into));
         for Object { id, value, .. } in objects {
-            let is_cluster_scoped =
-                kinds::built_in(id.group_kind()).is_some_and(|resource| !resource.namespaced);
+            let is_cluster_scoped = kinds::is_cluster_scoped(id.group_kind());
             let namespace = if is_cluster_scoped { "" } else { &id.namespace };
-            resources.objects.insert(ObjectId { namespace: namespace.into(), ..id.clone() });
+            resources
+                .objects
+                .extend(references::ids(&ObjectId { namespace: namespace.into(), ..id.clone() }, value));
             resources.kinds.insert((id.group.clone(), id.kind.clone()));
             if !is_cluster_scoped {
                 resources.namespaces.insert(namespace.into());
@@ -42,11 +43,6 @@ impl StepResources {
                 ("", "ResourceQuota" | "LimitRange") => _ = resources.governs.insert(namespace.into()),
                 kinds::CRD | kinds::API_SERVICE => {
                     _ = resources.intercepts.insert((value.text("/spec/group").into(), "*".into()));
-                }
-                (kinds::RBAC, "RoleBinding" | "ClusterRoleBinding") => {
-                    let (kind, name) = (value.text("/roleRef/kind"), value.text("/roleRef/name"));
-                    let namespace = if kind == "Role" { namespace } else { "" };
-                    resources.references.insert(ObjectId::new(kinds::RBAC, kind, namespace, name));
                 }
                 (ADMISSION, "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => {
                     for rule in value.list("/webhooks").iter().flat_map(|hook| hook.list("/rules")) {

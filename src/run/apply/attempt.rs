@@ -45,7 +45,7 @@ impl Attempt<'_> {
 
     /// An error fails the object, unless only a dry run would meet it.
     pub fn fail(&self, state: &ObjectState, error: ApiError) -> Transition {
-        if self.mode.is_dry_run() && self.pending_writes.excuses(&error) {
+        if self.mode.is_dry_run() && self.pending_writes.excuses(&state.object, &error) {
             let id = &state.object.id;
             let what = format!("{id}, which needs something that the plan has yet to write: {error}");
             return self.assume_success(state, Some(what));

@@ -5,6 +5,7 @@ mod dry_run;
 mod observe;
 mod replace;
 mod report;
+mod restore;
 mod send;
 mod validate;
 
@@ -17,7 +18,7 @@ use super::context::StepContext;
 use super::record;
 use crate::model::error::MultiError;
 use crate::model::k8s::live::Live;
-use crate::model::k8s::object::Object;
+use crate::model::k8s::object::{Object, ObjectId};
 use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::corrections::Autoscaled;
 use crate::plan::apply::groups::{self, Group, Stage};
@@ -97,11 +98,6 @@ impl<'a> Applier<'a> {
         self.apply_stages(Stage::InventoryNamespace..=Stage::InventoryNamespace, WriteMode::Apply)?;
         run.inventories.acquire_late(self.client, index, &run.wind_down)?;
         self.apply_stages(Stage::Definitions..=Stage::Definitions, WriteMode::Apply)?;
-        if self.objects.iter().any(|state| state.deletion().is_some()) {
-            // A replaced Namespace or CRD has taken other objects with it.
-            self.fetch_live(&self.select(ObjectState::is_open));
-        }
-
         self.await_kinds(|state| observe::awaits_planned_crd(run, state))?;
         self.plan_groups();
         self.preflight(Stage::Webhooks)?;
@@ -187,24 +183,57 @@ impl<'a> Applier<'a> {
     /// A real run stops after the wave in which an object fails. A preview goes on.
     fn apply_stages(&mut self, stages: std::ops::RangeInclusive<Stage>, mode: WriteMode) -> Result<()> {
         for group in self.groups.clone().iter().filter(|group| stages.contains(&group.stage)) {
-            if mode == WriteMode::Apply && group.stage != Stage::InventoryNamespace {
-                record::intent(self.ctx, self.client, &self.objects)?;
-            }
-            let mut result = Ok(());
-            for wave in waves::split(&self.objects, &group.members, mode) {
-                self.apply_with_retry(&wave, mode);
-                if mode == WriteMode::Apply {
-                    result = self.stop_on_failure();
-                }
-                if result.is_err() {
-                    break;
-                }
-            }
+            let result = self.apply_group(group, mode);
             report::group(self.ctx, group.mode, &self.states(&group.members));
             self.ctx.run.cancel.check()?;
             result?;
         }
         Ok(())
+    }
+
+    fn apply_group(&mut self, group: &Group, mode: WriteMode) -> Result<()> {
+        if mode.is_dry_run() {
+            self.apply_with_retry(&waves::next(&self.objects, &group.members, mode), mode);
+            return Ok(());
+        }
+        let mut open = group.members.clone();
+        while !open.is_empty() {
+            if group.stage != Stage::InventoryNamespace {
+                record::intent(self.ctx, self.client, &self.objects)?;
+            }
+            let wave = waves::next(&self.objects, &open, mode);
+            self.apply_with_retry(&wave, mode);
+            self.after_deletes(&wave, &group.members);
+            self.stop_on_failure()?;
+            open = group.members.iter().copied().filter(|at| self.objects[*at].is_open()).collect();
+        }
+        Ok(())
+    }
+
+    /// Brings back what the deletes of a wave have left missing. No earlier read counts after them.
+    fn after_deletes(&mut self, wave: &[usize], group: &[usize]) {
+        let deleted: Vec<_> =
+            wave.iter().copied().filter(|at| self.objects[*at].deletion().is_some()).collect();
+        if deleted.is_empty() || self.ctx.run.cancel.is_raised() {
+            return;
+        }
+        self.advance(&deleted, restore::old_objects(&self.attempt(WriteMode::Apply), &self.states(&deleted)));
+        for at in deleted {
+            for copy in self.objects[at].cascade().map(|cascade| cascade.tied.clone()).unwrap_or_default() {
+                let own = self.objects.iter().position(|state| state.object.id == ObjectId::of(&copy));
+                let is_to_come = |at: &usize| {
+                    self.objects[*at].is_open()
+                        || group.contains(at) && !self.objects[*at].change().is_write()
+                };
+                // The step creates its own objects from their source, unless it is past them or has failed.
+                let (at, transition) = match own.filter(is_to_come) {
+                    Some(own) if self.stop_on_failure().is_ok() => (own, self.objects[own].reopened()),
+                    _ => (own.unwrap_or(at), restore::tied_object(&self.attempt(WriteMode::Apply), &copy)),
+                };
+                self.objects[at].advance(transition);
+            }
+        }
+        self.fetch_live(&self.select(ObjectState::is_open));
     }
 
     /// Ends when each member has an outcome that another try would not change, or at `--timeout`.
@@ -245,15 +274,15 @@ impl<'a> Applier<'a> {
 
     /// Each operation gets the open members that it is for, so all have an outcome at the end.
     fn apply_once(&mut self, members: &[usize], mode: WriteMode) {
-        let operations: [(Filter, Operation); 7] = [
+        let deletes: Filter = |attempt, state| state.is_replacement() && attempt.mode != WriteMode::Preflight;
+        let operations: [(Filter, Operation); 9] = [
             (|_, _| true, dry_run::without_request),
             (dry_run::lacks_namespace, dry_run::in_fallback_namespace),
-            (|_, state| state.is_replacement() && !state.is_validated(), replace::validate),
-            (
-                |attempt, state| state.is_replacement() && attempt.mode != WriteMode::Preflight,
-                replace::delete,
-            ),
+            (|_, state| state.is_replacement() && state.cascade().is_none(), replace::validate),
+            (deletes, replace::detach),
+            (deletes, replace::delete),
             (|_, state| state.is_replacement(), replace::await_gone),
+            (|_, state| state.is_replacement(), replace::delete_tied),
             (|_, _| true, send::put),
             (|_, _| true, send::write),
         ];

@@ -1,30 +1,112 @@
 //! What comes before the create of a replacement: validating it, and deleting the old object.
 
+use serde_json::Value;
+
 use super::attempt::Attempt;
 use super::send;
-use crate::model::error::Cause;
+use crate::model::error::{ApiError, Cause};
+use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::DeleteParams;
-use crate::model::k8s::{json, kinds};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
-use crate::plan::apply::replace;
 use crate::plan::apply::state::{ObjectState, Transition};
+use crate::plan::apply::{advice, replace};
+use crate::plan::delete::{self, Cascade};
 use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::cluster::watch;
-use crate::run::pool;
+use crate::run::{cascade, pool};
 use crate::tool::kubectl::lines;
 use crate::tool::kubectl::outcome::Outcome;
 
-/// Has the server validate each new object while the old one is still there.
+/// Finds out, while the old objects are still there, whether they may go and the new ones can come.
 pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let ids: Vec<_> = objects.iter().map(|state| &state.object.id).collect();
+    let neighbours = cascade::neighbours(attempt.ctx.run, attempt.client, &ids);
     let validate = |state: &&ObjectState| {
         let old = state.live().value().unwrap_or_default();
-        let body = replace::without_held_ports(state.source(), &old);
-        match attempt.dry_run_create(state, &state.object.id, body.as_ref().unwrap_or(state.source())) {
-            Err(error) if !replace::is_caused_by_old_object(&error, &old) => attempt.fail(state, error),
-            _ => Transition::Validated,
+        if let Err(error) = can_create(attempt, state, &old, &ids) {
+            return attempt.fail(state, error);
         }
+        let is_wanted = state.object.mode == Mode::Replace;
+        let warn = |reason: String| {
+            attempt
+                .ctx
+                .run
+                .events
+                .warn(format!("{} is replaced, although {reason}", state.object.id.located()))
+        };
+        let cascade = match &neighbours {
+            Ok(neighbours) => delete::cascade(&old, false, neighbours),
+            Err(error) if is_wanted && !error.is_transient() => {
+                warn(format!("it is not known what goes with it: {error}"));
+                Cascade::default()
+            }
+            Err(error) => {
+                return Transition::Failed(ApiError {
+                    text: format!("cannot tell what would go with it: {error}"),
+                    ..error.clone()
+                });
+            }
+        };
+        match &cascade.loss {
+            Some(loss) if is_wanted => warn(loss.to_string()),
+            Some(loss) => return Transition::Failed(ApiError::other(advice::never_recreated(loss))),
+            None => {}
+        }
+        Transition::Validated(cascade.into())
     };
     pool::map(MAX_REQUESTS, objects, validate)
+}
+
+/// `going` has the objects that are deleted beside this one.
+fn can_create(
+    attempt: &Attempt,
+    state: &ObjectState,
+    old: &Value,
+    going: &[&ObjectId],
+) -> Result<(), ApiError> {
+    let (id, new) = (&state.object.id, state.source());
+    match attempt.dry_run_create(state, id, replace::without_held_ports(new, old).as_ref().unwrap_or(new)) {
+        Err(error) if !replace::is_caused_by_old_object(&error, old) => return Err(error),
+        _ => replace::refuse_oversize(new, old)?,
+    }
+    let mut new_ips = replace::cluster_ips(new);
+    new_ips.retain(|ip| !replace::cluster_ips(old).contains(ip));
+    if new_ips.is_empty() {
+        return Ok(());
+    }
+    for service in attempt.client.list_visible(&kinds::resource(kinds::SERVICE), &id.namespace, &[])? {
+        let holder = ObjectId::of(&service);
+        if let Some(ip) = replace::cluster_ips(&service).into_iter().find(|ip| new_ips.contains(ip))
+            && !going.contains(&&holder)
+        {
+            return Err(ApiError::other(format!(
+                "the clusterIP {ip} is already allocated to {}",
+                holder.located()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Saves what the old objects would take along.
+pub fn detach(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let detach = |state: &ObjectState| {
+        cascade::detach(attempt.ctx.run, attempt.client, &state.object.id, state.cascade()?).err()
+    };
+    objects.iter().map(|state| detach(state).map_or(Transition::Stay, Transition::Failed)).collect()
+}
+
+/// Deletes what is tied to the deleted objects, rather than race with the controller that would.
+pub fn delete_tied(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    for tied in objects.iter().flat_map(|state| state.cascade()).flat_map(|cascade| &cascade.tied) {
+        if let Ok(resource) = cascade::resource_of(attempt.ctx.run, attempt.client, tied) {
+            let params = DeleteParams { uid: Some(tied.uid()), ..DeleteParams::default() };
+            let _mostly_gone_already = attempt.client.delete((&ObjectId::of(tied), &resource), &params);
+        }
+    }
+    objects.iter().map(|_| Transition::Stay).collect()
 }
 
 /// The `replace` group is deleted by kubectl. An object that is recreated is deleted by its uid.

@@ -28,10 +28,7 @@ fn report_of(object: &Object, action: ObjectAction) -> ObjectReport {
 pub fn list(ctx: StepContext, mut objects: Vec<Object>) {
     let default = ctx.run.options.namespace.as_deref().unwrap_or_default();
     for object in &mut objects {
-        object.set_namespace(
-            kinds::built_in(object.id.group_kind()).is_none_or(|resource| resource.namespaced),
-            default,
-        );
+        object.set_namespace(!kinds::is_cluster_scoped(object.id.group_kind()), default);
     }
     for group in groups::plan(&Vec::from_iter(&objects), ctx.step.inventory_namespace(), |_| false) {
         for object in group.members.iter().map(|at| &objects[*at]) {

@@ -44,10 +44,13 @@ pub fn run<'a>(
     let StepContext { run, index, step } = shared.ctx;
     let client = shared.client()?;
     // With -l, the check's object may be one that was left out.
-    let unselected =
-        run.options.selector.as_ref().and_then(|_| run.rendered_ids.lock().get(&step.dir).cloned());
-    let rendered: Vec<_> =
-        shared.objects.iter().map(|state| &state.object.id).chain(unselected.iter().flatten()).collect();
+    let unselected = run.options.selector.as_ref().and_then(|_| run.planned.lock().get(&step.dir).cloned());
+    let rendered: Vec<_> = shared
+        .objects
+        .iter()
+        .map(|state| &state.object.id)
+        .chain(unselected.iter().flatten().map(|object| &object.id))
+        .collect();
     let (target, namespace) = target::follow(declared, target, &rendered, client.namespace());
     let check = ObjectCheck { shared, client, target, namespace, wait_for, unmet_at: Default::default() };
     let lines = match check.passes_as_read() {

@@ -5,6 +5,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+use jiff::fmt::rfc2822;
 use serde_json::Value;
 use ureq::http::{Method, Response};
 
@@ -19,6 +21,7 @@ use crate::model::options::Options;
 use crate::run::backoff::Backoff;
 use crate::run::events::Events;
 use crate::tool::cancel::Cancel;
+use crate::tool::clock::Moment;
 use crate::tool::http::{self, Request};
 use crate::tool::kubectl::context::Login;
 use crate::tool::kubectl::proxy::Instance;
@@ -29,6 +32,14 @@ const PAGE_SIZE: usize = 500;
 const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(5);
 /// A watch that the network has dropped without a word is noticed after this long.
 const WATCH_TIME: Duration = Duration::from_secs(10);
+
+const ONLY_METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// Is asked before each write and delete.
+pub trait WriteGuard: Sync {
+    fn allow_write(&self, client: &Client) -> Result<(), ApiError>;
+}
 
 #[derive(Clone)]
 pub struct Client<'a> {
@@ -41,6 +52,7 @@ pub struct Client<'a> {
     /// The bound of a loop of retries.
     retry_time: Duration,
     skips_queue: bool,
+    write_guard: Option<&'a dyn WriteGuard>,
 }
 
 pub struct Reply {
@@ -73,7 +85,12 @@ impl<'a> Client<'a> {
             max_silence,
             retry_time: options.timeout,
             skips_queue: false,
+            write_guard: None,
         }
+    }
+
+    pub fn guarded_by(self, guard: &'a dyn WriteGuard) -> Self {
+        Self { write_guard: Some(guard), ..self }
     }
 
     /// The same client, for work that stops on another flag.
@@ -92,6 +109,7 @@ impl<'a> Client<'a> {
             max_silence: HOUSEKEEPING_TIMEOUT,
             retry_time: Duration::from_secs(2),
             skips_queue: true,
+            write_guard: None,
             ..*self
         }
     }
@@ -99,6 +117,16 @@ impl<'a> Client<'a> {
     /// The namespace of objects and checks that name none.
     pub fn namespace(&self) -> &'a str {
         &self.info.context.namespace
+    }
+
+    /// The time by the API server's clock, to within a second.
+    pub fn server_time(&self) -> Timestamp {
+        let known = *self.connection.server_time.lock();
+        known.and_then(|(date, seen)| date.checked_add(seen.elapsed()).ok()).unwrap_or_else(Timestamp::now)
+    }
+
+    fn allow_write(&self) -> Result<(), ApiError> {
+        self.write_guard.map_or(Ok(()), |guard| guard.allow_write(self))
     }
 
     pub fn backoff(&self) -> Backoff<'_> {
@@ -137,9 +165,7 @@ impl<'a> Client<'a> {
         query: &[(&str, &str)],
         limit: usize,
     ) -> Result<Reply, ApiError> {
-        let limit = limit.to_string();
-        let path = with_query(resource.collection_path(namespace), &[query, &[("limit", &limit)]].concat());
-        self.request(&Request::get(path), None)
+        self.request(&page_request(resource, namespace, query, limit), None)
     }
 
     /// Every page. `query` has the selectors.
@@ -149,11 +175,42 @@ impl<'a> Client<'a> {
         namespace: &str,
         query: &[(&str, &str)],
     ) -> Result<Vec<Value>, ApiError> {
+        self.all_pages(resource, |token| {
+            page_request(resource, namespace, &[query, &[token]].concat(), PAGE_SIZE)
+        })
+    }
+
+    /// As `list`, with nothing but the metadata of each object.
+    pub fn list_metadata(&self, resource: &ApiResource, namespace: &str) -> Result<Vec<Value>, ApiError> {
+        self.all_pages(resource, |token| Request {
+            accept: ONLY_METADATA,
+            ..page_request(resource, namespace, &[token], PAGE_SIZE)
+        })
+    }
+
+    /// The objects of all namespaces if the user may list those, else those of `namespace`, else none.
+    pub fn list_visible(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Vec<Value>, ApiError> {
+        let mut lists = ["", namespace]
+            .into_iter()
+            .map(|scope| self.backoff().retry(|| self.list(resource, scope, query)));
+        lists
+            .find(|list| !list.as_ref().is_err_and(|error| error.cause == Cause::Forbidden))
+            .unwrap_or(Ok(Vec::new()))
+    }
+
+    fn all_pages(
+        &self,
+        resource: &ApiResource,
+        request: impl Fn((&str, &str)) -> Request,
+    ) -> Result<Vec<Value>, ApiError> {
         let (mut objects, mut token) = (Vec::new(), String::new());
         loop {
-            let mut page = self
-                .list_page(resource, namespace, &[query, &[("continue", &token)]].concat(), PAGE_SIZE)?
-                .json()?;
+            let mut page = self.request(&request(("continue", &token)), None)?.json()?;
             if !page.kind().ends_with("List") {
                 return Err(ApiError::other("the reply is not a list"));
             }
@@ -211,6 +268,17 @@ impl<'a> Client<'a> {
         self.request(&Request::with_body(Method::PUT, path, object), Some(&id.name))
     }
 
+    pub fn merge_patch(
+        &self,
+        (id, resource): Address,
+        patch: &Value,
+        params: &WriteParams,
+    ) -> Result<Reply, ApiError> {
+        let request =
+            Request::with_body(Method::PATCH, with_query(resource.path(id), &params.query()), patch);
+        self.request(&Request { content_type: "application/merge-patch+json", ..request }, Some(&id.name))
+    }
+
     pub fn delete(&self, (id, resource): Address, params: &DeleteParams) -> Result<(), ApiError> {
         let request = Request::with_body(Method::DELETE, resource.path(id), &params.body());
         self.request(&request, Some(&id.name))?.json().map(drop)
@@ -242,14 +310,22 @@ impl<'a> Client<'a> {
         loop {
             let (stream, instance) =
                 proxy.connect(&self.info.context.selection(), &self.cancel).map_err(ApiError::other)?;
+            if request.method != Method::GET {
+                self.allow_write()?;
+            }
             let response = http::send(stream, request, self.max_silence, &self.cancel).map_err(no_answer)?;
             let code = response.status().as_u16();
             tracing::debug!("{} {} {code}", request.method, request.path);
+            let header = |name| response.headers().get(name).and_then(|header| header.to_str().ok());
             if response.status().is_success() {
+                if let Some(date) =
+                    header("Date").and_then(|date| rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
+                {
+                    *self.connection.server_time.lock() = Some((date, Moment::now()));
+                }
                 return Ok((response, instance));
             }
-            let retry_after =
-                response.headers().get("Retry-After").and_then(|header| header.to_str().ok()?.parse().ok());
+            let retry_after = header("Retry-After").and_then(|seconds| seconds.parse().ok());
             let error = status::error(code, &read_body(response)?, name);
             match retry_after.map(|seconds: u32| Duration::from_secs(seconds.max(1).into())) {
                 // Credentials that worked have expired.
@@ -270,6 +346,7 @@ impl<'a> Client<'a> {
 
     /// Writes objects with kubectl.
     pub fn send(&self, options: SendOptions, documents: &str) -> Result<Finished, ApiError> {
+        self.allow_write()?;
         self.call_kubectl(|call| self.connection.kubectl.send(options, documents, call))
     }
 
@@ -290,6 +367,13 @@ impl<'a> Client<'a> {
         };
         work(&Call { context, login_time: *login_time, cancel: &self.cancel, on_login_output })
     }
+}
+
+fn page_request(resource: &ApiResource, namespace: &str, query: &[(&str, &str)], limit: usize) -> Request {
+    Request::get(with_query(
+        resource.collection_path(namespace),
+        &[query, &[("limit", &limit.to_string())]].concat(),
+    ))
 }
 
 /// Pairs with an empty value are left out.

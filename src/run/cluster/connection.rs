@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::model::input::Input;
 use crate::model::k8s::version::Version;
 use crate::model::options::Options;
 use crate::run::snapshot::Snapshot;
+use crate::tool::clock::Moment;
 use crate::tool::kubectl::Kubectl;
 use crate::tool::kubectl::context::{self, KubeContext};
 use crate::tool::kubectl::proxy::Proxy;
@@ -24,6 +26,8 @@ pub struct Connection {
     pub requests: Semaphore,
     /// The kubeconfig as the proxy has read it.
     kubeconfig: Mutex<Snapshot>,
+    /// The `Date` of the latest reply, and when that came.
+    pub server_time: Mutex<Option<(Timestamp, Moment)>>,
     /// What the first contact found, for the next run of a watch.
     pub known: Mutex<Option<Arc<ClusterInfo>>>,
 }
@@ -45,6 +49,7 @@ impl Connection {
             kubectl,
             requests: Semaphore::new(MAX_REQUESTS),
             kubeconfig: Mutex::new(Snapshot::of(&files)),
+            server_time: Mutex::default(),
             known: Mutex::default(),
         })
     }

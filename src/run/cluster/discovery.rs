@@ -88,6 +88,10 @@ impl Discovery {
         gvks.iter().map(|gvk| (gvk.clone(), resolve(gvk))).collect()
     }
 
+    pub fn resolve_one(&self, client: &Client, gvk: Gvk) -> Result<ApiResource, ApiError> {
+        self.resolve(client, [gvk.clone()].into())[&gvk].clone()
+    }
+
     fn fetch(&self, client: &Client, api_version: &str) -> Result<Vec<ServedResource>, ApiError> {
         let listing = client.get_path(&resource::api_path(api_version))?;
         let entries = listing.list("/resources").iter().filter(|entry| !entry.text("/name").contains('/'));

@@ -1,6 +1,6 @@
 //! The Lease that keeps two runs from writing under one inventory at a time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
@@ -13,28 +13,34 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::model::k8s::resource::ApiResource;
+use crate::plan::drift::managed_fields;
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
 use crate::tool::cancel::Cancel;
+use crate::tool::clock::Moment;
 
 /// How long the Lease of a crashed run blocks others.
 const DURATION: Duration = Duration::from_secs(20);
 pub const RENEWAL: Duration = Duration::from_secs(4);
+
+/// A write that starts within this long of a renewal has time to land before the Lease expires.
+pub const MAX_AGE_FOR_WRITE: Duration = Duration::from_secs(10);
 
 pub struct Lease {
     pub name: InventoryName,
     holder: String,
     /// As last written by us.
     held: Option<Value>,
-    renewed: Instant,
+    /// When the last write that succeeded was sent.
+    pub renewed: Moment,
 }
 
 fn leases() -> ApiResource {
     kinds::resource(kinds::LEASE)
 }
 
-fn now() -> String {
-    format!("{:.6}", Timestamp::now())
+fn now(client: &Client) -> String {
+    format!("{:.6}", client.server_time())
 }
 
 impl Lease {
@@ -46,7 +52,7 @@ impl Lease {
         });
         let host = sysinfo::System::host_name().unwrap_or_default();
         let holder = format!("{user}@{host} (pid {}) since {:.3}", std::process::id(), Timestamp::now());
-        Self { name: name.clone(), holder, held: None, renewed: Instant::now() }
+        Self { name: name.clone(), holder, held: None, renewed: Moment::now() }
     }
 
     fn id(&self) -> ObjectId {
@@ -92,35 +98,38 @@ impl Lease {
 
     /// Takes the Lease, or tells who has it.
     fn take(&mut self, client: &Client) -> Result<Option<String>, ApiError> {
-        let id = self.id();
+        let (id, sent) = (self.id(), Moment::now());
         let mut lease = json!({
             "apiVersion": leases().api_version,
             "kind": id.kind,
             "metadata": {"namespace": id.namespace, "name": id.name},
-            "spec": {"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now(), "renewTime": now()},
+            "spec": {"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now(client), "renewTime": now(client)},
         });
         match client.create((&id, &leases()), &lease, &WriteParams::OWN).and_then(|reply| reply.json()) {
             Err(error) if error.cause == Cause::AlreadyExists => {}
-            created => return created.map(|created| self.hold(created)).map(|()| None),
+            created => return created.map(|created| self.hold(created, sent)).map(|()| None),
         }
         let current = client
             .get((&id, &leases()))?
             .ok_or(ApiError::new(Cause::Conflict, "it has just been released"))?;
-        if let Some(holder) = live_holder(&current).filter(|holder| *holder != self.holder) {
+        if let Some(holder) =
+            live_holder(&current, client.server_time()).filter(|holder| *holder != self.holder)
+        {
             return Ok(Some(holder.into()));
         }
         lease["metadata"] = current["metadata"].clone();
         self.update(client, lease).map(|()| None)
     }
 
-    fn hold(&mut self, lease: Value) {
-        (self.held, self.renewed) = (Some(lease), Instant::now());
+    fn hold(&mut self, lease: Value, sent: Moment) {
+        (self.held, self.renewed) = (Some(lease), sent);
     }
 
     fn update(&mut self, client: &Client, mut lease: Value) -> Result<(), ApiError> {
-        lease["spec"]["renewTime"] = now().into();
+        let sent = Moment::now();
+        lease["spec"]["renewTime"] = now(client).into();
         let stored = client.update((&self.id(), &leases()), &lease, &WriteParams::OWN)?.json()?;
-        self.hold(stored);
+        self.hold(stored, sent);
         Ok(())
     }
 
@@ -167,9 +176,12 @@ impl Lease {
     }
 }
 
-fn live_holder(lease: &Value) -> Option<&str> {
-    let renewed: Timestamp = lease.text("/spec/renewTime").parse().ok()?;
-    let is_live =
-        Timestamp::now().as_second() <= renewed.as_second() + lease.number("/spec/leaseDurationSeconds");
+fn live_holder(lease: &Value, now: Timestamp) -> Option<&str> {
+    let stamped: Timestamp = lease.text("/spec/renewTime").parse().ok()?;
+    // A holder whose clock is ahead cannot have renewed later than the server saw it write.
+    let written =
+        managed_fields::entries(lease).iter().filter_map(|entry| entry.text("/time").parse().ok()).max();
+    let is_live = now.as_second()
+        <= stamped.min(written.unwrap_or(stamped)).as_second() + lease.number("/spec/leaseDurationSeconds");
     Some(lease.text("/spec/holderIdentity")).filter(|holder| is_live && !holder.is_empty())
 }

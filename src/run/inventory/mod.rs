@@ -1,20 +1,25 @@
 //! The inventories of a run, and their Leases.
 
 pub mod lease;
+pub mod others;
 pub mod store;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use parking_lot::{Mutex, MutexGuard};
 
 use self::lease::Lease;
 use self::store::InventoryStore;
-use super::cluster::client::Client;
+use super::cluster::client::{Client, WriteGuard};
+use super::cluster::connection::MAX_REQUESTS;
 use super::pool;
+use crate::model::error::{ApiError, Cause};
 use crate::model::inventory::InventoryName;
 use crate::tool::cancel::Cancel;
+use crate::tool::clock::Moment;
 
 /// By the step's position in the plan.
 pub type Stores = HashMap<usize, Mutex<InventoryStore>>;
@@ -22,7 +27,9 @@ pub type Stores = HashMap<usize, Mutex<InventoryStore>>;
 #[derive(Default)]
 pub struct Inventories {
     stores: OnceLock<Result<Stores, String>>,
-    leases: Mutex<BTreeMap<InventoryName, Arc<Mutex<Lease>>>>,
+    leases: Mutex<BTreeMap<InventoryName, Lease>>,
+    /// The oldest renewal among the Leases, which a write looks at without waiting for their lock.
+    renewed: Mutex<Option<Moment>>,
 }
 
 impl Inventories {
@@ -41,7 +48,11 @@ impl Inventories {
         let (client, mut lease) = (client.for_housekeeping(), Lease::new(name));
         let acquired = lease.acquire(&client, cancel);
         match acquired {
-            Ok(true) => _ = self.leases.lock().insert(name.clone(), Arc::new(Mutex::new(lease))),
+            Ok(true) => {
+                let mut leases = self.leases.lock();
+                self.renewed.lock().get_or_insert(lease.renewed);
+                leases.insert(name.clone(), lease);
+            }
             Ok(false) => {}
             Err(_) => _ = lease.release(&client),
         }
@@ -61,25 +72,47 @@ impl Inventories {
         Ok(())
     }
 
-    /// An error means that another run may be writing now.
+    /// The time since the oldest renewal.
+    pub fn age(&self) -> Duration {
+        self.renewed.lock().map_or(Duration::ZERO, Moment::elapsed)
+    }
+
+    /// Renews the Leases, unless that has just been done. An error means that another run may be writing now.
     pub fn renew(&self, client: &Client) -> Result<()> {
-        self.each_lease(client, Lease::renew).into_iter().collect()
+        let mut leases = self.leases.lock();
+        if self.age() < lease::RENEWAL {
+            return Ok(());
+        }
+        let client = client.for_housekeeping();
+        let results = pool::map(MAX_REQUESTS, leases.values_mut(), |lease| lease.renew(&client));
+        *self.renewed.lock() =
+            leases.values().map(|lease| lease.renewed).max_by_key(|moment| moment.elapsed());
+        results.into_iter().collect()
     }
 
     pub fn release(&self, client: &Client) {
-        self.each_lease(client, |lease, client| {
-            if let Err(error) = lease.release(client) {
-                let name = &lease.name;
-                client
-                    .events
-                    .warn(format!("cannot unlock the inventory {name}, so its Lease has to expire: {error}"));
+        let client = client.for_housekeeping();
+        pool::map(MAX_REQUESTS, self.leases.lock().values_mut(), |lease| {
+            if let Err(error) = lease.release(&client) {
+                client.events.warn(format!(
+                    "cannot unlock the inventory {}, so its Lease has to expire: {error}",
+                    lease.name
+                ));
             }
         });
     }
+}
 
-    fn each_lease<T: Send>(&self, client: &Client, work: impl Fn(&mut Lease, &Client) -> T + Sync) -> Vec<T> {
-        let (client, leases) = (client.for_housekeeping(), self.leases.lock().clone());
-        pool::map(client.options.jobs, leases.into_values(), |lease| work(&mut lease.lock(), &client))
+impl WriteGuard for Inventories {
+    /// A run that was stopped or suspended may have lost its Leases without knowing.
+    fn allow_write(&self, client: &Client) -> Result<(), ApiError> {
+        if self.age() > lease::MAX_AGE_FOR_WRITE {
+            self.renew(client).map_err(ApiError::other)?;
+        }
+        if self.age() > lease::MAX_AGE_FOR_WRITE {
+            return Err(ApiError::new(Cause::Unavailable, "the lock on the inventory could not be renewed"));
+        }
+        Ok(())
     }
 }
 

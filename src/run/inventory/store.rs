@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::inventory::{self, Inventory, InventoryName};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -38,13 +38,21 @@ impl InventoryStore {
         while self.stored.as_ref().map_or(!self.entries.is_empty(), |(stored, _)| *stored != self.entries) {
             match self.write(client) {
                 Ok(version) => self.stored = version.map(|version| (self.entries.clone(), version)),
-                // We hold the Lease, so a clash is with a write of our own that got no answer.
+                // The clash is with a write of our own that got no answer, or with someone who ignores the Lease.
                 Err(error)
                     if (error.is_transient()
-                        || matches!(error.cause, Cause::Conflict | Cause::AlreadyExists))
+                        || matches!(
+                            error.cause,
+                            Cause::Conflict | Cause::AlreadyExists | Cause::NotFound
+                        ) && error.detail != Some(Detail::MissingNamespace))
                         && backoff.again()? =>
                 {
-                    self.stored = fetch(client, &self.name).context(failure.clone())?;
+                    let current = fetch(client, &self.name).context(failure.clone())?;
+                    if let Some((theirs, _)) = &current {
+                        let base = self.stored.take().unwrap_or_default().0;
+                        self.entries = inventory::merge(&base, &self.entries, theirs.clone());
+                    }
+                    self.stored = current;
                 }
                 Err(error) => return Err(error).context(failure),
             }

@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::model::error::{ApiError, Cause};
-use crate::model::inventory::{self, InventoryName};
+use crate::model::error::ApiError;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::resource::ApiResource;
-use crate::plan::prune::ownership;
+use crate::plan::delete::{self, Loss, Neighbours};
+use crate::plan::prune::{filters, ownership};
 use crate::run::cluster::client::Client;
 use crate::run::cluster::read;
 use crate::run::context::RunContext;
+use crate::run::inventory::others::OtherInventories;
 use crate::run::inventory::store::InventoryStore;
 
 /// An object of ours that has left the source.
@@ -22,11 +22,18 @@ pub struct PruneCandidate {
     pub id: ObjectId,
     pub resource: ApiResource,
     pub live: Value,
+    /// It was there before our first write.
+    pub is_adopted: bool,
 }
 
 impl PruneCandidate {
-    pub fn uid(&self) -> &str {
-        self.live.uid()
+    /// Why it is never pruned.
+    pub fn reason_to_keep(&self) -> Option<String> {
+        match delete::cascade(&self.live, self.is_adopted, &Neighbours::default()).loss {
+            Some(loss @ Loss::OwnData) => Some(format!("{loss}; delete it by hand")),
+            Some(loss @ Loss::FieldsOf(_)) => Some(loss.to_string()),
+            _ => filters::keep_mark(&self.live).map(|mark| format!("it has the mark {mark}")),
+        }
     }
 }
 
@@ -42,9 +49,9 @@ pub fn find(
     let mut resources = HashMap::new();
     for id in left {
         // Without --prune, an API that is down is not worth waiting for.
-        let resolve = || match run.options.prune {
-            true => client.backoff().retry(|| run.discovery.preferred(client, id)),
-            false => run.discovery.preferred(client, id),
+        let resolve = || {
+            let once = || run.discovery.preferred(client, id);
+            if run.options.prune { client.backoff().retry(once) } else { once() }
         };
         match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
             Ok(Some(resource)) => wanted.push((id, resource)),
@@ -58,7 +65,12 @@ pub fn find(
     for ((id, resource), live) in wanted.into_iter().zip(found) {
         match live {
             Live::Present(stored) if ownership::covers(&store.entries[id], &stored) => {
-                ours.push(PruneCandidate { id: id.clone(), resource, live: stored.value() });
+                ours.push(PruneCandidate {
+                    id: id.clone(),
+                    resource,
+                    live: stored.value(),
+                    is_adopted: store.entries[id].is_adopted(),
+                });
             }
             Live::Present(_) => {
                 store.keep_and_forget(run.events, id, "someone else has created it since it was applied")
@@ -67,10 +79,14 @@ pub fn find(
             Live::Unserved(error) | Live::Unknown(error) => unread.push((id.clone(), error)),
         }
     }
-    let elsewhere =
-        if ours.is_empty() { Ok(HashMap::new()) } else { listed_elsewhere(run, client, &store.name) };
+    // The run that moved an object to another plan may have failed, or never have seen this step.
+    let others = if ours.is_empty() {
+        Ok(OtherInventories::default())
+    } else {
+        OtherInventories::load(client, &store.name, run.steps)
+    };
     for candidate in ours {
-        match elsewhere.as_ref().map(|uids| uids.get(candidate.uid())) {
+        match others.as_ref().map(|others| others.listing(&candidate.id, candidate.live.uid())) {
             Ok(None) => candidates.push(candidate),
             Ok(Some(other)) => store.keep_and_forget(
                 run.events,
@@ -81,29 +97,4 @@ pub fn find(
         }
     }
     (candidates, unread)
-}
-
-/// The uids in the inventories of other plans, as far as the user may list those. The run that
-/// moved an object there may have failed, or never have seen this step.
-fn listed_elsewhere(
-    run: &RunContext,
-    client: &Client,
-    own: &InventoryName,
-) -> Result<HashMap<String, InventoryName>, ApiError> {
-    let config_maps = kinds::resource(kinds::CONFIG_MAP);
-    let mut listings = ["", &own.namespace].into_iter().map(|scope| {
-        client.backoff().retry(|| client.list(&config_maps, scope, &[("labelSelector", inventory::LABEL)]))
-    });
-    let allowed =
-        listings.find(|listing| !listing.as_ref().is_err_and(|error| error.cause == Cause::Forbidden));
-    let mut uids = HashMap::new();
-    for config_map in allowed.transpose()?.unwrap_or_default() {
-        let ObjectId { namespace, name, .. } = ObjectId::of(&config_map);
-        let name = InventoryName { namespace, name };
-        if run.steps.iter().all(|step| step.inventory.as_ref() != Some(&name)) {
-            let entries = inventory::from_config_map(&config_map).unwrap_or_default().into_values();
-            uids.extend(entries.filter_map(|entry| Some((entry.uid?, name.clone()))));
-        }
-    }
-    Ok(uids)
 }

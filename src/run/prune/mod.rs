@@ -2,52 +2,42 @@
 //! forgotten, kept or pruned.
 
 mod candidates;
+mod users;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
 use serde_json::Value;
 
 use self::candidates::PruneCandidate;
 use super::cluster::client::Client;
+use super::cluster::connection::MAX_REQUESTS;
 use super::cluster::watch;
 use super::context::RunContext;
 use super::inventory::store::InventoryStore;
-use super::pool;
+use super::{cascade, pool};
 use crate::model::error::{ApiError, Cause, Detail, MultiError};
 use crate::model::event::Event;
 use crate::model::format::text::{count, indented};
 use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::DeleteParams;
 use crate::model::mode::Mode;
 use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport};
+use crate::plan::delete::{self, Cascade};
 use crate::plan::drift::managed_fields;
-use crate::plan::prune::filters::{self, PlannedWorkload};
-use crate::plan::references;
+use crate::plan::prune::filters;
 use crate::tool::kubectl::lines;
-
-const WORKLOADS: [(&str, &str); 8] = [
-    kinds::POD,
-    ("", "ReplicationController"),
-    ("apps", "ReplicaSet"),
-    kinds::DEPLOYMENT,
-    kinds::STATEFUL_SET,
-    kinds::DAEMON_SET,
-    kinds::JOB,
-    ("batch", "CronJob"),
-];
 
 struct Pruner<'a> {
     run: &'a RunContext<'a>,
     client: &'a Client<'a>,
-    /// The uids of what has been pruned. Their pods no longer count as users.
-    going: HashSet<String>,
+    /// What has been pruned. Its pods no longer count as users.
+    pruned: Vec<Value>,
+    /// What should have been pruned and is still there, with all that it needs.
+    staying: Vec<Value>,
     errors: Vec<String>,
-    /// What the workloads that could not be pruned refer to, and one of those for each.
-    still_needed: HashMap<ObjectId, ObjectId>,
     /// An object that is still being deleted, and may need what would be pruned after it.
     stuck: Option<ObjectId>,
 }
@@ -64,14 +54,8 @@ pub fn run(run: &RunContext, succeeded: &[bool]) -> Result<()> {
         return Ok(());
     }
     let is_whole = !run.events.has_failed() && run.selected_steps().all(|(index, _)| succeeded[index]);
-    let mut pruner = Pruner {
-        run,
-        client,
-        going: HashSet::new(),
-        errors: Vec::new(),
-        still_needed: HashMap::new(),
-        stuck: None,
-    };
+    let mut pruner =
+        Pruner { run, client, pruned: Vec::new(), staying: Vec::new(), errors: Vec::new(), stuck: None };
     for index in (0..run.steps.len()).rev().filter(|index| succeeded[*index]) {
         let Some(mut store) = run.inventories.store(index) else { continue };
         let left = hand_over(run, index, succeeded, &mut store);
@@ -96,10 +80,14 @@ fn hand_over(
     succeeded: &[bool],
     store: &mut InventoryStore,
 ) -> Vec<ObjectId> {
-    let rendered_ids = run.rendered_ids.lock();
-    let held_by = |index: usize| rendered_ids.get(&run.steps[index].dir).into_iter().flatten();
+    let planned = run.planned.lock();
+    let held_by =
+        |index: usize| planned.get(&run.steps[index].dir).into_iter().flatten().map(|object| &object.id);
     let own: HashSet<_> = held_by(index).collect();
     let mut left: BTreeSet<_> = store.entries.keys().filter(|id| !own.contains(id)).cloned().collect();
+    if left.is_empty() {
+        return Vec::new();
+    }
     for id in
         (0..run.steps.len()).filter(|other| succeeded[*other] || !run.selected[*other]).flat_map(held_by)
     {
@@ -113,96 +101,113 @@ fn hand_over(
 impl Pruner<'_> {
     fn step(&mut self, index: usize, store: &mut InventoryStore, left: &[ObjectId]) {
         let Self { run, client, .. } = *self;
-        let (mut candidates, unread) = candidates::find(run, client, store, left);
-        unread.iter().for_each(|(id, error)| self.fail(index, id, "", error));
-        if !run.options.prune {
-            candidates.retain(|candidate| filters::protection(&candidate.id, &candidate.live).is_none());
-            let lines: Vec<_> = candidates.iter().map(|candidate| candidate.id.located()).collect();
-            if !lines.is_empty() {
-                let (step, objects) = (run.steps[index].name(), count(lines.len(), "object"));
-                let lines = indented(&lines.join("\n"));
-                run.events.note(format!("{step}: {objects} left the source; --prune deletes:\n{lines}"));
-            }
-            return;
+        let (candidates, unread) = candidates::find(run, client, store, left);
+        for (id, error) in &unread {
+            self.fail(index, id, "", error);
         }
         let mut waves: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for candidate in candidates {
-            match filters::protection(&candidate.id, &candidate.live) {
-                Some(reason) => store.keep_and_forget(run.events, &candidate.id, reason),
+            match candidate.reason_to_keep() {
+                Some(reason) if run.options.prune => {
+                    store.keep_and_forget(run.events, &candidate.id, &reason);
+                    self.staying.push(candidate.live);
+                }
+                Some(_) => {}
                 None => waves.entry(filters::rank(&candidate.id)).or_default().push(candidate),
             }
         }
-        for wave in waves.into_values() {
-            let unused = self.without_those_in_use(wave);
-            self.delete(index, store, &unused);
+        if !run.options.prune {
+            return self
+                .note_leftovers(index, waves.values().flatten().map(|candidate| &candidate.id).collect());
         }
-    }
-
-    /// What is left out stays in the inventory, and goes on a later run.
-    fn without_those_in_use(&self, mut wave: Vec<PruneCandidate>) -> Vec<PruneCandidate> {
-        let mut users = HashMap::new();
-        let in_use = |user: &ObjectId| format!("it is still in use by {}", user.kubectl_name());
-        let mut reason_to_keep = |id: &ObjectId| match &self.stuck {
-            Some(stuck) => Some(format!("{} has to go first", stuck.kubectl_name())),
-            None if matches!(id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET) => {
-                match users.entry(id.namespace.clone()).or_insert_with(|| self.users(&id.namespace)) {
-                    Ok(users) => users.get(id).map(in_use),
-                    Err(error) => Some(format!("cannot tell whether it is in use: {error}")),
+        while let Some((_, wave)) = waves.pop_first() {
+            let later: Vec<_> = waves.values().flatten().collect();
+            let mut going = Vec::new();
+            for (verdict, candidate) in self.verdicts(&wave, &later).into_iter().zip(wave) {
+                match verdict {
+                    Ok(cascade) => going.push((candidate, cascade)),
+                    // It stays in the inventory, and goes on a later run.
+                    Err(reason) => {
+                        run.events.note(format!("{} is kept for now: {reason}", candidate.id.located()));
+                        self.staying.push(candidate.live);
+                    }
                 }
             }
-            None => self.still_needed.get(id).map(in_use),
-        };
-        wave.retain(|PruneCandidate { id, .. }| {
-            let note =
-                |reason: &String| self.run.events.note(format!("{} is kept for now: {reason}", id.located()));
-            reason_to_keep(id).inspect(note).is_none()
-        });
-        wave
-    }
-
-    fn users(&self, namespace: &str) -> Result<HashMap<ObjectId, ObjectId>, ApiError> {
-        let client = self.client;
-        let lists = pool::map(WORKLOADS.len(), WORKLOADS, |kind| {
-            client.backoff().retry(|| client.list(&kinds::resource(kind), namespace, &[]))
-        });
-        let mut workloads = lists.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
-        let mut going = self.going.clone();
-        for PlannedWorkload { workload, is_awaited } in self.run.planned_workloads.lock().iter() {
-            let id = ObjectId::of(workload);
-            let live = workloads.extract_if(.., |live| ObjectId::of(live) == id);
-            // By the time of a real prune, its old pods would have made way.
-            going.extend(live.map(|live| live.uid().to_owned()).filter(|_| *is_awaited));
-            workloads.push(workload.clone());
+            self.delete(index, store, going);
         }
-        Ok(filters::users(&workloads, &going))
     }
 
-    fn delete(&mut self, index: usize, store: &mut InventoryStore, wave: &[PruneCandidate]) {
+    fn note_leftovers(&self, index: usize, ids: BTreeSet<&ObjectId>) {
+        if !ids.is_empty() {
+            let (step, objects) = (self.run.steps[index].name(), count(ids.len(), "object"));
+            let lines = indented(&ids.into_iter().map(ObjectId::located).collect::<Vec<_>>().join("\n"));
+            self.run.events.note(format!("{step}: {objects} left the source; --prune deletes:\n{lines}"));
+        }
+    }
+
+    /// For each object of `wave`, what its delete involves, or why it has to wait.
+    fn verdicts(&self, wave: &[PruneCandidate], later: &[&PruneCandidate]) -> Vec<Result<Cascade, String>> {
+        if let Some(stuck) = &self.stuck {
+            return vec![Err(format!("{} has to go first", stuck.kubectl_name())); wave.len()];
+        }
+        let ids: Vec<_> = wave.iter().map(|candidate| &candidate.id).collect();
+        let going = wave.iter().chain(later.iter().copied()).map(|candidate| &candidate.live);
+        let users = users::Users::find(
+            self.run,
+            self.client,
+            &ids,
+            &going.collect::<Vec<_>>(),
+            &self.pruned,
+            &self.staying,
+        );
+        let neighbours = cascade::neighbours(self.run, self.client, &ids);
+        let verdict = |candidate: &PruneCandidate| {
+            if let Some(user) = users
+                .of(&candidate.id)
+                .map_err(|error| format!("cannot tell whether it is in use: {error}"))?
+            {
+                return Err(format!("it is still in use by {}", user.kubectl_name()));
+            }
+            let neighbours =
+                neighbours.as_ref().map_err(|error| format!("cannot tell what would go with it: {error}"))?;
+            match delete::cascade(&candidate.live, candidate.is_adopted, neighbours) {
+                Cascade { loss: Some(loss), .. } => Err(loss.to_string()),
+                cascade => Ok(cascade),
+            }
+        };
+        wave.iter().map(verdict).collect()
+    }
+
+    fn delete(&mut self, index: usize, store: &mut InventoryStore, wave: Vec<(PruneCandidate, Cascade)>) {
         let Self { run, client, .. } = *self;
         let is_preview = run.options.intent.is_preview();
-        let results = pool::map(run.options.jobs, wave, |candidate| {
-            let params =
-                DeleteParams { uid: Some(candidate.uid()), dry_run: is_preview, ..DeleteParams::default() };
+        let results = pool::map(MAX_REQUESTS, &wave, |(candidate, cascade)| {
+            cascade::detach(run, client, &candidate.id, cascade)?;
+            let params = DeleteParams {
+                uid: Some(candidate.live.uid()),
+                dry_run: is_preview,
+                ..DeleteParams::default()
+            };
             client.backoff().retry(|| client.delete((&candidate.id, &candidate.resource), &params))
         });
         let deleted = wave.iter().zip(&results).filter(|(_, result)| result.is_ok() && !is_preview);
-        let deleted: Vec<_> = deleted.map(|(candidate, _)| (&candidate.id, &candidate.resource)).collect();
+        let deleted: Vec<_> =
+            deleted.map(|((candidate, _), _)| (&candidate.id, &candidate.resource)).collect();
         let stuck = watch::await_gone(client, &deleted);
         self.stuck = self.stuck.take().or(stuck.keys().min().cloned());
-        for (candidate @ PruneCandidate { id, resource, live }, result) in wave.iter().zip(results) {
-            match stuck.get(id).cloned().map_or(result, Err) {
+        for ((PruneCandidate { id, resource, live, .. }, _), result) in wave.into_iter().zip(results) {
+            match stuck.get(&id).cloned().map_or(result, Err) {
                 Err(error) if error.has(&Detail::UidMismatch) => {
-                    store.keep_and_forget(run.events, id, "someone else has just created it");
+                    store.keep_and_forget(run.events, &id, "someone else has just created it");
                 }
                 Err(error) if error.cause != Cause::NotFound => {
-                    self.fail(index, id, &resource.api_version, &error);
-                    let used = references::of(live, &id.namespace);
-                    self.still_needed.extend(used.into_iter().map(|used| (used, id.clone())));
+                    self.fail(index, &id, &resource.api_version, &error);
+                    self.staying.push(live);
                 }
                 _ => {
-                    self.report(index, id, live);
-                    self.going.insert(candidate.uid().into());
-                    store.entries.remove(id);
+                    self.report(index, &id, &live);
+                    self.pruned.push(live);
+                    store.entries.remove(&id);
                 }
             }
         }

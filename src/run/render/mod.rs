@@ -20,6 +20,7 @@ use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::plan::apply::corrections::Autoscaled;
 use crate::plan::check::target;
+use crate::plan::planned::PlannedObject;
 use crate::tool::kubectl::kustomize::{self, Failure};
 
 pub enum Render {
@@ -166,9 +167,7 @@ fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
         run.events.secrets.learn(value);
     }
     let mut objects = route(run, step, documents)?;
-    run.rendered_ids
-        .lock()
-        .insert(step.dir.clone(), objects.iter().map(|object| object.id.clone()).collect());
+    run.planned.lock().insert(step.dir.clone(), objects.iter().map(PlannedObject::of).collect());
     let autoscaled = Autoscaled::among(&objects);
     if let Some(selector) = &run.options.selector {
         objects.retain(|object| selector.matches(&object.value["metadata"]["labels"]));
@@ -179,13 +178,13 @@ fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
 fn run_kustomize(run: &RunContext, step: &Step) -> Result<String> {
     let mut sources = Sources::find(&step.dir)?;
     sources.refuse_missing()?;
-    let mut verified = Ok(());
+    let (mut verified, refused) = (Ok(()), run.cancel.child());
     let finished = std::thread::scope(|scope| {
-        scope.spawn(|| verified = sources.verify());
-        run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource, &run.cancel)
-    })?;
+        scope.spawn(|| verified = sources.verify().inspect_err(|_| refused.raise()));
+        run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource, &refused)
+    });
     verified?;
-    let failure = match kustomize::parse(finished) {
+    let failure = match kustomize::parse(finished?) {
         Ok(output) => {
             for warning in output.warnings {
                 run.events.warn(format!("{}: {warning}", step.name()));

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use self::baseline::Baseline;
 use self::files::Files;
 use super::cluster::connection::Connection;
-use super::context::RenderedIds;
+use super::context::PlannedObjects;
 use super::events::{Events, Sink};
 use super::snapshot::Snapshot;
 use super::{Stop, planning, run_steps};
@@ -33,7 +33,7 @@ struct Watch<'a> {
     connection: Connection,
     /// For each step that has converged, the inputs that it converged from.
     converged: HashMap<PathBuf, Snapshot>,
-    rendered_ids: Mutex<RenderedIds>,
+    planned: Mutex<PlannedObjects>,
 }
 
 /// Runs until `cancel` is raised, or ends with the report of a usage error.
@@ -51,7 +51,7 @@ pub fn watch(
         files,
         connection: Connection::new(options)?,
         converged: HashMap::new(),
-        rendered_ids: Mutex::default(),
+        planned: Mutex::default(),
     };
     let mut follow_ups = 0;
     while !cancel.is_raised() {
@@ -121,15 +121,15 @@ impl Watch<'_> {
             let is_selected = !is_current || step.depends_on.iter().any(|earlier| selected[*earlier]);
             if is_selected {
                 self.converged.remove(&step.dir);
-                self.rendered_ids.lock().remove(&step.dir);
+                self.planned.lock().remove(&step.dir);
             }
             selected.push(is_selected);
         }
         let stop = Stop::under(self.cancel);
-        let (options, connection, rendered_ids) = (&self.options, &self.connection, &self.rendered_ids);
+        let (options, connection, planned) = (&self.options, &self.connection, &self.planned);
         let succeeded = std::thread::scope(|scope| {
             let running =
-                scope.spawn(|| run_steps(options, steps, &selected, connection, rendered_ids, &stop, events));
+                scope.spawn(|| run_steps(options, steps, &selected, connection, planned, &stop, events));
             let mut is_suspect = false;
             while !running.is_finished() {
                 is_suspect |= self.files.may_have_changed();

@@ -1,6 +1,11 @@
 //! What `kubectl kustomize` says on stderr.
 
+use super::classify::pattern;
 use crate::tool::process::{Finished, Status};
+
+// kustomize quotes a whole inline patch, which may hold a Secret's value.
+pattern!(CONFIG, r"(?s) with config: `\n.*\n`");
+pattern!(PATCH, r#"\[patch: "(?:[^"\\]|\\.)*"\]"#);
 
 pub struct Output {
     pub yaml: String,
@@ -30,6 +35,7 @@ pub fn parse(finished: Finished) -> Result<Output, Failure> {
         // After an error in a file, kustomize tries the file as a directory, and reports that too.
         let said =
             said.trim_end_matches(": file is not directory").replace(": must build at directory:", " in");
-        Err(Failure::Other(finished.status, said))
+        let said = CONFIG.replace(&said, "");
+        Err(Failure::Other(finished.status, PATCH.replace_all(&said, "[an inline patch]").into()))
     }
 }

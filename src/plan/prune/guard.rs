@@ -1,0 +1,90 @@
+//! Tells a render that is probably not meant for an inventory.
+
+use std::collections::HashSet;
+
+use crate::model::format::text::count;
+use crate::model::inventory::Inventory;
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::ObjectId;
+
+/// Why the render does not fit. An id without a namespace is cluster-scoped, or gets the default.
+pub fn mismatch(rendered: &[&ObjectId], default_namespace: &str, inventory: &Inventory) -> Option<String> {
+    if rendered.is_empty() {
+        return Some("renders no objects".into());
+    }
+    let place = |id: &&ObjectId| {
+        let is_placed = !id.namespace.is_empty()
+            || inventory.contains_key(id)
+            || kinds::is_cluster_scoped(id.group_kind());
+        ObjectId {
+            namespace: if is_placed { id.namespace.clone() } else { default_namespace.into() },
+            ..(*id).clone()
+        }
+    };
+    let placed: HashSet<_> = rendered.iter().map(place).collect();
+    let (example, _) = inventory.first_key_value()?;
+    let moved = moved(&placed, inventory);
+    // One small object may move among cluster-scoped ones, if the source itself says where to.
+    let is_slight = matches!(moved[..], [only] if !kinds::WORKLOADS.contains(&only.group_kind()))
+        && inventory.len() > 2
+        && rendered.iter().all(|id| placed.contains(id));
+    if placed.iter().any(|id| inventory.contains_key(id)) {
+        let in_namespaces = inventory.keys().filter(|id| !id.namespace.is_empty()).count();
+        let is_most = 2 * moved.len() > in_namespaces && !is_slight;
+        is_most
+            .then(|| format!("would move most of what is listed, such as {}, to another namespace", moved[0]))
+    } else {
+        Some(format!("renders none of the {} listed, such as {example}", count(inventory.len(), "object")))
+    }
+}
+
+/// The listed objects that would end up in another namespace.
+fn moved<'a>(placed: &HashSet<ObjectId>, inventory: &'a Inventory) -> Vec<&'a ObjectId> {
+    let new: Vec<_> =
+        placed.iter().filter(|id| !id.namespace.is_empty() && !inventory.contains_key(id)).collect();
+    let new_names: HashSet<_> = new.iter().map(|id| (&id.kind, &id.name)).collect();
+    let namespaces: HashSet<_> = placed.iter().map(|id| &id.namespace).collect();
+    // An overlay may rename its objects too, so a namespace that is left altogether counts.
+    let has_moved = |id: &&ObjectId| {
+        !placed.contains(id)
+            && (new_names.contains(&(&id.kind, &id.name))
+                || !new.is_empty() && !namespaces.contains(&id.namespace))
+    };
+    inventory.keys().filter(|id| !id.namespace.is_empty()).filter(has_moved).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `ROLE` is a ClusterRole, and any other word a ConfigMap as `[NAMESPACE/]NAME`.
+    fn ids(words: &str) -> Vec<ObjectId> {
+        let id = |word: &str| match word.split_once('/') {
+            _ if word == "ROLE" => ObjectId::new(kinds::RBAC, "ClusterRole", "", "r"),
+            Some((namespace, name)) => ObjectId::new("", "ConfigMap", namespace, name),
+            None => ObjectId::new("", "ConfigMap", "", word),
+        };
+        words.split(' ').map(id).collect()
+    }
+
+    #[test]
+    fn one_shared_object_does_not_vouch_for_a_move() {
+        let table = [
+            ("ROLE a/c", "ROLE c", "a", true),
+            ("ROLE a/c", "ROLE renamed", "a", true),
+            ("ROLE a/c", "ROLE", "b", true),
+            ("ROLE a/c", "ROLE c", "b", false),
+            ("ROLE a/c a/d", "ROLE b/x-c b/x-d", "a", false),
+            ("a/c a/d own/e", "c d own/e", "b", false),
+            ("a/c a/d a/e", "c d a/e", "b", false),
+            ("a/c a/d a/e", "a/c a/d b/e", "a", true),
+            ("a/c a/d b/c b/d", "b/c b/d", "a", true),
+            ("a/c", "a/d", "a", false),
+        ];
+        for (listed, rendered, default, fits) in table {
+            let inventory = ids(listed).into_iter().map(|id| (id, Default::default())).collect();
+            let found = mismatch(&Vec::from_iter(&ids(rendered)), default, &inventory);
+            assert_eq!(found.is_none(), fits, "{rendered} in {default} for {listed}: {found:?}");
+        }
+    }
+}
