@@ -101,7 +101,12 @@ fn a_run_with_no_change_starts_no_apply_and_force_apply_sends_everything() {
     let spy = lab.spy("kubectl");
 
     lab.run("-k app").succeeds();
-    assert_eq!(spy.calls().len(), 3, "the render, the context and the proxy: {:#?}", spy.calls());
+    assert_eq!(
+        spy.calls().len(),
+        4,
+        "the spy's version and its render, the context and the proxy: {:#?}",
+        spy.calls()
+    );
 
     lab.run("-k app --force-apply").succeeds();
     let mut applies = spy.calls_with("apply");
@@ -110,10 +115,12 @@ fn a_run_with_no_change_starts_no_apply_and_force_apply_sends_everything() {
 }
 
 #[test]
-fn no_state_is_kept_on_disk() {
+fn nothing_but_the_render_is_kept_on_disk() {
     let lab = lab();
     lab.step("app").objects([configmap("a", "1")]);
-    let files = || lab.sh("find . $HOME $TMPDIR -type f | sort").stdout().to_owned();
+    let files = || {
+        lab.sh("find . $HOME $TMPDIR -type f | grep -v /.cache/kubectl-yconverge/ | sort").stdout().to_owned()
+    };
     let before = files();
 
     lab.run("-k app").succeeds();

@@ -1,7 +1,8 @@
-//! `make bench [WORKLOADS="small large stack memory watch"]`: the plugin beside kubectl, through a
+//! `make bench [WORKLOADS="small large stack platform watch memory"]`: the plugin beside kubectl, through a
 //! 30 ms round trip. Exits with 1 if a target is missed. Run nothing else meanwhile.
 
 mod go_plugin;
+mod platform;
 mod report;
 mod side;
 mod workloads;
@@ -13,10 +14,11 @@ use report::Report;
 
 type Workload = fn(&mut Report);
 
-const WORKLOADS: [(&str, Workload); 5] = [
+const WORKLOADS: [(&str, Workload); 6] = [
     ("small", workloads::small),
     ("large", workloads::large),
     ("stack", workloads::stack),
+    ("platform", platform::edit_above),
     ("watch", workloads::watch),
     // Last, because it leaves the cluster crowded.
     ("memory", workloads::memory),

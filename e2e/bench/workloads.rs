@@ -49,7 +49,7 @@ pub fn small(report: &mut Report) {
         install(&lab, args, 1);
         rerun(&lab, args, 1)
     });
-    report.ratio("5 objects, no change", baseline, plugin, 1.0);
+    report.ratio("5 objects, no change", baseline, plugin, 3.0);
 }
 
 pub fn large(report: &mut Report) {
@@ -58,9 +58,9 @@ pub fn large(report: &mut Report) {
         let baseline = measure(&theirs, kubectl, 100);
         report.ratio(work, baseline, measure(&ours, CONVERGE, 100), target);
     };
-    compare("500 objects, first install", install, APPLY, 4.0);
-    compare("500 objects, no change", rerun, TUNED_APPLY, 8.0);
-    compare("500 objects, one edit", edit, TUNED_APPLY, 6.0);
+    compare("500 objects, first install", install, APPLY, 9.0);
+    compare("500 objects, no change", rerun, TUNED_APPLY, 45.0);
+    compare("500 objects, one edit", edit, TUNED_APPLY, 17.0);
 }
 
 /// Twelve steps in four layers. Each step depends on the whole layer before it.
@@ -95,11 +95,11 @@ pub fn stack(report: &mut Report) {
 
     let (baseline, plugin) = (replay(&theirs, &steps, " created"), converge(" created"));
     expect_apps(&ours, steps.len());
-    report.ratio("12 steps, first install", baseline, plugin, 4.0);
+    report.ratio("12 steps, first install", baseline, plugin, 10.0);
 
     let baseline = best_of_three(|| replay(&theirs, &steps, " unchanged"));
     let plugin = best_of_three(|| converge(" unchanged"));
-    report.ratio("12 steps, no change", baseline, plugin, 10.0);
+    report.ratio("12 steps, no change", baseline, plugin, 60.0);
 }
 
 /// From a save until the API server has stored the change.
@@ -126,7 +126,7 @@ pub fn watch(report: &mut Report) {
     run.interrupt();
     times.sort();
     let median = times[times.len() / 2].as_secs_f64();
-    report.limit("--watch, save to cluster, median", median, 1.0, "s");
+    report.limit("--watch, save to cluster, median", median, 0.4, "s");
 }
 
 /// The plugin's own process, without kubectl, on a run with no change.

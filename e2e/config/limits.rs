@@ -15,7 +15,7 @@ fn bomb() -> String {
 /// kustomize never ends here, so only our own verdict can end the run.
 fn with_endless_kustomize() -> Lab {
     let lab = Lab::offline(PLUGIN);
-    lab.shim("kubectl", "exec sleep 600");
+    lab.shim("kubectl", r#"[ "$1" = kustomize ] && exec sleep 600; exec "$REAL" "$@""#);
     lab
 }
 

@@ -1,6 +1,7 @@
 //! The files that users write: settings, kustomizations and charts.
 
 mod actions;
+mod cache;
 mod helm;
 mod input;
 mod limits;

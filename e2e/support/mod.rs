@@ -1,9 +1,11 @@
 //! What the tests of several topics share. `lab` has the parts that know nothing of the plugin.
 
+mod dice;
 mod watch;
 
 use lab::{Lab, Manifest, Outcome, Running, Step, Value, closed_port, configmap, json, object};
 
+pub use self::dice::Dice;
 pub use self::watch::{resave, results, save, watching};
 
 pub const PLUGIN: &str = env!("CARGO_BIN_EXE_kubectl-yconverge");

@@ -1,6 +1,10 @@
-//! Doing several things at once, each of which waits for a process.
+//! Doing several things at once.
 
 use parking_lot::Mutex;
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
 
 /// `work` on each item, on up to `jobs` threads. The results are in the order of the items.
 pub fn map<T: Send, R: Send>(

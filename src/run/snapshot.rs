@@ -1,8 +1,9 @@
 //! The contents of input files at one moment, to tell later whether any has changed.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
 
 use crate::model::input::{Input, Inputs};
 
@@ -11,7 +12,7 @@ const MAX_DEPTH: usize = 16;
 
 /// A digest for each input. Contents count and times do not, so rewriting a file is no change.
 #[derive(Clone, Default, PartialEq)]
-pub struct Snapshot(pub BTreeMap<Input, u64>);
+pub struct Snapshot(pub BTreeMap<Input, [u8; 32]>);
 
 impl Snapshot {
     pub fn of<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Self {
@@ -32,8 +33,8 @@ impl Snapshot {
     }
 }
 
-fn digest(input: &Input) -> u64 {
-    let mut hasher = DefaultHasher::new();
+fn digest(input: &Input) -> [u8; 32] {
+    let mut hasher = Sha256::new();
     match input {
         Input::File(path) => add(path, 0, &mut hasher),
         Input::Tree(dir) => add(dir, MAX_DEPTH, &mut hasher),
@@ -44,14 +45,14 @@ fn digest(input: &Input) -> u64 {
             }
         }
     }
-    hasher.finish()
+    hasher.finalize().into()
 }
 
-fn add(path: &Path, depth: usize, hasher: &mut DefaultHasher) {
+fn add(path: &Path, depth: usize, hasher: &mut Sha256) {
     // The real path counts too, since a symlink can be pointed elsewhere.
-    (path, path.canonicalize().ok()).hash(hasher);
+    hasher.update(format!("{:?}", (path, path.canonicalize().ok())));
     if path.is_file() {
-        std::fs::read(path).ok().hash(hasher);
+        hasher.update(format!("{:?}", std::fs::read(path).ok().map(Sha256::digest)));
     } else if depth > 0 {
         for entry in entries(path) {
             add(&entry, depth - 1, hasher);

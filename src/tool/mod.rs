@@ -7,4 +7,5 @@ pub mod http;
 pub mod kubectl;
 pub mod private_dir;
 pub mod process;
+pub mod sealed_cache;
 pub mod semaphore;

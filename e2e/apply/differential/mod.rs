@@ -11,7 +11,7 @@ use std::env;
 use lab::{Lab, Manifest, Value, crd, json, namespace, object};
 
 use self::subjects::{Subject, subjects};
-use crate::support::{lab, seed};
+use crate::support::{Dice, lab, seed};
 
 const OURS: &str = "<ns>-ours";
 const THEIRS: &str = "<ns>-theirs";
@@ -31,21 +31,7 @@ fn server_side_objects_end_as_a_server_side_apply_leaves_them() {
         .play("kubectl apply -k theirs --server-side --force-conflicts --field-manager=y-cluster");
 }
 
-/// SplitMix64, so that a seed means the same in every version of every crate.
-struct Dice(u64);
-
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
-    }
-
-    fn pick<'a, T>(&mut self, choices: &'a [T]) -> &'a T {
-        &choices[self.below(choices.len())]
-    }
-
     /// Sets one of the fields to one of its values, or removes it.
     fn change(&mut self, target: &mut Value, fields: &[(String, Vec<Value>)]) {
         let (pointer, values) = self.pick(fields);

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::discover::files;
 use crate::model::format::yaml;
+use crate::model::k8s::json::Json;
 use crate::model::step::Transform;
 
 pub const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -45,6 +46,14 @@ const FILE_FIELDS: &[(&str, Role)] = &[
     ("secretGenerator.files", Role::Data),
 ];
 
+/// The other fields whose every input is known. A chart, or a field of a later kustomize, is not here.
+const KNOWN_FIELDS: &str = "apiVersion kind metadata resources bases components namespace namePrefix nameSuffix \
+    labels commonLabels commonAnnotations images replicas vars generatorOptions buildMetadata sortOptions";
+
+/// The plugins of kustomize whose configuration names no file.
+const PLUGINS_WITHOUT_FILES: &str = "AnnotationsTransformer HashTransformer ImageTagTransformer LabelTransformer \
+    NamespaceTransformer PrefixSuffixTransformer PrefixTransformer ReplicaCountTransformer SuffixTransformer";
+
 pub struct Kustomization {
     pub path: PathBuf,
     value: Value,
@@ -73,16 +82,38 @@ impl Kustomization {
     pub fn files(&self) -> Vec<(&str, Role)> {
         let mut files = Vec::new();
         for &(field, role) in FILE_FIELDS {
-            for entry in
-                self.strings(field).into_iter().filter(|entry| !entry.is_empty() && !is_inline(entry))
-            {
-                match entry.split_once('=') {
-                    Some((_key, path)) if field.ends_with(".files") => files.push((path, role)),
-                    _ => files.push((entry, role)),
+            for entry in self.strings(field).into_iter().filter(|entry| !entry.is_empty()) {
+                let path = match entry.split_once('=') {
+                    Some((_key, path)) if field.ends_with(".files") => path,
+                    _ => entry,
+                };
+                if !is_inline(path) || self.path.with_file_name(path).exists() {
+                    files.push((path, role));
                 }
             }
         }
         files
+    }
+
+    /// Whether it could make kustomize read something that `files` and the resources leave out.
+    pub fn may_read_more(&self) -> bool {
+        let file_fields = FILE_FIELDS.iter().filter_map(|(field, _)| field.split('.').next());
+        let known: Vec<_> =
+            KNOWN_FIELDS.split(' ').chain(file_fields.filter(|field| *field != "helmCharts")).collect();
+        let is_harmless = |config: &Value| {
+            config.api_version() == "builtin"
+                && PLUGINS_WITHOUT_FILES.split(' ').any(|kind| kind == config.kind())
+        };
+        let names_no_file = |entry: &str| {
+            let file = self.path.with_file_name(entry);
+            let configs = if file.exists() { files::read_documents(&file) } else { yaml::parse_all(entry) };
+            configs.is_ok_and(|configs| configs.iter().all(is_harmless))
+        };
+        let strings =
+            |fields: [&str; 3]| fields.into_iter().flat_map(|field| self.strings(field)).collect::<Vec<_>>();
+        !self.value.entries("").all(|(field, _)| known.contains(&field.as_str()))
+            || strings(["resources", "bases", "components"]).into_iter().any(looks_remote)
+            || !strings(["generators", "transformers", "validators"]).into_iter().all(names_no_file)
     }
 
     /// The patches and plugin configurations that stand in the file itself.

@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 use super::kustomization::{Kustomization, Role};
 use super::tree::Tree;
 use crate::discover::files;
+use crate::discover::step_dir::SETTINGS_NAMES;
 use crate::model::format::text::shown;
 use crate::model::format::yaml;
 use crate::model::format::yaml_check::{self, TOO_MANY_ALIASES};
-use crate::model::input::Inputs;
+use crate::model::input::{Input, Inputs};
 use crate::model::k8s::json::Json;
 use crate::model::secrets::Secrets;
 
@@ -26,6 +27,32 @@ impl Sources {
 
     pub fn refuse_missing(&mut self) -> Result<(), Missing> {
         self.0.missing.drain(..).next().map_or(Ok(()), Err)
+    }
+
+    /// All that a render depends on, if that is certain.
+    pub fn all_inputs(&self) -> Option<Inputs> {
+        let Tree { inputs, files, has_remote_resource, may_read_more, .. } = &self.0;
+        // kustomize 4 takes the value of a bare key from the environment.
+        let has_bare_key = |path: &Path| {
+            let is_bare = |line: &str| !line.is_empty() && !line.starts_with('#') && !line.contains('=');
+            !files::read(path, files::MAX_SOURCE_BYTES)
+                .is_ok_and(|text| !text.lines().map(str::trim).any(is_bare))
+        };
+        let is_readable = |path: &Path| {
+            path.metadata().is_ok_and(|file| file.is_file() && file.len() <= files::MAX_SOURCE_BYTES)
+        };
+        let is_in_doubt = *has_remote_resource
+            || *may_read_more
+            || inputs.iter().any(|input| !matches!(input, Input::File(_)))
+            || files
+                .iter()
+                .any(|(path, role)| !is_readable(path) || *role == Role::Env && has_bare_key(path));
+        let is_only_settings = |path: &Path| {
+            SETTINGS_NAMES.iter().any(|name| path.ends_with(name))
+                && files.iter().all(|(file, _)| file != path)
+        };
+        (!is_in_doubt)
+            .then(|| inputs.iter().filter(|input| !is_only_settings(input.path())).cloned().collect())
     }
 
     fn files(&self, roles: &[Role]) -> impl Iterator<Item = &Path> {

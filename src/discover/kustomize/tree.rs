@@ -24,6 +24,8 @@ pub struct Tree {
     pub inputs: Inputs,
     pub has_kustomization: bool,
     pub has_remote_resource: bool,
+    /// kustomize may read something that `inputs` leaves out.
+    pub may_read_more: bool,
 }
 
 pub struct Member {
@@ -67,6 +69,7 @@ impl Tree {
         let mut placement = Placement::default();
         if let Some(kustomization) = Kustomization::read(dir)? {
             self.has_kustomization = true;
+            self.may_read_more |= kustomization.may_read_more();
             let first = gathered.unwrap_or(self.members.len());
             trail.push(dir.into());
             for (field, gathered) in [("resources", None), ("bases", None), ("components", Some(first))] {

@@ -152,6 +152,10 @@ fn fits_in_annotation(object: &Object, live: &Value) -> bool {
     if annotations + 7 * object.text.len() < ANNOTATION_LIMIT {
         return true;
     }
+    // This spares a copy of each large CRD. The annotation has all of `spec`.
+    if object.value["spec"].to_string().len() > ANNOTATION_LIMIT {
+        return false;
+    }
     let text = corrections::last_applied_text(object);
     let escapes =
         5 * text.matches(['<', '>', '&']).count() + 3 * text.matches(['\u{2028}', '\u{2029}']).count();

@@ -8,6 +8,7 @@ pub mod pending;
 pub mod preflight;
 pub mod replace;
 pub mod retry;
+pub mod shape;
 pub mod shards;
 pub mod state;
 pub mod waves;

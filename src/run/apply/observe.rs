@@ -18,6 +18,7 @@ use crate::run::cluster::client::Client;
 use crate::run::cluster::discovery::gvk_of;
 use crate::run::cluster::{read, watch};
 use crate::run::context::{RunContext, StepContext};
+use crate::run::pool;
 
 pub fn first(
     ctx: StepContext,
@@ -27,11 +28,10 @@ pub fn first(
 ) -> Vec<ObjectState> {
     ctx.run.discovery.expect_crds(&objects);
     let observed = observe(ctx.run, client, objects.iter_mut().collect());
-    objects
-        .into_iter()
-        .zip(observed)
-        .map(|(object, observed)| ObjectState::new(object, observed, options))
-        .collect()
+    // Comparing is real work where a step has large CRDs.
+    pool::map(pool::cores(), objects.into_iter().zip(observed), |(object, observed)| {
+        ObjectState::new(object, observed, options)
+    })
 }
 
 pub fn again(run: &RunContext, client: &Client, states: &mut [&mut ObjectState], options: &ChangeOptions) {

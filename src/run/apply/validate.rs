@@ -5,6 +5,7 @@ use super::attempt::Attempt;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::k8s::params::WriteParams;
 use crate::model::options::Validation;
+use crate::plan::apply::shape;
 use crate::plan::apply::state::{ObjectState, Transition};
 use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::pool;
@@ -17,20 +18,39 @@ pub fn fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let (client, level) = (attempt.client, attempt.ctx.run.options.validation);
     let can_validate = level != Validation::Ignore
         && client.info.version.as_ref().is_some_and(|version| version.minor >= MIN_MINOR_VERSION);
+    if !can_validate {
+        return objects.iter().map(|_| Transition::Stay).collect();
+    }
     let params = WriteParams { dry_run: true, validation: Validation::Strict, ..WriteParams::default() };
-    let validate = |state: &&ObjectState| {
-        let (true, Some(address)) = (can_validate, state.address()) else { return Transition::Stay };
+    let check = |at: usize| {
+        let address = objects[at].address().ok_or_else(|| ApiError::other("its kind is not served"))?;
         // Fields are checked first, so a create can stand in for an update.
-        match client.create(address, state.source(), &params) {
-            Err(error) if error.has(&Detail::BadField) && level == Validation::Strict => {
-                Transition::Failed(error)
-            }
-            result => Transition::FieldsChecked {
-                are_valid: result.err().is_none_or(|error| comes_after_decoding(&error)),
-            },
+        match client.create(address, objects[at].source(), &params) {
+            Err(error) if !comes_after_decoding(&error) => Err(error),
+            _ => Ok(()),
         }
     };
-    pool::map(MAX_REQUESTS, objects, validate)
+    let mut results = vec![Ok(()); objects.len()];
+    let sets = shape::sets(objects);
+    let firsts = pool::map(MAX_REQUESTS, &sets, |set| check(set[0]));
+    // After any error, each object of the set gets an answer of its own.
+    let mut rest = Vec::new();
+    for (set, first) in sets.iter().zip(firsts) {
+        if first.is_err() {
+            rest.extend(&set[1..]);
+        }
+        results[set[0]] = first;
+    }
+    for (at, result) in pool::map(MAX_REQUESTS, rest, |at: usize| (at, check(at))) {
+        results[at] = result;
+    }
+    let transition = |result: Result<(), ApiError>| match result {
+        Err(error) if error.has(&Detail::BadField) && level == Validation::Strict => {
+            Transition::Failed(error)
+        }
+        result => Transition::FieldsChecked { are_valid: result.is_ok() },
+    };
+    results.into_iter().map(transition).collect()
 }
 
 /// Other errors are left for the real write, as new objects often need each other.

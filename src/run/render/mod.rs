@@ -1,5 +1,8 @@
 //! Renders each directory once, and finds the mistakes in it before anything is written.
 
+mod cache;
+mod kustomize;
+
 use std::cell::LazyCell;
 use std::collections::HashMap;
 
@@ -13,7 +16,6 @@ use super::snapshot::Snapshot;
 use crate::discover::kustomize::sources::Sources;
 use crate::discover::kustomize::tree::Missing;
 use crate::model::error::MultiError;
-use crate::model::format::text::indented;
 use crate::model::format::yaml;
 use crate::model::k8s::object::{Object, ObjectId};
 use crate::model::options::Intent;
@@ -21,7 +23,6 @@ use crate::model::step::Step;
 use crate::plan::apply::corrections::Autoscaled;
 use crate::plan::check::target;
 use crate::plan::planned::PlannedObject;
-use crate::tool::kubectl::kustomize::{self, Failure};
 
 pub enum Render {
     Done(Rendered),
@@ -43,9 +44,8 @@ pub struct Rendered {
 
 /// Renders all that can be rendered before the first step starts.
 pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let renders =
-        pool::map(run.options.jobs.min(cores + 1), 0..run.steps.len(), |index| one_ahead(run, index));
+        pool::map(run.options.jobs.min(pool::cores() + 1), 0..run.steps.len(), |index| one_ahead(run, index));
     run.cancel.check()?;
     let errors = renders
         .iter()
@@ -149,15 +149,9 @@ pub fn finish(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]
 
 fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
     run.events.progress(step.name(), Some("rendering"));
-    let text = if step.has_kustomization { run_kustomize(run, step) } else { Ok(String::new()) };
+    let documents = if step.has_kustomization { run_kustomize(run, step) } else { Ok(Vec::new()) };
     run.events.progress(step.name(), None);
-    let text = text?;
-    let mut documents = Vec::new();
-    for document in yaml::documents(&text) {
-        let value = yaml::parse_rendered(document)
-            .with_context(|| format!("{}: cannot read the render", step.name()))?;
-        documents.push((document.to_owned(), value));
-    }
+    let mut documents = documents?;
     if let Some(edit_objects) = &run.options.edit_objects {
         let mut values = documents.iter().map(|(_, value)| value.clone()).collect();
         edit_objects(&step.dir, &mut values).map_err(|error| anyhow!("{}: {error}", step.name()))?;
@@ -175,38 +169,14 @@ fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
     Ok(Rendered { objects, autoscaled, snapshot: None })
 }
 
-fn run_kustomize(run: &RunContext, step: &Step) -> Result<String> {
+fn run_kustomize(run: &RunContext, step: &Step) -> Result<Vec<(String, Value)>> {
     let mut sources = Sources::find(&step.dir)?;
     sources.refuse_missing()?;
-    let (mut verified, refused) = (Ok(()), run.cancel.child());
-    let finished = std::thread::scope(|scope| {
-        scope.spawn(|| verified = sources.verify().inspect_err(|_| refused.raise()));
-        run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource, &refused)
-    });
-    verified?;
-    let failure = match kustomize::parse(finished?) {
-        Ok(output) => {
-            for warning in output.warnings {
-                run.events.warn(format!("{}: {warning}", step.name()));
-            }
-            return Ok(output.yaml);
-        }
-        Err(failure) => failure,
-    };
-    sources.learn_secrets(&run.events.secrets);
-    sources.find_error()?;
-    let name = step.name();
-    match failure {
-        Failure::NeedsHelm => bail!("{name} uses helmCharts, which needs --enable-helm"),
-        Failure::LoadRestricted(message) => bail!(
-            "{name} reads a file outside its kustomization's directory, which needs \
-             --load-restrictor=LoadRestrictionsNone:\n{}",
-            indented(&message)
-        ),
-        Failure::Other(status, message) => {
-            bail!("{name}: kubectl kustomize failed ({status}):\n{}", indented(&message))
-        }
+    let output = cache::reuse_or(run, step, &sources, || kustomize::build(run, step, &sources))?;
+    for warning in output.warnings {
+        run.events.warn(format!("{}: {warning}", step.name()));
     }
+    Ok(output.documents)
 }
 
 /// An object that `edit_objects` left as it was keeps its bytes.

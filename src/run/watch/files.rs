@@ -12,7 +12,7 @@ use crate::model::input::{Input, Inputs};
 use crate::tool::cancel::TICK;
 
 /// Saves that follow each other within this time are one change.
-const QUIET: Duration = Duration::from_millis(100);
+const QUIET: Duration = Duration::from_millis(50);
 const MAX_BURST: Duration = Duration::from_secs(2);
 /// For the file systems that send no notifications, such as a container's shared folders.
 const POLL: Duration = Duration::from_secs(2);

@@ -45,8 +45,13 @@ const LOGS_TIMEOUT: Duration = Duration::from_secs(5);
 /// Long enough for a person to log in through a credential plugin.
 pub const LOGIN_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// No build of kubectl is smaller.
+const MIN_PROGRAM_BYTES: u64 = 20 << 20;
+
 pub struct Kubectl {
     program: PathBuf,
+    /// What `kubectl version --client` prints.
+    version: OnceLock<Result<String, ApiError>>,
     options: Options,
     /// `--jobs`
     processes: Semaphore,
@@ -83,6 +88,7 @@ impl Kubectl {
     pub fn find(options: &Options) -> Result<Self> {
         Ok(Self {
             program: process::find("kubectl", "install it from https://kubernetes.io/docs/tasks/tools/")?,
+            version: OnceLock::new(),
             options: options.clone(),
             processes: Semaphore::new(options.jobs.max(1)),
             terminal: Mutex::default(),
@@ -143,10 +149,28 @@ impl Kubectl {
         Err(error).context("no usable context in the kubeconfig; name one with --context or --kubeconfig")
     }
 
-    pub fn version(&self, cancel: &Cancel) -> Option<Version> {
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    /// The version, if the program is a script or a version manager, which may start another kubectl each day.
+    pub fn behind_wrapper(&self, cancel: &Cancel) -> Result<Option<String>> {
+        let real = self.program.canonicalize()?;
+        if real.ends_with("kubectl") && real.metadata()?.len() >= MIN_PROGRAM_BYTES {
+            return Ok(None);
+        }
+        Ok(Some(self.version_json(cancel)?))
+    }
+
+    fn version_json(&self, cancel: &Cancel) -> Result<String, ApiError> {
         let args = ["version", "--client", "--output=json"].map(OsString::from).into();
-        let json = answer(self.run_offline(args, "", self.timeout(), cancel).ok()?).ok()?;
-        Version::of(serde_json::from_str::<Value>(&json).ok()?.at("/clientVersion"))
+        self.version.get_or_init(|| answer(self.run_offline(args, "", self.timeout(), cancel)?)).clone()
+    }
+
+    pub fn version(&self, cancel: &Cancel) -> Option<Version> {
+        Version::of(
+            serde_json::from_str::<Value>(&self.version_json(cancel).ok()?).ok()?.at("/clientVersion"),
+        )
     }
 
     /// What a JSONPath template finds in `object`. No server is asked, so there is no login.

@@ -25,7 +25,10 @@ trap '' HUP INT
 "$@" <"$input" &
 trap '' TERM
 exec >/dev/null 2>&1
-children() { cat /proc/"$1"/task/*/children || pgrep -P "$1" || [ $? = 1 ]; }
+children() {
+  [ -e /proc/$$/task/$$/children ] || { pgrep -P "$1" || [ $? = 1 ]; return; }
+  for file in /proc/"$1"/task/*/children; do read -r pids <"$file"; echo $pids; done
+}
 end() { for pid in $(children "$1"); do end "$pid"; done; kill -s KILL "$1"; }
 read -r _
 for pid in $(children $$ || echo $!); do end "$pid"; done

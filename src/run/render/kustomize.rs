@@ -1,0 +1,55 @@
+//! Gets the documents of a kustomization, and names the mistakes in its files.
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::discover::kustomize::sources::Sources;
+use crate::model::format::text::indented;
+use crate::model::format::yaml;
+use crate::model::step::Step;
+use crate::run::context::RunContext;
+use crate::run::pool;
+use crate::tool::kubectl::kustomize::{self, Failure};
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Output {
+    /// Each as text and as a value.
+    pub documents: Vec<(String, Value)>,
+    pub warnings: Vec<String>,
+}
+
+pub fn build(run: &RunContext, step: &Step, sources: &Sources) -> Result<Output> {
+    let (mut verified, refused) = (Ok(()), run.cancel.child());
+    let finished = std::thread::scope(|scope| {
+        scope.spawn(|| verified = sources.verify().inspect_err(|_| refused.raise()));
+        run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource, &refused)
+    });
+    verified?;
+    let name = step.name();
+    let failure = match kustomize::parse(finished?) {
+        Ok(kustomize::Output { yaml, warnings }) => {
+            let parse = |text: &str| Ok((text.to_owned(), yaml::parse_rendered(text)?));
+            let documents =
+                pool::map(pool::cores(), yaml::documents(&yaml), parse).into_iter().collect::<Result<_>>();
+            return Ok(Output {
+                documents: documents.with_context(|| format!("{name}: cannot read the render"))?,
+                warnings,
+            });
+        }
+        Err(failure) => failure,
+    };
+    sources.learn_secrets(&run.events.secrets);
+    sources.find_error()?;
+    match failure {
+        Failure::NeedsHelm => bail!("{name} uses helmCharts, which needs --enable-helm"),
+        Failure::LoadRestricted(message) => bail!(
+            "{name} reads a file outside its kustomization's directory, which needs \
+             --load-restrictor=LoadRestrictionsNone:\n{}",
+            indented(&message)
+        ),
+        Failure::Other(status, message) => {
+            bail!("{name}: kubectl kustomize failed ({status}):\n{}", indented(&message))
+        }
+    }
+}
