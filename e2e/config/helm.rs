@@ -1,6 +1,6 @@
-//! The options that reach kustomize: `--enable-helm` and `--load-restrictor`.
+//! Helm charts, and `--load-restrictor`.
 
-use lab::{Lab, Value, configmap, crd};
+use lab::{Lab, Value, configmap, crd, job, json, namespace};
 
 use crate::support::{PLUGIN, lab, with_chart};
 
@@ -64,4 +64,71 @@ fn a_file_outside_the_directory_needs_the_load_restrictor_lifted_and_the_error_s
     lab.run("-k app --load-restrictor=none").exits(2).stderr_has("LoadRestrictionsNone");
     lab.run("-k app --load-restrictor LoadRestrictionsNone").succeeds().prints(["configmap/shared created"]);
     lab.run("-k app").fails().stderr_has("--load-restrictor");
+}
+
+fn template(lab: &Lab, name: &str, text: impl AsRef<str>) {
+    lab.write(format!("app/charts/shop/templates/{name}.yaml"), text);
+}
+
+#[test]
+fn only_install_hooks_are_applied_and_a_changed_hook_job_is_recreated() {
+    let lab = lab();
+    with_chart(&lab);
+    let hook = |name, hooks, image| {
+        Value::from(job(name).image(image).annotation("helm.sh/hook", hooks)).to_string()
+    };
+    template(&lab, "wipe", hook("wipe", "pre-delete, pre-rollback", "one"));
+    template(&lab, "migrate", hook("migrate", "pre-rollback,pre-upgrade", "one"));
+    lab.run("-k app --enable-helm").succeeds().stderr_has("job.batch/wipe is left out").stdout_lacks("wipe");
+    let uid = lab.uid("job/migrate");
+
+    template(&lab, "migrate", hook("migrate", "pre-upgrade", "two"));
+    lab.run("-k app --enable-helm").succeeds();
+
+    assert_ne!(lab.uid("job/migrate"), uid);
+}
+
+#[test]
+fn a_generated_password_stays_while_the_rest_of_its_secret_changes() {
+    let lab = lab();
+    with_chart(&lab);
+    let login = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {pass: x{{ randAlphaNum 20 }}, user: {{ .Values.greeting }} }}";
+    template(&lab, "login", login);
+    lab.run("-k app --enable-helm").succeeds();
+    let password = lab.get("secret/login")["data"]["pass"].clone();
+
+    lab.run("-k app --enable-helm --diff").succeeds().stderr_has("keeps its live stringData.pass");
+    lab.write("app/values.yaml", "greeting: hej");
+    lab.run("-k app --enable-helm").succeeds();
+
+    assert_eq!(lab.get("secret/login")["data"], json!({"pass": password, "user": "aGVq"}));
+}
+
+#[test]
+fn a_chart_sees_the_runs_namespace_the_servers_version_and_the_apis_of_the_plan() {
+    let lab = lab();
+    with_chart(&lab);
+    lab.create(namespace("<ns>-b"));
+    lab.step("crds").objects([crd("<ns>.example.test")]);
+    let facts = r#"{{ .Release.Namespace }} {{ .Capabilities.KubeVersion }} {{ .Capabilities.APIVersions.Has "<ns>.example.test/v1/Thing" }}"#;
+    template(
+        &lab,
+        "facts",
+        format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: facts\ndata:\n  key: {facts}"),
+    );
+    lab.write("app/yconverge.yaml", "{enableHelm: true, dependsOn: [../crds]}");
+    let version: Value = serde_json::from_str(&lab.kubectl("get --raw /version")).unwrap();
+    let expected = format!("key: <ns>-b {} true", version["gitVersion"].as_str().unwrap());
+
+    lab.run("-k app -n <ns>-b --diff").exits(1).stdout_has(&expected);
+}
+
+#[test]
+fn objects_that_miss_the_namespace_of_their_entry_get_a_warning() {
+    let lab = Lab::offline(PLUGIN);
+    with_chart(&lab);
+    lab.step("app")
+        .kustomize("helmCharts", json!([{"name": "shop", "releaseName": "one", "namespace": "charts"}]));
+
+    lab.run("-k app --enable-helm --dry-run=client").succeeds().stderr_has("add `namespace: charts`");
 }

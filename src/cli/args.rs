@@ -1,12 +1,16 @@
 //! What can be typed, and its one conversion to `Options`.
 
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Parser, ValueEnum};
 
+use crate::discover::files::MAX_SOURCE_BYTES;
 use crate::model::format::duration;
+use crate::model::image::ImageOverride;
+use crate::model::input::ManifestSource;
 use crate::model::inventory::{InventoryName, is_dns_label};
 use crate::model::k8s::selector::Selector;
 use crate::model::options::{DEFAULT_JOBS, Intent, Options, Validation};
@@ -29,8 +33,11 @@ With --diff: 0 for no difference, 1 for differences, 2 for an error.";
 #[command(args_override_self = true, max_term_width = 100)]
 pub struct Args {
     /// The directory to converge
-    #[arg(short, long, value_name = "DIR", required_unless_present = "schema")]
+    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["schema", "filename"])]
     kustomize_dir: Option<PathBuf>,
+    /// Converge a file of plain manifests, a directory of them, or - for stdin. Repeatable
+    #[arg(short, long, value_name = "FILE", conflicts_with = "kustomize_dir")]
+    filename: Vec<PathBuf>,
     /// Converge only the objects that match this label selector, in every step
     #[arg(short = 'l', long)]
     selector: Option<Selector>,
@@ -98,6 +105,9 @@ pub struct Args {
     /// How many steps, and how many kubectl processes, run at once
     #[arg(long, value_name = "N", default_value_t = DEFAULT_JOBS as u16, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Applying")]
     jobs: u16,
+    /// Set an image in the containers of every step. Repeatable
+    #[arg(long, value_name = "NAME=REF", help_heading = "Applying")]
+    image: Vec<ImageOverride>,
     /// Let kustomize render helmCharts
     #[arg(long, help_heading = "Applying")]
     enable_helm: bool,
@@ -164,6 +174,18 @@ fn namespace(name: &str) -> Result<String, &'static str> {
     is_dns_label(name).then(|| name.into()).ok_or("a namespace has only lower-case letters, digits and '-'")
 }
 
+fn manifest_source(path: &PathBuf) -> Result<ManifestSource, &'static str> {
+    if path != "-" {
+        return Ok(ManifestSource::File(path.clone()));
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(MAX_SOURCE_BYTES + 1).read_to_end(&mut bytes).map_err(|_| "cannot read stdin")?;
+    if bytes.len() as u64 > MAX_SOURCE_BYTES {
+        return Err("stdin is larger than the limit of 64 MiB");
+    }
+    Ok(ManifestSource::Stdin(bytes.into()))
+}
+
 impl Args {
     pub fn options(&self) -> Result<Options, &'static str> {
         let intent = match (self.checks_only, self.diff, self.dry_run.unwrap_or(DryRun::None)) {
@@ -179,6 +201,8 @@ impl Args {
         };
         Ok(Options {
             dir: self.kustomize_dir.clone().unwrap_or_default(),
+            files: self.filename.iter().map(manifest_source).collect::<Result<_, _>>()?,
+            images: self.image.clone(),
             intent,
             context: self.context.clone(),
             kubeconfig: self.kubeconfig.clone(),

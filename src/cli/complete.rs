@@ -56,7 +56,7 @@ fn flags(command: &Command, typed: &str) -> Vec<String> {
 
 fn values(arg: &Arg, typed: &str, earlier: &[String]) -> (Vec<String>, u8) {
     let (all, directive) = match arg.get_long() {
-        Some("kubeconfig") => (Vec::new(), FILES),
+        Some("kubeconfig" | "filename") => (Vec::new(), FILES),
         Some("kustomize-dir") => (directories(typed), NO_FILES | NO_SPACE),
         Some("context") => (contexts(earlier).unwrap_or_default(), NO_FILES),
         _ => (arg.get_possible_values().iter().map(|value| value.get_name().into()).collect(), NO_FILES),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -10,14 +10,21 @@ use serde_json::Value;
 use crate::model::format::text::shown;
 use crate::model::format::yaml;
 use crate::model::format::yaml_check::{self, DUPLICATE_KEY, TOO_MANY_ALIASES};
+use crate::model::input::Glob;
 
 pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// A kustomization can hold patches and literals inline.
 pub const MAX_SOURCE_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 128;
 
-/// The text of a file, without its byte-order mark.
-pub fn read(path: &Path, limit: u64) -> Result<String> {
+/// What a pattern matches, in sorted order. As in a shell, a wildcard passes over hidden files.
+pub fn expand(Glob { dir, pattern }: &Glob) -> Vec<PathBuf> {
+    let whole = format!("{}/{pattern}", glob::Pattern::escape(&dir.to_string_lossy()));
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    glob::glob_with(&whole, options).into_iter().flatten().flatten().collect()
+}
+
+pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let too_large = || anyhow::anyhow!("{} is larger than the limit of {} MiB", shown(path), limit >> 20);
     if path.metadata().is_ok_and(|metadata| metadata.len() > limit) {
         return Err(too_large());
@@ -25,11 +32,14 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {}", shown(path)))?;
+    if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
+}
+
+/// The text of a file, without its byte-order mark.
+pub fn read(path: &Path, limit: u64) -> Result<String> {
+    let bytes = read_bytes(path, limit)?;
     if matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0, ..] | [_, 0, ..]) {
         bail!("{} is saved as UTF-16, which kustomize misreads; save it as UTF-8", shown(path));
-    }
-    if bytes.len() as u64 > limit {
-        return Err(too_large());
     }
     let text = String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8 text", shown(path)))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())

@@ -1,8 +1,9 @@
 //! Reading the user's files: kustomization trees, settings and CUE imports.
 
 pub mod cue;
-mod files;
+pub mod files;
 pub mod kustomize;
+pub mod manifests;
 pub mod settings;
 mod step_dir;
 
@@ -15,10 +16,11 @@ use self::kustomize::tree::Tree;
 use self::settings::evaluate;
 use self::settings::file::SettingsFile;
 use self::settings::parse::Settings;
+use crate::model::check::{Action, Check};
 use crate::model::format::text::shown;
-use crate::model::input::Inputs;
+use crate::model::input::{Glob, Input, Inputs, ManifestSource};
 use crate::model::options::Options;
-use crate::model::step::{DeclaredAction, DeclaredCheck, Node, Step};
+use crate::model::step::{Chart, DeclaredAction, DeclaredCheck, DeclaredRender, Node, Step};
 use crate::tool::cancel::Cancel;
 
 const MAX_STEPS: usize = 1000;
@@ -79,42 +81,114 @@ impl Repository {
         let mut with_actions_taken = HashSet::new();
         let mut steps = Vec::new();
         for (node, depends_on) in order {
-            let (dir, tree) = (&self.nodes[node].dir, &self.trees[node]);
-            let mut step = Step {
-                dir: dir.clone(),
-                depends_on,
-                has_kustomization: tree.has_kustomization,
-                has_remote_resource: tree.has_remote_resource,
-                inputs: tree.inputs.clone(),
-                ..Step::default()
-            };
+            let mut step = Step { depends_on, enables_helm: options.enable_helm, ..self.bare_step(node) };
             let mut placed = HashSet::new();
-            for member in &tree.members {
+            for member in &self.trees[node].members {
                 let Some(file) = &self.settings[&member.dir] else { continue };
-                let Some(Settings { checks, actions, inventory }) = declared.get(&file.path) else {
-                    continue;
-                };
-                // A base that is included twice is checked in each place, but acts only once.
+                let Some(settings) = declared.get(&file.path) else { continue };
+                let (file, placement) = (file.path.clone(), member.placement.clone());
+                // A base that is included twice is checked in each place, but acts and filters only once.
                 if placed.insert((&member.dir, &member.placement)) {
-                    step.checks.extend(checks.iter().map(|check| DeclaredCheck {
+                    let declare = |check: &Check| DeclaredCheck {
                         check: check.clone(),
-                        file: file.path.clone(),
-                        placement: member.placement.clone(),
-                    }));
+                        file: file.clone(),
+                        placement: placement.clone(),
+                    };
+                    step.checks.extend(settings.checks.iter().map(declare));
                 }
                 if with_actions_taken.insert(&member.dir) {
-                    step.actions.extend(actions.iter().map(|action| DeclaredAction {
+                    let declare = |action: &Action| DeclaredAction {
                         action: action.clone(),
-                        file: file.path.clone(),
-                        placement: member.placement.clone(),
-                    }));
+                        file: file.clone(),
+                        placement: placement.clone(),
+                    };
+                    step.actions.extend(settings.actions.iter().map(declare));
                 }
-                if member.dir == *dir {
-                    step.inventory.clone_from(inventory);
+                if member.dir == step.dir {
+                    step.inventory.clone_from(&settings.inventory);
+                }
+                add_manifests(&mut step, &member.dir, &file, settings)?;
+                step.enables_helm |= settings.enable_helm;
+                step.inputs.extend(
+                    settings.inputs.iter().map(|pattern| Input::Glob(Glob::new(&member.dir, pattern))),
+                );
+                if let Some(command) = settings.render.clone()
+                    && step.commands.iter().all(|earlier| earlier.file != file)
+                {
+                    step.commands.push(DeclaredRender { command, file, placement });
                 }
             }
             steps.push(step);
         }
         Ok(steps)
     }
+
+    /// A step as it is without its settings.
+    fn bare_step(&self, node: usize) -> Step {
+        let (dir, tree) = (&self.nodes[node].dir, &self.trees[node]);
+        let mut step = Step {
+            dir: dir.clone(),
+            has_kustomization: tree.has_kustomization,
+            has_remote_resource: tree.has_remote_resource,
+            inputs: tree.inputs.clone(),
+            ..Step::default()
+        };
+        for member in &tree.members {
+            step.charts.extend(member.charts.iter().map(|namespace| Chart {
+                namespace: namespace.clone(),
+                placement: member.placement.clone(),
+            }));
+        }
+        if !step_dir::is_step(dir) {
+            step.add_manifests(ManifestSource::Globs(step_dir::manifest_globs(dir), None));
+        }
+        step
+    }
+}
+
+fn add_manifests(step: &mut Step, dir: &Path, file: &Path, settings: &Settings) -> Result<()> {
+    match &settings.manifests {
+        Some(_) if step.has_kustomization => {
+            bail!(
+                "{}: `manifests` is for a directory with no kustomization; list the files under `resources`",
+                shown(file)
+            )
+        }
+        Some(patterns) => {
+            let globs = patterns.iter().map(|pattern| Glob::new(dir, pattern)).collect();
+            step.add_manifests(ManifestSource::Globs(globs, Some(file.into())));
+        }
+        None if !step.has_kustomization
+            && settings.actions.is_empty()
+            && settings.render.is_none()
+            && manifests::has_objects(dir) =>
+        {
+            step.warnings.push(format!(
+                "the manifests beside {} are not applied; name them with `manifests: [\"*.yaml\"]`",
+                shown(file)
+            ));
+        }
+        None => {}
+    }
+    Ok(())
+}
+
+/// The one step of `-f`, which has no settings.
+pub fn step_of_files(sources: &[ManifestSource]) -> Result<Step> {
+    let mut step = Step { dir: std::env::current_dir()?, ..Step::default() };
+    for source in sources {
+        step.add_manifests(match source {
+            ManifestSource::File(dir) if dir.is_dir() => {
+                if Tree::walk(dir, &mut Inputs::new())?.has_kustomization {
+                    bail!("{} has a kustomization; use -k in place of -f", shown(dir));
+                } else if !step_dir::has_manifest_files(dir, &mut Inputs::new()) {
+                    bail!("{} holds no *.yaml, *.yml or *.json file", shown(dir));
+                }
+                ManifestSource::Globs(step_dir::manifest_globs(&std::path::absolute(dir)?), None)
+            }
+            ManifestSource::File(file) => ManifestSource::File(std::path::absolute(file)?),
+            other => other.clone(),
+        });
+    }
+    Ok(step)
 }

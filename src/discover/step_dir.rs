@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::files;
 use super::kustomize::kustomization;
 use crate::model::format::text::shown;
-use crate::model::input::{Input, Inputs};
+use crate::model::input::{Glob, Input, Inputs};
 
 pub const SETTINGS_NAMES: [&str; 2] = ["yconverge.yaml", "yconverge.cue"];
 
@@ -19,6 +20,16 @@ pub fn is_step(dir: &Path) -> bool {
     own_files(dir).any(|file| file.path().is_file())
 }
 
+/// What `kubectl apply -f DIR` reads.
+pub fn manifest_globs(dir: &Path) -> Vec<Glob> {
+    ["*.yaml", "*.yml", "*.json"].map(|pattern| Glob::new(dir, pattern)).into()
+}
+
+pub fn has_manifest_files(dir: &Path, seen: &mut Inputs) -> bool {
+    seen.extend(manifest_globs(dir).into_iter().map(Input::Glob));
+    manifest_globs(dir).iter().flat_map(files::expand).any(|path| path.is_file())
+}
+
 /// The real path of a directory that has to be a step.
 pub fn resolve(path: &Path, seen: &mut Inputs) -> Result<PathBuf> {
     let dir = path.canonicalize().or_else(|_| std::path::absolute(path))?;
@@ -27,8 +38,11 @@ pub fn resolve(path: &Path, seen: &mut Inputs) -> Result<PathBuf> {
     if !metadata.is_dir() {
         bail!("{} is not a directory", shown(&dir));
     }
-    if !is_step(&dir) {
-        bail!("{} holds no kustomization.yaml, yconverge.yaml or yconverge.cue", shown(&dir));
+    if !is_step(&dir) && !has_manifest_files(&dir, seen) {
+        bail!(
+            "{} holds no kustomization.yaml, yconverge.yaml or yconverge.cue, and no manifests",
+            shown(&dir)
+        );
     }
     Ok(dir)
 }

@@ -4,6 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+/// For an action that sets none, and for a `render` command.
+pub const ACTION_TIMEOUT: Duration = Duration::from_secs(600);
+
 #[derive(Clone, Debug)]
 pub struct Check {
     pub kind: CheckKind,

@@ -4,6 +4,8 @@ pub mod check;
 pub mod error;
 pub mod event;
 pub mod format;
+pub mod helm;
+pub mod image;
 pub mod input;
 pub mod inventory;
 pub mod k8s;

@@ -8,6 +8,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::format::duration;
+use super::image::ImageOverride;
+use super::input::ManifestSource;
 use super::inventory::InventoryName;
 use super::k8s::selector::Selector;
 
@@ -43,6 +45,9 @@ type EditObjects = dyn Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + 
 #[must_use]
 pub struct Options {
     pub(crate) dir: PathBuf,
+    /// `-f`, which stands in for `dir`.
+    pub(crate) files: Vec<ManifestSource>,
+    pub(crate) images: Vec<ImageOverride>,
     pub(crate) intent: Intent,
     pub(crate) context: Option<String>,
     pub(crate) kubeconfig: Option<PathBuf>,

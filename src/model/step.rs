@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::check::{Action, Check};
 use super::format::text;
-use super::input::Inputs;
+use super::input::{Input, Inputs, ManifestSource};
 use super::inventory::InventoryName;
 
 #[derive(Debug, Default)]
@@ -14,16 +14,35 @@ pub struct Step {
     pub dir: PathBuf,
     /// Positions of earlier steps in the plan.
     pub depends_on: Vec<usize>,
-    /// A step may have only actions or checks.
     pub has_kustomization: bool,
+    /// In place of a kustomization. A step may have neither.
+    pub manifests: Vec<ManifestSource>,
+    /// The `render` commands, base first.
+    pub commands: Vec<DeclaredRender>,
+    pub charts: Vec<Chart>,
+    pub enables_helm: bool,
     pub has_remote_resource: bool,
     pub actions: Vec<DeclaredAction>,
     pub checks: Vec<DeclaredCheck>,
     pub inventory: Option<InventoryName>,
     pub inputs: Inputs,
+    /// About its files, for each run to show.
+    pub warnings: Vec<String>,
 }
 
 impl Step {
+    pub fn add_manifests(&mut self, source: ManifestSource) {
+        match &source {
+            ManifestSource::File(path) => _ = self.inputs.insert(Input::File(path.clone())),
+            ManifestSource::Globs(globs, _) => self.inputs.extend(globs.iter().cloned().map(Input::Glob)),
+            ManifestSource::Stdin(_) => {}
+        }
+        self.manifests.push(source);
+    }
+
+    pub fn has_source(&self) -> bool {
+        self.has_kustomization || !self.manifests.is_empty() || !self.commands.is_empty()
+    }
     pub fn inventory_namespace(&self) -> Option<&str> {
         self.inventory.as_ref().map(|inventory| inventory.namespace.as_str())
     }
@@ -44,6 +63,20 @@ pub struct DeclaredCheck {
 pub struct DeclaredAction {
     pub action: Action,
     pub file: PathBuf,
+    pub placement: Placement,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeclaredRender {
+    pub command: String,
+    pub file: PathBuf,
+    pub placement: Placement,
+}
+
+/// An entry of `helmCharts`.
+#[derive(Clone, Debug)]
+pub struct Chart {
+    pub namespace: Option<String>,
     pub placement: Placement,
 }
 

@@ -7,6 +7,7 @@ pub mod drift;
 pub mod planned;
 pub mod prune;
 pub mod references;
+pub mod render;
 pub mod steps;
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! What the phases of a run share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -40,6 +40,8 @@ pub struct RunContext<'a> {
     pub discovery: Discovery,
     pub inventories: Inventories,
     pub planned: &'a Mutex<PlannedObjects>,
+    /// The names of `--image` that some step has.
+    pub matched_images: Mutex<HashSet<String>>,
     /// In a preview, what the steps so far would have written.
     pub pending_writes: Mutex<PendingWrites>,
 }

@@ -101,6 +101,7 @@ fn run_steps<'a>(
         discovery: Discovery::default(),
         inventories: Inventories::default(),
         planned,
+        matched_images: Mutex::default(),
         pending_writes: Mutex::default(),
     };
     let outcome = connection.proxy.with_login_output(
@@ -123,6 +124,9 @@ fn run_steps<'a>(
 }
 
 fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
+    for warning in run.selected_steps().flat_map(|(_, step)| &step.warnings) {
+        run.events.warn(warning);
+    }
     let connects_early = can_connect_early(run);
     let renders = thread::scope(|scope| {
         if connects_early {
@@ -144,7 +148,7 @@ fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
 /// An action may create the cluster or switch the context, so a plan with one connects later.
 fn can_connect_early(run: &RunContext) -> bool {
     let needs_cluster = |step: &Step| {
-        step.has_kustomization || step.checks.iter().any(|c| !matches!(c.check.kind, CheckKind::Exec { .. }))
+        step.has_source() || step.checks.iter().any(|c| !matches!(c.check.kind, CheckKind::Exec { .. }))
     };
     run.options.intent != Intent::ClientDryRun
         && run.selected_steps().any(|(_, step)| needs_cluster(step))

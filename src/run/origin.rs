@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::context::RunContext;
 use crate::model::format::text::{relative, shown};
 use crate::model::format::yaml;
+use crate::model::helm::HelmFacts;
 use crate::model::input::Input;
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::ObjectId;
@@ -42,7 +43,8 @@ fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<ObjectId, String>> {
     std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
     let rendered = outcome::answer(run.connection.kubectl.kustomize(
         &wrapper,
-        step.has_remote_resource,
+        step,
+        &HelmFacts::default(),
         &run.cancel,
     )?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_rendered);

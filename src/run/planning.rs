@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 
-use crate::discover::Repository;
+use crate::discover::{self, Repository};
 use crate::model::error::UsageError;
 use crate::model::input::Inputs;
 use crate::model::options::Options;
@@ -14,6 +14,9 @@ use crate::tool::cancel::Cancel;
 
 /// The steps' directories and edges alone, which takes neither cue nor kubectl.
 pub fn outline(options: &Options) -> Result<Vec<Step>> {
+    if !options.files.is_empty() {
+        return Ok(vec![discover::step_of_files(&options.files)?]);
+    }
     let repository = Repository::explore(&options.dir, &mut Inputs::new())?;
     let step = |(node, depends_on): (usize, _)| Step {
         dir: repository.nodes[node].dir.clone(),
@@ -24,8 +27,13 @@ pub fn outline(options: &Options) -> Result<Vec<Step>> {
 }
 
 pub fn steps(options: &Options, seen: &mut Inputs, cancel: &Cancel) -> Result<Vec<Step>> {
-    let repository = Repository::explore(&options.dir, seen)?;
-    let mut steps = repository.steps(graph::order(&repository.nodes)?, options, cancel)?;
+    let mut steps = if options.files.is_empty() {
+        let repository = Repository::explore(&options.dir, seen)?;
+        repository.steps(graph::order(&repository.nodes)?, options, cancel)?
+    } else {
+        vec![discover::step_of_files(&options.files)?]
+    };
+    seen.extend(steps.iter().flat_map(|step| &step.inputs).cloned());
     if options.inventory.is_some()
         && let Some(target) = steps.last_mut()
     {

@@ -15,6 +15,7 @@ use crate::model::report::ObjectAction;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::planned::{PendingWrite, PlannedObject};
 use crate::plan::prune::ownership;
+use crate::plan::render::helm;
 
 /// Warns of the objects that the step is about to take from the inventory of another plan.
 pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[ObjectState]) {
@@ -38,8 +39,8 @@ pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[O
 /// Before a write: lists every object that the step may be about to create.
 pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
     let Some(mut store) = ctx.run.inventories.store(ctx.index) else { return Ok(()) };
-    let may_recreate = ctx.run.options.recreate_immutable;
     for state in objects.iter().filter(|state| state.resource().is_some()) {
+        let may_recreate = ctx.run.options.recreate_immutable || helm::is_hook_job(&state.object);
         let earlier = store.entries.remove(&state.object.id);
         if let Some(entry) =
             ownership::before_write(earlier, &state.object, state.live(), state.change(), may_recreate)

@@ -72,7 +72,9 @@ fn new_schedule<'a>(run: &RunContext<'a>, renders: &[Render]) -> Schedule<'a> {
     let mut steps = Vec::new();
     for (index, (step, render)) in run.steps.iter().zip(renders).enumerate() {
         let resources = match render {
-            Render::Done(rendered) => Some(StepResources::of(&rendered.objects, step.inventory_namespace())),
+            Render::Done(rendered, _) => {
+                Some(StepResources::of(&rendered.objects, step.inventory_namespace()))
+            }
             Render::Failed(_) => Some(StepResources::default()),
             Render::Later => None,
         };

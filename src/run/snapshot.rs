@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use crate::discover::files;
 use crate::model::input::{Input, Inputs};
 
 /// Bounds the walk of a tree that has a symlink to itself.
@@ -38,6 +39,11 @@ fn digest(input: &Input) -> [u8; 32] {
     match input {
         Input::File(path) => add(path, 0, &mut hasher),
         Input::Tree(dir) => add(dir, MAX_DEPTH, &mut hasher),
+        Input::Glob(glob) => {
+            for path in files::expand(glob) {
+                add(&path, if input.is_recursive() { 0 } else { MAX_DEPTH }, &mut hasher);
+            }
+        }
         Input::CuePackage(dir) => {
             let is_cue = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "cue");
             for file in entries(dir).iter().filter(is_cue) {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::apply::{self, Applier};
 use super::context::StepContext;
-use super::render::{self, Render, Rendered};
+use super::render::{self, Render};
 use super::{action, check, lock, record};
 use crate::model::event::Event;
 use crate::model::k8s::object::Object;
@@ -32,7 +32,8 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
     if run.runs_actions(step) {
         action::run_all(ctx)?;
     }
-    let Rendered { objects, autoscaled, .. } = render::finish(ctx, render, on_render)?;
+    let rendered = render::finish(ctx, render, on_render)?;
+    let objects = rendered.objects;
     if run.options.intent == Intent::ClientDryRun {
         apply::list(ctx, objects);
         return Ok(());
@@ -45,7 +46,12 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
         return check::run_all(ctx, &apply::unread(ctx, &client, objects), &[]);
     }
     lock::open_inventories(run, &client)?;
-    let mut applier = Applier::new(ctx, &client, objects, &autoscaled)?;
+    let mut applier = Applier::new(ctx, &client, objects, &rendered.autoscaled)?;
+    if !step.charts.is_empty()
+        && applier.objects().iter().any(|state| state.is_open_write() && state.may_exist())
+    {
+        applier.keep_random_values(&render::now(run, step)?.objects);
+    }
     let earlier_jobs = check::earlier_jobs(ctx, &client, applier.objects())?;
     lock::refuse_wrong_directory(run, &client, ctx.index)?;
     record::warn_of_other_inventories(ctx, &client, applier.objects());

@@ -14,9 +14,9 @@ const LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Cue(PathBuf);
 
-/// Whether an export failed only because some field has no concrete value.
-pub fn is_incomplete(error: &anyhow::Error) -> bool {
-    error.to_string().contains("incomplete value")
+/// Whether the export of one field failed because the package has no such field.
+pub fn is_absent(error: &anyhow::Error, field: &str) -> bool {
+    error.to_string().starts_with(&format!("reference \"{field}\" not found"))
 }
 
 impl Cue {

@@ -148,8 +148,10 @@ pub fn module_path(text: &str) -> Option<String> {
     })
 }
 
-pub fn has_word(text: &str, word: &str) -> bool {
-    Tokens(text).any(|token| token == Token::Word(word) || token == Token::Text(word.into()))
+pub fn has_label(text: &str, label: &str) -> bool {
+    let tokens: Vec<_> = Tokens(text).collect();
+    let spellings = [Token::Word(label), Token::Text(label.into())];
+    tokens.windows(2).any(|pair| spellings.contains(&pair[0]) && pair[1] == Token::Mark(':'))
 }
 
 #[cfg(test)]

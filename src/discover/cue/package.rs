@@ -11,11 +11,14 @@ use crate::model::input::{Input, Inputs};
 
 const SCHEMA: &str = "yolean.se/ystack/yconverge/verify";
 
+/// The top-level fields that are read besides `step`.
+pub const OTHER_FIELDS: [&str; 3] = ["yconverge", "before", "inventory"];
+
 pub struct Package {
     pub dir: PathBuf,
     pub name: Option<String>,
     pub module: Option<Module>,
-    /// Whether `before` or `inventory` stands anywhere in it.
+    /// Whether one of the `OTHER_FIELDS` stands as a label anywhere in it.
     pub may_have_other_settings: bool,
     imports: Vec<String>,
 }
@@ -44,8 +47,8 @@ impl Package {
         if let Some(module) = &module {
             module.add_inputs(dir, &imports, inputs);
         }
-        let mentions = |word| texts.iter().any(|text| header::has_word(text, word));
-        let may_have_other_settings = mentions("before") || mentions("inventory");
+        let may_have_other_settings =
+            texts.iter().any(|text| OTHER_FIELDS.iter().any(|field| header::has_label(text, field)));
         Ok(Self { dir: dir.into(), name: header.package, module, may_have_other_settings, imports })
     }
 
@@ -72,7 +75,7 @@ impl Module {
         inputs.insert(Input::File(file.clone()));
         let text = files::read(&file, files::MAX_SETTINGS_BYTES)?;
         let path = header::module_path(&text).unwrap_or_default();
-        Ok(Some(Self { root: root.into(), path, has_deps: header::has_word(&text, "deps") }))
+        Ok(Some(Self { root: root.into(), path, has_deps: header::has_label(&text, "deps") }))
     }
 
     fn local_dir(&self, import: &str) -> Option<PathBuf> {

@@ -123,6 +123,14 @@ impl Kustomization {
         fields.iter().flat_map(|field| self.strings(field)).filter(|entry| is_inline(entry)).collect()
     }
 
+    pub fn chart_namespaces(&self) -> Vec<Option<String>> {
+        self.value
+            .list("/helmCharts")
+            .iter()
+            .map(|chart| chart["namespace"].as_str().map(Into::into))
+            .collect()
+    }
+
     /// The directories of its Helm charts, and whether one comes from a repository.
     pub fn charts(&self) -> (Vec<PathBuf>, bool) {
         let home = self.strings("helmGlobals.chartHome").pop().unwrap_or("charts");

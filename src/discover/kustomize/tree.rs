@@ -31,18 +31,26 @@ pub struct Tree {
 pub struct Member {
     pub dir: PathBuf,
     pub placement: Placement,
+    /// The `namespace` of each of its `helmCharts`.
+    pub charts: Vec<Option<String>>,
 }
 
-/// A kustomization names something that is not there. An action may yet make it.
+/// A file names something that is not there. An action may yet make it.
 #[derive(Debug)]
 pub struct Missing {
-    kustomization: PathBuf,
+    file: PathBuf,
     entry: String,
+}
+
+impl Missing {
+    pub fn new(file: &Path, entry: &str) -> Self {
+        Self { file: file.into(), entry: entry.into() }
+    }
 }
 
 impl std::fmt::Display for Missing {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {} does not exist", shown(&self.kustomization), self.entry)
+        write!(f, "{}: {} does not exist", shown(&self.file), self.entry)
     }
 }
 
@@ -66,7 +74,7 @@ impl Tree {
             bail!("{}: a tree may have {MAX_MEMBERS} directories, {MAX_DEPTH} deep", shown(dir));
         }
         self.inputs.extend(step_dir::own_files(dir));
-        let mut placement = Placement::default();
+        let (mut placement, mut charts) = (Placement::default(), Vec::new());
         if let Some(kustomization) = Kustomization::read(dir)? {
             self.has_kustomization = true;
             self.may_read_more |= kustomization.may_read_more();
@@ -86,12 +94,12 @@ impl Tree {
             self.inline_yaml.extend(
                 kustomization.inline_yaml().into_iter().map(|text| (kustomization.path.clone(), text.into())),
             );
-            placement.own = kustomization.transform();
+            (placement.own, charts) = (kustomization.transform(), kustomization.chart_namespaces());
             for member in &mut self.members[first..] {
                 member.placement.outer.wrap(&placement.own);
             }
         }
-        self.members.push(Member { dir: dir.into(), placement });
+        self.members.push(Member { dir: dir.into(), placement, charts });
         Ok(())
     }
 
@@ -104,7 +112,7 @@ impl Tree {
         }
         self.inputs.insert(Input::File(path.clone()));
         if !path.exists() {
-            self.missing.push(Missing { kustomization: kustomization.path.clone(), entry: entry.into() });
+            self.missing.push(Missing::new(&kustomization.path, entry));
             return None;
         }
         Some(path)

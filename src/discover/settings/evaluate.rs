@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::file::{Content, SettingsFile};
 use super::parse::Settings;
-use crate::discover::cue::package::Package;
+use crate::discover::cue::package::{OTHER_FIELDS, Package};
 use crate::model::format::text::{indented, relative, shown};
 use crate::model::options::{Intent, Options};
 use crate::tool::cancel::Cancel;
-use crate::tool::cue::Cue;
+use crate::tool::cue::{self, Cue};
 
 pub fn all(
     files: &[&SettingsFile],
@@ -69,31 +69,53 @@ fn export_one(cue: &Cue, package: &Package, cancel: &Cancel) -> Result<Value> {
     let argument = package.name.as_ref().map_or("yconverge.cue".into(), |name| format!(".:{name}"));
     let export =
         |field| cue.export(&package.dir, &[&argument], field, cancel).map(|mut values| values.remove(0));
-    let value = match export(None) {
-        // Fields that we do not read need not be concrete.
-        Err(error) if !package.may_have_other_settings && crate::tool::cue::is_incomplete(&error) => {
-            export(Some("step")).map(|step| json!({"step": step}))
+    // The fields that we do not read need not be concrete, so after a failure ours are asked for one by one.
+    let value = export(None).or_else(|whole_error| {
+        let mut fields = Map::new();
+        for field in ["step"].into_iter().chain(OTHER_FIELDS) {
+            match export(Some(field)) {
+                Ok(value) => _ = fields.insert(field.into(), value),
+                Err(error) if cue::is_absent(&error, field) && field != "step" => {}
+                Err(error) => return Err(if cue::is_absent(&error, field) { whole_error } else { error }),
+            }
         }
-        whole => whole,
-    };
+        Ok(fields.into())
+    });
     cancel.check()?;
     value.map_err(|error| anyhow::anyhow!("it does not evaluate:\n{}", indented(&format!("{error:#}"))))
 }
 
 /// Gives a CUE package the shape of a `yconverge.yaml`.
 fn as_settings(package: Value) -> Result<Value> {
-    let Some(step) = package.get("step") else {
+    let no_checks = json!({"checks": []});
+    let Some(step) = package.get("step").or(package.get("yconverge").map(|_| &no_checks)) else {
         bail!("it has no top-level field `step`; for a step without checks, write `step: checks: []`");
     };
     let fields = step.as_object().context("`step` must be a struct with `checks`")?;
     // A vendored schema may add fields of its own, but then it has `checks` too.
     for field in fields.keys().map(String::as_str).filter(|field| *field != "checks") {
         match field {
-            "before" | "inventory" => bail!("`{field}` belongs at the top level, beside `step`"),
+            "before" | "inventory" | "manifests" | "render" | "inputs" | "enableHelm" => {
+                bail!("`{field}` belongs at the top level, in the struct `yconverge` beside `step`")
+            }
             "dependsOn" => bail!("`dependsOn` is for yconverge.yaml; in CUE, import the directory"),
             _ if !fields.contains_key("checks") => bail!("unknown field `step.{field}`, expected `checks`"),
             _ => {}
         }
     }
-    Ok(json!({"checks": step["checks"], "before": package["before"], "inventory": package["inventory"]}))
+    let mut settings = package
+        .get("yconverge")
+        .map_or(Some(Map::new()), |own| own.as_object().cloned())
+        .context("`yconverge` must be a struct")?;
+    if settings.contains_key("dependsOn") || settings.contains_key("checks") {
+        bail!(
+            "`yconverge` takes neither `dependsOn` nor `checks`; import the directory, or use `step: checks`"
+        );
+    }
+    // Beside the struct, a top-level `before` or `inventory` counts unless the struct has its own.
+    for field in ["before", "inventory"] {
+        settings.entry(field).or_insert_with(|| package[field].clone());
+    }
+    settings.insert("checks".into(), step["checks"].clone());
+    Ok(settings.into())
 }

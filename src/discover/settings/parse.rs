@@ -7,18 +7,21 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::spec::{ActionSpec, CheckSpec, Spec, Text};
-use crate::model::check::{Action, Check, CheckKind, Gateway, ResourceRef, first_line};
+use crate::model::check::{ACTION_TIMEOUT, Action, Check, CheckKind, Gateway, ResourceRef, first_line};
 use crate::model::format::duration;
 use crate::model::inventory::{InventoryName, is_dns_label};
 use crate::model::k8s::json::{self, Json};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
-const ACTION_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Settings {
     pub checks: Vec<Check>,
     pub actions: Vec<Action>,
     pub inventory: Option<InventoryName>,
+    pub manifests: Option<Vec<String>>,
+    pub render: Option<String>,
+    pub inputs: Vec<String>,
+    pub enable_helm: bool,
 }
 
 /// An error in a settings file, with the keys and indices that lead to the value.
@@ -86,6 +89,15 @@ fn plain(text: &str) -> Result<String, String> {
     if text.contains('\0') { Err("holds a NUL character".into()) } else { Ok(text.into()) }
 }
 
+fn patterns(field: &str, list: Vec<Text>) -> Result<Vec<String>> {
+    let pattern = |text: &str| {
+        glob::Pattern::new(text)
+            .map(|_| text.to_owned())
+            .map_err(|error| format!("{text:?} is no pattern: {}", error.msg))
+    };
+    list.into_iter().map(|text| required(field, text, pattern)).collect()
+}
+
 fn each<T>(field: &str, items: Option<Vec<Value>>, read: impl Fn(&Value) -> Result<T>) -> Result<Vec<T>> {
     let items = items.iter().flatten().enumerate();
     items.map(|(index, item)| read(item).map_err(|error| error.under(index).under(field))).collect()
@@ -98,6 +110,10 @@ impl Settings {
             checks: each("checks", spec.checks, |item| check(typed(item)?))?,
             actions: each("before", spec.before, |item| action(typed(item)?))?,
             inventory: optional("inventory", spec.inventory, str::parse)?,
+            manifests: spec.manifests.map(|list| patterns("manifests", list)).transpose()?,
+            render: optional("render", spec.render, plain)?,
+            inputs: patterns("inputs", spec.inputs.unwrap_or_default())?,
+            enable_helm: spec.enable_helm.unwrap_or_default(),
         })
     }
 }

@@ -6,6 +6,16 @@ package verify
 	checks: [...#Check]
 }
 
+// The value of the top-level field `yconverge`.
+#Settings: {
+	before?: [...#Action]
+	inventory?: string
+	manifests?: [...string]
+	render?: string
+	inputs?: [...string]
+	enableHelm?: bool
+}
+
 #Check: #Wait | #Rollout | #Exec | #Gateway
 
 // Waits for a condition, as kubectl wait does.
@@ -49,7 +59,7 @@ package verify
 	timeout?:          #Duration
 }
 
-// An entry of the top-level list `before`.
+// An entry of the list `before`.
 #Action: {
 	description?: string
 	command!:     string

@@ -43,6 +43,8 @@ mod tests {
             assert_eq!(kind.text("/properties/kind/const"), name.to_lowercase());
             assert_eq!(cue_fields(name), json_fields(kind));
         }
+        let elsewhere = ["dependsOn?", "checks?"].map(String::from).into();
+        assert_eq!(cue_fields("Settings"), &json_fields(&schema) - &elsewhere);
         assert_eq!(cue_fields("Action"), json_fields(schema.at("/definitions/Action")));
     }
 }

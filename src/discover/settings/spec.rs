@@ -20,6 +20,14 @@ pub struct Spec<Check = CheckSpec, Action = ActionSpec> {
     pub checks: Option<Vec<Check>>,
     /// `[NAMESPACE/]NAME` of a ConfigMap that lists what was applied, for --prune.
     pub inventory: Option<Text>,
+    /// Patterns of plain manifests to apply, in a directory with no kustomization.
+    pub manifests: Option<Vec<Text>>,
+    /// A command that gets the step's objects on stdin, and prints the objects to apply.
+    pub render: Option<Text>,
+    /// Patterns of more files for --watch to follow, such as those that a command reads.
+    pub inputs: Option<Vec<Text>>,
+    /// Lets kustomize render helmCharts, as --enable-helm does.
+    pub enable_helm: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]

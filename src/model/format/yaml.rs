@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_yaml::Value as Yaml;
 
-use super::yaml_check;
+use super::{manifest, yaml_check};
 
 /// Cuts a stream at its `---` lines. The pieces keep their bytes; blank ones are dropped.
 pub fn documents(stream: &str) -> Vec<&str> {
@@ -38,26 +38,9 @@ pub fn as_document(value: &Value) -> String {
     text + "\n"
 }
 
-/// One document of kustomize's output, where `<<` is an ordinary key.
+/// One document of kustomize's output.
 pub fn parse_rendered(document: &str) -> Result<Value> {
-    match serde_yaml::from_str(document) {
-        Ok(value) => Ok(value),
-        // Go leaves a string of 17 to 32 hex digits unquoted, which this parser takes for a number.
-        Err(error) => serde_yaml::from_str(&quote_wide_hex(document)).map_err(|_| error.into()),
-    }
-}
-
-fn quote_wide_hex(document: &str) -> String {
-    let mut text = document.to_owned();
-    while let Err(error) = serde_yaml::from_str::<Value>(&text) {
-        let Some(start) = error.location().map(|location| location.index()) else { break };
-        let scalar = text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
-        if !scalar.starts_with("0x") {
-            break;
-        }
-        text.replace_range(start..start + scalar.len(), &format!("'{scalar}'"));
-    }
-    text
+    Ok(manifest::documents(document)?.pop().unwrap_or_default().1)
 }
 
 /// The non-empty documents of a file that a person wrote. A duplicate key is an error.

@@ -91,6 +91,8 @@ pub struct Object {
     /// What kubectl gets. It reads YAML 1.1, so writing the YAML out again could change a value.
     pub text: String,
     pub value: Value,
+    /// `FILE:LINE`, unless it comes from kustomize.
+    pub origin: Option<String>,
 }
 
 impl Object {
@@ -142,6 +144,12 @@ impl Object {
     #[cfg(test)]
     pub fn from_yaml(text: &str) -> Self {
         let value = crate::model::format::yaml::parse_rendered(text).unwrap();
-        Self { id: ObjectId::of(&value), mode: Self::mode_of(&value).unwrap(), text: text.into(), value }
+        Self {
+            id: ObjectId::of(&value),
+            mode: Self::mode_of(&value).unwrap(),
+            text: text.into(),
+            value,
+            origin: None,
+        }
     }
 }

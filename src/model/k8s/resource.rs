@@ -27,6 +27,11 @@ impl ApiResource {
         ObjectId::new(split_api_version(&self.api_version).0, &self.kind, namespace, name)
     }
 
+    /// As a chart asks for it in `.Capabilities.APIVersions`.
+    pub fn api_names(&self) -> [String; 2] {
+        [self.api_version.clone(), format!("{}/{}", self.api_version, self.kind)]
+    }
+
     /// The CRD that defines this resource, if it is a custom one.
     pub fn crd_id(&self) -> ObjectId {
         let name = format!("{}.{}", self.plural, split_api_version(&self.api_version).0);

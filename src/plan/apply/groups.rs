@@ -189,14 +189,14 @@ mod tests {
     fn what_a_replaced_job_needs_comes_first() {
         let rbac = "apiVersion: rbac.authorization.k8s.io/v1";
         let objects = [
-            "{apiVersion: batch/v1, kind: Job, metadata: {name: j, namespace: n, labels: {yolean.se/converge-mode: replace}},
+            "{apiVersion: batch/v1, kind: Job, metadata: {name: j, namespace: ns, labels: {yolean.se/converge-mode: replace}},
               spec: {template: {spec: {serviceAccountName: runner, containers: []}}}}",
-            "{apiVersion: v1, kind: ServiceAccount, metadata: {name: runner, namespace: n}}",
-            &format!("{{{rbac}, kind: RoleBinding, metadata: {{name: b, namespace: n}},
+            "{apiVersion: v1, kind: ServiceAccount, metadata: {name: runner, namespace: ns}}",
+            &format!("{{{rbac}, kind: RoleBinding, metadata: {{name: b, namespace: ns}},
               subjects: [{{kind: ServiceAccount, name: runner}}], roleRef: {{kind: ClusterRole, name: r}}}}"),
             &format!("{{{rbac}, kind: ClusterRole, metadata: {{name: r}}}}"),
             "{apiVersion: v1, kind: ServiceAccount, metadata: {name: runner, namespace: elsewhere}}",
-            "{apiVersion: v1, kind: Namespace, metadata: {name: n}}",
+            "{apiVersion: v1, kind: Namespace, metadata: {name: ns}}",
             "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: a}}",
         ]
         .map(Object::from_yaml);

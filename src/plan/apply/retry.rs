@@ -7,6 +7,7 @@ use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::model::report::ObjectAction;
 use crate::plan::delete;
 use crate::plan::drift::managed_fields;
+use crate::plan::render::helm;
 
 #[derive(Debug)]
 pub enum Next {
@@ -42,7 +43,9 @@ fn fallback(state: &ObjectState, error: &ApiError, options: &ChangeOptions) -> O
     let are_ours = |rivals: &[String]| {
         !rivals.is_empty() && rivals.iter().all(|rival| managed_fields::is_our_earlier_write(rival, &live))
     };
-    let may_recreate = options.recreate_immutable && !live.is_null() && delete::own_loss(&live).is_none();
+    let may_recreate = (options.recreate_immutable || helm::is_hook_job(&state.object))
+        && !live.is_null()
+        && delete::own_loss(&live).is_none();
     match (&error.cause, state.change()) {
         (Cause::NeedsSchema, Change::Send(write)) if *write.command == APPLY => {
             with_command(write, &APPLY_WITH_SCHEMA)

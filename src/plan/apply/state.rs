@@ -82,7 +82,7 @@ impl Transition {
     }
 }
 
-/// Only `observe` and `advance` change it.
+/// Only its own methods change it.
 pub struct ObjectState {
     pub object: Object,
     observed: Observed,
@@ -116,6 +116,11 @@ impl ObjectState {
     pub fn observe(&mut self, observed: Observed, options: &ChangeOptions) {
         self.change = change::decide(&self.object, &observed.live, options);
         self.observed = observed;
+    }
+
+    pub fn replace_source(&mut self, source: Value, options: &ChangeOptions) {
+        (self.object.text, self.object.value) = (yaml::as_document(&source), source);
+        self.change = change::decide(&self.object, self.live(), options);
     }
 
     pub fn advance(&mut self, transition: Transition) {

@@ -9,6 +9,8 @@ mod restore;
 mod send;
 mod validate;
 
+use std::collections::HashMap;
+
 use anyhow::{Result, bail};
 
 use self::attempt::{Attempt, Tally};
@@ -26,6 +28,7 @@ use crate::plan::apply::pending::PendingWrites;
 use crate::plan::apply::retry::{self, BeforeWrite, Next};
 use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
 use crate::plan::apply::{preflight, waves};
+use crate::plan::render::helm;
 
 pub use self::observe::unread;
 pub use self::report::list;
@@ -71,6 +74,26 @@ impl<'a> Applier<'a> {
 
     pub fn objects(&self) -> &[ObjectState] {
         &self.objects
+    }
+
+    /// A chart's `lookup` finds nothing, so what it generates is new in each render. `again` is a second one.
+    pub fn keep_random_values(&mut self, again: &[Object]) {
+        let again: HashMap<_, _> = again.iter().map(|object| (&object.id, &object.value)).collect();
+        for state in self.objects.iter_mut().filter(|state| state.is_open_write()) {
+            let mut source = state.object.value.clone();
+            let (Some(again), Some(live)) = (again.get(&ObjectId::of(&source)), state.live().value()) else {
+                continue;
+            };
+            let kept = helm::keep_random_values(&mut source, again, &live);
+            if !kept.is_empty() {
+                self.ctx.run.events.note(format!(
+                    "{} keeps its live {}, which the chart makes at random",
+                    state.object.id.located(),
+                    kept.join(", ")
+                ));
+                state.replace_source(source, &self.options);
+            }
+        }
     }
 
     pub fn run(&mut self) -> Result<()> {

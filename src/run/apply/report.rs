@@ -108,7 +108,11 @@ pub fn attach_sources(ctx: StepContext, objects: &[ObjectState], result: Result<
         let (object, Some(error)) = (&state.object, state.error()) else { continue };
         let text = advice::explain(state, error);
         let text = if text.contains('\n') { format!("\n{}", indented(&text)) } else { format!(" {text}") };
-        let message = format!("{}: {}:{text}", origins.source_of(&object.value), object.id);
+        let message = format!(
+            "{}: {}:{text}",
+            object.origin.as_deref().unwrap_or_else(|| origins.source_of(&object.value)),
+            object.id
+        );
         ctx.emit(Event::Object(ObjectReport {
             error: Some(message.clone()),
             ..report_of(object, ObjectAction::Failed)

@@ -35,20 +35,22 @@ pub fn gvk_of(object: &Object) -> Gvk {
     (object.api_version().into(), object.id.kind.clone())
 }
 
+/// The resources of an object that is a CRD.
+pub fn defined_by(object: &Value) -> Vec<ApiResource> {
+    let is_served = |version: &&Value| object.kind() == kinds::CRD.1 && version["served"] == true;
+    let resource = |version: &Value| ApiResource {
+        api_version: join_api_version(object.text("/spec/group"), version.text("/name")),
+        kind: object.text("/spec/names/kind").into(),
+        plural: object.text("/spec/names/plural").into(),
+        namespaced: object.text("/spec/scope") == "Namespaced",
+    };
+    object.list("/spec/versions").iter().filter(is_served).map(resource).collect()
+}
+
 impl Discovery {
     pub fn expect_crds(&self, objects: &[Object]) {
-        for crd in
-            objects.iter().filter(|object| object.id.group_kind() == kinds::CRD).map(|object| &object.value)
-        {
-            for version in crd.list("/spec/versions").iter().filter(|version| version["served"] == true) {
-                let resource = ApiResource {
-                    api_version: join_api_version(crd.text("/spec/group"), version.text("/name")),
-                    kind: crd.text("/spec/names/kind").into(),
-                    plural: crd.text("/spec/names/plural").into(),
-                    namespaced: crd.text("/spec/scope") == "Namespaced",
-                };
-                self.defined.lock().insert((resource.api_version.clone(), resource.kind.clone()), resource);
-            }
+        for resource in objects.iter().flat_map(|object| defined_by(&object.value)) {
+            self.defined.lock().insert((resource.api_version.clone(), resource.kind.clone()), resource);
         }
     }
 
@@ -109,24 +111,42 @@ impl Discovery {
         if let Some(resource) = type_name::resolve(typed, &kinds::all_built_in()) {
             return Ok(resource.clone());
         }
-        let groups =
-            client.request(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) }, None)?.json()?;
-        let mut listed = vec!["v1".to_owned()];
-        listed.extend(groups.list("/groups").iter().flat_map(api_versions));
-        listed.retain(|api_version| type_name::allows(&typed.to_lowercase(), api_version));
-        // A group that is down must not hide the others.
-        let listings = pool::map(MAX_REQUESTS, &listed, |api_version| {
-            self.fetch(client, api_version).unwrap_or_default()
-        });
-        let served: Vec<_> = listings
-            .into_iter()
-            .flatten()
-            .chain(groups.list("/items").iter().flat_map(aggregated_resources))
-            .collect();
+        let served = self.all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
         let found = type_name::resolve(typed, &served).cloned();
         found.ok_or_else(|| {
             ApiError::new(Cause::UnknownKind, format!("the server doesn't have a resource type {typed:?}"))
         })
+    }
+
+    /// The APIs that the server has, and those that the steps so far define.
+    pub fn api_names(&self, client: &Client) -> Result<BTreeSet<String>, ApiError> {
+        let served = self.all(client, |_| true)?.into_iter().map(|served| served.resource);
+        Ok(served
+            .chain(self.defined.lock().values().cloned())
+            .flat_map(|resource| resource.api_names())
+            .collect())
+    }
+
+    /// Every resource. An older server is asked only about the API versions that `is_wanted` picks.
+    fn all(
+        &self,
+        client: &Client,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<ServedResource>, ApiError> {
+        let groups =
+            client.request(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) }, None)?.json()?;
+        let mut listed = vec!["v1".to_owned()];
+        listed.extend(groups.list("/groups").iter().flat_map(api_versions));
+        listed.retain(|api_version| is_wanted(api_version));
+        // A group that is down must not hide the others.
+        let listings = pool::map(MAX_REQUESTS, &listed, |api_version| {
+            self.fetch(client, api_version).unwrap_or_default()
+        });
+        Ok(listings
+            .into_iter()
+            .flatten()
+            .chain(groups.list("/items").iter().flat_map(aggregated_resources))
+            .collect())
     }
 
     /// A kind in the most preferred version that serves it. `None` means that it is gone for certain,

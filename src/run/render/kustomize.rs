@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::discover::kustomize::sources::Sources;
 use crate::model::format::text::indented;
 use crate::model::format::yaml;
+use crate::model::helm::HelmFacts;
 use crate::model::step::Step;
 use crate::run::context::RunContext;
 use crate::run::pool;
@@ -19,11 +20,11 @@ pub struct Output {
     pub warnings: Vec<String>,
 }
 
-pub fn build(run: &RunContext, step: &Step, sources: &Sources) -> Result<Output> {
+pub fn build(run: &RunContext, step: &Step, sources: &Sources, helm: &HelmFacts) -> Result<Output> {
     let (mut verified, refused) = (Ok(()), run.cancel.child());
     let finished = std::thread::scope(|scope| {
         scope.spawn(|| verified = sources.verify().inspect_err(|_| refused.raise()));
-        run.connection.kubectl.kustomize(&step.dir, step.has_remote_resource, &refused)
+        run.connection.kubectl.kustomize(&step.dir, step, helm, &refused)
     });
     verified?;
     let name = step.name();
@@ -42,7 +43,18 @@ pub fn build(run: &RunContext, step: &Step, sources: &Sources) -> Result<Output>
     sources.learn_secrets(&run.events.secrets);
     sources.find_error()?;
     match failure {
-        Failure::NeedsHelm => bail!("{name} uses helmCharts, which needs --enable-helm"),
+        Failure::NeedsHelm => {
+            bail!("{name} uses helmCharts, which needs --enable-helm, or `enableHelm: true` in its settings")
+        }
+        Failure::TakesNoHelmFacts => {
+            run.events.warn("this kubectl is too old to tell charts the server's version and APIs");
+            build(
+                run,
+                step,
+                sources,
+                &HelmFacts { namespace: helm.namespace.clone(), ..HelmFacts::default() },
+            )
+        }
         Failure::LoadRestricted(message) => bail!(
             "{name} reads a file outside its kustomization's directory, which needs \
              --load-restrictor=LoadRestrictionsNone:\n{}",

@@ -1,45 +1,40 @@
-//! Renders each directory once, and finds the mistakes in it before anything is written.
+//! When each step is rendered: ahead of the first write if it can be, and else at its turn.
 
 mod cache;
+mod charts;
 mod kustomize;
+mod objects;
+mod source;
 
-use std::cell::LazyCell;
-use std::collections::HashMap;
-
-use anyhow::{Context, Result, anyhow, bail};
-use serde_json::Value;
+use anyhow::{Context, Result, bail};
 
 use super::context::{RunContext, StepContext};
-use super::origin::Origins;
 use super::pool;
 use super::snapshot::Snapshot;
 use crate::discover::kustomize::sources::Sources;
 use crate::discover::kustomize::tree::Missing;
+use crate::discover::manifests;
 use crate::model::error::MultiError;
-use crate::model::format::yaml;
-use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::object::Object;
 use crate::model::options::Intent;
 use crate::model::step::Step;
-use crate::plan::apply::corrections::Autoscaled;
 use crate::plan::check::target;
-use crate::plan::planned::PlannedObject;
+
+pub use self::objects::{Rendered, render as now};
 
 pub enum Render {
-    Done(Rendered),
+    /// The snapshot has the inputs as they were, where an earlier step's action could rewrite them.
+    Done(Box<Rendered>, Option<Snapshot>),
     /// The step is rendered just before it runs, as its inputs may not exist yet.
     Later,
     /// A preview goes on with the other steps.
     Failed(anyhow::Error),
 }
 
-#[derive(Default)]
-pub struct Rendered {
-    /// The objects that `-l` selects.
-    pub objects: Vec<Object>,
-    /// An autoscaler counts even if `-l` leaves it out.
-    pub autoscaled: Autoscaled,
-    /// The inputs as they were rendered, where an earlier step's action could rewrite them.
-    snapshot: Option<Snapshot>,
+impl Render {
+    fn empty() -> Self {
+        Self::Done(Box::default(), None)
+    }
 }
 
 /// Renders all that can be rendered before the first step starts.
@@ -54,10 +49,12 @@ pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
     if !errors.is_empty() && !run.options.intent.is_preview() {
         bail!(MultiError(errors));
     }
-    let is_empty = |render: &Render| matches!(render, Render::Done(rendered) if rendered.objects.is_empty());
+    let is_empty =
+        |render: &Render| matches!(render, Render::Done(rendered, _) if rendered.objects.is_empty());
     if renders.iter().all(is_empty) {
         refuse_idle_selector(run)?;
     }
+    refuse_idle_images(run)?;
     Ok(renders)
 }
 
@@ -71,34 +68,58 @@ pub fn refuse_idle_selector(run: &RunContext) -> Result<()> {
     }
 }
 
+/// Does nothing until every step is rendered.
+fn refuse_idle_images(run: &RunContext) -> Result<()> {
+    let planned = run.planned.lock();
+    let is_known = |step: &Step| {
+        planned.contains_key(&step.dir)
+            && (step.commands.is_empty() || run.options.intent != Intent::ClientDryRun)
+    };
+    let matched = run.matched_images.lock();
+    match run.options.images.iter().find(|image| !matched.contains(&image.name)) {
+        Some(idle) if run.steps.iter().all(is_known) && !run.selected.contains(&false) => {
+            bail!("--image {} matches no container in any step", idle.name)
+        }
+        _ => Ok(()),
+    }
+}
+
 fn one_ahead(run: &RunContext, index: usize) -> Render {
     let step = &run.steps[index];
     if !run.selected[index] {
-        return Render::Done(Rendered::default());
+        return Render::empty();
     }
     if !is_needed(run, step) {
         learn_secrets(run, step);
-        return Render::Done(Rendered::default());
+        return Render::empty();
     }
-    if run.runs_actions(step) || step.has_remote_resource && run.options.intent != Intent::ClientDryRun {
+    let is_lint = run.options.intent == Intent::ClientDryRun;
+    let any_acts =
+        |steps: usize| run.selected_steps().any(|(other, step)| other < steps && run.runs_actions(step));
+    let uses_helm = !step.charts.is_empty() && step.enables_helm;
+    // A command may use what the dependencies bring, and a chart needs the cluster that an action may make.
+    let has_late_inputs = step.has_remote_resource
+        || !step.commands.is_empty() && (!step.depends_on.is_empty() || any_acts(index))
+        || uses_helm && any_acts(run.steps.len());
+    if run.runs_actions(step) || has_late_inputs && !is_lint {
         learn_secrets(run, step);
         return Render::Later;
     }
-    let follows_action =
-        run.selected_steps().any(|(earlier, step)| earlier < index && run.runs_actions(step));
-    let snapshot = follows_action.then(|| Snapshot::of(&step.inputs));
+    let snapshot = any_acts(index).then(|| Snapshot::of(&step.inputs));
     match now(run, step) {
-        Ok(rendered) => Render::Done(Rendered { snapshot, ..rendered }),
+        Ok(rendered) => Render::Done(rendered.into(), snapshot),
         Err(error) if error.is::<Missing>() && awaits_action(run.steps, index) => match run.options.intent {
             Intent::ClientDryRun | Intent::ChecksOnly => {
                 run.events.note(format!(
                     "{} is not rendered, as an action may have to run first: {error}",
                     step.name()
                 ));
-                Render::Done(Rendered::default())
+                Render::empty()
             }
             _ => Render::Later,
         },
+        // A chart may insist on an API that a dependency has yet to bring.
+        Err(_) if uses_helm && !step.depends_on.is_empty() && !is_lint => Render::Later,
         Err(error) => Render::Failed(error),
     }
 }
@@ -107,6 +128,11 @@ fn one_ahead(run: &RunContext, index: usize) -> Render {
 fn learn_secrets(run: &RunContext, step: &Step) {
     if let Ok(sources) = Sources::find(&step.dir) {
         sources.learn_secrets(&run.events.secrets);
+    }
+    for manifest in manifests::read_all(&step.manifests).unwrap_or_default() {
+        for (_, object) in manifest.objects().unwrap_or_default() {
+            run.events.secrets.learn(&object);
+        }
     }
 }
 
@@ -130,74 +156,27 @@ fn awaits_action(steps: &[Step], index: usize) -> bool {
 
 /// The step's objects, now that its turn has come. `on_render` is called if it renders now.
 pub fn finish(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> Result<Rendered> {
-    let StepContext { run, step, .. } = ctx;
-    match render {
-        Render::Failed(error) => Err(error),
-        Render::Done(rendered) if !rendered.snapshot.as_ref().is_some_and(Snapshot::is_outdated) => {
-            Ok(rendered)
+    let StepContext { run, step, index } = ctx;
+    let has_new_apis = |rendered: &Rendered| -> Result<_> {
+        Ok(index > 0 && !rendered.helm.apis.is_empty() && charts::facts(run, step)? != rendered.helm)
+    };
+    let rendered = match render {
+        Render::Failed(error) => return Err(error),
+        Render::Done(rendered, snapshot)
+            if !snapshot.as_ref().is_some_and(Snapshot::is_outdated) && !has_new_apis(&rendered)? =>
+        {
+            return Ok(*rendered);
         }
-        Render::Done(_) | Render::Later => match now(run, step) {
+        Render::Done(..) | Render::Later => match now(run, step) {
             Err(error)
                 if error.is::<Missing>() && run.options.intent.is_preview() && !step.actions.is_empty() =>
             {
-                Err(error).context("cannot preview a step whose inputs its action has yet to write")
+                return Err(error).context("cannot preview a step whose inputs its action has yet to write");
             }
-            rendered => rendered.inspect(|rendered| on_render(&rendered.objects)),
+            rendered => rendered?,
         },
-    }
-}
-
-fn now(run: &RunContext, step: &Step) -> Result<Rendered> {
-    run.events.progress(step.name(), Some("rendering"));
-    let documents = if step.has_kustomization { run_kustomize(run, step) } else { Ok(Vec::new()) };
-    run.events.progress(step.name(), None);
-    let mut documents = documents?;
-    if let Some(edit_objects) = &run.options.edit_objects {
-        let mut values = documents.iter().map(|(_, value)| value.clone()).collect();
-        edit_objects(&step.dir, &mut values).map_err(|error| anyhow!("{}: {error}", step.name()))?;
-        documents = with_rendered_bytes(values, documents);
-    }
-    for (_, value) in &documents {
-        run.events.secrets.learn(value);
-    }
-    let mut objects = route(run, step, documents)?;
-    run.planned.lock().insert(step.dir.clone(), objects.iter().map(PlannedObject::of).collect());
-    let autoscaled = Autoscaled::among(&objects);
-    if let Some(selector) = &run.options.selector {
-        objects.retain(|object| selector.matches(&object.value["metadata"]["labels"]));
-    }
-    Ok(Rendered { objects, autoscaled, snapshot: None })
-}
-
-fn run_kustomize(run: &RunContext, step: &Step) -> Result<Vec<(String, Value)>> {
-    let mut sources = Sources::find(&step.dir)?;
-    sources.refuse_missing()?;
-    let output = cache::reuse_or(run, step, &sources, || kustomize::build(run, step, &sources))?;
-    for warning in output.warnings {
-        run.events.warn(format!("{}: {warning}", step.name()));
-    }
-    Ok(output.documents)
-}
-
-/// An object that `edit_objects` left as it was keeps its bytes.
-fn with_rendered_bytes(values: Vec<Value>, rendered: Vec<(String, Value)>) -> Vec<(String, Value)> {
-    let mut texts: HashMap<_, _> = rendered.into_iter().map(|(text, value)| (value, text)).collect();
-    values
-        .into_iter()
-        .map(|value| (texts.remove(&value).unwrap_or_else(|| yaml::as_document(&value)), value))
-        .collect()
-}
-
-fn route(run: &RunContext, step: &Step, documents: Vec<(String, Value)>) -> Result<Vec<Object>> {
-    let origins = LazyCell::new(|| Origins::of(run, step));
-    let (mut objects, mut errors) = (Vec::new(), Vec::new());
-    for (text, value) in documents {
-        match Object::mode_of(&value) {
-            Ok(mode) => objects.push(Object { id: ObjectId::of(&value), mode, text, value }),
-            Err(error) => {
-                errors.push(format!("{}: {}: {error}", origins.source_of(&value), ObjectId::of(&value)))
-            }
-        }
-    }
-    MultiError(errors).into_result().map(|()| objects)
+    };
+    on_render(&rendered.objects);
+    refuse_idle_images(run)?;
+    Ok(rendered)
 }

@@ -73,6 +73,6 @@ fn is_settings(input: &Input) -> bool {
     match input {
         Input::File(path) => path.file_stem().is_some_and(|stem| stem == "yconverge"),
         Input::CuePackage(_) => true,
-        Input::Tree(_) => false,
+        Input::Tree(_) | Input::Glob(_) => false,
     }
 }

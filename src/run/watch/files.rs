@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::model::input::{Input, Inputs};
+use crate::model::input::Inputs;
 use crate::tool::cancel::TICK;
 
 /// Saves that follow each other within this time are one change.
@@ -57,7 +57,7 @@ impl Files {
                 [path, &real].into_iter().filter_map(|path| path.ancestors().find(|dir: &&Path| dir.is_dir()))
             {
                 let mode = self.watched.entry(dir.into()).or_insert(RecursiveMode::NonRecursive);
-                if matches!(input, Input::Tree(_)) && dir == real {
+                if input.is_recursive() && dir == real {
                     *mode = RecursiveMode::Recursive;
                 }
             }

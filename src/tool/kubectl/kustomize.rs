@@ -14,6 +14,8 @@ pub struct Output {
 
 pub enum Failure {
     NeedsHelm,
+    /// This kubectl lacks `--helm-kube-version` and `--helm-api-versions`.
+    TakesNoHelmFacts,
     /// A file lies outside its kustomization's directory.
     LoadRestricted(String),
     Other(Status, String),
@@ -29,6 +31,8 @@ pub fn parse(finished: Finished) -> Result<Output, Failure> {
         Ok(Output { yaml: String::new(), warnings: vec![said.into()] })
     } else if said.contains("must specify --enable-helm") {
         Err(Failure::NeedsHelm)
+    } else if said.starts_with("unknown flag: --helm-") {
+        Err(Failure::TakesNoHelmFacts)
     } else if said.contains("is not in or below") {
         Err(Failure::LoadRestricted(said.into()))
     } else {

@@ -32,11 +32,13 @@ use super::process::{self, Finished, Limit, Process};
 use super::semaphore::Semaphore;
 use crate::model::error::ApiError;
 use crate::model::format::duration;
+use crate::model::helm::HelmFacts;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::version::Version;
 use crate::model::mode::KubectlCommand;
 use crate::model::options::{Options, Validation};
+use crate::model::step::Step;
 
 /// A short `--timeout` must not cut off a call that is merely slow.
 const MIN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -104,15 +106,30 @@ impl Kubectl {
     }
 
     /// `dir` is absolute, so it cannot pass for a flag or a URL.
-    pub fn kustomize(&self, dir: &Path, is_remote: bool, cancel: &Cancel) -> Result<Finished, ApiError> {
+    pub fn kustomize(
+        &self,
+        dir: &Path,
+        step: &Step,
+        helm: &HelmFacts,
+        cancel: &Cancel,
+    ) -> Result<Finished, ApiError> {
         let mut args = vec![OsString::from("kustomize"), dir.into()];
-        if self.options.enable_helm {
+        if step.enables_helm {
             args.push("--enable-helm".into());
+            args.extend(helm.version.iter().map(|version| format!("--helm-kube-version={version}").into()));
+            args.extend(helm.apis.iter().map(|api| format!("--helm-api-versions={api}").into()));
         }
         if self.options.load_outside_root {
             args.push("--load-restrictor=LoadRestrictionsNone".into());
         }
-        self.run_offline(args, "", if is_remote { self.timeout() } else { RENDER_TIMEOUT }, cancel)
+        let mut process = self.process(
+            args,
+            Limit::Total(if step.has_remote_resource { self.timeout() } else { RENDER_TIMEOUT }),
+        );
+        if let Some(namespace) = &helm.namespace {
+            process = process.env("HELM_NAMESPACE", namespace);
+        }
+        self.processes.with_permit(|| process.capture("", cancel)).map_err(ApiError::other)
     }
 
     pub fn context_names(&self, cancel: &Cancel) -> Result<String, ApiError> {

@@ -1,0 +1,123 @@
+//! Plain manifests: finding the files, and reading their objects.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use super::files;
+use super::kustomize::kustomization;
+use super::kustomize::tree::Missing;
+use super::step_dir::{self, SETTINGS_NAMES};
+use crate::model::format::text::shown;
+use crate::model::format::{manifest, yaml_check};
+use crate::model::input::{Glob, ManifestSource};
+use crate::model::k8s::json::{self, Json};
+
+/// The text of one file, or of a command's output.
+pub struct Manifest {
+    pub name: String,
+    pub text: String,
+}
+
+/// The files that `globs` match, in sorted order.
+pub fn matching(globs: &[Glob]) -> Vec<PathBuf> {
+    let is_ours =
+        |path: &Path| SETTINGS_NAMES.iter().chain(&kustomization::NAMES).any(|name| path.ends_with(name));
+    let mut paths: Vec<_> =
+        globs.iter().flat_map(files::expand).filter(|path| !path.is_dir() && !is_ours(path)).collect();
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+/// Whether a file of `dir` has an object in it.
+pub fn has_objects(dir: &Path) -> bool {
+    let has_object = |path: &PathBuf| {
+        Manifest::read(path).and_then(|file| file.objects()).is_ok_and(|objects| !objects.is_empty())
+    };
+    matching(&step_dir::manifest_globs(dir)).iter().any(has_object)
+}
+
+pub fn read_all(sources: &[ManifestSource]) -> Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    for source in sources {
+        match source {
+            ManifestSource::Stdin(bytes) => manifests.push(Manifest::decode("stdin", bytes)?),
+            ManifestSource::File(path) => manifests.push(Manifest::read(path)?),
+            ManifestSource::Globs(globs, declared_in) => {
+                // A pattern with a typo must not pass for objects that have left the source.
+                if let Some(file) = declared_in
+                    && let Some(idle) = globs.iter().find(|glob| files::expand(glob).is_empty())
+                    && (matching(globs).is_empty()
+                        || !idle.dir.is_dir()
+                        || !idle.pattern.contains(['*', '?', '[']))
+                {
+                    return Err(Missing::new(file, &shown(&idle.dir.join(&idle.pattern))).into());
+                }
+                for path in matching(globs) {
+                    manifests.push(Manifest::read(&path)?);
+                }
+            }
+        }
+    }
+    Ok(manifests)
+}
+
+impl Manifest {
+    fn read(path: &Path) -> Result<Self> {
+        Self::decode(&shown(path), &files::read_bytes(path, files::MAX_SOURCE_BYTES)?)
+    }
+
+    /// UTF-8, or UTF-16 with its byte-order mark, as kubectl takes.
+    pub fn decode(name: &str, bytes: &[u8]) -> Result<Self> {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if is_malformed {
+            bail!("{name} is not UTF-8 text");
+        }
+        // Files that were joined with `cat` have a mark at the start of each.
+        Ok(Self { name: name.into(), text: text.replace("\n\u{feff}", "\n") })
+    }
+
+    /// Each object with its `FILE:LINE`. Lists are taken apart.
+    pub fn objects(&self) -> Result<Vec<(String, Value)>> {
+        let parse = |text: &str| {
+            if manifest::json_documents(text).is_none() {
+                yaml_check::check(text)?;
+            }
+            manifest::documents(text)
+        };
+        let mut objects = Vec::new();
+        for (line, document) in files::parse(Path::new(&self.name), &self.text, parse)? {
+            let origin = format!("{}:{line}", self.name);
+            objects.extend(
+                items(document)
+                    .with_context(|| origin.clone())?
+                    .into_iter()
+                    .map(|object| (origin.clone(), object)),
+            );
+        }
+        Ok(objects)
+    }
+}
+
+fn items(mut document: Value) -> Result<Vec<Value>> {
+    if !document.is_object() || document.kind().is_empty() {
+        bail!("this is no Kubernetes manifest, as it has no kind");
+    }
+    let Some(item_kind) =
+        document.kind().strip_suffix("List").filter(|_| document.get("items").is_some()).map(String::from)
+    else {
+        return Ok(vec![document]);
+    };
+    let mut objects = Vec::new();
+    for mut item in document["items"].take().as_array().cloned().unwrap_or_default() {
+        // The items of a list that the API server gave have no kind of their own.
+        if item.kind().is_empty() && item.api_version().is_empty() {
+            json::set(&mut item, &["kind"], item_kind.as_str().into());
+            json::set(&mut item, &["apiVersion"], document.api_version().into());
+        }
+        objects.extend(items(item)?);
+    }
+    Ok(objects)
+}

@@ -1,0 +1,130 @@
+//! From a step's documents to its objects, with the mistakes that can be found before any write.
+
+use std::cell::LazyCell;
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+use super::charts;
+use super::source::{self, Document};
+use crate::model::error::MultiError;
+use crate::model::helm::HelmFacts;
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::options::Intent;
+use crate::model::step::Step;
+use crate::plan::apply::corrections::Autoscaled;
+use crate::plan::planned::PlannedObject;
+use crate::plan::render::{helm, images, lint};
+use crate::run::cluster::discovery;
+use crate::run::context::RunContext;
+use crate::run::origin::Origins;
+
+#[derive(Default)]
+pub struct Rendered {
+    /// The objects that `-l` selects.
+    pub objects: Vec<Object>,
+    /// An autoscaler counts even if `-l` leaves it out.
+    pub autoscaled: Autoscaled,
+    /// What its charts were told.
+    pub helm: HelmFacts,
+}
+
+pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
+    run.events.progress(step.name(), Some("rendering"));
+    let documents = with_facts(run, step);
+    run.events.progress(step.name(), None);
+    let (documents, helm) = documents?;
+    let mut objects = route(run, step, edit(run, step, documents)?)?;
+    run.planned.lock().insert(step.dir.clone(), objects.iter().map(PlannedObject::of).collect());
+    let autoscaled = Autoscaled::among(&objects);
+    objects.retain(|object| is_selected(run, &object.value));
+    for warning in objects.iter().filter_map(lint::warning) {
+        run.events.warn(format!("{}: {warning}", step.name()));
+    }
+    charts::warn_of_missed_namespace(run, step, &objects, &helm);
+    Ok(Rendered { objects, autoscaled, helm })
+}
+
+fn is_selected(run: &RunContext, object: &Value) -> bool {
+    run.options.selector.as_ref().is_none_or(|selector| selector.matches(&object["metadata"]["labels"]))
+}
+
+fn with_facts(run: &RunContext, step: &Step) -> Result<(Vec<Document>, HelmFacts)> {
+    let facts = charts::facts(run, step)?;
+    let documents = source::documents(run, step, &facts)?;
+    // Helm installs a chart's CRDs before it renders the rest, so the first run equals the second.
+    let mut with_own = facts.clone();
+    if !facts.apis.is_empty() {
+        with_own.apis.extend(
+            documents
+                .iter()
+                .flat_map(|document| discovery::defined_by(&document.value))
+                .flat_map(|resource| resource.api_names()),
+        );
+    }
+    Ok((if with_own == facts { documents } else { source::documents(run, step, &with_own)? }, facts))
+}
+
+/// A document that nothing changes keeps its bytes.
+fn edit(run: &RunContext, step: &Step, mut documents: Vec<Document>) -> Result<Vec<Document>> {
+    documents.retain(|Document { value, .. }| {
+        let Some(hooks) = helm::unwanted_hooks(value) else { return true };
+        run.events.note(format!(
+            "{}: {} is left out, as it is a Helm hook for {hooks}",
+            step.name(),
+            ObjectId::of(value).kubectl_name()
+        ));
+        false
+    });
+    let may_have_images = |document: &&mut Document| {
+        !run.options.images.is_empty() && ObjectId::of(&document.value).group_kind() != kinds::CRD
+    };
+    for document in documents.iter_mut().filter(may_have_images) {
+        let matched = images::set(&mut document.value, &run.options.images);
+        if !matched.is_empty() {
+            *document = Document::of(document.value.take(), document.origin.take());
+            run.matched_images.lock().extend(matched.into_iter().map(String::from));
+        }
+    }
+    if let Some(edit_objects) = &run.options.edit_objects {
+        let mut values = documents.iter().map(|document| document.value.clone()).collect();
+        edit_objects(&step.dir, &mut values).map_err(|error| anyhow!("{}: {error}", step.name()))?;
+        let mut unedited: HashMap<_, _> =
+            documents.into_iter().map(|document| (document.value.clone(), document)).collect();
+        documents = values
+            .into_iter()
+            .map(|value| unedited.remove(&value).unwrap_or_else(|| Document::of(value, None)))
+            .collect();
+    }
+    for document in &documents {
+        run.events.secrets.learn(&document.value);
+    }
+    Ok(documents)
+}
+
+fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<Object>> {
+    let is_unfinished = run.options.intent == Intent::ClientDryRun && !step.commands.is_empty();
+    let origins = LazyCell::new(|| Origins::of(run, step));
+    let (mut objects, mut errors, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+    for Document { text, value, origin } in documents {
+        let id = ObjectId::of(&value);
+        let first = origin.clone().and_then(|origin| seen.insert(id.clone(), origin));
+        let error = match (Object::mode_of(&value), first, lint::refusal(&value)) {
+            (Err(_), ..) if is_unfinished => continue,
+            (Err(error), ..) => error.to_string(),
+            (_, Some(first), _) => format!("it is given twice, first at {first}"),
+            (_, _, Some(refusal)) if !is_unfinished && is_selected(run, &value) => refusal,
+            (Ok(mode), ..) => {
+                objects.push(Object { id, mode, text, value, origin });
+                continue;
+            }
+        };
+        errors.push(format!(
+            "{}: {id}: {error}",
+            origin.as_deref().unwrap_or_else(|| origins.source_of(&value))
+        ));
+    }
+    MultiError(errors).into_result().map(|()| objects)
+}
