@@ -8,6 +8,7 @@ mod checks;
 mod cli;
 mod config;
 mod connection;
+mod environments;
 mod lab_self_test;
 mod preview;
 mod prune;

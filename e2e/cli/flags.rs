@@ -20,7 +20,7 @@ fn bad_usage_exits_with_2_and_starts_nothing() {
 
     for args in [
         "",
-        "app",
+        "-k app --delete-data",
         "-k ''",
         "-k app --bogus",
         "-k app --dry-run",

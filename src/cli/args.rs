@@ -24,7 +24,7 @@ Examples:
   kubectl yconverge -k prod --wait --prune      Wait for readiness, then delete what left the source
 
 Exit status: 0 on success, 1 on failure, 2 on bad usage.
-With --diff: 0 for no difference, 1 for differences, 2 for an error.";
+With --diff or --status: 0 for no difference, 1 for differences, 2 for an error.";
 
 /// Make a cluster match a kustomization: dependencies first, each object by its
 /// yolean.se/converge-mode label, and then the checks.
@@ -32,12 +32,18 @@ With --diff: 0 for no difference, 1 for differences, 2 for an error.";
 #[command(name = "kubectl-yconverge", bin_name = "kubectl yconverge", version, after_help = EXAMPLES)]
 #[command(args_override_self = true, max_term_width = 100)]
 pub struct Args {
+    /// The directories to converge, in one plan
+    #[arg(value_name = "DIR")]
+    dirs: Vec<PathBuf>,
     /// The directory to converge
-    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["schema", "filename"])]
-    kustomize_dir: Option<PathBuf>,
+    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["schema", "filename", "dirs"])]
+    kustomize_dir: Vec<PathBuf>,
     /// Converge a file of plain manifests, a directory of them, or - for stdin. Repeatable
-    #[arg(short, long, value_name = "FILE", conflicts_with = "kustomize_dir")]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["kustomize_dir", "dirs"])]
     filename: Vec<PathBuf>,
+    /// Converge the targets without their dependencies
+    #[arg(long)]
+    skip_deps: bool,
     /// Converge only the objects that match this label selector, in every step
     #[arg(short = 'l', long)]
     selector: Option<Selector>,
@@ -70,6 +76,9 @@ pub struct Args {
     /// Write nothing, and show what would change
     #[arg(long, help_heading = "Previews")]
     diff: bool,
+    /// Write nothing, and show for each step what differs, is not ready or is left over
+    #[arg(long, conflicts_with_all = ["dry_run", "diff", "watch", "prune", "checks_only", "delete"], help_heading = "Previews")]
+    pub status: bool,
     /// Print the steps in order, or draw their graph
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "list", conflicts_with = "output", help_heading = "Previews")]
     pub print_deps: Option<Graph>,
@@ -118,6 +127,12 @@ pub struct Args {
     /// Delete what an inventory lists and its step no longer renders
     #[arg(long, help_heading = "Pruning")]
     prune: bool,
+    /// Delete the objects of the targets, and their inventories
+    #[arg(long, conflicts_with_all = ["watch", "checks_only"], help_heading = "Pruning")]
+    delete: bool,
+    /// With --delete, also delete Namespaces, CRDs, volumes and claims
+    #[arg(long, requires = "delete", help_heading = "Pruning")]
+    delete_data: bool,
     /// The inventory of the target
     #[arg(long, value_name = "[NAMESPACE/]NAME", help_heading = "Pruning")]
     inventory: Option<InventoryName>,
@@ -187,8 +202,45 @@ fn manifest_source(path: &PathBuf) -> Result<ManifestSource, &'static str> {
 }
 
 impl Args {
+    /// As in kubectl, the last `-k` wins.
+    pub fn warning(&self) -> Option<String> {
+        let (last, earlier) = self.kustomize_dir.split_last()?;
+        let left_out: Vec<_> =
+            earlier.iter().filter(|dir| *dir != last).map(|dir| dir.display().to_string()).collect();
+        (!left_out.is_empty()).then(|| {
+            format!(
+                "the last -k wins, so {} is left out; to converge several directories, name them without -k",
+                left_out.join(", ")
+            )
+        })
+    }
+
+    fn targets(&self) -> Vec<PathBuf> {
+        // The shell's `apps/*` also matches a README.
+        let is_stray = |path: &&PathBuf| {
+            path.is_file()
+                && self.dirs.iter().any(|dir| dir.is_dir())
+                && path
+                    .extension()
+                    .is_none_or(|end| !["yaml", "yml", "json"].contains(&&*end.to_string_lossy()))
+        };
+        self.kustomize_dir
+            .last()
+            .into_iter()
+            .chain(self.dirs.iter().filter(|path| !is_stray(path)))
+            .cloned()
+            .collect()
+    }
+
     pub fn options(&self) -> Result<Options, &'static str> {
-        let intent = match (self.checks_only, self.diff, self.dry_run.unwrap_or(DryRun::None)) {
+        if self.inventory.is_some() && self.targets().len() > 1 {
+            return Err("--inventory is for one target; with several, give each its own in yconverge.yaml");
+        }
+        if self.delete && self.dry_run == Some(DryRun::Client) {
+            return Err("what --delete removes depends on the cluster; use --dry-run=server or --diff");
+        }
+        let intent = match (self.checks_only, self.diff || self.status, self.dry_run.unwrap_or(DryRun::None))
+        {
             (false, false, DryRun::None) => Intent::Apply,
             (false, false, DryRun::Client) => Intent::ClientDryRun,
             (false, false, DryRun::Server) => Intent::ServerDryRun,
@@ -200,7 +252,11 @@ impl Args {
             (true, ..) => return Err("a preview runs no checks, so it cannot go with --checks-only"),
         };
         Ok(Options {
-            dir: self.kustomize_dir.clone().unwrap_or_default(),
+            targets: self.targets(),
+            skip_deps: self.skip_deps,
+            delete: self.delete,
+            delete_data: self.delete_data,
+            status: self.status,
             files: self.filename.iter().map(manifest_source).collect::<Result<_, _>>()?,
             images: self.image.clone(),
             intent,

@@ -26,7 +26,11 @@ pub fn candidates(words: &[OsString]) -> String {
             Some((arg, value)) => values(arg, value, earlier),
             None => match earlier.last().and_then(|flag| find(&command, flag)).filter(awaits_value) {
                 Some(arg) => values(arg, typed, earlier),
-                None => (flags(&command, typed), NO_FILES),
+                None if typed.is_empty() || typed.starts_with('-') => (flags(&command, typed), NO_FILES),
+                None => (
+                    directories(typed).into_iter().filter(|dir| dir.starts_with(typed)).collect(),
+                    NO_FILES | NO_SPACE,
+                ),
             },
         };
     found.into_iter().map(|line| line + "\n").collect::<String>() + &format!(":{directive}\n")

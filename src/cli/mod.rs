@@ -2,6 +2,7 @@
 
 mod args;
 mod complete;
+mod hints;
 mod switches;
 
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::args::{Args, Graph, Output, Schema};
 use crate::discover::settings::schema;
+use crate::model::event::Event;
 use crate::model::options::{Intent, Options};
 use crate::model::report::Report;
 use crate::output::{self, Format, Printer, graph};
@@ -31,7 +33,11 @@ pub fn main() -> ExitCode {
         Printer::new(Format::Lines, false).stdout(&complete::candidates(&words[2..]));
         return ExitCode::SUCCESS;
     }
-    let args = Args::parse_from(switches::as_bare_flags(words));
+    let words = switches::as_bare_flags(words);
+    let args = Args::try_parse_from(&words).unwrap_or_else(|error| match hints::for_words(&words) {
+        Some(hint) if error.use_stderr() => Args::command().error(ErrorKind::UnknownArgument, hint).exit(),
+        _ => error.exit(),
+    });
     let options = args
         .options()
         .unwrap_or_else(|message| Args::command().error(ErrorKind::ArgumentConflict, message).exit());
@@ -41,10 +47,14 @@ pub fn main() -> ExitCode {
     let format = match args.output {
         Some(Output::Json) => Format::Json,
         Some(Output::Yaml) => Format::Yaml,
+        None if args.status => Format::Status,
         None if args.watch || options.intent == Intent::Diff => Format::Changes,
         None => Format::Lines,
     };
     let printer = Printer::new(format, !args.verbose);
+    if let Some(warning) = args.warning() {
+        printer.event(&Event::Warning(warning));
+    }
     let failure = if options.intent == Intent::Diff { USAGE_ERROR } else { FAILURE };
     let code = perform(&args, &options, &printer).unwrap_or_else(|error| {
         printer.error(&format!("{error:#}"));

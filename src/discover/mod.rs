@@ -20,15 +20,15 @@ use crate::model::check::{Action, Check};
 use crate::model::format::text::shown;
 use crate::model::input::{Glob, Input, Inputs, ManifestSource};
 use crate::model::options::Options;
-use crate::model::step::{Chart, DeclaredAction, DeclaredCheck, DeclaredRender, Node, Step};
+use crate::model::step::{Chart, ContextList, DeclaredAction, DeclaredCheck, DeclaredRender, Node, Step};
 use crate::tool::cancel::Cancel;
 
 const MAX_STEPS: usize = 1000;
 
-/// The target, and every directory that can be reached from it through dependencies.
+/// The targets, and every directory that can be reached from them through dependencies.
 #[derive(Default)]
 pub struct Repository {
-    /// The target comes first.
+    /// The targets come first.
     pub nodes: Vec<Node>,
     trees: Vec<Tree>,
     settings: HashMap<PathBuf, Option<SettingsFile>>,
@@ -36,21 +36,23 @@ pub struct Repository {
 
 impl Repository {
     /// `seen` gets every input on the way, even after an error: a watch needs them to see the fix.
-    pub fn explore(target: &Path, seen: &mut Inputs) -> Result<Self> {
-        let mut repository = Self::default();
-        let mut dirs = vec![step_dir::resolve(target, seen)?];
-        let mut known: HashSet<_> = dirs.iter().cloned().collect();
+    pub fn explore(targets: &[PathBuf], seen: &mut Inputs) -> Result<Self> {
+        let (mut repository, mut known) = (Self::default(), HashSet::new());
+        let mut dirs =
+            targets.iter().map(|target| step_dir::resolve(target, seen)).collect::<Result<Vec<_>>>()?;
+        dirs.retain(|dir| known.insert(dir.clone()));
+        let target_count = dirs.len();
         while let Some(dir) = dirs.get(repository.nodes.len()).cloned() {
-            let node = repository.add(dir, seen)?;
+            let node = repository.add(dir, repository.nodes.len() < target_count, seen)?;
             dirs.extend(node.depends_on.iter().filter(|dir| known.insert(dir.to_path_buf())).cloned());
             if dirs.len() > MAX_STEPS {
-                bail!("{} has more than the limit of {MAX_STEPS} steps", shown(target));
+                bail!("{} has more than the limit of {MAX_STEPS} steps", shown(&dirs[0]));
             }
         }
         Ok(repository)
     }
 
-    fn add(&mut self, dir: PathBuf, seen: &mut Inputs) -> Result<&Node> {
+    fn add(&mut self, dir: PathBuf, is_target: bool, seen: &mut Inputs) -> Result<&Node> {
         let mut tree = Tree::walk(&dir, seen)?;
         let mut depends_on = Vec::new();
         for member in &tree.members {
@@ -65,7 +67,7 @@ impl Repository {
         let bases =
             tree.members.iter().map(|member| member.dir.clone()).filter(|base| *base != dir).collect();
         self.trees.push(tree);
-        Ok(self.nodes.push_mut(Node { dir, bases, depends_on }))
+        Ok(self.nodes.push_mut(Node { dir, is_target, bases, depends_on }))
     }
 
     /// Evaluates the settings. `order` has a node and the earlier steps that it needs, for each step.
@@ -108,9 +110,15 @@ impl Repository {
                     step.inventory.clone_from(&settings.inventory);
                 }
                 add_manifests(&mut step, &member.dir, &file, settings)?;
+                step.contexts.extend(
+                    settings.contexts.clone().map(|patterns| ContextList { patterns, file: file.clone() }),
+                );
                 step.enables_helm |= settings.enable_helm;
                 step.inputs.extend(
-                    settings.inputs.iter().map(|pattern| Input::Glob(Glob::new(&member.dir, pattern))),
+                    settings
+                        .inputs
+                        .iter()
+                        .map(|pattern| Input::Glob(Glob::new(&member.dir, pattern.as_str()))),
                 );
                 if let Some(command) = settings.render.clone()
                     && step.commands.iter().all(|earlier| earlier.file != file)
@@ -128,6 +136,7 @@ impl Repository {
         let (dir, tree) = (&self.nodes[node].dir, &self.trees[node]);
         let mut step = Step {
             dir: dir.clone(),
+            is_target: self.nodes[node].is_target,
             has_kustomization: tree.has_kustomization,
             has_remote_resource: tree.has_remote_resource,
             inputs: tree.inputs.clone(),
@@ -155,7 +164,7 @@ fn add_manifests(step: &mut Step, dir: &Path, file: &Path, settings: &Settings) 
             )
         }
         Some(patterns) => {
-            let globs = patterns.iter().map(|pattern| Glob::new(dir, pattern)).collect();
+            let globs = patterns.iter().map(|pattern| Glob::new(dir, pattern.as_str())).collect();
             step.add_manifests(ManifestSource::Globs(globs, Some(file.into())));
         }
         None if !step.has_kustomization
@@ -175,7 +184,7 @@ fn add_manifests(step: &mut Step, dir: &Path, file: &Path, settings: &Settings) 
 
 /// The one step of `-f`, which has no settings.
 pub fn step_of_files(sources: &[ManifestSource]) -> Result<Step> {
-    let mut step = Step { dir: std::env::current_dir()?, ..Step::default() };
+    let mut step = Step { dir: std::env::current_dir()?, is_target: true, ..Step::default() };
     for source in sources {
         step.add_manifests(match source {
             ManifestSource::File(dir) if dir.is_dir() => {

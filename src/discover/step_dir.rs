@@ -30,6 +30,25 @@ pub fn has_manifest_files(dir: &Path, seen: &mut Inputs) -> bool {
     manifest_globs(dir).iter().flat_map(files::expand).any(|path| path.is_file())
 }
 
+/// The steps that an entry of `dependsOn` names, in sorted order. A directory of that very name wins.
+pub fn resolve_pattern(from: &Path, entry: &str, seen: &mut Inputs) -> Result<Vec<PathBuf>> {
+    if !entry.contains(['*', '?', '[']) || from.join(entry).is_dir() {
+        return Ok(vec![resolve(&from.join(entry), seen)?]);
+    }
+    let glob = Glob::new(from, entry);
+    let mut dirs: Vec<_> = files::expand(&glob)
+        .iter()
+        .filter(|path| path.is_dir())
+        .flat_map(|path| resolve(path, seen))
+        .collect();
+    dirs.retain(|dir| dir != from);
+    seen.insert(Input::Glob(glob));
+    if dirs.is_empty() {
+        bail!("the pattern {entry:?} matches no step");
+    }
+    Ok(dirs)
+}
+
 /// The real path of a directory that has to be a step.
 pub fn resolve(path: &Path, seen: &mut Inputs) -> Result<PathBuf> {
     let dir = path.canonicalize().or_else(|_| std::path::absolute(path))?;

@@ -14,10 +14,12 @@ pub enum Event {
     Step {
         /// Its directory, relative to the working directory.
         dir: String,
-        /// Its place in the plan, from 1. The last is the target.
+        /// Its place in the plan, from 1. The last is a target.
         number: usize,
         /// How many steps the plan has.
         total: usize,
+        /// It was asked for, and is not only a dependency.
+        is_target: bool,
     },
     /// A `before` action begins.
     #[non_exhaustive]

@@ -13,6 +13,7 @@ pub mod mode;
 pub mod options;
 pub mod report;
 pub mod secrets;
+pub mod status;
 pub mod step;
 
 /// Property tests draw the same cases on every run, unless `SEED` picks others.

@@ -44,8 +44,13 @@ type EditObjects = dyn Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + 
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Options {
-    pub(crate) dir: PathBuf,
-    /// `-f`, which stands in for `dir`.
+    pub(crate) targets: Vec<PathBuf>,
+    pub(crate) skip_deps: bool,
+    pub(crate) delete: bool,
+    pub(crate) delete_data: bool,
+    /// The intent is then `Diff`.
+    pub(crate) status: bool,
+    /// `-f`, which stands in for `targets`.
     pub(crate) files: Vec<ManifestSource>,
     pub(crate) images: Vec<ImageOverride>,
     pub(crate) intent: Intent,
@@ -92,7 +97,23 @@ impl Validation {
 impl Options {
     /// Converges `dir` and what it depends on, in the current context.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), timeout: Duration::from_secs(60), jobs: DEFAULT_JOBS, ..Self::default() }
+        Self {
+            targets: vec![dir.into()],
+            timeout: Duration::from_secs(60),
+            jobs: DEFAULT_JOBS,
+            ..Self::default()
+        }
+    }
+
+    /// One more directory to converge in the same plan.
+    pub fn target(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.targets.push(dir.into());
+        self
+    }
+
+    /// `--skip-deps`
+    pub fn skip_deps(self, skip_deps: bool) -> Self {
+        Self { skip_deps, ..self }
     }
 
     /// `--dry-run`, `--diff` or `--checks-only`.
@@ -155,6 +176,6 @@ impl Options {
     }
 
     pub(crate) fn runs_checks(&self) -> bool {
-        !self.intent.is_preview() && !self.skip_checks
+        !self.intent.is_preview() && !self.skip_checks && !self.delete
     }
 }

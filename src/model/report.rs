@@ -3,8 +3,9 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::k8s::object::ObjectId;
+use super::k8s::object::{ObjectId, split_api_version};
 use super::mode::Mode;
+use super::status::StepStatus;
 
 /// The result of a run. It serialises to the document that `-o json` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -47,7 +48,10 @@ impl Report {
     }
 
     pub(crate) fn differences(&self) -> usize {
-        self.objects().filter(|object| object.patch.is_some()).count()
+        let due = self.steps.iter().flat_map(|step| &step.actions).filter(|action| action.is_difference);
+        let others =
+            self.steps.iter().flat_map(|step| &step.status).map(|status| status.not_ready + status.left_over);
+        self.objects().filter(|object| object.patch.is_some()).count() + due.count() + others.sum::<usize>()
     }
 }
 
@@ -63,6 +67,9 @@ pub struct StepReport {
     pub objects: Vec<ObjectReport>,
     /// Its checks, as far as the step got.
     pub checks: Vec<CheckReport>,
+    /// With `--status`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) status: Option<StepStatus>,
 }
 
 /// What became of an object, or what would in a preview.
@@ -97,6 +104,9 @@ pub struct ObjectReport {
 }
 
 impl ObjectReport {
+    pub(crate) fn id(&self) -> ObjectId {
+        ObjectId::new(split_api_version(&self.api_version).0, &self.kind, &self.namespace, &self.name)
+    }
     pub(crate) fn new(id: &ObjectId, api_version: &str, mode: Mode, action: ObjectAction) -> Self {
         Self {
             api_version: api_version.into(),
@@ -132,6 +142,8 @@ pub enum ObjectAction {
     Pruned,
     /// See the error.
     Failed,
+    /// `--delete` removed it.
+    Deleted,
 }
 
 impl ObjectAction {
@@ -144,6 +156,7 @@ impl ObjectAction {
             Self::Skipped => "skipped",
             Self::Pruned => "pruned",
             Self::Failed => "failed",
+            Self::Deleted => "deleted",
         }
     }
 }
@@ -173,6 +186,9 @@ pub struct ActionReport {
     pub description: String,
     /// Which command ran: `command`, `preview`, or none.
     pub ran: Option<String>,
+    /// In a diff, its `unless` has said that there is work to do.
+    #[serde(skip)]
+    pub(crate) is_difference: bool,
     /// Whether it succeeded or was skipped.
     pub ok: bool,
     /// How long it took.

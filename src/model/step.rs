@@ -12,6 +12,9 @@ use super::inventory::InventoryName;
 pub struct Step {
     /// Absolute, with symlinks resolved.
     pub dir: PathBuf,
+    /// It was asked for, and is not only a dependency.
+    pub is_target: bool,
+    pub contexts: Vec<ContextList>,
     /// Positions of earlier steps in the plan.
     pub depends_on: Vec<usize>,
     pub has_kustomization: bool,
@@ -73,6 +76,19 @@ pub struct DeclaredRender {
     pub placement: Placement,
 }
 
+/// The `contexts` of one settings file.
+#[derive(Clone, Debug)]
+pub struct ContextList {
+    pub patterns: Vec<glob::Pattern>,
+    pub file: PathBuf,
+}
+
+impl ContextList {
+    pub fn allows(&self, context: &str) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(context))
+    }
+}
+
 /// An entry of `helmCharts`.
 #[derive(Clone, Debug)]
 pub struct Chart {
@@ -119,6 +135,7 @@ impl Transform {
 #[derive(Debug)]
 pub struct Node {
     pub dir: PathBuf,
+    pub is_target: bool,
     /// The other directories of its kustomization tree.
     pub bases: HashSet<PathBuf>,
     /// As declared, the bases' first.

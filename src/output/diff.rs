@@ -4,25 +4,22 @@ use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::model::k8s::object::{ObjectId, split_api_version};
+use crate::model::k8s::object::ObjectId;
 use crate::model::report::ObjectReport;
 
 pub fn unified(object: &ObjectReport, sides: &[Value; 2]) -> String {
-    let id = ObjectId::new(
-        split_api_version(&object.api_version).0,
-        &object.kind,
-        &object.namespace,
-        &object.name,
-    );
+    let id = object.id();
     let place = if id.namespace.is_empty() { String::new() } else { format!("{}/", id.namespace) };
     let [before, after] = sides.each_ref().map(|side| match side {
         Value::Null => String::new(),
         side => super::yaml::to_string(side).unwrap_or_else(|_| format!("{side:#}\n")),
     });
-    let name = |side| format!("{side}/{place}{}", id.kubectl_name());
+    // The live side of a generated object is its predecessor.
+    let live_id = if sides[0].is_null() { id.clone() } else { ObjectId::of(&sides[0]) };
+    let name = |side, id: &ObjectId| format!("{side}/{place}{}", id.kubectl_name());
     let diff = TextDiff::from_lines(&before, &after)
         .unified_diff()
-        .header(&name("live"), &name("merged"))
+        .header(&name("live", &ObjectId { name: live_id.name, ..id.clone() }), &name("merged", &id))
         .to_string();
     let coloured = |(number, line): (usize, &str)| {
         let style = match line.chars().next() {

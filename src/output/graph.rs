@@ -8,11 +8,11 @@ pub fn list(steps: &[Step]) -> String {
     steps.iter().map(|step| format!("{}\n", step.dir.display())).collect()
 }
 
-/// The target at the root. A step's dependencies are shown only the first time.
+/// Each target is a root. A step's dependencies are shown only the first time.
 pub fn tree(steps: &[Step]) -> String {
     let (mut text, mut shown) = (String::new(), HashSet::new());
-    let mut open =
-        Vec::from_iter(steps.len().checked_sub(1).map(|target| (target, String::new(), String::new())));
+    let targets = (0..steps.len()).rev().filter(|index| steps[*index].is_target);
+    let mut open: Vec<_> = targets.map(|target| (target, String::new(), String::new())).collect();
     while let Some((index, lead, indent)) = open.pop() {
         let needs = &steps[index].depends_on;
         let is_repeat = !shown.insert(index) && !needs.is_empty();

@@ -3,6 +3,7 @@
 mod diff;
 pub mod graph;
 mod progress;
+mod status;
 mod summary;
 mod yaml;
 
@@ -28,6 +29,8 @@ pub enum Format {
     Lines,
     /// Without the objects that stay as they are and the checks that pass.
     Changes,
+    /// Nothing but the table at the end.
+    Status,
     Json,
     Yaml,
 }
@@ -57,8 +60,9 @@ impl Printer {
         let state = &mut *self.state.lock();
         let is_terse = self.format == Format::Changes;
         match event {
-            Event::Step { dir, number, total } => {
-                let role = if number == total { "target" } else { "dependency" };
+            Event::Step { .. } | Event::Object(_) | Event::Output(_) if self.format == Format::Status => {}
+            Event::Step { dir, total, is_target, .. } => {
+                let role = if *is_target { "target" } else { "dependency" };
                 *state = State { stdout_error: state.stdout_error.take(), ..State::default() };
                 state.step_header = (*total > 1).then(|| header(&format!("{role} {dir}")));
                 if !is_terse {
@@ -166,6 +170,7 @@ impl Printer {
         let document = match self.format {
             Format::Json => serde_json::to_string_pretty(report).map(|json| json + "\n").ok(),
             Format::Yaml => yaml::to_string(report).ok(),
+            Format::Status if !report.steps.is_empty() => return self.stdout(&status::table(report)),
             _ => None,
         };
         if let Some(document) = document {
@@ -191,7 +196,7 @@ fn coloured(line: &str, object: &ObjectReport) -> String {
     let style = match object.action {
         ObjectAction::Created => AnsiColor::Green.on_default(),
         ObjectAction::Configured | ObjectAction::Replaced => AnsiColor::Yellow.on_default(),
-        ObjectAction::Pruned | ObjectAction::Failed => AnsiColor::Red.on_default(),
+        ObjectAction::Pruned | ObjectAction::Deleted | ObjectAction::Failed => AnsiColor::Red.on_default(),
         ObjectAction::Unchanged | ObjectAction::Skipped => QUIET,
     };
     line.split_once(' ').map_or(line.into(), |(name, verb)| format!("{name} {style}{verb}{style:#}"))

@@ -9,7 +9,7 @@ use crate::model::report::{ObjectAction, Report};
 pub fn line(report: &Report, intent: Intent, elapsed: Duration) -> String {
     use ObjectAction::*;
     let mut parts = Vec::new();
-    for action in [Created, Configured, Replaced, Unchanged, Skipped, Pruned, Failed] {
+    for action in [Created, Configured, Replaced, Unchanged, Skipped, Pruned, Deleted, Failed] {
         let word = if intent == Intent::ClientDryRun { "routed" } else { action.word() };
         let number = report.objects().filter(|object| object.action == action).count();
         if number > 0 {

@@ -9,6 +9,8 @@ pub struct PlannedObject {
     pub id: ObjectId,
     pub api_version: String,
     pub needs: Vec<ObjectId>,
+    /// By `-l`.
+    pub is_selected: bool,
     /// Set in a preview, if a real run would have changed the live object by the time of a prune.
     pub pending_write: Option<PendingWrite>,
 }
@@ -23,6 +25,12 @@ pub enum PendingWrite {
 impl PlannedObject {
     pub fn of(object: &Object) -> Self {
         let needs = references::of(&object.value, &object.id.namespace);
-        Self { id: object.id.clone(), api_version: object.api_version().into(), needs, pending_write: None }
+        Self {
+            id: object.id.clone(),
+            api_version: object.api_version().into(),
+            needs,
+            is_selected: true,
+            pending_write: None,
+        }
     }
 }

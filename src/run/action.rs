@@ -10,6 +10,7 @@ use crate::model::check::Action;
 use crate::model::event::Event;
 use crate::model::format::duration;
 use crate::model::format::text::shown;
+use crate::model::options::Intent;
 use crate::model::report::ActionReport;
 use crate::model::step::DeclaredAction;
 use crate::tool::process::Status;
@@ -21,11 +22,12 @@ pub fn run_all(ctx: StepContext) -> Result<()> {
         ctx.emit(Event::ActionStarted { number, total, description: description.clone() });
         ctx.progress(format!("before {number}/{total} {description}"));
         let began = Instant::now();
-        let mut ran = None;
-        let result = run_one(ctx, declared, &mut ran);
+        let mut progress = Progress::default();
+        let result = run_one(ctx, declared, &mut progress);
         ctx.emit(Event::Action(ActionReport {
             description: description.clone(),
-            ran: ran.map(Into::into),
+            ran: progress.ran.map(Into::into),
+            is_difference: progress.has_work && ctx.run.options.intent == Intent::Diff,
             ok: result.is_ok(),
             seconds: duration::seconds(began.elapsed()),
             error: result.as_ref().err().map(|error| format!("{error:#}")),
@@ -38,11 +40,19 @@ pub fn run_all(ctx: StepContext) -> Result<()> {
     Ok(())
 }
 
-/// `ran` is set to the name of the field that was run.
-fn run_one(ctx: StepContext, declared: &DeclaredAction, ran: &mut Option<&'static str>) -> Result<()> {
+/// How far an action got, also if it then failed.
+#[derive(Default)]
+struct Progress {
+    /// Its `unless` said so.
+    has_work: bool,
+    /// The name of the field that was run.
+    ran: Option<&'static str>,
+}
+
+fn run_one(ctx: StepContext, declared: &DeclaredAction, progress: &mut Progress) -> Result<()> {
     let StepContext { run, index, .. } = ctx;
     let Action { command, unless, preview, timeout, description } = &declared.action;
-    let environment = Environment::new(run, None, &declared.placement);
+    let environment = Environment::new(run, None, &declared.placement)?;
     let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
     let process = |command| environment.command(run, command, *timeout).dir(dir);
     if let Some(unless) = unless {
@@ -50,7 +60,7 @@ fn run_one(ctx: StepContext, declared: &DeclaredAction, ran: &mut Option<&'stati
             .stream(&run.cancel, |line| tracing::debug!("{}", run.events.secrets.mask(line)))?
         {
             Status::Exited(0) => return Ok(()),
-            Status::Exited(_) => {}
+            Status::Exited(_) => progress.has_work = true,
             // No answer is not a "no": the command may be costly to repeat.
             other => bail!("its `unless` gave no answer: {other}"),
         }
@@ -63,7 +73,7 @@ fn run_one(ctx: StepContext, declared: &DeclaredAction, ran: &mut Option<&'stati
             return Ok(());
         }
     };
-    *ran = Some(field);
+    progress.ran = Some(field);
     match process(command).stream(&run.cancel, |line| run.events.emit_output(index, line))? {
         Status::Exited(0) => Ok(()),
         status => bail!("{status}"),

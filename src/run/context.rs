@@ -11,9 +11,11 @@ use super::cluster::client::Client;
 use super::cluster::connection::{ClusterInfo, Connection};
 use super::cluster::contact;
 use super::cluster::discovery::Discovery;
+use super::contexts;
 use super::events::Events;
 use super::inventory::Inventories;
 use crate::model::event::Event;
+use crate::model::k8s::object::ObjectId;
 use crate::model::options::{Intent, Options};
 use crate::model::step::Step;
 use crate::plan::apply::pending::PendingWrites;
@@ -42,6 +44,8 @@ pub struct RunContext<'a> {
     pub planned: &'a Mutex<PlannedObjects>,
     /// The names of `--image` that some step has.
     pub matched_images: Mutex<HashSet<String>>,
+    /// The generated objects that a diff has shown beside their successors.
+    pub predecessors: Mutex<HashSet<ObjectId>>,
     /// In a preview, what the steps so far would have written.
     pub pending_writes: Mutex<PendingWrites>,
 }
@@ -49,12 +53,17 @@ pub struct RunContext<'a> {
 impl RunContext<'_> {
     /// Connects on first use.
     pub fn client(&self) -> Result<Client<'_>> {
-        let connect = || contact::first(self.connection, self.options, self.events, &self.cancel);
+        let allow = |name: &str| self.refuse_other_context(name);
+        let connect = || contact::first(self.connection, self.options, self.events, &self.cancel, allow);
         let info = self.cluster.get_or_init(|| connect().map_err(|error| format!("{error:#}")));
         self.connection.follow_kubeconfig();
         let info = info.as_ref().map_err(|error| anyhow!("{error}"))?;
         Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel)
             .guarded_by(&self.inventories))
+    }
+
+    pub fn refuse_other_context(&self, name: &str) -> Result<()> {
+        contexts::refuse_other(self.steps, name, &self.connection.kubectl, &self.cancel)
     }
 
     /// The client, if the run has connected.
@@ -71,7 +80,11 @@ impl RunContext<'_> {
     }
 
     pub fn runs_actions(&self, step: &Step) -> bool {
-        !step.actions.is_empty() && !matches!(self.options.intent, Intent::ClientDryRun | Intent::ChecksOnly)
+        let Options { intent, delete, status, .. } = self.options;
+        !step.actions.is_empty()
+            && !matches!(intent, Intent::ClientDryRun | Intent::ChecksOnly)
+            && !delete
+            && !status
     }
 }
 
@@ -84,6 +97,15 @@ pub struct StepContext<'a> {
 }
 
 impl StepContext<'_> {
+    pub fn announce(&self) {
+        let Self { run, index, step } = self;
+        self.emit(Event::Step {
+            dir: step.name(),
+            number: index + 1,
+            total: run.steps.len(),
+            is_target: step.is_target,
+        });
+    }
     pub fn emit(&self, event: Event) {
         self.run.events.emit(self.index, event);
     }

@@ -10,9 +10,11 @@ use serde_json::Value;
 use crate::model::error::{MultiError, UsageError};
 use crate::model::event::Event;
 use crate::model::format::duration;
+use crate::model::k8s::object::ObjectId;
 use crate::model::options::Options;
 use crate::model::report::{ObjectReport, Report, StepReport};
 use crate::model::secrets::Secrets;
+use crate::model::status::{Finding, Problem, StepStatus};
 use crate::plan::drift::diff;
 use crate::tool::cancel::{Cancel, Cancelled};
 
@@ -35,6 +37,9 @@ struct State {
     activities: BTreeMap<String, String>,
     pauses: isize,
     steps: BTreeMap<usize, StepReport>,
+    /// With `--status`: for each step, what its objects' reports do not show.
+    findings: Option<BTreeMap<usize, Vec<Finding>>>,
+    failed: BTreeSet<usize>,
     report: Report,
 }
 
@@ -48,6 +53,8 @@ impl<'a> Events<'a> {
             activities: BTreeMap::new(),
             pauses: 0,
             steps: BTreeMap::new(),
+            findings: options.status.then(BTreeMap::new),
+            failed: BTreeSet::new(),
             report: Report::new(options.intent.is_preview()),
         };
         Self { secrets: Secrets::default(), sink, state: Mutex::new(state), has_retried: Once::new() }
@@ -75,11 +82,22 @@ impl<'a> Events<'a> {
 
     /// Gives `report` its patch, and tells whether there is a difference.
     pub fn attach_diff(&self, report: &mut ObjectReport, before: Value, after: Value) -> bool {
-        let Some([mut before, mut after]) = diff::sides(before, after) else { return false };
+        report.sides = self.masked_sides(before, after);
+        report.patch = report.sides.as_deref().map(|[before, after]| diff::patch(before, after));
+        report.patch.is_some()
+    }
+
+    pub fn masked_sides(&self, before: Value, after: Value) -> Option<Box<[Value; 2]>> {
+        let [mut before, mut after] = diff::sides(before, after)?;
         self.secrets.mask_both(&mut before, &mut after);
-        report.patch = Some(diff::patch(&before, &after));
-        report.sides = Some(Box::new([before, after]));
-        true
+        Some(Box::new([before, after]))
+    }
+
+    pub fn add_finding(&self, step: usize, id: &ObjectId, problem: Problem, reason: &str) {
+        let finding = Finding::new(id, problem, &self.secrets.mask(reason));
+        if let Some(findings) = &mut self.state.lock().findings {
+            findings.entry(step).or_default().push(finding);
+        }
     }
 
     pub fn note(&self, text: impl AsRef<str>) {
@@ -143,6 +161,7 @@ impl<'a> Events<'a> {
     pub fn fail(&self, step: Option<usize>, error: &anyhow::Error) {
         let mut state = self.state.lock();
         state.report.ok = false;
+        state.failed.extend(step);
         state.report.is_usage_error |= error.is::<UsageError>();
         drop(state);
         for message in MultiError::messages(error) {
@@ -186,7 +205,17 @@ impl<'a> Events<'a> {
         if cancel.is_raised() {
             self.fail(None, &Cancelled.into());
         }
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
+        if let Some(findings) = &mut state.findings {
+            for (index, step) in &mut state.steps {
+                let differences = step
+                    .objects
+                    .iter()
+                    .filter_map(|object| Some(Finding::of_patch(&object.id(), object.patch.as_ref()?)));
+                let all = differences.chain(findings.remove(index).unwrap_or_default()).collect();
+                step.status = Some(StepStatus::new(step.objects.len(), all, state.failed.contains(index)));
+            }
+        }
         Report { steps: std::mem::take(&mut state.steps).into_values().collect(), ..state.report.clone() }
     }
 

@@ -25,7 +25,10 @@ pub fn open_inventories(run: &RunContext, client: &Client) -> Result<()> {
 }
 
 fn open(run: &RunContext, client: &Client) -> Result<Stores> {
-    let named = run.selected_steps().filter_map(|(index, step)| Some((step.inventory.as_ref()?, index)));
+    let named = run
+        .selected_steps()
+        .filter(|(_, step)| step.is_target || !run.options.delete)
+        .filter_map(|(index, step)| Some((step.inventory.as_ref()?, index)));
     let mut named: Vec<_> = named.collect();
     // Two runs that lock in the same order cannot each hold what the other waits for.
     named.sort();
@@ -43,7 +46,11 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
         } else {
             run.inventories.acquire(client, name, &run.wind_down)?
         };
-        if !has_namespace && !may_create_namespace(run, *index, name) {
+        if !has_namespace
+            && !run.options.delete
+            && !run.options.status
+            && !may_create_namespace(run, *index, name)
+        {
             return Err(inventory::missing_namespace(name));
         }
     }
@@ -102,7 +109,7 @@ pub fn while_renewing<T>(run: &RunContext, work: impl FnOnce() -> T) -> T {
                 }
             }
             if let Some(client) = run.connected_client() {
-                run.inventories.release(&client);
+                run.inventories.release(&client, |_| true);
             }
         });
         let _working = working;

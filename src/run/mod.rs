@@ -32,6 +32,7 @@ mod render;
 pub mod planning;
 mod scheduler;
 mod step;
+mod teardown;
 pub mod watch;
 
 // What the phases share.
@@ -39,6 +40,7 @@ mod backoff;
 mod cascade;
 mod cluster;
 mod context;
+mod contexts;
 mod events;
 mod inventory;
 mod origin;
@@ -102,6 +104,7 @@ fn run_steps<'a>(
         inventories: Inventories::default(),
         planned,
         matched_images: Mutex::default(),
+        predecessors: Mutex::default(),
         pending_writes: Mutex::default(),
     };
     let outcome = connection.proxy.with_login_output(
@@ -127,6 +130,7 @@ fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
     for warning in run.selected_steps().flat_map(|(_, step)| &step.warnings) {
         run.events.warn(warning);
     }
+    refuse_other_context_early(run)?;
     let connects_early = can_connect_early(run);
     let renders = thread::scope(|scope| {
         if connects_early {
@@ -135,14 +139,27 @@ fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
         }
         render::ahead(run)
     })?;
+    if run.options.delete {
+        return teardown::run(run, renders).map(|()| vec![true; run.steps.len()]);
+    }
     if connects_early {
         lock::open_inventories(run, &run.client()?)?;
     }
     let succeeded = scheduler::run(run, renders);
     run.events.flush();
     run.cancel.check()?;
+    render::warn_of_idle_namespace(run, run.options.intent != Intent::ClientDryRun);
     prune::run(run, &succeeded)?;
     Ok(succeeded)
+}
+
+/// Before any command runs. With no context yet, an action may bring one, which the first contact checks.
+fn refuse_other_context_early(run: &RunContext) -> Result<()> {
+    if run.options.intent == Intent::ClientDryRun || run.steps.iter().all(|step| step.contexts.is_empty()) {
+        return Ok(());
+    }
+    let current = || run.connection.kubectl.context(None, &run.cancel).ok().map(|context| context.name);
+    run.options.context.clone().or_else(current).map_or(Ok(()), |name| run.refuse_other_context(&name))
 }
 
 /// An action may create the cluster or switch the context, so a plan with one connects later.

@@ -17,19 +17,25 @@ pub fn outline(options: &Options) -> Result<Vec<Step>> {
     if !options.files.is_empty() {
         return Ok(vec![discover::step_of_files(&options.files)?]);
     }
-    let repository = Repository::explore(&options.dir, &mut Inputs::new())?;
+    let repository = Repository::explore(&options.targets, &mut Inputs::new())?;
     let step = |(node, depends_on): (usize, _)| Step {
         dir: repository.nodes[node].dir.clone(),
+        is_target: repository.nodes[node].is_target,
         depends_on,
         ..Step::default()
     };
-    Ok(graph::order(&repository.nodes)?.into_iter().map(step).collect())
+    Ok(order(&repository, options)?.into_iter().map(step).collect())
+}
+
+fn order(repository: &Repository, options: &Options) -> Result<Vec<(usize, Vec<usize>)>> {
+    let order = graph::order(&repository.nodes)?;
+    Ok(if options.skip_deps { graph::only_targets(&repository.nodes, order) } else { order })
 }
 
 pub fn steps(options: &Options, seen: &mut Inputs, cancel: &Cancel) -> Result<Vec<Step>> {
     let mut steps = if options.files.is_empty() {
-        let repository = Repository::explore(&options.dir, seen)?;
-        repository.steps(graph::order(&repository.nodes)?, options, cancel)?
+        let repository = Repository::explore(&options.targets, seen)?;
+        repository.steps(order(&repository, options)?, options, cancel)?
     } else {
         vec![discover::step_of_files(&options.files)?]
     };

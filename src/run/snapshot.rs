@@ -41,7 +41,7 @@ fn digest(input: &Input) -> [u8; 32] {
         Input::Tree(dir) => add(dir, MAX_DEPTH, &mut hasher),
         Input::Glob(glob) => {
             for path in files::expand(glob) {
-                add(&path, if input.is_recursive() { 0 } else { MAX_DEPTH }, &mut hasher);
+                add(&path, if glob.pattern.contains(['*', '?', '[']) { 0 } else { MAX_DEPTH }, &mut hasher);
             }
         }
         Input::CuePackage(dir) => {

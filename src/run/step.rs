@@ -6,15 +6,15 @@ use super::apply::{self, Applier};
 use super::context::StepContext;
 use super::render::{self, Render};
 use super::{action, check, lock, record};
-use crate::model::event::Event;
 use crate::model::k8s::object::Object;
 use crate::model::options::Intent;
+use crate::model::status::Problem;
 use crate::tool::cancel::Cancelled;
 
 /// Tells whether the step succeeded. `on_render` is called if the step renders now.
 pub fn run(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> bool {
     let StepContext { run, index, step } = ctx;
-    ctx.emit(Event::Step { dir: step.name(), number: index + 1, total: run.steps.len() });
+    ctx.announce();
     let result = converge(ctx, render, on_render);
     run.events.progress(step.name(), None);
     if let Err(error) = &result
@@ -57,6 +57,11 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
     record::warn_of_other_inventories(ctx, &client, applier.objects());
     let applied = applier.run();
     let recorded = record::outcome(ctx, &client, applier.objects());
+    if run.options.status {
+        for (id, reason) in check::unready(ctx, applier.objects())? {
+            run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
+        }
+    }
     applied.and(recorded)?;
     check::run_all(ctx, applier.objects(), &earlier_jobs)
 }

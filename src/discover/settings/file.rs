@@ -55,10 +55,10 @@ impl SettingsFile {
             Self { path, text, content: Content::Yaml(value), depends_on: Vec::new(), inputs: Inputs::new() };
         let depends_on = spec.map_err(|error| file.with_location(error))?.depends_on;
         for (index, entry) in depends_on.into_iter().flatten().enumerate() {
-            let found = step_dir::resolve(&dir.join(entry.0), seen);
+            let found = step_dir::resolve_pattern(dir, &entry.0, seen);
             let at_entry =
                 |error| SettingsError::new(format!("dependsOn: {error:#}")).under(index).under("dependsOn");
-            file.depends_on.push(found.map_err(|error| file.with_location(at_entry(error)))?);
+            file.depends_on.extend(found.map_err(|error| file.with_location(at_entry(error)))?);
         }
         Ok(file)
     }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use glob::Pattern;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -18,9 +19,10 @@ pub struct Settings {
     pub checks: Vec<Check>,
     pub actions: Vec<Action>,
     pub inventory: Option<InventoryName>,
-    pub manifests: Option<Vec<String>>,
+    pub contexts: Option<Vec<Pattern>>,
+    pub manifests: Option<Vec<Pattern>>,
     pub render: Option<String>,
-    pub inputs: Vec<String>,
+    pub inputs: Vec<Pattern>,
     pub enable_helm: bool,
 }
 
@@ -89,12 +91,9 @@ fn plain(text: &str) -> Result<String, String> {
     if text.contains('\0') { Err("holds a NUL character".into()) } else { Ok(text.into()) }
 }
 
-fn patterns(field: &str, list: Vec<Text>) -> Result<Vec<String>> {
-    let pattern = |text: &str| {
-        glob::Pattern::new(text)
-            .map(|_| text.to_owned())
-            .map_err(|error| format!("{text:?} is no pattern: {}", error.msg))
-    };
+fn patterns(field: &str, list: Vec<Text>) -> Result<Vec<Pattern>> {
+    let pattern =
+        |text: &str| Pattern::new(text).map_err(|error| format!("{text:?} is no pattern: {}", error.msg));
     list.into_iter().map(|text| required(field, text, pattern)).collect()
 }
 
@@ -110,6 +109,7 @@ impl Settings {
             checks: each("checks", spec.checks, |item| check(typed(item)?))?,
             actions: each("before", spec.before, |item| action(typed(item)?))?,
             inventory: optional("inventory", spec.inventory, str::parse)?,
+            contexts: spec.contexts.map(|list| patterns("contexts", list)).transpose()?,
             manifests: spec.manifests.map(|list| patterns("manifests", list)).transpose()?,
             render: optional("render", spec.render, plain)?,
             inputs: patterns("inputs", spec.inputs.unwrap_or_default())?,

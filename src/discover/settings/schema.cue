@@ -10,6 +10,7 @@ package verify
 #Settings: {
 	before?: [...#Action]
 	inventory?: string
+	contexts?: [...string]
 	manifests?: [...string]
 	render?: string
 	inputs?: [...string]

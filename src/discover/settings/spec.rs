@@ -12,7 +12,7 @@ const DURATION: &str = r"^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$";
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a map of settings")]
 #[schemars(rename = "yconverge.yaml")]
 pub struct Spec<Check = CheckSpec, Action = ActionSpec> {
-    /// Directories to converge first, relative to this file.
+    /// Directories to converge first, or patterns of them, relative to this file.
     pub depends_on: Option<Vec<Text>>,
     /// Commands to run in order, after the dependencies and before the render.
     pub before: Option<Vec<Action>>,
@@ -20,6 +20,8 @@ pub struct Spec<Check = CheckSpec, Action = ActionSpec> {
     pub checks: Option<Vec<Check>>,
     /// `[NAMESPACE/]NAME` of a ConfigMap that lists what was applied, for --prune.
     pub inventory: Option<Text>,
+    /// Patterns of the kubeconfig contexts in which the step may run.
+    pub contexts: Option<Vec<Text>>,
     /// Patterns of plain manifests to apply, in a directory with no kustomization.
     pub manifests: Option<Vec<Text>>,
     /// A command that gets the step's objects on stdin, and prints the objects to apply.

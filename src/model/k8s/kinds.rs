@@ -164,6 +164,12 @@ pub fn is_built_in_type(typed: &str) -> bool {
     words.any(|word| word.eq_ignore_ascii_case(name))
 }
 
+/// `id` in the default namespace, if it has none and is not known to be cluster-scoped.
+pub fn placed(id: &ObjectId, default: &str) -> ObjectId {
+    let is_placed = !id.namespace.is_empty() || is_cluster_scoped(id.group_kind());
+    if is_placed { id.clone() } else { ObjectId { namespace: default.into(), ..id.clone() } }
+}
+
 /// `false` for a kind that only the cluster can tell about.
 pub fn is_cluster_scoped(group_kind: (&str, &str)) -> bool {
     row(group_kind).is_some_and(|(_, row)| row[2] == "cluster")

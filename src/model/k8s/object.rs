@@ -37,6 +37,14 @@ impl ObjectId {
         (&self.group, &self.kind)
     }
 
+    /// For a ConfigMap or Secret that kustomize has generated, the id without the hash in its name.
+    pub fn without_hash(&self) -> Option<Self> {
+        let (name, hash) = self.name.rsplit_once('-')?;
+        let is_hash = hash.len() == 10 && hash.chars().all(|c| "2456789bcdfghkmt".contains(c));
+        (is_hash && matches!(self.group_kind(), ("", "ConfigMap" | "Secret")))
+            .then(|| Self { name: name.into(), ..self.clone() })
+    }
+
     /// As kubectl prints a kind: `deployment.apps`.
     pub fn kubectl_kind(&self) -> String {
         let dot = if self.group.is_empty() { "" } else { "." };

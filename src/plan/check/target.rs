@@ -5,9 +5,6 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::step::DeclaredCheck;
 
-/// The length of the hash that kustomize adds to a generated name, with its dash.
-const HASH: usize = 11;
-
 /// The namespace of a check: its own, else the one that the tree gives its directory.
 pub fn namespace<'a>(declared: &'a DeclaredCheck, default: &'a str) -> &'a str {
     declared.check.namespace.as_deref().or(declared.placement.namespace()).unwrap_or(default)
@@ -39,10 +36,7 @@ pub fn follow(
         let here = || candidates.iter().filter(|id| [namespace, ""].contains(&id.namespace.as_str()));
         // The author may have had the name in mind from after the directory's own prefix, or before.
         for name in [outer.rename(name), outer.rename(&own.rename(name)), name.clone()] {
-            let is_hashed = |id: &ObjectId| {
-                matches!(id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
-                    && id.name.strip_prefix(&name).is_some_and(is_hash)
-            };
+            let is_hashed = |id: &ObjectId| id.without_hash().is_some_and(|unhashed| unhashed.name == name);
             if let Some(id) = here().find(|id| id.name == name).or_else(|| here().find(|id| is_hashed(id))) {
                 return (
                     ResourceRef { kind: target.kind.clone(), name: Some(id.name.clone()) },
@@ -52,9 +46,4 @@ pub fn follow(
         }
     }
     unmoved
-}
-
-fn is_hash(suffix: &str) -> bool {
-    suffix.len() == HASH
-        && suffix.strip_prefix('-').is_some_and(|hash| hash.chars().all(|c| "2456789bcdfghkmt".contains(c)))
 }

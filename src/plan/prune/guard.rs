@@ -13,13 +13,7 @@ pub fn mismatch(rendered: &[&ObjectId], default_namespace: &str, inventory: &Inv
         return Some("renders no objects".into());
     }
     let place = |id: &&ObjectId| {
-        let is_placed = !id.namespace.is_empty()
-            || inventory.contains_key(id)
-            || kinds::is_cluster_scoped(id.group_kind());
-        ObjectId {
-            namespace: if is_placed { id.namespace.clone() } else { default_namespace.into() },
-            ..(*id).clone()
-        }
+        if inventory.contains_key(id) { (*id).clone() } else { kinds::placed(id, default_namespace) }
     };
     let placed: HashSet<_> = rendered.iter().map(place).collect();
     let (example, _) = inventory.first_key_value()?;

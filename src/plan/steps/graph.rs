@@ -1,6 +1,6 @@
 //! Puts directories in the order of their dependencies.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -9,10 +9,11 @@ use crate::model::format::text::shown;
 use crate::model::step::Node;
 
 /// For each step: its node, and the positions of the steps that it needs. Depth first in declared
-/// order, so the target, which is `nodes[0]`, comes last.
+/// order, so each target comes after all that it needs.
 pub fn order(nodes: &[Node]) -> Result<Vec<(usize, Vec<usize>)>> {
     let index = nodes.iter().enumerate().map(|(index, node)| (node.dir.as_path(), index)).collect();
-    let bases = nodes.iter().flat_map(|node| &node.bases).filter(|base| **base != nodes[0].dir);
+    let is_target = |dir: &Path| nodes.iter().take_while(|node| node.is_target).any(|node| node.dir == dir);
+    let bases = nodes.iter().flat_map(|node| &node.bases).filter(|base| !is_target(base));
     let mut walk = Walk {
         nodes,
         index,
@@ -21,8 +22,25 @@ pub fn order(nodes: &[Node]) -> Result<Vec<(usize, Vec<usize>)>> {
         positions: HashMap::new(),
         steps: Vec::new(),
     };
-    walk.visit(0, &nodes[0].dir)?;
+    for (target, node) in nodes.iter().enumerate().filter(|(_, node)| node.is_target) {
+        walk.visit(target, &node.dir)?;
+    }
     Ok(walk.steps)
+}
+
+/// `--skip-deps`. The targets keep the order that they have through the steps between them.
+pub fn only_targets(nodes: &[Node], order: Vec<(usize, Vec<usize>)>) -> Vec<(usize, Vec<usize>)> {
+    let (mut targets, mut stands_for) = (Vec::new(), Vec::<BTreeSet<usize>>::new());
+    for (node, needs) in order {
+        let needs: BTreeSet<_> = needs.iter().flat_map(|earlier| &stands_for[*earlier]).copied().collect();
+        if nodes[node].is_target {
+            stands_for.push([targets.len()].into());
+            targets.push((node, Vec::from_iter(needs)));
+        } else {
+            stands_for.push(needs);
+        }
+    }
+    targets
 }
 
 struct Walk<'a> {
@@ -87,8 +105,13 @@ impl<'a> Walk<'a> {
         }
         let is_overlay = |node: &Node| node.bases.contains(dir) && !self.bases.contains(node.dir.as_path());
         let overlays = (0..self.nodes.len()).filter(|node| is_overlay(&self.nodes[*node]));
+        // A step that names the overlay of its own environment does not need those of the others.
+        let is_named = |overlay: &usize| self.nodes[dependant].depends_on.contains(&self.nodes[*overlay].dir);
+        if overlays.clone().any(|overlay| is_named(&overlay)) {
+            return overlays.filter(is_named).collect();
+        }
         let (later, earlier): (Vec<_>, Vec<_>) =
-            overlays.partition(|overlay| *overlay == 0 || self.reaches(*overlay, dependant));
+            overlays.partition(|overlay| self.reaches(*overlay, dependant));
         if earlier.is_empty() { later } else { earlier }
     }
 
@@ -111,6 +134,7 @@ mod tests {
     fn plan(rows: &[(&str, &str, &str)]) -> Result<String> {
         let node = |(dir, bases, needs): &(&str, &str, &str)| Node {
             dir: dir.into(),
+            is_target: *dir == rows[0].0,
             bases: bases.split_whitespace().map(Into::into).collect(),
             depends_on: needs.split_whitespace().map(Into::into).collect(),
         };
@@ -136,6 +160,18 @@ mod tests {
     fn a_need_for_anothers_base_is_a_need_for_its_overlay() {
         let rows = [("top", "", "api qa"), ("api", "", "base"), ("qa", "base", ""), ("base", "", "")];
         assert_eq!(plan(&rows).unwrap(), "qa api top");
+    }
+
+    #[test]
+    fn a_step_that_names_one_overlay_of_a_base_needs_that_one_alone() {
+        let rows = [
+            ("top", "", "web qa"),
+            ("web", "", "base prod"),
+            ("qa", "base", ""),
+            ("prod", "base", ""),
+            ("base", "", ""),
+        ];
+        assert_eq!(plan(&rows).unwrap(), "prod web qa top");
     }
 
     #[test]

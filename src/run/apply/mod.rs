@@ -3,6 +3,7 @@
 mod attempt;
 mod dry_run;
 mod observe;
+mod predecessor;
 mod replace;
 mod report;
 mod restore;
@@ -207,7 +208,7 @@ impl<'a> Applier<'a> {
     fn apply_stages(&mut self, stages: std::ops::RangeInclusive<Stage>, mode: WriteMode) -> Result<()> {
         for group in self.groups.clone().iter().filter(|group| stages.contains(&group.stage)) {
             let result = self.apply_group(group, mode);
-            report::group(self.ctx, group.mode, &self.states(&group.members));
+            report::group(self.ctx, group.mode, &self.states(&group.members), &self.objects);
             self.ctx.run.cancel.check()?;
             result?;
         }

@@ -5,6 +5,7 @@ use std::cell::LazyCell;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::predecessor;
 use crate::model::error::MultiError;
 use crate::model::event::Event;
 use crate::model::format::text::indented;
@@ -40,7 +41,7 @@ pub fn list(ctx: StepContext, mut objects: Vec<Object>) {
 }
 
 /// In render order, whichever way the objects were sent. `attach_sources` reports the failed ones.
-pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState]) {
+pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[ObjectState]) {
     let (events, intent) = (ctx.run.events, ctx.run.options.intent);
     ctx.emit(Event::Group(mode));
     if intent != Intent::Diff {
@@ -69,9 +70,12 @@ pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState]) {
                 .or_else(|| lines::for_action(&object.id, mode, done.action, intent.is_preview()));
         } else if !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped) {
             let [before, after] = diff_sides(state, done);
+            let earlier = if before.is_null() { predecessor::find(ctx, state, all) } else { None };
+            let shown = earlier.and_then(|earlier| events.masked_sides(earlier, after.clone()));
             if !events.attach_diff(&mut report, before, after) {
                 report.action = ObjectAction::Unchanged;
             }
+            report.sides = shown.or(report.sides);
         }
         ctx.emit(Event::Object(report));
     }

@@ -20,7 +20,7 @@ const MIN_ATTEMPT_TIME: Duration = Duration::from_millis(250);
 
 pub fn run(StepContext { run, .. }: StepContext, declared: &DeclaredCheck, command: &str) -> Result<()> {
     let timeout = declared.check.timeout;
-    let environment = Environment::new(run, declared.check.namespace.as_deref(), &declared.placement);
+    let environment = Environment::new(run, declared.check.namespace.as_deref(), &declared.placement)?;
     let mut backoff = Backoff::new(timeout, &run.wind_down);
     // A timeout of zero means one try, as it does for `kubectl wait`.
     let mut limit = if timeout.is_zero() { run.options.timeout } else { timeout };

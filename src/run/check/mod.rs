@@ -24,6 +24,7 @@ use crate::model::step::DeclaredCheck;
 use crate::plan::apply::state::ObjectState;
 
 pub use self::job::earlier_jobs;
+pub use self::readiness::unready;
 
 pub fn run_all(ctx: StepContext, objects: &[ObjectState], earlier_jobs: &[String]) -> Result<()> {
     let options = ctx.run.options;

@@ -19,6 +19,7 @@ use crate::plan::check::readiness::{self, Facts};
 use crate::plan::check::status::Readiness;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::watch;
+use crate::run::context::StepContext;
 
 /// More would bury the first, and each costs several requests.
 const MAX_EXPLAINED: usize = 3;
@@ -76,6 +77,17 @@ pub fn await_all<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
         errors.push(format!("{}: {} {verdict}:\n{}", ctx.step.name(), state.object.id, indented(&causes)));
     }
     MultiError(errors).into_result()
+}
+
+/// The objects that exist and were not ready when they were read, each with its reason.
+pub fn unready<'a>(ctx: StepContext<'a>, objects: &'a [ObjectState]) -> Result<Vec<(&'a ObjectId, String)>> {
+    let shared = CheckContext { ctx, objects, earlier_jobs: &[], is_fresh: true.into() };
+    let mut check = ReadinessCheck { shared: &shared, client: &shared.client()?, lookups: HashMap::new() };
+    let reason = |state: &'a ObjectState| match check.status(state, state.live()) {
+        Readiness::Ready(_) => None,
+        Readiness::Waiting(reason) | Readiness::Failed(reason) => Some((&state.object.id, reason)),
+    };
+    Ok(objects.iter().filter(|state| state.live().stored().is_some()).filter_map(reason).collect())
 }
 
 impl ReadinessCheck<'_> {

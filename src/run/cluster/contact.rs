@@ -19,20 +19,22 @@ use crate::tool::kubectl::context::{self, KubeContext, Login, Selection};
 const RETRY_TIME: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Nothing else asks the cluster before this has ended.
+/// Nothing else asks the cluster before this has ended, and nothing at all if `allow` refuses the context.
 pub fn first(
     connection: &Connection,
     options: &Options,
     events: &Events,
     cancel: &Cancel,
+    allow: impl Fn(&str) -> Result<()>,
 ) -> Result<Arc<ClusterInfo>> {
     connection.follow_kubeconfig();
     if let Some(known) = connection.known.lock().clone() {
         events.set_context(&known.context.name);
-        return Ok(known);
+        return allow(&known.context.name).map(|()| known);
     }
     let context = resolve_context(connection, options, cancel)?;
     events.set_context(&context.name);
+    allow(&context.name)?;
     if options.context.is_none() {
         events.note(format!("using the current context, {}", context.name));
     }

@@ -90,9 +90,11 @@ impl Inventories {
         results.into_iter().collect()
     }
 
-    pub fn release(&self, client: &Client) {
+    /// Releases the Leases of the inventories that `is_chosen` picks.
+    pub fn release(&self, client: &Client, is_chosen: impl Fn(&InventoryName) -> bool) {
         let client = client.for_housekeeping();
-        pool::map(MAX_REQUESTS, self.leases.lock().values_mut(), |lease| {
+        let chosen: Vec<_> = self.leases.lock().extract_if(.., |name, _| is_chosen(name)).collect();
+        pool::map(MAX_REQUESTS, chosen, |(_, mut lease)| {
             if let Err(error) = lease.release(&client) {
                 client.events.warn(format!(
                     "cannot unlock the inventory {}, so its Lease has to expire: {error}",

@@ -14,7 +14,7 @@ use crate::run::cluster::client::Client;
 pub struct OtherInventories(HashMap<ObjectId, Vec<(InventoryEntry, InventoryName)>>);
 
 impl OtherInventories {
-    /// All that the user may list, whatever their format version.
+    /// All that the user may list, whatever their format version. A teardown's dependencies count as others.
     pub fn load(client: &Client, own: &InventoryName, plan: &[Step]) -> Result<Self, ApiError> {
         let mut others = Self::default();
         let config_maps = kinds::resource(kinds::CONFIG_MAP);
@@ -23,13 +23,21 @@ impl OtherInventories {
         {
             let name =
                 InventoryName { namespace: config_map.namespace().into(), name: config_map.name().into() };
-            if plan.iter().all(|step| step.inventory.as_ref() != Some(&name)) {
+            if plan
+                .iter()
+                .filter(|step| step.is_target || !client.options.delete)
+                .all(|step| step.inventory.as_ref() != Some(&name))
+            {
                 for (id, entry) in inventory::entries(&config_map).unwrap_or_default() {
                     others.0.entry(id).or_default().push((entry, name.clone()));
                 }
             }
         }
         Ok(others)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
+        self.0.keys()
     }
 
     /// The inventory that lists this live object, or whose run is about to write it.

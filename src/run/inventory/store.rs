@@ -25,6 +25,15 @@ impl InventoryStore {
         Ok(Self { name: name.clone(), entries, stored })
     }
 
+    /// For a step that has no inventory. It must not be saved.
+    pub fn empty(namespace: &str) -> Self {
+        Self {
+            name: InventoryName { namespace: namespace.into(), name: String::new() },
+            entries: Inventory::new(),
+            stored: None,
+        }
+    }
+
     /// Leaves an object in the cluster for good.
     pub fn keep_and_forget(&mut self, events: &Events, id: &ObjectId, reason: &str) {
         events.note(format!("{} is kept: {reason}", id.located()));

@@ -1,5 +1,5 @@
 //! The end of a run: what an inventory lists and its step no longer renders is handed over,
-//! forgotten, kept or pruned.
+//! forgotten, kept or pruned. `--delete` does the same with all that its targets have.
 
 mod candidates;
 mod users;
@@ -13,21 +13,25 @@ use self::candidates::PruneCandidate;
 use super::cluster::client::Client;
 use super::cluster::connection::MAX_REQUESTS;
 use super::cluster::watch;
-use super::context::RunContext;
+use super::context::{RunContext, StepContext};
+use super::inventory::others::OtherInventories;
 use super::inventory::store::InventoryStore;
 use super::{cascade, pool};
 use crate::model::error::{ApiError, Cause, Detail, MultiError};
 use crate::model::event::Event;
-use crate::model::format::text::{count, indented};
+use crate::model::format::text::{count, indented, shown};
+use crate::model::inventory::InventoryName;
 use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::DeleteParams;
 use crate::model::mode::Mode;
-use crate::model::options::Intent;
+use crate::model::options::{Intent, Options};
 use crate::model::report::{ObjectAction, ObjectReport};
+use crate::model::status::Problem;
 use crate::plan::delete::{self, Cascade};
 use crate::plan::drift::managed_fields;
-use crate::plan::prune::filters;
+use crate::plan::prune::{containers, filters};
 use crate::tool::kubectl::lines;
 
 struct Pruner<'a> {
@@ -54,20 +58,42 @@ pub fn run(run: &RunContext, succeeded: &[bool]) -> Result<()> {
         return Ok(());
     }
     let is_whole = !run.events.has_failed() && run.selected_steps().all(|(index, _)| succeeded[index]);
-    let mut pruner =
-        Pruner { run, client, pruned: Vec::new(), staying: Vec::new(), errors: Vec::new(), stuck: None };
+    let mut pruner = Pruner::new(run, client);
     for index in (0..run.steps.len()).rev().filter(|index| succeeded[*index]) {
         let Some(mut store) = run.inventories.store(index) else { continue };
         let left = hand_over(run, index, succeeded, &mut store);
-        if is_whole && !left.is_empty() {
-            run.events.progress(run.steps[index].name(), Some("pruning"));
-            pruner.step(index, &mut store, &left);
-            run.events.progress(run.steps[index].name(), None);
+        if (is_whole || run.options.status) && !left.is_empty() {
+            pruner.step(index, &mut store, &left, &HashSet::new());
         }
-        if run.options.intent == Intent::Apply
-            && let Err(error) = store.save(client)
-        {
-            pruner.errors.push(format!("{error:#}"));
+        pruner.save(&mut store);
+    }
+    MultiError(pruner.errors).into_result()
+}
+
+/// `rendered` has the ids of each step's objects.
+pub fn delete_targets(run: &RunContext, client: &Client, rendered: &[Vec<ObjectId>]) -> Result<()> {
+    let mut pruner = Pruner::new(run, client);
+    for (index, step) in run.steps.iter().enumerate().rev().filter(|(_, step)| step.is_target) {
+        StepContext { run, index, step }.announce();
+        run.planned.lock().entry(step.dir.clone()).or_default().retain(|object| !object.is_selected);
+        let (mut stored, mut empty) =
+            (run.inventories.store(index), InventoryStore::empty(client.namespace()));
+        let store = stored.as_deref_mut().unwrap_or(&mut empty);
+        let mut ids: BTreeSet<_> = rendered[index].iter().chain(store.entries.keys()).cloned().collect();
+        for (dir, objects) in run.planned.lock().iter() {
+            for id in objects.iter().map(|object| kinds::placed(&object.id, client.namespace())) {
+                if ids.remove(&id) && *dir != step.dir {
+                    store.keep_and_forget(run.events, &id, &format!("{} holds it too", shown(dir)));
+                }
+            }
+        }
+        pruner.step(index, store, &Vec::from_iter(ids), &rendered[index].iter().collect());
+        if let Some(store) = &mut stored {
+            pruner.save(store);
+        }
+        // What failed to go may need the steps before it.
+        if !pruner.errors.is_empty() && !run.options.intent.is_preview() {
+            break;
         }
     }
     MultiError(pruner.errors).into_result()
@@ -98,17 +124,40 @@ fn hand_over(
     left.into_iter().collect()
 }
 
-impl Pruner<'_> {
-    fn step(&mut self, index: usize, store: &mut InventoryStore, left: &[ObjectId]) {
+impl<'a> Pruner<'a> {
+    fn new(run: &'a RunContext<'a>, client: &'a Client<'a>) -> Self {
+        Self { run, client, pruned: Vec::new(), staying: Vec::new(), errors: Vec::new(), stuck: None }
+    }
+
+    /// Otherwise the leftovers are only named.
+    fn deletes(&self) -> bool {
+        self.run.options.prune || self.run.options.delete
+    }
+
+    fn save(&mut self, store: &mut InventoryStore) {
+        if self.run.options.intent == Intent::Apply
+            && let Err(error) = store.save(self.client)
+        {
+            self.errors.push(format!("{error:#}"));
+        }
+    }
+
+    fn step(
+        &mut self,
+        index: usize,
+        store: &mut InventoryStore,
+        left: &[ObjectId],
+        rendered: &HashSet<&ObjectId>,
+    ) {
         let Self { run, client, .. } = *self;
-        let (candidates, unread) = candidates::find(run, client, store, left);
+        let (candidates, unread) = candidates::find(run, client, store, left, rendered);
         for (id, error) in &unread {
             self.fail(index, id, "", error);
         }
         let mut waves: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for candidate in candidates {
-            match candidate.reason_to_keep() {
-                Some(reason) if run.options.prune => {
+            match candidate.reason_to_keep(run.options) {
+                Some(reason) if self.deletes() => {
                     store.keep_and_forget(run.events, &candidate.id, &reason);
                     self.staying.push(candidate.live);
                 }
@@ -116,14 +165,15 @@ impl Pruner<'_> {
                 None => waves.entry(filters::rank(&candidate.id)).or_default().push(candidate),
             }
         }
-        if !run.options.prune {
+        if !self.deletes() {
             return self
                 .note_leftovers(index, waves.values().flatten().map(|candidate| &candidate.id).collect());
         }
+        run.events.progress(run.steps[index].name(), Some("deleting"));
         while let Some((_, wave)) = waves.pop_first() {
             let later: Vec<_> = waves.values().flatten().collect();
             let mut going = Vec::new();
-            for (verdict, candidate) in self.verdicts(&wave, &later).into_iter().zip(wave) {
+            for (verdict, candidate) in self.verdicts(&wave, &later, &store.name).into_iter().zip(wave) {
                 match verdict {
                     Ok(cascade) => going.push((candidate, cascade)),
                     // It stays in the inventory, and goes on a later run.
@@ -135,10 +185,20 @@ impl Pruner<'_> {
             }
             self.delete(index, store, going);
         }
+        run.events.progress(run.steps[index].name(), None);
     }
 
     fn note_leftovers(&self, index: usize, ids: BTreeSet<&ObjectId>) {
-        if !ids.is_empty() {
+        if self.run.options.status {
+            for id in ids {
+                self.run.events.add_finding(
+                    index,
+                    id,
+                    Problem::LeftOver,
+                    "it has left the source; --prune deletes it",
+                );
+            }
+        } else if !ids.is_empty() {
             let (step, objects) = (self.run.steps[index].name(), count(ids.len(), "object"));
             let lines = indented(&ids.into_iter().map(ObjectId::located).collect::<Vec<_>>().join("\n"));
             self.run.events.note(format!("{step}: {objects} left the source; --prune deletes:\n{lines}"));
@@ -146,7 +206,12 @@ impl Pruner<'_> {
     }
 
     /// For each object of `wave`, what its delete involves, or why it has to wait.
-    fn verdicts(&self, wave: &[PruneCandidate], later: &[&PruneCandidate]) -> Vec<Result<Cascade, String>> {
+    fn verdicts(
+        &self,
+        wave: &[PruneCandidate],
+        later: &[&PruneCandidate],
+        own: &InventoryName,
+    ) -> Vec<Result<Cascade, String>> {
         if let Some(stuck) = &self.stuck {
             return vec![Err(format!("{} has to go first", stuck.kubectl_name())); wave.len()];
         }
@@ -162,6 +227,7 @@ impl Pruner<'_> {
         );
         let neighbours = cascade::neighbours(self.run, self.client, &ids);
         let verdict = |candidate: &PruneCandidate| {
+            self.refuse_full_container(candidate, own)?;
             if let Some(user) = users
                 .of(&candidate.id)
                 .map_err(|error| format!("cannot tell whether it is in use: {error}"))?
@@ -171,16 +237,46 @@ impl Pruner<'_> {
             let neighbours =
                 neighbours.as_ref().map_err(|error| format!("cannot tell what would go with it: {error}"))?;
             match delete::cascade(&candidate.live, candidate.is_adopted, neighbours) {
-                Cascade { loss: Some(loss), .. } => Err(loss.to_string()),
+                Cascade { loss: Some(loss), .. } if !self.run.options.delete => Err(loss.to_string()),
+                Cascade { loss: Some(loss), .. } if !self.run.options.delete_data => {
+                    Err(format!("{loss}; --delete-data deletes it too"))
+                }
                 cascade => Ok(cascade),
             }
         };
         wave.iter().map(verdict).collect()
     }
 
+    /// A Namespace or a CRD stays for as long as anything in it has to.
+    fn refuse_full_container(&self, candidate: &PruneCandidate, own: &InventoryName) -> Result<(), String> {
+        if !matches!(candidate.id.group_kind(), kinds::NAMESPACE | kinds::CRD) {
+            return Ok(());
+        }
+        let Self { run, client, .. } = *self;
+        let others = OtherInventories::load(client, own, run.steps)
+            .map_err(|error| format!("cannot tell what is in it: {error}"))?;
+        let planned: Vec<_> = run
+            .planned
+            .lock()
+            .values()
+            .flatten()
+            .map(|object| kinds::placed(&object.id, client.namespace()))
+            .collect();
+        let mut staying =
+            planned.into_iter().chain(self.staying.iter().map(ObjectId::of)).chain(others.ids().cloned());
+        staying
+            .find(|id| containers::contains(&candidate.live, id))
+            .map_or(Ok(()), |id| Err(format!("{} has to stay", id.located())))
+    }
+
     fn delete(&mut self, index: usize, store: &mut InventoryStore, wave: Vec<(PruneCandidate, Cascade)>) {
         let Self { run, client, .. } = *self;
         let is_preview = run.options.intent.is_preview();
+        // A Lease that goes with its Namespace would pass for one that was taken.
+        let goes = |name: &InventoryName| {
+            wave.iter().any(|(candidate, _)| containers::contains(&candidate.live, &name.id()))
+        };
+        run.inventories.release(client, goes);
         let results = pool::map(MAX_REQUESTS, &wave, |(candidate, cascade)| {
             cascade::detach(run, client, &candidate.id, cascade)?;
             let params = DeleteParams {
@@ -214,11 +310,13 @@ impl Pruner<'_> {
     }
 
     fn report(&self, index: usize, id: &ObjectId, live: &Value) {
-        let mut report =
-            ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), ObjectAction::Pruned);
-        match self.run.options.intent {
-            Intent::Diff => _ = self.run.events.attach_diff(&mut report, live.clone(), Value::Null),
-            intent => report.line = lines::for_action(id, report.mode, report.action, intent.is_preview()),
+        let Options { delete, intent, .. } = self.run.options;
+        let action = if *delete { ObjectAction::Deleted } else { ObjectAction::Pruned };
+        let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
+        report.line = lines::for_action(id, report.mode, action, intent.is_preview());
+        if *intent == Intent::Diff {
+            self.run.events.attach_diff(&mut report, live.clone(), Value::Null);
+            report.sides.take_if(|_| self.run.predecessors.lock().contains(id));
         }
         self.run.events.emit(index, Event::Object(report));
     }
@@ -226,13 +324,14 @@ impl Pruner<'_> {
     /// The entry stays, so the next run tries again.
     fn fail(&mut self, index: usize, id: &ObjectId, api_version: &str, error: &ApiError) {
         let step = self.run.steps[index].name();
-        if !self.run.options.prune {
+        if !self.deletes() {
             return self.run.events.note(format!(
                 "{step}: {} left the source and awaits --prune, but cannot be read: {error}",
                 id.located()
             ));
         }
-        let error = format!("{step}: cannot prune {}: {error}", id.located());
+        let verb = if self.run.options.delete { "delete" } else { "prune" };
+        let error = format!("{step}: cannot {verb} {}: {error}", id.located());
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
         self.run.events.emit(index, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
         self.errors.push(error);

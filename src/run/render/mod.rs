@@ -15,7 +15,8 @@ use crate::discover::kustomize::sources::Sources;
 use crate::discover::kustomize::tree::Missing;
 use crate::discover::manifests;
 use crate::model::error::MultiError;
-use crate::model::k8s::object::Object;
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::{Object, ObjectId};
 use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::plan::check::target;
@@ -55,7 +56,23 @@ pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
         refuse_idle_selector(run)?;
     }
     refuse_idle_images(run)?;
+    warn_of_idle_namespace(run, false);
     Ok(renders)
+}
+
+/// `is_placed` tells that the steps have run, so that an object with no namespace is cluster-scoped.
+pub fn warn_of_idle_namespace(run: &RunContext, is_placed: bool) {
+    let (Some(wanted), planned) = (&run.options.namespace, run.planned.lock()) else { return };
+    let is_namespaced = |id: &&ObjectId| {
+        !kinds::is_cluster_scoped(id.group_kind()) && !(is_placed && id.namespace.is_empty())
+    };
+    let ids: Vec<_> = planned.values().flatten().map(|object| &object.id).filter(is_namespaced).collect();
+    if run.steps.iter().all(|step| planned.contains_key(&step.dir))
+        && !ids.is_empty()
+        && ids.iter().all(|id| !id.namespace.is_empty() && id.namespace != *wanted)
+    {
+        run.events.warn(format!("-n {wanted} moves nothing, as every object names another namespace"));
+    }
 }
 
 /// Call this when no step has an object.

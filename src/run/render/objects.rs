@@ -37,7 +37,11 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     run.events.progress(step.name(), None);
     let (documents, helm) = documents?;
     let mut objects = route(run, step, edit(run, step, documents)?)?;
-    run.planned.lock().insert(step.dir.clone(), objects.iter().map(PlannedObject::of).collect());
+    let planned = |object: &Object| PlannedObject {
+        is_selected: is_selected(run, &object.value),
+        ..PlannedObject::of(object)
+    };
+    run.planned.lock().insert(step.dir.clone(), objects.iter().map(planned).collect());
     let autoscaled = Autoscaled::among(&objects);
     objects.retain(|object| is_selected(run, &object.value));
     for warning in objects.iter().filter_map(lint::warning) {

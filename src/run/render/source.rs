@@ -89,7 +89,8 @@ fn run_kustomize(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<
 
 fn run_command(run: &RunContext, declared: &DeclaredRender, stdin: &str) -> Result<Manifest> {
     let DeclaredRender { command, file, placement } = declared;
-    let process = Environment::new(run, None, placement).command(run, command, ACTION_TIMEOUT);
+    let environment = Environment::new(run, None, placement)?;
+    let process = environment.command(run, command, ACTION_TIMEOUT);
     let finished = process.dir(file.parent().unwrap_or(file)).capture(stdin, &run.cancel)?;
     let output =
         Manifest::decode(&format!("the output of `render` in {}", shown(file)), finished.stdout.as_bytes());

@@ -23,7 +23,7 @@ pub fn action(line: &str) -> Option<ObjectAction> {
 pub fn for_action(id: &ObjectId, mode: Mode, action: ObjectAction, is_dry_run: bool) -> Option<String> {
     let word = match action {
         ObjectAction::Skipped => return None,
-        ObjectAction::Unchanged | ObjectAction::Pruned => action.word(),
+        ObjectAction::Unchanged | ObjectAction::Pruned | ObjectAction::Deleted => action.word(),
         _ if mode.spec().command.is_server_side() => "serverside-applied",
         ObjectAction::Replaced => "created",
         _ => action.word(),

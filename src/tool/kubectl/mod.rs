@@ -8,6 +8,7 @@ pub mod kustomize;
 pub mod lines;
 mod login;
 pub mod outcome;
+pub mod overlay;
 pub mod proxy;
 pub mod status;
 pub mod stderr;

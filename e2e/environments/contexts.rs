@@ -1,0 +1,61 @@
+//! The right cluster and the right namespace.
+
+use lab::{configmap, json, namespace};
+
+use super::add_context;
+use crate::support::{action, configmaps, lab};
+
+#[test]
+fn a_context_that_a_base_does_not_allow_is_refused_before_any_action() {
+    let lab = lab();
+    add_context(&lab, "aws:eu/shop-prod", "<ns>");
+    lab.step("first").setting("before", action("touch ran"));
+    lab.step("base").objects(configmaps("a")).setting("contexts", json!(["*-prod"]));
+    lab.step("app").resource("../base").depends_on(["../first"]);
+
+    for (flag, code) in [("", 1), ("--dry-run=server", 1), ("--delete", 1), ("--status", 2)] {
+        let outcome = lab.run(&format!("app {flag}")).exits(code).stderr_has("base/yconverge.yaml");
+        assert_eq!(outcome.stderr_has("--context=aws:eu/shop-prod").requests().len(), 0);
+    }
+    assert!(!lab.path("first/ran").exists());
+    lab.run("app --dry-run=client").succeeds();
+    lab.run("app --context=aws:eu/shop-prod").succeeds();
+}
+
+#[test]
+fn a_context_that_an_action_brings_is_checked_too() {
+    let lab = lab();
+    lab.write("app/made", lab.take_kubeconfig());
+    lab.step("app")
+        .objects(configmaps("a"))
+        .setting("before", action("cp made $KUBECONFIG"))
+        .setting("contexts", json!(["prod"]));
+
+    lab.run("app").fails().stderr_has("this run is for lab").wrote_nothing();
+}
+
+#[test]
+fn a_commands_bare_kubectl_reaches_the_runs_context_and_what_it_adds_is_kept() {
+    let lab = lab();
+    lab.create(namespace("<ns>-staging"));
+    add_context(&lab, "staging", "<ns>-staging");
+    let before = lab.read(lab.kubeconfig());
+
+    lab.step("app").setting("before", action("kubectl create configmap made"));
+    lab.run("app --context=staging").succeeds();
+    assert!(lab.has("configmap/made -n <ns>-staging") && !lab.has("configmap/made"));
+    assert_eq!(lab.read(lab.kubeconfig()), before);
+
+    lab.step("app").setting("before", action("kubectl config set-credentials new --token=made-up"));
+    lab.run("app --context=staging").succeeds();
+    lab.sh("kubectl config get-users; kubectl config current-context").prints(["NAME", "lab", "new", "lab"]);
+}
+
+#[test]
+fn a_namespace_flag_that_moves_nothing_gets_a_warning() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1").namespace("<ns>")]);
+
+    lab.run("app -n pr-7").succeeds().stderr_has("-n pr-7 moves nothing");
+    lab.run("app -n <ns>").succeeds().stderr_lacks("moves nothing");
+}

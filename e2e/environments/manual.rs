@@ -1,0 +1,35 @@
+//! The page on environments, run from top to bottom.
+
+use lab::Lab;
+
+use super::add_context;
+use crate::support::PLUGIN;
+
+#[test]
+fn the_commands_of_the_page_work() {
+    let lab = Lab::on_own_cluster(PLUGIN);
+    lab.node().runs_everything();
+    lab.copy_in(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/environments"), ".");
+    for name in ["staging", "prod"] {
+        add_context(&lab, name, "default");
+    }
+    let mut script = String::from(
+        "set -e; export PR=7 COMMIT=new DB_PASSWORD=made-up
+         git init -q; git add .; git -c user.name=ci -c user.email=ci@example.test commit -qm first
+         git tag earlier; EARLIER=earlier\n",
+    );
+    for block in include_str!("../../docs/environments.md").split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("sh", commands) => script += commands,
+            (_, file) => lab.write(file.lines().next().unwrap().strip_prefix("# ").unwrap(), file),
+        }
+    }
+
+    lab.sh(&script).succeeds().stdout_has("deployment.apps/web deleted").never_says("made-up");
+
+    assert!(lab.read("prod.diff").contains("+kind: Deployment"));
+    assert_eq!(
+        lab.kubectl("get deployments -A -o jsonpath={..containers[0].image}"),
+        "shop/web:earlier shop/web:new"
+    );
+}

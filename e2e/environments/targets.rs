@@ -1,0 +1,61 @@
+//! Choosing the steps of a plan.
+
+use lab::Lab;
+
+use crate::support::{PLUGIN, configmaps};
+
+fn headers(lab: &Lab, args: &str) -> String {
+    let outcome = lab.run(&format!("{args} --dry-run=client")).succeeds();
+    outcome.stdout().lines().filter_map(|line| line.strip_prefix("yconverge ")).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn several_targets_share_a_plan_whose_dependencies_can_be_left_out() {
+    let lab = Lab::offline(PLUGIN);
+    lab.write("README.md", "");
+    lab.step("db").objects(configmaps("db"));
+    lab.step("api").depends_on(["../db"]);
+    lab.step("web").depends_on(["../api"]);
+    lab.step("cron").depends_on(["../db"]);
+
+    assert_eq!(
+        headers(&lab, "README.md cron web web"),
+        "dependency db, target cron, dependency api, target web"
+    );
+    assert_eq!(headers(&lab, "web db --skip-deps"), "target db, target web");
+    lab.run("-k cron -k db --dry-run=client").succeeds().stderr_has("cron is left out");
+    lab.run("cron web --inventory=x").exits(2);
+}
+
+#[test]
+fn a_pattern_names_steps_in_sorted_order_and_must_match_one() {
+    let lab = Lab::offline(PLUGIN);
+    for dir in ["apps/b", "apps/a", "odd/[a]", "odd/a"] {
+        lab.step(dir).objects(configmaps("c"));
+    }
+    lab.write("apps/docs/README.md", "");
+
+    lab.step("apps/all").depends_on(["../*", "../../odd/[a]"]);
+    assert_eq!(
+        headers(&lab, "apps/all"),
+        "dependency apps/a, dependency apps/b, dependency odd/[a], target apps/all"
+    );
+    lab.step("apps/all").depends_on(["../x*"]);
+    lab.run("apps/all --print-deps")
+        .fails()
+        .stderr_has("apps/all/yconverge.yaml")
+        .stderr_has("matches no step");
+}
+
+#[test]
+fn a_flag_of_kubectl_is_pointed_to_what_does_that_here() {
+    let lab = Lab::offline(PLUGIN);
+    for (flag, hint) in [
+        ("--force-conflicts", "serverside-force"),
+        ("--force", "--recreate-immutable"),
+        ("-R", "manifests"),
+        ("-v=6", "no level"),
+    ] {
+        lab.run(&format!("-k app {flag}")).exits(2).stderr_has(hint).stderr_lacks("--force-inventory");
+    }
+}

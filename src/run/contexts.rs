@@ -1,0 +1,28 @@
+//! `contexts` in settings: keeps a plan off the clusters that it is not meant for.
+
+use anyhow::{Result, bail};
+
+use crate::model::format::text::shown;
+use crate::model::step::Step;
+use crate::tool::cancel::Cancel;
+use crate::tool::kubectl::Kubectl;
+
+/// Every list of the plan has to allow the context.
+pub fn refuse_other(steps: &[Step], name: &str, kubectl: &Kubectl, cancel: &Cancel) -> Result<()> {
+    let lists = || steps.iter().flat_map(|step| &step.contexts);
+    let Some(refusing) = lists().find(|list| !list.allows(name)) else { return Ok(()) };
+    let known = kubectl.context_names(cancel).unwrap_or_default();
+    let allowed = known.lines().filter(|name| lists().all(|list| list.allows(name)));
+    let flags: Vec<_> = allowed.map(|name| format!("--context={name}")).collect();
+    let advice = if flags.is_empty() {
+        "no context of the kubeconfig would do for --context".into()
+    } else {
+        format!("use {}", flags.join(" or "))
+    };
+    let patterns: Vec<_> = refusing.patterns.iter().map(glob::Pattern::as_str).collect();
+    bail!(
+        "{} allows only the contexts [{}], and this run is for {name}; {advice}",
+        shown(&refusing.file),
+        patterns.join(", ")
+    )
+}

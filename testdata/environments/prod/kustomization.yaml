@@ -1,0 +1,2 @@
+namespace: shop-prod
+resources: [namespace.yaml, ../base]

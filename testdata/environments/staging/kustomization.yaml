@@ -1,0 +1,2 @@
+namespace: shop-staging
+resources: [namespace.yaml, ../base]

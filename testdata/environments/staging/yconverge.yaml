@@ -1,0 +1,2 @@
+contexts: [staging]
+inventory: shop-staging/shop
