@@ -1,5 +1,7 @@
 //! Writing objects: modes, order, retries and corrections.
 
+mod advice;
+mod convergence;
 mod corrections;
 mod differential;
 mod immutable;

@@ -28,9 +28,18 @@ pub struct DeleteParams<'a> {
     pub uid: Option<&'a str>,
     /// The delete happens only if the object has this resourceVersion.
     pub resource_version: Option<&'a str>,
-    /// The object stays until its dependents are gone.
-    pub foreground: bool,
+    pub propagation: Propagation,
     pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Default, serde::Serialize)]
+pub enum Propagation {
+    #[default]
+    Background,
+    /// The object stays until its dependents are gone.
+    Foreground,
+    /// Its dependents stay.
+    Orphan,
 }
 
 impl DeleteParams<'_> {
@@ -40,7 +49,7 @@ impl DeleteParams<'_> {
             "apiVersion": "v1",
             "kind": "DeleteOptions",
             "preconditions": {"uid": self.uid, "resourceVersion": self.resource_version},
-            "propagationPolicy": if self.foreground { "Foreground" } else { "Background" },
+            "propagationPolicy": self.propagation,
             "dryRun": if self.dry_run { json!(["All"]) } else { json!([]) },
         })
     }

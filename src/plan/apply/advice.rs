@@ -1,16 +1,40 @@
-//! The ways out of an object's error.
+//! The ways out of an object's error, going by the live object.
+
+use serde_json::Value;
 
 use super::state::ObjectState;
 use crate::model::error::{ApiError, Cause, Detail};
-use crate::model::mode::MODE_LABEL;
+use crate::model::k8s::json::Json;
+use crate::model::k8s::{kinds, quantity};
+use crate::model::mode::{MODE_LABEL, Mode};
 use crate::plan::delete::{self, Loss};
-use crate::plan::drift::compare;
+use crate::plan::drift::{compare, stale};
+
+/// The maps whose values have to be strings, besides a ConfigMap's data.
+const STRING_MAPS: [&str; 5] = ["labels", "annotations", "matchLabels", "nodeSelector", "stringData"];
+const STORAGE: &str = "/spec/resources/requests/storage";
 
 /// The error's text, followed by what the user can do about it.
 pub fn explain(state: &ObjectState, error: &ApiError) -> String {
     let live = state.live().value().unwrap_or_default();
-    let advice = match error.cause {
-        Cause::Immutable if let Some(loss) = delete::own_loss(&live) => never_recreated(&loss),
+    let mut lines = vec![error.text.clone()];
+    // For some kinds the server names only the fields that may change.
+    if error.cause == Cause::Immutable && error.has(&Detail::SpecForbidden) && !live.is_null() {
+        let edited = compare::differing_spec_fields(state.source(), &live);
+        if !edited.is_empty() {
+            lines.push(format!("Edited: {}", edited.join(", ")));
+        }
+    }
+    lines.extend(grown_claim(state, &live).or_else(|| way_out(state, error, &live)));
+    if error.cause == Cause::Immutable {
+        lines.extend(claims_to_resize(state, &live));
+    }
+    lines.join("\n")
+}
+
+fn way_out(state: &ObjectState, error: &ApiError, live: &Value) -> Option<String> {
+    Some(match error.cause {
+        Cause::Immutable if let Some(loss) = delete::own_loss(live) => never_recreated(&loss),
         Cause::Immutable => format!(
             "The field is immutable. Undo the edit, give the object a new name or the label \
              {MODE_LABEL}: replace, or pass --recreate-immutable to delete and recreate it."
@@ -24,16 +48,11 @@ pub fn explain(state: &ObjectState, error: &ApiError) -> String {
         Cause::UnknownKind => {
             "Check the apiVersion and kind, or add its CRD to this step or to a dependency.".into()
         }
-        _ => return error.text.clone(),
-    };
-    // For some kinds the server names only the fields that may change.
-    if error.cause == Cause::Immutable && error.has(&Detail::SpecForbidden) && !live.is_null() {
-        let edited = compare::differing_spec_fields(state.source(), &live);
-        if !edited.is_empty() {
-            return format!("{error}\nEdited: {}\n{advice}", edited.join(", "));
+        Cause::Other | Cause::Unavailable => {
+            return unquoted(state).or_else(|| held_alternative(state, live));
         }
-    }
-    format!("{error}\n{advice}")
+        _ => return None,
+    })
 }
 
 pub fn never_recreated(loss: &Loss) -> String {
@@ -41,4 +60,73 @@ pub fn never_recreated(loss: &Loss) -> String {
         "The field is immutable, and even --recreate-immutable never deletes this object, as {loss}. \
          Undo the edit, or move the data to an object with a new name."
     )
+}
+
+fn grown_claim(state: &ObjectState, live: &Value) -> Option<String> {
+    let size = |claim: &Value| quantity::of(claim.at(STORAGE));
+    let has_grown = state.object.id.group_kind() == kinds::PVC && size(live)? > size(state.source())?;
+    has_grown.then(|| {
+        format!(
+            "The claim has grown to {} in the cluster, and cannot shrink. Put that size in the source.",
+            live.text(STORAGE)
+        )
+    })
+}
+
+/// A StatefulSet's template says how large a new claim is, and does nothing for those that exist.
+pub fn claims_to_resize(state: &ObjectState, live: &Value) -> Vec<String> {
+    const TEMPLATES: &str = "/spec/volumeClaimTemplates";
+    let id = &state.object.id;
+    let advice = |template: &Value| {
+        let old = live.list(TEMPLATES).iter().find(|old| old.name() == template.name())?;
+        let size = |claim: &Value| quantity::of(claim.at(STORAGE));
+        let first = live.number("/spec/ordinals/start");
+        let claims: Vec<_> = (first..first + live.number("/spec/replicas").max(1))
+            .map(|n| format!("{}-{}-{n}", template.name(), id.name))
+            .collect();
+        let patch =
+            serde_json::json!({"spec": {"resources": {"requests": {"storage": template.at(STORAGE)}}}});
+        (size(template)? > size(old)?).then(|| {
+            format!("A new template does not resize the claims that exist. Run: kubectl -n {} patch pvc {} -p '{patch}'", id.namespace, claims.join(" "))
+        })
+    };
+    state.source().list(TEMPLATES).iter().filter_map(advice).collect()
+}
+
+fn unquoted(state: &ObjectState) -> Option<String> {
+    fn find<'a>(value: &'a Value, key: &str, is_config_map: bool) -> Option<&'a str> {
+        let is_unquoted = |value: &Value| value.is_number() || value.is_boolean();
+        let is_string_map = STRING_MAPS.contains(&key) || is_config_map && key == "data";
+        let in_map = value.entries("").find_map(|(key, field)| {
+            if is_string_map && is_unquoted(field) {
+                Some(key.as_str())
+            } else {
+                find(field, key, is_config_map)
+            }
+        });
+        let in_item = |item: &'a Value| {
+            if key == "env" && is_unquoted(&item["value"]) {
+                item["name"].as_str()
+            } else {
+                find(item, "", is_config_map)
+            }
+        };
+        in_map.or_else(|| value.list("").iter().find_map(in_item))
+    }
+    let id = &state.object.id;
+    let is_typed = kinds::is_built_in_group(&id.group) && id.group_kind() != kinds::CRD;
+    let searched = if is_typed { state.source() } else { &state.source()["metadata"] };
+    let key = find(searched, "", id.group_kind() == kinds::CONFIG_MAP)?;
+    Some(format!("The value of {key} has to be a string. Put it in quotes."))
+}
+
+/// The `serverside` mode takes nothing from another manager, not even to make room.
+fn held_alternative(state: &ObjectState, live: &Value) -> Option<String> {
+    if state.object.mode != Mode::Serverside {
+        return None;
+    }
+    stale::rivals(state.source(), live).iter().find_map(|field| {
+        let manager = stale::other_owners(field, live).find(|entry| !stale::is_earlier_tool(entry))?.text("/manager");
+        Some(format!("{manager} has set {field}, which rules out the source's choice. Take it with the label {MODE_LABEL}: serverside-force."))
+    })
 }

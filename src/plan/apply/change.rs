@@ -3,12 +3,13 @@
 use serde_json::Value;
 
 use super::corrections::{self, Autoscaled, Preparation};
+use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{LAST_APPLIED, Object};
 use crate::model::mode::{Existing, FORCE, KubectlCommand};
-use crate::plan::drift::{compare, managed_fields};
+use crate::plan::drift::{compare, managed_fields, stale};
 
 /// What the server allows for all of an object's annotations together.
 const ANNOTATION_LIMIT: usize = 256 << 10;
@@ -40,6 +41,8 @@ pub struct Write {
     /// Sent in place of the rendered bytes.
     pub body: Option<Value>,
     pub preparation: Option<Preparation>,
+    /// The server would accept the write, and leave the object other than the source says.
+    pub refusal: Option<ApiError>,
     pub is_oversize: bool,
     /// A plain object that goes server-side one last time, and is reported as a plain one.
     pub is_handover: bool,
@@ -50,13 +53,12 @@ impl Change {
         !matches!(self, Change::Unchanged | Change::Leave)
     }
 
-    /// The whole object to store, if there is one. A dry run of a preparation would show nothing.
+    /// The whole object to store, if there is one. A dry run of a preparation itself would show nothing.
     pub fn to_put(&self, is_dry_run: bool) -> Option<&Value> {
         match self {
             Change::Put(object) => Some(object),
-            Change::Send(write) if !is_dry_run => {
-                write.preparation.as_ref().map(|preparation| &preparation.stored)
-            }
+            Change::Send(write) if is_dry_run => write.preparation.as_ref()?.preview.as_ref(),
+            Change::Send(write) => write.preparation.as_ref().map(|preparation| &preparation.stored),
             _ => None,
         }
     }
@@ -82,6 +84,7 @@ fn write(object: &Object, live: &Value) -> Box<Write> {
         command,
         body: corrections::source(object),
         preparation: None,
+        refusal: None,
         is_oversize,
         is_handover: false,
     })
@@ -109,6 +112,13 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
     if !options.force_apply && is_applied(source, live) {
         return Change::Unchanged;
     }
+    if let Some(field) = stale::sticky(source, live) {
+        write.refusal = Some(ApiError::new(
+            Cause::Immutable,
+            format!("{field} has left the source, but the server would keep it"),
+        ));
+        return Change::Send(write);
+    }
     write.preparation = corrections::prepare(object, live, &options.autoscaled);
     let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
     if !is_server_side && managed_fields::was_server_side(prepared) {
@@ -135,7 +145,9 @@ pub fn is_same_source(object: &Object, live: &Value) -> bool {
     let is_same = match object.id.group_kind() {
         _ if write.is_oversize => compare::holds,
         // Admission adds to their lists, which would pass for drift.
-        kinds::JOB | kinds::POD => compare::is_last_applied,
+        kinds::JOB | kinds::POD => |source: &Value, live: &Value| {
+            compare::is_last_applied(source, live) && compare::holds_among_others(source, live)
+        },
         _ => compare::is_applied,
     };
     is_same(write.body.as_ref().unwrap_or(&object.value), live)

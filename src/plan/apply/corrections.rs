@@ -7,7 +7,9 @@ use serde_json::Value;
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds::{self, RBAC};
 use crate::model::k8s::object::{LAST_APPLIED, Object, ObjectId, last_applied};
-use crate::plan::drift::{managed_fields, merge};
+use crate::model::mode::Mode;
+use crate::plan::drift::field::Field;
+use crate::plan::drift::{managed_fields, merge, stale};
 
 /// The kind, namespace and name of the workloads that a step's HorizontalPodAutoscalers scale.
 #[derive(Default)]
@@ -68,6 +70,8 @@ pub struct Preparation {
     pub stored: Value,
     /// Fields that the apply then leaves as `stored` has them.
     pub kept_paths: Vec<Vec<String>>,
+    /// Our own merge, where a dry run of the apply would go wrong without the preparation.
+    pub preview: Option<Value>,
 }
 
 /// What to send in place of the source. Empty rules would blank the aggregated ones.
@@ -85,7 +89,7 @@ fn is_aggregated(object: &Object) -> bool {
 }
 
 pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option<Preparation> {
-    let mut preparation = Preparation { stored: live.clone(), kept_paths: Vec::new() };
+    let mut preparation = Preparation { stored: live.clone(), kept_paths: Vec::new(), preview: None };
     if object.id.group_kind() == kinds::SECRET {
         preparation.remove_dropped_string_data(&object.value);
     }
@@ -98,10 +102,89 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
     // A bare create left no record of the source, so only ownership can tell which fields to drop.
     let is_adopted =
         last_applied(live).is_none() && managed_fields::adopt_created_fields(&mut preparation.stored);
-    (is_adopted || !preparation.kept_paths.is_empty()).then_some(preparation)
+    let before = preparation.stored.clone();
+    preparation.adopt_stale_fields(object);
+    preparation.mend_record(object);
+    if preparation.stored != before {
+        let merged = merge::onto(&preparation.stored, source(object).as_ref().unwrap_or(&object.value));
+        preparation.preview = Some(merged);
+    }
+    (is_adopted || !preparation.kept_paths.is_empty() || preparation.preview.is_some()).then_some(preparation)
+}
+
+/// For the fields that have left the source and stay, as another manager still wants them.
+pub fn warnings(object: &Object, live: &Value) -> Vec<String> {
+    let warning = |field: &Field| {
+        let holder = stale::other_owners(field, live)
+            .find(|entry| !stale::is_earlier_tool(entry) && entry.get("subresource").is_none())?;
+        Some(format!(
+            "{}: {field} has left the source, but stays, as {} owns it too",
+            object.id,
+            holder.text("/manager")
+        ))
+    };
+    stale::dropped(&object.value, live).iter().filter_map(warning).collect()
 }
 
 impl Preparation {
+    /// Makes the fields that have to go count as ours alone. The apply then removes them, in the same write as its other changes.
+    fn adopt_stale_fields(&mut self, object: &Object) {
+        let live = self.stored.clone();
+        let is_server_side =
+            managed_fields::was_server_side(&live) || object.mode.spec().command.is_server_side();
+        let mut last = last_applied(&live);
+        for field in stale::rivals(&object.value, &live) {
+            let is_held = stale::other_owners(&field, &live).any(|entry| !stale::is_earlier_tool(entry));
+            if is_held && object.mode == Mode::Serverside {
+                continue;
+            }
+            if is_server_side {
+                self.take(&field, |_| true);
+            } else {
+                field.copy(&live, last.get_or_insert_with(|| object.value.clone()));
+            }
+        }
+        for field in stale::dropped(&object.value, &live) {
+            let is_handed_over = field == Field::of(&["spec", "replicas"]);
+            if !is_handed_over && stale::other_owners(&field, &live).any(stale::is_earlier_tool) {
+                self.take(&field, stale::is_earlier_tool);
+            }
+        }
+        if let Some(last) = last.filter(|last| Some(last) != last_applied(&live).as_ref()) {
+            json::set(&mut self.stored, &LAST_APPLIED, format!("{last}\n").into());
+        }
+    }
+
+    /// Gives a field to our server-side apply, and takes it from the managers that `is_taken_from` picks.
+    fn take(&mut self, field: &Field, is_taken_from: impl Fn(&Value) -> bool) {
+        let value = field.get(&self.stored).cloned().unwrap_or_default();
+        managed_fields::ensure_our_apply(&mut self.stored);
+        for entry in managed_fields::entries_mut(&mut self.stored) {
+            if managed_fields::is_our_apply(entry) {
+                field.give_to(entry, &value);
+            } else if is_taken_from(entry) {
+                field.take_from(entry);
+            }
+        }
+    }
+
+    /// What we applied before must not stand in the way of this apply.
+    fn mend_record(&mut self, object: &Object) {
+        if !object.pins_resource_version()
+            && let Some(mut last) = last_applied(&self.stored)
+            && json::remove(&mut last, &["metadata", "resourceVersion"]).is_some()
+        {
+            json::set(&mut self.stored, &LAST_APPLIED, format!("{last}\n").into());
+        }
+        // The server would convert the object to the entry's version, which may lack a new field.
+        if !kinds::is_built_in_group(&object.id.group) {
+            for entry in managed_fields::entries_mut(&mut self.stored)
+                .filter(|entry| managed_fields::is_our_apply(entry))
+            {
+                entry["apiVersion"] = object.api_version().into();
+            }
+        }
+    }
     /// An apply removes the key from `stringData`, but the server has stored it under `data`.
     fn remove_dropped_string_data(&mut self, source: &Value) {
         let last = last_applied(&self.stored).unwrap_or_default();

@@ -96,13 +96,13 @@ fn prerequisites<'a>(objects: &[&'a Object]) -> HashSet<&'a ObjectId> {
     early
 }
 
-fn is_one_off(object: &Object) -> bool {
+pub fn is_one_off(object: &Object) -> bool {
     matches!(object.id.group_kind(), kinds::JOB | kinds::POD)
         && object.mode.spec().existing != Existing::Update
 }
 
 /// The bindings and roles of the ServiceAccount among `needs`.
-fn grants(needs: &[ObjectId], objects: &[&Object]) -> Vec<ObjectId> {
+pub fn grants(needs: &[ObjectId], objects: &[&Object]) -> Vec<ObjectId> {
     let mut grants = Vec::new();
     let Some(account) = needs.iter().find(|id| id.group_kind() == kinds::SERVICE_ACCOUNT) else {
         return grants;

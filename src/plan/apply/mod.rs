@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod change;
 pub mod corrections;
+pub mod deferral;
 pub mod groups;
 pub mod pending;
 pub mod preflight;

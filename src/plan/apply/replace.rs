@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::model::error::{ApiError, Cause, Detail, QuotaUsage};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::params::Propagation;
 use crate::model::k8s::{kinds, quantity};
 
 /// What etcd takes by default. A dry run stores nothing, so it passes an object of any size.
@@ -31,6 +32,24 @@ pub fn cluster_ips(service: &Value) -> Vec<&str> {
         .filter_map(Value::as_str);
     let is_service = ObjectId::of(service).group_kind() == kinds::SERVICE;
     ips.filter(|ip| is_service && !["", "None"].contains(ip)).collect()
+}
+
+/// How to delete an object that is recreated.
+pub fn propagation(new: &Value, old: &Value) -> Propagation {
+    // The new StatefulSet adopts the pods, and could not mend them if it has other claims or another service.
+    let names = |set: &Value| {
+        set.list("/spec/volumeClaimTemplates").iter().map(|claim| claim.name().to_owned()).collect::<Vec<_>>()
+    };
+    let fits_old_pods = || {
+        new.at("/spec/selector") == old.at("/spec/selector")
+            && new.text("/spec/serviceName") == old.text("/spec/serviceName")
+            && names(new) == names(old)
+    };
+    match ObjectId::of(new).group_kind() {
+        kinds::JOB => Propagation::Foreground,
+        kinds::STATEFUL_SET if fits_old_pods() => Propagation::Orphan,
+        _ => Propagation::Background,
+    }
 }
 
 /// Whether creating the object again would repeat its work.

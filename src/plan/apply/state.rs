@@ -68,6 +68,8 @@ pub enum Transition {
     Restored(Option<ApiError>),
     Done(Done),
     Failed(ApiError),
+    /// It is set aside until the rest of the step is written.
+    Deferred,
     /// The outcome is dropped, and this change is tried.
     Reopened(Change),
 }
@@ -94,6 +96,7 @@ pub struct ObjectState {
     /// The line for the delete, and what was deleted.
     deletion: Option<(String, Live)>,
     is_restored: bool,
+    is_deferred: bool,
     outcome: Option<Result<Done, ApiError>>,
 }
 
@@ -108,6 +111,7 @@ impl ObjectState {
             cascade: None,
             deletion: None,
             is_restored: false,
+            is_deferred: false,
             outcome: None,
         }
     }
@@ -142,8 +146,9 @@ impl ObjectState {
             Transition::AlreadyGone => {}
             Transition::Done(done) => self.outcome = Some(Ok(done)),
             Transition::Failed(error) => self.outcome = Some(Err(error)),
+            Transition::Deferred => (self.is_deferred, self.outcome) = (true, None),
             Transition::Reopened(change) => {
-                (self.change, self.outcome) = (change, None);
+                (self.change, self.outcome, self.is_deferred) = (change, None, false);
                 // What a delete would take along is found out anew, just before it.
                 if self.deletion.is_none() {
                     self.cascade = None;
@@ -210,9 +215,13 @@ impl ObjectState {
         self.outcome.as_ref()?.as_ref().err()
     }
 
-    /// Whether it has no outcome yet.
+    /// Whether it has no outcome yet, and is not set aside.
     pub fn is_open(&self) -> bool {
-        self.outcome.is_none()
+        self.outcome.is_none() && !self.is_deferred
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.is_deferred
     }
 
     pub fn is_open_write(&self) -> bool {

@@ -108,7 +108,12 @@ pub fn deletion(live: &Live, timeout: Duration) -> Readiness {
             let finalizers =
                 object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
             let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
+            // A Namespace's own finalizer says nothing, and its conditions name those inside it.
+            let conditions =
+                object.list("/status/conditions").iter().filter(|found| found["status"] == "True");
+            let conditions: Vec<_> = conditions.map(|found| found.text("/message")).collect();
             let holder = match finalizers[..] {
+                _ if object.kind() == "Namespace" && !conditions.is_empty() => conditions.join("; "),
                 [] => "its grace period has not ended".into(),
                 ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
                 _ => format!("it is held by the finalizer {}", finalizers.join(", ")),

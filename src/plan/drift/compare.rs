@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::managed_fields;
 use super::normalize::{self, FieldPath};
+use super::{field, managed_fields};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::{LAST_APPLIED, last_applied};
 
@@ -34,6 +34,22 @@ pub fn holds(source: &Value, live: &Value) -> bool {
     let source = normalize::as_stored(source);
     // Without managedFields, a default cannot be told from someone's edit.
     !entries.is_empty() && contains(&source, live, &others, FieldPath::root(live))
+}
+
+/// As `holds`, but the live lists may have more items, as admission adds to those of a Pod.
+pub fn holds_among_others(source: &Value, live: &Value) -> bool {
+    fn is_among(source: &Value, live: &Value, path: FieldPath) -> bool {
+        match source {
+            Value::Array(items) => {
+                items.iter().all(|item| live.list("").iter().any(|found| is_among(item, found, path)))
+            }
+            Value::Object(fields) => {
+                fields.iter().all(|(key, field)| is_among(field, &live[key], path.enter(key)))
+            }
+            _ => source.is_null() || normalize::is_same(source, live, path),
+        }
+    }
+    is_among(&normalize::as_stored(source), live, FieldPath::root(live))
 }
 
 pub fn differing_spec_fields(source: &Value, live: &Value) -> Vec<String> {
@@ -70,7 +86,7 @@ fn contains(source: &Value, live: &Value, others: &[&Value], path: FieldPath) ->
 }
 
 /// Equal, but for the server's spelling and its well-known defaults.
-fn equals(source: &Value, live: &Value, path: FieldPath) -> bool {
+pub(super) fn equals(source: &Value, live: &Value, path: FieldPath) -> bool {
     match (source, live) {
         (Value::Array(wanted), Value::Array(found)) => {
             wanted.len() == found.len() && wanted.iter().zip(found).all(|(w, f)| equals(w, f, path))
@@ -119,30 +135,19 @@ fn owns(fields: &Value, source: &Value, live: &Value, path: FieldPath) -> bool {
                 && wanted.iter().all(|(key, wanted)| match fields.get(format!("f:{key}")) {
                     Some(fields) => owns(fields, wanted, &live[key], path.enter(key)),
                     // Nobody need own an empty value, but someone may have filled it.
+                    None if path.enter(key).is_left_to_server(wanted) => true,
                     None => is_empty(wanted) && is_whole(wanted, &live[key], path.enter(key)),
                 })
         }
         Value::Array(wanted) => {
             members.len() == wanted.len()
                 && members.iter().all(|(name, fields)| {
-                    let position = live.list("").iter().position(|item| is_member(name, item));
+                    let position = live.list("").iter().position(|item| field::is_member(name, item));
                     position.is_some_and(|at| at < wanted.len() && owns(fields, &wanted[at], &live[at], path))
                 })
         }
         _ => true,
     }
-}
-
-/// Whether a list item is the one that `k:{"name":"main"}` or `v:"text"` stands for.
-fn is_member(name: &str, item: &Value) -> bool {
-    let parsed = name.get(2..).and_then(|json| serde_json::from_str::<Value>(json).ok());
-    parsed.is_some_and(|key| {
-        if name.starts_with("k:") {
-            key.entries("").all(|(field, value)| item[field] == *value)
-        } else {
-            key == *item
-        }
-    })
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ pub fn is_ours(entry: &Value) -> bool {
     [CLIENT_SIDE_MANAGER, CREATE_MANAGER, SERVER_SIDE_MANAGER].contains(&entry.text("/manager"))
 }
 
-fn is_our_apply(entry: &Value) -> bool {
+pub fn is_our_apply(entry: &Value) -> bool {
     entry.text("/manager") == SERVER_SIDE_MANAGER && entry.text("/operation") == "Apply"
 }
 
@@ -50,8 +50,18 @@ pub fn applied_fields<'a>(live: &'a Value, path: &[&str]) -> Option<&'a Value> {
     json::get(our_apply(live)?, &field_path(path))
 }
 
-fn entries_mut(live: &mut Value) -> impl Iterator<Item = &mut Value> {
+pub fn entries_mut(live: &mut Value) -> impl Iterator<Item = &mut Value> {
     live.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+/// Adds an empty entry for our server-side apply, if there has been none yet.
+pub fn ensure_our_apply(live: &mut Value) {
+    let entry = serde_json::json!({"manager": SERVER_SIDE_MANAGER, "operation": "Apply", "apiVersion": live.api_version(), "fieldsType": "FieldsV1", "fieldsV1": {}});
+    if our_apply(live).is_none()
+        && let Some(Value::Array(entries)) = live.pointer_mut("/metadata/managedFields")
+    {
+        entries.push(entry);
+    }
 }
 
 /// Takes a field from all our managers, as a change of mode would drop what an earlier one owns.

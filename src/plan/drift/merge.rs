@@ -5,20 +5,21 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::normalize::{self, FieldPath};
+use super::stale;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::last_applied;
 
 /// The live object with the source's fields, and without those that left the source.
 pub fn onto(live: &Value, source: &Value) -> Value {
-    let last = last_applied(live).unwrap_or_default();
-    merge(&normalize::as_stored(&last), &normalize::as_stored(source), live, FieldPath::root(live))
+    let (last, mut live) = (last_applied(live).unwrap_or_default(), live.clone());
+    for field in [stale::rivals(source, &live), stale::dropped(source, &live)].concat() {
+        field.remove(&mut live);
+    }
+    merge(&normalize::as_stored(&last), &normalize::as_stored(source), &live, FieldPath::root(&live))
 }
 
 fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
     match (source, live) {
-        _ if path.is_union() && source.get("type").is_some_and(|wanted| *wanted != live["type"]) => {
-            source.clone()
-        }
         (Value::Object(wanted), Value::Object(found)) => {
             let mut merged = found.clone();
             for (key, earlier) in last.entries("").filter(|(key, _)| !wanted.contains_key(*key)) {
@@ -40,8 +41,10 @@ fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
             merged.into()
         }
         (Value::Array(wanted), Value::Array(found))
-            if [wanted, found].iter().all(|list| has_unique_names(list)) =>
+            if let Some(keys) = path.merge_keys()
+                && [wanted, found].iter().all(|list| has_unique_names(list, keys)) =>
         {
+            let name = |item: &Value| name(item, keys);
             let named =
                 |list: &[Value], item: &Value| list.iter().find(|other| name(other) == name(item)).cloned();
             let ours = wanted.iter().map(|item| {
@@ -50,30 +53,24 @@ fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
             });
             let is_foreign =
                 |item: &&Value| named(wanted, item).is_none() && named(last.list(""), item).is_none();
-            let others = found.iter().filter(|item| path.keeps_foreign_items() && is_foreign(item));
-            ours.chain(others.cloned()).collect()
+            ours.chain(found.iter().filter(is_foreign).cloned()).collect()
         }
-        (Value::Array(_), Value::Array(_))
-            if source == last && super::compare::is_within(source, live, path) =>
-        {
-            live.clone()
-        }
+        (Value::Array(_), Value::Array(_)) if super::compare::equals(source, live, path) => live.clone(),
         _ if normalize::is_same(source, live, path) => live.clone(),
         _ => source.clone(),
     }
 }
 
-/// What tells a list item from the others. A string, such as a finalizer, is its own name.
-fn name(item: &Value) -> Option<String> {
-    match item.get("port").or(item.get("containerPort")) {
-        Some(port) => Some(format!("{port}/{}", item["protocol"].as_str().unwrap_or("TCP"))),
-        None => item.get("name").unwrap_or(item).as_str().map(Into::into),
-    }
+/// What tells a list item from the others.
+fn name(item: &Value, keys: &[&str]) -> Value {
+    let field =
+        |key: &&str| if *key == "protocol" && item[key].is_null() { "TCP".into() } else { item[key].clone() };
+    if keys.is_empty() { item.clone() } else { keys.iter().map(field).collect() }
 }
 
-fn has_unique_names(list: &[Value]) -> bool {
+fn has_unique_names(list: &[Value], keys: &[&str]) -> bool {
     let mut seen = HashSet::new();
-    list.iter().all(|item| name(item).is_some_and(|name| seen.insert(name)))
+    list.iter().all(|item| seen.insert(name(item, keys)))
 }
 
 #[cfg(test)]

@@ -55,6 +55,7 @@ const OMITTED_WHEN_ZERO: &[&str] = &[
     "hostPort",
     "initialDelaySeconds",
     "key",
+    "loadBalancerIP",
     "minReadySeconds",
     "namespace",
     "nullable",
@@ -70,6 +71,8 @@ const OMITTED_WHEN_ZERO: &[&str] = &[
     "value",
     "workingDir",
 ];
+/// The server allocates these if they are null, zero or empty, and keeps what it has allocated.
+const ALLOCATED: &[&str] = &["clusterIP", "healthCheckNodePort", "nodePort"];
 /// Maps that vanish when they are empty. An empty struct, such as a `selector`, stays.
 const OMITTED_WHEN_EMPTY: &[&str] = &[
     "annotations",
@@ -85,6 +88,23 @@ const OMITTED_WHEN_EMPTY: &[&str] = &[
 ];
 /// An empty one of these in the source, as in `strategy: {}`, says nothing about the live value.
 const FILLED_BY_OTHERS: &[&str] = &["annotations", "labels", "metadata", "strategy", "updateStrategy"];
+
+/// A string, such as a finalizer, is its own key. kubectl leaves out the second key, and so loses items.
+const MERGE_KEYS: &[(&str, &[&str])] = &[
+    ("containers", &["name"]),
+    ("env", &["name"]),
+    ("finalizers", &[]),
+    ("hostAliases", &["ip"]),
+    ("imagePullSecrets", &["name"]),
+    ("initContainers", &["name"]),
+    ("ownerReferences", &["uid"]),
+    ("ports", &["port", "containerPort", "protocol"]),
+    ("topologySpreadConstraints", &["topologyKey", "whenUnsatisfiable"]),
+    ("volumeDevices", &["devicePath"]),
+    ("volumeMounts", &["mountPath"]),
+    ("volumes", &["name"]),
+    ("webhooks", &["name"]),
+];
 
 /// Where in an object a value stands.
 #[derive(Clone, Copy)]
@@ -117,20 +137,19 @@ impl<'a> FieldPath<'a> {
         self.key == "metadata"
     }
 
-    /// Whether an apply leaves the items that others added to this list.
-    pub fn keeps_foreign_items(self) -> bool {
-        let merged = [
-            "containers",
-            "env",
-            "finalizers",
-            "imagePullSecrets",
-            "initContainers",
-            "ownerReferences",
-            "ports",
-            "volumeMounts",
-            "volumes",
-        ];
-        self.is_built_in && merged.contains(&self.key)
+    /// Whether `source` asks for whatever the server has.
+    pub fn is_left_to_server(self, source: &Value) -> bool {
+        let is_blank = source.is_null() || *source == 0 || source == "";
+        self.is_respelled() && ALLOCATED.contains(&self.key) && is_blank
+            || self.parent.is_empty() && self.key == "status" && *source == json!({})
+    }
+
+    /// The fields by which an apply tells the items of this list apart. It replaces any other list whole.
+    pub fn merge_keys(self) -> Option<&'static [&'static str]> {
+        let row = MERGE_KEYS
+            .iter()
+            .find(|(list, _)| self.is_built_in && *list == self.key && !self.parent.ends_with("gress"));
+        row.map(|(_, keys)| *keys)
     }
 
     fn is_respelled(self) -> bool {
@@ -143,8 +162,12 @@ pub fn is_same(source: &Value, live: &Value, path: FieldPath) -> bool {
     if source == live {
         return true;
     }
+    if path.is_left_to_server(source) {
+        return live != "None";
+    }
     if !path.is_respelled() {
-        return false;
+        // A ConfigMap's key with no value is stored as an empty one.
+        return path.is_built_in && path.parent == "data" && source.is_null() && live == "";
     }
     if live.is_null() {
         return match source {

@@ -22,6 +22,9 @@ const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
 pub fn without_request(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let transition = |state: &&ObjectState| match known_action(attempt, state) {
         Some(action) => Transition::done(action),
+        None if let Some(refusal) = state.change().write().and_then(|write| write.refusal.clone()) => {
+            Transition::Failed(refusal)
+        }
         None if attempt.mode.is_dry_run() && has_pending_kind(attempt, state) => {
             attempt.assume_success(state, None)
         }
@@ -40,7 +43,10 @@ fn known_action(attempt: &Attempt, state: &ObjectState) -> Option<ObjectAction> 
         }
         Change::Unchanged => Some(ObjectAction::Unchanged),
         Change::Leave => Some(ObjectAction::Skipped),
-        Change::Replace(_) if attempt.is_diff() && state.has_same_source() => Some(ObjectAction::Unchanged),
+        // An oversize object has no record of its source, so only the server can show a dropped key.
+        Change::Replace(write) if attempt.is_diff() && !write.is_oversize && state.has_same_source() => {
+            Some(ObjectAction::Unchanged)
+        }
         _ => None,
     }
 }

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod dry_run;
+mod node_port;
 mod observe;
 mod predecessor;
 mod replace;
@@ -22,13 +23,13 @@ use super::record;
 use crate::model::error::MultiError;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{Object, ObjectId};
-use crate::plan::apply::change::ChangeOptions;
-use crate::plan::apply::corrections::Autoscaled;
+use crate::plan::apply::change::{Change, ChangeOptions};
+use crate::plan::apply::corrections::{self, Autoscaled};
 use crate::plan::apply::groups::{self, Group, Stage};
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::apply::retry::{self, BeforeWrite, Next};
 use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
-use crate::plan::apply::{preflight, waves};
+use crate::plan::apply::{deferral, preflight, waves};
 use crate::plan::render::helm;
 
 pub use self::observe::unread;
@@ -44,6 +45,8 @@ pub struct Applier<'a> {
     /// What a real run would have written before the objects that a dry run is trying.
     pending_writes: PendingWrites,
     tally: Tally,
+    /// Objects that a dead webhook blocks are set aside, and not retried.
+    may_defer: bool,
 }
 
 impl<'a> Applier<'a> {
@@ -62,7 +65,16 @@ impl<'a> Applier<'a> {
         ctx.progress(format!("reading {} objects", objects.len()));
         let objects = observe::first(ctx, client, objects, &options);
         let (tally, pending_writes) = (Tally::new(objects.len()), PendingWrites::default());
-        let mut applier = Self { ctx, client, options, objects, groups: Vec::new(), pending_writes, tally };
+        let mut applier = Self {
+            ctx,
+            client,
+            options,
+            objects,
+            groups: Vec::new(),
+            pending_writes,
+            tally,
+            may_defer: false,
+        };
         applier.await_deletions();
         let refusals = observe::refusals(ctx.run, &applier.objects);
         applier.advance(&applier.select(|_| true), refusals);
@@ -102,6 +114,11 @@ impl<'a> Applier<'a> {
         {
             self.ctx.run.events.warn(warning);
         }
+        for state in self.objects.iter().filter(|state| matches!(state.change(), Change::Send(_))) {
+            for warning in corrections::warnings(&state.object, &state.live().value().unwrap_or_default()) {
+                self.ctx.run.events.warn(warning);
+            }
+        }
         let result = if self.ctx.run.options.intent.is_preview() { self.preview() } else { self.apply() };
         report::attach_sources(self.ctx, &self.objects, result)
     }
@@ -125,7 +142,7 @@ impl<'a> Applier<'a> {
         self.await_kinds(|state| observe::awaits_planned_crd(run, state))?;
         self.plan_groups();
         self.preflight(Stage::Webhooks)?;
-        self.apply_stages(Stage::Prerequisites..=Stage::Webhooks, WriteMode::Apply)?;
+        self.apply_main_stages()?;
 
         self.await_kinds(ObjectState::is_unserved)?;
         self.preflight(Stage::UnservedKinds)?;
@@ -133,6 +150,20 @@ impl<'a> Applier<'a> {
         // For a step that holds nothing but the Namespace of its inventory.
         record::intent(self.ctx, self.client, &self.objects)?;
         self.refuse_warnings()
+    }
+
+    /// What a webhook blocks goes last, if the step may be about to repair that webhook.
+    fn apply_main_stages(&mut self) -> Result<()> {
+        self.may_defer = true;
+        self.apply_stages(Stage::Prerequisites..=Stage::Webhooks, WriteMode::Apply)?;
+        self.may_defer = false;
+        for group in self.groups.iter_mut().filter(|group| group.stage != Stage::UnservedKinds) {
+            group.members.retain(|at| self.objects[*at].is_deferred());
+        }
+        self.groups.retain(|group| !group.members.is_empty());
+        let deferred = self.select(ObjectState::is_deferred);
+        self.advance(&deferred, self.states(&deferred).into_iter().map(ObjectState::reopened).collect());
+        self.apply_stages(Stage::Prerequisites..=Stage::Webhooks, WriteMode::Apply)
     }
 
     fn preview(&mut self) -> Result<()> {
@@ -221,6 +252,14 @@ impl<'a> Applier<'a> {
             return Ok(());
         }
         let mut open = group.members.clone();
+        if self.objects.iter().any(ObjectState::is_deferred) {
+            for at in open
+                .extract_if(.., |at| deferral::awaits_deferred(&self.objects[*at], &self.objects))
+                .collect::<Vec<_>>()
+            {
+                self.objects[at].advance(Transition::Deferred);
+            }
+        }
         while !open.is_empty() {
             if group.stage != Stage::InventoryNamespace {
                 record::intent(self.ctx, self.client, &self.objects)?;
@@ -268,6 +307,9 @@ impl<'a> Applier<'a> {
             let mut retries = Vec::new();
             for &at in members {
                 let state = &mut self.objects[at];
+                if self.may_defer && deferral::awaits_repair(state, &self.pending_writes) {
+                    state.advance(Transition::Deferred);
+                }
                 match state.error().map(|error| retry::after_error(state, error, mode, &self.options)) {
                     Some(Next::Fallback(change)) => state.advance(Transition::Reopened(change)),
                     Some(Next::Retry) => retries.push(at),

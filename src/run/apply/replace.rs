@@ -54,6 +54,9 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
             Some(loss) => return Transition::Failed(ApiError::other(advice::never_recreated(loss))),
             None => {}
         }
+        for advice in advice::claims_to_resize(state, &old) {
+            attempt.ctx.run.events.warn(format!("{}: {advice}", state.object.id));
+        }
         Transition::Validated(cascade.into())
     };
     pool::map(MAX_REQUESTS, objects, validate)
@@ -128,7 +131,7 @@ fn delete_by_uid(attempt: &Attempt, state: &ObjectState) -> Transition {
     let dry_run = attempt.mode.is_dry_run();
     let params = DeleteParams {
         uid: state.live().uid(),
-        foreground: is_job(state),
+        propagation: replace::propagation(state.source(), &state.live().value().unwrap_or_default()),
         dry_run,
         ..DeleteParams::default()
     };

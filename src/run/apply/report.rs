@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::predecessor;
+use super::{node_port, predecessor};
 use crate::model::error::MultiError;
 use crate::model::event::Event;
 use crate::model::format::text::indented;
@@ -110,7 +110,9 @@ pub fn attach_sources(ctx: StepContext, objects: &[ObjectState], result: Result<
     let mut errors = Vec::new();
     for state in objects {
         let (object, Some(error)) = (&state.object, state.error()) else { continue };
-        let text = advice::explain(state, error);
+        let lines =
+            [advice::explain(state, error)].into_iter().chain(node_port::advice(ctx, state, error, objects));
+        let text = lines.collect::<Vec<_>>().join("\n");
         let text = if text.contains('\n') { format!("\n{}", indented(&text)) } else { format!(" {text}") };
         let message = format!(
             "{}: {}:{text}",

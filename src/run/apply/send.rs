@@ -56,8 +56,8 @@ pub fn put(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
                 let stored = reply.json().ok();
                 attempt.server_warnings(reply.warnings);
                 match state.change() {
-                    Change::Put(_) => Transition::stored(ObjectAction::Configured, stored),
-                    _ => Transition::Prepared,
+                    Change::Send(_) if !dry_run => Transition::Prepared,
+                    _ => Transition::stored(ObjectAction::Configured, stored),
                 }
             }
             Err(error) => attempt.fail(state, error),

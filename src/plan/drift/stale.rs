@@ -1,0 +1,198 @@
+//! The live fields that have to go for the source to hold, and that an apply would leave.
+
+use serde_json::Value;
+
+use super::field::{self, Field};
+use super::managed_fields;
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds::{self, GroupKind};
+use crate::model::k8s::object::{ObjectId, last_applied};
+
+/// The end of a key, and the fields under it of which only one may be set.
+const ALTERNATIVES: &[(&str, &[&str])] = &[
+    ("env", &["value", "valueFrom"]),
+    ("valueFrom", &["configMapKeyRef", "fieldRef", "fileKeyRef", "resourceFieldRef", "secretKeyRef"]),
+    ("Probe", HANDLERS),
+    ("postStart", HANDLERS),
+    ("preStop", HANDLERS),
+    ("volumes", VOLUME_SOURCES),
+    ("spec", &["minAvailable", "maxUnavailable"]),
+];
+const HANDLERS: &[&str] = &["exec", "grpc", "httpGet", "sleep", "tcpSocket"];
+const VOLUME_SOURCES: &[&str] = &[
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "hostPath",
+    "image",
+    "iscsi",
+    "nfs",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
+
+/// The end of a key, and a field under it that may be set only beside this `type`.
+const TYPED: &[(&str, &str, &str)] =
+    &[("trategy", "rollingUpdate", "RollingUpdate"), ("Profile", "localhostProfile", "Localhost")];
+
+/// A field, and an older name for it from which the server would bring it back.
+const ALIASES: &[(&str, &str)] = &[("serviceAccountName", "serviceAccount")];
+
+/// A value that the server keeps when it is dropped, and that no update can change.
+const STICKY: &[(GroupKind, &[&str], &str)] = &[(kinds::SERVICE, &["spec", "clusterIP"], "None")];
+
+/// The managers of the tools that a source takes over from. Any other may still want its fields.
+const EARLIER_TOOLS: [&str; 5] =
+    ["helm", "kubectl", "kubectl-create", "kubectl-client-side-apply", "before-first-apply"];
+
+/// The live fields that rule out what the source has chosen, or that bring back what it has dropped.
+pub fn rivals(source: &Value, live: &Value) -> Vec<Field> {
+    let id = ObjectId::of(source);
+    let mut found = Vec::new();
+    if kinds::is_built_in_group(&id.group) && id.group_kind() != kinds::CRD {
+        let mut walk = Walk { applied: &Applied::of(live), found: &mut found };
+        walk.visit(&source["spec"], &live["spec"], "spec", &Field::of(&["spec"]));
+    }
+    found
+}
+
+/// What we have applied before, in either way.
+struct Applied<'a> {
+    last: Value,
+    entry: Option<&'a Value>,
+}
+
+impl<'a> Applied<'a> {
+    fn of(live: &'a Value) -> Self {
+        Self { last: last_applied(live).unwrap_or_default(), entry: managed_fields::our_apply(live) }
+    }
+
+    fn has(&self, field: &Field) -> bool {
+        field.get(&self.last).is_some() || self.entry.is_some_and(|entry| field.is_owned_by(entry))
+    }
+}
+
+struct Walk<'a> {
+    applied: &'a Applied<'a>,
+    found: &'a mut Vec<Field>,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, source: &Value, live: &Value, key: &str, at: &Field) {
+        let is_set = |name: &str| !source[name].is_null();
+        let mut rivals = Vec::new();
+        for (_, names) in ALTERNATIVES
+            .iter()
+            .filter(|(end, names)| key.ends_with(end) && names.iter().any(|name| is_set(name)))
+        {
+            rivals.extend(names.iter().copied());
+        }
+        for (end, name, wanted) in TYPED {
+            if key.ends_with(end) && is_set("type") && source["type"] != *wanted {
+                rivals.push(name);
+            }
+        }
+        for (name, alias) in ALIASES {
+            if source["containers"].is_array()
+                && source[name].text("").is_empty()
+                && self.applied.has(&at.key(name))
+            {
+                rivals.push(alias);
+            }
+        }
+        self.found.extend(
+            rivals.into_iter().filter(|name| !is_set(name) && !live[name].is_null()).map(|name| at.key(name)),
+        );
+        for (key, wanted) in source.entries("") {
+            if wanted.is_object() {
+                self.visit(wanted, &live[key], key, &at.key(key));
+            }
+            for item in wanted.list("") {
+                if let Some(name) = item["name"].as_str()
+                    && let Some(found) = live[key].list("").iter().find(|found| found["name"] == name)
+                {
+                    self.visit(item, found, key, &at.key(key).item(name));
+                }
+            }
+        }
+    }
+}
+
+/// A field that has left the source, and that only a new object can be without.
+pub fn sticky(source: &Value, live: &Value) -> Option<Field> {
+    let rows = STICKY.iter().filter(|(kind, ..)| *kind == ObjectId::of(source).group_kind());
+    rows.map(|(_, keys, value)| (Field::of(keys), value)).find_map(|(field, value)| {
+        let is_dropped = field.get(source).is_none_or(|set| set == "") && Applied::of(live).has(&field);
+        (is_dropped && field.get(live)? == value && source.text("/spec/type") != "ExternalName")
+            .then_some(field)
+    })
+}
+
+/// The fields of our last server-side apply that the source no longer has.
+pub fn dropped(source: &Value, live: &Value) -> Vec<Field> {
+    fn visit(fields: &Value, source: &Value, at: &Field, found: &mut Vec<Field>) {
+        for (member, below) in fields.entries("").filter(|(member, _)| *member != ".") {
+            match field::child(source, member) {
+                // Of a map, only our own keys go. An item goes whole.
+                None if !member.starts_with("f:") || below.entries("").next().is_none() => {
+                    found.push(at.member(member))
+                }
+                child => visit(below, child.unwrap_or(&Value::Null), &at.member(member), found),
+            }
+        }
+    }
+    let mut found = Vec::new();
+    if let Some(entry) = managed_fields::our_apply(live) {
+        visit(&entry["fieldsV1"], source, &Field::default(), &mut found);
+    }
+    found
+}
+
+/// The entries of `managedFields` that own a field besides our server-side apply.
+pub fn other_owners<'a>(field: &'a Field, live: &'a Value) -> impl Iterator<Item = &'a Value> {
+    managed_fields::entries(live)
+        .iter()
+        .filter(|entry| !managed_fields::is_our_apply(entry) && field.is_owned_by(entry))
+}
+
+pub fn is_earlier_tool(entry: &Value) -> bool {
+    EARLIER_TOOLS.contains(&entry.text("/manager")) && entry.get("subresource").is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    #[test]
+    fn the_sources_choice_rules_out_the_other_alternatives() {
+        let pod = |container: &str| format!("template: {{spec: {{containers: [{{name: c, {container}}}]}}}}");
+        let table = [
+            (
+                "strategy: {type: Recreate}".into(),
+                "strategy: {rollingUpdate: {}}".into(),
+                "spec.strategy.rollingUpdate",
+            ),
+            ("strategy: {}".into(), "strategy: {rollingUpdate: {}}".into(), ""),
+            (
+                pod("env: [{name: A, valueFrom: {}}]"),
+                pod("env: [{name: A, value: x}, {name: B, value: x}]"),
+                "spec.template.spec.containers[c].env[A].value",
+            ),
+            (
+                pod("livenessProbe: {exec: {}}"),
+                pod("livenessProbe: {httpGet: {}, periodSeconds: 1}"),
+                "spec.template.spec.containers[c].livenessProbe.httpGet",
+            ),
+            (pod("livenessProbe: {periodSeconds: 2}"), pod("livenessProbe: {httpGet: {}}"), ""),
+        ];
+        for (source, live, expected) in table {
+            let [source, live] = [source, live]
+                .map(|spec: String| yaml(&format!("{{apiVersion: apps/v1, spec: {{{spec}}}}}")));
+            assert_eq!(rivals(&source, &live).iter().map(Field::to_string).collect::<String>(), expected);
+        }
+    }
+}
