@@ -7,7 +7,7 @@ WORKLOADS ?=
 # Where the archive will be downloaded from, for the krew manifest. Empty means where it was built.
 DIST_URL ?=
 
-.PHONY: build lint unit test demo bench dist clean
+.PHONY: build lint check-macos unit test demo bench dist clean
 
 build:
 	cargo build --locked --release --package kubectl-yconverge
@@ -16,6 +16,9 @@ lint:
 	cargo fmt --check
 	cargo clippy --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib --document-private-items
+
+check-macos:
+	.ci/check-macos.sh
 
 unit:
 	cargo test --locked --lib --test imports -- $(ONLY)

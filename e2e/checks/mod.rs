@@ -3,5 +3,6 @@
 mod exec;
 mod gateway;
 mod jobs;
+mod progress;
 mod readiness;
 mod wait_and_rollout;

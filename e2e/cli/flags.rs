@@ -34,7 +34,6 @@ fn bad_usage_exits_with_2_and_starts_nothing() {
         "-k app --timeout=60",
         "-k app --timeout=-1s",
         "-k app --validate=loose",
-        "-k app --checks-only --skip-checks",
     ] {
         lab.binary(args).run().exits(2).prints_nothing();
     }

@@ -90,12 +90,12 @@ pub struct Args {
     #[arg(long, help_heading = "Checks")]
     wait: bool,
     /// Run the checks, and apply nothing
-    #[arg(long, conflicts_with_all = ["skip_checks", "prune"], help_heading = "Checks")]
+    #[arg(long, conflicts_with = "prune", help_heading = "Checks")]
     checks_only: bool,
     /// Apply, and run no declared checks
     #[arg(long, help_heading = "Checks")]
     skip_checks: bool,
-    /// The bound of each retry loop, and of each wait that has none of its own
+    /// The bound of --wait and of each retry loop. A check has a timeout of its own
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "60s", help_heading = "Checks")]
     timeout: Duration,
 
@@ -248,9 +248,11 @@ impl Args {
                 return Err("--diff needs the cluster, so it cannot go with --dry-run=client");
             }
             (false, true, _) => Intent::Diff,
-            (true, false, DryRun::None) => Intent::ChecksOnly,
-            (true, ..) => return Err("a preview runs no checks, so it cannot go with --checks-only"),
+            (true, false, _) => Intent::ChecksOnly,
+            (true, true, _) => return Err("--diff runs no checks, so it cannot go with --checks-only"),
         };
+        // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
+        let is_idle = self.checks_only && self.dry_run.is_some_and(|dry_run| dry_run != DryRun::None);
         Ok(Options {
             targets: self.targets(),
             skip_deps: self.skip_deps,
@@ -265,8 +267,8 @@ impl Args {
             namespace: self.namespace.clone(),
             impersonate: self.impersonate.clone(),
             selector: self.selector.clone().filter(|selector| !selector.is_empty()),
-            skip_checks: self.skip_checks,
-            wait: self.wait,
+            skip_checks: self.skip_checks || is_idle,
+            wait: self.wait && !is_idle,
             timeout: self.timeout,
             jobs: self.jobs.into(),
             validation: match self.validate {

@@ -64,7 +64,7 @@ pub fn first_line(text: &str) -> String {
     text.trim().lines().next().unwrap_or_default().into()
 }
 
-/// A check's `resource`: `TYPE/NAME`, or `TYPE` for every object of it.
+/// A check's `resource`: `TYPE/NAME`, or `TYPE,TYPE…` for every object of those.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResourceRef {
     pub kind: String,
@@ -76,8 +76,11 @@ impl FromStr for ResourceRef {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (kind, name) = text.split_once('/').map_or((text, None), |(k, n)| (k, Some(n)));
-        let is_kind = kind.starts_with(|c: char| c.is_ascii_alphabetic())
-            && kind.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+        let is_type = |typed: &str| {
+            typed.starts_with(|c: char| c.is_ascii_alphabetic())
+                && typed.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
+        };
+        let is_kind = if name.is_some() { is_type(kind) } else { kind.split(',').all(is_type) };
         let is_name = |name: &str| !name.is_empty() && !name.contains([' ', '\n', '\t', '/', ',']);
         if !is_kind || !name.is_none_or(is_name) {
             return Err(format!("{text:?} is not TYPE/NAME, such as \"deployment/web\""));

@@ -103,10 +103,18 @@ pub struct Placement {
     pub own: Transform,
     /// All the kustomizations around it.
     pub outer: Transform,
+    /// The namespace that its components, or its one base, set.
+    pub inner_namespace: Option<String>,
 }
 
 impl Placement {
+    /// For checks and commands.
     pub fn namespace(&self) -> Option<&str> {
+        self.namespace_of_objects().or(self.inner_namespace.as_deref())
+    }
+
+    /// The one that the directory's own objects are given.
+    pub fn namespace_of_objects(&self) -> Option<&str> {
         self.outer.namespace.as_deref().or(self.own.namespace.as_deref())
     }
 }

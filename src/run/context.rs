@@ -19,6 +19,7 @@ use crate::model::k8s::object::ObjectId;
 use crate::model::options::{Intent, Options};
 use crate::model::step::Step;
 use crate::plan::apply::pending::PendingWrites;
+use crate::plan::check::stale_env::ChangedKeys;
 use crate::plan::planned::PlannedObject;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::context::KubeContext;
@@ -46,6 +47,7 @@ pub struct RunContext<'a> {
     pub matched_images: Mutex<HashSet<String>>,
     /// The generated objects that a diff has shown beside their successors.
     pub predecessors: Mutex<HashSet<ObjectId>>,
+    pub changed_keys: Mutex<ChangedKeys>,
     /// In a preview, what the steps so far would have written.
     pub pending_writes: Mutex<PendingWrites>,
 }

@@ -104,6 +104,7 @@ fn run_steps<'a>(
         inventories: Inventories::default(),
         planned,
         matched_images: Mutex::default(),
+        changed_keys: Mutex::default(),
         predecessors: Mutex::default(),
         pending_writes: Mutex::default(),
     };

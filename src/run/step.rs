@@ -63,5 +63,6 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
         }
     }
     applied.and(recorded)?;
+    check::note_stale_environments(ctx, applier.objects());
     check::run_all(ctx, applier.objects(), &earlier_jobs)
 }

@@ -80,16 +80,30 @@ impl Tree {
             self.may_read_more |= kustomization.may_read_more();
             let first = gathered.unwrap_or(self.members.len());
             trail.push(dir.into());
+            let (mut of_bases, mut of_components) = (Vec::new(), None);
             for (field, gathered) in [("resources", None), ("bases", None), ("components", Some(first))] {
                 for entry in kustomization.strings(field) {
                     match self.locate(dir, entry, &kustomization) {
-                        Some(base) if base.is_dir() => self.visit(&base.canonicalize()?, gathered, trail)?,
+                        Some(base) if base.is_dir() => {
+                            self.visit(&base.canonicalize()?, gathered, trail)?;
+                            let namespace = self
+                                .members
+                                .last()
+                                .and_then(|member| member.placement.namespace())
+                                .map(String::from);
+                            match gathered {
+                                Some(_) => of_components = namespace.or(of_components),
+                                None => of_bases.push(namespace),
+                            }
+                        }
                         Some(file) => self.files.push((file, Role::Resource)),
                         None => {}
                     }
                 }
             }
             trail.pop();
+            placement.inner_namespace =
+                of_components.or(if of_bases.len() == 1 { of_bases.remove(0) } else { None });
             self.add_other_inputs(dir, &kustomization);
             self.inline_yaml.extend(
                 kustomization.inline_yaml().into_iter().map(|text| (kustomization.path.clone(), text.into())),

@@ -35,9 +35,49 @@ pub fn pod_selector(object: &Value) -> Option<String> {
 pub struct PodDiagnosis<'a> {
     pub pod: &'a str,
     pub state: String,
+    /// A word for the trouble, or empty if the pod is only not ready yet.
+    pub reason: String,
     /// A container that has crashed, and whether its log is that of an earlier start.
     pub crashed: Option<(&'a str, bool)>,
     severity: u8,
+}
+
+impl PodDiagnosis<'_> {
+    /// A pull or a crash may pass by itself.
+    pub fn is_final(&self) -> bool {
+        self.reason == "InvalidImageName"
+    }
+}
+
+/// Whether a pod is of the newest revision of its workload, as far as can be told.
+pub fn is_current(pod: &Value, workload: &Value, replica_sets: &[Value]) -> bool {
+    const REVISION: &str = "/metadata/annotations/deployment.kubernetes.io~1revision";
+    let (label, newest) = match workload.kind() {
+        "StatefulSet" => ("controller-revision-hash", workload.text("/status/updateRevision")),
+        "DaemonSet" => (
+            "pod-template-generation",
+            workload.text("/metadata/annotations/deprecated.daemonset.template.generation"),
+        ),
+        _ => {
+            let newest = replica_sets.iter().find(|set| set.text(REVISION) == workload.text(REVISION));
+            ("pod-template-hash", newest.map_or("", |set| set.text("/metadata/labels/pod-template-hash")))
+        }
+    };
+    newest.is_empty() || pod["metadata"]["labels"].get(label).is_none_or(|own| own == newest)
+}
+
+/// A StatefulSet replaces no pod until all are ready, not even the broken one of an earlier revision.
+pub fn blocking_pod<'a>(workload: &Value, earlier: &'a [Value]) -> Option<PodDiagnosis<'a>> {
+    let is_ordered =
+        workload.kind() == "StatefulSet" && workload.text("/spec/podManagementPolicy") != "Parallel";
+    let mut staying =
+        earlier.iter().filter(|pod| is_ordered && pod.at("/metadata/deletionTimestamp").is_null());
+    let pod = staying.find_map(|pod| diagnose_pod(pod).filter(|diagnosis| !diagnosis.reason.is_empty()))?.pod;
+    let command = format!("kubectl -n {} delete pod {pod}", workload.namespace());
+    let state = format!(
+        "it is of an earlier, broken revision, and has to be deleted for the rollout to go on: {command}"
+    );
+    Some(PodDiagnosis { pod, state, reason: format!("held by {pod}"), crashed: None, severity: 5 })
 }
 
 pub fn worst_pod(pods: &[Value]) -> Option<PodDiagnosis<'_>> {
@@ -45,7 +85,13 @@ pub fn worst_pod(pods: &[Value]) -> Option<PodDiagnosis<'_>> {
 }
 
 fn diagnose_pod(pod: &Value) -> Option<PodDiagnosis<'_>> {
-    let diagnosis = |severity, state, crashed| PodDiagnosis { pod: pod.name(), state, crashed, severity };
+    let diagnosis = |severity, reason: &str, state, crashed| PodDiagnosis {
+        pod: pod.name(),
+        state,
+        reason: reason.into(),
+        crashed,
+        severity,
+    };
     let statuses =
         pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses"));
     let of_containers = statuses.filter(|status| status.at("/ready") != true).filter_map(|status| {
@@ -57,17 +103,32 @@ fn diagnose_pod(pod: &Value) -> Option<PodDiagnosis<'_>> {
         };
         let (code, last_code) =
             (status.number("/state/terminated/exitCode"), status.number("/lastState/terminated/exitCode"));
+        let is_oom = ["/state", "/lastState"]
+            .iter()
+            .any(|state| status.at(state).text("/terminated/reason") == "OOMKilled");
+        let (crash, last_end) = if is_oom { ("OOMKilled", "OOMKilled, ") } else { ("crash", "") };
         match status.text("/state/waiting/reason") {
-            _ if code != 0 => {
-                Some(diagnosis(4, format!("{} (exit code {code})", says("terminated")), Some((name, false))))
-            }
+            _ if code != 0 => Some(diagnosis(
+                4,
+                crash,
+                format!("{} (exit code {code})", says("terminated")),
+                Some((name, false)),
+            )),
             "CrashLoopBackOff" => Some(diagnosis(
                 4,
-                format!("{} (last exit code {last_code})", says("waiting")),
+                crash,
+                format!("{} ({last_end}last exit code {last_code})", says("waiting")),
+                Some((name, true)),
+            )),
+            "" if is_oom => Some(diagnosis(
+                4,
+                crash,
+                format!("container {name}: restarted after OOMKilled"),
                 Some((name, true)),
             )),
             "" | "ContainerCreating" | "PodInitializing" => None,
-            _ => Some(diagnosis(3, says("waiting"), None)),
+            reason @ "InvalidImageName" => Some(diagnosis(5, reason, says("waiting"), None)),
+            reason => Some(diagnosis(3, reason, says("waiting"), None)),
         }
     });
     let unscheduled = condition(pod, "PodScheduled").filter(|scheduled| scheduled.text("/status") == "False");
@@ -75,8 +136,8 @@ fn diagnose_pod(pod: &Value) -> Option<PodDiagnosis<'_>> {
     let phase = [pod.text("/status/phase"), "not ready", pod.text("/status/message")].join(", ");
     of_containers
         .max_by_key(|diagnosis| diagnosis.severity)
-        .or_else(|| unscheduled.map(|scheduled| diagnosis(2, describe(scheduled), None)))
-        .or_else(|| (!is_fine).then(|| diagnosis(1, phase.trim_matches([',', ' ']).into(), None)))
+        .or_else(|| unscheduled.map(|scheduled| diagnosis(2, "Unschedulable", describe(scheduled), None)))
+        .or_else(|| (!is_fine).then(|| diagnosis(1, "", phase.trim_matches([',', ' ']).into(), None)))
 }
 
 fn time(event: &Value) -> &str {

@@ -84,7 +84,9 @@ pub fn verify_response(gateway: &Gateway, headers: &str) -> Result<(), String> {
     let mut fields = last.iter().filter_map(|line| line.split_once(':'));
     let location =
         fields.find(|(name, _)| name.eq_ignore_ascii_case("location")).map(|(_, value)| value.trim());
+    let whole_url = location.and_then(|location| gateway.url.join(location).ok());
     match (&gateway.location, location) {
+        (Some(pattern), _) if whole_url.is_some_and(|url| pattern.is_match(url.as_str())) => Ok(()),
         (Some(pattern), None) => {
             Err(format!("there is no Location header, expected one that matches {pattern}"))
         }

@@ -6,7 +6,7 @@ pub struct JsonPathCondition {
     /// In the form that `--output=jsonpath` takes.
     pub template: String,
     /// Without one, any value will do.
-    expected: Option<String>,
+    pub expected: Option<String>,
 }
 
 impl JsonPathCondition {

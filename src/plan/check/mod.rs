@@ -1,10 +1,12 @@
 //! Whether a check passes, and why it does not.
 
+pub mod columns;
 pub mod diagnosis;
 pub mod gateway;
 pub mod jsonpath;
 pub mod readiness;
 pub mod rollout;
+pub mod stale_env;
 pub mod status;
 pub mod target;
 pub mod wait;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::columns::Column;
 use super::rollout;
 use super::status::{Readiness, describe, staleness, true_condition};
 use crate::model::format::duration;
@@ -13,10 +14,10 @@ use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 
 /// What an object's readiness depends on besides the object.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Facts {
-    /// The object's CRD prints a Ready condition as a column, so a controller is going to set one.
-    pub expects_ready_condition: bool,
+    /// What the object's CRD prints about its state.
+    pub columns: Vec<Column>,
     /// The object is a claim of a class that binds only once a pod uses it.
     pub binds_on_first_use: bool,
 }
@@ -34,7 +35,10 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
     }
     let id = ObjectId::of(object);
     if matches!(id.group_kind(), kinds::DEPLOYMENT | kinds::STATEFUL_SET | kinds::DAEMON_SET) {
-        return rollout::status(object);
+        return match rollout::status(object) {
+            Readiness::Ready(_) if let Some(reason) = lacks_replicas(object) => Readiness::Waiting(reason),
+            status => status,
+        };
     }
     if let Some(reason) = staleness(object, |name| ["Ready", "Stalled", "Reconciling"].contains(&name)) {
         return Readiness::Waiting(reason);
@@ -68,17 +72,31 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         },
         kinds::API_SERVICE => by_condition("Available"),
         ("apps", "ReplicaSet") | ("", "ReplicationController") => {
-            let (ready, wanted) = (object.number("/status/readyReplicas"), object.number("/spec/replicas"));
-            ready_if(ready >= wanted, format!("{ready} of {wanted} replicas are ready"))
+            let wanted = object.at("/spec/replicas").as_i64().unwrap_or(1);
+            let ready =
+                object.number("/status/readyReplicas").min(object.number("/status/availableReplicas"));
+            lacks_replicas(object).map_or_else(
+                || ready_if(ready >= wanted, format!("{ready} of {wanted} replicas are available")),
+                Readiness::Waiting,
+            )
+        }
+        _ if let Some(objection) = facts.columns.iter().find_map(|column| column.objection(object)) => {
+            Readiness::Waiting(objection)
         }
         _ => match true_condition(object, "Reconciling") {
             Some(busy) => Readiness::Waiting(describe(busy)),
-            None if condition(object, "Ready").is_some() || facts.expects_ready_condition => {
-                by_condition("Ready")
-            }
+            None if condition(object, "Ready").is_some() => by_condition("Ready"),
             None => ready(),
         },
     }
+}
+
+/// What a workload still has against it, although it has enough pods that are ready.
+fn lacks_replicas(object: &Value) -> Option<String> {
+    let surplus = object.number("/status/replicas") - object.at("/spec/replicas").as_i64().unwrap_or(1);
+    let unavailable = condition(object, "Available").filter(|found| found["status"] == "False");
+    let reason = true_condition(object, "ReplicaFailure").or(unavailable).map(describe);
+    reason.or_else(|| (surplus > 0).then(|| format!("{surplus} replicas are pending termination")))
 }
 
 /// Why the object is never going to succeed, if that is so.
@@ -122,14 +140,6 @@ pub fn deletion(live: &Live, timeout: Duration) -> Readiness {
         }
         _ => Readiness::Ready("gone".into()),
     }
-}
-
-pub fn crd_prints_ready(crd: &Value, version: &str) -> bool {
-    let versions = crd.list("/spec/versions").iter().filter(|served| served.text("/name") == version);
-    versions.flat_map(|served| served.list("/additionalPrinterColumns")).any(|column| {
-        let path = column.text("/jsonPath");
-        path.contains("conditions") && (path.contains("\"Ready\"") || path.contains("'Ready'"))
-    })
 }
 
 #[cfg(test)]
@@ -186,6 +196,22 @@ mod tests {
             ("ready", workload("StatefulSet", partition, "readyReplicas: 2, updatedReplicas: 1")),
             ("ready", workload("DaemonSet", on_delete, "desiredNumberScheduled: 1, numberReady: 1")),
             ("waiting", workload("DaemonSet", "", "desiredNumberScheduled: 1, numberAvailable: 1")),
+            ("ready", workload("ReplicaSet", "", "readyReplicas: 2, availableReplicas: 2")),
+            (
+                "waiting",
+                workload(
+                    "ReplicaSet",
+                    "",
+                    "readyReplicas: 2, availableReplicas: 2, conditions: [{type: ReplicaFailure, status: 'True'}]",
+                ),
+            ),
+            (
+                "ready",
+                object(
+                    "x.test/v1 Thing",
+                    "status: {observedGeneration: 1, conditions: [{type: Ready, status: 'True', observedGeneration: 2}]}",
+                ),
+            ),
             ("waiting", object("batch/v1 Job", "status: {active: 1}")),
             ("ready", with("batch/v1 Job", "Complete=True")),
             ("failed", with("batch/v1 Job", "Failed=True")),
@@ -218,8 +244,8 @@ mod tests {
 
     #[test]
     fn facts_from_the_cluster_count() {
-        let facts = Facts { expects_ready_condition: true, binds_on_first_use: true };
-        assert_eq!(word(status(&object("x.test/v1 Thing", ""), facts)), "waiting");
+        let facts = Facts { columns: vec![Column::Positive("Ready".into())], binds_on_first_use: true };
+        assert_eq!(word(status(&object("x.test/v1 Thing", ""), facts.clone())), "waiting");
         assert_eq!(
             word(status(&object("v1 PersistentVolumeClaim", "status: {phase: Pending}"), facts)),
             "ready"

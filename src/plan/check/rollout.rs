@@ -45,7 +45,10 @@ fn deployment(name: &str, object: &Value) -> Readiness {
     let count = |field| object.number(&format!("/status/{field}"));
     let (wanted, all, updated, available) =
         (wanted_replicas(object), count("replicas"), count("updatedReplicas"), count("availableReplicas"));
-    if missed_deadline(object).is_some() {
+    let has_no_revision = object.at("/metadata/annotations/deployment.kubernetes.io~1revision").is_null();
+    if object.at("/spec/paused") == true && wanted > 0 && (all > updated || has_no_revision) {
+        Readiness::Failed(format!("deployment {name:?} is paused, so it does not roll out"))
+    } else if missed_deadline(object).is_some() {
         Readiness::Failed(format!("deployment {name:?} exceeded its progress deadline"))
     } else if updated < wanted {
         waiting(format!("{updated} out of {wanted} new replicas have been updated"))

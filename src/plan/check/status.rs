@@ -35,10 +35,15 @@ pub fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
 pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String> {
     let generation = object.number("/metadata/generation");
     let conditions = object.list("/status/conditions").iter().filter(|c| counts(c.text("/type")));
-    let observed = [&object["status"]].into_iter().chain(conditions).filter_map(|status| {
+    let observed = |status: &Value| {
         let observed = &status["observedGeneration"];
         observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
-    });
-    let oldest = observed.min().filter(|oldest| *oldest < generation)?;
+    };
+    // A condition's own generation outranks that of the status.
+    let oldest = conditions
+        .filter_map(observed)
+        .min()
+        .or_else(|| observed(&object["status"]))
+        .filter(|oldest| *oldest < generation)?;
     Some(format!("its status is for generation {oldest}, but the object is at generation {generation}"))
 }

@@ -32,7 +32,11 @@ pub fn follow(
         .iter()
         .filter(|id| !kinds::is_built_in_group(&id.group) && !kinds::is_built_in_type(&target.kind));
     let candidates = if of_kind.is_empty() { custom.collect() } else { of_kind };
-    for namespace in [Some(own_namespace), outer.namespace.as_deref()].into_iter().flatten() {
+    // An overlay's own objects do not get the namespace of its base.
+    let unplaced = (declared.check.namespace.is_none()
+        && declared.placement.namespace_of_objects().is_none())
+    .then_some(default);
+    for namespace in [Some(own_namespace), outer.namespace.as_deref(), unplaced].into_iter().flatten() {
         let here = || candidates.iter().filter(|id| [namespace, ""].contains(&id.namespace.as_str()));
         // The author may have had the name in mind from after the directory's own prefix, or before.
         for name in [outer.rename(name), outer.rename(&own.rename(name)), name.clone()] {

@@ -24,27 +24,30 @@ pub fn met(object: &Value) -> Readiness {
     Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()))
 }
 
+/// Adds what follows from a Job's having completed. `source` is the step's own for it, if any.
+pub fn complete_finished_job(job: &mut Value, source: Option<&Value>, asks_for_count: bool) {
+    if true_condition(job, "Complete").is_none() {
+        return;
+    }
+    let completions = source.and_then(|source| match source.at("/spec/completions").as_i64() {
+        None if source.number("/spec/parallelism") <= 1 => Some(1),
+        completions => completions,
+    });
+    job["status"]["completionTime"] = "unknown".into();
+    match completions {
+        Some(count) => job["status"]["succeeded"] = count.into(),
+        None if !asks_for_count => job["status"]["succeeded"] = 1.into(),
+        None => {}
+    }
+}
+
 /// `job` is rebuilt from the events of a Job that has deleted itself.
 pub fn status_of_finished_job(job: &Value, wait_for: &WaitFor) -> Readiness {
-    match status(job, &for_finished_job(wait_for)) {
+    match status(job, wait_for) {
         Readiness::Waiting(_) => {
             Readiness::Failed(format!("it has deleted itself, and its events cannot tell {wait_for}"))
         }
         known => known,
-    }
-}
-
-/// A wait, in the terms that the events of a deleted Job can answer.
-fn for_finished_job(wait_for: &WaitFor) -> WaitFor {
-    match wait_for {
-        WaitFor::JsonPath(path)
-            if path.contains(".status.succeeded")
-                || path.contains("Complete")
-                || path.contains("completionTime") =>
-        {
-            WaitFor::Condition { name: "Complete".into(), status: "True".into() }
-        }
-        other => other.clone(),
     }
 }
 

@@ -52,6 +52,13 @@ pub fn holds_among_others(source: &Value, live: &Value) -> bool {
     is_among(&normalize::as_stored(source), live, FieldPath::root(live))
 }
 
+/// Whether applying a workload leaves its pod template as it is, as far as can be told.
+pub fn has_same_template(source: &Value, live: &Value) -> bool {
+    let template = |object: &Value| object.at("/spec/template").clone();
+    is_within(&template(source), &template(live), FieldPath::root(live))
+        && last_applied(live).is_none_or(|last| template(&last) == template(source))
+}
+
 pub fn differing_spec_fields(source: &Value, live: &Value) -> Vec<String> {
     let spec = FieldPath::root(live).enter("spec");
     let differing = source

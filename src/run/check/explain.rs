@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::pods::Pods;
 use crate::model::format::text::indented;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -15,23 +16,24 @@ use crate::run::cluster::client::Client;
 pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> String {
     let Some(object) = object else { return reason };
     let namespace = Some(object.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
-    let pods = match diagnosis::pod_selector(object) {
-        Some(selector) => client
-            .list(&kinds::resource(kinds::POD), namespace, &[("labelSelector", &selector)])
-            .unwrap_or_default(),
-        None if object["kind"] == "Pod" => vec![object.clone()],
-        None => Vec::new(),
-    };
-    let conditions =
-        diagnosis::failing_conditions(object).into_iter().filter(|condition| !reason.contains(condition));
-    let mut lines: Vec<_> = conditions.map(|condition| format!("condition {condition}")).collect();
-    let worst = diagnosis::worst_pod(&pods);
-    lines.extend(worst.iter().map(|worst| format!("pod {}: {}", worst.pod, worst.state)));
+    let pods = Pods::of(client, object);
+    let worst = pods.worst(object);
     let events = client
         .list(&kinds::resource(kinds::EVENT), namespace, &[("fieldSelector", "type=Warning")])
         .unwrap_or_default();
-    lines
-        .extend(diagnosis::warnings(object, &pods, &events).iter().map(|warning| format!("event {warning}")));
+    let mut lines: Vec<_> = diagnosis::failing_conditions(object)
+        .iter()
+        .map(|condition| format!("condition {condition}"))
+        .collect();
+    lines.extend(worst.iter().map(|worst| format!("pod {}: {}", worst.pod, worst.state)));
+    lines.extend(
+        diagnosis::warnings(object, &pods.current, &events).iter().map(|warning| format!("event {warning}")),
+    );
+    lines.retain(|line| !reason.contains(line.trim_start_matches("condition ")));
+    lines.insert(0, reason);
+    // A failed Job says the same in two conditions and an event.
+    let mut said = HashSet::new();
+    lines.retain(|line| said.insert(line.rsplit(": ").next().unwrap_or_default().to_owned()));
     if let Some(worst) = &worst
         && let Some((container, is_previous)) = worst.crashed
         && let Ok(log) = client.logs(
@@ -43,9 +45,5 @@ pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> S
     {
         lines.push(format!("log of {container}:\n{}", indented(&log)));
     }
-    lines.insert(0, reason);
-    // A failed Job says the same in two conditions and an event.
-    let mut said = HashSet::new();
-    lines.retain(|line| said.insert(line.rsplit(": ").next().unwrap_or_default().to_owned()));
     lines.join("\n")
 }

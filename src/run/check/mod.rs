@@ -6,6 +6,7 @@ mod explain;
 mod gateway;
 mod job;
 mod object;
+mod pods;
 mod readiness;
 
 use std::time::Instant;
@@ -22,9 +23,21 @@ use crate::model::options::Intent;
 use crate::model::report::CheckReport;
 use crate::model::step::DeclaredCheck;
 use crate::plan::apply::state::ObjectState;
+use crate::plan::check::stale_env;
 
 pub use self::job::earlier_jobs;
 pub use self::readiness::unready;
+
+/// For the workloads that read what this step or an earlier one has changed.
+pub fn note_stale_environments(StepContext { run, .. }: StepContext, objects: &[ObjectState]) {
+    if !run.options.status {
+        let mut changed = run.changed_keys.lock();
+        changed.extend(objects.iter().filter_map(stale_env::changed_keys));
+        for note in objects.iter().filter_map(|state| stale_env::note(state, &changed)) {
+            run.events.note(note);
+        }
+    }
+}
 
 pub fn run_all(ctx: StepContext, objects: &[ObjectState], earlier_jobs: &[String]) -> Result<()> {
     let options = ctx.run.options;

@@ -1,13 +1,15 @@
 //! `wait` and `rollout` checks.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::context::CheckContext;
+use super::pods::PodMonitor;
 use super::{explain, job};
-use crate::model::check::{ResourceRef, WaitFor};
+use crate::model::check::{ResourceRef, WaitFor, first_line};
 use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
@@ -32,7 +34,8 @@ struct ObjectCheck<'a> {
     /// `None` for a rollout.
     wait_for: Option<&'a WaitFor>,
     /// The resourceVersion that a jsonpath was last found unmet at, so that it is not run again.
-    unmet_at: std::cell::RefCell<String>,
+    unmet_at: RefCell<String>,
+    pods: RefCell<PodMonitor>,
 }
 
 pub fn run<'a>(
@@ -52,7 +55,15 @@ pub fn run<'a>(
         .chain(unselected.iter().flatten().map(|object| &object.id))
         .collect();
     let (target, namespace) = target::follow(declared, target, &rendered, client.namespace());
-    let check = ObjectCheck { shared, client, target, namespace, wait_for, unmet_at: Default::default() };
+    let check = ObjectCheck {
+        shared,
+        client,
+        target,
+        namespace,
+        wait_for,
+        unmet_at: RefCell::default(),
+        pods: RefCell::default(),
+    };
     let lines = match check.passes_as_read() {
         Some(line) => vec![line],
         None => {
@@ -69,15 +80,11 @@ pub fn run<'a>(
 impl ObjectCheck<'_> {
     /// The line of a check that the step's own read of the object already passes.
     fn passes_as_read(&self) -> Option<String> {
-        if !self.shared.is_fresh.get() {
+        if !self.shared.is_fresh.get() || self.target.name.is_none() {
             return None;
         }
-        let is_target = |id: &ObjectId| {
-            Some(&id.name) == self.target.name.as_ref()
-                && [self.namespace.as_str(), ""].contains(&id.namespace.as_str())
-                && kinds::is_called(id, &self.target.kind)
-        };
-        let object = self.shared.objects.iter().find(|state| is_target(&state.object.id))?.live().value()?;
+        let (id, _) = self.locate().ok()?.pop()?;
+        let object = self.shared.objects.iter().find(|state| state.object.id == id)?.live().value()?;
         if let Ok(Readiness::Ready(line)) = self.status_of(&object) { Some(line) } else { None }
     }
 
@@ -87,7 +94,7 @@ impl ObjectCheck<'_> {
             format!("timed out after {} waiting for {}: {state}", duration::show(timeout), self.target)
         };
         let mut backoff = Backoff::polling(timeout, &self.client.cancel);
-        let (resource, ids) = loop {
+        let located = loop {
             match self.locate() {
                 Err(error) if error.is_pending() => {
                     self.shared.ctx.progress(format!("{}: {error}", self.target));
@@ -98,9 +105,9 @@ impl ObjectCheck<'_> {
                 found => break found?,
             }
         };
-        let addresses: Vec<_> = ids.iter().map(|id| (id, &resource)).collect();
+        let addresses: Vec<_> = located.iter().map(|(id, resource)| (id, resource)).collect();
         let states = watch::until_ready(&self.client, &addresses, backoff.remaining(), |at, live| {
-            self.status(&ids[at], live)
+            self.status(&located[at].0, live)
         })?;
         let mut lines = Vec::new();
         let has_failure = states.iter().any(|(readiness, _)| matches!(readiness, Readiness::Failed(_)));
@@ -120,17 +127,23 @@ impl ObjectCheck<'_> {
     }
 
     /// The objects that the check is about. A type without a name means all that it has.
-    fn locate(&self) -> Result<(ApiResource, Vec<ObjectId>), ApiError> {
-        let resource = self.shared.ctx.run.discovery.find_type(&self.client, &self.target.kind)?;
-        let namespace = if resource.namespaced { &self.namespace } else { "" };
-        let ids = match &self.target.name {
-            Some(name) => vec![resource.id(namespace, name)],
-            None => self.client.list(&resource, namespace, &[])?.iter().map(ObjectId::of).collect(),
-        };
-        if ids.is_empty() {
-            return Err(ApiError::new(Cause::Unavailable, self.not_found()));
+    fn locate(&self) -> Result<Vec<(ObjectId, ApiResource)>, ApiError> {
+        let mut located = Vec::new();
+        for typed in self.target.kind.split(',') {
+            let resource = self.shared.ctx.run.discovery.find_type(&self.client, typed)?;
+            let namespace = if resource.namespaced { &self.namespace } else { "" };
+            let ids = match &self.target.name {
+                Some(name) => vec![resource.id(namespace, name)],
+                None => self.client.list(&resource, namespace, &[])?.iter().map(ObjectId::of).collect(),
+            };
+            located.extend(ids.into_iter().map(|id| (id, resource.clone())));
         }
-        Ok((resource, ids))
+        if located.is_empty() {
+            self.client
+                .events
+                .note(format!("there is no {} in the namespace {}", self.target, self.namespace));
+        }
+        Ok(located)
     }
 
     fn not_found(&self) -> String {
@@ -143,14 +156,45 @@ impl ObjectCheck<'_> {
             Live::Missing => self.status_of_missing(id),
             Live::Unserved(error) | Live::Unknown(error) => Err(error.clone()),
         };
-        let readiness = readiness.unwrap_or_else(Readiness::from);
+        let mut readiness = readiness.unwrap_or_else(Readiness::from);
+        if let (Readiness::Waiting(state), None, Some(_)) = (&readiness, self.wait_for, live.stored()) {
+            self.shared.ctx.run.events.note(state);
+        }
+        // Any other wait may be for the very trouble that the pods are in.
+        let awaits_success = |wait_for: &WaitFor| matches!(wait_for, WaitFor::Condition { name, status } if status == "True" && !name.eq_ignore_ascii_case("Failed"));
+        if self.wait_for.is_none_or(awaits_success) {
+            readiness = self.pods.borrow_mut().explain(&self.client, live, readiness);
+        }
         if let Readiness::Waiting(state) = &readiness {
-            self.shared.ctx.progress(format!("{}: {state}", self.target));
-            if self.wait_for.is_none() && live.stored().is_some() {
-                self.shared.ctx.run.events.note(state);
-            }
+            self.shared.ctx.progress(format!("{}: {}", self.target, first_line(state)));
         }
         readiness
+    }
+
+    fn status_of_finished_job(
+        &self,
+        id: &ObjectId,
+        mut job: Value,
+        wait_for: &WaitFor,
+    ) -> Result<Readiness, ApiError> {
+        if let WaitFor::JsonPath(text) = wait_for {
+            let source = self
+                .shared
+                .objects
+                .iter()
+                .find(|state| state.object.id == *id)
+                .map(|state| &state.object.value);
+            wait::complete_finished_job(
+                &mut job,
+                source,
+                JsonPathCondition::parse(text).is_ok_and(|path| path.expected.is_some()),
+            );
+        }
+        Ok(if self.meets_jsonpath(&job)? {
+            wait::met(&job)
+        } else {
+            wait::status_of_finished_job(&job, wait_for)
+        })
     }
 
     fn status_of(&self, object: &Value) -> Result<Readiness, ApiError> {
@@ -169,7 +213,7 @@ impl ObjectCheck<'_> {
         };
         if id.group_kind() == kinds::JOB {
             match job::finished(self.shared, &self.client, id) {
-                Ok(Some(job)) => return Ok(wait::status_of_finished_job(&job, wait_for)),
+                Ok(Some(job)) => return self.status_of_finished_job(id, job, wait_for),
                 Ok(None) => {}
                 Err(error) if error.cause == Cause::Forbidden => {
                     return Ok(Readiness::Waiting(format!(

@@ -6,15 +6,18 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::context::CheckContext;
+use super::pods::PodMonitor;
 use super::{explain, job};
+use crate::model::check::first_line;
 use crate::model::error::{ApiError, Cause, MultiError};
 use crate::model::format::duration;
 use crate::model::format::text::indented;
-use crate::model::k8s::json::Json;
+use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{ObjectId, split_api_version};
 use crate::plan::apply::state::ObjectState;
+use crate::plan::check::columns;
 use crate::plan::check::readiness::{self, Facts};
 use crate::plan::check::status::Readiness;
 use crate::run::cluster::client::Client;
@@ -46,11 +49,12 @@ pub fn await_all<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
         bail!("{}: {} is not ready, as the server does not have its kind", ctx.step.name(), state.object.id);
     }
     let addresses: Vec<_> = pending.iter().filter_map(|state| state.address()).collect();
+    let mut pods = PodMonitor::default();
     let (total, mut unready) = (shared.objects.len(), BTreeMap::new());
     let states = watch::until_ready(&client, &addresses, timeout, |at, live| {
-        let readiness = check.status(pending[at], live);
+        let readiness = pods.explain(&client, live, check.status(pending[at], live));
         match &readiness {
-            Readiness::Waiting(state) => unready.insert(at, state.clone()),
+            Readiness::Waiting(state) => unready.insert(at, first_line(state)),
             _ => unready.remove(&at),
         };
         if let Some((first, state)) = unready.first_key_value() {
@@ -112,8 +116,16 @@ impl ReadinessCheck<'_> {
             && let Some(resource) = state.resource()
             && let Some(crd) = self.look_up(resource.crd_id())?
         {
-            facts.expects_ready_condition =
-                readiness::crd_prints_ready(crd, split_api_version(&resource.api_version).1);
+            facts.columns = columns::of(crd, split_api_version(&resource.api_version).1);
+        }
+        if !kinds::is_built_in_group(&id.group)
+            && facts.columns.is_empty()
+            && condition(&object, "Ready").is_none()
+        {
+            self.client.events.note(format!(
+                "cannot tell whether a {} is ready, as it has no Ready condition and prints no state",
+                id.kind
+            ));
         }
         Ok(readiness::status(&object, facts))
     }

@@ -27,6 +27,8 @@ const AGGREGATED: &str =
 pub struct Discovery {
     /// Only what was found: what is not served now may be in a moment.
     served: Mutex<HashMap<Gvk, ApiResource>>,
+    /// What the types of checks have meant so far.
+    by_typed_name: Mutex<HashMap<String, ApiResource>>,
     /// The resources that the CRDs of the steps so far define.
     defined: Mutex<HashMap<Gvk, ApiResource>>,
 }
@@ -111,8 +113,12 @@ impl Discovery {
         if let Some(resource) = type_name::resolve(typed, &kinds::all_built_in()) {
             return Ok(resource.clone());
         }
+        if let Some(resource) = self.by_typed_name.lock().get(typed) {
+            return Ok(resource.clone());
+        }
         let served = self.all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
         let found = type_name::resolve(typed, &served).cloned();
+        self.by_typed_name.lock().extend(found.clone().map(|resource| (typed.into(), resource)));
         found.ok_or_else(|| {
             ApiError::new(Cause::UnknownKind, format!("the server doesn't have a resource type {typed:?}"))
         })

@@ -13,7 +13,7 @@ pub fn facts(run: &RunContext, step: &Step) -> Result<HelmFacts> {
     // Helm takes one namespace for all the entries that name none.
     let unplaced = step.charts.iter().filter(|chart| chart.namespace.is_none());
     let namespace = unplaced
-        .filter_map(|chart| chart.placement.namespace())
+        .filter_map(|chart| chart.placement.namespace_of_objects())
         .next()
         .map(String::from)
         .or(run.options.namespace.clone());

@@ -1,0 +1,131 @@
+//! What a custom resource says about itself in the columns that its CRD prints.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::status::describe;
+use crate::model::k8s::json::{Json, condition};
+
+/// A condition whose type ends in one of these has to be true.
+const POSITIVE: [&str; 10] = [
+    "Accepted",
+    "Available",
+    "Established",
+    "Healthy",
+    "Installed",
+    "Programmed",
+    "Ready",
+    "Reconciled",
+    "Succeeded",
+    "Synced",
+];
+/// A condition whose type ends in one of these must not be true.
+const NEGATIVE: [&str; 6] = ["Degraded", "Error", "Failed", "NotReady", "Stalled", "Unhealthy"];
+/// A phase, state or health with one of these words is not ready.
+const BAD_WORDS: &str = "creating degraded error errored failed failing failure initializing invalid missing notready \
+    pending progressing provisioning red terminating unavailable unhealthy unknown";
+
+static CONDITION_TYPE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"^\.status\.conditions\[.*type\s*==\s*['"]([^'"]+)"#).expect("the pattern is valid")
+});
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Column {
+    Positive(String),
+    Negative(String),
+    /// A JSON pointer.
+    Phase(String),
+}
+
+/// The columns that bear on readiness.
+pub fn of(crd: &Value, version: &str) -> Vec<Column> {
+    let column = |path: &str| {
+        if let Some(found) = CONDITION_TYPE.captures(path) {
+            let ends_in = |words: &[&str]| words.iter().any(|word| found[1].ends_with(word));
+            let name = found[1].to_owned();
+            return if ends_in(&NEGATIVE) {
+                Some(Column::Negative(name))
+            } else {
+                ends_in(&POSITIVE).then_some(Column::Positive(name))
+            };
+        }
+        let lower = path.to_lowercase();
+        let is_phase = lower == ".status.status"
+            || ["phase", "state", "health", "health.status"].iter().any(|end| lower.ends_with(end));
+        (lower.starts_with(".status.") && is_phase).then(|| Column::Phase(path.replace('.', "/")))
+    };
+    let versions = crd.list("/spec/versions").iter().filter(|served| served.text("/name") == version);
+    versions
+        .flat_map(|served| served.list("/additionalPrinterColumns"))
+        .filter_map(|printed| column(printed.text("/jsonPath")))
+        .collect()
+}
+
+impl Column {
+    /// What this column has against the object's readiness.
+    pub fn objection(&self, object: &Value) -> Option<String> {
+        match self {
+            Column::Positive(name) => match condition(object, name) {
+                Some(found) => (found["status"] != "True").then(|| describe(found)),
+                None => Some(format!("it has no {name} condition yet")),
+            },
+            Column::Negative(name) => {
+                condition(object, name).filter(|found| found["status"] == "True").map(describe)
+            }
+            Column::Phase(pointer) => {
+                let is_bad =
+                    BAD_WORDS.split_whitespace().any(|word| object.text(pointer).eq_ignore_ascii_case(word));
+                is_bad.then(|| format!("its {} is {}", pointer[1..].replace('/', "."), object.text(pointer)))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::yaml;
+
+    #[test]
+    fn the_shapes_of_gateway_api_argo_and_crossplane_are_understood() {
+        let table = [
+            (
+                ".status.conditions[?(@.type==\"Programmed\")].status",
+                "conditions: [{type: Programmed, status: 'False'}]",
+                true,
+            ),
+            (
+                ".status.conditions[?(@.type=='Synced')].status",
+                "conditions: [{type: Ready, status: 'True'}]",
+                true,
+            ),
+            (
+                ".status.conditions[?(@.type == 'Degraded')].status",
+                "conditions: [{type: Degraded, status: 'False'}]",
+                false,
+            ),
+            (
+                ".status.conditions[?(@.type=='Paused')].status",
+                "conditions: [{type: Paused, status: 'False'}]",
+                false,
+            ),
+            (".status.health.status", "health: {status: Degraded}", true),
+            (".status.phase", "phase: Failed", true),
+            (".status.phase", "phase: Running", false),
+            (".status.colour", "colour: red", false),
+        ];
+        for (path, status, objects) in table {
+            let crd = json!({"spec": {"versions": [{"name": "v1", "additionalPrinterColumns": [{"jsonPath": path}]}]}});
+            let object = yaml(&format!("status: {{{status}}}"));
+            assert_eq!(
+                of(&crd, "v1").iter().any(|column| column.objection(&object).is_some()),
+                objects,
+                "{path}"
+            );
+        }
+    }
+}

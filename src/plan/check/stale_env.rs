@@ -1,0 +1,68 @@
+//! A pod reads its environment once, so it misses a change to a ConfigMap or Secret.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use crate::model::k8s::json::Json;
+use crate::model::k8s::kinds;
+use crate::model::k8s::object::{ObjectId, last_applied};
+use crate::plan::apply::state::ObjectState;
+use crate::plan::drift::{compare, normalize};
+
+/// The keys that a run has changed, by ConfigMap or Secret.
+pub type ChangedKeys = HashMap<ObjectId, BTreeSet<String>>;
+
+/// `None` unless the step has written an existing ConfigMap or Secret.
+pub fn changed_keys(state: &ObjectState) -> Option<(ObjectId, BTreeSet<String>)> {
+    let id = &state.object.id;
+    if !matches!(id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET) || !state.change().is_write() {
+        return None;
+    }
+    let (old, new) = (state.live().value()?, normalize::as_stored(state.source()));
+    let applied = last_applied(&old).unwrap_or_default();
+    let keys = new.entries("/data").chain(applied.entries("/data")).map(|(key, _)| key);
+    Some((id.clone(), keys.filter(|key| old["data"][key] != new["data"][key]).cloned().collect()))
+}
+
+/// For a workload that reads a changed key into its environment, and does not roll.
+pub fn note(state: &ObjectState, changed: &ChangedKeys) -> Option<String> {
+    let id = &state.object.id;
+    if changed.is_empty()
+        || ![kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET].contains(&id.group_kind())
+    {
+        return None;
+    }
+    let live = state.live().value()?;
+    let rolls = state.deletion().is_some()
+        || state.change().is_write() && !compare::has_same_template(state.source(), &live);
+    if rolls || live.at("/spec/replicas") == 0 {
+        return None;
+    }
+    let reads = |entry: &Value| {
+        let ways = [
+            ("/configMapRef", "ConfigMap"),
+            ("/secretRef", "Secret"),
+            ("/valueFrom/configMapKeyRef", "ConfigMap"),
+            ("/valueFrom/secretKeyRef", "Secret"),
+        ];
+        ways.into_iter().find_map(|(pointer, kind)| {
+            let reference = entry.at(pointer);
+            let (source, keys) =
+                changed.get_key_value(&ObjectId::new("", kind, &id.namespace, reference.text("/name")))?;
+            keys.iter().any(|key| reference.get("key").is_none_or(|read| read == key)).then_some(source)
+        })
+    };
+    let containers = ["containers", "initContainers"]
+        .into_iter()
+        .flat_map(|list| live.at("/spec/template/spec")[list].list(""));
+    let source = containers
+        .flat_map(|container| [container.list("/envFrom"), container.list("/env")])
+        .flatten()
+        .find_map(reads)?;
+    let (source, name) = (source.kubectl_name(), id.kubectl_name());
+    Some(format!(
+        "the pods of {name} keep the old values of {source} in their environment; run: kubectl -n {} rollout restart {name}",
+        id.namespace
+    ))
+}
