@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::cluster::client::Client;
 use super::cluster::connection::MAX_REQUESTS;
@@ -137,12 +137,10 @@ pub fn detach(
 ) -> Result<(), ApiError> {
     for detached in &cascade.detached {
         let (id, resource) = (ObjectId::of(detached), resource_of(run, client, detached)?);
-        let metadata =
-            serde_json::json!({"uid": detached.uid(), "ownerReferences": detached.owner_references()});
+        let patch =
+            json!({"metadata": {"uid": detached.uid(), "ownerReferences": detached.owner_references()}});
         let params = WriteParams { dry_run: run.options.intent.is_preview(), ..WriteParams::OWN };
-        match client.backoff().retry(|| {
-            client.merge_patch((&id, &resource), &serde_json::json!({"metadata": metadata}), &params)
-        }) {
+        match client.backoff().retry(|| client.merge_patch((&id, &resource), &patch, &params)) {
             Err(error) if error.cause != Cause::NotFound => {
                 return Err(ApiError {
                     text: format!("it owns {}, which the source holds: {error}", id.kubectl_name()),

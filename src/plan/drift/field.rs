@@ -26,7 +26,7 @@ impl Field {
     }
 
     pub fn get<'a>(&self, object: &'a Value) -> Option<&'a Value> {
-        self.0.iter().try_fold(object, child)
+        self.0.iter().try_fold(object, |value, member| child(value, member))
     }
 
     fn parent_mut<'a>(&self, mut value: &'a mut Value) -> Option<(&'a mut Value, &str)> {
@@ -113,7 +113,7 @@ impl std::fmt::Display for Field {
     }
 }
 
-pub fn child<'a>(value: &'a Value, member: &String) -> Option<&'a Value> {
+pub fn child<'a>(value: &'a Value, member: &str) -> Option<&'a Value> {
     match member.strip_prefix("f:") {
         Some(key) => value.get(key).filter(|child| !child.is_null()),
         None => value.list("").iter().find(|item| is_member(member, item)),

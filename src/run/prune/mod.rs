@@ -2,49 +2,22 @@
 //! forgotten, kept or pruned. `--delete` does the same with all that its targets have.
 
 mod candidates;
+mod pruner;
 mod users;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
-use serde_json::Value;
 
-use self::candidates::PruneCandidate;
+use self::pruner::Pruner;
 use super::cluster::client::Client;
-use super::cluster::connection::MAX_REQUESTS;
-use super::cluster::watch;
 use super::context::{RunContext, StepContext};
-use super::inventory::others::OtherInventories;
 use super::inventory::store::InventoryStore;
-use super::{cascade, pool};
-use crate::model::error::{ApiError, Cause, Detail, MultiError};
-use crate::model::event::Event;
-use crate::model::format::text::{count, indented, shown};
-use crate::model::inventory::InventoryName;
-use crate::model::k8s::json::Json;
+use crate::model::error::MultiError;
+use crate::model::format::text::shown;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::params::DeleteParams;
-use crate::model::mode::Mode;
-use crate::model::options::{Intent, Options};
-use crate::model::report::{ObjectAction, ObjectReport};
-use crate::model::status::Problem;
-use crate::plan::delete::{self, Cascade};
-use crate::plan::drift::managed_fields;
-use crate::plan::prune::{containers, filters};
-use crate::tool::kubectl::lines;
-
-struct Pruner<'a> {
-    run: &'a RunContext<'a>,
-    client: &'a Client<'a>,
-    /// What has been pruned. Its pods no longer count as users.
-    pruned: Vec<Value>,
-    /// What should have been pruned and is still there, with all that it needs.
-    staying: Vec<Value>,
-    errors: Vec<String>,
-    /// An object that is still being deleted, and may need what would be pruned after it.
-    stuck: Option<ObjectId>,
-}
+use crate::model::options::Intent;
 
 pub fn run(run: &RunContext, succeeded: &[bool]) -> Result<()> {
     if run.options.prune && run.options.intent == Intent::ClientDryRun {
@@ -122,218 +95,4 @@ fn hand_over(
         }
     }
     left.into_iter().collect()
-}
-
-impl<'a> Pruner<'a> {
-    fn new(run: &'a RunContext<'a>, client: &'a Client<'a>) -> Self {
-        Self { run, client, pruned: Vec::new(), staying: Vec::new(), errors: Vec::new(), stuck: None }
-    }
-
-    /// Otherwise the leftovers are only named.
-    fn deletes(&self) -> bool {
-        self.run.options.prune || self.run.options.delete
-    }
-
-    fn save(&mut self, store: &mut InventoryStore) {
-        if self.run.options.intent == Intent::Apply
-            && let Err(error) = store.save(self.client)
-        {
-            self.errors.push(format!("{error:#}"));
-        }
-    }
-
-    fn step(
-        &mut self,
-        index: usize,
-        store: &mut InventoryStore,
-        left: &[ObjectId],
-        rendered: &HashSet<&ObjectId>,
-    ) {
-        let Self { run, client, .. } = *self;
-        let (candidates, unread) = candidates::find(run, client, store, left, rendered);
-        for (id, error) in &unread {
-            self.fail(index, id, "", error);
-        }
-        let mut waves: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for candidate in candidates {
-            match candidate.reason_to_keep(run.options) {
-                Some(reason) if self.deletes() => {
-                    store.keep_and_forget(run.events, &candidate.id, &reason);
-                    self.staying.push(candidate.live);
-                }
-                Some(_) => {}
-                None => waves.entry(filters::rank(&candidate.id)).or_default().push(candidate),
-            }
-        }
-        if !self.deletes() {
-            return self
-                .note_leftovers(index, waves.values().flatten().map(|candidate| &candidate.id).collect());
-        }
-        run.events.progress(run.steps[index].name(), Some("deleting"));
-        while let Some((_, wave)) = waves.pop_first() {
-            let later: Vec<_> = waves.values().flatten().collect();
-            let mut going = Vec::new();
-            for (verdict, candidate) in self.verdicts(&wave, &later, &store.name).into_iter().zip(wave) {
-                match verdict {
-                    Ok(cascade) => going.push((candidate, cascade)),
-                    // It stays in the inventory, and goes on a later run.
-                    Err(reason) => {
-                        run.events.note(format!("{} is kept for now: {reason}", candidate.id.located()));
-                        self.staying.push(candidate.live);
-                    }
-                }
-            }
-            self.delete(index, store, going);
-        }
-        run.events.progress(run.steps[index].name(), None);
-    }
-
-    fn note_leftovers(&self, index: usize, ids: BTreeSet<&ObjectId>) {
-        if self.run.options.status {
-            for id in ids {
-                self.run.events.add_finding(
-                    index,
-                    id,
-                    Problem::LeftOver,
-                    "it has left the source; --prune deletes it",
-                );
-            }
-        } else if !ids.is_empty() {
-            let (step, objects) = (self.run.steps[index].name(), count(ids.len(), "object"));
-            let lines = indented(&ids.into_iter().map(ObjectId::located).collect::<Vec<_>>().join("\n"));
-            self.run.events.note(format!("{step}: {objects} left the source; --prune deletes:\n{lines}"));
-        }
-    }
-
-    /// For each object of `wave`, what its delete involves, or why it has to wait.
-    fn verdicts(
-        &self,
-        wave: &[PruneCandidate],
-        later: &[&PruneCandidate],
-        own: &InventoryName,
-    ) -> Vec<Result<Cascade, String>> {
-        if let Some(stuck) = &self.stuck {
-            return vec![Err(format!("{} has to go first", stuck.kubectl_name())); wave.len()];
-        }
-        let ids: Vec<_> = wave.iter().map(|candidate| &candidate.id).collect();
-        let going = wave.iter().chain(later.iter().copied()).map(|candidate| &candidate.live);
-        let users = users::Users::find(
-            self.run,
-            self.client,
-            &ids,
-            &going.collect::<Vec<_>>(),
-            &self.pruned,
-            &self.staying,
-        );
-        let neighbours = cascade::neighbours(self.run, self.client, &ids);
-        let verdict = |candidate: &PruneCandidate| {
-            self.refuse_full_container(candidate, own)?;
-            if let Some(user) = users
-                .of(&candidate.id)
-                .map_err(|error| format!("cannot tell whether it is in use: {error}"))?
-            {
-                return Err(format!("it is still in use by {}", user.kubectl_name()));
-            }
-            let neighbours =
-                neighbours.as_ref().map_err(|error| format!("cannot tell what would go with it: {error}"))?;
-            match delete::cascade(&candidate.live, candidate.is_adopted, neighbours) {
-                Cascade { loss: Some(loss), .. } if !self.run.options.delete => Err(loss.to_string()),
-                Cascade { loss: Some(loss), .. } if !self.run.options.delete_data => {
-                    Err(format!("{loss}; --delete-data deletes it too"))
-                }
-                cascade => Ok(cascade),
-            }
-        };
-        wave.iter().map(verdict).collect()
-    }
-
-    /// A Namespace or a CRD stays for as long as anything in it has to.
-    fn refuse_full_container(&self, candidate: &PruneCandidate, own: &InventoryName) -> Result<(), String> {
-        if !matches!(candidate.id.group_kind(), kinds::NAMESPACE | kinds::CRD) {
-            return Ok(());
-        }
-        let Self { run, client, .. } = *self;
-        let others = OtherInventories::load(client, own, run.steps)
-            .map_err(|error| format!("cannot tell what is in it: {error}"))?;
-        let planned: Vec<_> = run
-            .planned
-            .lock()
-            .values()
-            .flatten()
-            .map(|object| kinds::placed(&object.id, client.namespace()))
-            .collect();
-        let mut staying =
-            planned.into_iter().chain(self.staying.iter().map(ObjectId::of)).chain(others.ids().cloned());
-        staying
-            .find(|id| containers::contains(&candidate.live, id))
-            .map_or(Ok(()), |id| Err(format!("{} has to stay", id.located())))
-    }
-
-    fn delete(&mut self, index: usize, store: &mut InventoryStore, wave: Vec<(PruneCandidate, Cascade)>) {
-        let Self { run, client, .. } = *self;
-        let is_preview = run.options.intent.is_preview();
-        // A Lease that goes with its Namespace would pass for one that was taken.
-        let goes = |name: &InventoryName| {
-            wave.iter().any(|(candidate, _)| containers::contains(&candidate.live, &name.id()))
-        };
-        run.inventories.release(client, goes);
-        let results = pool::map(MAX_REQUESTS, &wave, |(candidate, cascade)| {
-            cascade::detach(run, client, &candidate.id, cascade)?;
-            let params = DeleteParams {
-                uid: Some(candidate.live.uid()),
-                dry_run: is_preview,
-                ..DeleteParams::default()
-            };
-            client.backoff().retry(|| client.delete((&candidate.id, &candidate.resource), &params))
-        });
-        let deleted = wave.iter().zip(&results).filter(|(_, result)| result.is_ok() && !is_preview);
-        let deleted: Vec<_> =
-            deleted.map(|((candidate, _), _)| (&candidate.id, &candidate.resource)).collect();
-        let stuck = watch::await_gone(client, &deleted);
-        self.stuck = self.stuck.take().or(stuck.keys().min().cloned());
-        for ((PruneCandidate { id, resource, live, .. }, _), result) in wave.into_iter().zip(results) {
-            match stuck.get(&id).cloned().map_or(result, Err) {
-                Err(error) if error.has(&Detail::UidMismatch) => {
-                    store.keep_and_forget(run.events, &id, "someone else has just created it");
-                }
-                Err(error) if error.cause != Cause::NotFound => {
-                    self.fail(index, &id, &resource.api_version, &error);
-                    self.staying.push(live);
-                }
-                _ => {
-                    self.report(index, &id, &live);
-                    self.pruned.push(live);
-                    store.entries.remove(&id);
-                }
-            }
-        }
-    }
-
-    fn report(&self, index: usize, id: &ObjectId, live: &Value) {
-        let Options { delete, intent, .. } = self.run.options;
-        let action = if *delete { ObjectAction::Deleted } else { ObjectAction::Pruned };
-        let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
-        report.line = lines::for_action(id, report.mode, action, intent.is_preview());
-        if *intent == Intent::Diff {
-            self.run.events.attach_diff(&mut report, live.clone(), Value::Null);
-            report.sides.take_if(|_| self.run.predecessors.lock().contains(id));
-        }
-        self.run.events.emit(index, Event::Object(report));
-    }
-
-    /// The entry stays, so the next run tries again.
-    fn fail(&mut self, index: usize, id: &ObjectId, api_version: &str, error: &ApiError) {
-        let step = self.run.steps[index].name();
-        if !self.deletes() {
-            return self.run.events.note(format!(
-                "{step}: {} left the source and awaits --prune, but cannot be read: {error}",
-                id.located()
-            ));
-        }
-        let verb = if self.run.options.delete { "delete" } else { "prune" };
-        let error = format!("{step}: cannot {verb} {}: {error}", id.located());
-        let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
-        self.run.events.emit(index, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
-        self.errors.push(error);
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
@@ -49,8 +49,7 @@ impl Users {
         }
         let planned: Vec<_> = run.planned.lock().values().flatten().cloned().collect();
         // A preview still finds what it has pruned. Nothing can bring that back by needing it.
-        let pruned: Vec<_> =
-            pruned.iter().map(|object| serde_json::json!({"metadata": {"uid": object.uid()}})).collect();
+        let pruned: Vec<_> = pruned.iter().map(|object| json!({"metadata": {"uid": object.uid()}})).collect();
         let going: Vec<_> = going.iter().copied().chain(&pruned).collect();
         Self { by_needed: filters::users(&live, &planned, &going), errors }
     }

@@ -63,9 +63,8 @@ pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
 /// `is_placed` tells that the steps have run, so that an object with no namespace is cluster-scoped.
 pub fn warn_of_idle_namespace(run: &RunContext, is_placed: bool) {
     let (Some(wanted), planned) = (&run.options.namespace, run.planned.lock()) else { return };
-    let is_namespaced = |id: &&ObjectId| {
-        !kinds::is_cluster_scoped(id.group_kind()) && !(is_placed && id.namespace.is_empty())
-    };
+    let is_namespaced =
+        |id: &&ObjectId| !(kinds::is_cluster_scoped(id.group_kind()) || is_placed && id.namespace.is_empty());
     let ids: Vec<_> = planned.values().flatten().map(|object| &object.id).filter(is_namespaced).collect();
     if run.steps.iter().all(|step| planned.contains_key(&step.dir))
         && !ids.is_empty()
