@@ -90,6 +90,21 @@ fn a_dropped_field_is_taken_from_helm_and_any_other_holder_is_named() {
 }
 
 #[test]
+fn a_dropped_field_that_no_table_knows_is_named_if_it_stays_and_is_no_default() {
+    let lab = lab();
+    let pinned =
+        service("web").set("/spec/ipFamilyPolicy", "PreferDualStack").set("/spec/sessionAffinity", "None");
+    write(&lab, None, pinned);
+    lab.run("-k app").succeeds();
+    write(&lab, None, service("web"));
+
+    lab.run("-k app")
+        .succeeds()
+        .stderr_has("spec.ipFamilyPolicy has left the source, but stays")
+        .stderr_lacks("sessionAffinity");
+}
+
+#[test]
 fn a_service_that_is_no_longer_headless_is_an_immutable_change() {
     for mode in MODES {
         let lab = lab();

@@ -1,7 +1,7 @@
 //! The objects of the differential test, and what may be done to them.
 //!
 //! The values favour what the server respells, drops or defaults. They keep clear of the documented
-//! corrections: no key leaves `stringData`, and no two entries of a list share a merge key.
+//! corrections: no key leaves `stringData`, and no edit touches a list whose entries share a merge key.
 
 use lab::{Manifest, Value, configmap, deployment, json, object, secret, service, statefulset, thing};
 
@@ -31,6 +31,14 @@ pub fn subjects(group: &str, mode: Option<&str>) -> Vec<Subject> {
         workload.foreign.extend(table(template, &foreign_pod_fields()));
         workload
     };
+    // Its ports make the plugin merge the whole object itself, and the result has to be kubectl's.
+    let ports = json!([{"containerPort": 53, "protocol": "TCP"}, {"containerPort": 53, "protocol": "UDP"}]);
+    let mut dns = workload(
+        deployment("dns").replicas(0).set("/spec/template/spec/containers/0/ports", ports),
+        "/spec/template",
+        json!({}),
+    );
+    dns.fields.retain(|(pointer, _)| !pointer.ends_with("/ports"));
     let rbac = |kind| object("rbac.authorization.k8s.io/v1", kind, "reader");
     let rule = |verbs: &[&str]| json!({"apiGroups": [""], "resources": ["pods"], "verbs": verbs});
     let cron_job = object("batch/v1", "CronJob", "nightly").set(
@@ -78,6 +86,7 @@ pub fn subjects(group: &str, mode: Option<&str>) -> Vec<Subject> {
                    "/spec/strategy": [{}, {"type": "RollingUpdate"},
                                       {"rollingUpdate": {"maxSurge": 1}}, {"rollingUpdate": {"maxSurge": "50%"}}]}),
         ),
+        dns,
         workload(statefulset("db"), "/spec/template", json!({"/spec/replicas": [0, 1]})),
         workload(
             cron_job,

@@ -112,20 +112,6 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
     (is_adopted || !preparation.kept_paths.is_empty() || preparation.preview.is_some()).then_some(preparation)
 }
 
-/// For the fields that have left the source and stay, as another manager still wants them.
-pub fn warnings(object: &Object, live: &Value) -> Vec<String> {
-    let warning = |field: &Field| {
-        let holder = stale::other_owners(field, live)
-            .find(|entry| !stale::is_earlier_tool(entry) && entry.get("subresource").is_none())?;
-        Some(format!(
-            "{}: {field} has left the source, but stays, as {} owns it too",
-            object.id,
-            holder.text("/manager")
-        ))
-    };
-    stale::dropped(&object.value, live).iter().filter_map(warning).collect()
-}
-
 impl Preparation {
     /// Makes the fields that have to go count as ours alone. The apply then removes them, in the same write as its other changes.
     fn adopt_stale_fields(&mut self, object: &Object) {

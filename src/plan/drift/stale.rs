@@ -44,6 +44,22 @@ const ALIASES: &[(&str, &str)] = &[("serviceAccountName", "serviceAccount")];
 /// A value that the server keeps when it is dropped, and that no update can change.
 const STICKY: &[(GroupKind, &[&str], &str)] = &[(kinds::SERVICE, &["spec", "clusterIP"], "None")];
 
+/// The server or a controller fills these in, and a source drops them to let it.
+const MEANT_TO_STAY: &[&str] = &[
+    "clusterIP",
+    "clusterIPs",
+    "creationTimestamp",
+    "generation",
+    "healthCheckNodePort",
+    "namespace",
+    "nodePort",
+    "replicas",
+    "resourceVersion",
+    "rules",
+    "status",
+    "uid",
+];
+
 /// The managers of the tools that a source takes over from. Any other may still want its fields.
 const EARLIER_TOOLS: [&str; 5] =
     ["helm", "kubectl", "kubectl-create", "kubectl-client-side-apply", "before-first-apply"];
@@ -148,6 +164,32 @@ pub fn dropped(source: &Value, live: &Value) -> Vec<Field> {
     if let Some(entry) = managed_fields::our_apply(live) {
         visit(&entry["fieldsV1"], source, &Field::default(), &mut found);
     }
+    found
+}
+
+/// What we applied before in either way and the source no longer has, but for what is meant to stay.
+pub fn left_source(source: &Value, live: &Value) -> Vec<Field> {
+    fn visit(last: &Value, source: &Value, at: &Field, found: &mut Vec<Field>) {
+        for (key, earlier) in last.entries("") {
+            if earlier.is_object() {
+                visit(earlier, &source[key], &at.key(key), found);
+            } else if source[key].is_null() {
+                found.push(at.key(key));
+            }
+            for (item, name) in
+                earlier.list("").iter().filter_map(|item| Some((item, item["name"].as_str()?)))
+            {
+                if let Some(now) = source[key].list("").iter().find(|now| now["name"] == name) {
+                    visit(item, now, &at.key(key).item(name), found);
+                }
+            }
+        }
+    }
+    let mut found = dropped(source, live);
+    visit(&last_applied(live).unwrap_or_default(), source, &Field::default(), &mut found);
+    found.retain(|field| {
+        !MEANT_TO_STAY.iter().any(|part| field.to_string().split('.').any(|key| key == *part))
+    });
     found
 }
 

@@ -1,6 +1,7 @@
 //! The runner: brings a step's objects into the cluster, or previews that, one group at a time.
 
 mod attempt;
+mod dropped;
 mod dry_run;
 mod node_port;
 mod observe;
@@ -23,8 +24,8 @@ use super::record;
 use crate::model::error::MultiError;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{Object, ObjectId};
-use crate::plan::apply::change::{Change, ChangeOptions};
-use crate::plan::apply::corrections::{self, Autoscaled};
+use crate::plan::apply::change::ChangeOptions;
+use crate::plan::apply::corrections::Autoscaled;
 use crate::plan::apply::groups::{self, Group, Stage};
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::apply::retry::{self, BeforeWrite, Next};
@@ -114,12 +115,12 @@ impl<'a> Applier<'a> {
         {
             self.ctx.run.events.warn(warning);
         }
-        for state in self.objects.iter().filter(|state| matches!(state.change(), Change::Send(_))) {
-            for warning in corrections::warnings(&state.object, &state.live().value().unwrap_or_default()) {
-                self.ctx.run.events.warn(warning);
-            }
-        }
-        let result = if self.ctx.run.options.intent.is_preview() { self.preview() } else { self.apply() };
+        let (result, mode) = if self.ctx.run.options.intent.is_preview() {
+            (self.preview(), WriteMode::DryRun)
+        } else {
+            (self.apply(), WriteMode::Apply)
+        };
+        dropped::warn_of_remaining(&self.attempt(mode), &self.objects);
         report::attach_sources(self.ctx, &self.objects, result)
     }
 
