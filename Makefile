@@ -1,5 +1,5 @@
 # Tests mostly wait for the cluster, so this suits two cores as well as many.
-TEST_THREADS ?= 4
+TEST_THREADS ?= 6
 # Only the tests whose names contain this. Empty means all.
 ONLY ?=
 # The names of the workloads to measure. Empty means all.

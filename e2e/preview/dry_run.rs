@@ -157,7 +157,8 @@ fn the_client_dry_run_lists_what_each_mode_gets_with_no_kubeconfig() {
         "configmap/plain (dry run)\n",
     ]);
 
-    assert_eq!(spy.calls(), spy.calls_with("kustomize"));
+    // The cache asks which kubectl is behind the spy.
+    assert_eq!(spy.calls(), [spy.calls_with("--client"), spy.calls_with("kustomize")].concat());
 }
 
 #[test]

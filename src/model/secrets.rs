@@ -24,7 +24,7 @@ const MAX_NAME_LENGTH: usize = 255;
 
 /// A setting in a file, such as `password = x` or `"token": "x"`, with its key and its value.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"([\w.-]+)["']?[ \t]*[:=][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s,;{\[]+))"#)
+    Regex::new(r#"([A-Za-z0-9_.-]+)["']?[ \t]*[:=][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s,;{\[]+))"#)
         .expect("the pattern is valid")
 });
 const SECRET_KEYS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "auth", "credential"];
