@@ -185,6 +185,12 @@ pub enum Schema {
     Cue,
 }
 
+/// The long and the short form of a flag, with their dashes.
+pub fn spellings(arg: &clap::Arg) -> impl Iterator<Item = String> {
+    let long = arg.get_long().map(|long| format!("--{long}"));
+    long.into_iter().chain(arg.get_short().map(|short| format!("-{short}")))
+}
+
 fn namespace(name: &str) -> Result<String, &'static str> {
     is_dns_label(name).then(|| name.into()).ok_or("a namespace has only lower-case letters, digits and '-'")
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{Arg, Command, CommandFactory};
 
-use super::args::Args;
+use super::args::{Args, spellings};
 use crate::model::options::Options;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::Kubectl;
@@ -34,13 +34,6 @@ pub fn candidates(words: &[OsString]) -> String {
             },
         };
     found.into_iter().map(|line| line + "\n").collect::<String>() + &format!(":{directive}\n")
-}
-
-fn spellings(arg: &Arg) -> impl Iterator<Item = String> {
-    arg.get_long()
-        .map(|long| format!("--{long}"))
-        .into_iter()
-        .chain(arg.get_short().map(|short| format!("-{short}")))
 }
 
 fn find<'a>(command: &'a Command, flag: &str) -> Option<&'a Arg> {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::CommandFactory;
 
-use super::args::Args;
+use super::args::{Args, spellings};
 
 const TRUE: [&str; 6] = ["1", "t", "T", "true", "True", "TRUE"];
 const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
@@ -14,14 +14,7 @@ pub fn as_bare_flags(words: Vec<OsString>) -> Vec<OsString> {
     let command = Args::command();
     let switches =
         command.get_arguments().filter(|arg| !arg.get_action().takes_values() || arg.is_require_equals_set());
-    let spellings = |arg: &clap::Arg| -> Vec<_> {
-        arg.get_long()
-            .map(|long| format!("--{long}"))
-            .into_iter()
-            .chain(arg.get_short().map(|short| format!("-{short}")))
-            .collect()
-    };
-    let switches: Vec<_> = switches.map(spellings).collect();
+    let switches: Vec<Vec<_>> = switches.map(|arg| spellings(arg).collect()).collect();
     let flag_of = |word: &OsString| {
         word.to_str().and_then(|word| word.split('=').next()).unwrap_or_default().to_owned()
     };

@@ -11,7 +11,7 @@ use super::kustomize::tree::Missing;
 use super::step_dir::{self, SETTINGS_NAMES};
 use crate::model::format::text::shown;
 use crate::model::format::{manifest, yaml_check};
-use crate::model::input::{Glob, ManifestSource};
+use crate::model::input::{Glob, ManifestSource, WILDCARDS};
 use crate::model::k8s::json::{self, Json};
 
 /// The text of one file, or of a command's output.
@@ -46,16 +46,15 @@ pub fn read_all(sources: &[ManifestSource]) -> Result<Vec<Manifest>> {
             ManifestSource::Stdin(bytes) => manifests.push(Manifest::decode("stdin", bytes)?),
             ManifestSource::File(path) => manifests.push(Manifest::read(path)?),
             ManifestSource::Globs(globs, declared_in) => {
+                let paths = matching(globs);
                 // A pattern with a typo must not pass for objects that have left the source.
                 if let Some(file) = declared_in
                     && let Some(idle) = globs.iter().find(|glob| files::expand(glob).is_empty())
-                    && (matching(globs).is_empty()
-                        || !idle.dir.is_dir()
-                        || !idle.pattern.contains(['*', '?', '[']))
+                    && (paths.is_empty() || !idle.dir.is_dir() || !idle.pattern.contains(WILDCARDS))
                 {
                     return Err(Missing::new(file, &shown(&idle.dir.join(&idle.pattern))).into());
                 }
-                for path in matching(globs) {
+                for path in paths {
                     manifests.push(Manifest::read(&path)?);
                 }
             }
@@ -82,9 +81,10 @@ impl Manifest {
     /// Each object with its `FILE:LINE`. Lists are taken apart.
     pub fn objects(&self) -> Result<Vec<(String, Value)>> {
         let parse = |text: &str| {
-            if manifest::json_documents(text).is_none() {
-                yaml_check::check(text)?;
+            if let Some(documents) = manifest::json_documents(text) {
+                return Ok(documents);
             }
+            yaml_check::check(text)?;
             manifest::documents(text)
         };
         let mut objects = Vec::new();

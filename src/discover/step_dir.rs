@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use super::files;
 use super::kustomize::kustomization;
 use crate::model::format::text::shown;
-use crate::model::input::{Glob, Input, Inputs};
+use crate::model::input::{Glob, Input, Inputs, WILDCARDS};
 
 pub const SETTINGS_NAMES: [&str; 2] = ["yconverge.yaml", "yconverge.cue"];
 
@@ -32,7 +32,7 @@ pub fn has_manifest_files(dir: &Path, seen: &mut Inputs) -> bool {
 
 /// The steps that an entry of `dependsOn` names, in sorted order. A directory of that very name wins.
 pub fn resolve_pattern(from: &Path, entry: &str, seen: &mut Inputs) -> Result<Vec<PathBuf>> {
-    if !entry.contains(['*', '?', '[']) || from.join(entry).is_dir() {
+    if !entry.contains(WILDCARDS) || from.join(entry).is_dir() {
         return Ok(vec![resolve(&from.join(entry), seen)?]);
     }
     let glob = Glob::new(from, entry);

@@ -14,6 +14,8 @@ pub enum Input {
     Glob(Glob),
 }
 
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
+
 /// A pattern such as `src/**/*.yaml`, below a directory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Glob {
@@ -24,7 +26,7 @@ pub struct Glob {
 
 impl Glob {
     pub fn new(dir: &Path, pattern: &str) -> Self {
-        let wildcard = pattern.find(['*', '?', '[']).unwrap_or(pattern.len());
+        let wildcard = pattern.find(WILDCARDS).unwrap_or(pattern.len());
         let (fixed, pattern) = pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
         // On its own, `**` matches only directories.
         let pattern = if pattern.ends_with("**") { format!("{pattern}/*") } else { pattern.into() };

@@ -175,6 +175,11 @@ impl Options {
         Self { edit_objects: Some(Arc::new(edit_objects)), ..self }
     }
 
+    /// Whether `-l` takes this object.
+    pub(crate) fn selects(&self, object: &Value) -> bool {
+        self.selector.as_ref().is_none_or(|selector| selector.matches(&object["metadata"]["labels"]))
+    }
+
     pub(crate) fn runs_checks(&self) -> bool {
         !self.intent.is_preview() && !self.skip_checks && !self.delete
     }

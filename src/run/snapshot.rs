@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::discover::files;
-use crate::model::input::{Input, Inputs};
+use crate::model::input::{Input, Inputs, WILDCARDS};
 
 /// Bounds the walk of a tree that has a symlink to itself.
 const MAX_DEPTH: usize = 16;
@@ -41,7 +41,7 @@ fn digest(input: &Input) -> [u8; 32] {
         Input::Tree(dir) => add(dir, MAX_DEPTH, &mut hasher),
         Input::Glob(glob) => {
             for path in files::expand(glob) {
-                add(&path, if glob.pattern.contains(['*', '?', '[']) { 0 } else { MAX_DEPTH }, &mut hasher);
+                add(&path, if glob.pattern.contains(WILDCARDS) { 0 } else { MAX_DEPTH }, &mut hasher);
             }
         }
         Input::CuePackage(dir) => {

@@ -62,8 +62,11 @@ pub fn never_recreated(loss: &Loss) -> String {
     )
 }
 
+fn size(claim: &Value) -> Option<i128> {
+    quantity::of(claim.at(STORAGE))
+}
+
 fn grown_claim(state: &ObjectState, live: &Value) -> Option<String> {
-    let size = |claim: &Value| quantity::of(claim.at(STORAGE));
     let has_grown = state.object.id.group_kind() == kinds::PVC && size(live)? > size(state.source())?;
     has_grown.then(|| {
         format!(
@@ -79,7 +82,6 @@ pub fn claims_to_resize(state: &ObjectState, live: &Value) -> Vec<String> {
     let id = &state.object.id;
     let advice = |template: &Value| {
         let old = live.list(TEMPLATES).iter().find(|old| old.name() == template.name())?;
-        let size = |claim: &Value| quantity::of(claim.at(STORAGE));
         let first = live.number("/spec/ordinals/start");
         let claims: Vec<_> = (first..first + live.number("/spec/replicas").max(1))
             .map(|n| format!("{}-{}-{n}", template.name(), id.name))

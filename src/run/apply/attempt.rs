@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use serde_json::Value;
 
 use crate::model::error::ApiError;
+use crate::model::k8s::json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::WriteParams;
 use crate::model::mode::CREATE_MANAGER;
@@ -67,6 +68,13 @@ impl Attempt<'_> {
             validation: self.ctx.run.options.validation,
         };
         self.client.create((id, resource), body, &params)
+    }
+
+    /// What the server would store for the object under a name that is free, if it can tell.
+    pub fn preview_as(&self, state: &ObjectState, alias: &str) -> Option<Value> {
+        let mut copy = state.source().clone();
+        json::set(&mut copy, &["metadata", "name"], alias.into());
+        self.dry_run_create(state, &state.object.id, &copy).ok()?.json().ok()
     }
 
     pub fn server_warnings(&self, warnings: Vec<String>) {

@@ -1,7 +1,7 @@
 //! Checks that what has left the source has left the cluster, whatever the field is.
 
 use super::attempt::Attempt;
-use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::json::Json;
 use crate::plan::apply::change::Change;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::drift::stale;
@@ -33,11 +33,7 @@ fn remaining(attempt: &Attempt, state: &ObjectState) -> Option<Vec<String>> {
     };
     fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&before) == Some(value)));
     // A new object of this source shows which values are only defaults.
-    let fresh = std::cell::LazyCell::new(|| {
-        let mut copy = state.source().clone();
-        json::set(&mut copy, &["metadata", "name"], "yconverge-preview".into());
-        attempt.dry_run_create(state, id, &copy).ok()?.json().ok()
-    });
+    let fresh = std::cell::LazyCell::new(|| attempt.preview_as(state, "yconverge-preview"));
     let warning = |field: &_| {
         let holder = stale::other_owners(field, &stored)
             .find(|entry| !attempt.mode.is_dry_run() || !stale::is_earlier_tool(entry));

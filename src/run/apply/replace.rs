@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::attempt::Attempt;
 use super::send;
 use crate::model::error::{ApiError, Cause};
-use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::DeleteParams;
@@ -165,10 +165,8 @@ pub fn await_gone(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition
 /// holds a port or the quota.
 fn preview_under_alias(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     pool::map(MAX_REQUESTS, objects.iter().enumerate(), |(at, state)| {
-        let (alias, mut copy) = (format!("yconverge-preview-{at}"), state.source().clone());
-        json::set(&mut copy, &["metadata", "name"], alias.as_str().into());
-        let mut stored =
-            attempt.dry_run_create(state, &state.object.id, &copy).and_then(|reply| reply.json()).ok();
+        let alias = format!("yconverge-preview-{at}");
+        let mut stored = attempt.preview_as(state, &alias);
         if let Some(stored) = &mut stored {
             replace::rename(stored, &alias, &state.object.id.name);
         }

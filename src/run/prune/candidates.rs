@@ -77,10 +77,7 @@ pub fn find(
             {
                 let (live, is_adopted) =
                     (stored.value(), store.entries.get(id).is_some_and(InventoryEntry::is_adopted));
-                let selector = run.options.selector.as_ref();
-                if rendered.contains(id)
-                    || selector.is_none_or(|selector| selector.matches(&live["metadata"]["labels"]))
-                {
+                if rendered.contains(id) || run.options.selects(&live) {
                     ours.push(PruneCandidate { id: id.clone(), resource, live, is_adopted });
                 }
             }

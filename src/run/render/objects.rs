@@ -4,7 +4,6 @@ use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use anyhow::{Result, anyhow};
-use serde_json::Value;
 
 use super::charts;
 use super::source::{self, Document};
@@ -38,21 +37,17 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     let (documents, helm) = documents?;
     let mut objects = route(run, step, edit(run, step, documents)?)?;
     let planned = |object: &Object| PlannedObject {
-        is_selected: is_selected(run, &object.value),
+        is_selected: run.options.selects(&object.value),
         ..PlannedObject::of(object)
     };
     run.planned.lock().insert(step.dir.clone(), objects.iter().map(planned).collect());
     let autoscaled = Autoscaled::among(&objects);
-    objects.retain(|object| is_selected(run, &object.value));
+    objects.retain(|object| run.options.selects(&object.value));
     for warning in objects.iter().filter_map(lint::warning) {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
     charts::warn_of_missed_namespace(run, step, &objects, &helm);
     Ok(Rendered { objects, autoscaled, helm })
-}
-
-fn is_selected(run: &RunContext, object: &Value) -> bool {
-    run.options.selector.as_ref().is_none_or(|selector| selector.matches(&object["metadata"]["labels"]))
 }
 
 fn with_facts(run: &RunContext, step: &Step) -> Result<(Vec<Document>, HelmFacts)> {
@@ -119,7 +114,7 @@ fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<
             (Err(_), ..) if is_unfinished => continue,
             (Err(error), ..) => error.to_string(),
             (_, Some(first), _) => format!("it is given twice, first at {first}"),
-            (_, _, Some(refusal)) if !is_unfinished && is_selected(run, &value) => refusal,
+            (_, _, Some(refusal)) if !is_unfinished && run.options.selects(&value) => refusal,
             (Ok(mode), ..) => {
                 objects.push(Object { id, mode, text, value, origin });
                 continue;
