@@ -82,6 +82,10 @@ impl ApiError {
         Self::new(Cause::Other, format!("{text:#}"))
     }
 
+    pub fn reworded(&self, text: String) -> Self {
+        Self { text, ..self.clone() }
+    }
+
     /// Whether the same request may succeed a moment later.
     pub fn is_transient(&self) -> bool {
         matches!(self.cause, Cause::Unavailable | Cause::Connection)

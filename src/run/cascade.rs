@@ -142,10 +142,8 @@ pub fn detach(
         let params = WriteParams { dry_run: run.options.intent.is_preview(), ..WriteParams::OWN };
         match client.backoff().retry(|| client.merge_patch((&id, &resource), &patch, &params)) {
             Err(error) if error.cause != Cause::NotFound => {
-                return Err(ApiError {
-                    text: format!("it owns {}, which the source holds: {error}", id.kubectl_name()),
-                    ..error
-                });
+                let held = id.kubectl_name();
+                return Err(error.reworded(format!("it owns {held}, which the source holds: {error}")));
             }
             _ => run.events.note(format!(
                 "{} is detached from its owner {}, so that it stays",

@@ -108,8 +108,17 @@ impl StepContext<'_> {
             is_target: step.is_target,
         });
     }
+
     pub fn emit(&self, event: Event) {
         self.run.events.emit(self.index, event);
+    }
+
+    pub fn note(&self, text: impl AsRef<str>) {
+        self.run.events.note(text);
+    }
+
+    pub fn warn(&self, text: impl AsRef<str>) {
+        self.run.events.warn(text);
     }
 
     pub fn progress(&self, activity: impl AsRef<str>) {

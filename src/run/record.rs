@@ -27,7 +27,7 @@ pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[O
         LazyCell::new(|| OtherInventories::load(client, &store.name, ctx.run.steps).unwrap_or_default());
     for (id, stored) in found.filter(|(id, stored)| !is_ours(*id, *stored)) {
         if let Some(other) = others.listing(id, &stored.metadata.uid) {
-            ctx.run.events.warn(format!(
+            ctx.warn(format!(
                 "{} changes {}, which the inventory {other} lists too",
                 ctx.step.name(),
                 id.located()

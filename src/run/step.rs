@@ -46,23 +46,22 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
         return check::run_all(ctx, &apply::unread(ctx, &client, objects), &[]);
     }
     lock::open_inventories(run, &client)?;
-    let mut applier = Applier::new(ctx, &client, objects, &rendered.autoscaled)?;
-    if !step.charts.is_empty()
-        && applier.objects().iter().any(|state| state.is_open_write() && state.may_exist())
-    {
-        applier.keep_random_values(&render::now(run, step)?.objects);
+    let mut applier = Applier::new(ctx, &client, &rendered.autoscaled);
+    let mut objects = applier.read(objects)?;
+    if !step.charts.is_empty() && objects.iter().any(|state| state.is_open_write() && state.may_exist()) {
+        applier.keep_random_values(&mut objects, &render::now(run, step)?.objects);
     }
-    let earlier_jobs = check::earlier_jobs(ctx, &client, applier.objects())?;
+    let earlier_jobs = check::earlier_jobs(ctx, &client, &objects)?;
     lock::refuse_wrong_directory(run, &client, ctx.index)?;
-    record::warn_of_other_inventories(ctx, &client, applier.objects());
-    let applied = applier.run();
-    let recorded = record::outcome(ctx, &client, applier.objects());
+    record::warn_of_other_inventories(ctx, &client, &objects);
+    let applied = applier.run(&mut objects);
+    let recorded = record::outcome(ctx, &client, &objects);
     if run.options.status {
-        for (id, reason) in check::unready(ctx, applier.objects())? {
+        for (id, reason) in check::unready(ctx, &objects)? {
             run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
         }
     }
     applied.and(recorded)?;
-    check::note_stale_environments(ctx, applier.objects());
-    check::run_all(ctx, applier.objects(), &earlier_jobs)
+    check::note_stale_environments(ctx, &objects);
+    check::run_all(ctx, &objects, &earlier_jobs)
 }

@@ -1,6 +1,6 @@
 //! A webhook that is not serving must not block its own repair.
 
-use super::groups;
+use super::groups::{self, Group};
 use super::pending::PendingWrites;
 use super::state::ObjectState;
 use crate::model::error::Detail;
@@ -15,8 +15,24 @@ pub fn awaits_repair(state: &ObjectState, pending_writes: &PendingWrites) -> boo
         })
 }
 
+/// Splits a group's members into those that wait for an object which has been set aside, and the rest.
+pub fn split(members: &[usize], objects: &[ObjectState]) -> (Vec<usize>, Vec<usize>) {
+    let any_deferred = objects.iter().any(ObjectState::is_deferred);
+    members.iter().partition(|at| any_deferred && awaits_deferred(&objects[**at], objects))
+}
+
+/// The groups again, with only the members that have been set aside.
+pub fn groups<'a>(groups: impl Iterator<Item = &'a Group>, objects: &[ObjectState]) -> Vec<Group> {
+    let mut groups: Vec<_> = groups.cloned().collect();
+    for group in &mut groups {
+        group.members.retain(|at| objects[*at].is_deferred());
+    }
+    groups.retain(|group| !group.members.is_empty());
+    groups
+}
+
 /// Whether it is a one-off Job or Pod that needs an object which has been set aside.
-pub fn awaits_deferred(state: &ObjectState, objects: &[ObjectState]) -> bool {
+fn awaits_deferred(state: &ObjectState, objects: &[ObjectState]) -> bool {
     if !groups::is_one_off(&state.object) || !state.is_open_write() {
         return false;
     }

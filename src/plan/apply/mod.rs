@@ -5,6 +5,7 @@ pub mod change;
 pub mod corrections;
 pub mod deferral;
 pub mod groups;
+pub mod objects;
 pub mod pending;
 pub mod preflight;
 pub mod replace;

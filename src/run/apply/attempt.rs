@@ -11,6 +11,7 @@ use crate::model::k8s::params::WriteParams;
 use crate::model::mode::CREATE_MANAGER;
 use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
+use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
 use crate::run::cluster::client::{Client, Reply};
@@ -19,9 +20,12 @@ use crate::run::context::StepContext;
 pub struct Attempt<'a> {
     pub ctx: StepContext<'a>,
     pub client: &'a Client<'a>,
-    pub mode: WriteMode,
+    pub options: &'a ChangeOptions,
     pub pending_writes: &'a PendingWrites,
-    pub tally: &'a Tally,
+    pub counters: &'a Counters,
+    pub mode: WriteMode,
+    /// Objects that a dead webhook blocks are set aside, and not retried.
+    pub may_defer: bool,
 }
 
 impl Attempt<'_> {
@@ -38,7 +42,7 @@ impl Attempt<'_> {
         if let Some(what) = unvalidated
             && self.mode == WriteMode::DryRun
         {
-            self.ctx.run.events.note(format!("the server could not validate {what}"));
+            self.ctx.note(format!("the server could not validate {what}"));
         }
         let is_replaced = state.is_replacement() && state.may_exist();
         Transition::done(if is_replaced { ObjectAction::Replaced } else { state.expected_action() })
@@ -79,15 +83,15 @@ impl Attempt<'_> {
 
     pub fn server_warnings(&self, warnings: Vec<String>) {
         for warning in warnings {
-            self.tally.has_server_warning.store(true, Ordering::Relaxed);
-            self.ctx.run.events.warn(warning);
+            self.counters.has_server_warning.store(true, Ordering::Relaxed);
+            self.ctx.warn(warning);
         }
     }
 
     /// Shows that more objects are through.
     pub fn progress(&self, objects: usize) {
         if self.mode != WriteMode::Preflight {
-            let Tally { done, total, .. } = self.tally;
+            let Counters { done, total, .. } = self.counters;
             let done = (done.fetch_add(objects, Ordering::Relaxed) + objects).min(*total);
             self.ctx.progress(format!("applying, {done} of {total} objects"));
         }
@@ -95,17 +99,14 @@ impl Attempt<'_> {
 }
 
 /// What a step's writes have come to so far. Shards add to it side by side.
-pub struct Tally {
-    total: usize,
+#[derive(Default)]
+pub struct Counters {
+    pub total: usize,
     done: AtomicUsize,
     has_server_warning: AtomicBool,
 }
 
-impl Tally {
-    pub fn new(total: usize) -> Self {
-        Self { total, done: AtomicUsize::new(0), has_server_warning: AtomicBool::new(false) }
-    }
-
+impl Counters {
     pub fn has_server_warning(&self) -> bool {
         self.has_server_warning.load(Ordering::Relaxed)
     }

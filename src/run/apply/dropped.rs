@@ -16,7 +16,7 @@ pub fn warn_of_remaining(attempt: &Attempt, objects: &[ObjectState]) {
     for warning in
         pool::map(MAX_REQUESTS, updated, |state| remaining(attempt, state)).into_iter().flatten().flatten()
     {
-        attempt.ctx.run.events.warn(warning);
+        attempt.ctx.warn(warning);
     }
 }
 

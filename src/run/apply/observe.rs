@@ -1,22 +1,19 @@
 //! Finds out what the cluster holds for a step's objects.
 
-use std::collections::{BTreeSet, HashSet};
-use std::time::Duration;
+use std::collections::HashSet;
 
-use anyhow::Result;
-
+use super::attempt::Attempt;
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::Object;
 use crate::model::options::Intent;
 use crate::plan::apply::change::ChangeOptions;
+use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::state::{ObjectState, Observed, Transition};
-use crate::plan::check::readiness::{self, Facts};
-use crate::plan::check::status::Readiness;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::discovery::gvk_of;
-use crate::run::cluster::{read, watch};
+use crate::run::cluster::read;
 use crate::run::context::{RunContext, StepContext};
 use crate::run::pool;
 
@@ -25,19 +22,21 @@ pub fn first(
     client: &Client,
     mut objects: Vec<Object>,
     options: &ChangeOptions,
-) -> Vec<ObjectState> {
+) -> StepObjects {
     ctx.run.discovery.expect_crds(&objects);
     let observed = observe(ctx.run, client, objects.iter_mut().collect());
     // Comparing is real work where a step has large CRDs.
-    pool::map(pool::cores(), objects.into_iter().zip(observed), |(object, observed)| {
-        ObjectState::new(object, observed, options)
-    })
+    let state = |(object, observed)| ObjectState::new(object, observed, options);
+    StepObjects(pool::map(pool::cores(), objects.into_iter().zip(observed), state))
 }
 
-pub fn again(run: &RunContext, client: &Client, states: &mut [&mut ObjectState], options: &ChangeOptions) {
-    let observed = observe(run, client, states.iter_mut().map(|state| &mut state.object).collect());
-    for (state, observed) in states.iter_mut().zip(observed) {
-        state.observe(observed, options);
+/// Reads the members again, and decides their changes anew.
+pub fn again(attempt: &Attempt, objects: &mut StepObjects, members: &[usize]) {
+    let mut states = objects.states_mut(members);
+    let objects = states.iter_mut().map(|state| &mut state.object).collect();
+    let observed = observe(attempt.ctx.run, attempt.client, objects);
+    for (state, observed) in states.into_iter().zip(observed) {
+        state.observe(observed, attempt.options);
     }
 }
 
@@ -94,29 +93,8 @@ pub fn awaits_planned_crd(run: &RunContext, state: &ObjectState) -> bool {
     state.resource().is_none() && run.discovery.expected(&gvk_of(&state.object)).is_some()
 }
 
-/// Waits until the plan's CRDs for these objects are established, or have failed to be.
-pub fn await_crds(
-    run: &RunContext,
-    client: &Client,
-    objects: &[&ObjectState],
-    timeout: Duration,
-) -> Result<()> {
-    let ids: BTreeSet<_> = objects
-        .iter()
-        .filter_map(|state| Some(run.discovery.expected(&gvk_of(&state.object))?.crd_id()))
-        .collect();
-    let crds = kinds::resource(kinds::CRD);
-    let addresses: Vec<_> = ids.iter().map(|id| (id, &crds)).collect();
-    watch::until_ready(client, &addresses, timeout, |_, live| match live.value() {
-        Some(crd) => readiness::status(&crd, Facts::default()),
-        // Discovery has the last word.
-        None => Readiness::Ready(String::new()),
-    })?;
-    Ok(())
-}
-
 /// For each object, its failure if the read has shown that it cannot be written.
-pub fn refusals(run: &RunContext, objects: &[ObjectState]) -> Vec<Transition> {
+pub fn refusals(run: &RunContext, objects: &[&ObjectState]) -> Vec<Transition> {
     let inventories: Vec<_> =
         run.steps.iter().filter_map(|step| Some(step.inventory.as_ref()?.id())).collect();
     let mut seen = HashSet::new();

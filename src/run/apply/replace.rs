@@ -30,11 +30,7 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
         }
         let is_wanted = state.object.mode == Mode::Replace;
         let warn = |reason: String| {
-            attempt
-                .ctx
-                .run
-                .events
-                .warn(format!("{} is replaced, although {reason}", state.object.id.located()))
+            attempt.ctx.warn(format!("{} is replaced, although {reason}", state.object.id.located()))
         };
         let cascade = match &neighbours {
             Ok(neighbours) => delete::cascade(&old, false, neighbours),
@@ -43,10 +39,9 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
                 Cascade::default()
             }
             Err(error) => {
-                return Transition::Failed(ApiError {
-                    text: format!("cannot tell what would go with it: {error}"),
-                    ..error.clone()
-                });
+                return Transition::Failed(
+                    error.reworded(format!("cannot tell what would go with it: {error}")),
+                );
             }
         };
         match &cascade.loss {
@@ -55,7 +50,7 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
             None => {}
         }
         for advice in advice::claims_to_resize(state, &old) {
-            attempt.ctx.run.events.warn(format!("{}: {advice}", state.object.id));
+            attempt.ctx.warn(format!("{}: {advice}", state.object.id));
         }
         Transition::Validated(cascade.into())
     };

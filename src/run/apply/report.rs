@@ -14,6 +14,7 @@ use crate::model::k8s::object::Object;
 use crate::model::mode::Mode;
 use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport};
+use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::state::{Done, ObjectState};
 use crate::plan::apply::{advice, groups};
 use crate::plan::drift::diff;
@@ -100,6 +101,14 @@ fn diff_sides(state: &ObjectState, done: &Done) -> [Value; 2] {
         }
     }
     [live.unwrap_or_default(), after]
+}
+
+/// The error is empty, as `attach_sources` fills in those of the objects.
+pub fn stop_on_failure(objects: &StepObjects) -> Result<()> {
+    if objects.has_failure() {
+        bail!(MultiError(Vec::new()));
+    }
+    Ok(())
 }
 
 /// Adds the error of each failed object to a failed `result`, with the object's source file.

@@ -3,46 +3,63 @@
 use serde_json::{Value, json};
 
 use super::attempt::Attempt;
+use super::observe;
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::WriteParams;
+use crate::plan::apply::groups::Group;
+use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::replace;
 use crate::plan::apply::state::{ObjectState, Transition};
 use crate::run::cascade;
 
-/// For objects whose create has failed after their delete.
-pub fn old_objects(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    let restore = |state: &&ObjectState| {
-        let (Some(error), Some(old)) = (state.error(), state.deleted_object()) else {
-            return Transition::Stay;
-        };
-        let with = |fate: &str| ApiError {
-            text: format!("{error}\nThe old object was deleted, and {fate}."),
-            ..error.clone()
-        };
-        if replace::runs_once(&old) {
-            return Transition::Failed(with("is not put back, as that would run it again"));
+/// No earlier read counts after the deletes of a wave, so the open objects are read again.
+pub fn after_deletes(attempt: &Attempt, objects: &mut StepObjects, wave: &[usize], group: &Group) {
+    let deleted: Vec<_> = wave.iter().copied().filter(|at| objects[*at].deletion().is_some()).collect();
+    if deleted.is_empty() || attempt.ctx.run.cancel.is_raised() {
+        return;
+    }
+    objects.advance_each(&deleted, |state| old_object(attempt, state));
+    for at in deleted {
+        for copy in objects[at].cascade().map(|cascade| cascade.tied.clone()).unwrap_or_default() {
+            let own = objects.iter().position(|state| state.object.id == ObjectId::of(&copy));
+            let is_to_come = |at: &usize| {
+                objects[*at].is_open() || group.members.contains(at) && !objects[*at].change().is_write()
+            };
+            // The step creates its own objects from their source, unless it is past them or has failed.
+            let (at, transition) = match own.filter(is_to_come) {
+                Some(own) if !objects.has_failure() => (own, objects[own].reopened()),
+                _ => (own.unwrap_or(at), tied_object(attempt, &copy)),
+            };
+            objects[at].advance(transition);
         }
-        match create_again(attempt, &old) {
-            Ok(true) => Transition::Restored(Some(with("has been put back"))),
-            Ok(false) => Transition::Stay,
-            Err(failure) => Transition::Failed(with(&format!("could not be put back: {failure}"))),
-        }
+    }
+    observe::again(attempt, objects, &objects.select(ObjectState::is_open));
+}
+
+/// For an object whose create has failed after its delete.
+fn old_object(attempt: &Attempt, state: &ObjectState) -> Transition {
+    let (Some(error), Some(old)) = (state.error(), state.deleted_object()) else {
+        return Transition::Stay;
     };
-    objects.iter().map(restore).collect()
+    let with = |fate: &str| error.reworded(format!("{error}\nThe old object was deleted, and {fate}."));
+    if replace::runs_once(&old) {
+        return Transition::Failed(with("is not put back, as that would run it again"));
+    }
+    match create_again(attempt, &old) {
+        Ok(true) => Transition::Restored(Some(with("has been put back"))),
+        Ok(false) => Transition::Stay,
+        Err(failure) => Transition::Failed(with(&format!("could not be put back: {failure}"))),
+    }
 }
 
 /// For an object that the cluster has deleted with another.
-pub fn tied_object(attempt: &Attempt, copy: &Value) -> Transition {
+fn tied_object(attempt: &Attempt, copy: &Value) -> Transition {
     let id = ObjectId::of(copy);
     match create_again(attempt, copy) {
         Ok(true) => {
-            attempt
-                .ctx
-                .run
-                .events
-                .note(format!("{} went with what it belongs to, and has been put back", id.located()));
+            attempt.ctx.note(format!("{} went with what it belongs to, and has been put back", id.located()));
             Transition::Restored(None)
         }
         Ok(false) => Transition::Stay,
@@ -64,7 +81,7 @@ fn create_again(attempt: &Attempt, old: &Value) -> Result<bool, ApiError> {
     // The create has made us the manager of every field, which would be a conflict for the next apply.
     let managers = json!({"metadata": {"managedFields": old.at("/metadata/managedFields")}});
     if let Err(error) = client.merge_patch((&id, &resource), &managers, &WriteParams::OWN) {
-        attempt.ctx.run.events.warn(format!("cannot give {} its field managers back: {error}", id.located()));
+        attempt.ctx.warn(format!("cannot give {} its field managers back: {error}", id.located()));
     }
     Ok(true)
 }

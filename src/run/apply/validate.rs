@@ -5,6 +5,7 @@ use super::attempt::Attempt;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::k8s::params::WriteParams;
 use crate::model::options::Validation;
+use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::shape;
 use crate::plan::apply::state::{ObjectState, Transition};
 use crate::run::cluster::connection::MAX_REQUESTS;
@@ -13,14 +14,25 @@ use crate::run::pool;
 /// An older server ignores `fieldValidation`.
 const MIN_MINOR_VERSION: u32 = 25;
 
-/// An object that this leaves unvalidated is validated by kubectl as it is written.
-pub fn fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    let (client, level) = (attempt.client, attempt.ctx.run.options.validation);
-    let can_validate = level != Validation::Ignore
-        && client.info.version.as_ref().is_some_and(|version| version.minor >= MIN_MINOR_VERSION);
-    if !can_validate {
-        return objects.iter().map(|_| Transition::Stay).collect();
+/// What this leaves unvalidated, such as an object whose CRD has yet to be written, is validated by
+/// kubectl as it is written.
+pub fn fields(attempt: &Attempt, objects: &mut StepObjects) {
+    let is_supported =
+        attempt.client.info.version.as_ref().is_some_and(|version| version.minor >= MIN_MINOR_VERSION);
+    if !is_supported || attempt.ctx.run.options.validation == Validation::Ignore {
+        return;
     }
+    let members = objects.select(|state| {
+        state.is_open_write()
+            && state.awaits_field_validation()
+            && !state.is_unserved()
+            && !attempt.pending_writes.has_kind(&state.object.id)
+    });
+    objects.advance(&members, |states| ask_server(attempt, states));
+}
+
+fn ask_server(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+    let (client, level) = (attempt.client, attempt.ctx.run.options.validation);
     let params = WriteParams { dry_run: true, validation: Validation::Strict, ..WriteParams::default() };
     let check = |at: usize| {
         let address = objects[at].address().ok_or_else(|| ApiError::other("its kind is not served"))?;

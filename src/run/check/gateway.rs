@@ -109,7 +109,7 @@ fn request(
     if let Err(error) = removal
         && error.cause != Cause::NotFound
     {
-        shared.ctx.run.events.warn(format!("cannot remove the probe {id}: {error}"));
+        shared.ctx.warn(format!("cannot remove the probe {id}: {error}"));
     }
     response
 }

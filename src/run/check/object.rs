@@ -158,7 +158,7 @@ impl ObjectCheck<'_> {
         };
         let mut readiness = readiness.unwrap_or_else(Readiness::from);
         if let (Readiness::Waiting(state), None, Some(_)) = (&readiness, self.wait_for, live.stored()) {
-            self.shared.ctx.run.events.note(state);
+            self.shared.ctx.note(state);
         }
         // Any other wait may be for the very trouble that the pods are in.
         let awaits_success = |wait_for: &WaitFor| matches!(wait_for, WaitFor::Condition { name, status } if status == "True" && !name.eq_ignore_ascii_case("Failed"));
