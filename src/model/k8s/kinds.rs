@@ -1,8 +1,8 @@
 //! What is known about kinds without asking a cluster.
 
-use super::object::{ObjectId, split_api_version};
-use super::resource::ApiResource;
-use super::type_name::ServedResource;
+use self::Scope::{Cluster, Namespaced};
+use super::object::{ObjectId, join_api_version};
+use super::resource::{ApiResource, ServedResource};
 
 pub type GroupKind = (&'static str, &'static str);
 
@@ -25,6 +25,8 @@ pub const STORAGE_CLASS: GroupKind = ("storage.k8s.io", "StorageClass");
 pub const LEASE: GroupKind = ("coordination.k8s.io", "Lease");
 pub const POD: GroupKind = ("", "Pod");
 pub const JOB: GroupKind = ("batch", "Job");
+pub const REPLICATION_CONTROLLER: GroupKind = ("", "ReplicationController");
+pub const REPLICA_SET: GroupKind = ("apps", "ReplicaSet");
 pub const DEPLOYMENT: GroupKind = ("apps", "Deployment");
 pub const STATEFUL_SET: GroupKind = ("apps", "StatefulSet");
 pub const DAEMON_SET: GroupKind = ("apps", "DaemonSet");
@@ -34,8 +36,8 @@ pub const API_SERVICE: GroupKind = ("apiregistration.k8s.io", "APIService");
 /// The built-in kinds that have a pod spec.
 pub const WORKLOADS: [GroupKind; 8] = [
     POD,
-    ("", "ReplicationController"),
-    ("apps", "ReplicaSet"),
+    REPLICATION_CONTROLLER,
+    REPLICA_SET,
     DEPLOYMENT,
     STATEFUL_SET,
     DAEMON_SET,
@@ -43,79 +45,73 @@ pub const WORKLOADS: [GroupKind; 8] = [
     ("batch", "CronJob"),
 ];
 
-/// Stable built-in kinds, which spare a run the discovery calls. A row is the kind, its plural, its
-/// scope and perhaps its short name. A kind that is not here is looked up in the cluster.
-const BUILT_IN: &[(&str, &[&str])] = &[
-    (
-        "v1",
-        &[
-            "ConfigMap configmaps namespaced cm",
-            "Endpoints endpoints namespaced ep",
-            "Event events namespaced ev",
-            "LimitRange limitranges namespaced limits",
-            "Namespace namespaces cluster ns",
-            "PersistentVolume persistentvolumes cluster pv",
-            "PersistentVolumeClaim persistentvolumeclaims namespaced pvc",
-            "Pod pods namespaced po",
-            "ReplicationController replicationcontrollers namespaced rc",
-            "ResourceQuota resourcequotas namespaced quota",
-            "Secret secrets namespaced",
-            "Service services namespaced svc",
-            "ServiceAccount serviceaccounts namespaced sa",
-        ],
-    ),
-    (
-        "apps/v1",
-        &[
-            "DaemonSet daemonsets namespaced ds",
-            "Deployment deployments namespaced deploy",
-            "ReplicaSet replicasets namespaced rs",
-            "StatefulSet statefulsets namespaced sts",
-        ],
-    ),
-    ("batch/v1", &["CronJob cronjobs namespaced cj", "Job jobs namespaced"]),
-    ("autoscaling/v2", &["HorizontalPodAutoscaler horizontalpodautoscalers namespaced hpa"]),
-    ("policy/v1", &["PodDisruptionBudget poddisruptionbudgets namespaced pdb"]),
-    (
-        "networking.k8s.io/v1",
-        &[
-            "Ingress ingresses namespaced ing",
-            "IngressClass ingressclasses cluster",
-            "NetworkPolicy networkpolicies namespaced netpol",
-        ],
-    ),
-    (
-        "rbac.authorization.k8s.io/v1",
-        &[
-            "ClusterRole clusterroles cluster",
-            "ClusterRoleBinding clusterrolebindings cluster",
-            "Role roles namespaced",
-            "RoleBinding rolebindings namespaced",
-        ],
-    ),
-    (
-        "admissionregistration.k8s.io/v1",
-        &[
-            "MutatingWebhookConfiguration mutatingwebhookconfigurations cluster",
-            "ValidatingWebhookConfiguration validatingwebhookconfigurations cluster",
-        ],
-    ),
-    ("apiextensions.k8s.io/v1", &["CustomResourceDefinition customresourcedefinitions cluster crd"]),
-    ("apiregistration.k8s.io/v1", &["APIService apiservices cluster"]),
-    ("coordination.k8s.io/v1", &["Lease leases namespaced"]),
-    ("node.k8s.io/v1", &["RuntimeClass runtimeclasses cluster"]),
-    ("scheduling.k8s.io/v1", &["PriorityClass priorityclasses cluster pc"]),
-    ("storage.k8s.io/v1", &["StorageClass storageclasses cluster sc"]),
+/// The workloads that `kubectl rollout` knows.
+pub const ROLLOUT_KINDS: [GroupKind; 3] = [DEPLOYMENT, STATEFUL_SET, DAEMON_SET];
+
+#[derive(PartialEq)]
+enum Scope {
+    Namespaced,
+    Cluster,
+}
+
+/// A kind, with its version, its plural, its scope and its short name if it has one.
+type Row = (GroupKind, &'static str, &'static str, Scope, &'static str);
+
+/// Stable built-in kinds, which spare a run the discovery calls. Any other is looked up in the cluster.
+const BUILT_IN: &[Row] = &[
+    (("", "ConfigMap"), "v1", "configmaps", Namespaced, "cm"),
+    (("", "Endpoints"), "v1", "endpoints", Namespaced, "ep"),
+    (("", "Event"), "v1", "events", Namespaced, "ev"),
+    (("", "LimitRange"), "v1", "limitranges", Namespaced, "limits"),
+    (("", "Namespace"), "v1", "namespaces", Cluster, "ns"),
+    (("", "PersistentVolume"), "v1", "persistentvolumes", Cluster, "pv"),
+    (("", "PersistentVolumeClaim"), "v1", "persistentvolumeclaims", Namespaced, "pvc"),
+    (("", "Pod"), "v1", "pods", Namespaced, "po"),
+    (("", "ReplicationController"), "v1", "replicationcontrollers", Namespaced, "rc"),
+    (("", "ResourceQuota"), "v1", "resourcequotas", Namespaced, "quota"),
+    (("", "Secret"), "v1", "secrets", Namespaced, ""),
+    (("", "Service"), "v1", "services", Namespaced, "svc"),
+    (("", "ServiceAccount"), "v1", "serviceaccounts", Namespaced, "sa"),
+    (("apps", "DaemonSet"), "v1", "daemonsets", Namespaced, "ds"),
+    (("apps", "Deployment"), "v1", "deployments", Namespaced, "deploy"),
+    (("apps", "ReplicaSet"), "v1", "replicasets", Namespaced, "rs"),
+    (("apps", "StatefulSet"), "v1", "statefulsets", Namespaced, "sts"),
+    (("batch", "CronJob"), "v1", "cronjobs", Namespaced, "cj"),
+    (("batch", "Job"), "v1", "jobs", Namespaced, ""),
+    (("autoscaling", "HorizontalPodAutoscaler"), "v2", "horizontalpodautoscalers", Namespaced, "hpa"),
+    (("policy", "PodDisruptionBudget"), "v1", "poddisruptionbudgets", Namespaced, "pdb"),
+    (("networking.k8s.io", "Ingress"), "v1", "ingresses", Namespaced, "ing"),
+    (("networking.k8s.io", "IngressClass"), "v1", "ingressclasses", Cluster, ""),
+    (("networking.k8s.io", "NetworkPolicy"), "v1", "networkpolicies", Namespaced, "netpol"),
+    ((RBAC, "ClusterRole"), "v1", "clusterroles", Cluster, ""),
+    ((RBAC, "ClusterRoleBinding"), "v1", "clusterrolebindings", Cluster, ""),
+    ((RBAC, "Role"), "v1", "roles", Namespaced, ""),
+    ((RBAC, "RoleBinding"), "v1", "rolebindings", Namespaced, ""),
+    ((ADMISSION, "MutatingWebhookConfiguration"), "v1", "mutatingwebhookconfigurations", Cluster, ""),
+    ((ADMISSION, "ValidatingWebhookConfiguration"), "v1", "validatingwebhookconfigurations", Cluster, ""),
+    (CRD, "v1", "customresourcedefinitions", Cluster, "crd"),
+    (("apiregistration.k8s.io", "APIService"), "v1", "apiservices", Cluster, ""),
+    (("coordination.k8s.io", "Lease"), "v1", "leases", Namespaced, ""),
+    (("node.k8s.io", "RuntimeClass"), "v1", "runtimeclasses", Cluster, ""),
+    (("scheduling.k8s.io", "PriorityClass"), "v1", "priorityclasses", Cluster, "pc"),
+    (("storage.k8s.io", "StorageClass"), "v1", "storageclasses", Cluster, "sc"),
 ];
 
-fn row((group, kind): (&str, &str)) -> Option<(&'static str, Vec<&'static str>)> {
-    let (api_version, rows) = BUILT_IN.iter().find(|(api, _)| split_api_version(api).0 == group)?;
-    let row = rows.iter().find(|row| row.split(' ').next() == Some(kind))?;
-    Some((api_version, row.split(' ').collect()))
+fn row(group_kind: (&str, &str)) -> Option<&'static Row> {
+    BUILT_IN.iter().find(|(known, ..)| *known == group_kind)
+}
+
+fn served(((group, kind), version, plural, scope, short_name): &Row) -> ServedResource {
+    let resource = ApiResource {
+        namespaced: *scope == Namespaced,
+        ..ApiResource::namespaced(&join_api_version(group, version), kind, plural)
+    };
+    let short_names = if short_name.is_empty() { Vec::new() } else { vec![short_name.to_string()] };
+    ServedResource { resource, singular: String::new(), short_names }
 }
 
 pub fn built_in(group_kind: (&str, &str)) -> Option<ApiResource> {
-    row(group_kind).map(|(api_version, row)| served(api_version, &row).resource)
+    row(group_kind).map(|row| served(row).resource)
 }
 
 /// For the constants of this file.
@@ -124,44 +120,21 @@ pub fn resource(group_kind: (&str, &str)) -> ApiResource {
 }
 
 pub fn all_built_in() -> Vec<ServedResource> {
-    let rows = BUILT_IN.iter().flat_map(|(api_version, rows)| rows.iter().map(move |row| (api_version, row)));
-    rows.map(|(api_version, row)| served(api_version, &row.split(' ').collect::<Vec<_>>())).collect()
+    BUILT_IN.iter().map(served).collect()
 }
 
-fn served(api_version: &str, row: &[&str]) -> ServedResource {
-    let resource = ApiResource {
-        namespaced: row[2] == "namespaced",
-        ..ApiResource::namespaced(api_version, row[0], row[1])
-    };
-    ServedResource {
-        resource,
-        singular: String::new(),
-        short_names: row[3..].iter().map(|name| name.to_string()).collect(),
-    }
+pub fn short_name(group_kind: (&str, &str)) -> Option<&'static str> {
+    row(group_kind).map(|(.., short_name)| *short_name).filter(|name| !name.is_empty())
 }
 
 /// No CRD can add a kind to such a group, so waiting for one is pointless.
 pub fn is_built_in_group(group: &str) -> bool {
-    !group.contains('.') || BUILT_IN.iter().any(|(api, _)| split_api_version(api).0 == group)
+    !group.contains('.') || BUILT_IN.iter().any(|((known, _), ..)| *known == group)
 }
 
-/// Whether a type as typed after `kubectl get`, such as `deploy` or `jobs.batch`, means this kind.
-pub fn is_called(id: &ObjectId, typed: &str) -> bool {
-    let typed = typed.to_lowercase();
-    let (name, group) = typed.split_once('.').unwrap_or((&typed, &id.group));
-    let kind = id.kind.to_lowercase();
-    let regular_plurals =
-        [format!("{kind}s"), format!("{kind}es"), format!("{}ies", kind.trim_end_matches('y'))];
-    let short = row(id.group_kind()).and_then(|(_, row)| row.get(3).copied());
-    let after_version = group.split_once('.').map(|(_, group)| group);
-    (group == id.group || after_version == Some(&id.group))
-        && (name == kind || regular_plurals.iter().any(|p| p == name) || short == Some(name))
-}
-
-pub fn is_built_in_type(typed: &str) -> bool {
-    let name = typed.split('.').next().unwrap_or(typed);
-    let mut words = BUILT_IN.iter().flat_map(|(_, rows)| *rows).flat_map(|row| row.split(' '));
-    words.any(|word| word.eq_ignore_ascii_case(name))
+/// Whether its field names are those of Kubernetes. A CRD's schema may have any.
+pub fn has_built_in_fields(id: &ObjectId) -> bool {
+    is_built_in_group(&id.group) && id.group_kind() != CRD
 }
 
 /// `id` in the default namespace, if it has none and is not known to be cluster-scoped.
@@ -172,19 +145,5 @@ pub fn placed(id: &ObjectId, default: &str) -> ObjectId {
 
 /// `false` for a kind that only the cluster can tell about.
 pub fn is_cluster_scoped(group_kind: (&str, &str)) -> bool {
-    row(group_kind).is_some_and(|(_, row)| row[2] == "cluster")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_kind_answers_to_each_of_its_names() {
-        let id = ObjectId::new("apps", "Deployment", "", "web");
-        for typed in ["deploy", "Deployment", "deployments.apps", "deployments.v1.apps"] {
-            assert!(is_called(&id, typed), "{typed}");
-        }
-        assert!(!is_called(&id, "deployments.example.test") && !is_called(&id, "ds"));
-    }
+    row(group_kind).is_some_and(|(.., scope, _)| *scope == Cluster)
 }

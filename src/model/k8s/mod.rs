@@ -1,5 +1,6 @@
 //! Kubernetes objects, kinds and the small languages around them.
 
+pub mod discovery;
 pub mod json;
 pub mod kinds;
 pub mod live;

@@ -15,6 +15,14 @@ pub struct ApiResource {
     pub namespaced: bool,
 }
 
+/// One entry of the server's discovery.
+#[derive(Clone, Debug)]
+pub struct ServedResource {
+    pub resource: ApiResource,
+    pub singular: String,
+    pub short_names: Vec<String>,
+}
+
 /// All that it takes to build the path of one object.
 pub type Address<'a> = (&'a ObjectId, &'a ApiResource);
 

@@ -116,8 +116,7 @@ fn unquoted(state: &ObjectState) -> Option<String> {
         in_map.or_else(|| value.list("").iter().find_map(in_item))
     }
     let id = &state.object.id;
-    let is_typed = kinds::is_built_in_group(&id.group) && id.group_kind() != kinds::CRD;
-    let searched = if is_typed { state.source() } else { &state.source()["metadata"] };
+    let searched = if kinds::has_built_in_fields(id) { state.source() } else { &state.source()["metadata"] };
     let key = find(searched, "", id.group_kind() == kinds::CONFIG_MAP)?;
     Some(format!("The value of {key} has to be a string. Put it in quotes."))
 }

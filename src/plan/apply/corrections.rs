@@ -215,7 +215,7 @@ impl Preparation {
 pub fn merged_locally(object: &Object, live: &Value) -> Option<Value> {
     let last = last_applied(live).unwrap_or_default();
     let is_at_risk = [&object.value, &last, live].iter().any(|side| shares_a_merge_key(&side["spec"]));
-    (kinds::is_built_in_group(&object.id.group) && object.id.group_kind() != kinds::CRD && is_at_risk)
+    (kinds::has_built_in_fields(&object.id) && is_at_risk)
         .then(|| with_last_applied(merge::onto(live, &object.value), object))
 }
 

@@ -11,6 +11,7 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::type_name;
 use crate::model::mode::Existing;
 use crate::plan::prune::ownership;
 use crate::plan::references;
@@ -99,12 +100,12 @@ impl PendingWrites {
     fn creates(&self, kind: &str, name: &str, user: &Object) -> bool {
         // For a role that a binding names, the server gives the binding's own kind.
         let is_of_kind =
-            |id: &ObjectId| kinds::is_called(id, kind) || id.group == RBAC && kind.ends_with(RBAC);
+            |id: &ObjectId| type_name::can_mean(kind, id) || id.group == RBAC && kind.ends_with(RBAC);
         let needs = references::of(&user.value, &user.id.namespace);
         match needs.iter().find(|id| id.name == name && is_of_kind(id)) {
             Some(needed) => self.created.contains(needed),
             // A webhook may look for anything.
-            None => self.created.iter().any(|id| id.name == name && kinds::is_called(id, kind)),
+            None => self.created.iter().any(|id| id.name == name && type_name::can_mean(kind, id)),
         }
     }
 

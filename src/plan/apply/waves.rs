@@ -23,7 +23,7 @@ pub fn wave(id: &ObjectId) -> Wave {
             Wave::Rules
         }
         (group, kind) if kinds::is_built_in_group(group) && kind.ends_with("Class") => Wave::Rules,
-        ("", "Pod" | "ReplicationController") | (ADMISSION, "ValidatingAdmissionPolicyBinding") => {
+        kinds::POD | kinds::REPLICATION_CONTROLLER | (ADMISSION, "ValidatingAdmissionPolicyBinding") => {
             Wave::Workloads
         }
         ("" | RBAC | ADMISSION, _) => Wave::Support,

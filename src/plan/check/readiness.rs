@@ -34,7 +34,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         return Readiness::Waiting("it is being deleted".into());
     }
     let id = ObjectId::of(object);
-    if matches!(id.group_kind(), kinds::DEPLOYMENT | kinds::STATEFUL_SET | kinds::DAEMON_SET) {
+    if kinds::ROLLOUT_KINDS.contains(&id.group_kind()) {
         return match rollout::status(object) {
             Readiness::Ready(_) if let Some(reason) = lacks_replicas(object) => Readiness::Waiting(reason),
             status => status,
@@ -71,7 +71,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
             None => by_condition("Established"),
         },
         kinds::API_SERVICE => by_condition("Available"),
-        ("apps", "ReplicaSet") | ("", "ReplicationController") => {
+        kinds::REPLICA_SET | kinds::REPLICATION_CONTROLLER => {
             let wanted = object.at("/spec/replicas").as_i64().unwrap_or(1);
             let ready =
                 object.number("/status/readyReplicas").min(object.number("/status/availableReplicas"));

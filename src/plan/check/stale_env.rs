@@ -28,9 +28,7 @@ pub fn changed_keys(state: &ObjectState) -> Option<(ObjectId, BTreeSet<String>)>
 /// For a workload that reads a changed key into its environment, and does not roll.
 pub fn note(state: &ObjectState, changed: &ChangedKeys) -> Option<String> {
     let id = &state.object.id;
-    if changed.is_empty()
-        || ![kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET].contains(&id.group_kind())
-    {
+    if changed.is_empty() || !kinds::ROLLOUT_KINDS.contains(&id.group_kind()) {
         return None;
     }
     let live = state.live().value()?;

@@ -1,8 +1,8 @@
 //! Follows a check's object through the overlays that rename and move it.
 
 use crate::model::check::ResourceRef;
-use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::{kinds, type_name};
 use crate::model::step::DeclaredCheck;
 
 /// The namespace of a check: its own, else the one that the tree gives its directory.
@@ -26,11 +26,11 @@ pub fn follow(
     let unmoved = (target.clone(), own_namespace.to_owned());
     let Some(name) = &target.name else { return unmoved };
     let (own, outer) = (&declared.placement.own, &declared.placement.outer);
-    let of_kind: Vec<_> = rendered.iter().filter(|id| kinds::is_called(id, &target.kind)).collect();
+    let of_kind: Vec<_> = rendered.iter().filter(|id| type_name::can_mean(&target.kind, id)).collect();
     // A short name that a CRD defines is unknown to us.
     let custom = rendered
         .iter()
-        .filter(|id| !kinds::is_built_in_group(&id.group) && !kinds::is_built_in_type(&target.kind));
+        .filter(|id| !kinds::is_built_in_group(&id.group) && type_name::built_in(&target.kind).is_none());
     let candidates = if of_kind.is_empty() { custom.collect() } else { of_kind };
     // An overlay's own objects do not get the namespace of its base.
     let unplaced = (declared.check.namespace.is_none()

@@ -68,7 +68,7 @@ const EARLIER_TOOLS: [&str; 5] =
 pub fn rivals(source: &Value, live: &Value) -> Vec<Field> {
     let id = ObjectId::of(source);
     let mut found = Vec::new();
-    if kinds::is_built_in_group(&id.group) && id.group_kind() != kinds::CRD {
+    if kinds::has_built_in_fields(&id) {
         let mut walk = Walk { applied: &Applied::of(live), found: &mut found };
         walk.visit(&source["spec"], &live["spec"], "spec", &Field::of(&["spec"]));
     }

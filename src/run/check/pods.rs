@@ -37,8 +37,7 @@ impl Pods {
                 .list(&kinds::resource(kind), object.namespace(), &[("labelSelector", &selector)])
                 .unwrap_or_default()
         };
-        let replica_sets =
-            if object.kind() == "Deployment" { list(("apps", "ReplicaSet")) } else { Vec::new() };
+        let replica_sets = if object.kind() == "Deployment" { list(kinds::REPLICA_SET) } else { Vec::new() };
         let (current, earlier) =
             list(kinds::POD).into_iter().partition(|pod| diagnosis::is_current(pod, object, &replica_sets));
         Self { current, earlier }

@@ -3,16 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::client::Client;
 use super::connection::MAX_REQUESTS;
 use crate::model::error::{ApiError, Cause};
+use crate::model::k8s::discovery::{aggregated_resources, api_versions, defined_by, listed_resources};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::{Object, ObjectId, join_api_version, split_api_version};
-use crate::model::k8s::resource::{self, ApiResource};
-use crate::model::k8s::type_name::{self, ServedResource};
+use crate::model::k8s::object::{Object, ObjectId, split_api_version};
+use crate::model::k8s::resource::{self, ApiResource, ServedResource};
+use crate::model::k8s::type_name;
 use crate::run::pool;
 use crate::tool::http::Request;
 
@@ -35,18 +35,6 @@ pub struct Discovery {
 
 pub fn gvk_of(object: &Object) -> Gvk {
     (object.api_version().into(), object.id.kind.clone())
-}
-
-/// The resources of an object that is a CRD.
-pub fn defined_by(object: &Value) -> Vec<ApiResource> {
-    let is_served = |version: &&Value| object.kind() == kinds::CRD.1 && version["served"] == true;
-    let resource = |version: &Value| ApiResource {
-        api_version: join_api_version(object.text("/spec/group"), version.text("/name")),
-        kind: object.text("/spec/names/kind").into(),
-        plural: object.text("/spec/names/plural").into(),
-        namespaced: object.text("/spec/scope") == "Namespaced",
-    };
-    object.list("/spec/versions").iter().filter(is_served).map(resource).collect()
 }
 
 impl Discovery {
@@ -98,10 +86,7 @@ impl Discovery {
 
     fn fetch(&self, client: &Client, api_version: &str) -> Result<Vec<ServedResource>, ApiError> {
         let listing = client.get_path(&resource::api_path(api_version))?;
-        let entries = listing.list("/resources").iter().filter(|entry| !entry.text("/name").contains('/'));
-        let entries: Vec<_> = entries
-            .map(|entry| served_resource(api_version, entry, ["/kind", "/name", "/singularName"]))
-            .collect();
+        let entries = listed_resources(api_version, &listing);
         for ServedResource { resource, .. } in &entries {
             self.served.lock().insert((api_version.into(), resource.kind.clone()), resource.clone());
         }
@@ -110,18 +95,18 @@ impl Discovery {
 
     /// The resource that a check's `TYPE` means to kubectl.
     pub fn find_type(&self, client: &Client, typed: &str) -> Result<ApiResource, ApiError> {
-        if let Some(resource) = type_name::resolve(typed, &kinds::all_built_in()) {
-            return Ok(resource.clone());
-        }
-        if let Some(resource) = self.by_typed_name.lock().get(typed) {
-            return Ok(resource.clone());
+        if let Some(resource) =
+            type_name::built_in(typed).or_else(|| self.by_typed_name.lock().get(typed).cloned())
+        {
+            return Ok(resource);
         }
         let served = self.all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
-        let found = type_name::resolve(typed, &served).cloned();
-        self.by_typed_name.lock().extend(found.clone().map(|resource| (typed.into(), resource)));
-        found.ok_or_else(|| {
-            ApiError::new(Cause::UnknownKind, format!("the server doesn't have a resource type {typed:?}"))
-        })
+        let Some(found) = type_name::resolve(typed, &served) else {
+            let text = format!("the server doesn't have a resource type {typed:?}");
+            return Err(ApiError::new(Cause::UnknownKind, text));
+        };
+        self.by_typed_name.lock().insert(typed.into(), found.clone());
+        Ok(found.clone())
     }
 
     /// The APIs that the server has, and those that the steps so far define.
@@ -186,40 +171,6 @@ impl Discovery {
             }
             None => Ok(None),
         }
-    }
-}
-
-/// The versions of an `APIGroup`, with the preferred one first.
-fn api_versions(group: &Value) -> Vec<String> {
-    let mut versions: Vec<String> =
-        group.list("/versions").iter().map(|version| version.text("/groupVersion").into()).collect();
-    versions.sort_by_key(|version| version != group.text("/preferredVersion/groupVersion"));
-    versions
-}
-
-fn aggregated_resources(group: &Value) -> Vec<ServedResource> {
-    let mut served = Vec::new();
-    for version in group.list("/versions") {
-        let api_version = join_api_version(group.name(), version.text("/version"));
-        let fields = ["/responseKind/kind", "/resource", "/singularResource"];
-        served.extend(
-            version.list("/resources").iter().map(|entry| served_resource(&api_version, entry, fields)),
-        );
-    }
-    served
-}
-
-/// The two forms of discovery have the same facts under other names.
-fn served_resource(api_version: &str, entry: &Value, [kind, plural, singular]: [&str; 3]) -> ServedResource {
-    ServedResource {
-        resource: ApiResource {
-            api_version: api_version.into(),
-            kind: entry.text(kind).into(),
-            plural: entry.text(plural).into(),
-            namespaced: entry["namespaced"] == true || entry["scope"] == "Namespaced",
-        },
-        singular: entry.text(singular).into(),
-        short_names: entry.list("/shortNames").iter().map(|name| name.text("").into()).collect(),
     }
 }
 

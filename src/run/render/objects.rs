@@ -9,14 +9,13 @@ use super::charts;
 use super::source::{self, Document};
 use crate::model::error::MultiError;
 use crate::model::helm::HelmFacts;
-use crate::model::k8s::kinds;
 use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::{discovery, kinds};
 use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::plan::apply::corrections::Autoscaled;
 use crate::plan::planned::PlannedObject;
 use crate::plan::render::{helm, images, lint};
-use crate::run::cluster::discovery;
 use crate::run::context::RunContext;
 use crate::run::origin::Origins;
 

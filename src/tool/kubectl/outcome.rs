@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::stderr::{self, Error, Subject};
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::{json, kinds};
+use crate::model::k8s::{json, type_name};
 use crate::model::mode::KubectlCommand;
 use crate::tool::process::{Finished, Status};
 
@@ -93,7 +93,7 @@ fn combine(first: ApiError, second: ApiError) -> ApiError {
 }
 
 fn concerns(subject: &Subject, id: &ObjectId) -> bool {
-    subject.kind.as_ref().is_none_or(|kind| kinds::is_called(id, kind))
+    subject.kind.as_ref().is_none_or(|kind| type_name::can_mean(kind, id))
         && subject.name.as_ref().is_none_or(|name| *name == id.name)
         && subject.namespace.as_ref().is_none_or(|ns| *ns == id.namespace || id.namespace.is_empty())
 }
