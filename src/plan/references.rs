@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, GroupKind, RBAC};
-use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::object::{Object, ObjectId};
 
 /// The name that stands for the default class of a kind.
 const DEFAULT_CLASS: &str = "";
@@ -84,6 +84,31 @@ pub fn of(object: &Value, namespace: &str) -> Vec<ObjectId> {
         ObjectId::new(group, kind, if kinds::is_cluster_scoped((group, kind)) { "" } else { namespace }, name)
     };
     found.into_iter().map(id).collect()
+}
+
+/// What `user` needs, and the bindings among `objects` that give its ServiceAccount a role, with those roles.
+pub fn with_grants(user: &Object, objects: &[&Object]) -> Vec<ObjectId> {
+    let mut needs = of(&user.value, &user.id.namespace);
+    let Some(account) = needs.iter().find(|id| id.group_kind() == kinds::SERVICE_ACCOUNT).cloned() else {
+        return needs;
+    };
+    for binding in objects.iter().filter(|object| object.id.group == RBAC && binds(object, &account)) {
+        needs.push(binding.id.clone());
+        needs.extend(of(&binding.value, &binding.id.namespace));
+    }
+    needs
+}
+
+fn binds(binding: &Object, ObjectId { namespace, name: account, .. }: &ObjectId) -> bool {
+    binding.value.list("/subjects").iter().any(|subject| {
+        let (name, home) = (subject.text("/name"), subject.text("/namespace"));
+        let home = if home.is_empty() { &binding.id.namespace } else { home };
+        match subject.kind() {
+            "ServiceAccount" => name == account && home == namespace,
+            "User" => name == format!("system:serviceaccount:{namespace}:{account}"),
+            _ => name == "system:serviceaccounts" || name == format!("system:serviceaccounts:{namespace}"),
+        }
+    })
 }
 
 /// The ids under which others need `object`: its own, and that of the default class if it is one.

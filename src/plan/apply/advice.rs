@@ -127,7 +127,10 @@ fn held_alternative(state: &ObjectState, live: &Value) -> Option<String> {
         return None;
     }
     stale::rivals(state.source(), live).iter().find_map(|field| {
-        let manager = stale::other_owners(field, live).find(|entry| !stale::is_earlier_tool(entry))?.text("/manager");
-        Some(format!("{manager} has set {field}, which rules out the source's choice. Take it with the label {MODE_LABEL}: serverside-force."))
+        let manager = stale::holder(field, live)?;
+        Some(format!(
+            "{manager} has set {field}, which rules out the source's choice. Take it with the label \
+             {MODE_LABEL}: serverside-force."
+        ))
     })
 }

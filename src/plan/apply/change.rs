@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::corrections::{self, Autoscaled, Preparation};
+use super::autoscaled::Autoscaled;
+use super::corrections;
+use super::preparation::{self, Preparation};
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -119,7 +121,7 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
         ));
         return Change::Send(write);
     }
-    write.preparation = corrections::prepare(object, live, &options.autoscaled);
+    write.preparation = preparation::prepare(object, live, &options.autoscaled);
     let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
     if !is_server_side && managed_fields::was_server_side(prepared) {
         // One last server-side apply removes the dropped fields, and leaves the annotation that

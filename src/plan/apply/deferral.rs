@@ -36,7 +36,7 @@ fn awaits_deferred(state: &ObjectState, objects: &[ObjectState]) -> bool {
     if !groups::is_one_off(&state.object) || !state.is_open_write() {
         return false;
     }
-    let mut needs = references::of(&state.object.value, &state.object.id.namespace);
-    needs.extend(groups::grants(&needs, &objects.iter().map(|other| &other.object).collect::<Vec<_>>()));
+    let rendered: Vec<_> = objects.iter().map(|other| &other.object).collect();
+    let needs = references::with_grants(&state.object, &rendered);
     objects.iter().any(|other| other.is_deferred() && needs.contains(&other.object.id))
 }

@@ -3,8 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::{self, ADMISSION, RBAC};
+use crate::model::k8s::kinds::{self, ADMISSION};
 use crate::model::k8s::object::{Object, ObjectId};
 use crate::model::mode::{Existing, Mode};
 use crate::plan::references;
@@ -75,22 +74,17 @@ fn prerequisites<'a>(objects: &[&'a Object]) -> HashSet<&'a ObjectId> {
     let by_id: HashMap<_, _> = objects.iter().flat_map(ids).collect();
     let mut early = HashSet::new();
     for user in objects.iter().filter(|object| object.mode != Mode::Apply) {
-        let mut needs = references::of(&user.value, &user.id.namespace);
         if is_one_off(user) {
-            needs.extend(grants(&needs, objects));
+            let needs = references::with_grants(user, objects);
             let needed: Vec<_> = needs.iter().filter_map(|id| by_id.get(id)).collect();
             if needed.iter().any(|object| object.mode >= user.mode) {
                 early.extend(needed.iter().map(|object| &object.id));
             }
         } else {
+            let mut needs = references::of(&user.value, &user.id.namespace);
             needs.retain(|id| references::is_needed_at_once(&user.id, id));
-            early.extend(
-                needs
-                    .iter()
-                    .filter_map(|id| by_id.get(id))
-                    .filter(|object| object.mode > user.mode)
-                    .map(|object| &object.id),
-            );
+            let needed = needs.iter().filter_map(|id| by_id.get(id));
+            early.extend(needed.filter(|object| object.mode > user.mode).map(|object| &object.id));
         }
     }
     early
@@ -99,35 +93,6 @@ fn prerequisites<'a>(objects: &[&'a Object]) -> HashSet<&'a ObjectId> {
 pub fn is_one_off(object: &Object) -> bool {
     matches!(object.id.group_kind(), kinds::JOB | kinds::POD)
         && object.mode.spec().existing != Existing::Update
-}
-
-/// The bindings and roles of the ServiceAccount among `needs`.
-pub fn grants(needs: &[ObjectId], objects: &[&Object]) -> Vec<ObjectId> {
-    let mut grants = Vec::new();
-    let Some(account) = needs.iter().find(|id| id.group_kind() == kinds::SERVICE_ACCOUNT) else {
-        return grants;
-    };
-    let (namespace, account) = (account.namespace.as_str(), account.name.as_str());
-    for binding in objects.iter().filter(|object| object.id.group == RBAC) {
-        let is_bound = binding.value.list("/subjects").iter().any(|subject| {
-            let (name, home) = (subject.text("/name"), subject.text("/namespace"));
-            match subject.kind() {
-                "ServiceAccount" => {
-                    name == account
-                        && (home == namespace || home.is_empty() && binding.id.namespace == namespace)
-                }
-                "User" => name == format!("system:serviceaccount:{namespace}:{account}"),
-                _ => {
-                    name == "system:serviceaccounts" || name == format!("system:serviceaccounts:{namespace}")
-                }
-            }
-        });
-        if is_bound {
-            grants.push(binding.id.clone());
-            grants.extend(references::of(&binding.value, &binding.id.namespace));
-        }
-    }
-    grants
 }
 
 #[cfg(test)]

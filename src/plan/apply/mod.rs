@@ -1,6 +1,7 @@
 //! What to do about each object of a step, and in which order.
 
 pub mod advice;
+pub mod autoscaled;
 pub mod change;
 pub mod corrections;
 pub mod deferral;
@@ -8,6 +9,7 @@ pub mod groups;
 pub mod objects;
 pub mod pending;
 pub mod preflight;
+pub mod preparation;
 pub mod replace;
 pub mod retry;
 pub mod shape;

@@ -9,6 +9,9 @@ use super::stale;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::last_applied;
 
+/// The merge keys that the server goes by, and kubectl leaves out.
+const SECOND_KEYS: [&str; 2] = ["protocol", "whenUnsatisfiable"];
+
 /// The live object with the source's fields, and without those that left the source.
 pub fn onto(live: &Value, source: &Value) -> Value {
     let (last, mut live) = (last_applied(live).unwrap_or_default(), live.clone());
@@ -61,6 +64,17 @@ fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
     }
 }
 
+/// Whether two items of any list have the same key to kubectl, which would then lose one.
+pub fn shares_a_key(value: &Value, path: FieldPath) -> bool {
+    let has_twins = |key: &&str| {
+        let mut seen = HashSet::new();
+        value.list("").iter().filter_map(|item| item.get(key)).any(|key| !seen.insert(key))
+    };
+    path.merge_keys().unwrap_or_default().iter().filter(|key| !SECOND_KEYS.contains(key)).any(has_twins)
+        || value.list("").iter().any(|item| shares_a_key(item, path))
+        || value.entries("").any(|(key, field)| shares_a_key(field, path.enter(key)))
+}
+
 /// What tells a list item from the others.
 fn name(item: &Value, keys: &[&str]) -> Value {
     let field =
@@ -97,6 +111,20 @@ mod tests {
             merged["spec"],
             pod("[{name: a, image: '2', imagePullPolicy: Never}, {name: injected}]")["spec"]
         );
+    }
+
+    #[test]
+    fn twins_count_only_in_the_lists_that_kubectl_merges() {
+        for (spec, has_twins) in [
+            ("ports: [{port: 53, protocol: TCP}, {port: 53, protocol: UDP}]", true),
+            ("ports: [{port: 53, protocol: TCP}, {port: 54, protocol: TCP}]", false),
+            ("containers: [{name: a, env: [{name: A}, {name: A}]}]", true),
+            ("containers: [{name: a, env: [{name: A}]}, {name: b, env: [{name: A}]}]", false),
+            ("egress: [{ports: [{port: 53, protocol: TCP}, {port: 53, protocol: UDP}]}]", false),
+        ] {
+            let object = yaml(&format!("{{apiVersion: v1, spec: {{{spec}}}}}"));
+            assert_eq!(shares_a_key(&object, FieldPath::root(&object)), has_twins, "{spec}");
+        }
     }
 
     #[test]

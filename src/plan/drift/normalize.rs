@@ -89,7 +89,7 @@ const OMITTED_WHEN_EMPTY: &[&str] = &[
 /// An empty one of these in the source, as in `strategy: {}`, says nothing about the live value.
 const FILLED_BY_OTHERS: &[&str] = &["annotations", "labels", "metadata", "strategy", "updateStrategy"];
 
-/// A string, such as a finalizer, is its own key. kubectl leaves out the second key, and so loses items.
+/// A list, and what tells its items apart. A string, such as a finalizer, is its own key.
 const MERGE_KEYS: &[(&str, &[&str])] = &[
     ("containers", &["name"]),
     ("env", &["name"]),
@@ -146,10 +146,11 @@ impl<'a> FieldPath<'a> {
 
     /// The fields by which an apply tells the items of this list apart. It replaces any other list whole.
     pub fn merge_keys(self) -> Option<&'static [&'static str]> {
-        let row = MERGE_KEYS
-            .iter()
-            .find(|(list, _)| self.is_built_in && *list == self.key && !self.parent.ends_with("gress"));
-        row.map(|(_, keys)| *keys)
+        // A NetworkPolicy's ports have no key.
+        if !self.is_built_in || ["ingress", "egress"].contains(&self.parent) {
+            return None;
+        }
+        MERGE_KEYS.iter().find(|(list, _)| *list == self.key).map(|(_, keys)| *keys)
     }
 
     fn is_respelled(self) -> bool {

@@ -200,6 +200,11 @@ pub fn other_owners<'a>(field: &'a Field, live: &'a Value) -> impl Iterator<Item
         .filter(|entry| !managed_fields::is_our_apply(entry) && field.is_owned_by(entry))
 }
 
+/// The manager that owns a field too, and may still want it.
+pub fn holder<'a>(field: &'a Field, live: &'a Value) -> Option<&'a str> {
+    other_owners(field, live).find(|entry| !is_earlier_tool(entry)).map(|entry| entry.text("/manager"))
+}
+
 pub fn is_earlier_tool(entry: &Value) -> bool {
     EARLIER_TOOLS.contains(&entry.text("/manager")) && entry.get("subresource").is_none()
 }

@@ -1,50 +1,61 @@
 //! Checks that what has left the source has left the cluster, whatever the field is.
 
+use std::cell::LazyCell;
+
+use serde_json::Value;
+
 use super::attempt::Attempt;
 use crate::model::k8s::json::Json;
 use crate::plan::apply::change::Change;
 use crate::plan::apply::state::ObjectState;
+use crate::plan::drift::field::Field;
 use crate::plan::drift::stale;
 use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::pool;
 
-/// A preview has stored nothing, so it warns only of the fields that another manager holds.
 pub fn warn_of_remaining(attempt: &Attempt, objects: &[ObjectState]) {
-    let updated = objects
-        .iter()
-        .filter(|state| state.done().is_some() && matches!(state.change(), Change::Send(_) | Change::Put(_)));
-    for warning in
-        pool::map(MAX_REQUESTS, updated, |state| remaining(attempt, state)).into_iter().flatten().flatten()
-    {
+    let is_updated = |state: &&ObjectState| {
+        state.done().is_some() && matches!(state.change(), Change::Send(_) | Change::Put(_))
+    };
+    let warnings = pool::map(MAX_REQUESTS, objects.iter().filter(is_updated), |state| {
+        remaining(attempt, state).map(|(fields, stored)| explain(attempt, state, &fields, &stored))
+    });
+    for warning in warnings.into_iter().flatten().flatten() {
         attempt.ctx.warn(warning);
     }
 }
 
-fn remaining(attempt: &Attempt, state: &ObjectState) -> Option<Vec<String>> {
-    let (id, before) = (&state.object.id, state.live().value()?);
+/// The fields that have left the source and kept their values, and the object that has them.
+fn remaining(attempt: &Attempt, state: &ObjectState) -> Option<(Vec<Field>, Value)> {
+    let before = state.live().value()?;
     let mut fields = stale::left_source(state.source(), &before);
     if fields.is_empty() {
         return None;
     }
-    let stored = if attempt.mode.is_dry_run() {
-        before.clone()
-    } else {
-        attempt.client.get(state.address()?).ok()??
-    };
+    // A preview has stored nothing, so it knows only of the fields that another manager holds.
+    if attempt.mode.is_dry_run() {
+        fields.retain(|field| field.get(&before).is_some() && stale::holder(field, &before).is_some());
+        return Some((fields, before));
+    }
+    let stored = attempt.client.get(state.address()?).ok()??;
     fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&before) == Some(value)));
+    Some((fields, stored))
+}
+
+fn explain(attempt: &Attempt, state: &ObjectState, fields: &[Field], stored: &Value) -> Vec<String> {
     // A new object of this source shows which values are only defaults.
-    let fresh = std::cell::LazyCell::new(|| attempt.preview_as(state, "yconverge-preview"));
-    let warning = |field: &_| {
-        let holder = stale::other_owners(field, &stored)
-            .find(|entry| !attempt.mode.is_dry_run() || !stale::is_earlier_tool(entry));
-        if attempt.mode.is_dry_run() && holder.is_none() {
-            return None;
-        }
+    let fresh = LazyCell::new(|| attempt.preview_as(state, "yconverge-preview"));
+    let mut warnings = Vec::new();
+    for field in fields {
+        let any_owner = || stale::other_owners(field, stored).next().map(|entry| entry.text("/manager"));
+        let owner = stale::holder(field, stored).or_else(any_owner);
         let is_default =
-            fresh.as_ref().map_or(holder.is_none(), |fresh| field.get(fresh) == field.get(&stored));
-        let reason = holder
-            .map_or("the server keeps it".into(), |entry| format!("{} owns it too", entry.text("/manager")));
-        (!is_default).then(|| format!("{id}: {field} has left the source, but stays, as {reason}"))
-    };
-    Some(fields.iter().filter_map(warning).collect())
+            fresh.as_ref().map_or(owner.is_none(), |fresh| field.get(fresh) == field.get(stored));
+        if !is_default {
+            let reason = owner.map_or("the server keeps it".into(), |owner| format!("{owner} owns it too"));
+            warnings
+                .push(format!("{}: {field} has left the source, but stays, as {reason}", state.object.id));
+        }
+    }
+    warnings
 }

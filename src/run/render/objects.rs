@@ -13,7 +13,7 @@ use crate::model::k8s::object::{Object, ObjectId};
 use crate::model::k8s::{discovery, kinds};
 use crate::model::options::Intent;
 use crate::model::step::Step;
-use crate::plan::apply::corrections::Autoscaled;
+use crate::plan::apply::autoscaled::Autoscaled;
 use crate::plan::planned::PlannedObject;
 use crate::plan::render::{helm, images, lint};
 use crate::run::context::RunContext;
