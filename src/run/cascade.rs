@@ -70,11 +70,9 @@ fn held(
 ) -> Result<Vec<Value>, ApiError> {
     let mut wanted = BTreeSet::new();
     for object in run.planned.lock().values().flatten() {
-        let namespace =
-            if object.id.namespace.is_empty() { client.namespace() } else { &object.id.namespace };
-        let id = ObjectId { namespace: namespace.into(), ..object.id.clone() };
+        let id = kinds::placed(&object.id, client.namespace());
         let is_in_reach = namespaces.contains("")
-            || namespaces.contains(namespace) && !kinds::is_cluster_scoped(id.group_kind());
+            || namespaces.contains(id.namespace.as_str()) && !kinds::is_cluster_scoped(id.group_kind());
         if is_in_reach && !targets.contains(&&id) {
             wanted.insert((object.api_version.clone(), id));
         }
@@ -111,10 +109,9 @@ fn read_existing(
             ));
         }
     }
+    let addresses: Vec<_> = located.iter().map(|(id, resource)| (id, *resource)).collect();
     let mut found = Vec::new();
-    for live in
-        read::objects(client, &located.iter().map(|(id, resource)| (id, *resource)).collect::<Vec<_>>())
-    {
+    for live in read::objects(client, &addresses) {
         match live {
             Live::Unknown(error) if error.cause != Cause::Forbidden => return Err(error),
             live => found.extend(live.value()),

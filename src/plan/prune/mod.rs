@@ -4,3 +4,4 @@ pub mod containers;
 pub mod filters;
 pub mod guard;
 pub mod ownership;
+pub mod removal;

@@ -10,9 +10,8 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::resource::ApiResource;
-use crate::model::options::Options;
-use crate::plan::delete::{self, Loss, Neighbours};
-use crate::plan::prune::{filters, ownership};
+use crate::plan::prune::ownership;
+use crate::plan::prune::removal::Removal;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::read;
 use crate::run::context::RunContext;
@@ -28,55 +27,29 @@ pub struct PruneCandidate {
     pub is_adopted: bool,
 }
 
-impl PruneCandidate {
-    /// Why it is never pruned.
-    pub fn reason_to_keep(&self, options: &Options) -> Option<String> {
-        match delete::cascade(&self.live, self.is_adopted, &Neighbours::default()).loss {
-            Some(loss @ Loss::OwnData) if !options.delete => Some(format!("{loss}; delete it by hand")),
-            Some(loss @ Loss::OwnData)
-                if !options.delete_data && filters::keep_mark(&self.live).is_none() =>
-            {
-                Some(format!("{loss}; --delete-data deletes it too"))
-            }
-            Some(loss @ Loss::FieldsOf(_)) => Some(loss.to_string()),
-            _ => filters::keep_mark(&self.live).map(|mark| format!("it has the mark {mark}")),
-        }
-    }
-}
+/// The objects that could not be read.
+pub type Unread = Vec<(ObjectId, ApiError)>;
 
-/// Reads the objects. Those that are gone, or are someone else's by now, leave the inventory. Those
-/// that cannot be read come back with their error. Those of `rendered` are ours with no entry.
+/// Reads the objects. Those that are gone, or are someone else's by now, leave the inventory. Those of
+/// `rendered` are ours with no entry.
 pub fn find(
     run: &RunContext,
     client: &Client,
     store: &mut InventoryStore,
     left: &[ObjectId],
     rendered: &HashSet<&ObjectId>,
-) -> (Vec<PruneCandidate>, Vec<(ObjectId, ApiError)>) {
-    let (mut candidates, mut unread, mut wanted) = (Vec::new(), Vec::new(), Vec::new());
-    let mut resources = HashMap::new();
-    for id in left {
-        // Without --prune, an API that is down is not worth waiting for.
-        let resolve = || {
-            let once = || run.discovery.preferred(client, id);
-            if run.options.prune || run.options.delete { client.backoff().retry(once) } else { once() }
-        };
-        match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
-            Ok(Some(resource)) => wanted.push((id, resource)),
-            Ok(None) => _ = store.entries.remove(id),
-            Err(error) => unread.push((id.clone(), error)),
-        }
-    }
-    let found =
-        read::objects(client, &wanted.iter().map(|(id, resource)| (*id, resource)).collect::<Vec<_>>());
+) -> (Vec<PruneCandidate>, Unread) {
+    let mut unread = Unread::new();
+    let located = locate(run, client, store, left, &mut unread);
+    let addresses: Vec<_> = located.iter().map(|(id, resource)| (*id, resource)).collect();
+    let found = read::objects(client, &addresses);
     let mut ours = Vec::new();
-    for ((id, resource), live) in wanted.into_iter().zip(found) {
-        match live {
-            Live::Present(stored)
-                if rendered.contains(id) || ownership::covers(&store.entries[id], &stored) =>
-            {
-                let (live, is_adopted) =
-                    (stored.value(), store.entries.get(id).is_some_and(InventoryEntry::is_adopted));
+    for ((id, resource), live) in located.into_iter().zip(found) {
+        let entry = store.entries.get(id);
+        let is_ours = |stored| rendered.contains(id) || entry.is_some_and(|it| ownership::covers(it, stored));
+        match &live {
+            Live::Present(stored) if is_ours(stored) => {
+                let (live, is_adopted) = (stored.value(), entry.is_some_and(InventoryEntry::is_adopted));
                 if rendered.contains(id) || run.options.selects(&live) {
                     ours.push(PruneCandidate { id: id.clone(), resource, live, is_adopted });
                 }
@@ -85,25 +58,55 @@ pub fn find(
                 store.keep_and_forget(run.events, id, "someone else has created it since it was applied")
             }
             Live::Missing => _ = store.entries.remove(id),
-            Live::Unserved(error) | Live::Unknown(error) => unread.push((id.clone(), error)),
+            Live::Unserved(error) | Live::Unknown(error) => unread.push((id.clone(), error.clone())),
         }
     }
-    // The run that moved an object to another plan may have failed, or never have seen this step.
-    let others = if ours.is_empty() {
-        Ok(OtherInventories::default())
-    } else {
-        OtherInventories::load(client, &store.name, run.steps)
+    if !ours.is_empty() {
+        drop_shared(run, client, store, &mut ours, &mut unread);
+    }
+    (ours, unread)
+}
+
+/// Finds the resource of each object. One whose kind is gone leaves the inventory.
+fn locate<'a>(
+    run: &RunContext,
+    client: &Client,
+    store: &mut InventoryStore,
+    left: &'a [ObjectId],
+    unread: &mut Unread,
+) -> Vec<(&'a ObjectId, ApiResource)> {
+    let (mut located, mut resources) = (Vec::new(), HashMap::new());
+    for id in left {
+        let once = || run.discovery.preferred(client, id);
+        // Only to name an object, an API that is down is not worth waiting for.
+        let resolve =
+            || if Removal::of(run.options) == Removal::None { once() } else { client.backoff().retry(once) };
+        match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
+            Ok(Some(resource)) => located.push((id, resource)),
+            Ok(None) => _ = store.entries.remove(id),
+            Err(error) => unread.push((id.clone(), error)),
+        }
+    }
+    located
+}
+
+/// The run that moved an object to another plan may have failed, or never have seen this step.
+fn drop_shared(
+    run: &RunContext,
+    client: &Client,
+    store: &mut InventoryStore,
+    candidates: &mut Vec<PruneCandidate>,
+    unread: &mut Unread,
+) {
+    let others = match OtherInventories::load(client, &store.name, run.steps) {
+        Ok(others) => others,
+        Err(error) => {
+            return unread.extend(candidates.drain(..).map(|candidate| (candidate.id, error.clone())));
+        }
     };
-    for candidate in ours {
-        match others.as_ref().map(|others| others.listing(&candidate.id, candidate.live.uid())) {
-            Ok(None) => candidates.push(candidate),
-            Ok(Some(other)) => store.keep_and_forget(
-                run.events,
-                &candidate.id,
-                &format!("the inventory {other} lists it too"),
-            ),
-            Err(error) => unread.push((candidate.id, error.clone())),
-        }
-    }
-    (candidates, unread)
+    candidates.retain(|PruneCandidate { id, live, .. }| {
+        let Some(other) = others.listing(id, live.uid()) else { return true };
+        store.keep_and_forget(run.events, id, &format!("the inventory {other} lists it too"));
+        false
+    });
 }

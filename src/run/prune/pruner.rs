@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::candidates::{self, PruneCandidate};
-use super::users;
+use super::users::Users;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::event::Event;
 use crate::model::format::text::{count, indented};
@@ -16,11 +16,12 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::DeleteParams;
 use crate::model::mode::Mode;
-use crate::model::options::{Intent, Options};
+use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::model::status::Problem;
 use crate::plan::delete::{self, Cascade};
 use crate::plan::drift::managed_fields;
+use crate::plan::prune::removal::Removal;
 use crate::plan::prune::{containers, filters};
 use crate::run::cluster::client::Client;
 use crate::run::cluster::connection::MAX_REQUESTS;
@@ -34,6 +35,7 @@ use crate::tool::kubectl::lines;
 pub struct Pruner<'a> {
     run: &'a RunContext<'a>,
     client: &'a Client<'a>,
+    removal: Removal,
     /// What has been pruned. Its pods no longer count as users.
     pruned: Vec<Value>,
     /// What should have been pruned and is still there, with all that it needs.
@@ -45,12 +47,16 @@ pub struct Pruner<'a> {
 
 impl<'a> Pruner<'a> {
     pub fn new(run: &'a RunContext<'a>, client: &'a Client<'a>) -> Self {
-        Self { run, client, pruned: Vec::new(), staying: Vec::new(), errors: Vec::new(), stuck: None }
-    }
-
-    /// Otherwise the leftovers are only named.
-    fn deletes(&self) -> bool {
-        self.run.options.prune || self.run.options.delete
+        let removal = Removal::of(run.options);
+        Self {
+            run,
+            client,
+            removal,
+            pruned: Vec::new(),
+            staying: Vec::new(),
+            errors: Vec::new(),
+            stuck: None,
+        }
     }
 
     pub fn save(&mut self, store: &mut InventoryStore) {
@@ -75,8 +81,8 @@ impl<'a> Pruner<'a> {
         }
         let mut waves: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for candidate in candidates {
-            match candidate.reason_to_keep(run.options) {
-                Some(reason) if self.deletes() => {
+            match self.removal.reason_to_keep(&candidate.live, candidate.is_adopted) {
+                Some(reason) if self.removal != Removal::None => {
                     store.keep_and_forget(run.events, &candidate.id, &reason);
                     self.staying.push(candidate.live);
                 }
@@ -84,7 +90,7 @@ impl<'a> Pruner<'a> {
                 None => waves.entry(filters::rank(&candidate.id)).or_default().push(candidate),
             }
         }
-        if !self.deletes() {
+        if self.removal == Removal::None {
             return self
                 .note_leftovers(index, waves.values().flatten().map(|candidate| &candidate.id).collect());
         }
@@ -109,13 +115,9 @@ impl<'a> Pruner<'a> {
 
     fn note_leftovers(&self, index: usize, ids: BTreeSet<&ObjectId>) {
         if self.run.options.status {
+            let reason = "it has left the source; --prune deletes it";
             for id in ids {
-                self.run.events.add_finding(
-                    index,
-                    id,
-                    Problem::LeftOver,
-                    "it has left the source; --prune deletes it",
-                );
+                self.run.events.add_finding(index, id, Problem::LeftOver, reason);
             }
         } else if !ids.is_empty() {
             let (step, objects) = (self.run.steps[index].name(), count(ids.len(), "object"));
@@ -135,33 +137,20 @@ impl<'a> Pruner<'a> {
             return vec![Err(format!("{} has to go first", stuck.kubectl_name())); wave.len()];
         }
         let ids: Vec<_> = wave.iter().map(|candidate| &candidate.id).collect();
-        let going = wave.iter().chain(later.iter().copied()).map(|candidate| &candidate.live);
-        let users = users::Users::find(
-            self.run,
-            self.client,
-            &ids,
-            &going.collect::<Vec<_>>(),
-            &self.pruned,
-            &self.staying,
-        );
+        let going: Vec<_> =
+            wave.iter().chain(later.iter().copied()).map(|candidate| &candidate.live).collect();
+        let users = Users::find(self.run, self.client, &ids, &going, &self.pruned, &self.staying);
         let neighbours = cascade::neighbours(self.run, self.client, &ids);
         let verdict = |candidate: &PruneCandidate| {
             self.refuse_full_container(candidate, own)?;
-            if let Some(user) = users
-                .of(&candidate.id)
-                .map_err(|error| format!("cannot tell whether it is in use: {error}"))?
-            {
+            let user = users.of(&candidate.id);
+            if let Some(user) = user.map_err(|error| format!("cannot tell whether it is in use: {error}"))? {
                 return Err(format!("it is still in use by {}", user.kubectl_name()));
             }
             let neighbours =
                 neighbours.as_ref().map_err(|error| format!("cannot tell what would go with it: {error}"))?;
-            match delete::cascade(&candidate.live, candidate.is_adopted, neighbours) {
-                Cascade { loss: Some(loss), .. } if !self.run.options.delete => Err(loss.to_string()),
-                Cascade { loss: Some(loss), .. } if !self.run.options.delete_data => {
-                    Err(format!("{loss}; --delete-data deletes it too"))
-                }
-                cascade => Ok(cascade),
-            }
+            let cascade = delete::cascade(&candidate.live, candidate.is_adopted, neighbours);
+            cascade.loss.as_ref().and_then(|loss| self.removal.objection(loss)).map_or(Ok(cascade), Err)
         };
         wave.iter().map(verdict).collect()
     }
@@ -174,18 +163,13 @@ impl<'a> Pruner<'a> {
         let Self { run, client, .. } = *self;
         let others = OtherInventories::load(client, own, run.steps)
             .map_err(|error| format!("cannot tell what is in it: {error}"))?;
-        let planned: Vec<_> = run
-            .planned
-            .lock()
-            .values()
-            .flatten()
-            .map(|object| kinds::placed(&object.id, client.namespace()))
-            .collect();
-        let mut staying =
-            planned.into_iter().chain(self.staying.iter().map(ObjectId::of)).chain(others.ids().cloned());
-        staying
-            .find(|id| containers::contains(&candidate.live, id))
-            .map_or(Ok(()), |id| Err(format!("{} has to stay", id.located())))
+        let planned = run.planned.lock();
+        let planned = planned.values().flatten().map(|object| kinds::placed(&object.id, client.namespace()));
+        let mut staying = planned.chain(self.staying.iter().map(ObjectId::of)).chain(others.ids().cloned());
+        match staying.find(|id| containers::contains(&candidate.live, id)) {
+            Some(id) => Err(format!("{} has to stay", id.located())),
+            None => Ok(()),
+        }
     }
 
     fn delete(&mut self, index: usize, store: &mut InventoryStore, wave: Vec<(PruneCandidate, Cascade)>) {
@@ -229,13 +213,15 @@ impl<'a> Pruner<'a> {
     }
 
     fn report(&self, index: usize, id: &ObjectId, live: &Value) {
-        let Options { delete, intent, .. } = self.run.options;
-        let action = if *delete { ObjectAction::Deleted } else { ObjectAction::Pruned };
+        let (intent, (_, action)) = (self.run.options.intent, self.removal.words());
         let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
         report.line = lines::for_action(id, report.mode, action, intent.is_preview());
-        if *intent == Intent::Diff {
+        if intent == Intent::Diff {
             self.run.events.attach_diff(&mut report, live.clone(), Value::Null);
-            report.sides.take_if(|_| self.run.predecessors.lock().contains(id));
+            // It has been shown beside its successor.
+            if self.run.predecessors.lock().contains(id) {
+                report.sides = None;
+            }
         }
         self.run.events.emit(index, Event::Object(report));
     }
@@ -243,14 +229,14 @@ impl<'a> Pruner<'a> {
     /// The entry stays, so the next run tries again.
     fn fail(&mut self, index: usize, id: &ObjectId, api_version: &str, error: &ApiError) {
         let step = self.run.steps[index].name();
-        if !self.deletes() {
+        if self.removal == Removal::None {
             return self.run.events.note(format!(
                 "{step}: {} left the source and awaits --prune, but cannot be read: {error}",
                 id.located()
             ));
         }
-        let verb = if self.run.options.delete { "delete" } else { "prune" };
-        let error = format!("{step}: cannot {verb} {}: {error}", id.located());
+        let (word, _) = self.removal.words();
+        let error = format!("{step}: cannot {word} {}: {error}", id.located());
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
         self.run.events.emit(index, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
         self.errors.push(error);
