@@ -11,7 +11,7 @@ use crate::model::format::text::{relative, shown};
 use crate::model::format::yaml;
 use crate::model::helm::HelmFacts;
 use crate::model::input::Input;
-use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::json::Json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::step::Step;
 use crate::tool::kubectl::outcome;
@@ -54,8 +54,7 @@ fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<ObjectId, String>> {
 }
 
 fn file_of(object: &Value, wrapper: &Path, step: &Step) -> Option<String> {
-    let annotation = json::get(object, &["metadata", "annotations", "config.kubernetes.io/origin"])?;
-    let origin = yaml::parse_one(annotation.as_str()?).ok()?;
+    let origin = yaml::parse_one(object.annotation("config.kubernetes.io/origin")?).ok()?;
     let path = origin.get("path").or(origin.get("configuredIn"))?.text("");
     if let Some(repository) = origin["repo"].as_str() {
         return Some(format!("{repository}//{path}"));

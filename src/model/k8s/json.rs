@@ -46,6 +46,30 @@ pub trait Json {
         self.list("/metadata/ownerReferences")
     }
 
+    fn label(&self, key: &str) -> Option<&str> {
+        self.at("/metadata/labels").get(key)?.as_str()
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.at("/metadata/annotations").get(key)?.as_str()
+    }
+
+    fn is_being_deleted(&self) -> bool {
+        self.at("/metadata/deletionTimestamp").is_string()
+    }
+
+    fn wanted_replicas(&self) -> i64 {
+        self.at("/spec/replicas").as_i64().unwrap_or(1)
+    }
+
+    fn phase(&self) -> &str {
+        self.text("/status/phase")
+    }
+
+    fn conditions(&self) -> &[Value] {
+        self.list("/status/conditions")
+    }
+
     fn entries(&self, pointer: &str) -> impl Iterator<Item = (&String, &Value)> {
         self.at(pointer).as_object().into_iter().flatten()
     }
@@ -93,8 +117,7 @@ pub fn edit_strings(value: &mut Value, visit: &impl Fn(&mut String)) {
 
 /// The status condition of a type. Case is ignored, as in `kubectl wait`.
 pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    let conditions = object.list("/status/conditions");
-    conditions.iter().find(|condition| condition.text("/type").eq_ignore_ascii_case(name))
+    object.conditions().iter().find(|condition| condition.text("/type").eq_ignore_ascii_case(name))
 }
 
 /// The objects in kubectl's JSON output: nothing, one, several in a row, or a `List`.

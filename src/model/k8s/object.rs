@@ -89,7 +89,7 @@ pub fn mode_label(object: &Value) -> Option<&Value> {
 
 /// The source that a client-side apply last sent for a live object.
 pub fn last_applied(live: &Value) -> Option<Value> {
-    serde_json::from_str(json::get(live, &LAST_APPLIED)?.as_str()?).ok()
+    serde_json::from_str(live.annotation(LAST_APPLIED[2])?).ok()
 }
 
 #[derive(Debug)]
@@ -149,6 +149,7 @@ impl Object {
             written => written.into(),
         };
     }
+
     #[cfg(test)]
     pub fn from_yaml(text: &str) -> Self {
         let value = crate::model::format::yaml::parse_rendered(text).unwrap();

@@ -1,16 +1,12 @@
-//! Whether a live object is ready, by the conventions of kstatus, or has met a wait's condition.
-
-use std::time::Duration;
+//! Whether a live object is ready, by the conventions of kstatus.
 
 use serde_json::Value;
 
 use super::columns::Column;
 use super::rollout;
 use super::status::{Readiness, describe, staleness, true_condition};
-use crate::model::format::duration;
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
-use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 
 /// What an object's readiness depends on besides the object.
@@ -30,7 +26,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         Some(found) => ready_if(found.text("/status") == "True", describe(found)),
         None => Readiness::Waiting(format!("it has no {name} condition yet")),
     };
-    if object.at("/metadata/deletionTimestamp").is_string() {
+    if object.is_being_deleted() {
         return Readiness::Waiting("it is being deleted".into());
     }
     let id = ObjectId::of(object);
@@ -46,7 +42,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
     if let Some(reason) = failure(object).or_else(|| true_condition(object, "Stalled").map(describe)) {
         return Readiness::Failed(reason);
     }
-    let phase = object.text("/status/phase");
+    let phase = object.phase();
     match id.group_kind() {
         kinds::JOB if object.at("/spec/suspend") == true => ready(),
         kinds::JOB => by_condition("Complete"),
@@ -54,8 +50,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         kinds::POD => by_condition("Ready"),
         kinds::PVC if phase == "Lost" => Readiness::Failed("its volume is lost".into()),
         kinds::PVC => {
-            let has_consumer =
-                object.at("/metadata/annotations").get("volume.kubernetes.io/selected-node").is_some();
+            let has_consumer = object.annotation("volume.kubernetes.io/selected-node").is_some();
             ready_if(
                 phase == "Bound" || facts.binds_on_first_use && !has_consumer,
                 format!("it is {phase}, not Bound"),
@@ -72,13 +67,13 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         },
         kinds::API_SERVICE => by_condition("Available"),
         kinds::REPLICA_SET | kinds::REPLICATION_CONTROLLER => {
-            let wanted = object.at("/spec/replicas").as_i64().unwrap_or(1);
+            let wanted = object.wanted_replicas();
             let ready =
                 object.number("/status/readyReplicas").min(object.number("/status/availableReplicas"));
-            lacks_replicas(object).map_or_else(
-                || ready_if(ready >= wanted, format!("{ready} of {wanted} replicas are available")),
-                Readiness::Waiting,
-            )
+            match lacks_replicas(object) {
+                Some(reason) => Readiness::Waiting(reason),
+                None => ready_if(ready >= wanted, format!("{ready} of {wanted} replicas are available")),
+            }
         }
         _ if let Some(objection) = facts.columns.iter().find_map(|column| column.objection(object)) => {
             Readiness::Waiting(objection)
@@ -93,7 +88,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
 
 /// What a workload still has against it, although it has enough pods that are ready.
 fn lacks_replicas(object: &Value) -> Option<String> {
-    let surplus = object.number("/status/replicas") - object.at("/spec/replicas").as_i64().unwrap_or(1);
+    let surplus = object.number("/status/replicas") - object.wanted_replicas();
     let unavailable = condition(object, "Available").filter(|found| found["status"] == "False");
     let reason = true_condition(object, "ReplicaFailure").or(unavailable).map(describe);
     reason.or_else(|| (surplus > 0).then(|| format!("{surplus} replicas are pending termination")))
@@ -105,40 +100,10 @@ pub fn failure(object: &Value) -> Option<String> {
         kinds::JOB => {
             true_condition(object, "Failed").or(true_condition(object, "FailureTarget")).map(describe)
         }
-        kinds::POD if object.text("/status/phase") == "Failed" => Some("the pod has failed".into()),
+        kinds::POD if object.phase() == "Failed" => Some("the pod has failed".into()),
         kinds::DEPLOYMENT => rollout::missed_deadline(object)
             .map(|progress| format!("it exceeded its progress deadline: {}", describe(progress))),
         _ => None,
-    }
-}
-
-/// An object that was deleted is "ready" when it is gone. The reason is worded for the end of `timeout`.
-pub fn deletion(live: &Live, timeout: Duration) -> Readiness {
-    match live {
-        Live::Unknown(error) if error.is_pending() => {
-            Readiness::Waiting(format!("cannot tell whether it is gone: {error}"))
-        }
-        Live::Unserved(error) if error.is_transient() => {
-            Readiness::Waiting(format!("cannot tell whether it is gone: {error}"))
-        }
-        Live::Present(stored) if live.is_being_deleted() => {
-            let object = stored.value();
-            let finalizers =
-                object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
-            let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
-            // A Namespace's own finalizer says nothing, and its conditions name those inside it.
-            let conditions =
-                object.list("/status/conditions").iter().filter(|found| found["status"] == "True");
-            let conditions: Vec<_> = conditions.map(|found| found.text("/message")).collect();
-            let holder = match finalizers[..] {
-                _ if object.kind() == "Namespace" && !conditions.is_empty() => conditions.join("; "),
-                [] => "its grace period has not ended".into(),
-                ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
-                _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
-            };
-            Readiness::Waiting(format!("still being deleted after {}: {holder}", duration::show(timeout)))
-        }
-        _ => Readiness::Ready("gone".into()),
     }
 }
 

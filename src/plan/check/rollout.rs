@@ -7,6 +7,9 @@ use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 
+/// The annotation by which a Deployment and its ReplicaSets count rollouts.
+pub const REVISION: &str = "deployment.kubernetes.io/revision";
+
 pub fn status(object: &Value) -> Readiness {
     let id = ObjectId::of(object);
     let status_of = match id.group_kind() {
@@ -31,10 +34,6 @@ pub fn missed_deadline(deployment: &Value) -> Option<&Value> {
         .filter(|progress| progress.text("/reason") == "ProgressDeadlineExceeded")
 }
 
-fn wanted_replicas(object: &Value) -> i64 {
-    object.at("/spec/replicas").as_i64().unwrap_or(1)
-}
-
 fn is_on_delete(object: &Value) -> bool {
     object.text("/spec/updateStrategy/type") == "OnDelete"
 }
@@ -44,8 +43,8 @@ fn deployment(name: &str, object: &Value) -> Readiness {
         |what| Readiness::Waiting(format!("Waiting for deployment {name:?} rollout to finish: {what}..."));
     let count = |field| object.number(&format!("/status/{field}"));
     let (wanted, all, updated, available) =
-        (wanted_replicas(object), count("replicas"), count("updatedReplicas"), count("availableReplicas"));
-    let has_no_revision = object.at("/metadata/annotations/deployment.kubernetes.io~1revision").is_null();
+        (object.wanted_replicas(), count("replicas"), count("updatedReplicas"), count("availableReplicas"));
+    let has_no_revision = object.annotation(REVISION).is_none();
     if object.at("/spec/paused") == true && wanted > 0 && (all > updated || has_no_revision) {
         Readiness::Failed(format!("deployment {name:?} is paused, so it does not roll out"))
     } else if missed_deadline(object).is_some() {
@@ -79,7 +78,7 @@ fn daemon_set(name: &str, object: &Value) -> Readiness {
 fn stateful_set(name: &str, object: &Value) -> Readiness {
     let count = |field| object.number(&format!("/status/{field}"));
     let (wanted, ready, updated) =
-        (wanted_replicas(object), count("readyReplicas"), count("updatedReplicas"));
+        (object.wanted_replicas(), count("readyReplicas"), count("updatedReplicas"));
     let (revision, next) = (object.text("/status/currentRevision"), object.text("/status/updateRevision"));
     match object.at("/spec/updateStrategy/rollingUpdate/partition").as_i64() {
         _ if ready < wanted => {

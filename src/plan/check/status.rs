@@ -34,7 +34,7 @@ pub fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
 /// Why the status is from before the last change, if it is. `counts` picks conditions by type.
 pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String> {
     let generation = object.number("/metadata/generation");
-    let conditions = object.list("/status/conditions").iter().filter(|c| counts(c.text("/type")));
+    let conditions = object.conditions().iter().filter(|c| counts(c.text("/type")));
     let observed = |status: &Value| {
         let observed = &status["observedGeneration"];
         observed.as_i64().or_else(|| observed.as_str()?.parse().ok())

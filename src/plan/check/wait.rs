@@ -24,33 +24,6 @@ pub fn met(object: &Value) -> Readiness {
     Readiness::Ready(format!("{} condition met", ObjectId::of(object).kubectl_name()))
 }
 
-/// Adds what follows from a Job's having completed. `source` is the step's own for it, if any.
-pub fn complete_finished_job(job: &mut Value, source: Option<&Value>, asks_for_count: bool) {
-    if true_condition(job, "Complete").is_none() {
-        return;
-    }
-    let completions = source.and_then(|source| match source.at("/spec/completions").as_i64() {
-        None if source.number("/spec/parallelism") <= 1 => Some(1),
-        completions => completions,
-    });
-    job["status"]["completionTime"] = "unknown".into();
-    match completions {
-        Some(count) => job["status"]["succeeded"] = count.into(),
-        None if !asks_for_count => job["status"]["succeeded"] = 1.into(),
-        None => {}
-    }
-}
-
-/// `job` is rebuilt from the events of a Job that has deleted itself.
-pub fn status_of_finished_job(job: &Value, wait_for: &WaitFor) -> Readiness {
-    match status(job, wait_for) {
-        Readiness::Waiting(_) => {
-            Readiness::Failed(format!("it has deleted itself, and its events cannot tell {wait_for}"))
-        }
-        known => known,
-    }
-}
-
 /// How an object that exists and has a fresh status stands. kubectl evaluates a jsonpath, so
 /// for one of those this is the answer once kubectl has found it unmet.
 pub fn status(object: &Value, wait_for: &WaitFor) -> Readiness {
@@ -67,6 +40,11 @@ pub fn status(object: &Value, wait_for: &WaitFor) -> Readiness {
     why_never(object, wait_for).map_or(Readiness::Waiting(state), Readiness::Failed)
 }
 
+pub fn awaits_success(wait_for: &WaitFor) -> bool {
+    let WaitFor::Condition { name, status } = wait_for else { return false };
+    status.eq_ignore_ascii_case("True") && !name.eq_ignore_ascii_case("Failed")
+}
+
 /// Why a wait that is unmet is going to stay so.
 fn why_never(object: &Value, wait_for: &WaitFor) -> Option<String> {
     match wait_for {
@@ -78,7 +56,7 @@ fn why_never(object: &Value, wait_for: &WaitFor) -> Option<String> {
                 _ => None,
             }
         }
-        WaitFor::Condition { status, .. } if status.eq_ignore_ascii_case("True") => failure(object),
+        _ if awaits_success(wait_for) => failure(object),
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::plan::apply::groups::{self, Stage};
@@ -23,9 +23,7 @@ const KEEP_MARKS: [(&str, &str); 4] = [
 /// The mark that keeps an object, as `key: "value"`.
 pub fn keep_mark(object: &Value) -> Option<String> {
     let has = |(key, word): &(&str, &str)| {
-        let values = ["annotations", "labels"]
-            .into_iter()
-            .filter_map(|map| json::get(object, &["metadata", map, key])?.as_str());
+        let values = object.annotation(key).into_iter().chain(object.label(key));
         values.flat_map(|value| value.split(',')).any(|entry| entry.trim().eq_ignore_ascii_case(word))
     };
     KEEP_MARKS.into_iter().find(has).map(|(key, word)| format!("{key}: {word:?}"))
@@ -82,7 +80,7 @@ fn is_active(object: &Value) -> bool {
     let is_history = object.kind() == "ReplicaSet"
         && object.at("/spec/replicas") == 0
         && !object.owner_references().is_empty();
-    !is_history && !["Succeeded", "Failed"].contains(&object.text("/status/phase"))
+    !is_history && !["Succeeded", "Failed"].contains(&object.phase())
 }
 
 #[cfg(test)]

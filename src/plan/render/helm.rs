@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::Object;
 
@@ -11,7 +11,7 @@ const INSTALL_HOOKS: [&str; 5] =
     ["pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"];
 
 fn hooks(object: &Value) -> Option<&str> {
-    json::get(object, &["metadata", "annotations", "helm.sh/hook"])?.as_str()
+    object.annotation("helm.sh/hook")
 }
 
 /// The hooks of an object that is only for a delete, a rollback or a test.
@@ -26,7 +26,8 @@ pub fn is_hook_job(object: &Object) -> bool {
     matches!(object.id.group_kind(), kinds::JOB | kinds::POD) && hooks(&object.value).is_some()
 }
 
-/// Gives `source` the live value wherever `again`, a second render, differs from it. Tells which fields those are.
+/// Gives `source` the live value wherever `again`, a second render, differs from it.
+/// Tells which fields those are.
 pub fn keep_random_values(source: &mut Value, again: &Value, live: &Value) -> Vec<String> {
     let mut live = live.clone();
     let decoded = live.entries("/data").filter_map(|(key, value)| {

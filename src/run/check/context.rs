@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::model::k8s::object::ObjectId;
 use crate::plan::apply::state::ObjectState;
 use crate::run::cluster::client::Client;
 use crate::run::context::StepContext;
@@ -19,5 +20,9 @@ impl<'a> CheckContext<'a> {
     /// A client whose calls a new save may cut short.
     pub fn client(&self) -> Result<Client<'a>> {
         Ok(self.ctx.run.client()?.stopped_by(&self.ctx.run.wind_down))
+    }
+
+    pub fn rendered(&self, id: &ObjectId) -> Option<&'a ObjectState> {
+        self.objects.iter().find(|state| state.object.id == *id)
     }
 }

@@ -10,7 +10,9 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::plan::check::diagnosis;
+use crate::plan::check::pods::{Crash, PodDiagnosis};
 use crate::run::cluster::client::Client;
+use crate::tool::kubectl::LogRange;
 
 /// `reason`, followed by what the object's conditions, pods and events add to it.
 pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> String {
@@ -34,16 +36,13 @@ pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> S
     // A failed Job says the same in two conditions and an event.
     let mut said = HashSet::new();
     lines.retain(|line| said.insert(line.rsplit(": ").next().unwrap_or_default().to_owned()));
-    if let Some(worst) = &worst
-        && let Some((container, is_previous)) = worst.crashed
-        && let Ok(log) = client.logs(
-            &ObjectId::new("", "Pod", namespace, worst.pod),
-            container,
-            &["--tail=10", &format!("--previous={is_previous}")],
-        )
-        && !log.trim().is_empty()
-    {
-        lines.push(format!("log of {container}:\n{}", indented(&log)));
-    }
+    lines.extend(worst.and_then(|worst| crash_log(client, namespace, &worst)));
     lines.join("\n")
+}
+
+fn crash_log(client: &Client, namespace: &str, diagnosis: &PodDiagnosis) -> Option<String> {
+    let Crash { container, is_previous } = diagnosis.crash?;
+    let pod = ObjectId::new("", "Pod", namespace, diagnosis.pod);
+    let log = client.logs(&pod, container, LogRange::Tail { is_previous }).ok()?;
+    (!log.trim().is_empty()).then(|| format!("log of {container}:\n{}", indented(&log)))
 }

@@ -15,10 +15,11 @@ use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::model::step::DeclaredCheck;
 use crate::plan::check::status::Readiness;
-use crate::plan::check::{diagnosis, gateway, target};
+use crate::plan::check::{gateway, pods, target};
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::watch;
+use crate::tool::kubectl::LogRange;
 
 const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
 const IMAGE: &str = "curlimages/curl:8.16.0";
@@ -31,11 +32,11 @@ pub fn run(shared: &CheckContext, declared: &DeclaredCheck, gateway: &Gateway) -
     let mut backoff = Backoff::new(declared.check.timeout, &client.cancel);
     let mut last = String::new();
     // A timeout of zero means one try.
-    let least =
+    let min_limit =
         if declared.check.timeout.is_zero() { shared.ctx.run.options.timeout } else { Duration::ZERO };
     loop {
         let attempt = address(shared, &client, gateway).and_then(|address| {
-            request(shared, &client, namespace, gateway, &address, backoff.remaining().max(least))
+            request(shared, &client, namespace, gateway, &address, backoff.remaining().max(min_limit))
         });
         last = match attempt
             .and_then(|response| gateway::verify_response(gateway, &response).map_err(not_yet))
@@ -65,13 +66,8 @@ fn address(shared: &CheckContext, client: &Client, gateway: &Gateway) -> Result<
     if let Some(address) = &gateway.address {
         return Ok(address.clone());
     }
-    let gateways = match shared
-        .ctx
-        .run
-        .discovery
-        .find_type(client, GATEWAYS)
-        .and_then(|resource| client.list(&resource, "", &[]))
-    {
+    let resource = shared.ctx.run.discovery.find_type(client, GATEWAYS);
+    let gateways = match resource.and_then(|resource| client.list(&resource, "", &[])) {
         Err(error) if error.cause == Cause::UnknownKind => Vec::new(),
         found => found?,
     };
@@ -95,17 +91,21 @@ fn request(
         jiff::Timestamp::now().as_nanosecond() as u64
     );
     let id = ObjectId::new("", "Pod", namespace, &name);
-    let pods = kinds::resource(kinds::POD);
-    let keeper = client.for_housekeeping();
-    let created =
-        keeper.create((&id, &pods), &gateway::pod(&name, &image, gateway, address, limit), &WriteParams::OWN);
+    let resource = kinds::resource(kinds::POD);
+    let housekeeping = client.for_housekeeping();
+    let created = housekeeping.create(
+        (&id, &resource),
+        &gateway::pod(&name, &image, gateway, address, limit),
+        &WriteParams::OWN,
+    );
     if let Err(error) = &created
         && !error.is_transient()
     {
         return Err(error.clone());
     }
     let response = created.and_then(|_| await_response(client, &id, limit));
-    let removal = keeper.backoff().retry(|| keeper.delete((&id, &pods), &DeleteParams::default()));
+    let removal =
+        housekeeping.backoff().retry(|| housekeeping.delete((&id, &resource), &DeleteParams::default()));
     if let Err(error) = removal
         && error.cause != Cause::NotFound
     {
@@ -117,7 +117,7 @@ fn request(
 fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> Result<String, ApiError> {
     let has_ended = |_, live: &Live| match live {
         Live::Unknown(error) => error.clone().into(),
-        _ if live.value().is_some_and(|pod| ["Succeeded", "Failed"].contains(&pod.text("/status/phase"))) => {
+        _ if live.value().is_some_and(|pod| ["Succeeded", "Failed"].contains(&pod.phase())) => {
             Readiness::Ready(String::new())
         }
         _ => Readiness::Waiting(String::new()),
@@ -129,18 +129,17 @@ fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> Result<Str
         live => live.value().unwrap_or_default(),
     };
     let output = || match pod.text("/status/containerStatuses/0/state/terminated/message").trim() {
-        "" => client.logs(id, gateway::CONTAINER, &[]).map_err(|error| match error.cause {
+        "" => client.logs(id, gateway::CONTAINER, LogRange::Whole).map_err(|error| match error.cause {
             Cause::Forbidden => error,
             _ => not_yet(format!("cannot read the probe's log: {error}")),
         }),
         message => Ok(message.to_owned()),
     };
-    match pod.text("/status/phase") {
+    match pod.phase() {
         "Succeeded" => output(),
         "Failed" => Err(not_yet(format!("the request failed: {}", output()?.trim()))),
         _ => {
-            let state =
-                diagnosis::worst_pod(std::slice::from_ref(&pod)).map(|worst| worst.state).unwrap_or_default();
+            let state = pods::worst(std::slice::from_ref(&pod)).map(|worst| worst.state).unwrap_or_default();
             Err(not_yet(format!("{UNFINISHED}: {state}")))
         }
     }

@@ -1,4 +1,4 @@
-//! A Job that deletes itself leaves only events, and those of its forerunners look the same.
+//! A Job that deletes itself leaves only events, and those of earlier Jobs of its name look the same.
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -11,7 +11,7 @@ use crate::model::k8s::{kinds, selector};
 use crate::model::mode::Mode;
 use crate::model::options::Intent;
 use crate::plan::apply::state::ObjectState;
-use crate::plan::check::diagnosis;
+use crate::plan::check::job;
 use crate::run::cluster::client::Client;
 use crate::run::context::StepContext;
 
@@ -43,7 +43,7 @@ pub fn earlier_jobs(ctx: StepContext, client: &Client, objects: &[ObjectState]) 
 
 /// A Job that is gone, as its events describe it.
 pub fn finished(shared: &CheckContext, client: &Client, id: &ObjectId) -> Result<Option<Value>, ApiError> {
-    Ok(diagnosis::job_from_events(&id.name, &events(client, id)?, shared.earlier_jobs))
+    Ok(job::from_events(&id.name, &events(client, id)?, shared.earlier_jobs))
 }
 
 fn events(client: &Client, id: &ObjectId) -> Result<Vec<Value>, ApiError> {

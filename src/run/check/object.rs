@@ -7,8 +7,9 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::context::CheckContext;
+use super::explain;
+use super::job::finished as finished_job;
 use super::pods::PodMonitor;
-use super::{explain, job};
 use crate::model::check::{ResourceRef, WaitFor, first_line};
 use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
@@ -20,7 +21,7 @@ use crate::model::k8s::resource::ApiResource;
 use crate::model::step::DeclaredCheck;
 use crate::plan::check::jsonpath::JsonPathCondition;
 use crate::plan::check::status::Readiness;
-use crate::plan::check::{rollout, target, wait};
+use crate::plan::check::{job, rollout, target, wait};
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::watch;
@@ -47,13 +48,12 @@ pub fn run<'a>(
     let StepContext { run, index, step } = shared.ctx;
     let client = shared.client()?;
     // With -l, the check's object may be one that was left out.
-    let unselected = run.options.selector.as_ref().and_then(|_| run.planned.lock().get(&step.dir).cloned());
-    let rendered: Vec<_> = shared
-        .objects
-        .iter()
-        .map(|state| &state.object.id)
-        .chain(unselected.iter().flatten().map(|object| &object.id))
-        .collect();
+    let unselected = match run.options.selector {
+        Some(_) => run.planned.lock().get(&step.dir).cloned().unwrap_or_default(),
+        None => Vec::new(),
+    };
+    let selected = shared.objects.iter().map(|state| &state.object.id);
+    let rendered: Vec<_> = selected.chain(unselected.iter().map(|object| &object.id)).collect();
     let (target, namespace) = target::follow(declared, target, &rendered, client.namespace());
     let check = ObjectCheck {
         shared,
@@ -84,7 +84,7 @@ impl ObjectCheck<'_> {
             return None;
         }
         let (id, _) = self.locate().ok()?.pop()?;
-        let object = self.shared.objects.iter().find(|state| state.object.id == id)?.live().value()?;
+        let object = self.shared.rendered(&id)?.live().value()?;
         if let Ok(Readiness::Ready(line)) = self.status_of(&object) { Some(line) } else { None }
     }
 
@@ -161,8 +161,7 @@ impl ObjectCheck<'_> {
             self.shared.ctx.note(state);
         }
         // Any other wait may be for the very trouble that the pods are in.
-        let awaits_success = |wait_for: &WaitFor| matches!(wait_for, WaitFor::Condition { name, status } if status == "True" && !name.eq_ignore_ascii_case("Failed"));
-        if self.wait_for.is_none_or(awaits_success) {
+        if self.wait_for.is_none_or(wait::awaits_success) {
             readiness = self.pods.borrow_mut().explain(&self.client, live, readiness);
         }
         if let Readiness::Waiting(state) = &readiness {
@@ -177,24 +176,12 @@ impl ObjectCheck<'_> {
         mut job: Value,
         wait_for: &WaitFor,
     ) -> Result<Readiness, ApiError> {
-        if let WaitFor::JsonPath(text) = wait_for {
-            let source = self
-                .shared
-                .objects
-                .iter()
-                .find(|state| state.object.id == *id)
-                .map(|state| &state.object.value);
-            wait::complete_finished_job(
-                &mut job,
-                source,
-                JsonPathCondition::parse(text).is_ok_and(|path| path.expected.is_some()),
-            );
-        }
-        Ok(if self.meets_jsonpath(&job)? {
-            wait::met(&job)
-        } else {
-            wait::status_of_finished_job(&job, wait_for)
-        })
+        job::add_implied_status(
+            &mut job,
+            self.shared.rendered(id).map(|state| &state.object.value),
+            wait_for,
+        );
+        Ok(if self.meets_jsonpath(&job)? { wait::met(&job) } else { job::status(&job, wait_for) })
     }
 
     fn status_of(&self, object: &Value) -> Result<Readiness, ApiError> {
@@ -212,7 +199,7 @@ impl ObjectCheck<'_> {
             None => return Ok(Readiness::Waiting(self.not_found())),
         };
         if id.group_kind() == kinds::JOB {
-            match job::finished(self.shared, &self.client, id) {
+            match finished_job(self.shared, &self.client, id) {
                 Ok(Some(job)) => return self.status_of_finished_job(id, job, wait_for),
                 Ok(None) => {}
                 Err(error) if error.cause == Cause::Forbidden => {
@@ -224,7 +211,8 @@ impl ObjectCheck<'_> {
             }
         }
         // A malformed path is an error even when the object is not there.
-        self.meets_jsonpath(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "none", "resourceVersion": "none"}}))?;
+        let metadata = json!({"name": "none", "resourceVersion": "none"});
+        self.meets_jsonpath(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))?;
         Ok(Readiness::Waiting(self.not_found()))
     }
 

@@ -1,6 +1,6 @@
 //! Looks at a workload's pods while it is waited for, to say at once what is wrong with them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -9,7 +9,7 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
-use crate::plan::check::diagnosis::{self, PodDiagnosis};
+use crate::plan::check::pods::{self, PodDiagnosis, Severity};
 use crate::plan::check::status::{Readiness, staleness};
 use crate::run::cluster::client::Client;
 
@@ -26,7 +26,7 @@ pub struct Pods {
 
 impl Pods {
     pub fn of(client: &Client, object: &Value) -> Self {
-        let Some(selector) = diagnosis::pod_selector(object) else {
+        let Some(selector) = pods::selector(object) else {
             return Self {
                 current: if object.kind() == "Pod" { vec![object.clone()] } else { Vec::new() },
                 earlier: Vec::new(),
@@ -39,53 +39,53 @@ impl Pods {
         };
         let replica_sets = if object.kind() == "Deployment" { list(kinds::REPLICA_SET) } else { Vec::new() };
         let (current, earlier) =
-            list(kinds::POD).into_iter().partition(|pod| diagnosis::is_current(pod, object, &replica_sets));
+            list(kinds::POD).into_iter().partition(|pod| pods::is_current(pod, object, &replica_sets));
         Self { current, earlier }
     }
 
     pub fn worst(&self, object: &Value) -> Option<PodDiagnosis<'_>> {
-        let held_by = diagnosis::blocking_pod(object, &self.earlier);
-        held_by.or_else(|| diagnosis::worst_pod(&self.current))
+        pods::blocking(object, &self.earlier).or_else(|| pods::worst(&self.current))
     }
 }
 
 #[derive(Default)]
 pub struct PodMonitor {
-    /// By the workload's uid.
-    seen: HashMap<String, Seen>,
+    /// The key is a uid.
+    by_workload: HashMap<String, PodHistory>,
 }
 
-struct Seen {
-    looked: Instant,
+struct PodHistory {
+    last_read: Instant,
     trouble: Option<Readiness>,
-    reasons: Vec<String>,
+    noted_reasons: HashSet<String>,
 }
 
 impl PodMonitor {
-    /// Adds the trouble of the pods to a state of waiting. Each reason is noted once.
+    /// Adds the trouble of the pods to a state of waiting.
     pub fn explain(&mut self, client: &Client, live: &Live, readiness: Readiness) -> Readiness {
         let (Readiness::Waiting(state), Some(object)) = (&readiness, live.value()) else { return readiness };
-        let pause = MIN_PAUSE.max(PAUSE_PER_WORKLOAD * self.seen.len() as u32);
-        let new = || Seen { looked: Instant::now(), trouble: None, reasons: Vec::new() };
-        let seen = self.seen.entry(object.uid().into()).or_insert_with(new);
-        if seen.looked.elapsed() >= pause && staleness(&object, |_| false).is_none() {
-            (seen.looked, seen.trouble) = (Instant::now(), None);
-            if let Some(worst) =
-                Pods::of(client, &object).worst(&object).filter(|worst| !worst.reason.is_empty())
-            {
-                let text = format!("pod {}: {}", worst.pod, worst.state);
-                if !seen.reasons.contains(&worst.reason) {
-                    client.events.note(format!("{}: {text}", ObjectId::of(&object).kubectl_name()));
-                    seen.reasons.push(worst.reason.clone());
-                }
-                seen.trouble =
-                    Some(if worst.is_final() { Readiness::Failed(text) } else { Readiness::Waiting(text) });
-            }
+        let pause = MIN_PAUSE.max(PAUSE_PER_WORKLOAD * self.by_workload.len() as u32);
+        let new = || PodHistory { last_read: Instant::now(), trouble: None, noted_reasons: HashSet::new() };
+        let history = self.by_workload.entry(object.uid().into()).or_insert_with(new);
+        if history.last_read.elapsed() >= pause && staleness(&object, |_| false).is_none() {
+            history.last_read = Instant::now();
+            history.trouble = find_trouble(client, &object, &mut history.noted_reasons);
         }
-        match &seen.trouble {
+        match &history.trouble {
             Some(Readiness::Waiting(trouble)) => Readiness::Waiting(format!("{trouble}\n{state}")),
             Some(failed) => failed.clone(),
             None => readiness,
         }
     }
+}
+
+/// Each reason is noted once.
+fn find_trouble(client: &Client, workload: &Value, noted: &mut HashSet<String>) -> Option<Readiness> {
+    let pods = Pods::of(client, workload);
+    let worst = pods.worst(workload).filter(|worst| !worst.reason.is_empty())?;
+    let text = format!("pod {}: {}", worst.pod, worst.state);
+    if noted.insert(worst.reason) {
+        client.events.note(format!("{}: {text}", ObjectId::of(workload).kubectl_name()));
+    }
+    Some(if worst.severity == Severity::Final { Readiness::Failed(text) } else { Readiness::Waiting(text) })
 }

@@ -109,7 +109,7 @@ impl ReadinessCheck<'_> {
         };
         let Some(object) = object else { return Ok(Readiness::Waiting("it does not exist".into())) };
         let mut facts = Facts::default();
-        if id.group_kind() == kinds::PVC && object.text("/status/phase") == "Pending" {
+        if id.group_kind() == kinds::PVC && object.phase() == "Pending" {
             facts.binds_on_first_use = self.binds_on_first_use(&object)?;
         }
         if !kinds::is_built_in_group(&id.group)

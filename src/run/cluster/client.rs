@@ -25,7 +25,7 @@ use crate::tool::clock::Moment;
 use crate::tool::http::{self, Request};
 use crate::tool::kubectl::context::Login;
 use crate::tool::kubectl::proxy::Instance;
-use crate::tool::kubectl::{Call, SendOptions, status};
+use crate::tool::kubectl::{Call, LogRange, SendOptions, status};
 use crate::tool::process::Finished;
 
 const PAGE_SIZE: usize = 500;
@@ -350,8 +350,8 @@ impl<'a> Client<'a> {
         self.call_kubectl(|call| self.connection.kubectl.send(options, documents, call))
     }
 
-    pub fn logs(&self, pod: &ObjectId, container: &str, flags: &[&str]) -> Result<String, ApiError> {
-        self.call_kubectl(|call| self.connection.kubectl.logs(pod, container, flags, call))
+    pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange) -> Result<String, ApiError> {
+        self.call_kubectl(|call| self.connection.kubectl.logs(pod, container, range, call))
     }
 
     /// The live lines stay out of the way of a login that asks or prints.

@@ -18,7 +18,7 @@ use crate::model::k8s::live::{Live, Metadata, StoredObject};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::resource::{Address, ApiResource};
 use crate::model::k8s::selector;
-use crate::plan::check::readiness;
+use crate::plan::check::deletion;
 use crate::plan::check::status::Readiness;
 use crate::run::backoff::Backoff;
 use crate::tool::cancel::{Cancelled, TICK};
@@ -153,7 +153,7 @@ fn parse_event(line: &str, resource: &ApiResource) -> Option<(Metadata, Option<L
 /// Waits until no object of `objects` is being deleted. Those that stay get an error.
 pub fn await_gone(client: &Client, objects: &[Address]) -> HashMap<ObjectId, ApiError> {
     let timeout = client.options.timeout;
-    let states = until_ready(client, objects, timeout, |_, live| readiness::deletion(live, timeout));
+    let states = until_ready(client, objects, timeout, |_, live| deletion::status(live, timeout));
     let states = states.unwrap_or_else(|cancelled| {
         vec![(Readiness::Failed(cancelled.to_string()), Live::Missing); objects.len()]
     });

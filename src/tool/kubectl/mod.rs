@@ -77,6 +77,15 @@ pub struct SendOptions {
     pub needs_namespace: bool,
 }
 
+#[derive(Clone, Copy)]
+pub enum LogRange {
+    Whole,
+    /// The last lines, of the container as it is or as it was before its last restart.
+    Tail {
+        is_previous: bool,
+    },
+}
+
 /// What a call to the cluster needs besides its arguments.
 pub struct Call<'a> {
     pub context: &'a KubeContext,
@@ -242,11 +251,16 @@ impl Kubectl {
         &self,
         pod: &ObjectId,
         container: &str,
-        flags: &[&str],
+        range: LogRange,
         call: &Call,
     ) -> Result<String, ApiError> {
         let (namespace, container) =
             (format!("--namespace={}", pod.namespace), format!("--container={container}"));
+        let flags: &[&str] = match range {
+            LogRange::Whole => &[],
+            LogRange::Tail { is_previous: false } => &["--tail=10"],
+            LogRange::Tail { is_previous: true } => &["--tail=10", "--previous"],
+        };
         let args = [&["logs", &namespace, &container], flags].concat();
         let limit = Limit::Total(LOGS_TIMEOUT + call.login_time);
         let mut process = self

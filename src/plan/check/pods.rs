@@ -1,0 +1,164 @@
+//! Finds a workload's pods, and what is wrong with them.
+
+use serde_json::Value;
+
+use super::readiness::{self, Facts};
+use super::rollout::REVISION;
+use super::status::{Readiness, describe};
+use crate::model::k8s::json::{Json, condition};
+
+/// The selector of a workload's pods, for `kubectl -l`.
+pub fn selector(object: &Value) -> Option<String> {
+    let labels =
+        object.entries("/spec/selector/matchLabels").map(|(key, value)| format!("{key}={}", value.text("")));
+    let expressions = object.list("/spec/selector/matchExpressions").iter().map(|expression| {
+        let values: Vec<_> = expression.list("/values").iter().map(|value| value.text("")).collect();
+        match (expression.text("/key"), expression.text("/operator")) {
+            (key, "Exists") => key.to_owned(),
+            (key, "DoesNotExist") => format!("!{key}"),
+            (key, operator) => format!("{key} {} ({})", operator.to_lowercase(), values.join(",")),
+        }
+    });
+    Some(labels.chain(expressions).collect::<Vec<_>>().join(",")).filter(|selector| !selector.is_empty())
+}
+
+pub struct PodDiagnosis<'a> {
+    pub pod: &'a str,
+    pub state: String,
+    /// A word for the trouble, or empty if the pod is only not ready yet.
+    pub reason: String,
+    pub crash: Option<Crash<'a>>,
+    pub severity: Severity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Crash<'a> {
+    pub container: &'a str,
+    /// The log to read is that of an earlier start.
+    pub is_previous: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    NotReady,
+    Unscheduled,
+    CannotStart,
+    Crashed,
+    /// Unlike a pull or a crash, it cannot pass by itself.
+    Final,
+}
+
+impl<'a> PodDiagnosis<'a> {
+    fn new(pod: &'a Value, severity: Severity, reason: &str, state: String) -> Self {
+        Self { pod: pod.name(), state, reason: reason.into(), crash: None, severity }
+    }
+}
+
+/// Whether a pod is of the newest revision of its workload, as far as can be told.
+pub fn is_current(pod: &Value, workload: &Value, replica_sets: &[Value]) -> bool {
+    let (label, newest) = match workload.kind() {
+        "StatefulSet" => ("controller-revision-hash", workload.at("/status/updateRevision").as_str()),
+        "DaemonSet" => {
+            ("pod-template-generation", workload.annotation("deprecated.daemonset.template.generation"))
+        }
+        _ => {
+            let newest =
+                replica_sets.iter().find(|set| set.annotation(REVISION) == workload.annotation(REVISION));
+            ("pod-template-hash", newest.and_then(|set| set.label("pod-template-hash")))
+        }
+    };
+    pod.label(label).zip(newest).is_none_or(|(own, newest)| own == newest)
+}
+
+/// A StatefulSet replaces no pod until all are ready, not even the broken one of an earlier revision.
+pub fn blocking<'a>(workload: &Value, earlier: &'a [Value]) -> Option<PodDiagnosis<'a>> {
+    let is_ordered =
+        workload.kind() == "StatefulSet" && workload.text("/spec/podManagementPolicy") != "Parallel";
+    if !is_ordered {
+        return None;
+    }
+    let staying = earlier.iter().filter(|pod| !pod.is_being_deleted());
+    let broken = staying.filter_map(diagnose_pod).find(|diagnosis| !diagnosis.reason.is_empty())?;
+    let pod = broken.pod;
+    let command = format!("kubectl -n {} delete pod {pod}", workload.namespace());
+    let state = format!(
+        "it is of an earlier, broken revision, and has to be deleted for the rollout to go on: {command}"
+    );
+    Some(PodDiagnosis {
+        pod,
+        state,
+        reason: format!("held by {pod}"),
+        crash: None,
+        severity: Severity::CannotStart,
+    })
+}
+
+pub fn worst(pods: &[Value]) -> Option<PodDiagnosis<'_>> {
+    pods.iter().filter_map(diagnose_pod).max_by_key(|diagnosis| diagnosis.severity)
+}
+
+fn diagnose_pod(pod: &Value) -> Option<PodDiagnosis<'_>> {
+    let statuses =
+        pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses"));
+    let of_containers = statuses.filter_map(|status| diagnose_container(pod, status));
+    if let Some(worst) = of_containers.max_by_key(|diagnosis| diagnosis.severity) {
+        return Some(worst);
+    }
+    if let Some(scheduled) = condition(pod, "PodScheduled").filter(|found| found["status"] == "False") {
+        return Some(PodDiagnosis::new(pod, Severity::Unscheduled, "Unschedulable", describe(scheduled)));
+    }
+    if let Readiness::Ready(_) = readiness::status(pod, Facts::default()) {
+        return None;
+    }
+    let state = [pod.phase(), "not ready", pod.text("/status/message")].join(", ");
+    Some(PodDiagnosis::new(pod, Severity::NotReady, "", state.trim_matches([',', ' ']).into()))
+}
+
+fn diagnose_container<'a>(pod: &'a Value, status: &'a Value) -> Option<PodDiagnosis<'a>> {
+    let container = status.text("/name");
+    let [waiting, ended, last] =
+        ["/state/waiting", "/state/terminated", "/lastState/terminated"].map(|state| status.at(state));
+    let says = |state: &Value| {
+        let text = format!("{}: {}", state.text("/reason").trim(), state.text("/message").trim());
+        format!("container {container}: {}", text.trim_matches([':', ' ']))
+    };
+    let is_oom = [ended, last].iter().any(|state| state["reason"] == "OOMKilled");
+    let (reason, last_end) = if is_oom { ("OOMKilled", "OOMKilled, ") } else { ("crash", "") };
+    let crash = |state, is_previous| PodDiagnosis {
+        crash: Some(Crash { container, is_previous }),
+        ..PodDiagnosis::new(pod, Severity::Crashed, reason, state)
+    };
+    let (code, last_code) = (ended.number("/exitCode"), last.number("/exitCode"));
+    Some(match waiting.text("/reason") {
+        _ if status["ready"] == true => return None,
+        _ if code != 0 => crash(format!("{} (exit code {code})", says(ended)), false),
+        "CrashLoopBackOff" => {
+            crash(format!("{} ({last_end}last exit code {last_code})", says(waiting)), true)
+        }
+        "" if is_oom => crash(format!("container {container}: restarted after OOMKilled"), true),
+        "" | "ContainerCreating" | "PodInitializing" => return None,
+        reason @ "InvalidImageName" => PodDiagnosis::new(pod, Severity::Final, reason, says(waiting)),
+        reason => PodDiagnosis::new(pod, Severity::CannotStart, reason, says(waiting)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    #[test]
+    fn a_crash_is_worse_than_a_wait() {
+        let pods = [
+            "{metadata: {name: crashing}, status: {containerStatuses: [{name: main,
+               state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 3}}}]}}",
+            "{metadata: {name: homeless}, status: {conditions: [
+               {type: PodScheduled, status: 'False', reason: Unschedulable}]}}",
+        ]
+        .map(yaml);
+        let crashing = worst(&pods).unwrap();
+        assert_eq!(crashing.state, "container main: CrashLoopBackOff (last exit code 3)");
+        assert_eq!(crashing.crash, Some(Crash { container: "main", is_previous: true }));
+        assert_eq!(worst(&pods[1..]).unwrap().state, "PodScheduled=False: Unschedulable");
+    }
+}
