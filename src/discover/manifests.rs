@@ -10,9 +10,10 @@ use super::kustomize::kustomization;
 use super::kustomize::tree::Missing;
 use super::step_dir::{self, SETTINGS_NAMES};
 use crate::model::format::text::shown;
-use crate::model::format::{manifest, yaml_check};
+use crate::model::format::{manifest, yaml, yaml_check};
 use crate::model::input::{Glob, ManifestSource, WILDCARDS};
 use crate::model::k8s::json::{self, Json};
+use crate::model::secrets::Secrets;
 
 /// The text of one file, or of a command's output.
 pub struct Manifest {
@@ -49,10 +50,10 @@ pub fn read_all(sources: &[ManifestSource]) -> Result<Vec<Manifest>> {
                 let paths = matching(globs);
                 // A pattern with a typo must not pass for objects that have left the source.
                 if let Some(file) = declared_in
-                    && let Some(idle) = globs.iter().find(|glob| files::expand(glob).is_empty())
-                    && (paths.is_empty() || !idle.dir.is_dir() || !idle.pattern.contains(WILDCARDS))
+                    && let Some(unmatched) = globs.iter().find(|glob| files::expand(glob).is_empty())
+                    && (paths.is_empty() || !unmatched.dir.is_dir() || !unmatched.pattern.contains(WILDCARDS))
                 {
-                    return Err(Missing::new(file, &shown(&idle.dir.join(&idle.pattern))).into());
+                    return Err(Missing::new(file, &shown(&unmatched.dir.join(&unmatched.pattern))).into());
                 }
                 for path in paths {
                     manifests.push(Manifest::read(&path)?);
@@ -78,6 +79,16 @@ impl Manifest {
         Ok(Self { name: name.into(), text: text.replace("\n\u{feff}", "\n") })
     }
 
+    /// One document at a time, as an error about another may quote a Secret too.
+    pub fn learn_secrets(&self, secrets: &Secrets) {
+        for document in yaml::documents(&self.text) {
+            let document = Self { name: String::new(), text: document.into() };
+            for (_, object) in document.objects().unwrap_or_default() {
+                secrets.learn(&object);
+            }
+        }
+    }
+
     /// Each object with its `FILE:LINE`. Lists are taken apart.
     pub fn objects(&self) -> Result<Vec<(String, Value)>> {
         let parse = |text: &str| {
@@ -90,12 +101,9 @@ impl Manifest {
         let mut objects = Vec::new();
         for (line, document) in files::parse(Path::new(&self.name), &self.text, parse)? {
             let origin = format!("{}:{line}", self.name);
-            objects.extend(
-                items(document)
-                    .with_context(|| origin.clone())?
-                    .into_iter()
-                    .map(|object| (origin.clone(), object)),
-            );
+            for object in items(document).with_context(|| origin.clone())? {
+                objects.push((origin.clone(), object));
+            }
         }
         Ok(objects)
     }
@@ -105,11 +113,8 @@ fn items(mut document: Value) -> Result<Vec<Value>> {
     if !document.is_object() || document.kind().is_empty() {
         bail!("this is no Kubernetes manifest, as it has no kind");
     }
-    let Some(item_kind) =
-        document.kind().strip_suffix("List").filter(|_| document.get("items").is_some()).map(String::from)
-    else {
-        return Ok(vec![document]);
-    };
+    let item_kind = document.kind().strip_suffix("List").map(String::from);
+    let (Some(item_kind), Some(_)) = (item_kind, document.get("items")) else { return Ok(vec![document]) };
     let mut objects = Vec::new();
     for mut item in document["items"].take().as_array().cloned().unwrap_or_default() {
         // The items of a list that the API server gave have no kind of their own.

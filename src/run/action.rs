@@ -22,12 +22,12 @@ pub fn run_all(ctx: StepContext) -> Result<()> {
         ctx.emit(Event::ActionStarted { number, total, description: description.clone() });
         ctx.progress(format!("before {number}/{total} {description}"));
         let began = Instant::now();
-        let mut progress = Progress::default();
-        let result = run_one(ctx, declared, &mut progress);
+        let mut state = ActionState::default();
+        let result = run_one(ctx, declared, &mut state);
         ctx.emit(Event::Action(ActionReport {
             description: description.clone(),
-            ran: progress.ran.map(Into::into),
-            is_difference: progress.has_work && ctx.run.options.intent == Intent::Diff,
+            ran: state.ran.map(Into::into),
+            is_difference: state.has_work && ctx.run.options.intent == Intent::Diff,
             ok: result.is_ok(),
             seconds: duration::seconds(began.elapsed()),
             error: result.as_ref().err().map(|error| format!("{error:#}")),
@@ -42,25 +42,25 @@ pub fn run_all(ctx: StepContext) -> Result<()> {
 
 /// How far an action got, also if it then failed.
 #[derive(Default)]
-struct Progress {
+struct ActionState {
     /// Its `unless` said so.
     has_work: bool,
     /// The name of the field that was run.
     ran: Option<&'static str>,
 }
 
-fn run_one(ctx: StepContext, declared: &DeclaredAction, progress: &mut Progress) -> Result<()> {
+fn run_one(ctx: StepContext, declared: &DeclaredAction, state: &mut ActionState) -> Result<()> {
     let StepContext { run, index, .. } = ctx;
     let Action { command, unless, preview, timeout, description } = &declared.action;
     let environment = Environment::new(run, None, &declared.placement)?;
     let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
-    let process = |command| environment.command(run, command, *timeout).dir(dir);
+    let process = |command| environment.command(command, *timeout).dir(dir);
     if let Some(unless) = unless {
         match process(unless)
             .stream(&run.cancel, |line| tracing::debug!("{}", run.events.secrets.mask(line)))?
         {
             Status::Exited(0) => return Ok(()),
-            Status::Exited(_) => progress.has_work = true,
+            Status::Exited(_) => state.has_work = true,
             // No answer is not a "no": the command may be costly to repeat.
             other => bail!("its `unless` gave no answer: {other}"),
         }
@@ -73,7 +73,7 @@ fn run_one(ctx: StepContext, declared: &DeclaredAction, progress: &mut Progress)
             return Ok(());
         }
     };
-    progress.ran = Some(field);
+    state.ran = Some(field);
     match process(command).stream(&run.cancel, |line| run.events.emit_output(index, line))? {
         Status::Exited(0) => Ok(()),
         status => bail!("{status}"),

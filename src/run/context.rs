@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
+use super::allowed_contexts;
 use super::cluster::client::Client;
 use super::cluster::connection::{ClusterInfo, Connection};
 use super::cluster::contact;
 use super::cluster::discovery::Discovery;
-use super::contexts;
 use super::events::Events;
 use super::inventory::Inventories;
 use crate::model::event::Event;
@@ -65,7 +65,7 @@ impl RunContext<'_> {
     }
 
     pub fn refuse_other_context(&self, name: &str) -> Result<()> {
-        contexts::refuse_other(self.steps, name, &self.connection.kubectl, &self.cancel)
+        allowed_contexts::refuse_other(self.steps, name, &self.connection.kubectl, &self.cancel)
     }
 
     /// The client, if the run has connected.

@@ -1,4 +1,4 @@
-//! Passes a run's events on in plan order, with Secret values masked, and builds the report from them.
+//! Passes a run's events on in plan order, with Secret values masked.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Once;
@@ -7,14 +7,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::report::ReportBuilder;
 use crate::model::error::{MultiError, UsageError};
 use crate::model::event::Event;
 use crate::model::format::duration;
 use crate::model::k8s::object::ObjectId;
 use crate::model::options::Options;
-use crate::model::report::{ObjectReport, Report, StepReport};
+use crate::model::report::{ObjectReport, Report};
 use crate::model::secrets::Secrets;
-use crate::model::status::{Finding, Problem, StepStatus};
+use crate::model::status::{Finding, Problem};
 use crate::plan::drift::diff;
 use crate::tool::cancel::{Cancel, Cancelled};
 
@@ -36,11 +37,7 @@ struct State {
     /// What each running step is doing, by its directory.
     activities: BTreeMap<String, String>,
     pauses: isize,
-    steps: BTreeMap<usize, StepReport>,
-    /// With `--status`: for each step, what its objects' reports do not show.
-    findings: Option<BTreeMap<usize, Vec<Finding>>>,
-    failed: BTreeSet<usize>,
-    report: Report,
+    builder: ReportBuilder,
 }
 
 impl<'a> Events<'a> {
@@ -52,10 +49,7 @@ impl<'a> Events<'a> {
             said: HashSet::new(),
             activities: BTreeMap::new(),
             pauses: 0,
-            steps: BTreeMap::new(),
-            findings: options.status.then(BTreeMap::new),
-            failed: BTreeSet::new(),
-            report: Report::new(options.intent.is_preview()),
+            builder: ReportBuilder::new(options),
         };
         Self { secrets: Secrets::default(), sink, state: Mutex::new(state), has_retried: Once::new() }
     }
@@ -95,9 +89,7 @@ impl<'a> Events<'a> {
 
     pub fn add_finding(&self, step: usize, id: &ObjectId, problem: Problem, reason: &str) {
         let finding = Finding::new(id, problem, &self.secrets.mask(reason));
-        if let Some(findings) = &mut self.state.lock().findings {
-            findings.entry(step).or_default().push(finding);
-        }
+        self.state.lock().builder.findings.entry(step).or_default().push(finding);
     }
 
     pub fn note(&self, text: impl AsRef<str>) {
@@ -160,9 +152,9 @@ impl<'a> Events<'a> {
 
     pub fn fail(&self, step: Option<usize>, error: &anyhow::Error) {
         let mut state = self.state.lock();
-        state.report.ok = false;
-        state.failed.extend(step);
-        state.report.is_usage_error |= error.is::<UsageError>();
+        state.builder.report.ok = false;
+        state.builder.failed_steps.extend(step);
+        state.builder.report.is_usage_error |= error.is::<UsageError>();
         drop(state);
         for message in MultiError::messages(error) {
             self.emit(step.unwrap_or_default(), Event::Error(message));
@@ -170,11 +162,11 @@ impl<'a> Events<'a> {
     }
 
     pub fn has_failed(&self) -> bool {
-        !self.state.lock().report.ok
+        !self.state.lock().builder.report.ok
     }
 
     pub fn set_context(&self, name: &str) {
-        self.state.lock().report.context = name.into();
+        self.state.lock().builder.report.context = name.into();
     }
 
     pub fn finish_step(&self, step: usize) {
@@ -205,38 +197,15 @@ impl<'a> Events<'a> {
         if cancel.is_raised() {
             self.fail(None, &Cancelled.into());
         }
-        let state = &mut *self.state.lock();
-        if let Some(findings) = &mut state.findings {
-            for (index, step) in &mut state.steps {
-                let differences = step
-                    .objects
-                    .iter()
-                    .filter_map(|object| Some(Finding::of_patch(&object.id(), object.patch.as_ref()?)));
-                let all = differences.chain(findings.remove(index).unwrap_or_default()).collect();
-                step.status = Some(StepStatus::new(step.objects.len(), all, state.failed.contains(index)));
-            }
-        }
-        Report { steps: std::mem::take(&mut state.steps).into_values().collect(), ..state.report.clone() }
+        self.state.lock().builder.finish()
     }
 
     fn deliver(&self, state: &mut State, step: usize, event: Event) {
-        if matches!(&event, Event::Error(error) if state.report.errors.contains(error)) {
+        if matches!(&event, Event::Error(error) if state.builder.report.errors.contains(error)) {
             return;
         }
         (self.sink)(&event);
-        match (event, state.steps.get_mut(&step)) {
-            (Event::Step { dir, .. }, _) => {
-                _ = state.steps.insert(step, StepReport { dir, ..StepReport::default() });
-            }
-            (Event::Error(error), _) => state.report.errors.push(error),
-            (Event::Action(action), Some(report)) => report.actions.push(action),
-            (Event::Check(check), Some(report)) => report.checks.push(check),
-            (Event::Object(mut object), Some(report)) => {
-                object.sides = None;
-                report.objects.push(object);
-            }
-            _ => {}
-        }
+        state.builder.add(step, event);
     }
 
     fn masked(&self, mut event: Event) -> Event {

@@ -20,7 +20,7 @@ use crate::model::report::Report;
 use crate::model::step::Step;
 use crate::tool::cancel::Cancel;
 
-// The phases, in order. None imports another.
+// The phases. None imports another.
 mod action;
 mod apply;
 mod check;
@@ -36,16 +36,17 @@ mod teardown;
 pub mod watch;
 
 // What the phases share.
+mod allowed_contexts;
 mod backoff;
 mod cascade;
 mod cluster;
 mod context;
-mod contexts;
 mod events;
 mod inventory;
 mod origin;
 mod pool;
 mod record;
+mod report;
 mod shell;
 mod snapshot;
 
@@ -149,7 +150,7 @@ fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
     let succeeded = scheduler::run(run, renders);
     run.events.flush();
     run.cancel.check()?;
-    render::warn_of_idle_namespace(run, run.options.intent != Intent::ClientDryRun);
+    render::unmatched::warn_of_namespace(run, run.options.intent != Intent::ClientDryRun);
     prune::run(run, &succeeded)?;
     Ok(succeeded)
 }

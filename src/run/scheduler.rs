@@ -61,7 +61,7 @@ pub fn run(run: &RunContext, renders: Vec<Render>) -> Vec<bool> {
         schedule.steps.iter().flat_map(|step| &step.resources).any(|resources| !resources.is_empty());
     if !has_objects
         && !succeeded.contains(&false)
-        && let Err(error) = render::refuse_idle_selector(run)
+        && let Err(error) = render::unmatched::refuse_selector(run)
     {
         run.events.fail(Some(run.steps.len()), &error);
     }

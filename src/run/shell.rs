@@ -18,7 +18,8 @@ pub struct Environment<'a> {
     overlay: Option<Overlay>,
     context: String,
     namespace: String,
-    kubeconfig: Option<std::ffi::OsString>,
+    /// Empty if kubectl is to use its default.
+    kubeconfig: Vec<PathBuf>,
 }
 
 impl Drop for Environment<'_> {
@@ -34,49 +35,47 @@ impl<'a> Environment<'a> {
     pub fn new(run: &RunContext<'a>, namespace: Option<&str>, placement: &Placement) -> Result<Self> {
         let options = run.options;
         // The context is not pinned here, as the command may be about to make the cluster.
-        let pinned = run.pinned_context();
-        let context = pinned
-            .cloned()
-            .or_else(|| run.connection.kubectl.context(options.context.as_deref(), &run.cancel).ok());
-        let default =
-            context.as_ref().map(|context| context.namespace.as_str()).or(options.namespace.as_deref());
-        let namespace = namespace.or(placement.namespace()).or(default).unwrap_or("default").to_owned();
-        let mut files: Vec<PathBuf> = match (
-            pinned.map_or(&options.kubeconfig, |context| &context.kubeconfig),
-            std::env::var_os("KUBECONFIG"),
-        ) {
-            (Some(file), _) => vec![file.clone()],
-            (None, inherited) => inherited.iter().flat_map(std::env::split_paths).collect(),
-        };
-        let users_files = context::kubeconfig_files(options);
-        let from_users_files = context.as_ref().filter(|context| context.kubeconfig == options.kubeconfig);
-        let overlay =
-            from_users_files.map(|context| Overlay::new(&context.name, &users_files)).transpose()?.flatten();
-        if let Some(overlay) = &overlay {
-            files = [overlay.path()].into_iter().chain(users_files).collect();
-        }
-        // An action runs in another directory, where a relative path would name another file.
-        let kubeconfig = std::env::join_paths(files.iter().flat_map(std::path::absolute)).ok();
-        let name = match context {
-            // A pod's context exists only in the kubeconfig that comes with pinning it.
-            Some(context) if pinned.is_none() && context.kubeconfig != options.kubeconfig => None,
-            Some(context) => Some(context.name),
-            None => options.context.clone(),
-        };
-        Ok(Self {
+        let current = || run.connection.kubectl.context(options.context.as_deref(), &run.cancel).ok();
+        let context = run.pinned_context().cloned().or_else(current);
+        let default = context.as_ref().map(|context| &context.namespace).or(options.namespace.as_ref());
+        let namespace =
+            namespace.or(placement.namespace()).or(default.map(String::as_str)).unwrap_or("default");
+        let mut environment = Self {
             events: run.events,
-            overlay,
-            context: name.unwrap_or_default(),
-            namespace,
-            kubeconfig: kubeconfig.filter(|paths| !paths.is_empty()),
-        })
+            overlay: None,
+            context: options.context.clone().unwrap_or_default(),
+            namespace: namespace.into(),
+            kubeconfig: context::named_kubeconfig_files(options),
+        };
+        match context {
+            Some(context) if context.kubeconfig == options.kubeconfig => {
+                let files = context::kubeconfig_files(options);
+                environment.overlay = Overlay::new(&context.name, &files)?;
+                if let Some(overlay) = &environment.overlay {
+                    environment.kubeconfig = [vec![overlay.path()], files].concat();
+                }
+                environment.context = context.name;
+            }
+            // A pod's context exists only in the kubeconfig that comes with pinning it.
+            Some(_) if run.pinned_context().is_none() => environment.context.clear(),
+            Some(context) => {
+                (environment.context, environment.kubeconfig) =
+                    (context.name, Vec::from_iter(context.kubeconfig));
+            }
+            None => {}
+        }
+        Ok(environment)
     }
 
-    pub fn command(&self, run: &RunContext, command: &str, limit: Duration) -> Process {
-        let process = Process::shell(command, limit, &run.events.secrets)
+    pub fn command(&self, command: &str, limit: Duration) -> Process {
+        let process = Process::shell(command, limit, &self.events.secrets)
             .env("CONTEXT", &self.context)
             .env("NAMESPACE", &self.namespace)
             .env("NS_GUESS", &self.namespace);
-        self.kubeconfig.iter().fold(process, |process, paths| process.env("KUBECONFIG", paths))
+        // An action runs in another directory, where a relative path would name another file.
+        match std::env::join_paths(self.kubeconfig.iter().flat_map(std::path::absolute)) {
+            Ok(paths) if !paths.is_empty() => process.env("KUBECONFIG", paths),
+            _ => process,
+        }
     }
 }

@@ -11,12 +11,9 @@ use crate::run::context::RunContext;
 
 pub fn facts(run: &RunContext, step: &Step) -> Result<HelmFacts> {
     // Helm takes one namespace for all the entries that name none.
-    let unplaced = step.charts.iter().filter(|chart| chart.namespace.is_none());
-    let namespace = unplaced
-        .filter_map(|chart| chart.placement.namespace_of_objects())
-        .next()
-        .map(String::from)
-        .or(run.options.namespace.clone());
+    let mut unplaced = step.charts.iter().filter(|chart| chart.namespace.is_none());
+    let namespace = unplaced.find_map(|chart| chart.placement.namespace_of_objects());
+    let namespace = namespace.or(run.options.namespace.as_deref()).map(String::from);
     if step.charts.is_empty() || !step.enables_helm || run.options.intent == Intent::ClientDryRun {
         return Ok(HelmFacts { namespace, ..HelmFacts::default() });
     }
@@ -37,7 +34,8 @@ pub fn warn_of_missed_namespace(run: &RunContext, step: &Step, objects: &[Object
         })
     {
         run.events.warn(format!(
-            "{}: objects such as {} name no namespace, so they miss the chart's namespace {wanted}; add `namespace: {wanted}` to the kustomization",
+            "{}: objects such as {} name no namespace, so they miss the chart's namespace {wanted}; \
+             add `namespace: {wanted}` to the kustomization",
             step.name(),
             object.id.kubectl_name()
         ));

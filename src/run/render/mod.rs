@@ -5,6 +5,7 @@ mod charts;
 mod kustomize;
 mod objects;
 mod source;
+pub mod unmatched;
 
 use anyhow::{Context, Result, bail};
 
@@ -15,8 +16,7 @@ use crate::discover::kustomize::sources::Sources;
 use crate::discover::kustomize::tree::Missing;
 use crate::discover::manifests;
 use crate::model::error::MultiError;
-use crate::model::k8s::kinds;
-use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::object::Object;
 use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::plan::check::target;
@@ -43,61 +43,23 @@ pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
     let renders =
         pool::map(run.options.jobs.min(pool::cores() + 1), 0..run.steps.len(), |index| one_ahead(run, index));
     run.cancel.check()?;
-    let errors = renders
-        .iter()
-        .filter_map(|render| if let Render::Failed(error) = render { Some(error) } else { None });
-    let errors: Vec<_> = errors.flat_map(MultiError::messages).collect();
+    let mut errors = Vec::new();
+    for render in &renders {
+        if let Render::Failed(error) = render {
+            errors.extend(MultiError::messages(error));
+        }
+    }
     if !errors.is_empty() && !run.options.intent.is_preview() {
         bail!(MultiError(errors));
     }
     let is_empty =
         |render: &Render| matches!(render, Render::Done(rendered, _) if rendered.objects.is_empty());
     if renders.iter().all(is_empty) {
-        refuse_idle_selector(run)?;
+        unmatched::refuse_selector(run)?;
     }
-    refuse_idle_images(run)?;
-    warn_of_idle_namespace(run, false);
+    unmatched::refuse_images(run)?;
+    unmatched::warn_of_namespace(run, false);
     Ok(renders)
-}
-
-/// `is_placed` tells that the steps have run, so that an object with no namespace is cluster-scoped.
-pub fn warn_of_idle_namespace(run: &RunContext, is_placed: bool) {
-    let (Some(wanted), planned) = (&run.options.namespace, run.planned.lock()) else { return };
-    let is_namespaced =
-        |id: &&ObjectId| !(kinds::is_cluster_scoped(id.group_kind()) || is_placed && id.namespace.is_empty());
-    let ids: Vec<_> = planned.values().flatten().map(|object| &object.id).filter(is_namespaced).collect();
-    if run.steps.iter().all(|step| planned.contains_key(&step.dir))
-        && !ids.is_empty()
-        && ids.iter().all(|id| !id.namespace.is_empty() && id.namespace != *wanted)
-    {
-        run.events.warn(format!("-n {wanted} moves nothing, as every object names another namespace"));
-    }
-}
-
-/// Call this when no step has an object.
-pub fn refuse_idle_selector(run: &RunContext) -> Result<()> {
-    match &run.options.selector {
-        Some(selector) if run.selected.iter().all(|selected| *selected) => {
-            bail!("the selector {selector} matches no object in any step")
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Does nothing until every step is rendered.
-fn refuse_idle_images(run: &RunContext) -> Result<()> {
-    let planned = run.planned.lock();
-    let is_known = |step: &Step| {
-        planned.contains_key(&step.dir)
-            && (step.commands.is_empty() || run.options.intent != Intent::ClientDryRun)
-    };
-    let matched = run.matched_images.lock();
-    match run.options.images.iter().find(|image| !matched.contains(&image.name)) {
-        Some(idle) if run.steps.iter().all(is_known) && !run.selected.contains(&false) => {
-            bail!("--image {} matches no container in any step", idle.name)
-        }
-        _ => Ok(()),
-    }
 }
 
 fn one_ahead(run: &RunContext, index: usize) -> Render {
@@ -110,18 +72,18 @@ fn one_ahead(run: &RunContext, index: usize) -> Render {
         return Render::empty();
     }
     let is_lint = run.options.intent == Intent::ClientDryRun;
-    let any_acts =
-        |steps: usize| run.selected_steps().any(|(other, step)| other < steps && run.runs_actions(step));
+    let has_action_before =
+        |end: usize| run.selected_steps().any(|(other, step)| other < end && run.runs_actions(step));
     let uses_helm = !step.charts.is_empty() && step.enables_helm;
     // A command may use what the dependencies bring, and a chart needs the cluster that an action may make.
     let has_late_inputs = step.has_remote_resource
-        || !step.commands.is_empty() && (!step.depends_on.is_empty() || any_acts(index))
-        || uses_helm && any_acts(run.steps.len());
+        || !step.commands.is_empty() && (!step.depends_on.is_empty() || has_action_before(index))
+        || uses_helm && has_action_before(run.steps.len());
     if run.runs_actions(step) || has_late_inputs && !is_lint {
         learn_secrets(run, step);
         return Render::Later;
     }
-    let snapshot = any_acts(index).then(|| Snapshot::of(&step.inputs));
+    let snapshot = has_action_before(index).then(|| Snapshot::of(&step.inputs));
     match now(run, step) {
         Ok(rendered) => Render::Done(rendered.into(), snapshot),
         Err(error) if error.is::<Missing>() && awaits_action(run.steps, index) => match run.options.intent {
@@ -146,9 +108,7 @@ fn learn_secrets(run: &RunContext, step: &Step) {
         sources.learn_secrets(&run.events.secrets);
     }
     for manifest in manifests::read_all(&step.manifests).unwrap_or_default() {
-        for (_, object) in manifest.objects().unwrap_or_default() {
-            run.events.secrets.learn(&object);
-        }
+        manifest.learn_secrets(&run.events.secrets);
     }
 }
 
@@ -193,6 +153,6 @@ pub fn finish(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]
         },
     };
     on_render(&rendered.objects);
-    refuse_idle_images(run)?;
+    unmatched::refuse_images(run)?;
     Ok(rendered)
 }

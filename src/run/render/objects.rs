@@ -55,12 +55,8 @@ fn with_facts(run: &RunContext, step: &Step) -> Result<(Vec<Document>, HelmFacts
     // Helm installs a chart's CRDs before it renders the rest, so the first run equals the second.
     let mut with_own = facts.clone();
     if !facts.apis.is_empty() {
-        with_own.apis.extend(
-            documents
-                .iter()
-                .flat_map(|document| discovery::defined_by(&document.value))
-                .flat_map(|resource| resource.api_names()),
-        );
+        let defined = documents.iter().flat_map(|document| discovery::defined_by(&document.value));
+        with_own.apis.extend(defined.flat_map(|resource| resource.api_names()));
     }
     Ok((if with_own == facts { documents } else { source::documents(run, step, &with_own)? }, facts))
 }

@@ -32,47 +32,58 @@ impl Document {
 }
 
 pub fn documents(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<Document>> {
-    let rendered = if step.has_kustomization { run_kustomize(run, step, helm)? } else { Vec::new() };
-    let mut manifests = manifests::read_all(&step.manifests)?;
-    if step.commands.is_empty() {
-        let documents: Vec<_> = rendered.into_iter().chain(parse(&manifests)?).collect();
-        // The command before the pipe may have failed.
-        if documents.is_empty() && !run.options.files.is_empty() && !run.options.force_inventory {
-            bail!("-f gave no objects");
-        }
-        return Ok(documents);
+    let mut documents = if step.has_kustomization { run_kustomize(run, step, helm)? } else { Vec::new() };
+    let manifests = manifests::read_all(&step.manifests)?;
+    if !step.commands.is_empty() {
+        return through_commands(run, step, documents, &manifests);
     }
-    // Until its command has run, a manifest may be a template.
-    let own: Vec<_> = rendered.into_iter().chain(parse(&manifests).unwrap_or_default()).collect();
-    for document in &own {
-        run.events.secrets.learn(&document.value);
+    documents.extend(parse(&manifests)?);
+    // The command before the pipe may have failed.
+    if documents.is_empty() && !run.options.files.is_empty() && !run.options.force_inventory {
+        bail!("-f gave no objects");
     }
+    Ok(documents)
+}
+
+/// Until the commands have run, a manifest may be a template that does not parse.
+fn through_commands(
+    run: &RunContext,
+    step: &Step,
+    mut documents: Vec<Document>,
+    manifests: &[Manifest],
+) -> Result<Vec<Document>> {
     if run.options.intent == Intent::ClientDryRun {
         run.events.note(format!(
             "{} is listed without what its `render` command makes, as a lint runs no command",
             step.name()
         ));
-        return Ok(own);
+        documents.extend(parse(manifests).unwrap_or_default());
+        return Ok(documents);
     }
-    let rendered = own.iter().filter(|document| document.origin.is_none()).map(|document| &document.text);
-    let texts = rendered.chain(manifests.iter().map(|file| &file.text));
-    let mut text = texts
-        .map(|text| format!("{}\n", text.strip_suffix('\n').unwrap_or(text)))
-        .collect::<Vec<_>>()
-        .join("---\n");
+    let mut texts = Vec::new();
+    for document in &documents {
+        run.events.secrets.learn(&document.value);
+        texts.push(&document.text);
+    }
+    for manifest in manifests {
+        manifest.learn_secrets(&run.events.secrets);
+        texts.push(&manifest.text);
+    }
+    let texts: Vec<_> =
+        texts.iter().map(|text| format!("{}\n", text.strip_suffix('\n').unwrap_or(text))).collect();
+    let mut stream = Manifest { name: String::new(), text: texts.join("---\n") };
     for declared in &step.commands {
-        let output = run_command(run, declared, &text)?;
-        text.clone_from(&output.text);
-        manifests = vec![output];
+        stream = run_command(run, declared, &stream.text)?;
     }
-    parse(&manifests)
+    parse(&[stream])
 }
 
 fn parse(manifests: &[Manifest]) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
     for manifest in manifests {
-        documents
-            .extend(manifest.objects()?.into_iter().map(|(origin, value)| Document::of(value, Some(origin))));
+        for (origin, value) in manifest.objects()? {
+            documents.push(Document::of(value, Some(origin)));
+        }
     }
     Ok(documents)
 }
@@ -90,19 +101,13 @@ fn run_kustomize(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<
 fn run_command(run: &RunContext, declared: &DeclaredRender, stdin: &str) -> Result<Manifest> {
     let DeclaredRender { command, file, placement } = declared;
     let environment = Environment::new(run, None, placement)?;
-    let process = environment.command(run, command, ACTION_TIMEOUT);
+    let process = environment.command(command, ACTION_TIMEOUT);
     let finished = process.dir(file.parent().unwrap_or(file)).capture(stdin, &run.cancel)?;
     let output =
         Manifest::decode(&format!("the output of `render` in {}", shown(file)), finished.stdout.as_bytes());
     let output = output.with_context(|| shown(file))?;
     // Its stderr, or an error about its output, may quote a Secret that it has made.
-    for document in yaml::documents(&output.text) {
-        for (_, object) in
-            (Manifest { name: String::new(), text: document.into() }).objects().unwrap_or_default()
-        {
-            run.events.secrets.learn(&object);
-        }
-    }
+    output.learn_secrets(&run.events.secrets);
     let said: Vec<_> = finished.stderr.lines().collect();
     let said = said[said.len().saturating_sub(STDERR_LINES_SHOWN)..].join("\n");
     if !finished.status.is_success() {

@@ -81,21 +81,33 @@ pub fn in_cluster_config() -> Option<Value> {
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     let file = |name| Some(Path::new(SERVICE_ACCOUNT).join(name)).filter(|path| path.is_file());
     let namespace = variable("POD_NAMESPACE").or_else(|| fs::read_to_string(file("namespace")?).ok());
+    let cluster =
+        json!({"server": format!("https://{host}:{port}"), "certificate-authority": file("ca.crt")});
+    let context =
+        json!({"cluster": IN_CLUSTER, "user": IN_CLUSTER, "namespace": namespace.unwrap_or_default().trim()});
     Some(json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": IN_CLUSTER,
-        "clusters": [{"name": IN_CLUSTER, "cluster": {"server": format!("https://{host}:{port}"), "certificate-authority": file("ca.crt")}}],
+        "clusters": [{"name": IN_CLUSTER, "cluster": cluster}],
         "users": [{"name": IN_CLUSTER, "user": {"tokenFile": file("token")?}}],
-        "contexts": [{"name": IN_CLUSTER, "context": {"cluster": IN_CLUSTER, "user": IN_CLUSTER, "namespace": namespace.unwrap_or_default().trim()}}],
+        "contexts": [{"name": IN_CLUSTER, "context": context}],
     }))
 }
 
 /// The files that kubectl reads its kubeconfig from.
 pub fn kubeconfig_files(options: &Options) -> Vec<PathBuf> {
-    match (&options.kubeconfig, env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty())) {
+    match named_kubeconfig_files(options) {
+        named if named.is_empty() => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+        named => named,
+    }
+}
+
+/// The file of `--kubeconfig`, or else those of `KUBECONFIG`.
+pub fn named_kubeconfig_files(options: &Options) -> Vec<PathBuf> {
+    match (&options.kubeconfig, env::var_os("KUBECONFIG")) {
         (Some(file), _) => vec![file.clone()],
-        (None, Some(paths)) => env::split_paths(&paths).collect(),
-        (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+        (None, Some(paths)) if !paths.is_empty() => env::split_paths(&paths).collect(),
+        (None, _) => Vec::new(),
     }
 }
