@@ -259,7 +259,7 @@ impl Kubectl {
         let flags: &[&str] = match range {
             LogRange::Whole => &[],
             LogRange::Tail { is_previous: false } => &["--tail=10"],
-            LogRange::Tail { is_previous: true } => &["--tail=10", "--previous"],
+            LogRange::Tail { is_previous: true } => &["--tail=10", "--previous=true"],
         };
         let args = [&["logs", &namespace, &container], flags].concat();
         let limit = Limit::Total(LOGS_TIMEOUT + call.login_time);
