@@ -17,6 +17,27 @@ pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 pub const MAX_SOURCE_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 128;
 
+/// A file names something that is not there. An action may yet make it.
+#[derive(Debug)]
+pub struct MissingInput {
+    file: PathBuf,
+    entry: String,
+}
+
+impl MissingInput {
+    pub fn new(file: &Path, entry: &str) -> Self {
+        Self { file: file.into(), entry: entry.into() }
+    }
+}
+
+impl std::fmt::Display for MissingInput {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {} does not exist", shown(&self.file), self.entry)
+    }
+}
+
+impl std::error::Error for MissingInput {}
+
 /// What a pattern matches, in sorted order. As in a shell, a wildcard passes over hidden files.
 pub fn expand(Glob { dir, pattern }: &Glob) -> Vec<PathBuf> {
     let whole = format!("{}/{pattern}", glob::Pattern::escape(&dir.to_string_lossy()));

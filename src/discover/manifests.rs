@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use super::files;
+use super::files::{self, MissingInput};
 use super::kustomize::kustomization;
-use super::kustomize::tree::Missing;
 use super::step_dir::{self, SETTINGS_NAMES};
 use crate::model::format::text::shown;
 use crate::model::format::{manifest, yaml, yaml_check};
@@ -53,7 +52,9 @@ pub fn read_all(sources: &[ManifestSource]) -> Result<Vec<Manifest>> {
                     && let Some(unmatched) = globs.iter().find(|glob| files::expand(glob).is_empty())
                     && (paths.is_empty() || !unmatched.dir.is_dir() || !unmatched.pattern.contains(WILDCARDS))
                 {
-                    return Err(Missing::new(file, &shown(&unmatched.dir.join(&unmatched.pattern))).into());
+                    return Err(
+                        MissingInput::new(file, &shown(&unmatched.dir.join(&unmatched.pattern))).into()
+                    );
                 }
                 for path in paths {
                     manifests.push(Manifest::read(&path)?);

@@ -2,25 +2,25 @@
 
 pub mod cue;
 pub mod files;
+mod inherit;
 pub mod kustomize;
 pub mod manifests;
 pub mod settings;
 mod step_dir;
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
+use self::inherit::Inherited;
 use self::kustomize::tree::Tree;
 use self::settings::evaluate;
 use self::settings::file::SettingsFile;
-use self::settings::parse::Settings;
-use crate::model::check::{Action, Check};
 use crate::model::format::text::shown;
-use crate::model::input::{Glob, Input, Inputs, ManifestSource};
+use crate::model::input::{Inputs, ManifestSource};
 use crate::model::options::Options;
-use crate::model::step::{Chart, ContextList, DeclaredAction, DeclaredCheck, DeclaredRender, Node, Step};
+use crate::model::step::{Chart, Step, StepNode};
 use crate::tool::cancel::Cancel;
 
 const MAX_STEPS: usize = 1000;
@@ -29,7 +29,7 @@ const MAX_STEPS: usize = 1000;
 #[derive(Default)]
 pub struct Repository {
     /// The targets come first.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<StepNode>,
     trees: Vec<Tree>,
     settings: HashMap<PathBuf, Option<SettingsFile>>,
 }
@@ -52,7 +52,7 @@ impl Repository {
         Ok(repository)
     }
 
-    fn add(&mut self, dir: PathBuf, is_target: bool, seen: &mut Inputs) -> Result<&Node> {
+    fn add(&mut self, dir: PathBuf, is_target: bool, seen: &mut Inputs) -> Result<&StepNode> {
         let mut tree = Tree::walk(&dir, seen)?;
         let mut depends_on = Vec::new();
         for member in &tree.members {
@@ -67,7 +67,7 @@ impl Repository {
         let bases =
             tree.members.iter().map(|member| member.dir.clone()).filter(|base| *base != dir).collect();
         self.trees.push(tree);
-        Ok(self.nodes.push_mut(Node { dir, is_target, bases, depends_on }))
+        Ok(self.nodes.push_mut(StepNode { dir, is_target, bases, depends_on }))
     }
 
     /// Evaluates the settings. `order` has a node and the earlier steps that it needs, for each step.
@@ -80,51 +80,22 @@ impl Repository {
         let mut files: Vec<_> = self.settings.values().flatten().collect();
         files.sort_by_key(|file| &file.path);
         let declared = evaluate::all(&files, options, cancel)?;
-        let mut with_actions_taken = HashSet::new();
-        let mut steps = Vec::new();
+        let (mut steps, mut has_acted) = (Vec::new(), HashSet::new());
         for (node, depends_on) in order {
             let mut step = Step { depends_on, enables_helm: options.enable_helm, ..self.bare_step(node) };
-            let mut placed = HashSet::new();
+            let mut is_checked = HashSet::new();
             for member in &self.trees[node].members {
-                let Some(file) = &self.settings[&member.dir] else { continue };
-                let Some(settings) = declared.get(&file.path) else { continue };
-                let (file, placement) = (file.path.clone(), member.placement.clone());
-                // A base that is included twice is checked in each place, but acts and filters only once.
-                if placed.insert((&member.dir, &member.placement)) {
-                    let declare = |check: &Check| DeclaredCheck {
-                        check: check.clone(),
-                        file: file.clone(),
-                        placement: placement.clone(),
-                    };
-                    step.checks.extend(settings.checks.iter().map(declare));
+                let Some(SettingsFile { path, .. }) = &self.settings[&member.dir] else { continue };
+                let Some(settings) = declared.get(path) else { continue };
+                let inherited = Inherited { settings, file: path, member };
+                // A base that is included twice is checked in each place, but acts only once.
+                if is_checked.insert((&member.dir, &member.placement)) {
+                    step.checks.extend(inherited.declare(&settings.checks));
                 }
-                if with_actions_taken.insert(&member.dir) {
-                    let declare = |action: &Action| DeclaredAction {
-                        action: action.clone(),
-                        file: file.clone(),
-                        placement: placement.clone(),
-                    };
-                    step.actions.extend(settings.actions.iter().map(declare));
+                if has_acted.insert(&member.dir) {
+                    step.actions.extend(inherited.declare(&settings.actions));
                 }
-                if member.dir == step.dir {
-                    step.inventory.clone_from(&settings.inventory);
-                }
-                add_manifests(&mut step, &member.dir, &file, settings)?;
-                step.contexts.extend(
-                    settings.contexts.clone().map(|patterns| ContextList { patterns, file: file.clone() }),
-                );
-                step.enables_helm |= settings.enable_helm;
-                step.inputs.extend(
-                    settings
-                        .inputs
-                        .iter()
-                        .map(|pattern| Input::Glob(Glob::new(&member.dir, pattern.as_str()))),
-                );
-                if let Some(command) = settings.render.clone()
-                    && step.commands.iter().all(|earlier| earlier.file != file)
-                {
-                    step.commands.push(DeclaredRender { command, file, placement });
-                }
+                inherited.add_to(&mut step)?;
             }
             steps.push(step);
         }
@@ -153,33 +124,6 @@ impl Repository {
         }
         step
     }
-}
-
-fn add_manifests(step: &mut Step, dir: &Path, file: &Path, settings: &Settings) -> Result<()> {
-    match &settings.manifests {
-        Some(_) if step.has_kustomization => {
-            bail!(
-                "{}: `manifests` is for a directory with no kustomization; list the files under `resources`",
-                shown(file)
-            )
-        }
-        Some(patterns) => {
-            let globs = patterns.iter().map(|pattern| Glob::new(dir, pattern.as_str())).collect();
-            step.add_manifests(ManifestSource::Globs(globs, Some(file.into())));
-        }
-        None if !step.has_kustomization
-            && settings.actions.is_empty()
-            && settings.render.is_none()
-            && manifests::has_objects(dir) =>
-        {
-            step.warnings.push(format!(
-                "the manifests beside {} are not applied; name them with `manifests: [\"*.yaml\"]`",
-                shown(file)
-            ));
-        }
-        None => {}
-    }
-    Ok(())
 }
 
 /// The one step of `-f`, which has no settings.

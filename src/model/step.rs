@@ -21,12 +21,12 @@ pub struct Step {
     /// In place of a kustomization. A step may have neither.
     pub manifests: Vec<ManifestSource>,
     /// The `render` commands, base first.
-    pub commands: Vec<DeclaredRender>,
+    pub commands: Vec<Declared<String>>,
     pub charts: Vec<Chart>,
     pub enables_helm: bool,
     pub has_remote_resource: bool,
-    pub actions: Vec<DeclaredAction>,
-    pub checks: Vec<DeclaredCheck>,
+    pub actions: Vec<Declared<Action>>,
+    pub checks: Vec<Declared<Check>>,
     pub inventory: Option<InventoryName>,
     pub inputs: Inputs,
     /// About its files, for each run to show.
@@ -46,6 +46,7 @@ impl Step {
     pub fn has_source(&self) -> bool {
         self.has_kustomization || !self.manifests.is_empty() || !self.commands.is_empty()
     }
+
     pub fn inventory_namespace(&self) -> Option<&str> {
         self.inventory.as_ref().map(|inventory| inventory.namespace.as_str())
     }
@@ -55,23 +56,10 @@ impl Step {
     }
 }
 
+/// A check, an action or a `render` command, with where in the step's tree it stands.
 #[derive(Clone, Debug)]
-pub struct DeclaredCheck {
-    pub check: Check,
-    pub file: PathBuf,
-    pub placement: Placement,
-}
-
-#[derive(Clone, Debug)]
-pub struct DeclaredAction {
-    pub action: Action,
-    pub file: PathBuf,
-    pub placement: Placement,
-}
-
-#[derive(Clone, Debug)]
-pub struct DeclaredRender {
-    pub command: String,
+pub struct Declared<T> {
+    pub item: T,
     pub file: PathBuf,
     pub placement: Placement,
 }
@@ -141,7 +129,7 @@ impl Transform {
 
 /// A directory that may become a step, before the order is known.
 #[derive(Debug)]
-pub struct Node {
+pub struct StepNode {
     pub dir: PathBuf,
     pub is_target: bool,
     /// The other directories of its kustomization tree.

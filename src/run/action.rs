@@ -12,13 +12,13 @@ use crate::model::format::duration;
 use crate::model::format::text::shown;
 use crate::model::options::Intent;
 use crate::model::report::ActionReport;
-use crate::model::step::DeclaredAction;
+use crate::model::step::Declared;
 use crate::tool::process::Status;
 
 pub fn run_all(ctx: StepContext) -> Result<()> {
     let total = ctx.step.actions.len();
     for (declared, number) in ctx.step.actions.iter().zip(1..) {
-        let description = declared.action.description.clone();
+        let description = declared.item.description.clone();
         ctx.emit(Event::ActionStarted { number, total, description: description.clone() });
         ctx.progress(format!("before {number}/{total} {description}"));
         let began = Instant::now();
@@ -49,9 +49,9 @@ struct ActionState {
     ran: Option<&'static str>,
 }
 
-fn run_one(ctx: StepContext, declared: &DeclaredAction, state: &mut ActionState) -> Result<()> {
+fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionState) -> Result<()> {
     let StepContext { run, index, .. } = ctx;
-    let Action { command, unless, preview, timeout, description } = &declared.action;
+    let Action { command, unless, preview, timeout, description } = &declared.item;
     let environment = Environment::new(run, None, &declared.placement)?;
     let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
     let process = |command| environment.command(command, *timeout).dir(dir);

@@ -167,7 +167,7 @@ fn refuse_other_context_early(run: &RunContext) -> Result<()> {
 /// An action may create the cluster or switch the context, so a plan with one connects later.
 fn can_connect_early(run: &RunContext) -> bool {
     let needs_cluster = |step: &Step| {
-        step.has_source() || step.checks.iter().any(|c| !matches!(c.check.kind, CheckKind::Exec { .. }))
+        step.has_source() || step.checks.iter().any(|c| !matches!(c.item.kind, CheckKind::Exec { .. }))
     };
     run.options.intent != Intent::ClientDryRun
         && run.selected_steps().any(|(_, step)| needs_cluster(step))

@@ -14,7 +14,7 @@ pub const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustom
 
 /// What a file is to kustomize.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum FileKind {
     Resource,
     /// A patch, or other YAML that is no object.
     Config,
@@ -25,34 +25,36 @@ pub enum Role {
 }
 
 /// The fields that name files. Lists on the way are entered.
-const FILE_FIELDS: &[(&str, Role)] = &[
-    ("patches.path", Role::Config),
-    ("patchesStrategicMerge", Role::Config),
-    ("patchesJson6902.path", Role::Config),
-    ("replacements.path", Role::Config),
-    ("configurations", Role::Config),
-    ("generators", Role::Config),
-    ("transformers", Role::Config),
-    ("validators", Role::Config),
-    ("crds", Role::Data),
-    ("openapi.path", Role::Data),
-    ("helmCharts.valuesFile", Role::Env),
-    ("helmCharts.additionalValuesFiles", Role::Env),
-    ("configMapGenerator.env", Role::Env),
-    ("configMapGenerator.envs", Role::Env),
-    ("configMapGenerator.files", Role::Data),
-    ("secretGenerator.env", Role::Env),
-    ("secretGenerator.envs", Role::Env),
-    ("secretGenerator.files", Role::Data),
+const FILE_FIELDS: &[(&str, FileKind)] = &[
+    ("patches.path", FileKind::Config),
+    ("patchesStrategicMerge", FileKind::Config),
+    ("patchesJson6902.path", FileKind::Config),
+    ("replacements.path", FileKind::Config),
+    ("configurations", FileKind::Config),
+    ("generators", FileKind::Config),
+    ("transformers", FileKind::Config),
+    ("validators", FileKind::Config),
+    ("crds", FileKind::Data),
+    ("openapi.path", FileKind::Data),
+    ("helmCharts.valuesFile", FileKind::Env),
+    ("helmCharts.additionalValuesFiles", FileKind::Env),
+    ("configMapGenerator.env", FileKind::Env),
+    ("configMapGenerator.envs", FileKind::Env),
+    ("configMapGenerator.files", FileKind::Data),
+    ("secretGenerator.env", FileKind::Env),
+    ("secretGenerator.envs", FileKind::Env),
+    ("secretGenerator.files", FileKind::Data),
 ];
 
 /// The other fields whose every input is known. A chart, or a field of a later kustomize, is not here.
-const KNOWN_FIELDS: &str = "apiVersion kind metadata resources bases components namespace namePrefix nameSuffix \
-    labels commonLabels commonAnnotations images replicas vars generatorOptions buildMetadata sortOptions";
+const KNOWN_FIELDS: &str = "apiVersion kind metadata resources bases components namespace namePrefix \
+    nameSuffix labels commonLabels commonAnnotations images replicas vars generatorOptions buildMetadata \
+    sortOptions";
 
 /// The plugins of kustomize whose configuration names no file.
-const PLUGINS_WITHOUT_FILES: &str = "AnnotationsTransformer HashTransformer ImageTagTransformer LabelTransformer \
-    NamespaceTransformer PrefixSuffixTransformer PrefixTransformer ReplicaCountTransformer SuffixTransformer";
+const PLUGINS_WITHOUT_FILES: &str = "AnnotationsTransformer HashTransformer ImageTagTransformer \
+    LabelTransformer NamespaceTransformer PrefixSuffixTransformer PrefixTransformer \
+    ReplicaCountTransformer SuffixTransformer";
 
 pub struct Kustomization {
     pub path: PathBuf,
@@ -79,16 +81,16 @@ impl Kustomization {
     }
 
     /// The paths in every field but `resources`, `bases` and `components`.
-    pub fn files(&self) -> Vec<(&str, Role)> {
+    pub fn files(&self) -> Vec<(&str, FileKind)> {
         let mut files = Vec::new();
-        for &(field, role) in FILE_FIELDS {
+        for &(field, kind) in FILE_FIELDS {
             for entry in self.strings(field).into_iter().filter(|entry| !entry.is_empty()) {
                 let path = match entry.split_once('=') {
                     Some((_key, path)) if field.ends_with(".files") => path,
                     _ => entry,
                 };
                 if !is_inline(path) || self.path.with_file_name(path).exists() {
-                    files.push((path, role));
+                    files.push((path, kind));
                 }
             }
         }

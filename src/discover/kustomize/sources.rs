@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::kustomization::{Kustomization, Role};
+use super::kustomization::{FileKind, Kustomization};
 use super::tree::Tree;
-use crate::discover::files;
+use crate::discover::files::{self, MissingInput};
 use crate::discover::step_dir::SETTINGS_NAMES;
 use crate::model::format::text::shown;
 use crate::model::format::yaml;
@@ -14,8 +14,6 @@ use crate::model::format::yaml_check::{self, TOO_MANY_ALIASES};
 use crate::model::input::{Input, Inputs};
 use crate::model::k8s::json::Json;
 use crate::model::secrets::Secrets;
-
-pub use super::tree::Missing;
 
 /// The files as they are now, which may be after an action has written some.
 pub struct Sources(Tree);
@@ -25,7 +23,7 @@ impl Sources {
         Tree::walk(dir, &mut Inputs::new()).map(Self)
     }
 
-    pub fn refuse_missing(&mut self) -> Result<(), Missing> {
+    pub fn refuse_missing(&mut self) -> Result<(), MissingInput> {
         self.0.missing.drain(..).next().map_or(Ok(()), Err)
     }
 
@@ -46,7 +44,7 @@ impl Sources {
             || inputs.iter().any(|input| !matches!(input, Input::File(_)))
             || files
                 .iter()
-                .any(|(path, role)| !is_readable(path) || *role == Role::Env && has_bare_key(path));
+                .any(|(path, kind)| !is_readable(path) || *kind == FileKind::Env && has_bare_key(path));
         let is_only_settings = |path: &Path| {
             SETTINGS_NAMES.iter().any(|name| path.ends_with(name))
                 && files.iter().all(|(file, _)| file != path)
@@ -55,8 +53,8 @@ impl Sources {
             .then(|| inputs.iter().filter(|input| !is_only_settings(input.path())).cloned().collect())
     }
 
-    fn files(&self, roles: &[Role]) -> impl Iterator<Item = &Path> {
-        let files = self.0.files.iter().filter(|(path, role)| roles.contains(role) && path.is_file());
+    fn files(&self, kinds: &[FileKind]) -> impl Iterator<Item = &Path> {
+        let files = self.0.files.iter().filter(|(path, kind)| kinds.contains(kind) && path.is_file());
         files.map(|(path, _)| path.as_path())
     }
 
@@ -67,15 +65,15 @@ impl Sources {
                 bail!("{} has an inline patch, and {TOO_MANY_ALIASES}", shown(path));
             }
         }
-        for path in self.files(&[Role::Env]) {
+        for path in self.files(&[FileKind::Env]) {
             files::read(path, files::MAX_SOURCE_BYTES)?;
         }
-        self.files(&[Role::Resource, Role::Config]).try_for_each(files::verify_yaml)
+        self.files(&[FileKind::Resource, FileKind::Config]).try_for_each(files::verify_yaml)
     }
 
     /// After a failed render: the first error that we can name better than kustomize.
     pub fn find_error(&self) -> Result<()> {
-        for path in self.files(&[Role::Resource]) {
+        for path in self.files(&[FileKind::Resource]) {
             for document in files::read_documents(path)? {
                 for object in document.list("/items").iter().chain([&document]) {
                     let prefix = object.text("/metadata/generateName");
@@ -103,7 +101,7 @@ impl Sources {
 
     /// For when there is no render to learn them from, and a command or kustomize may print one.
     pub fn learn_secrets(&self, secrets: &Secrets) {
-        let yaml_files = self.files(&[Role::Resource, Role::Config]);
+        let yaml_files = self.files(&[FileKind::Resource, FileKind::Config]);
         let mut documents: Vec<_> = yaml_files.flat_map(files::read_documents).flatten().collect();
         for kustomization in self.0.members.iter().flat_map(|m| Kustomization::read(&m.dir)).flatten() {
             let value_of = |entry: &str| entry.split_once('=').map_or(entry, |(_, value)| value).to_owned();

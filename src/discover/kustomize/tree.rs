@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::kustomization::{self, Kustomization, Role};
-use crate::discover::{files, step_dir};
+use super::kustomization::{self, FileKind, Kustomization};
+use crate::discover::files::{self, MissingInput};
+use crate::discover::step_dir;
 use crate::model::format::text::shown;
 use crate::model::input::{Input, Inputs};
 use crate::model::step::Placement;
@@ -17,10 +18,10 @@ const MAX_MEMBERS: usize = 10_000;
 pub struct Tree {
     /// Bases before their overlays. A directory stands once for each way that leads to it.
     pub members: Vec<Member>,
-    pub files: Vec<(PathBuf, Role)>,
+    pub files: Vec<(PathBuf, FileKind)>,
     /// The YAML that stands in kustomizations, each with its file.
     pub inline_yaml: Vec<(PathBuf, String)>,
-    pub missing: Vec<Missing>,
+    pub missing: Vec<MissingInput>,
     pub inputs: Inputs,
     pub has_kustomization: bool,
     pub has_remote_resource: bool,
@@ -34,27 +35,6 @@ pub struct Member {
     /// The `namespace` of each of its `helmCharts`.
     pub charts: Vec<Option<String>>,
 }
-
-/// A file names something that is not there. An action may yet make it.
-#[derive(Debug)]
-pub struct Missing {
-    file: PathBuf,
-    entry: String,
-}
-
-impl Missing {
-    pub fn new(file: &Path, entry: &str) -> Self {
-        Self { file: file.into(), entry: entry.into() }
-    }
-}
-
-impl std::fmt::Display for Missing {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {} does not exist", shown(&self.file), self.entry)
-    }
-}
-
-impl std::error::Error for Missing {}
 
 impl Tree {
     pub fn walk(dir: &Path, seen: &mut Inputs) -> Result<Self> {
@@ -74,47 +54,51 @@ impl Tree {
             bail!("{}: a tree may have {MAX_MEMBERS} directories, {MAX_DEPTH} deep", shown(dir));
         }
         self.inputs.extend(step_dir::own_files(dir));
-        let (mut placement, mut charts) = (Placement::default(), Vec::new());
+        let mut member = Member { dir: dir.into(), placement: Placement::default(), charts: Vec::new() };
         if let Some(kustomization) = Kustomization::read(dir)? {
             self.has_kustomization = true;
             self.may_read_more |= kustomization.may_read_more();
             let first = gathered.unwrap_or(self.members.len());
             trail.push(dir.into());
-            let (mut of_bases, mut of_components) = (Vec::new(), None);
-            for (field, gathered) in [("resources", None), ("bases", None), ("components", Some(first))] {
-                for entry in kustomization.strings(field) {
-                    match self.locate(dir, entry, &kustomization) {
-                        Some(base) if base.is_dir() => {
-                            self.visit(&base.canonicalize()?, gathered, trail)?;
-                            let namespace = self
-                                .members
-                                .last()
-                                .and_then(|member| member.placement.namespace())
-                                .map(String::from);
-                            match gathered {
-                                Some(_) => of_components = namespace.or(of_components),
-                                None => of_bases.push(namespace),
-                            }
-                        }
-                        Some(file) => self.files.push((file, Role::Resource)),
-                        None => {}
-                    }
-                }
-            }
+            let mut of_bases = self.visit_entries(dir, &kustomization, "resources", None, trail)?;
+            of_bases.extend(self.visit_entries(dir, &kustomization, "bases", None, trail)?);
+            let of_components = self.visit_entries(dir, &kustomization, "components", Some(first), trail)?;
             trail.pop();
-            placement.inner_namespace =
-                of_components.or(if of_bases.len() == 1 { of_bases.remove(0) } else { None });
+            let of_only_base = if of_bases.len() == 1 { of_bases.remove(0) } else { None };
+            member.placement.inner_namespace = of_components.into_iter().flatten().last().or(of_only_base);
+            (member.placement.own, member.charts) =
+                (kustomization.transform(), kustomization.chart_namespaces());
+            for inner in &mut self.members[first..] {
+                inner.placement.outer.wrap(&member.placement.own);
+            }
             self.add_other_inputs(dir, &kustomization);
-            self.inline_yaml.extend(
-                kustomization.inline_yaml().into_iter().map(|text| (kustomization.path.clone(), text.into())),
-            );
-            (placement.own, charts) = (kustomization.transform(), kustomization.chart_namespaces());
-            for member in &mut self.members[first..] {
-                member.placement.outer.wrap(&placement.own);
+        }
+        self.members.push(member);
+        Ok(())
+    }
+
+    /// Gives the namespace of each entry of `field` that is a directory.
+    fn visit_entries(
+        &mut self,
+        dir: &Path,
+        kustomization: &Kustomization,
+        field: &str,
+        gathered: Option<usize>,
+        trail: &mut Vec<PathBuf>,
+    ) -> Result<Vec<Option<String>>> {
+        let mut namespaces = Vec::new();
+        for entry in kustomization.strings(field) {
+            match self.locate(dir, entry, kustomization) {
+                Some(base) if base.is_dir() => {
+                    self.visit(&base.canonicalize()?, gathered, trail)?;
+                    let namespace = self.members.last().and_then(|member| member.placement.namespace());
+                    namespaces.push(namespace.map(String::from));
+                }
+                Some(file) => self.files.push((file, FileKind::Resource)),
+                None => {}
             }
         }
-        self.members.push(Member { dir: dir.into(), placement, charts });
-        Ok(())
+        Ok(namespaces)
     }
 
     /// The path of an entry that is on disk.
@@ -126,17 +110,20 @@ impl Tree {
         }
         self.inputs.insert(Input::File(path.clone()));
         if !path.exists() {
-            self.missing.push(Missing::new(&kustomization.path, entry));
+            self.missing.push(MissingInput::new(&kustomization.path, entry));
             return None;
         }
         Some(path)
     }
 
     fn add_other_inputs(&mut self, dir: &Path, kustomization: &Kustomization) {
-        for (entry, role) in kustomization.files() {
+        for text in kustomization.inline_yaml() {
+            self.inline_yaml.push((kustomization.path.clone(), text.into()));
+        }
+        for (entry, kind) in kustomization.files() {
             match self.locate(dir, entry, kustomization) {
                 Some(path) if path.is_dir() => _ = self.inputs.insert(Input::Tree(path)),
-                Some(path) => self.files.push((path, role)),
+                Some(path) => self.files.push((path, kind)),
                 None => {}
             }
         }

@@ -1,23 +1,23 @@
 //! Follows a check's object through the overlays that rename and move it.
 
-use crate::model::check::ResourceRef;
+use crate::model::check::{Check, ResourceRef};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{kinds, type_name};
-use crate::model::step::DeclaredCheck;
+use crate::model::step::Declared;
 
 /// The namespace of a check: its own, else the one that the tree gives its directory.
-pub fn namespace<'a>(declared: &'a DeclaredCheck, default: &'a str) -> &'a str {
-    declared.check.namespace.as_deref().or(declared.placement.namespace()).unwrap_or(default)
+pub fn namespace<'a>(declared: &'a Declared<Check>, default: &'a str) -> &'a str {
+    declared.item.namespace.as_deref().or(declared.placement.namespace()).unwrap_or(default)
 }
 
 /// Whether the answer of `follow` can depend on the render.
-pub fn may_move(declared: &DeclaredCheck) -> bool {
-    declared.check.target().is_some() && declared.placement != Default::default()
+pub fn may_move(declared: &Declared<Check>) -> bool {
+    declared.item.target().is_some() && declared.placement != Default::default()
 }
 
 /// The target and its namespace after the render. A name that the step does not render stays as it is.
 pub fn follow(
-    declared: &DeclaredCheck,
+    declared: &Declared<Check>,
     target: &ResourceRef,
     rendered: &[&ObjectId],
     default: &str,
@@ -33,9 +33,8 @@ pub fn follow(
         .filter(|id| !kinds::is_built_in_group(&id.group) && type_name::built_in(&target.kind).is_none());
     let candidates = if of_kind.is_empty() { custom.collect() } else { of_kind };
     // An overlay's own objects do not get the namespace of its base.
-    let unplaced = (declared.check.namespace.is_none()
-        && declared.placement.namespace_of_objects().is_none())
-    .then_some(default);
+    let unplaced = (declared.item.namespace.is_none() && declared.placement.namespace_of_objects().is_none())
+        .then_some(default);
     for namespace in [Some(own_namespace), outer.namespace.as_deref(), unplaced].into_iter().flatten() {
         let here = || candidates.iter().filter(|id| [namespace, ""].contains(&id.namespace.as_str()));
         // The author may have had the name in mind from after the directory's own prefix, or before.

@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use crate::model::format::text::shown;
-use crate::model::step::Node;
+use crate::model::step::StepNode;
 
 /// For each step: its node, and the positions of the steps that it needs. Depth first in declared
 /// order, so each target comes after all that it needs.
-pub fn order(nodes: &[Node]) -> Result<Vec<(usize, Vec<usize>)>> {
+pub fn order(nodes: &[StepNode]) -> Result<Vec<(usize, Vec<usize>)>> {
     let index = nodes.iter().enumerate().map(|(index, node)| (node.dir.as_path(), index)).collect();
     let is_target = |dir: &Path| nodes.iter().take_while(|node| node.is_target).any(|node| node.dir == dir);
     let bases = nodes.iter().flat_map(|node| &node.bases).filter(|base| !is_target(base));
@@ -29,7 +29,7 @@ pub fn order(nodes: &[Node]) -> Result<Vec<(usize, Vec<usize>)>> {
 }
 
 /// `--skip-deps`. The targets keep the order that they have through the steps between them.
-pub fn only_targets(nodes: &[Node], order: Vec<(usize, Vec<usize>)>) -> Vec<(usize, Vec<usize>)> {
+pub fn only_targets(nodes: &[StepNode], order: Vec<(usize, Vec<usize>)>) -> Vec<(usize, Vec<usize>)> {
     let (mut targets, mut stands_for) = (Vec::new(), Vec::<BTreeSet<usize>>::new());
     for (node, needs) in order {
         let needs: BTreeSet<_> = needs.iter().flat_map(|earlier| &stands_for[*earlier]).copied().collect();
@@ -44,7 +44,7 @@ pub fn only_targets(nodes: &[Node], order: Vec<(usize, Vec<usize>)>) -> Vec<(usi
 }
 
 struct Walk<'a> {
-    nodes: &'a [Node],
+    nodes: &'a [StepNode],
     index: HashMap<&'a Path, usize>,
     /// Directories that belong to an overlay of the plan, and so are never applied alone.
     bases: HashSet<&'a Path>,
@@ -103,7 +103,8 @@ impl<'a> Walk<'a> {
         if !self.bases.contains(dir) {
             return vec![self.index[dir]];
         }
-        let is_overlay = |node: &Node| node.bases.contains(dir) && !self.bases.contains(node.dir.as_path());
+        let is_overlay =
+            |node: &StepNode| node.bases.contains(dir) && !self.bases.contains(node.dir.as_path());
         let overlays = (0..self.nodes.len()).filter(|node| is_overlay(&self.nodes[*node]));
         // A step that names the overlay of its own environment does not need those of the others.
         let is_named = |overlay: &usize| self.nodes[dependant].depends_on.contains(&self.nodes[*overlay].dir);
@@ -132,7 +133,7 @@ mod tests {
 
     /// Each row is a directory, its bases and its dependencies.
     fn plan(rows: &[(&str, &str, &str)]) -> Result<String> {
-        let node = |(dir, bases, needs): &(&str, &str, &str)| Node {
+        let node = |(dir, bases, needs): &(&str, &str, &str)| StepNode {
             dir: dir.into(),
             is_target: *dir == rows[0].0,
             bases: bases.split_whitespace().map(Into::into).collect(),

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use crate::model::check::Check;
 use crate::model::format::duration;
 use crate::model::format::text::{count, indented};
-use crate::model::step::DeclaredCheck;
+use crate::model::step::Declared;
 use crate::run::backoff::Backoff;
 use crate::run::context::StepContext;
 use crate::run::shell::Environment;
@@ -18,9 +19,9 @@ const MAX_LINE_LENGTH: usize = 400;
 /// The try that starts at the deadline gets this long.
 const MIN_ATTEMPT_TIME: Duration = Duration::from_millis(250);
 
-pub fn run(StepContext { run, .. }: StepContext, declared: &DeclaredCheck, command: &str) -> Result<()> {
-    let timeout = declared.check.timeout;
-    let environment = Environment::new(run, declared.check.namespace.as_deref(), &declared.placement)?;
+pub fn run(StepContext { run, .. }: StepContext, declared: &Declared<Check>, command: &str) -> Result<()> {
+    let timeout = declared.item.timeout;
+    let environment = Environment::new(run, declared.item.namespace.as_deref(), &declared.placement)?;
     let mut backoff = Backoff::new(timeout, &run.wind_down);
     // A timeout of zero means one try, as it does for `kubectl wait`.
     let mut limit = if timeout.is_zero() { run.options.timeout } else { timeout };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::context::CheckContext;
-use crate::model::check::Gateway;
+use crate::model::check::{Check, Gateway};
 use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
@@ -13,7 +13,7 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::{DeleteParams, WriteParams};
-use crate::model::step::DeclaredCheck;
+use crate::model::step::Declared;
 use crate::plan::check::status::Readiness;
 use crate::plan::check::{gateway, pods, target};
 use crate::run::backoff::Backoff;
@@ -26,14 +26,14 @@ const IMAGE: &str = "curlimages/curl:8.16.0";
 const IMAGE_VARIABLE: &str = "YCONVERGE_PROBE_IMAGE";
 const UNFINISHED: &str = "the probe pod did not finish";
 
-pub fn run(shared: &CheckContext, declared: &DeclaredCheck, gateway: &Gateway) -> Result<()> {
+pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway) -> Result<()> {
     let client = shared.client()?;
     let namespace = target::namespace(declared, client.namespace());
-    let mut backoff = Backoff::new(declared.check.timeout, &client.cancel);
+    let mut backoff = Backoff::new(declared.item.timeout, &client.cancel);
     let mut last = String::new();
     // A timeout of zero means one try.
     let min_limit =
-        if declared.check.timeout.is_zero() { shared.ctx.run.options.timeout } else { Duration::ZERO };
+        if declared.item.timeout.is_zero() { shared.ctx.run.options.timeout } else { Duration::ZERO };
     loop {
         let attempt = address(shared, &client, gateway).and_then(|address| {
             request(shared, &client, namespace, gateway, &address, backoff.remaining().max(min_limit))
@@ -51,7 +51,7 @@ pub fn run(shared: &CheckContext, declared: &DeclaredCheck, gateway: &Gateway) -
         if !backoff.again()? || backoff.remaining().is_zero() {
             bail!(
                 "timed out after {} requesting {}: {last}",
-                duration::show(declared.check.timeout),
+                duration::show(declared.item.timeout),
                 gateway.url
             );
         }

@@ -15,13 +15,13 @@ use anyhow::{Result, bail};
 
 use self::context::CheckContext;
 use super::context::StepContext;
-use crate::model::check::CheckKind;
+use crate::model::check::{Check, CheckKind};
 use crate::model::event::Event;
 use crate::model::format::duration;
 use crate::model::format::text::{indented, shown};
 use crate::model::options::Intent;
 use crate::model::report::CheckReport;
-use crate::model::step::DeclaredCheck;
+use crate::model::step::Declared;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::check::stale_env;
 
@@ -52,7 +52,7 @@ pub fn run_all(ctx: StepContext, objects: &[ObjectState], earlier_jobs: &[String
     }
     let checks = if options.runs_checks() { &ctx.step.checks[..] } else { &[] };
     for (declared, number) in checks.iter().zip(1..) {
-        let (check, total) = (&declared.check, checks.len());
+        let (check, total) = (&declared.item, checks.len());
         ctx.emit(Event::CheckStarted { number, total, kind: check.kind().into() });
         ctx.progress(format!("check {number}/{total}: {}", check.title()));
         let began = Instant::now();
@@ -74,8 +74,8 @@ pub fn run_all(ctx: StepContext, objects: &[ObjectState], earlier_jobs: &[String
     Ok(())
 }
 
-fn run_one(shared: &CheckContext, declared: &DeclaredCheck) -> Result<()> {
-    let result = match &declared.check.kind {
+fn run_one(shared: &CheckContext, declared: &Declared<Check>) -> Result<()> {
+    let result = match &declared.item.kind {
         CheckKind::Wait { target, wait_for } => return object::run(shared, declared, target, Some(wait_for)),
         CheckKind::Rollout { target } => return object::run(shared, declared, target, None),
         CheckKind::Exec { command } => exec::run(shared.ctx, declared, command),

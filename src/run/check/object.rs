@@ -10,7 +10,7 @@ use super::context::CheckContext;
 use super::explain;
 use super::job::finished as finished_job;
 use super::pods::PodMonitor;
-use crate::model::check::{ResourceRef, WaitFor, first_line};
+use crate::model::check::{Check, ResourceRef, WaitFor, first_line};
 use crate::model::error::{ApiError, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
@@ -18,7 +18,7 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::resource::ApiResource;
-use crate::model::step::DeclaredCheck;
+use crate::model::step::Declared;
 use crate::plan::check::jsonpath::JsonPathCondition;
 use crate::plan::check::status::Readiness;
 use crate::plan::check::{job, rollout, target, wait};
@@ -41,7 +41,7 @@ struct ObjectCheck<'a> {
 
 pub fn run<'a>(
     shared: &'a CheckContext<'a>,
-    declared: &DeclaredCheck,
+    declared: &Declared<Check>,
     target: &ResourceRef,
     wait_for: Option<&'a WaitFor>,
 ) -> Result<()> {
@@ -68,7 +68,7 @@ pub fn run<'a>(
         Some(line) => vec![line],
         None => {
             shared.is_fresh.set(false);
-            check.run(declared.check.timeout)?
+            check.run(declared.item.timeout)?
         }
     };
     for line in lines.into_iter().filter(|line| !line.is_empty()) {

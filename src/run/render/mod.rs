@@ -12,8 +12,8 @@ use anyhow::{Context, Result, bail};
 use super::context::{RunContext, StepContext};
 use super::pool;
 use super::snapshot::Snapshot;
+use crate::discover::files::MissingInput;
 use crate::discover::kustomize::sources::Sources;
-use crate::discover::kustomize::tree::Missing;
 use crate::discover::manifests;
 use crate::model::error::MultiError;
 use crate::model::k8s::object::Object;
@@ -86,16 +86,18 @@ fn one_ahead(run: &RunContext, index: usize) -> Render {
     let snapshot = has_action_before(index).then(|| Snapshot::of(&step.inputs));
     match now(run, step) {
         Ok(rendered) => Render::Done(rendered.into(), snapshot),
-        Err(error) if error.is::<Missing>() && awaits_action(run.steps, index) => match run.options.intent {
-            Intent::ClientDryRun | Intent::ChecksOnly => {
-                run.events.note(format!(
-                    "{} is not rendered, as an action may have to run first: {error}",
-                    step.name()
-                ));
-                Render::empty()
+        Err(error) if error.is::<MissingInput>() && awaits_action(run.steps, index) => {
+            match run.options.intent {
+                Intent::ClientDryRun | Intent::ChecksOnly => {
+                    run.events.note(format!(
+                        "{} is not rendered, as an action may have to run first: {error}",
+                        step.name()
+                    ));
+                    Render::empty()
+                }
+                _ => Render::Later,
             }
-            _ => Render::Later,
-        },
+        }
         // A chart may insist on an API that a dependency has yet to bring.
         Err(_) if uses_helm && !step.depends_on.is_empty() && !is_lint => Render::Later,
         Err(error) => Render::Failed(error),
@@ -145,7 +147,9 @@ pub fn finish(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]
         }
         Render::Done(..) | Render::Later => match now(run, step) {
             Err(error)
-                if error.is::<Missing>() && run.options.intent.is_preview() && !step.actions.is_empty() =>
+                if error.is::<MissingInput>()
+                    && run.options.intent.is_preview()
+                    && !step.actions.is_empty() =>
             {
                 return Err(error).context("cannot preview a step whose inputs its action has yet to write");
             }

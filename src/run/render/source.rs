@@ -11,7 +11,7 @@ use crate::model::format::text::{indented, shown};
 use crate::model::format::yaml;
 use crate::model::helm::HelmFacts;
 use crate::model::options::Intent;
-use crate::model::step::{DeclaredRender, Step};
+use crate::model::step::{Declared, Step};
 use crate::run::context::RunContext;
 use crate::run::shell::Environment;
 
@@ -98,8 +98,8 @@ fn run_kustomize(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<
     Ok(output.documents.into_iter().map(|(text, value)| Document { text, value, origin: None }).collect())
 }
 
-fn run_command(run: &RunContext, declared: &DeclaredRender, stdin: &str) -> Result<Manifest> {
-    let DeclaredRender { command, file, placement } = declared;
+fn run_command(run: &RunContext, declared: &Declared<String>, stdin: &str) -> Result<Manifest> {
+    let Declared { item: command, file, placement } = declared;
     let environment = Environment::new(run, None, placement)?;
     let process = environment.command(command, ACTION_TIMEOUT);
     let finished = process.dir(file.parent().unwrap_or(file)).capture(stdin, &run.cancel)?;
