@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+pub type ApiResult<T> = Result<T, ApiError>;
+
 /// One error from the API server or from kubectl.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApiError {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::error::ApiError;
+use crate::model::error::ApiResult;
 use crate::tool::cancel::{Cancel, Cancelled};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -39,7 +39,7 @@ impl<'a> Backoff<'a> {
     }
 
     /// Repeats a call for as long as its error is transient.
-    pub fn retry<T>(mut self, mut call: impl FnMut() -> Result<T, ApiError>) -> Result<T, ApiError> {
+    pub fn retry<T>(mut self, mut call: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
         loop {
             match call() {
                 Err(error) if error.is_transient() && self.again().unwrap_or(false) => {}

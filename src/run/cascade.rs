@@ -10,7 +10,7 @@ use super::cluster::discovery::Gvk;
 use super::cluster::read;
 use super::context::RunContext;
 use super::pool;
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiResult, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
@@ -20,7 +20,7 @@ use crate::model::k8s::resource::ApiResource;
 use crate::plan::delete::{self, Cascade, DATA_KINDS, Neighbours};
 
 /// Reads afresh, since no earlier read counts. An owner is in its dependent's namespace, or in none.
-pub fn neighbours(run: &RunContext, client: &Client, targets: &[&ObjectId]) -> Result<Neighbours, ApiError> {
+pub fn neighbours(run: &RunContext, client: &Client, targets: &[&ObjectId]) -> ApiResult<Neighbours> {
     let mut namespaces: BTreeSet<_> = targets.iter().map(|id| id.namespace.as_str()).collect();
     if namespaces.contains("") {
         namespaces = [""].into();
@@ -42,7 +42,7 @@ pub fn neighbours(run: &RunContext, client: &Client, targets: &[&ObjectId]) -> R
     Ok(neighbours)
 }
 
-fn data(client: &Client, targets: &[&ObjectId], namespaces: &BTreeSet<&str>) -> Result<Vec<Value>, ApiError> {
+fn data(client: &Client, targets: &[&ObjectId], namespaces: &BTreeSet<&str>) -> ApiResult<Vec<Value>> {
     let scopes: Vec<_> = if namespaces.contains("") {
         DATA_KINDS.iter().map(|kind| (*kind, "")).collect()
     } else {
@@ -67,7 +67,7 @@ fn held(
     client: &Client,
     targets: &[&ObjectId],
     namespaces: &BTreeSet<&str>,
-) -> Result<Vec<Value>, ApiError> {
+) -> ApiResult<Vec<Value>> {
     let mut wanted = BTreeSet::new();
     for object in run.planned.lock().values().flatten() {
         let id = kinds::placed(&object.id, client.namespace());
@@ -97,7 +97,7 @@ fn read_existing(
     run: &RunContext,
     client: &Client,
     wanted: BTreeSet<(String, ObjectId)>,
-) -> Result<Vec<Value>, ApiError> {
+) -> ApiResult<Vec<Value>> {
     let gvk = |(api_version, id): &(String, ObjectId)| -> Gvk { (api_version.clone(), id.kind.clone()) };
     let resources = run.discovery.resolve(client, wanted.iter().map(gvk).collect());
     let mut located = Vec::new();
@@ -121,17 +121,12 @@ fn read_existing(
 }
 
 /// The resource of an object that has been read.
-pub fn resource_of(run: &RunContext, client: &Client, live: &Value) -> Result<ApiResource, ApiError> {
+pub fn resource_of(run: &RunContext, client: &Client, live: &Value) -> ApiResult<ApiResource> {
     run.discovery.resolve_one(client, (live.api_version().into(), live.kind().into()))
 }
 
 /// Takes the owner references off the objects of the plan that would go with `owner`.
-pub fn detach(
-    run: &RunContext,
-    client: &Client,
-    owner: &ObjectId,
-    cascade: &Cascade,
-) -> Result<(), ApiError> {
+pub fn detach(run: &RunContext, client: &Client, owner: &ObjectId, cascade: &Cascade) -> ApiResult<()> {
     for detached in &cascade.detached {
         let (id, resource) = (ObjectId::of(detached), resource_of(run, client, detached)?);
         let patch =

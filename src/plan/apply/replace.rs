@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::error::{ApiError, Cause, Detail, QuotaUsage};
+use crate::model::error::{ApiError, ApiResult, Cause, Detail, QuotaUsage};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::Propagation;
@@ -12,7 +12,7 @@ use crate::model::k8s::{kinds, quantity};
 const MAX_STORED_BYTES: usize = 1536 << 10;
 
 /// An old object that is as large shows that this cluster takes more.
-pub fn refuse_oversize(new: &Value, old: &Value) -> Result<(), ApiError> {
+pub fn refuse_oversize(new: &Value, old: &Value) -> ApiResult<()> {
     let size = new.to_string().len();
     if size > MAX_STORED_BYTES && old.to_string().len() <= MAX_STORED_BYTES {
         return Err(ApiError::other(format!(

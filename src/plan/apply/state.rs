@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::change::{self, Change, ChangeOptions};
-use crate::model::error::ApiError;
+use crate::model::error::{ApiError, ApiResult};
 use crate::model::format::yaml;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::Object;
@@ -97,7 +97,7 @@ pub struct ObjectState {
     deletion: Option<(String, Live)>,
     is_restored: bool,
     is_deferred: bool,
-    outcome: Option<Result<Done, ApiError>>,
+    outcome: Option<ApiResult<Done>>,
 }
 
 impl ObjectState {

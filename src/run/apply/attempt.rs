@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde_json::Value;
 
-use crate::model::error::ApiError;
+use crate::model::error::{ApiError, ApiResult};
 use crate::model::k8s::json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::WriteParams;
@@ -14,8 +14,9 @@ use crate::model::report::ObjectAction;
 use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
-use crate::run::cluster::client::{Client, Reply};
+use crate::run::cluster::client::Client;
 use crate::run::context::StepContext;
+use crate::tool::kubectl::api::Reply;
 
 pub struct Attempt<'a> {
     pub ctx: StepContext<'a>,
@@ -59,12 +60,7 @@ impl Attempt<'_> {
     }
 
     /// Asks the server what it would store for a new object. `id` may differ from the object's own.
-    pub fn dry_run_create(
-        &self,
-        state: &ObjectState,
-        id: &ObjectId,
-        body: &Value,
-    ) -> Result<Reply, ApiError> {
+    pub fn dry_run_create(&self, state: &ObjectState, id: &ObjectId, body: &Value) -> ApiResult<Reply> {
         let resource = state.resource().ok_or_else(|| ApiError::other("its kind is not served"))?;
         let params = WriteParams {
             manager: CREATE_MANAGER,

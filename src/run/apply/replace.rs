@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::attempt::Attempt;
 use super::send;
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
@@ -58,12 +58,7 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
 }
 
 /// `going` has the objects that are deleted beside this one.
-fn can_create(
-    attempt: &Attempt,
-    state: &ObjectState,
-    old: &Value,
-    going: &[&ObjectId],
-) -> Result<(), ApiError> {
+fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&ObjectId]) -> ApiResult<()> {
     let (id, new) = (&state.object.id, state.source());
     match attempt.dry_run_create(state, id, replace::without_held_ports(new, old).as_ref().unwrap_or(new)) {
         Err(error) if !replace::is_caused_by_old_object(&error, old) => return Err(error),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::attempt::Attempt;
 use super::observe;
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::WriteParams;
@@ -70,7 +70,7 @@ fn tied_object(attempt: &Attempt, copy: &Value) -> Transition {
 }
 
 /// `false` if the name is taken.
-fn create_again(attempt: &Attempt, old: &Value) -> Result<bool, ApiError> {
+fn create_again(attempt: &Attempt, old: &Value) -> ApiResult<bool> {
     let client = attempt.client;
     let (id, resource) = (ObjectId::of(old), cascade::resource_of(attempt.ctx.run, client, old)?);
     match client.backoff().retry(|| client.create((&id, &resource), &replace::as_new(old), &WriteParams::OWN))

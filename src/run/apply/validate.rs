@@ -2,7 +2,7 @@
 //! server's schemas, which is most of what a call costs.
 
 use super::attempt::Attempt;
-use crate::model::error::{ApiError, Cause, Detail};
+use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::k8s::params::WriteParams;
 use crate::model::options::Validation;
 use crate::plan::apply::objects::StepObjects;
@@ -56,7 +56,7 @@ fn ask_server(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     for (at, result) in pool::map(MAX_REQUESTS, rest, |at: usize| (at, check(at))) {
         results[at] = result;
     }
-    let transition = |result: Result<(), ApiError>| match result {
+    let transition = |result: ApiResult<()>| match result {
         Err(error) if error.has(&Detail::BadField) && level == Validation::Strict => {
             Transition::Failed(error)
         }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::context::CheckContext;
 use crate::model::check::{Check, Gateway};
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -62,7 +62,7 @@ fn not_yet(reason: String) -> ApiError {
     ApiError::new(Cause::Unavailable, reason)
 }
 
-fn address(shared: &CheckContext, client: &Client, gateway: &Gateway) -> Result<String, ApiError> {
+fn address(shared: &CheckContext, client: &Client, gateway: &Gateway) -> ApiResult<String> {
     if let Some(address) = &gateway.address {
         return Ok(address.clone());
     }
@@ -82,7 +82,7 @@ fn request(
     gateway: &Gateway,
     address: &str,
     limit: Duration,
-) -> Result<String, ApiError> {
+) -> ApiResult<String> {
     let image = std::env::var(IMAGE_VARIABLE).ok().filter(|image| !image.is_empty()).unwrap_or(IMAGE.into());
     // The name is ours, so that the pod can be removed even if its creation gets no answer.
     let name = format!(
@@ -114,7 +114,7 @@ fn request(
     response
 }
 
-fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> Result<String, ApiError> {
+fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> ApiResult<String> {
     let has_ended = |_, live: &Live| match live {
         Live::Unknown(error) => error.clone().into(),
         _ if live.value().is_some_and(|pod| ["Succeeded", "Failed"].contains(&pod.phase())) => {

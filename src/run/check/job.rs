@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::context::CheckContext;
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiResult, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{kinds, selector};
@@ -42,11 +42,11 @@ pub fn earlier_jobs(ctx: StepContext, client: &Client, objects: &[ObjectState]) 
 }
 
 /// A Job that is gone, as its events describe it.
-pub fn finished(shared: &CheckContext, client: &Client, id: &ObjectId) -> Result<Option<Value>, ApiError> {
+pub fn finished(shared: &CheckContext, client: &Client, id: &ObjectId) -> ApiResult<Option<Value>> {
     Ok(job::from_events(&id.name, &events(client, id)?, shared.earlier_jobs))
 }
 
-fn events(client: &Client, id: &ObjectId) -> Result<Vec<Value>, ApiError> {
+fn events(client: &Client, id: &ObjectId) -> ApiResult<Vec<Value>> {
     let selector = format!("involvedObject.kind=Job,{}", selector::field("involvedObject.name", &id.name));
     client.list(&kinds::resource(kinds::EVENT), &id.namespace, &[("fieldSelector", &selector)])
 }

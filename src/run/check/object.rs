@@ -11,7 +11,7 @@ use super::explain;
 use super::job::finished as finished_job;
 use super::pods::PodMonitor;
 use crate::model::check::{Check, ResourceRef, WaitFor, first_line};
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -127,7 +127,7 @@ impl ObjectCheck<'_> {
     }
 
     /// The objects that the check is about. A type without a name means all that it has.
-    fn locate(&self) -> Result<Vec<(ObjectId, ApiResource)>, ApiError> {
+    fn locate(&self) -> ApiResult<Vec<(ObjectId, ApiResource)>> {
         let mut located = Vec::new();
         for typed in self.target.kind.split(',') {
             let resource = self.shared.ctx.run.discovery.find_type(&self.client, typed)?;
@@ -175,7 +175,7 @@ impl ObjectCheck<'_> {
         id: &ObjectId,
         mut job: Value,
         wait_for: &WaitFor,
-    ) -> Result<Readiness, ApiError> {
+    ) -> ApiResult<Readiness> {
         job::add_implied_status(
             &mut job,
             self.shared.rendered(id).map(|state| &state.object.value),
@@ -184,7 +184,7 @@ impl ObjectCheck<'_> {
         Ok(if self.meets_jsonpath(&job)? { wait::met(&job) } else { job::status(&job, wait_for) })
     }
 
-    fn status_of(&self, object: &Value) -> Result<Readiness, ApiError> {
+    fn status_of(&self, object: &Value) -> ApiResult<Readiness> {
         let Some(wait_for) = self.wait_for else { return Ok(rollout::status(object)) };
         if let Some(reason) = wait::stale_reason(object, wait_for) {
             return Ok(Readiness::Waiting(reason));
@@ -192,7 +192,7 @@ impl ObjectCheck<'_> {
         Ok(if self.meets_jsonpath(object)? { wait::met(object) } else { wait::status(object, wait_for) })
     }
 
-    fn status_of_missing(&self, id: &ObjectId) -> Result<Readiness, ApiError> {
+    fn status_of_missing(&self, id: &ObjectId) -> ApiResult<Readiness> {
         let wait_for = match self.wait_for {
             Some(WaitFor::Deleted) => return Ok(Readiness::Ready(String::new())),
             Some(wait_for) => wait_for,
@@ -217,7 +217,7 @@ impl ObjectCheck<'_> {
     }
 
     /// Always false for a wait of another form.
-    fn meets_jsonpath(&self, object: &Value) -> Result<bool, ApiError> {
+    fn meets_jsonpath(&self, object: &Value) -> ApiResult<bool> {
         let Some(WaitFor::JsonPath(text)) = self.wait_for else { return Ok(false) };
         let version = object.resource_version();
         if !version.is_empty() && *self.unmet_at.borrow() == version {

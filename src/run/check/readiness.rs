@@ -9,7 +9,7 @@ use super::context::CheckContext;
 use super::pods::PodMonitor;
 use super::{explain, job};
 use crate::model::check::first_line;
-use crate::model::error::{ApiError, Cause, MultiError};
+use crate::model::error::{ApiResult, Cause, MultiError};
 use crate::model::format::duration;
 use crate::model::format::text::indented;
 use crate::model::k8s::json::{Json, condition};
@@ -99,7 +99,7 @@ impl ReadinessCheck<'_> {
         self.try_status(state, live).unwrap_or_else(Readiness::from)
     }
 
-    fn try_status(&mut self, state: &ObjectState, live: &Live) -> Result<Readiness, ApiError> {
+    fn try_status(&mut self, state: &ObjectState, live: &Live) -> ApiResult<Readiness> {
         let id = &state.object.id;
         let object = match live {
             Live::Present(stored) => Some(stored.value()),
@@ -130,7 +130,7 @@ impl ReadinessCheck<'_> {
         Ok(readiness::status(&object, facts))
     }
 
-    fn binds_on_first_use(&mut self, claim: &Value) -> Result<bool, ApiError> {
+    fn binds_on_first_use(&mut self, claim: &Value) -> ApiResult<bool> {
         const MODE: &str = "WaitForFirstConsumer";
         let class = claim.text("/spec/storageClassName");
         if !class.is_empty()
@@ -148,7 +148,7 @@ impl ReadinessCheck<'_> {
     }
 
     /// `None` also for what a user who is confined to a namespace may not read.
-    fn look_up(&mut self, id: ObjectId) -> Result<Option<&Value>, ApiError> {
+    fn look_up(&mut self, id: ObjectId) -> ApiResult<Option<&Value>> {
         if !self.lookups.contains_key(&id) {
             let found = match self.client.get((&id, &kinds::resource(id.group_kind()))) {
                 Err(error) if error.cause == Cause::Forbidden => None,

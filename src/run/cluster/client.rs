@@ -1,7 +1,6 @@
 //! Requests to the API server, through the proxy, and the calls of kubectl that reach the cluster.
 
-use std::fmt;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use serde_json::Value;
 use ureq::http::{Method, Response};
 
 use super::connection::{ClusterInfo, Connection};
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
@@ -23,6 +22,7 @@ use crate::run::events::Events;
 use crate::tool::cancel::Cancel;
 use crate::tool::clock::Moment;
 use crate::tool::http::{self, Request};
+use crate::tool::kubectl::api::{self, Query, Reply, no_answer};
 use crate::tool::kubectl::context::Login;
 use crate::tool::kubectl::proxy::Instance;
 use crate::tool::kubectl::{Call, LogRange, SendOptions, status};
@@ -38,7 +38,7 @@ const ONLY_METADATA: &str =
 
 /// Is asked before each write and delete.
 pub trait WriteGuard: Sync {
-    fn allow_write(&self, client: &Client) -> Result<(), ApiError>;
+    fn allow_write(&self, client: &Client) -> ApiResult<()>;
 }
 
 #[derive(Clone)]
@@ -53,18 +53,6 @@ pub struct Client<'a> {
     retry_time: Duration,
     skips_queue: bool,
     write_guard: Option<&'a dyn WriteGuard>,
-}
-
-pub struct Reply {
-    pub body: String,
-    pub warnings: Vec<String>,
-}
-
-impl Reply {
-    pub fn json(&self) -> Result<Value, ApiError> {
-        serde_json::from_str(&self.body)
-            .map_err(|_| ApiError::other("the reply is not the API server's JSON"))
-    }
 }
 
 impl<'a> Client<'a> {
@@ -125,7 +113,7 @@ impl<'a> Client<'a> {
         known.and_then(|(date, seen)| date.checked_add(seen.elapsed()).ok()).unwrap_or_else(Timestamp::now)
     }
 
-    fn allow_write(&self) -> Result<(), ApiError> {
+    fn allow_write(&self) -> ApiResult<()> {
         self.write_guard.map_or(Ok(()), |guard| guard.allow_write(self))
     }
 
@@ -133,28 +121,26 @@ impl<'a> Client<'a> {
         Backoff::new(self.retry_time, &self.cancel)
     }
 
-    pub fn get_path(&self, path: &str) -> Result<Value, ApiError> {
+    pub fn get_path(&self, path: &str) -> ApiResult<Value> {
         self.request(&Request::get(path.into()), None)?.json()
     }
 
     /// `None` only if the API server says that the object does not exist.
-    pub fn get_text(&self, (id, resource): Address) -> Result<Option<String>, ApiError> {
+    pub fn get_text(&self, (id, resource): Address) -> ApiResult<Option<String>> {
         match self.request(&Request::get(resource.path(id)), Some(&id.name)) {
             Err(error) if error.cause == Cause::NotFound => Ok(None),
             reply => Ok(Some(reply?.body)),
         }
     }
 
-    pub fn get(&self, address: Address) -> Result<Option<Value>, ApiError> {
-        self.get_text(address)?.map(|body| Reply { body, warnings: Vec::new() }.json()).transpose()
+    pub fn get(&self, address: Address) -> ApiResult<Option<Value>> {
+        self.get_text(address)?.map(|body| serde_json::from_str(&body).map_err(api::not_json)).transpose()
     }
 
     /// Only if the server says so. A user may have no right to ask.
     pub fn lacks_namespace(&self, name: &str) -> bool {
-        matches!(
-            self.get_text((&ObjectId::new("", "Namespace", "", name), &kinds::resource(kinds::NAMESPACE))),
-            Ok(None)
-        )
+        let namespaces = kinds::resource(kinds::NAMESPACE);
+        matches!(self.get_text((&namespaces.id("", name), &namespaces)), Ok(None))
     }
 
     /// One page of at most `limit` objects. An empty `namespace` means all of them.
@@ -162,29 +148,24 @@ impl<'a> Client<'a> {
         &self,
         resource: &ApiResource,
         namespace: &str,
-        query: &[(&str, &str)],
+        query: &Query,
         limit: usize,
-    ) -> Result<Reply, ApiError> {
-        self.request(&page_request(resource, namespace, query, limit), None)
+    ) -> ApiResult<Reply> {
+        self.request(&api::page(resource, namespace, query, limit), None)
     }
 
     /// Every page. `query` has the selectors.
-    pub fn list(
-        &self,
-        resource: &ApiResource,
-        namespace: &str,
-        query: &[(&str, &str)],
-    ) -> Result<Vec<Value>, ApiError> {
+    pub fn list(&self, resource: &ApiResource, namespace: &str, query: &Query) -> ApiResult<Vec<Value>> {
         self.all_pages(resource, |token| {
-            page_request(resource, namespace, &[query, &[token]].concat(), PAGE_SIZE)
+            api::page(resource, namespace, &[query, &[token]].concat(), PAGE_SIZE)
         })
     }
 
     /// As `list`, with nothing but the metadata of each object.
-    pub fn list_metadata(&self, resource: &ApiResource, namespace: &str) -> Result<Vec<Value>, ApiError> {
+    pub fn list_metadata(&self, resource: &ApiResource, namespace: &str) -> ApiResult<Vec<Value>> {
         self.all_pages(resource, |token| Request {
             accept: ONLY_METADATA,
-            ..page_request(resource, namespace, &[token], PAGE_SIZE)
+            ..api::page(resource, namespace, &[token], PAGE_SIZE)
         })
     }
 
@@ -193,21 +174,22 @@ impl<'a> Client<'a> {
         &self,
         resource: &ApiResource,
         namespace: &str,
-        query: &[(&str, &str)],
-    ) -> Result<Vec<Value>, ApiError> {
-        let mut lists = ["", namespace]
-            .into_iter()
-            .map(|scope| self.backoff().retry(|| self.list(resource, scope, query)));
-        lists
-            .find(|list| !list.as_ref().is_err_and(|error| error.cause == Cause::Forbidden))
-            .unwrap_or(Ok(Vec::new()))
+        query: &Query,
+    ) -> ApiResult<Vec<Value>> {
+        for scope in ["", namespace] {
+            match self.backoff().retry(|| self.list(resource, scope, query)) {
+                Err(error) if error.cause == Cause::Forbidden => {}
+                listed => return listed,
+            }
+        }
+        Ok(Vec::new())
     }
 
     fn all_pages(
         &self,
         resource: &ApiResource,
         request: impl Fn((&str, &str)) -> Request,
-    ) -> Result<Vec<Value>, ApiError> {
+    ) -> ApiResult<Vec<Value>> {
         let (mut objects, mut token) = (Vec::new(), String::new());
         loop {
             let mut page = self.request(&request(("continue", &token)), None)?.json()?;
@@ -232,13 +214,12 @@ impl<'a> Client<'a> {
         &self,
         resource: &ApiResource,
         namespace: &str,
-        query: &[(&str, &str)],
+        query: &Query,
         mut on_event: impl FnMut(&str),
-    ) -> Result<(), ApiError> {
+    ) -> ApiResult<()> {
         let seconds = WATCH_TIME.as_secs().to_string();
         let watch = [("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
-        let request =
-            Request::get(with_query(resource.collection_path(namespace), &[query, &watch].concat()));
+        let request = api::collection(resource, namespace, &[query, &watch].concat());
         let (response, _proxy) =
             self.with_timeouts(WATCH_TIME + HOUSEKEEPING_TIMEOUT, self.retry_time).open(&request, None)?;
         for line in BufReader::new(response.into_body().into_reader()).lines() {
@@ -247,54 +228,35 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
-    pub fn create(
-        &self,
-        (id, resource): Address,
-        object: &Value,
-        params: &WriteParams,
-    ) -> Result<Reply, ApiError> {
-        let path = with_query(resource.collection_path(&id.namespace), &params.query());
-        self.request(&Request::with_body(Method::POST, path, object), None)
+    pub fn create(&self, (id, resource): Address, body: &Value, params: &WriteParams) -> ApiResult<Reply> {
+        self.request(&api::write(Method::POST, resource.collection_path(&id.namespace), body, params), None)
     }
 
-    /// Stores `object` as it is, if its resourceVersion still holds.
-    pub fn update(
-        &self,
-        (id, resource): Address,
-        object: &Value,
-        params: &WriteParams,
-    ) -> Result<Reply, ApiError> {
-        let path = with_query(resource.path(id), &params.query());
-        self.request(&Request::with_body(Method::PUT, path, object), Some(&id.name))
+    /// Stores `body` as it is, if its resourceVersion still holds.
+    pub fn update(&self, (id, resource): Address, body: &Value, params: &WriteParams) -> ApiResult<Reply> {
+        self.request(&api::write(Method::PUT, resource.path(id), body, params), Some(&id.name))
     }
 
     pub fn merge_patch(
         &self,
         (id, resource): Address,
-        patch: &Value,
+        body: &Value,
         params: &WriteParams,
-    ) -> Result<Reply, ApiError> {
-        let request =
-            Request::with_body(Method::PATCH, with_query(resource.path(id), &params.query()), patch);
+    ) -> ApiResult<Reply> {
+        let request = api::write(Method::PATCH, resource.path(id), body, params);
         self.request(&Request { content_type: "application/merge-patch+json", ..request }, Some(&id.name))
     }
 
-    pub fn delete(&self, (id, resource): Address, params: &DeleteParams) -> Result<(), ApiError> {
+    pub fn delete(&self, (id, resource): Address, params: &DeleteParams) -> ApiResult<()> {
         let request = Request::with_body(Method::DELETE, resource.path(id), &params.body());
         self.request(&request, Some(&id.name))?.json().map(drop)
     }
 
     /// `name` is that of the object that the request is about, if any.
-    pub fn request(&self, request: &Request, name: Option<&str>) -> Result<Reply, ApiError> {
+    pub fn request(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
         let exchange = || {
             let (response, _proxy) = self.open(request, name)?;
-            let warnings = response
-                .headers()
-                .get_all("Warning")
-                .iter()
-                .map(|header| status::warning(header.as_bytes()))
-                .collect();
-            Ok(Reply { warnings, body: read_body(response)? })
+            Reply::read(response)
         };
         if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) }
     }
@@ -304,7 +266,7 @@ impl<'a> Client<'a> {
         &self,
         request: &Request,
         name: Option<&str>,
-    ) -> Result<(Response<ureq::Body>, Arc<Instance>), ApiError> {
+    ) -> ApiResult<(Response<ureq::Body>, Arc<Instance>)> {
         let (proxy, deadline) = (&self.connection.proxy, Instant::now() + self.retry_time);
         let mut may_log_in_again = self.info.version.is_some();
         loop {
@@ -326,7 +288,7 @@ impl<'a> Client<'a> {
                 return Ok((response, instance));
             }
             let retry_after = header("Retry-After").and_then(|seconds| seconds.parse().ok());
-            let error = status::error(code, &read_body(response)?, name);
+            let error = status::error(code, &Reply::read(response)?.body, name);
             match retry_after.map(|seconds: u32| Duration::from_secs(seconds.max(1).into())) {
                 // Credentials that worked have expired.
                 _ if error.cause == Cause::Unauthorized && std::mem::take(&mut may_log_in_again) => {
@@ -345,12 +307,12 @@ impl<'a> Client<'a> {
     }
 
     /// Writes objects with kubectl.
-    pub fn send(&self, options: SendOptions, documents: &str) -> Result<Finished, ApiError> {
+    pub fn send(&self, options: SendOptions, documents: &str) -> ApiResult<Finished> {
         self.allow_write()?;
         self.call_kubectl(|call| self.connection.kubectl.send(options, documents, call))
     }
 
-    pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange) -> Result<String, ApiError> {
+    pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange) -> ApiResult<String> {
         self.call_kubectl(|call| self.connection.kubectl.logs(pod, container, range, call))
     }
 
@@ -367,30 +329,4 @@ impl<'a> Client<'a> {
         };
         work(&Call { context, login_time: *login_time, cancel: &self.cancel, on_login_output })
     }
-}
-
-fn page_request(resource: &ApiResource, namespace: &str, query: &[(&str, &str)], limit: usize) -> Request {
-    Request::get(with_query(
-        resource.collection_path(namespace),
-        &[query, &[("limit", &limit.to_string())]].concat(),
-    ))
-}
-
-/// Pairs with an empty value are left out.
-fn with_query(path: String, pairs: &[(&str, &str)]) -> String {
-    let pairs = pairs.iter().filter(|(_, value)| !value.is_empty());
-    match url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish().as_str() {
-        "" => path,
-        query => format!("{path}?{query}"),
-    }
-}
-
-fn read_body(response: Response<ureq::Body>) -> Result<String, ApiError> {
-    let mut bytes = Vec::new();
-    response.into_body().into_reader().read_to_end(&mut bytes).map_err(no_answer)?;
-    Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into()))
-}
-
-fn no_answer(error: impl fmt::Display) -> ApiError {
-    ApiError::new(Cause::Connection, error.to_string().trim_start_matches("io: "))
 }

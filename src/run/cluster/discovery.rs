@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::client::Client;
 use super::connection::MAX_REQUESTS;
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::discovery::{aggregated_resources, api_versions, defined_by, listed_resources};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -57,11 +57,7 @@ impl Discovery {
     }
 
     /// Asks the server about each API version at most once.
-    pub fn resolve(
-        &self,
-        client: &Client,
-        gvks: BTreeSet<Gvk>,
-    ) -> HashMap<Gvk, Result<ApiResource, ApiError>> {
+    pub fn resolve(&self, client: &Client, gvks: BTreeSet<Gvk>) -> HashMap<Gvk, ApiResult<ApiResource>> {
         let unknown: BTreeSet<_> =
             gvks.iter().filter(|gvk| self.known(gvk).is_none()).map(|(api_version, _)| api_version).collect();
         let asked = pool::map(MAX_REQUESTS, unknown, |api_version| {
@@ -80,11 +76,11 @@ impl Discovery {
         gvks.iter().map(|gvk| (gvk.clone(), resolve(gvk))).collect()
     }
 
-    pub fn resolve_one(&self, client: &Client, gvk: Gvk) -> Result<ApiResource, ApiError> {
+    pub fn resolve_one(&self, client: &Client, gvk: Gvk) -> ApiResult<ApiResource> {
         self.resolve(client, [gvk.clone()].into())[&gvk].clone()
     }
 
-    fn fetch(&self, client: &Client, api_version: &str) -> Result<Vec<ServedResource>, ApiError> {
+    fn fetch(&self, client: &Client, api_version: &str) -> ApiResult<Vec<ServedResource>> {
         let listing = client.get_path(&resource::api_path(api_version))?;
         let entries = listed_resources(api_version, &listing);
         for ServedResource { resource, .. } in &entries {
@@ -94,7 +90,7 @@ impl Discovery {
     }
 
     /// The resource that a check's `TYPE` means to kubectl.
-    pub fn find_type(&self, client: &Client, typed: &str) -> Result<ApiResource, ApiError> {
+    pub fn find_type(&self, client: &Client, typed: &str) -> ApiResult<ApiResource> {
         if let Some(resource) =
             type_name::built_in(typed).or_else(|| self.by_typed_name.lock().get(typed).cloned())
         {
@@ -110,7 +106,7 @@ impl Discovery {
     }
 
     /// The APIs that the server has, and those that the steps so far define.
-    pub fn api_names(&self, client: &Client) -> Result<BTreeSet<String>, ApiError> {
+    pub fn api_names(&self, client: &Client) -> ApiResult<BTreeSet<String>> {
         let served = self.all(client, |_| true)?.into_iter().map(|served| served.resource);
         Ok(served
             .chain(self.defined.lock().values().cloned())
@@ -119,11 +115,7 @@ impl Discovery {
     }
 
     /// Every resource. An older server is asked only about the API versions that `is_wanted` picks.
-    fn all(
-        &self,
-        client: &Client,
-        is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<Vec<ServedResource>, ApiError> {
+    fn all(&self, client: &Client, is_wanted: impl Fn(&str) -> bool) -> ApiResult<Vec<ServedResource>> {
         let groups =
             client.request(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) }, None)?.json()?;
         let mut listed = vec!["v1".to_owned()];
@@ -142,7 +134,7 @@ impl Discovery {
 
     /// A kind in the most preferred version that serves it. `None` means that it is gone for certain,
     /// which takes the server's own lists: a 404 could be a gateway's.
-    pub fn preferred(&self, client: &Client, id: &ObjectId) -> Result<Option<ApiResource>, ApiError> {
+    pub fn preferred(&self, client: &Client, id: &ObjectId) -> ApiResult<Option<ApiResource>> {
         if let Some(resource) = kinds::built_in(id.group_kind()) {
             return Ok(Some(resource));
         }
@@ -174,7 +166,7 @@ impl Discovery {
     }
 }
 
-fn still_has_crd(client: &Client, id: &ObjectId) -> Result<bool, ApiError> {
+fn still_has_crd(client: &Client, id: &ObjectId) -> ApiResult<bool> {
     match client.list(&kinds::resource(kinds::CRD), "", &[]) {
         Ok(crds) => Ok(crds
             .iter()

@@ -15,6 +15,7 @@ use crate::model::k8s::live::{Live, StoredObject};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::resource::Address;
 use crate::run::pool;
+use crate::tool::kubectl::api;
 
 /// From this many objects of a kind in a namespace, a list is cheaper than a request for each.
 const MIN_OBJECTS_FOR_LIST: usize = 6;
@@ -101,7 +102,7 @@ fn by_list(client: &Client, wanted: &[Address], members: &[usize]) -> Option<Vec
 fn by_name(client: &Client, address @ (id, resource): Address) -> Live {
     match client.get_text(address).map(|text| text.map(|text| StoredObject::of(resource, text))) {
         Ok(Some(Ok(stored))) => Live::Present(stored),
-        Ok(Some(Err(_))) => Live::Unknown(ApiError::other("the reply is not the API server's JSON")),
+        Ok(Some(Err(error))) => Live::Unknown(api::not_json(error)),
         Ok(None) => Live::Missing,
         Err(error) => unread(id, error),
     }

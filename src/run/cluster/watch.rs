@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::client::Client;
 use super::read;
-use crate::model::error::ApiError;
+use crate::model::error::{ApiError, ApiResult};
 use crate::model::format::duration;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::live::{Live, Metadata, StoredObject};
@@ -106,7 +106,7 @@ fn follow(client: &Client, members: &[(usize, Address)], updates: &Sender<(usize
         for ((at, _), live) in members.iter().zip(read::once(client, &addresses)) {
             let _ = updates.send((*at, live));
         }
-        let watch = |list: Value| -> Result<(), ApiError> {
+        let watch = |list: Value| -> ApiResult<()> {
             let mut version = Some(list.resource_version().to_owned());
             while let Some(from) = version.clone() {
                 client.watch(

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::model::error::{ApiError, Cause, Detail};
+use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::inventory::InventoryName;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -97,7 +97,7 @@ impl Lease {
     }
 
     /// Takes the Lease, or tells who has it.
-    fn take(&mut self, client: &Client) -> Result<Option<String>, ApiError> {
+    fn take(&mut self, client: &Client) -> ApiResult<Option<String>> {
         let (id, sent) = (self.id(), Moment::now());
         let mut lease = json!({
             "apiVersion": leases().api_version,
@@ -125,7 +125,7 @@ impl Lease {
         (self.held, self.renewed) = (Some(lease), sent);
     }
 
-    fn update(&mut self, client: &Client, mut lease: Value) -> Result<(), ApiError> {
+    fn update(&mut self, client: &Client, mut lease: Value) -> ApiResult<()> {
         let sent = Moment::now();
         lease["spec"]["renewTime"] = now(client).into();
         let stored = client.update((&self.id(), &leases()), &lease, &WriteParams::OWN)?.json()?;
@@ -134,7 +134,7 @@ impl Lease {
     }
 
     /// The Lease as the cluster has it, if we are its holder.
-    fn if_ours(&self, client: &Client) -> Result<Option<Value>, ApiError> {
+    fn if_ours(&self, client: &Client) -> ApiResult<Option<Value>> {
         Ok(client
             .get((&self.id(), &leases()))?
             .filter(|lease| lease.text("/spec/holderIdentity") == self.holder))
@@ -156,7 +156,7 @@ impl Lease {
     }
 
     /// Also after an `acquire` that failed, since a request without an answer may have landed.
-    pub fn release(&mut self, client: &Client) -> Result<(), ApiError> {
+    pub fn release(&mut self, client: &Client) -> ApiResult<()> {
         let mut known = self.held.take();
         client.backoff().retry(|| {
             let Some(lease) = known.take().map_or_else(|| self.if_ours(client), |lease| Ok(Some(lease)))?

@@ -16,7 +16,7 @@ use self::store::InventoryStore;
 use super::cluster::client::{Client, WriteGuard};
 use super::cluster::connection::MAX_REQUESTS;
 use super::pool;
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::inventory::InventoryName;
 use crate::tool::cancel::Cancel;
 use crate::tool::clock::Moment;
@@ -107,7 +107,7 @@ impl Inventories {
 
 impl WriteGuard for Inventories {
     /// A run that was stopped or suspended may have lost its Leases without knowing.
-    fn allow_write(&self, client: &Client) -> Result<(), ApiError> {
+    fn allow_write(&self, client: &Client) -> ApiResult<()> {
         if self.age() > lease::MAX_AGE_FOR_WRITE {
             self.renew(client).map_err(ApiError::other)?;
         }

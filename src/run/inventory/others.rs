@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::error::ApiError;
+use crate::model::error::ApiResult;
 use crate::model::inventory::{self, InventoryEntry, InventoryName};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -15,7 +15,7 @@ pub struct OtherInventories(HashMap<ObjectId, Vec<(InventoryEntry, InventoryName
 
 impl OtherInventories {
     /// All that the user may list, whatever their format version. A teardown's dependencies count as others.
-    pub fn load(client: &Client, own: &InventoryName, plan: &[Step]) -> Result<Self, ApiError> {
+    pub fn load(client: &Client, own: &InventoryName, plan: &[Step]) -> ApiResult<Self> {
         let mut others = Self::default();
         let config_maps = kinds::resource(kinds::CONFIG_MAP);
         for config_map in

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::model::error::{ApiError, Cause, Detail};
+use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::inventory::{self, Inventory, InventoryName};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -70,7 +70,7 @@ impl InventoryStore {
     }
 
     /// The new resourceVersion, if the ConfigMap is still there.
-    fn write(&self, client: &Client) -> Result<Option<String>, ApiError> {
+    fn write(&self, client: &Client) -> ApiResult<Option<String>> {
         let mut config_map = inventory::to_config_map(&self.name, &self.entries).map_err(ApiError::other)?;
         let address = (&self.name.id(), &kinds::resource(kinds::CONFIG_MAP));
         let written = match &self.stored {

@@ -1,6 +1,7 @@
 //! The one place that builds kubectl's arguments, so that no call can forget the context, the
 //! kubeconfig or a dry run. Every value travels as `--flag=value`, after `--`, or on stdin.
 
+pub mod api;
 pub mod classify;
 pub mod context;
 mod kuberc;
@@ -13,25 +14,24 @@ pub mod proxy;
 pub mod status;
 pub mod stderr;
 
+use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tempfile::TempDir;
 
 use self::context::{KubeContext, Login, Selection};
 use self::login::{KnownLines, Splitter};
 use self::outcome::answer;
 use super::cancel::Cancel;
-use super::private_dir;
+use super::private_dir::PrivateFiles;
 use super::process::{self, Finished, Limit, Process};
 use super::semaphore::Semaphore;
-use crate::model::error::ApiError;
+use crate::model::error::{ApiError, ApiResult};
 use crate::model::format::duration;
 use crate::model::helm::HelmFacts;
 use crate::model::k8s::json::Json;
@@ -54,7 +54,7 @@ const MIN_PROGRAM_BYTES: u64 = 20 << 20;
 pub struct Kubectl {
     program: PathBuf,
     /// What `kubectl version --client` prints.
-    version: OnceLock<Result<String, ApiError>>,
+    version: OnceLock<ApiResult<String>>,
     options: Options,
     /// `--jobs`
     processes: Semaphore,
@@ -62,7 +62,7 @@ pub struct Kubectl {
     terminal: Mutex<()>,
     login_lines: KnownLines,
     /// For the kubeconfig of a pod, and for a kuberc of our own.
-    dir: OnceLock<Result<TempDir, String>>,
+    files: PrivateFiles,
     kuberc: OnceLock<Result<Option<PathBuf>, String>>,
 }
 
@@ -105,7 +105,7 @@ impl Kubectl {
             processes: Semaphore::new(options.jobs.max(1)),
             terminal: Mutex::default(),
             login_lines: KnownLines::default(),
-            dir: OnceLock::new(),
+            files: PrivateFiles::default(),
             kuberc: OnceLock::new(),
         })
     }
@@ -122,7 +122,7 @@ impl Kubectl {
         step: &Step,
         helm: &HelmFacts,
         cancel: &Cancel,
-    ) -> Result<Finished, ApiError> {
+    ) -> ApiResult<Finished> {
         let mut args = vec![OsString::from("kustomize"), dir.into()];
         if step.enables_helm {
             args.push("--enable-helm".into());
@@ -132,20 +132,18 @@ impl Kubectl {
         if self.options.load_outside_root {
             args.push("--load-restrictor=LoadRestrictionsNone".into());
         }
-        let mut process = self.process(
-            args,
-            Limit::Total(if step.has_remote_resource { self.timeout() } else { RENDER_TIMEOUT }),
-        );
+        let timeout = if step.has_remote_resource { self.timeout() } else { RENDER_TIMEOUT };
+        let mut process = self.process(args, Limit::Total(timeout));
         if let Some(namespace) = &helm.namespace {
             process = process.env("HELM_NAMESPACE", namespace);
         }
-        self.processes.with_permit(|| process.capture("", cancel)).map_err(ApiError::other)
+        self.capture(process, "", cancel)
     }
 
-    pub fn context_names(&self, cancel: &Cancel) -> Result<String, ApiError> {
+    pub fn context_names(&self, cancel: &Cancel) -> ApiResult<String> {
         let selection = Selection { kubeconfig: self.options.kubeconfig.clone(), context: None };
         let args = with_selection(&["config", "get-contexts", "--output=name"], &selection);
-        answer(self.run_offline(args, "", self.timeout(), cancel)?)
+        self.run_offline(args, "", cancel)
     }
 
     /// The context of this name, or the current one, as the kubeconfig has it now.
@@ -159,7 +157,7 @@ impl Kubectl {
         let selection =
             Selection { kubeconfig: self.options.kubeconfig.clone(), context: name.map(Into::into) };
         let args = with_selection(&["config", "view", "--minify", "--output=json"], &selection);
-        let error = match answer(self.run_offline(args, "", self.timeout(), cancel)?) {
+        let error = match self.run_offline(args, "", cancel) {
             Ok(config) => {
                 let config = serde_json::from_str(&config).context("cannot read the kubeconfig")?;
                 return KubeContext::from_config(&config, &self.options);
@@ -170,7 +168,7 @@ impl Kubectl {
             && let Some(config) = context::in_cluster_config()
             && self.context_names(cancel).is_ok_and(|names| names.trim().is_empty())
         {
-            let kubeconfig = Some(self.write_private("kubeconfig", &config.to_string())?);
+            let kubeconfig = Some(self.files.write("kubeconfig", &config.to_string())?);
             return Ok(KubeContext { kubeconfig, ..KubeContext::from_config(&config, &self.options)? });
         }
         Err(error).context("no usable context in the kubeconfig; name one with --context or --kubeconfig")
@@ -189,15 +187,14 @@ impl Kubectl {
         Ok(Some(self.version_json(cancel)?))
     }
 
-    fn version_json(&self, cancel: &Cancel) -> Result<String, ApiError> {
+    fn version_json(&self, cancel: &Cancel) -> ApiResult<String> {
         let args = ["version", "--client", "--output=json"].map(OsString::from).into();
-        self.version.get_or_init(|| answer(self.run_offline(args, "", self.timeout(), cancel)?)).clone()
+        self.version.get_or_init(|| self.run_offline(args, "", cancel)).clone()
     }
 
     pub fn version(&self, cancel: &Cancel) -> Option<Version> {
-        Version::of(
-            serde_json::from_str::<Value>(&self.version_json(cancel).ok()?).ok()?.at("/clientVersion"),
-        )
+        let versions: Value = serde_json::from_str(&self.version_json(cancel).ok()?).ok()?;
+        Version::of(versions.at("/clientVersion"))
     }
 
     /// What a JSONPath template finds in `object`. No server is asked, so there is no login.
@@ -207,13 +204,13 @@ impl Kubectl {
         object: &Value,
         context: &KubeContext,
         cancel: &Cancel,
-    ) -> Result<Vec<Value>, ApiError> {
+    ) -> ApiResult<Vec<Value>> {
         let output = format!("--output=jsonpath-as-json={template}");
         let args = with_selection(
             &["patch", "--local", "--type=merge", "--patch={}", "-f", "-", &output],
             &context.selection(),
         );
-        match answer(self.run_offline(args, &object.to_string(), self.timeout(), cancel)?) {
+        match self.run_offline(args, &object.to_string(), cancel) {
             Ok(found) if found.trim().is_empty() => Ok(Vec::new()),
             Ok(found) => serde_json::from_str(&found).map_err(ApiError::other),
             Err(error) => classify::jsonpath_error(error).map_or(Ok(Vec::new()), Err),
@@ -221,7 +218,7 @@ impl Kubectl {
     }
 
     /// Writes a group's objects, or a shard of them.
-    pub fn send(&self, options: SendOptions, documents: &str, call: &Call) -> Result<Finished, ApiError> {
+    pub fn send(&self, options: SendOptions, documents: &str, call: &Call) -> ApiResult<Finished> {
         let namespace = format!("--namespace={}", call.context.namespace);
         let validate = format!("--validate={}", options.validation.name().to_lowercase());
         let terminal = if call.context.login == Login::Static { None } else { process::terminal() };
@@ -239,7 +236,7 @@ impl Kubectl {
         }
         let limit = Limit::Silence(self.timeout() + call.login_time);
         let mut process =
-            self.online(&args, &[], &call.context.selection(), limit).map_err(ApiError::other)?;
+            self.online_process(&args, &[], &call.context.selection(), limit).map_err(ApiError::other)?;
         if let Some(terminal) = terminal {
             // The login may need the terminal as its stdin, so the documents go by another descriptor.
             process = process.through_shell(r#"terminal=$1; shift; exec "$@" 3<&0 <"$terminal""#, [terminal]);
@@ -247,13 +244,7 @@ impl Kubectl {
         self.run_online(process, documents, call)
     }
 
-    pub fn logs(
-        &self,
-        pod: &ObjectId,
-        container: &str,
-        range: LogRange,
-        call: &Call,
-    ) -> Result<String, ApiError> {
+    pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange, call: &Call) -> ApiResult<String> {
         let (namespace, container) =
             (format!("--namespace={}", pod.namespace), format!("--container={container}"));
         let flags: &[&str] = match range {
@@ -264,7 +255,7 @@ impl Kubectl {
         let args = [&["logs", &namespace, &container], flags].concat();
         let limit = Limit::Total(LOGS_TIMEOUT + call.login_time);
         let mut process = self
-            .online(&args, &["--", &pod.name], &call.context.selection(), limit)
+            .online_process(&args, &["--", &pod.name], &call.context.selection(), limit)
             .map_err(ApiError::other)?;
         if let Some(terminal) = process::terminal() {
             process = process.through_shell(r#"terminal=$1; shift; exec "$@" <"$terminal""#, [terminal]);
@@ -276,7 +267,7 @@ impl Kubectl {
         let socket = format!("--unix-socket={}", socket.display());
         // By default it leaves out the path of the server's URL, and refuses names that start with "exec".
         let args = ["proxy", &socket, "--append-server-path", "--reject-paths=^$"];
-        self.online(&args, &[], selection, Limit::Total(duration::MAX))
+        self.online_process(&args, &[], selection, Limit::Total(duration::MAX))
     }
 
     fn process(&self, args: Vec<OsString>, limit: Limit) -> Process {
@@ -285,18 +276,16 @@ impl Kubectl {
         if env::var_os("GOGC").is_none() { process.env("GOGC", "400") } else { process }
     }
 
-    fn run_offline(
-        &self,
-        args: Vec<OsString>,
-        stdin: &str,
-        timeout: Duration,
-        cancel: &Cancel,
-    ) -> Result<Finished, ApiError> {
-        let process = self.process(args, Limit::Total(timeout));
+    /// The stdout of a call that asks no server.
+    fn run_offline(&self, args: Vec<OsString>, stdin: &str, cancel: &Cancel) -> ApiResult<String> {
+        answer(self.capture(self.process(args, Limit::Total(self.timeout())), stdin, cancel)?)
+    }
+
+    fn capture(&self, process: Process, stdin: &str, cancel: &Cancel) -> ApiResult<Finished> {
         self.processes.with_permit(|| process.capture(stdin, cancel)).map_err(ApiError::other)
     }
 
-    fn online(
+    fn online_process(
         &self,
         flags: &[&str],
         operands: &[&str],
@@ -315,12 +304,9 @@ impl Kubectl {
         })
     }
 
-    fn run_online(&self, process: Process, stdin: &str, call: &Call) -> Result<Finished, ApiError> {
+    fn run_online(&self, process: Process, stdin: &str, call: &Call) -> ApiResult<Finished> {
         if call.context.login == Login::Static {
-            return self
-                .processes
-                .with_permit(|| process.capture(stdin, call.cancel))
-                .map_err(ApiError::other);
+            return self.capture(process, stdin, call.cancel);
         }
         let _one_prompt_at_a_time = (call.context.login == Login::Interactive).then(|| self.terminal.lock());
         let mut splitter = Splitter::new(&self.login_lines);
@@ -338,28 +324,16 @@ impl Kubectl {
 
     /// A kuberc with nothing but the user's policy on credential plugins, if there is one to keep.
     fn kuberc(&self) -> Result<Option<&Path>> {
+        let is_too_old = || {
+            self.version(&Cancel::default()).is_some_and(|version| version.minor < kuberc::MIN_MINOR_VERSION)
+        };
         let make = || match kuberc::policy() {
             Ok(None) => Ok(None),
-            _ if self
-                .version(&Cancel::default())
-                .is_some_and(|version| version.minor < kuberc::MIN_MINOR_VERSION) =>
-            {
-                Ok(None)
-            }
-            policy => policy?.map(|text| self.write_private("kuberc", &text)).transpose(),
+            _ if is_too_old() => Ok(None),
+            policy => policy?.map(|text| self.files.write("kuberc", &text)).transpose(),
         };
         let made = self.kuberc.get_or_init(|| make().map_err(|error| format!("{error:#}")));
         made.as_ref().map(Option::as_deref).map_err(|error| anyhow!("{error}"))
-    }
-
-    /// The file is written once, as a process may be reading it by the next call.
-    fn write_private(&self, name: &str, text: &str) -> Result<PathBuf> {
-        let dir = self.dir.get_or_init(|| private_dir::create().map_err(|error| error.to_string()));
-        let path = dir.as_ref().map_err(|error| anyhow!("{error}"))?.path().join(name);
-        if !path.exists() {
-            fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        Ok(path)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::stderr::{self, Error, Subject};
-use crate::model::error::{ApiError, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{json, type_name};
 use crate::model::mode::KubectlCommand;
@@ -59,7 +59,7 @@ pub fn parse(command: &KubectlCommand, ids: &[&ObjectId], as_json: bool, finishe
 }
 
 /// The stdout of a call that has a single result, or its error.
-pub fn answer(finished: Finished) -> Result<String, ApiError> {
+pub fn answer(finished: Finished) -> ApiResult<String> {
     if finished.status.is_success() { Ok(finished.stdout) } else { Err(error_of(&finished)) }
 }
 
