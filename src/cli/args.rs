@@ -58,7 +58,8 @@ pub struct Args {
     pub verbose: bool,
 
     /// The kubeconfig context [default: the current one]
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new(), help_heading = "Cluster")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(help_heading = "Cluster")]
     context: Option<String>,
     /// The kubeconfig file
     #[arg(long, value_name = "FILE", help_heading = "Cluster")]
@@ -67,7 +68,8 @@ pub struct Args {
     #[arg(short, long, value_name = "NAME", value_parser = namespace, help_heading = "Cluster")]
     namespace: Option<String>,
     /// The user to impersonate
-    #[arg(long = "as", value_name = "USER", value_parser = NonEmptyStringValueParser::new(), help_heading = "Cluster")]
+    #[arg(long = "as", value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(help_heading = "Cluster")]
     impersonate: Option<String>,
 
     /// Write nothing: lint with no cluster, or have the server judge each change
@@ -77,10 +79,12 @@ pub struct Args {
     #[arg(long, help_heading = "Previews")]
     diff: bool,
     /// Write nothing, and show for each step what differs, is not ready or is left over
-    #[arg(long, conflicts_with_all = ["dry_run", "diff", "watch", "prune", "checks_only", "delete"], help_heading = "Previews")]
+    #[arg(long, conflicts_with_all = ["dry_run", "diff", "watch", "prune", "checks_only", "delete"])]
+    #[arg(help_heading = "Previews")]
     pub status: bool,
     /// Print the steps in order, or draw their graph
-    #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "list", conflicts_with = "output", help_heading = "Previews")]
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "list", conflicts_with = "output", help_heading = "Previews")]
     pub print_deps: Option<Graph>,
     /// Print the schema of the settings files
     #[arg(long, value_name = "FORMAT", help_heading = "Previews")]
@@ -96,7 +100,8 @@ pub struct Args {
     #[arg(long, help_heading = "Checks")]
     skip_checks: bool,
     /// The bound of --wait and of each retry loop. A check has a timeout of its own
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "60s", help_heading = "Checks")]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "60s")]
+    #[arg(help_heading = "Checks")]
     timeout: Duration,
 
     /// What to do about unknown fields, as in kubectl
@@ -112,7 +117,8 @@ pub struct Args {
     #[arg(long, help_heading = "Applying")]
     force_apply: bool,
     /// How many steps, and how many kubectl processes, run at once
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_JOBS as u16, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Applying")]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_JOBS as u16)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..), help_heading = "Applying")]
     jobs: u16,
     /// Set an image in the containers of every step. Repeatable
     #[arg(long, value_name = "NAME=REF", help_heading = "Applying")]
@@ -258,7 +264,7 @@ impl Args {
             (true, true, _) => return Err("--diff runs no checks, so it cannot go with --checks-only"),
         };
         // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
-        let is_idle = self.checks_only && self.dry_run.is_some_and(|dry_run| dry_run != DryRun::None);
+        let runs_nothing = self.checks_only && self.dry_run.is_some_and(|dry_run| dry_run != DryRun::None);
         Ok(Options {
             targets: self.targets(),
             skip_deps: self.skip_deps,
@@ -273,8 +279,8 @@ impl Args {
             namespace: self.namespace.clone(),
             impersonate: self.impersonate.clone(),
             selector: self.selector.clone().filter(|selector| !selector.is_empty()),
-            skip_checks: self.skip_checks || is_idle,
-            wait: self.wait && !is_idle,
+            skip_checks: self.skip_checks || runs_nothing,
+            wait: self.wait && !runs_nothing,
             timeout: self.timeout,
             jobs: self.jobs.into(),
             validation: match self.validate {

@@ -190,9 +190,7 @@ mod tests {
 
     #[test]
     fn five_thousand_objects_with_long_random_names_fit() {
-        let noise = |seed: String| -> String {
-            Sha256::digest(seed).iter().map(|byte| format!("{byte:02x}")).collect()
-        };
+        let noise = |seed: String| hex::encode(Sha256::digest(seed));
         let entry = |n| {
             let name: String = (0..3).map(|part| noise(format!("{n}.{part}"))).collect();
             let entry = InventoryEntry::on(&noise(format!("{n}"))[..36]);

@@ -161,7 +161,7 @@ impl Options {
         Self { enable_helm, ..self }
     }
 
-    /// Lets `hook` add, change or drop a step's rendered objects before they are routed.
+    /// Lets `edit_objects` add, change or drop a step's rendered objects before they are routed.
     ///
     /// It gets the step's absolute directory, and may be called for several steps at once.
     /// An error from it counts as a failed render.

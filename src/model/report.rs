@@ -107,6 +107,7 @@ impl ObjectReport {
     pub(crate) fn id(&self) -> ObjectId {
         ObjectId::new(split_api_version(&self.api_version).0, &self.kind, &self.namespace, &self.name)
     }
+
     pub(crate) fn new(id: &ObjectId, api_version: &str, mode: Mode, action: ObjectAction) -> Self {
         Self {
             api_version: api_version.into(),

@@ -119,13 +119,11 @@ impl Printer {
     /// Prints the headers that are due, and then the line.
     fn line(&self, state: &mut State, line: Option<&str>) {
         let mut lines = Vec::from_iter(state.step_header.take());
-        if line.is_some() && std::mem::replace(&mut state.printed_group, state.group) != state.group {
-            lines.extend(
-                state
-                    .group
-                    .and_then(|mode| mode.spec().label)
-                    .map(|label| header(&format!("converge-mode={label}"))),
-            );
+        if line.is_some()
+            && std::mem::replace(&mut state.printed_group, state.group) != state.group
+            && let Some(label) = state.group.and_then(|mode| mode.spec().label)
+        {
+            lines.push(header(&format!("converge-mode={label}")));
         }
         lines.extend(line.map(String::from));
         for line in lines {

@@ -13,7 +13,7 @@ use crate::model::format::text::shown;
 use crate::model::options::Intent;
 use crate::model::report::ActionReport;
 use crate::model::step::Declared;
-use crate::tool::process::Status;
+use crate::tool::process::ExitStatus;
 
 pub fn run_all(ctx: StepContext) -> Result<()> {
     let total = ctx.step.actions.len();
@@ -59,8 +59,8 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
         match process(unless)
             .stream(&run.cancel, |line| tracing::debug!("{}", run.events.secrets.mask(line)))?
         {
-            Status::Exited(0) => return Ok(()),
-            Status::Exited(_) => state.has_work = true,
+            ExitStatus::Exited(0) => return Ok(()),
+            ExitStatus::Exited(_) => state.has_work = true,
             // No answer is not a "no": the command may be costly to repeat.
             other => bail!("its `unless` gave no answer: {other}"),
         }
@@ -75,7 +75,7 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
     };
     state.ran = Some(field);
     match process(command).stream(&run.cancel, |line| run.events.emit_output(index, line))? {
-        Status::Exited(0) => Ok(()),
+        ExitStatus::Exited(0) => Ok(()),
         status => bail!("{status}"),
     }
 }

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 /// `Instant` stands still during a suspend, and the wall clock can be set back. One of them is right.
 #[derive(Clone, Copy)]
-pub struct Moment(Instant, SystemTime);
+pub struct Stopwatch(Instant, SystemTime);
 
-impl Moment {
-    pub fn now() -> Self {
+impl Stopwatch {
+    pub fn start() -> Self {
         Self(Instant::now(), SystemTime::now())
     }
 

@@ -21,7 +21,8 @@ pub fn is_absent(error: &anyhow::Error, field: &str) -> bool {
 
 impl Cue {
     pub fn find() -> Result<Self> {
-        let advice = "yconverge.cue files need it. Install it from https://cuelang.org/docs/introduction/installation/";
+        let advice = "yconverge.cue files need it. Install it from \
+                      https://cuelang.org/docs/introduction/installation/";
         process::find("cue", advice).map(Self)
     }
 

@@ -72,7 +72,10 @@ struct Socket {
 
 impl Socket {
     /// Repeats a read or write that gives up after a `TICK`, to look for a cancellation in between.
-    fn patiently(&self, mut transfer: impl FnMut(&UnixStream) -> io::Result<usize>) -> io::Result<usize> {
+    fn retry_until_timeout(
+        &self,
+        mut transfer: impl FnMut(&UnixStream) -> io::Result<usize>,
+    ) -> io::Result<usize> {
         use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
         let began = Instant::now();
         loop {
@@ -118,14 +121,14 @@ impl Transport for SocketTransport {
     fn transmit_output(&mut self, amount: usize, _: NextTimeout) -> Result<(), ureq::Error> {
         let mut rest = &self.buffers.output()[..amount];
         while !rest.is_empty() {
-            rest = &rest[self.socket.patiently(|mut stream| stream.write(rest))?..];
+            rest = &rest[self.socket.retry_until_timeout(|mut stream| stream.write(rest))?..];
         }
         Ok(())
     }
 
     fn await_input(&mut self, _: NextTimeout) -> Result<bool, ureq::Error> {
         let input = self.buffers.input_append_buf();
-        let length = self.socket.patiently(|mut stream| stream.read(input))?;
+        let length = self.socket.retry_until_timeout(|mut stream| stream.read(input))?;
         self.buffers.input_appended(length);
         Ok(length > 0)
     }

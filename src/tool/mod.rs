@@ -1,4 +1,4 @@
-//! Child processes: how they are started, what they are told, and how their answers are read.
+//! Other programs: how they are started, what they are told, and how their answers are read.
 
 pub mod cancel;
 pub mod clock;

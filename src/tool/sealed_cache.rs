@@ -34,7 +34,7 @@ impl Key {
     }
 
     fn file_name(&self) -> String {
-        self.derive("name")[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+        hex::encode(&self.derive("name")[..16])
     }
 }
 

@@ -168,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn build_attributes_are_judged_without_tags() {
+    fn build_attributes_are_evaluated_without_tags() {
         let excluded = |attribute: &str| parse(&format!("{attribute}\npackage a")).unwrap().is_excluded;
         for attribute in ["@ignore()", "@if(prod)", "@if(!a && b)", "@if(!(a || !b))", "@if(a || b || c)"] {
             assert!(excluded(attribute), "{attribute}");

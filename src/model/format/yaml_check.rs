@@ -69,7 +69,8 @@ impl<'de> Visitor<'de> for Node<'_> {
         f.write_str("YAML")
     }
 
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64);
+    scalars!(visit_i128: i128, visit_u128: u128, visit_f64: f64);
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
         self.spend(text.len() / BYTES_PER_NODE)?;

@@ -10,17 +10,17 @@ use serde_json::Value;
 #[derive(Clone, Debug)]
 pub struct Selector {
     text: String,
-    requirements: Vec<(String, Test)>,
+    requirements: Vec<(String, Operator)>,
 }
 
 #[derive(Clone, Debug)]
-enum Test {
+enum Operator {
     Exists,
-    Absent,
+    DoesNotExist,
     In(Vec<String>),
     NotIn(Vec<String>),
-    Above(i64),
-    Below(i64),
+    GreaterThan(i64),
+    LessThan(i64),
 }
 
 const NAME: &str = "[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
@@ -51,15 +51,15 @@ impl FromStr for Selector {
                 list.split(',').map(|value| value.trim().to_owned()).collect()
             };
             let number = || part("value").and_then(|n| n.parse().ok()).ok_or_else(invalid);
-            let test = match part("operator").or(part("set")) {
-                None if part("absent").is_some() => Test::Absent,
-                None => Test::Exists,
-                Some("!=" | "notin") => Test::NotIn(values()),
-                Some(">") => Test::Above(number()?),
-                Some("<") => Test::Below(number()?),
-                Some(_) => Test::In(values()),
+            let operator = match part("operator").or(part("set")) {
+                None if part("absent").is_some() => Operator::DoesNotExist,
+                None => Operator::Exists,
+                Some("!=" | "notin") => Operator::NotIn(values()),
+                Some(">") => Operator::GreaterThan(number()?),
+                Some("<") => Operator::LessThan(number()?),
+                Some(_) => Operator::In(values()),
             };
-            requirements.push((part("key").or(part("absent")).unwrap_or_default().into(), test));
+            requirements.push((part("key").or(part("absent")).unwrap_or_default().into(), operator));
             expects_more = &found["end"] == ",";
             rest = &rest[found[0].len()..];
         }
@@ -73,17 +73,17 @@ impl Selector {
     }
 
     pub fn matches(&self, labels: &Value) -> bool {
-        self.requirements.iter().all(|(key, test)| {
+        self.requirements.iter().all(|(key, operator)| {
             let value = labels.get(key).map(|value| value.as_str().unwrap_or_default());
             let among = |values: &[String]| values.iter().any(|known| Some(known.as_str()) == value);
             let number = value.and_then(|value| value.parse::<i64>().ok());
-            match test {
-                Test::Exists => value.is_some(),
-                Test::Absent => value.is_none(),
-                Test::In(values) => among(values),
-                Test::NotIn(values) => !among(values),
-                Test::Above(bound) => number.is_some_and(|number| number > *bound),
-                Test::Below(bound) => number.is_some_and(|number| number < *bound),
+            match operator {
+                Operator::Exists => value.is_some(),
+                Operator::DoesNotExist => value.is_none(),
+                Operator::In(values) => among(values),
+                Operator::NotIn(values) => !among(values),
+                Operator::GreaterThan(bound) => number.is_some_and(|number| number > *bound),
+                Operator::LessThan(bound) => number.is_some_and(|number| number < *bound),
             }
         })
     }

@@ -1,6 +1,6 @@
 //! The ways out of an object's error, going by the live object.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::state::ObjectState;
 use crate::model::error::{ApiError, Cause, Detail};
@@ -82,15 +82,15 @@ pub fn claims_to_resize(state: &ObjectState, live: &Value) -> Vec<String> {
     let id = &state.object.id;
     let advice = |template: &Value| {
         let old = live.list(TEMPLATES).iter().find(|old| old.name() == template.name())?;
+        if size(template)? <= size(old)? {
+            return None;
+        }
         let first = live.number("/spec/ordinals/start");
-        let claims: Vec<_> = (first..first + live.number("/spec/replicas").max(1))
-            .map(|n| format!("{}-{}-{n}", template.name(), id.name))
-            .collect();
-        let patch =
-            serde_json::json!({"spec": {"resources": {"requests": {"storage": template.at(STORAGE)}}}});
-        (size(template)? > size(old)?).then(|| {
-            format!("A new template does not resize the claims that exist. Run: kubectl -n {} patch pvc {} -p '{patch}'", id.namespace, claims.join(" "))
-        })
+        let ordinals = first..first + live.wanted_replicas().max(1);
+        let claims: Vec<_> = ordinals.map(|n| format!("{}-{}-{n}", template.name(), id.name)).collect();
+        let patch = json!({"spec": {"resources": {"requests": {"storage": template.at(STORAGE)}}}});
+        let command = format!("kubectl -n {} patch pvc {} -p '{patch}'", id.namespace, claims.join(" "));
+        Some(format!("A new template does not resize the claims that exist. Run: {command}"))
     };
     state.source().list(TEMPLATES).iter().filter_map(advice).collect()
 }

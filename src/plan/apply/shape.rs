@@ -48,7 +48,8 @@ mod tests {
             "name: d, imge: one, resources: {limits: {cpu: '1'}}",
             "name: e, image: one, resources: {limits: {cpu: one}}",
         ]
-        .map(|container| ObjectState::from_yaml(&format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{containers: [{{{container}}}]}}}}"), None));
+        .map(|container| format!("metadata: {{name: p}}, spec: {{containers: [{{{container}}}]}}"))
+        .map(|body| ObjectState::from_yaml(&format!("{{apiVersion: v1, kind: Pod, {body}}}"), None));
         let mut sets = sets(&Vec::from_iter(&pods));
         sets.sort();
         assert_eq!(sets, [vec![0, 1], vec![2], vec![3], vec![4]]);

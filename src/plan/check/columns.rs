@@ -24,8 +24,8 @@ const POSITIVE: [&str; 10] = [
 /// A condition whose type ends in one of these must not be true.
 const NEGATIVE: [&str; 6] = ["Degraded", "Error", "Failed", "NotReady", "Stalled", "Unhealthy"];
 /// A phase, state or health with one of these words is not ready.
-const BAD_WORDS: &str = "creating degraded error errored failed failing failure initializing invalid missing notready \
-    pending progressing provisioning red terminating unavailable unhealthy unknown";
+const BAD_WORDS: &str = "creating degraded error errored failed failing failure initializing invalid \
+    missing notready pending progressing provisioning red terminating unavailable unhealthy unknown";
 
 static CONDITION_TYPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"^\.status\.conditions\[.*type\s*==\s*['"]([^'"]+)"#).expect("the pattern is valid")

@@ -58,7 +58,11 @@ pub fn pod(name: &str, image: &str, gateway: &Gateway, address: &str, limit: Dur
             "activeDeadlineSeconds": limit.as_secs() + 30,
             "terminationGracePeriodSeconds": 0,
             "automountServiceAccountToken": false,
-            "securityContext": {"runAsNonRoot": true, "runAsUser": 100, "seccompProfile": {"type": "RuntimeDefault"}},
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": 100,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
             "containers": [{
                 "name": CONTAINER,
                 "image": image,

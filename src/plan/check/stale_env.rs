@@ -60,7 +60,8 @@ pub fn note(state: &ObjectState, changed: &ChangedKeys) -> Option<String> {
         .find_map(reads)?;
     let (source, name) = (source.kubectl_name(), id.kubectl_name());
     Some(format!(
-        "the pods of {name} keep the old values of {source} in their environment; run: kubectl -n {} rollout restart {name}",
+        "the pods of {name} keep the old values of {source} in their environment; run: \
+         kubectl -n {} rollout restart {name}",
         id.namespace
     ))
 }

@@ -1,6 +1,6 @@
 //! Reading and editing `managedFields`: who owns which field of a live object.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::{last_applied, mode_label};
@@ -56,7 +56,13 @@ pub fn entries_mut(live: &mut Value) -> impl Iterator<Item = &mut Value> {
 
 /// Adds an empty entry for our server-side apply, if there has been none yet.
 pub fn ensure_our_apply(live: &mut Value) {
-    let entry = serde_json::json!({"manager": SERVER_SIDE_MANAGER, "operation": "Apply", "apiVersion": live.api_version(), "fieldsType": "FieldsV1", "fieldsV1": {}});
+    let entry = json!({
+        "manager": SERVER_SIDE_MANAGER,
+        "operation": "Apply",
+        "apiVersion": live.api_version(),
+        "fieldsType": "FieldsV1",
+        "fieldsV1": {},
+    });
     if our_apply(live).is_none()
         && let Some(Value::Array(entries)) = live.pointer_mut("/metadata/managedFields")
     {

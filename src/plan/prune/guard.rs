@@ -19,12 +19,12 @@ pub fn mismatch(rendered: &[&ObjectId], default_namespace: &str, inventory: &Inv
     let (example, _) = inventory.first_key_value()?;
     let moved = moved(&placed, inventory);
     // One small object may move among cluster-scoped ones, if the source itself says where to.
-    let is_slight = matches!(moved[..], [only] if !kinds::WORKLOADS.contains(&only.group_kind()))
+    let is_harmless = matches!(moved[..], [only] if !kinds::WORKLOADS.contains(&only.group_kind()))
         && inventory.len() > 2
         && rendered.iter().all(|id| placed.contains(id));
     if placed.iter().any(|id| inventory.contains_key(id)) {
         let in_namespaces = inventory.keys().filter(|id| !id.namespace.is_empty()).count();
-        let is_most = 2 * moved.len() > in_namespaces && !is_slight;
+        let is_most = 2 * moved.len() > in_namespaces && !is_harmless;
         is_most
             .then(|| format!("would move most of what is listed, such as {}, to another namespace", moved[0]))
     } else {

@@ -24,7 +24,7 @@ pub fn source_digest(object: &Object) -> String {
 }
 
 fn digest(last_applied: &Value) -> String {
-    Sha256::digest(last_applied.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(last_applied.to_string())[..8])
 }
 
 /// Whether `stored` is the object that the entry is about.

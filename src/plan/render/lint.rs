@@ -23,7 +23,8 @@ pub fn refusal(object: &Value) -> Option<String> {
         .chain(object.entries("/data"))
         .find(|(_, value)| is_ciphertext(value.text("")))?;
     Some(format!(
-        "its key {key} is still encrypted with SOPS; decrypt it with a command under `render` in yconverge.yaml"
+        "its key {key} is still encrypted with SOPS; decrypt it with a command under `render` in \
+         yconverge.yaml"
     ))
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, ADMISSION};
 use crate::model::k8s::object::{Object, ObjectId};
@@ -45,16 +47,8 @@ impl StepResources {
                     _ = resources.intercepts.insert((value.text("/spec/group").into(), "*".into()));
                 }
                 (ADMISSION, "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => {
-                    for rule in value.list("/webhooks").iter().flat_map(|hook| hook.list("/rules")) {
-                        for (group, plural) in rule
-                            .list("/apiGroups")
-                            .iter()
-                            .flat_map(|g| rule.list("/resources").iter().map(move |r| (g, r)))
-                        {
-                            let plural = plural.text("").split('/').next().unwrap_or_default();
-                            resources.intercepts.insert((group.text("").into(), plural.into()));
-                        }
-                    }
+                    let rules = value.list("/webhooks").iter().flat_map(|webhook| webhook.list("/rules"));
+                    resources.intercepts.extend(rules.flat_map(intercepted));
                 }
                 (ADMISSION, _) => _ = resources.intercepts.insert(("*".into(), "*".into())),
                 _ => {}
@@ -100,6 +94,18 @@ impl StepResources {
     }
 }
 
+/// The groups and plurals of a webhook's rule.
+fn intercepted(rule: &Value) -> Vec<(String, String)> {
+    let mut pairs = Vec::new();
+    for group in rule.list("/apiGroups") {
+        for resource in rule.list("/resources") {
+            let plural = resource.text("").split('/').next().unwrap_or_default();
+            pairs.push((group.text("").into(), plural.into()));
+        }
+    }
+    pairs
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -115,11 +121,12 @@ mod tests {
         let namespace = |name| format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}");
         let hook = |resource| {
             format!(
-            "{{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {{name: h}},
-               webhooks: [{{rules: [{{apiGroups: [''], resources: [{resource}]}}]}}]}}"
-        )
+                "{{apiVersion: {ADMISSION}/v1, kind: MutatingWebhookConfiguration, metadata: {{name: h}},
+                  webhooks: [{{rules: [{{apiGroups: [''], resources: [{resource}]}}]}}]}}"
+            )
         };
-        let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: c}, spec: {group: x.test}}";
+        let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: c},
+                    spec: {group: x.test}}";
         assert!(meet(config, &namespace("home")) && !meet(config, &namespace("away")));
         assert!(meet(config, &hook("configmaps")) && !meet(config, &hook("secrets")));
         assert!(meet(crd, "{apiVersion: x.test/v1, kind: Thing, metadata: {name: t}}") && !meet(crd, config));

@@ -99,17 +99,12 @@ pub fn in_fallback_namespace(attempt: &Attempt, objects: &[&ObjectState]) -> Vec
             // AlreadyExists comes after validation, so the object is valid.
             Err(error) if error.cause == Cause::AlreadyExists => Transition::done(ObjectAction::Created),
             Err(error) => attempt.fail(state, error),
-            Ok(reply) => {
+            Ok(mut reply) => {
                 // A Pod would show the defaults of that namespace's LimitRange.
                 let is_shown = attempt.is_diff() && id.group_kind() != kinds::POD;
                 let stored = if is_shown { reply.json().ok() } else { None };
-                attempt.server_warnings(
-                    reply
-                        .warnings
-                        .into_iter()
-                        .filter(|warning| !classify::is_pod_security_warning(warning))
-                        .collect(),
-                );
+                reply.warnings.retain(|warning| !classify::is_pod_security_warning(warning));
+                attempt.server_warnings(reply.warnings);
                 Transition::stored(
                     ObjectAction::Created,
                     stored.map(|stored| state.object.with_namespace(stored)),

@@ -22,14 +22,11 @@ pub fn advice(
         .find(|service| service.list("/spec/ports").iter().any(|held| held["nodePort"] == port))?;
     let id = ObjectId::of(holder);
     let is_listed = ctx.run.inventories.store(ctx.index).is_some_and(|store| store.entries.contains_key(&id));
-    Some(if is_listed && objects.iter().all(|other| other.object.id != id) {
-        format!(
-            "{} holds the port. It has left the source, but a prune comes last. Run: kubectl -n {} delete service {}",
-            id.located(),
-            id.namespace,
-            id.name
-        )
+    let way_out = if is_listed && objects.iter().all(|other| other.object.id != id) {
+        let command = format!("kubectl -n {} delete service {}", id.namespace, id.name);
+        format!("It has left the source, but a prune comes last. Run: {command}")
     } else {
-        format!("{} holds the port. Choose another, or delete that Service.", id.located())
-    })
+        "Choose another, or delete that Service.".into()
+    };
+    Some(format!("{} holds the port. {way_out}", id.located()))
 }

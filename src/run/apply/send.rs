@@ -39,19 +39,13 @@ pub fn write(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
 /// Stores whole objects: a merge of our own, or the preparation for an apply.
 pub fn put(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let dry_run = attempt.mode.is_dry_run();
+    let validation = attempt.ctx.run.options.validation;
+    let params = WriteParams { manager: CLIENT_SIDE_MANAGER, dry_run, validation };
     let put = |state: &&ObjectState| {
         let (Some(address), Some(object)) = (state.address(), state.change().to_put(dry_run)) else {
             return Transition::Stay;
         };
-        match attempt.client.update(
-            address,
-            object,
-            &WriteParams {
-                manager: CLIENT_SIDE_MANAGER,
-                dry_run,
-                validation: attempt.ctx.run.options.validation,
-            },
-        ) {
+        match attempt.client.update(address, object, &params) {
             Ok(reply) => {
                 let stored = reply.json().ok();
                 attempt.server_warnings(reply.warnings);
@@ -141,13 +135,8 @@ fn call(attempt: &Attempt, options: SendOptions, objects: &[&ObjectState]) -> Ve
         events.emit_output(attempt.ctx.index, line);
     }
     if !options.command.is_delete() {
-        attempt.progress(
-            result
-                .outcomes
-                .iter()
-                .filter(|outcome| matches!(outcome, Outcome::Line(_) | Outcome::Stored(_)))
-                .count(),
-        );
+        let is_written = |outcome: &&Outcome| matches!(outcome, Outcome::Line(_) | Outcome::Stored(_));
+        attempt.progress(result.outcomes.iter().filter(is_written).count());
     }
     result.outcomes
 }

@@ -12,7 +12,7 @@ use crate::model::step::Declared;
 use crate::run::backoff::Backoff;
 use crate::run::context::StepContext;
 use crate::run::shell::Environment;
-use crate::tool::process::Status;
+use crate::tool::process::ExitStatus;
 
 const LINES_SHOWN: usize = 15;
 const MAX_LINE_LENGTH: usize = 400;
@@ -25,7 +25,7 @@ pub fn run(StepContext { run, .. }: StepContext, declared: &Declared<Check>, com
     let mut backoff = Backoff::new(timeout, &run.wind_down);
     // A timeout of zero means one try, as it does for `kubectl wait`.
     let mut limit = if timeout.is_zero() { run.options.timeout } else { timeout };
-    let mut last: Option<(Status, VecDeque<String>)> = None;
+    let mut last: Option<(ExitStatus, VecDeque<String>)> = None;
     let mut attempts = 0;
     loop {
         let mut tail = VecDeque::new();
@@ -41,7 +41,7 @@ pub fn run(StepContext { run, .. }: StepContext, declared: &Declared<Check>, com
         }
         // A try that the deadline cut short may say less than the one before it.
         let is_cut_short =
-            matches!(status, Status::TimedOut(_)) && (tail.is_empty() || limit == MIN_ATTEMPT_TIME);
+            matches!(status, ExitStatus::TimedOut(_)) && (tail.is_empty() || limit == MIN_ATTEMPT_TIME);
         let (status, tail) = match last.take() {
             Some(earlier) if is_cut_short => earlier,
             _ => (status, tail),
@@ -53,9 +53,9 @@ pub fn run(StepContext { run, .. }: StepContext, declared: &Declared<Check>, com
                 format!(":\n{}", indented(&Vec::from(tail).join("\n")))
             };
             match status {
-                Status::TimedOut(_) => bail!(
+                ExitStatus::TimedOut(_) => bail!(
                     "the command {}{output}",
-                    Status::TimedOut(if attempts == 1 { limit } else { timeout })
+                    ExitStatus::TimedOut(if attempts == 1 { limit } else { timeout })
                 ),
                 _ => bail!(
                     "timed out after {} and {}; {status}{output}",

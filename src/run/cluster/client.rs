@@ -20,7 +20,7 @@ use crate::model::options::Options;
 use crate::run::backoff::Backoff;
 use crate::run::events::Events;
 use crate::tool::cancel::Cancel;
-use crate::tool::clock::Moment;
+use crate::tool::clock::Stopwatch;
 use crate::tool::http::{self, Request};
 use crate::tool::kubectl::api::{self, Query, Reply, no_answer};
 use crate::tool::kubectl::context::Login;
@@ -283,7 +283,7 @@ impl<'a> Client<'a> {
                 if let Some(date) =
                     header("Date").and_then(|date| rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
                 {
-                    *self.connection.server_time.lock() = Some((date, Moment::now()));
+                    *self.connection.server_time.lock() = Some((date, Stopwatch::start()));
                 }
                 return Ok((response, instance));
             }

@@ -11,7 +11,7 @@ use crate::model::input::Input;
 use crate::model::k8s::version::Version;
 use crate::model::options::Options;
 use crate::run::snapshot::Snapshot;
-use crate::tool::clock::Moment;
+use crate::tool::clock::Stopwatch;
 use crate::tool::kubectl::Kubectl;
 use crate::tool::kubectl::context::{self, KubeContext};
 use crate::tool::kubectl::proxy::Proxy;
@@ -27,7 +27,7 @@ pub struct Connection {
     /// The kubeconfig as the proxy has read it.
     kubeconfig: Mutex<Snapshot>,
     /// The `Date` of the latest reply, and when that came.
-    pub server_time: Mutex<Option<(Timestamp, Moment)>>,
+    pub server_time: Mutex<Option<(Timestamp, Stopwatch)>>,
     /// What the first contact found, for the next run of a watch.
     pub known: Mutex<Option<Arc<ClusterInfo>>>,
 }

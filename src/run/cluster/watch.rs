@@ -53,7 +53,7 @@ pub fn until_ready(
             for members in read::collections(&addresses) {
                 let (watcher, sender) = (&watcher, sender.clone());
                 let members: Vec<_> = members.into_iter().map(|at| (watched[at], addresses[at])).collect();
-                scope.spawn(move || follow(watcher, &members, &sender));
+                scope.spawn(move || send_updates(watcher, &members, &sender));
             }
             let mut evaluated = Instant::now();
             while !waiting(&states).is_empty() && Instant::now() < deadline && !client.cancel.is_raised() {
@@ -72,9 +72,8 @@ pub fn until_ready(
         });
         // A last read, for a watch that a gateway has held back.
         let late = waiting(&states);
-        for (at, live) in
-            late.iter().zip(read::once(client, &late.iter().map(|at| objects[*at]).collect::<Vec<_>>()))
-        {
+        let addresses: Vec<_> = late.iter().map(|at| objects[*at]).collect();
+        for (at, live) in late.iter().zip(read::once(client, &addresses)) {
             states[*at] = (status(*at, &live), live);
         }
     }
@@ -90,7 +89,7 @@ fn waiting(states: &[(Readiness, Live)]) -> Vec<usize> {
 }
 
 /// Sends the states of `members`, which are of one resource and namespace, until it is cancelled.
-fn follow(client: &Client, members: &[(usize, Address)], updates: &Sender<(usize, Live)>) {
+fn send_updates(client: &Client, members: &[(usize, Address)], updates: &Sender<(usize, Live)>) {
     let (first, resource) = members[0].1;
     // Someone whose rights cover only this name may still watch it.
     let selector =
@@ -106,28 +105,13 @@ fn follow(client: &Client, members: &[(usize, Address)], updates: &Sender<(usize
         for ((at, _), live) in members.iter().zip(read::once(client, &addresses)) {
             let _ = updates.send((*at, live));
         }
-        let watch = |list: Value| -> ApiResult<()> {
-            let mut version = Some(list.resource_version().to_owned());
-            while let Some(from) = version.clone() {
-                client.watch(
-                    resource,
-                    &first.namespace,
-                    &[selector, ("resourceVersion", &from)],
-                    |line| {
-                        let event = parse_event(line, resource);
-                        version = event.as_ref().map(|(metadata, _)| metadata.resource_version.clone());
-                        if let Some((metadata, Some(live))) = event
-                            && let Some(at) = positions.get(metadata.name.as_str())
-                        {
-                            let _ = updates.send((*at, live));
-                        }
-                    },
-                )?;
-                // A server that ends each watch at once must not be asked in a tight loop.
-                client.cancel.sleep(5 * TICK).map_err(ApiError::other)?;
+        let on_change = |name: &str, live| {
+            if let Some(at) = positions.get(name) {
+                let _ = updates.send((*at, live));
             }
-            Ok(())
         };
+        let watch =
+            |list: Value| watch_from(client, members[0].1, selector, list.resource_version(), on_change);
         if let Some(Err(error)) = listed.map(|list| watch(list?)) {
             may_watch = error.is_pending();
         }
@@ -135,6 +119,29 @@ fn follow(client: &Client, members: &[(usize, Address)], updates: &Sender<(usize
             return;
         }
     }
+}
+
+/// Watches the collection of an object, and resumes for as long as the server knows the version.
+fn watch_from(
+    client: &Client,
+    (id, resource): Address,
+    selector: (&str, &str),
+    version: &str,
+    on_change: impl Fn(&str, Live),
+) -> ApiResult<()> {
+    let mut version = Some(version.to_owned());
+    while let Some(from) = version.clone() {
+        client.watch(resource, &id.namespace, &[selector, ("resourceVersion", &from)], |line| {
+            let event = parse_event(line, resource);
+            version = event.as_ref().map(|(metadata, _)| metadata.resource_version.clone());
+            if let Some((metadata, Some(live))) = event {
+                on_change(&metadata.name, live);
+            }
+        })?;
+        // A server that ends each watch at once must not be asked in a tight loop.
+        client.cancel.sleep(5 * TICK).map_err(ApiError::other)?;
+    }
+    Ok(())
 }
 
 /// `None` for an error, such as an expired version. A bookmark has no state.

@@ -17,7 +17,7 @@ use crate::plan::drift::managed_fields;
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
 use crate::tool::cancel::Cancel;
-use crate::tool::clock::Moment;
+use crate::tool::clock::Stopwatch;
 
 /// How long the Lease of a crashed run blocks others.
 const DURATION: Duration = Duration::from_secs(20);
@@ -32,7 +32,7 @@ pub struct Lease {
     /// As last written by us.
     held: Option<Value>,
     /// When the last write that succeeded was sent.
-    pub renewed: Moment,
+    pub renewed: Stopwatch,
 }
 
 fn leases() -> ApiResource {
@@ -52,16 +52,11 @@ impl Lease {
         });
         let host = sysinfo::System::host_name().unwrap_or_default();
         let holder = format!("{user}@{host} (pid {}) since {:.3}", std::process::id(), Timestamp::now());
-        Self { name: name.clone(), holder, held: None, renewed: Moment::now() }
+        Self { name: name.clone(), holder, held: None, renewed: Stopwatch::start() }
     }
 
     fn id(&self) -> ObjectId {
-        ObjectId::new(
-            "coordination.k8s.io",
-            "Lease",
-            &self.name.namespace,
-            &format!("yconverge-{}", self.name.name),
-        )
+        leases().id(&self.name.namespace, &format!("yconverge-{}", self.name.name))
     }
 
     /// Waits up to `--timeout` for its turn. `false` means that the namespace does not exist.
@@ -98,12 +93,17 @@ impl Lease {
 
     /// Takes the Lease, or tells who has it.
     fn take(&mut self, client: &Client) -> ApiResult<Option<String>> {
-        let (id, sent) = (self.id(), Moment::now());
+        let (id, sent) = (self.id(), Stopwatch::start());
         let mut lease = json!({
             "apiVersion": leases().api_version,
             "kind": id.kind,
             "metadata": {"namespace": id.namespace, "name": id.name},
-            "spec": {"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now(client), "renewTime": now(client)},
+            "spec": {
+                "holderIdentity": self.holder,
+                "leaseDurationSeconds": DURATION.as_secs(),
+                "acquireTime": now(client),
+                "renewTime": now(client),
+            },
         });
         match client.create((&id, &leases()), &lease, &WriteParams::OWN).and_then(|reply| reply.json()) {
             Err(error) if error.cause == Cause::AlreadyExists => {}
@@ -121,12 +121,12 @@ impl Lease {
         self.update(client, lease).map(|()| None)
     }
 
-    fn hold(&mut self, lease: Value, sent: Moment) {
+    fn hold(&mut self, lease: Value, sent: Stopwatch) {
         (self.held, self.renewed) = (Some(lease), sent);
     }
 
     fn update(&mut self, client: &Client, mut lease: Value) -> ApiResult<()> {
-        let sent = Moment::now();
+        let sent = Stopwatch::start();
         lease["spec"]["renewTime"] = now(client).into();
         let stored = client.update((&self.id(), &leases()), &lease, &WriteParams::OWN)?.json()?;
         self.hold(stored, sent);

@@ -19,7 +19,7 @@ use super::pool;
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::inventory::InventoryName;
 use crate::tool::cancel::Cancel;
-use crate::tool::clock::Moment;
+use crate::tool::clock::Stopwatch;
 
 /// By the step's position in the plan.
 pub type Stores = HashMap<usize, Mutex<InventoryStore>>;
@@ -29,7 +29,7 @@ pub struct Inventories {
     stores: OnceLock<Result<Stores, String>>,
     leases: Mutex<BTreeMap<InventoryName, Lease>>,
     /// The oldest renewal among the Leases, which a write looks at without waiting for their lock.
-    renewed: Mutex<Option<Moment>>,
+    renewed: Mutex<Option<Stopwatch>>,
 }
 
 impl Inventories {
@@ -74,7 +74,7 @@ impl Inventories {
 
     /// The time since the oldest renewal.
     pub fn age(&self) -> Duration {
-        self.renewed.lock().map_or(Duration::ZERO, Moment::elapsed)
+        self.renewed.lock().map_or(Duration::ZERO, Stopwatch::elapsed)
     }
 
     /// Renews the Leases, unless that has just been done. An error means that another run may be writing now.
@@ -86,7 +86,7 @@ impl Inventories {
         let client = client.for_housekeeping();
         let results = pool::map(MAX_REQUESTS, leases.values_mut(), |lease| lease.renew(&client));
         *self.renewed.lock() =
-            leases.values().map(|lease| lease.renewed).max_by_key(|moment| moment.elapsed());
+            leases.values().map(|lease| lease.renewed).max_by_key(|renewed| renewed.elapsed());
         results.into_iter().collect()
     }
 

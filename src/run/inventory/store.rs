@@ -47,15 +47,7 @@ impl InventoryStore {
         while self.stored.as_ref().map_or(!self.entries.is_empty(), |(stored, _)| *stored != self.entries) {
             match self.write(client) {
                 Ok(version) => self.stored = version.map(|version| (self.entries.clone(), version)),
-                // The clash is with a write of our own that got no answer, or with someone who ignores the Lease.
-                Err(error)
-                    if (error.is_transient()
-                        || matches!(
-                            error.cause,
-                            Cause::Conflict | Cause::AlreadyExists | Cause::NotFound
-                        ) && error.detail != Some(Detail::MissingNamespace))
-                        && backoff.again()? =>
-                {
+                Err(error) if may_pass_after_a_merge(&error) && backoff.again()? => {
                     let current = fetch(client, &self.name).context(failure.clone())?;
                     if let Some((theirs, _)) = &current {
                         let base = self.stored.take().unwrap_or_default().0;
@@ -89,6 +81,12 @@ impl InventoryStore {
         };
         Ok(Some(written.json()?.resource_version().into()))
     }
+}
+
+/// A clash is with a write of our own that got no answer, or with someone who ignores the Lease.
+fn may_pass_after_a_merge(error: &ApiError) -> bool {
+    let is_clash = matches!(error.cause, Cause::Conflict | Cause::AlreadyExists | Cause::NotFound);
+    error.is_transient() || is_clash && !error.has(&Detail::MissingNamespace)
 }
 
 fn fetch(client: &Client, name: &InventoryName) -> Result<Option<(Inventory, String)>> {

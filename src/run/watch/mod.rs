@@ -99,7 +99,7 @@ impl Watch<'_> {
             sink(event);
         };
         let events = Events::new(&self.options, &observer);
-        let is_news = match &planned {
+        let is_complete = match &planned {
             Ok(steps) => self.run(steps, &baseline, &events),
             Err(error) => {
                 events.fail(None, error);
@@ -110,7 +110,7 @@ impl Watch<'_> {
         if !report.context.is_empty() {
             self.options.context = Some(report.context.clone());
         }
-        (is_news.then_some(report), baseline.into_inner())
+        (is_complete.then_some(report), baseline.into_inner())
     }
 
     /// Tells whether the run went to its end.
@@ -130,11 +130,11 @@ impl Watch<'_> {
         let succeeded = std::thread::scope(|scope| {
             let running =
                 scope.spawn(|| run_steps(options, steps, &selected, connection, planned, &stop, events));
-            let mut is_suspect = false;
+            let mut may_have_changed = false;
             while !running.is_finished() {
-                is_suspect |= self.files.may_have_changed();
+                may_have_changed |= self.files.may_have_changed();
                 let mut baseline = baseline.lock();
-                if !baseline.is_acting && std::mem::take(&mut is_suspect) && baseline.notice_saves() {
+                if !baseline.is_acting && std::mem::take(&mut may_have_changed) && baseline.notice_saves() {
                     stop.wind_down.raise();
                 }
             }

@@ -19,19 +19,37 @@ pattern!(QUOTED, r#""[^"\n]*""#);
 pattern!(MANAGER, r#"conflicts? with "([^"]*)""#);
 pattern!(
     CANNOT_CHANGE,
-    r"(?i)\b(is|are) immutable\b|\bimmutable (field|after|once)|\b(may not|cannot|can not|can't|must not) (be )?(change|updat|modif)|updates to .* are forbidden"
+    concat!(
+        r"(?i)\b(is|are) immutable\b|\bimmutable (field|after|once)|",
+        r"\b(may not|cannot|can not|can't|must not) (be )?(change|updat|modif)|",
+        r"updates to .* are forbidden",
+    )
 );
 pattern!(
     NO_ANSWER,
-    r"(?i)connection (refused|reset|lost|timed out)|was refused|unable to connect to the server|broken pipe|\bEOF\b|i/o timeout|TLS handshake timeout|GOAWAY|stream error|deadline exceeded|Client\.Timeout|request canceled|closed network connection|no route to host|server closed idle|client connection force closed"
+    concat!(
+        r"(?i)connection (refused|reset|lost|timed out)|was refused|unable to connect to the server|",
+        r"broken pipe|\bEOF\b|i/o timeout|TLS handshake timeout|GOAWAY|stream error|deadline exceeded|",
+        r"Client\.Timeout|request canceled|closed network connection|no route to host|",
+        r"server closed idle|client connection force closed",
+    )
 );
 pattern!(
     NEVER_PASSES,
-    r"x509: |getting credentials|no such host|tls: (bad|unknown|expired) cert|tls: certificate required|HTTP response to HTTPS client"
+    concat!(
+        r"x509: |getting credentials|no such host|tls: (bad|unknown|expired) cert|",
+        r"tls: certificate required|HTTP response to HTTPS client",
+    )
 );
 pattern!(
     NOT_NOW,
-    r"failed calling webhook|conversion webhook for .* failed|etcdserver: (request timed out|leader changed|too many requests|no leader)|the server is currently unable to handle|an error on the server|too many requests|unable to retrieve the complete list of server APIs|unable to return a response in the time allotted"
+    concat!(
+        r"failed calling webhook|conversion webhook for .* failed|",
+        r"etcdserver: (request timed out|leader changed|too many requests|no leader)|",
+        r"the server is currently unable to handle|an error on the server|too many requests|",
+        r"unable to retrieve the complete list of server APIs|",
+        r"unable to return a response in the time allotted",
+    )
 );
 // The server says Forbidden for these, but its own controllers are about to mend them.
 pattern!(

@@ -1,7 +1,7 @@
 //! What `kubectl kustomize` says on stderr.
 
 use super::classify::pattern;
-use crate::tool::process::{Finished, Status};
+use crate::tool::process::{ExitStatus, Finished};
 
 // kustomize quotes a whole inline patch, which may hold a Secret's value.
 pattern!(CONFIG, r"(?s) with config: `\n.*\n`");
@@ -18,7 +18,7 @@ pub enum Failure {
     TakesNoHelmFacts,
     /// A file lies outside its kustomization's directory.
     LoadRestricted(String),
-    Other(Status, String),
+    Other(ExitStatus, String),
 }
 
 pub fn parse(finished: Finished) -> Result<Output, Failure> {

@@ -40,32 +40,32 @@ fn without_digits(line: &str) -> String {
 pub struct Splitter<'a> {
     known: &'a KnownLines,
     has_error: bool,
-    kubectls: Vec<u8>,
+    kubectl_stderr: Vec<u8>,
 }
 
 impl<'a> Splitter<'a> {
     pub fn new(known: &'a KnownLines) -> Self {
-        Self { known, has_error: false, kubectls: Vec::new() }
+        Self { known, has_error: false, kubectl_stderr: Vec::new() }
     }
 
     /// Gives the plugin's lines in `chunk`. A prompt has no line end, and counts as a line.
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<String> {
-        let mut plugins = Vec::new();
+        let mut plugin_lines = Vec::new();
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             let text = String::from_utf8_lossy(piece);
             let is_known = self.known.contains(&text);
             self.has_error |= !is_known && stderr::starts_an_error(&text);
             if !is_known && (self.has_error || stderr::is_warning_or_log(&text)) {
-                self.kubectls.extend(piece);
+                self.kubectl_stderr.extend(piece);
             } else if !text.trim().is_empty() {
-                plugins.push(text.trim_end().to_owned());
+                plugin_lines.push(text.trim_end().to_owned());
             }
         }
-        plugins
+        plugin_lines
     }
 
-    pub fn into_kubectls(self) -> String {
-        String::from_utf8_lossy(&self.kubectls).into_owned()
+    pub fn into_kubectl_stderr(self) -> String {
+        String::from_utf8_lossy(&self.kubectl_stderr).into_owned()
     }
 }
 
@@ -85,7 +85,7 @@ mod tests {
                 ["error: the cache of 10:02 is stale", "Code:"]
             );
             assert_eq!(splitter.feed(sample(name).as_bytes()), [""; 0], "{name}");
-            assert_eq!(splitter.into_kubectls(), sample(name));
+            assert_eq!(splitter.into_kubectl_stderr(), sample(name));
         }
     }
 }

@@ -319,7 +319,7 @@ impl Kubectl {
             (!lines.is_empty()).then_some(LOGIN_TIMEOUT)
         };
         let finished = self.processes.with_permit(|| process.capture_with(stdin, call.cancel, on_stderr));
-        Ok(Finished { stderr: splitter.into_kubectls(), ..finished.map_err(ApiError::other)? })
+        Ok(Finished { stderr: splitter.into_kubectl_stderr(), ..finished.map_err(ApiError::other)? })
     }
 
     /// A kuberc with nothing but the user's policy on credential plugins, if there is one to keep.

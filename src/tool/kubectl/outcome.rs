@@ -9,7 +9,7 @@ use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{json, type_name};
 use crate::model::mode::KubectlCommand;
-use crate::tool::process::{Finished, Status};
+use crate::tool::process::{ExitStatus, Finished};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -50,7 +50,7 @@ pub fn parse(command: &KubectlCommand, ids: &[&ObjectId], as_json: bool, finishe
         let silence =
             if command.is_delete() { Outcome::Nothing } else { Outcome::Failed(unexplained(finished)) };
         result.fill_unclear(&silence);
-    } else if errors.is_empty() || !matches!(finished.status, Status::Exited(_)) {
+    } else if errors.is_empty() || !matches!(finished.status, ExitStatus::Exited(_)) {
         result.fail_call(unexplained(finished));
     } else {
         result.assign_errors(command, ids, errors);
@@ -66,13 +66,14 @@ pub fn answer(finished: Finished) -> ApiResult<String> {
 fn error_of(finished: &Finished) -> ApiError {
     let errors = stderr::parse(&finished.stderr).errors.into_iter().map(|error| error.error);
     match (finished.status, errors.reduce(combine)) {
-        (Status::Exited(_), Some(error)) => error,
+        (ExitStatus::Exited(_), Some(error)) => error,
         _ => unexplained(finished),
     }
 }
 
 fn unexplained(finished: &Finished) -> ApiError {
-    let cause = if matches!(finished.status, Status::TimedOut(_)) { Cause::Connection } else { Cause::Other };
+    let cause =
+        if matches!(finished.status, ExitStatus::TimedOut(_)) { Cause::Connection } else { Cause::Other };
     let parsed = stderr::parse(&finished.stderr);
     let said = parsed.errors.into_iter().map(|error| error.error.text).chain(parsed.logs.last().cloned());
     let lines = [format!("kubectl gave no result ({})", finished.status)].into_iter().chain(said);
@@ -211,7 +212,7 @@ mod tests {
         stderr: &str,
     ) -> Vec<String> {
         let finished =
-            Finished { status: Status::Exited(code), stdout: stdout.into(), stderr: stderr.into() };
+            Finished { status: ExitStatus::Exited(code), stdout: stdout.into(), stderr: stderr.into() };
         let result = parse(command, &ids.iter().collect::<Vec<_>>(), false, &finished);
         let brief = |outcome| match outcome {
             Outcome::Line(line) => line,

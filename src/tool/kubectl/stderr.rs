@@ -37,7 +37,10 @@ pub struct Subject {
 pattern!(LOG, r"^[IWE]\d{4} [\d:.]+ +\d+ \S+\] ");
 pattern!(
     OPENING,
-    r#"^(Error from server|error:? |The \S+ .*is invalid|resource mapping not found|Apply failed with|[uU]nable to |The connection to the server|(Get|Post|Put|Patch|Delete) ")"#
+    concat!(
+        r"^(Error from server|error:? |The \S+ .*is invalid|resource mapping not found|",
+        r#"Apply failed with|[uU]nable to |The connection to the server|(Get|Post|Put|Patch|Delete) ")"#,
+    )
 );
 pattern!(CAUSE_LINE, r#"(?m)^(from server )?for: "STDIN": "#);
 pattern!(

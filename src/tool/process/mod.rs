@@ -32,31 +32,31 @@ pub enum Limit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Status {
+pub enum ExitStatus {
     Exited(i32),
     Killed,
     TimedOut(Duration),
 }
 
-impl Status {
+impl ExitStatus {
     pub fn is_success(self) -> bool {
-        self == Status::Exited(0)
+        self == ExitStatus::Exited(0)
     }
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for ExitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Status::Exited(code) => write!(f, "exit status {code}"),
-            Status::Killed => f.write_str("killed by a signal"),
-            Status::TimedOut(limit) => write!(f, "timed out after {}", duration::show(*limit)),
+            ExitStatus::Exited(code) => write!(f, "exit status {code}"),
+            ExitStatus::Killed => f.write_str("killed by a signal"),
+            ExitStatus::TimedOut(limit) => write!(f, "timed out after {}", duration::show(*limit)),
         }
     }
 }
 
 #[derive(Debug)]
 pub struct Finished {
-    pub status: Status,
+    pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
 }
@@ -75,6 +75,13 @@ pub struct Process {
 enum Stream {
     Stdout,
     Stderr,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Streams {
+    Apart,
+    /// stderr counts as stdout, so that their lines keep their order.
+    Merged,
 }
 
 /// Finds a program on PATH, or says how to get it.
@@ -143,22 +150,18 @@ impl Process {
         mut on_stderr: impl FnMut(&[u8]) -> Option<Duration>,
     ) -> Result<Finished> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let status = self.run(
-            self.expression().stdin_bytes(stdin),
-            &ChildMarker::new(),
-            false,
-            cancel,
-            |stream, bytes| match stream {
-                Stream::Stdout => {
-                    stdout.extend(bytes);
-                    None
-                }
-                Stream::Stderr => {
-                    stderr.extend(bytes);
-                    on_stderr(bytes)
-                }
-            },
-        )?;
+        let on_output = |stream, bytes: &[u8]| match stream {
+            Stream::Stdout => {
+                stdout.extend(bytes);
+                None
+            }
+            Stream::Stderr => {
+                stderr.extend(bytes);
+                on_stderr(bytes)
+            }
+        };
+        let expression = self.expression().stdin_bytes(stdin);
+        let status = self.run(expression, &ChildMarker::new(), Streams::Apart, cancel, on_output)?;
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         Ok(Finished { status, stdout: text(stdout), stderr: text(stderr) })
     }
@@ -166,7 +169,7 @@ impl Process {
     /// Runs to the end, and passes on the lines of both streams as they come. Only a command
     /// that succeeds may leave something running, such as a cluster or a port-forward. It may read
     /// from the terminal.
-    pub fn stream(self, cancel: &Cancel, mut on_line: impl FnMut(&str)) -> Result<Status> {
+    pub fn stream(self, cancel: &Cancel, mut on_line: impl FnMut(&str)) -> Result<ExitStatus> {
         let marker = ChildMarker::new();
         let may_prompt = io::stdin().is_terminal();
         let mut line = Vec::new();
@@ -175,7 +178,7 @@ impl Process {
             line.clear();
         };
         let expression = if may_prompt { self.expression() } else { self.expression().stdin_null() };
-        let status = self.run(expression, &marker, true, cancel, |_, bytes| {
+        let status = self.run(expression, &marker, Streams::Merged, cancel, |_, bytes| {
             for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
                 line.extend(piece);
                 let is_prompt = may_prompt && [b": ", b"? ", b"] "].iter().any(|end| line.ends_with(*end));
@@ -198,10 +201,10 @@ impl Process {
         &self,
         expression: duct::Expression,
         marker: &ChildMarker,
-        merge_streams: bool,
+        streams: Streams,
         cancel: &Cancel,
         mut on_output: impl FnMut(Stream, &[u8]) -> Option<Duration>,
-    ) -> Result<Status> {
+    ) -> Result<ExitStatus> {
         cancel.check()?;
         tracing::debug!("{}", self.shown);
         let (sender, output) = mpsc::sync_channel(64);
@@ -212,15 +215,15 @@ impl Process {
             Ok(writer)
         };
         let stdout = pipe(Stream::Stdout)?;
-        let stderr = if merge_streams { stdout.try_clone()? } else { pipe(Stream::Stderr)? };
+        let stderr = if streams == Streams::Merged { stdout.try_clone()? } else { pipe(Stream::Stderr)? };
         drop(sender);
         let started = expression.env(&marker.0, "1").stdout_file(stdout).stderr_file(stderr).start();
         let child = started.with_context(|| format!("cannot start {}", self.shown))?;
 
         let began = Instant::now();
         let (mut last_output, mut allowed_silence) = (began, None);
-        let mut exit: Option<(Status, Instant)> = None;
-        let mut awaits_data = !merge_streams;
+        let mut exit: Option<(ExitStatus, Instant)> = None;
+        let mut awaits_data = streams == Streams::Apart;
         loop {
             let received = output.recv_timeout(TICK);
             if let Ok((stream, bytes)) = &received {
@@ -232,7 +235,10 @@ impl Process {
             if exit.is_none()
                 && let Some(ended) = child.try_wait()?
             {
-                exit = Some((ended.status.code().map_or(Status::Killed, Status::Exited), Instant::now()));
+                exit = Some((
+                    ended.status.code().map_or(ExitStatus::Killed, ExitStatus::Exited),
+                    Instant::now(),
+                ));
             }
             let is_over = |at: Instant| {
                 let timeout = if received.is_err() { DRAIN_TIMEOUT } else { 10 * DRAIN_TIMEOUT };
@@ -249,7 +255,7 @@ impl Process {
                     marker.end_all(&if exit.is_none() { child.pids() } else { Vec::new() });
                     child.try_wait()?;
                     cancel.check()?;
-                    return Ok(Status::TimedOut(limit));
+                    return Ok(ExitStatus::TimedOut(limit));
                 }
                 _ if is_closed => thread::sleep(Duration::from_millis(1)),
                 _ => {}
