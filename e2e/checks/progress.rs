@@ -47,9 +47,11 @@ fn each_trouble_is_said_once_and_only_an_invalid_image_name_ends_the_wait() {
 #[test]
 fn a_paused_deployment_fails_at_once() {
     let lab = lab();
-    lab.step("app").objects([deployment("web").set("/spec/paused", true)]);
+    let available = wait("deployment/web", "condition=Available").timeout("1h");
+    lab.step("app").objects([deployment("web").set("/spec/paused", true)]).checks([available]);
 
     lab.run("-k app --wait --timeout=1h").fails().stderr_has("is paused");
+    lab.run("-k app").fails().stderr_has("is paused");
 }
 
 #[test]
@@ -76,6 +78,32 @@ fn pods_that_keep_an_old_environment_are_named_unless_they_roll() {
     run(configmap("c", "2"), web.clone().replicas(2)).stderr_has("rollout restart deployment.apps/web");
     run(configmap("c", "2").label("only", "metadata"), web.clone()).stderr_lacks("restart");
     run(configmap("c", "3"), web.image("new")).stderr_lacks("restart");
+}
+
+#[test]
+fn a_key_that_leaves_a_secret_stays_in_the_environment_too() {
+    for mode in [None, Some("serverside"), Some("replace")] {
+        let lab = lab();
+        let web = deployment("web").set("/spec/template/spec/containers/0/envFrom/0/secretRef/name", "s");
+        let run = |keys: lab::Value| {
+            let secret = object("v1", "Secret", "s").set("/stringData", keys);
+            let secret = mode.into_iter().fold(secret, |secret, mode| secret.mode(mode));
+            lab.step("app").objects([secret, web.clone()]);
+            lab.run("-k app").succeeds()
+        };
+
+        run(json!({"A": "1", "B": "2"})).stderr_lacks("restart");
+        run(json!({"A": "1"})).stderr_has("rollout restart deployment.apps/web");
+        run(json!({"A": "1"})).stderr_lacks("restart");
+    }
+}
+
+#[test]
+fn a_missing_object_of_the_cluster_is_not_said_to_be_in_a_namespace() {
+    let lab = lab();
+    lab.step("app").checks([wait("clusterrole/<ns>-none", "create").timeout("0s")]);
+
+    lab.run("-k app").fails().stderr_has("not found").stderr_lacks("in the namespace");
 }
 
 #[test]

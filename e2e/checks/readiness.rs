@@ -137,6 +137,27 @@ fn a_custom_resource_whose_crd_prints_ready_waits_for_its_controller() {
 }
 
 #[test]
+fn a_printed_condition_from_before_the_last_change_does_not_count() {
+    let column = json!({"name": "P", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Programmed')].status"});
+    let gateway = |size: u32| {
+        [
+            crd(GROUP).set("/spec/versions/0/additionalPrinterColumns/0", column.clone()),
+            thing(GROUP, "t").set("/spec/size", size),
+        ]
+    };
+    let programmed =
+        |at: u32| json!({"conditions": [{"type": "Programmed", "status": "True", "observedGeneration": at}]});
+    let lab = with_applied(gateway(1));
+    lab.patch_status(THING, programmed(1));
+    lab.step("app").objects(gateway(2));
+
+    lab.run(BRIEFLY).fails().stderr_has("its status is for generation 1");
+
+    lab.patch_status(THING, programmed(2));
+    lab.run("-k app --wait").succeeds();
+}
+
+#[test]
 fn a_crd_whose_names_are_taken_will_not_become_ready() {
     let lab = with_applied([crd(GROUP)]);
     let rival =

@@ -64,6 +64,10 @@ pub fn of(crd: &Value, version: &str) -> Vec<Column> {
 }
 
 impl Column {
+    pub fn requires(&self, condition: &str) -> bool {
+        matches!(self, Column::Positive(name) if name == condition)
+    }
+
     /// What this column has against the object's readiness.
     pub fn objection(&self, object: &Value) -> Option<String> {
         match self {

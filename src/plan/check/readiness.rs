@@ -36,7 +36,11 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
             status => status,
         };
     }
-    if let Some(reason) = staleness(object, |name| ["Ready", "Stalled", "Reconciling"].contains(&name)) {
+    let counts = |name: &str| {
+        ["Ready", "Stalled", "Reconciling"].contains(&name)
+            || facts.columns.iter().any(|column| column.requires(name))
+    };
+    if let Some(reason) = staleness(object, counts) {
         return Readiness::Waiting(reason);
     }
     if let Some(reason) = failure(object).or_else(|| true_condition(object, "Stalled").map(describe)) {
@@ -101,6 +105,7 @@ pub fn failure(object: &Value) -> Option<String> {
             true_condition(object, "Failed").or(true_condition(object, "FailureTarget")).map(describe)
         }
         kinds::POD if object.phase() == "Failed" => Some("the pod has failed".into()),
+        kinds::DEPLOYMENT if rollout::never_starts(object) => Some("it is paused, so it gets no pods".into()),
         kinds::DEPLOYMENT => rollout::missed_deadline(object)
             .map(|progress| format!("it exceeded its progress deadline: {}", describe(progress))),
         _ => None,

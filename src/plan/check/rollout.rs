@@ -34,6 +34,15 @@ pub fn missed_deadline(deployment: &Value) -> Option<&Value> {
         .filter(|progress| progress.text("/reason") == "ProgressDeadlineExceeded")
 }
 
+/// A Deployment that is created paused gets no ReplicaSet.
+pub fn never_starts(deployment: &Value) -> bool {
+    is_paused(deployment) && deployment.annotation(REVISION).is_none()
+}
+
+fn is_paused(deployment: &Value) -> bool {
+    deployment.at("/spec/paused") == true && deployment.wanted_replicas() > 0
+}
+
 fn is_on_delete(object: &Value) -> bool {
     object.text("/spec/updateStrategy/type") == "OnDelete"
 }
@@ -44,8 +53,7 @@ fn deployment(name: &str, object: &Value) -> Readiness {
     let count = |field| object.number(&format!("/status/{field}"));
     let (wanted, all, updated, available) =
         (object.wanted_replicas(), count("replicas"), count("updatedReplicas"), count("availableReplicas"));
-    let has_no_revision = object.annotation(REVISION).is_none();
-    if object.at("/spec/paused") == true && wanted > 0 && (all > updated || has_no_revision) {
+    if never_starts(object) || is_paused(object) && all > updated {
         Readiness::Failed(format!("deployment {name:?} is paused, so it does not roll out"))
     } else if missed_deadline(object).is_some() {
         Readiness::Failed(format!("deployment {name:?} exceeded its progress deadline"))

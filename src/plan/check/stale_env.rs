@@ -6,8 +6,10 @@ use serde_json::Value;
 
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::{ObjectId, last_applied};
+use crate::model::k8s::object::ObjectId;
 use crate::plan::apply::state::ObjectState;
+use crate::plan::drift::field::Field;
+use crate::plan::drift::stale::Applied;
 use crate::plan::drift::{compare, normalize};
 
 /// The keys that a run has changed, by ConfigMap or Secret.
@@ -20,8 +22,14 @@ pub fn changed_keys(state: &ObjectState) -> Option<(ObjectId, BTreeSet<String>)>
         return None;
     }
     let (old, new) = (state.live().value()?, normalize::as_stored(state.source()));
-    let applied = last_applied(&old).unwrap_or_default();
-    let keys = new.entries("/data").chain(applied.entries("/data")).map(|(key, _)| key);
+    let applied = Applied::of(&old);
+    // An update leaves the keys that others have added.
+    let is_ours = |key: &&String| {
+        state.is_replacement()
+            || ["data", "stringData"].iter().any(|map| applied.has(&Field::of(&[map, key])))
+    };
+    let [old_keys, new_keys] = [&old, &*new].map(|side| side.entries("/data").map(|(key, _)| key));
+    let keys = old_keys.filter(is_ours).chain(new_keys);
     Some((id.clone(), keys.filter(|key| old["data"][key] != new["data"][key]).cloned().collect()))
 }
 

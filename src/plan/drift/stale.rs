@@ -76,17 +76,17 @@ pub fn rivals(source: &Value, live: &Value) -> Vec<Field> {
 }
 
 /// What we have applied before, in either way.
-struct Applied<'a> {
+pub struct Applied<'a> {
     last: Value,
     entry: Option<&'a Value>,
 }
 
 impl<'a> Applied<'a> {
-    fn of(live: &'a Value) -> Self {
+    pub fn of(live: &'a Value) -> Self {
         Self { last: last_applied(live).unwrap_or_default(), entry: managed_fields::our_apply(live) }
     }
 
-    fn has(&self, field: &Field) -> bool {
+    pub fn has(&self, field: &Field) -> bool {
         field.get(&self.last).is_some() || self.entry.is_some_and(|entry| field.is_owned_by(entry))
     }
 }

@@ -146,10 +146,6 @@ impl ObjectCheck<'_> {
         Ok(located)
     }
 
-    fn not_found(&self) -> String {
-        format!("not found in the namespace {}", self.namespace)
-    }
-
     fn status(&self, id: &ObjectId, live: &Live) -> Readiness {
         let readiness = match live {
             Live::Present(stored) => self.status_of(&stored.value()),
@@ -193,10 +189,14 @@ impl ObjectCheck<'_> {
     }
 
     fn status_of_missing(&self, id: &ObjectId) -> ApiResult<Readiness> {
+        let not_found = match id.namespace.as_str() {
+            "" => Readiness::Waiting("not found".into()),
+            namespace => Readiness::Waiting(format!("not found in the namespace {namespace}")),
+        };
         let wait_for = match self.wait_for {
             Some(WaitFor::Deleted) => return Ok(Readiness::Ready(String::new())),
             Some(wait_for) => wait_for,
-            None => return Ok(Readiness::Waiting(self.not_found())),
+            None => return Ok(not_found),
         };
         if id.group_kind() == kinds::JOB {
             match finished_job(self.shared, &self.client, id) {
@@ -213,7 +213,7 @@ impl ObjectCheck<'_> {
         // A malformed path is an error even when the object is not there.
         let metadata = json!({"name": "none", "resourceVersion": "none"});
         self.meets_jsonpath(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))?;
-        Ok(Readiness::Waiting(self.not_found()))
+        Ok(not_found)
     }
 
     /// Always false for a wait of another form.
