@@ -71,13 +71,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         },
         kinds::API_SERVICE => by_condition("Available"),
         kinds::REPLICA_SET | kinds::REPLICATION_CONTROLLER => {
-            let wanted = object.wanted_replicas();
-            let ready =
-                object.number("/status/readyReplicas").min(object.number("/status/availableReplicas"));
-            match lacks_replicas(object) {
-                Some(reason) => Readiness::Waiting(reason),
-                None => ready_if(ready >= wanted, format!("{ready} of {wanted} replicas are available")),
-            }
+            lacks_replicas(object).map_or_else(ready, Readiness::Waiting)
         }
         _ if let Some(objection) = facts.columns.iter().find_map(|column| column.objection(object)) => {
             Readiness::Waiting(objection)
@@ -90,12 +84,33 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
     }
 }
 
-/// What a workload still has against it, although it has enough pods that are ready.
+/// What a workload's conditions and counts have against it, beyond what `kubectl rollout status` sees.
 fn lacks_replicas(object: &Value) -> Option<String> {
-    let surplus = object.number("/status/replicas") - object.wanted_replicas();
-    let unavailable = condition(object, "Available").filter(|found| found["status"] == "False");
-    let reason = true_condition(object, "ReplicaFailure").or(unavailable).map(describe);
-    reason.or_else(|| (surplus > 0).then(|| format!("{surplus} replicas are pending termination")))
+    let is_false = |name| condition(object, name).filter(|found| found["status"] == "False");
+    let objection =
+        true_condition(object, "ReplicaFailure").or(is_false("Available")).or(is_false("Progressing"));
+    if let Some(objection) = objection {
+        return Some(describe(objection));
+    }
+    let (wanted, counts): (_, &[&str]) = match object.kind() {
+        "DaemonSet" => match object.at("/status/desiredNumberScheduled").as_i64() {
+            Some(wanted) => (wanted, &["currentNumberScheduled", "numberReady"]),
+            None => return Some("its status has no desiredNumberScheduled".into()),
+        },
+        "Deployment" => (object.wanted_replicas(), &["readyReplicas"]),
+        // A partition, or OnDelete, leaves pods at another revision on purpose.
+        "StatefulSet" if rollout::updates_every_pod(object) => {
+            (object.wanted_replicas(), &["currentReplicas"])
+        }
+        "StatefulSet" => (object.wanted_replicas(), &[]),
+        _ => (object.wanted_replicas(), &["readyReplicas", "availableReplicas", "fullyLabeledReplicas"]),
+    };
+    let count = |field: &str| object["status"][field].as_i64().unwrap_or_default();
+    if let Some(field) = counts.iter().find(|field| count(field) < wanted) {
+        return Some(format!("its {field} is {} of {wanted}", count(field)));
+    }
+    let surplus = count("replicas") - wanted;
+    (surplus > 0).then(|| format!("{surplus} replicas are pending termination"))
 }
 
 /// Why the object is never going to succeed, if that is so.
@@ -138,48 +153,54 @@ mod tests {
     }
 
     #[test]
-    fn readiness_by_kind() {
-        let workload = |kind, spec, status| {
-            object(
-                &format!("apps/v1 {kind}"),
-                &format!("spec: {{replicas: 2, {spec}}}, status: {{observedGeneration: 2, {status}}}"),
-            )
-        };
-        let on_delete = "updateStrategy: {type: OnDelete}";
-        let partition = "updateStrategy: {rollingUpdate: {partition: 1}}";
+    fn a_workload_is_ready_when_every_count_is_there_and_no_condition_objects() {
+        let (on_delete, partition) = ("type: OnDelete", "rollingUpdate: {partition: 1}");
+        let failing = |condition: &str| format!("conditions: [{{{condition}}}]");
+        let deadline = failing("type: Progressing, reason: ProgressDeadlineExceeded");
         let table = [
-            ("ready", workload("Deployment", "", "replicas: 2, updatedReplicas: 2, availableReplicas: 2")),
-            ("waiting", workload("Deployment", "", "replicas: 3, updatedReplicas: 2, availableReplicas: 2")),
-            ("waiting", workload("Deployment", "", "replicas: 2, updatedReplicas: 2, availableReplicas: 1")),
-            (
-                "failed",
-                workload(
-                    "Deployment",
-                    "",
-                    "conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]",
-                ),
-            ),
-            ("waiting", object("apps/v1 Deployment", "spec: {replicas: 0}, status: {observedGeneration: 1}")),
-            ("ready", workload("StatefulSet", on_delete, "readyReplicas: 2, updateRevision: b")),
-            ("waiting", workload("StatefulSet", on_delete, "readyReplicas: 1")),
-            ("waiting", workload("StatefulSet", "", "readyReplicas: 2, updateRevision: b")),
-            ("ready", workload("StatefulSet", partition, "readyReplicas: 2, updatedReplicas: 1")),
-            ("ready", workload("DaemonSet", on_delete, "desiredNumberScheduled: 1, numberReady: 1")),
-            ("waiting", workload("DaemonSet", "", "desiredNumberScheduled: 1, numberAvailable: 1")),
-            ("ready", workload("ReplicaSet", "", "readyReplicas: 2, availableReplicas: 2")),
-            (
-                "waiting",
-                workload(
-                    "ReplicaSet",
-                    "",
-                    "readyReplicas: 2, availableReplicas: 2, conditions: [{type: ReplicaFailure, status: 'True'}]",
-                ),
-            ),
+            ("Deployment", "", "", "ready"),
+            ("Deployment", "", "replicas: 3", "waiting"),
+            ("Deployment", "", "availableReplicas: 1", "waiting"),
+            ("Deployment", "", "observedGeneration: 1", "waiting"),
+            ("Deployment", "", &failing("type: Progressing, status: 'False'"), "waiting"),
+            ("Deployment", "", &deadline, "failed"),
+            ("StatefulSet", "", "", "ready"),
+            ("StatefulSet", "", "updateRevision: b", "waiting"),
+            ("StatefulSet", "", "currentReplicas: 1", "waiting"),
+            ("StatefulSet", on_delete, "updateRevision: b, currentReplicas: 1", "ready"),
+            ("StatefulSet", on_delete, "readyReplicas: 1", "waiting"),
+            ("StatefulSet", partition, "updatedReplicas: 1, currentReplicas: 1", "ready"),
+            ("DaemonSet", "", "", "ready"),
+            ("DaemonSet", "", "updatedNumberScheduled: 1", "waiting"),
+            ("DaemonSet", "", "numberReady: 1", "waiting"),
+            ("DaemonSet", "", "desiredNumberScheduled: null", "waiting"),
+            ("DaemonSet", on_delete, "updatedNumberScheduled: 0", "ready"),
+            ("ReplicaSet", "", "", "ready"),
+            ("ReplicaSet", "", "fullyLabeledReplicas: 1", "waiting"),
+            ("ReplicaSet", "", &failing("type: ReplicaFailure, status: 'True'"), "waiting"),
+        ];
+        // Each row says how its status differs from this one.
+        let settled = "observedGeneration: 2, replicas: 2, updatedReplicas: 2, readyReplicas: 2,
+            availableReplicas: 2, currentReplicas: 2, fullyLabeledReplicas: 2, desiredNumberScheduled: 2,
+            currentNumberScheduled: 2, updatedNumberScheduled: 2, numberReady: 2, numberAvailable: 2";
+        for (kind, strategy, difference, expected) in table {
+            let body =
+                format!("spec: {{replicas: 2, updateStrategy: {{{strategy}}}}}, status: {{{settled}}}");
+            let mut workload = object(&format!("apps/v1 {kind}"), &body);
+            json_patch::merge(&mut workload, &yaml(&format!("status: {{{difference}}}")));
+            assert_eq!(word(status(&workload, Facts::default())), expected, "{kind} {strategy} {difference}");
+        }
+    }
+
+    #[test]
+    fn readiness_of_other_kinds() {
+        let table = [
             (
                 "ready",
                 object(
                     "x.test/v1 Thing",
-                    "status: {observedGeneration: 1, conditions: [{type: Ready, status: 'True', observedGeneration: 2}]}",
+                    "status: {observedGeneration: 1,
+                              conditions: [{type: Ready, status: 'True', observedGeneration: 2}]}",
                 ),
             ),
             ("waiting", object("batch/v1 Job", "status: {active: 1}")),

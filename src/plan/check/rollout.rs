@@ -43,6 +43,14 @@ fn is_paused(deployment: &Value) -> bool {
     deployment.at("/spec/paused") == true && deployment.wanted_replicas() > 0
 }
 
+pub fn updates_every_pod(stateful_set: &Value) -> bool {
+    !is_on_delete(stateful_set) && partition(stateful_set).is_none()
+}
+
+fn partition(stateful_set: &Value) -> Option<i64> {
+    stateful_set.at("/spec/updateStrategy/rollingUpdate/partition").as_i64()
+}
+
 fn is_on_delete(object: &Value) -> bool {
     object.text("/spec/updateStrategy/type") == "OnDelete"
 }
@@ -88,7 +96,7 @@ fn stateful_set(name: &str, object: &Value) -> Readiness {
     let (wanted, ready, updated) =
         (object.wanted_replicas(), count("readyReplicas"), count("updatedReplicas"));
     let (revision, next) = (object.text("/status/currentRevision"), object.text("/status/updateRevision"));
-    match object.at("/spec/updateStrategy/rollingUpdate/partition").as_i64() {
+    match partition(object) {
         _ if ready < wanted => {
             Readiness::Waiting(format!("Waiting for {} pods to be ready...", wanted - ready))
         }
