@@ -41,6 +41,20 @@ fn a_typo_is_found_for_a_user_who_may_patch_but_not_create() {
 }
 
 #[test]
+fn an_edit_is_validated_only_if_it_brings_a_field_that_the_live_object_lacks() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]);
+    lab.run("-k app").succeeds();
+
+    for (edited, expected) in [(configmap("a", "2"), 0), (configmap("a", "2").set("/immutable", false), 1)] {
+        lab.step("app").objects([edited]);
+        let requests = lab.run("-k app").succeeds().stdout_has("configured").requests();
+        let dry_runs = requests.iter().filter(|request| request.uri.contains("dryRun"));
+        assert_eq!(dry_runs.count(), expected, "{requests:?}");
+    }
+}
+
+#[test]
 fn kubectl_fetches_no_schema_for_objects_that_the_server_has_validated() {
     let lab = lab();
     lab.step("app").objects([configmap("a", "1")]);

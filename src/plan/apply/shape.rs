@@ -1,11 +1,12 @@
-//! Finds the objects that the server's check of fields cannot tell apart, so that one is asked for all.
+//! An object's shape is all that the server's check of fields can see of it. One answer holds for a shape.
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 
 use super::state::ObjectState;
-use crate::model::k8s::json;
+use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::{json, kinds};
 
 /// Every string below one of these keys is free text to a decoder.
 const FREE_TEXT: [&str; 7] =
@@ -15,11 +16,36 @@ const FREE_TEXT: [&str; 7] =
 pub fn sets(objects: &[&ObjectState]) -> Vec<Vec<usize>> {
     let mut sets: HashMap<Value, Vec<usize>> = HashMap::new();
     for (at, state) in objects.iter().enumerate() {
-        let mut shape = state.source().clone();
-        blank_free_text(&mut shape);
-        sets.entry(shape).or_default().push(at);
+        sets.entry(shape(state.source().clone())).or_default().push(at);
     }
     sets.into_values().collect()
+}
+
+/// Whether the live object has every field of the source, which proves that the server knows them.
+pub fn is_stored(state: &ObjectState) -> bool {
+    state.live().value().is_some_and(|live| is_part_of(&shape(state.source().clone()), &shape(live)))
+}
+
+fn is_part_of(part: &Value, whole: &Value) -> bool {
+    match (part, whole) {
+        (Value::Object(part), Value::Object(whole)) => {
+            part.iter().all(|(key, field)| whole.get(key).is_some_and(|found| is_part_of(field, found)))
+        }
+        (Value::Array(part), Value::Array(whole)) => {
+            part.len() <= whole.len() && part.iter().zip(whole).all(|(item, found)| is_part_of(item, found))
+        }
+        _ => part == whole,
+    }
+}
+
+fn shape(mut object: Value) -> Value {
+    if ObjectId::of(&object).group_kind() == kinds::CONFIG_MAP
+        && let Some(data) = object.get_mut("data")
+    {
+        json::edit_strings(data, &String::clear);
+    }
+    blank_free_text(&mut object);
+    object
 }
 
 fn blank_free_text(value: &mut Value) {
@@ -53,5 +79,23 @@ mod tests {
         let mut sets = sets(&Vec::from_iter(&pods));
         sets.sort();
         assert_eq!(sets, [vec![0, 1], vec![2], vec![3], vec![4]]);
+    }
+
+    #[test]
+    fn the_live_object_vouches_only_for_the_fields_and_types_that_it_has() {
+        let live = "data: {a: eA==}, spec: {containers: [{image: one, tty: true}]}";
+        for (kind, source, expected) in [
+            ("Pod", "spec: {containers: [{image: two}]}", true),
+            ("Pod", "spec: {containers: [{image: 2}]}", false),
+            ("Pod", "spec: {containers: [{image: two, typo: null}]}", false),
+            ("Pod", "spec: {containers: [{image: one}, {typo: x}]}", false),
+            ("ConfigMap", "data: {a: edited}", true),
+            ("ConfigMap", "data: {a: 1}", false),
+            ("Secret", "data: {a: no base64}", false),
+        ] {
+            let object = |body| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a}}, {body}}}");
+            let state = ObjectState::from_yaml(&object(source), Some(&object(live)));
+            assert_eq!(is_stored(&state), expected, "{kind} {source}");
+        }
     }
 }

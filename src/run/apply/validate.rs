@@ -35,6 +35,9 @@ fn ask_server(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let (client, level) = (attempt.client, attempt.ctx.run.options.validation);
     let params = WriteParams { dry_run: true, validation: Validation::Strict, ..WriteParams::default() };
     let check = |at: usize| {
+        if shape::is_stored(objects[at]) {
+            return Ok(());
+        }
         let address = objects[at].address().ok_or_else(|| ApiError::other("its kind is not served"))?;
         // Fields are checked first, so a create can stand in for an update.
         match client.create(address, objects[at].source(), &params) {
