@@ -137,7 +137,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["watch", "checks_only"], help_heading = "Pruning")]
     delete: bool,
     /// With --delete, also delete Namespaces, CRDs, volumes and claims
-    #[arg(long, requires = "delete", help_heading = "Pruning")]
+    #[arg(long, help_heading = "Pruning")]
     delete_data: bool,
     /// The inventory of the target
     #[arg(long, value_name = "[NAMESPACE/]NAME", help_heading = "Pruning")]
@@ -247,6 +247,10 @@ impl Args {
     pub fn options(&self) -> Result<Options, &'static str> {
         if self.inventory.is_some() && self.targets().len() > 1 {
             return Err("--inventory is for one target; with several, give each its own in yconverge.yaml");
+        }
+        // clap's `requires` would be waived beside a flag that rules out --delete, such as --watch.
+        if self.delete_data && !self.delete {
+            return Err("--delete-data goes only with --delete");
         }
         if self.delete && self.dry_run == Some(DryRun::Client) {
             return Err("what --delete removes depends on the cluster; use --dry-run=server or --diff");

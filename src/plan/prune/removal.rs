@@ -18,20 +18,20 @@ pub enum Removal {
 
 impl Removal {
     pub fn of(options: &Options) -> Self {
-        if options.delete_data {
-            Self::DeleteData
-        } else if options.delete {
-            Self::Delete
-        } else if options.prune {
-            Self::Prune
-        } else {
-            Self::None
+        match options {
+            Options { delete: true, delete_data: true, .. } => Self::DeleteData,
+            Options { delete: true, .. } => Self::Delete,
+            Options { prune: true, .. } => Self::Prune,
+            _ => Self::None,
         }
     }
 
-    /// The word for it in an error, and in the report.
-    pub fn words(self) -> (&'static str, ObjectAction) {
-        if self <= Self::Prune { ("prune", ObjectAction::Pruned) } else { ("delete", ObjectAction::Deleted) }
+    pub fn word(self) -> &'static str {
+        if self <= Self::Prune { "prune" } else { "delete" }
+    }
+
+    pub fn action(self) -> ObjectAction {
+        if self <= Self::Prune { ObjectAction::Pruned } else { ObjectAction::Deleted }
     }
 
     /// Why the object stays for good. `is_adopted` tells that it was there before our first write.
@@ -59,6 +59,11 @@ impl Removal {
 mod tests {
     use super::*;
     use crate::plan::yaml;
+
+    #[test]
+    fn delete_data_alone_deletes_nothing() {
+        assert_eq!(Removal::of(&Options { delete_data: true, ..Options::new(".") }), Removal::None);
+    }
 
     #[test]
     fn data_goes_only_with_its_flag_and_a_marked_object_never() {

@@ -101,7 +101,8 @@ fn drop_shared(
     let others = match OtherInventories::load(client, &store.name, run.steps) {
         Ok(others) => others,
         Err(error) => {
-            return unread.extend(candidates.drain(..).map(|candidate| (candidate.id, error.clone())));
+            unread.extend(candidates.drain(..).map(|candidate| (candidate.id, error.clone())));
+            return;
         }
     };
     candidates.retain(|PruneCandidate { id, live, .. }| {

@@ -213,7 +213,7 @@ impl<'a> Pruner<'a> {
     }
 
     fn report(&self, index: usize, id: &ObjectId, live: &Value) {
-        let (intent, (_, action)) = (self.run.options.intent, self.removal.words());
+        let (intent, action) = (self.run.options.intent, self.removal.action());
         let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
         report.line = lines::for_action(id, report.mode, action, intent.is_preview());
         if intent == Intent::Diff {
@@ -235,8 +235,7 @@ impl<'a> Pruner<'a> {
                 id.located()
             ));
         }
-        let (word, _) = self.removal.words();
-        let error = format!("{step}: cannot {word} {}: {error}", id.located());
+        let error = format!("{step}: cannot {} {}: {error}", self.removal.word(), id.located());
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
         self.run.events.emit(index, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
         self.errors.push(error);
