@@ -21,9 +21,11 @@ pub fn sets(objects: &[&ObjectState]) -> Vec<Vec<usize>> {
     sets.into_values().collect()
 }
 
-/// Whether the live object has every field of the source, which proves that the server knows them.
+/// Whether the live object has the source's shape, which proves that the server accepts it. A custom
+/// resource proves nothing, as the step may have changed its CRD since the read.
 pub fn is_stored(state: &ObjectState) -> bool {
-    state.live().value().is_some_and(|live| is_part_of(&shape(state.source().clone()), &shape(live)))
+    kinds::is_built_in_group(&state.object.id.group)
+        && state.live().value().is_some_and(|live| is_part_of(&shape(state.source().clone()), &shape(live)))
 }
 
 fn is_part_of(part: &Value, whole: &Value) -> bool {
