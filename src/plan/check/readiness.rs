@@ -32,7 +32,9 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
     let id = ObjectId::of(object);
     if kinds::ROLLOUT_KINDS.contains(&id.group_kind()) {
         return match rollout::status(object) {
-            Readiness::Ready(_) if let Some(reason) = lacks_replicas(object) => Readiness::Waiting(reason),
+            Readiness::Ready(_) if let Some(reason) = workload_objection(object) => {
+                Readiness::Waiting(reason)
+            }
             status => status,
         };
     }
@@ -71,7 +73,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         },
         kinds::API_SERVICE => by_condition("Available"),
         kinds::REPLICA_SET | kinds::REPLICATION_CONTROLLER => {
-            lacks_replicas(object).map_or_else(ready, Readiness::Waiting)
+            workload_objection(object).map_or_else(ready, Readiness::Waiting)
         }
         _ if let Some(objection) = facts.columns.iter().find_map(|column| column.objection(object)) => {
             Readiness::Waiting(objection)
@@ -85,7 +87,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
 }
 
 /// What a workload's conditions and counts have against it, beyond what `kubectl rollout status` sees.
-fn lacks_replicas(object: &Value) -> Option<String> {
+fn workload_objection(object: &Value) -> Option<String> {
     let is_false = |name| condition(object, name).filter(|found| found["status"] == "False");
     let objection =
         true_condition(object, "ReplicaFailure").or(is_false("Available")).or(is_false("Progressing"));
@@ -98,12 +100,12 @@ fn lacks_replicas(object: &Value) -> Option<String> {
             None => return Some("its status has no desiredNumberScheduled".into()),
         },
         "Deployment" => (object.wanted_replicas(), &["readyReplicas"]),
-        // A partition, or OnDelete, leaves pods at another revision on purpose.
-        "StatefulSet" if rollout::updates_every_pod(object) => {
-            (object.wanted_replicas(), &["currentReplicas"])
+        // These leave pods at another revision on purpose.
+        "StatefulSet" if rollout::is_on_delete(object) || rollout::partition(object).is_some() => {
+            (object.wanted_replicas(), &[])
         }
-        "StatefulSet" => (object.wanted_replicas(), &[]),
-        _ => (object.wanted_replicas(), &["readyReplicas", "availableReplicas", "fullyLabeledReplicas"]),
+        "StatefulSet" => (object.wanted_replicas(), &["currentReplicas"]),
+        _ => (object.wanted_replicas(), &["readyReplicas", "availableReplicas"]),
     };
     let count = |field: &str| object["status"][field].as_i64().unwrap_or_default();
     if let Some(field) = counts.iter().find(|field| count(field) < wanted) {
@@ -176,12 +178,12 @@ mod tests {
             ("DaemonSet", "", "desiredNumberScheduled: null", "waiting"),
             ("DaemonSet", on_delete, "updatedNumberScheduled: 0", "ready"),
             ("ReplicaSet", "", "", "ready"),
-            ("ReplicaSet", "", "fullyLabeledReplicas: 1", "waiting"),
+            ("ReplicaSet", "", "availableReplicas: 1", "waiting"),
             ("ReplicaSet", "", &failing("type: ReplicaFailure, status: 'True'"), "waiting"),
         ];
         // Each row says how its status differs from this one.
         let settled = "observedGeneration: 2, replicas: 2, updatedReplicas: 2, readyReplicas: 2,
-            availableReplicas: 2, currentReplicas: 2, fullyLabeledReplicas: 2, desiredNumberScheduled: 2,
+            availableReplicas: 2, currentReplicas: 2, desiredNumberScheduled: 2,
             currentNumberScheduled: 2, updatedNumberScheduled: 2, numberReady: 2, numberAvailable: 2";
         for (kind, strategy, difference, expected) in table {
             let body =
@@ -231,6 +233,18 @@ mod tests {
         for (expected, object) in table {
             assert_eq!(word(status(&object, Facts::default())), expected, "{object}");
         }
+    }
+
+    #[test]
+    fn one_fresh_condition_does_not_vouch_for_another() {
+        let facts = Facts { columns: vec![Column::Positive("Synced".into())], ..Facts::default() };
+        let conditions =
+            "{type: Ready, status: 'True'}, {type: Synced, status: 'True', observedGeneration: 2}";
+        let thing = object(
+            "x.test/v1 Thing",
+            &format!("status: {{observedGeneration: 1, conditions: [{conditions}]}}"),
+        );
+        assert_eq!(word(status(&thing, facts)), "waiting");
     }
 
     #[test]

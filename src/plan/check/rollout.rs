@@ -43,15 +43,11 @@ fn is_paused(deployment: &Value) -> bool {
     deployment.at("/spec/paused") == true && deployment.wanted_replicas() > 0
 }
 
-pub fn updates_every_pod(stateful_set: &Value) -> bool {
-    !is_on_delete(stateful_set) && partition(stateful_set).is_none()
-}
-
-fn partition(stateful_set: &Value) -> Option<i64> {
+pub fn partition(stateful_set: &Value) -> Option<i64> {
     stateful_set.at("/spec/updateStrategy/rollingUpdate/partition").as_i64()
 }
 
-fn is_on_delete(object: &Value) -> bool {
+pub fn is_on_delete(object: &Value) -> bool {
     object.text("/spec/updateStrategy/type") == "OnDelete"
 }
 

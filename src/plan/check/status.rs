@@ -39,11 +39,9 @@ pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String
         let observed = &status["observedGeneration"];
         observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
     };
-    // A condition's own generation outranks that of the status.
-    let oldest = conditions
-        .filter_map(observed)
-        .min()
-        .or_else(|| observed(&object["status"]))
-        .filter(|oldest| *oldest < generation)?;
+    // A condition's own generation outranks that of the status, for that condition.
+    let of_status = observed(&object["status"]);
+    let of_conditions = conditions.filter_map(|condition| observed(condition).or(of_status));
+    let oldest = of_conditions.min().or(of_status).filter(|oldest| *oldest < generation)?;
     Some(format!("its status is for generation {oldest}, but the object is at generation {generation}"))
 }

@@ -15,20 +15,23 @@ type Filter = fn(&Attempt, &ObjectState) -> bool;
 /// Gives one transition for each object.
 type Operation = fn(&Attempt, &[&ObjectState]) -> Vec<Transition>;
 
-const IS_DELETED: Filter = |attempt, state| state.is_replacement() && attempt.mode != WriteMode::Preflight;
-
 /// One try. Each operation gets the open objects that it is for, so all have an outcome at the end.
 const OPERATIONS: [(Filter, Operation); 9] = [
     (|_, _| true, dry_run::without_request),
     (dry_run::lacks_namespace, dry_run::in_fallback_namespace),
     (|_, state| state.is_replacement() && state.cascade().is_none(), replace::validate),
-    (IS_DELETED, replace::detach),
-    (IS_DELETED, replace::delete),
+    (needs_delete, replace::detach),
+    (needs_delete, replace::delete),
     (|_, state| state.is_replacement(), replace::await_gone),
     (|_, state| state.is_replacement(), replace::delete_tied),
     (|_, _| true, send::put),
     (|_, _| true, send::write),
 ];
+
+/// The dry run before a step's writes tries no delete.
+fn needs_delete(attempt: &Attempt, state: &ObjectState) -> bool {
+    state.is_replacement() && attempt.mode != WriteMode::Preflight
+}
 
 /// A real run stops after the wave in which an object fails. A preview goes on.
 pub fn apply_all<'a>(
