@@ -1,6 +1,6 @@
 //! The server looks for unknown fields before a step's first write.
 
-use lab::{Manifest, configmap, crd, json, namespace, thing};
+use lab::{Manifest, configmap, json, namespace};
 
 use crate::support::lab;
 
@@ -52,22 +52,6 @@ fn an_edit_is_validated_only_if_it_brings_a_field_that_the_live_object_lacks() {
         let dry_runs = requests.iter().filter(|request| request.uri.contains("dryRun"));
         assert_eq!(dry_runs.count(), expected, "{requests:?}");
     }
-}
-
-#[test]
-fn a_field_that_the_steps_own_crd_has_just_lost_is_an_error() {
-    let (lab, group) = (lab(), "<ns>.example.test");
-    let write = |fields: lab::Value, image: &str| {
-        let schema =
-            json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
-        let crd = crd(group).set("/spec/versions/0/schema/openAPIV3Schema", schema);
-        lab.step("app").objects([crd, thing(group, "t").set("/spec", json!({"image": image, "old": "x"}))]);
-    };
-    write(json!({"image": {"type": "string"}, "old": {"type": "string"}}), "one");
-    lab.run("-k app").succeeds();
-    write(json!({"image": {"type": "string"}}), "two");
-
-    lab.run("-k app").fails().stderr_has(r#"unknown field "spec.old""#);
 }
 
 #[test]

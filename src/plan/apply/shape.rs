@@ -99,5 +99,7 @@ mod tests {
             let state = ObjectState::from_yaml(&object(source), Some(&object(live)));
             assert_eq!(is_stored(&state), expected, "{kind} {source}");
         }
+        let custom = "{apiVersion: x.test/v1, kind: Thing, metadata: {name: a}}";
+        assert!(!is_stored(&ObjectState::from_yaml(custom, Some(custom))));
     }
 }
