@@ -57,6 +57,22 @@ fn a_namespace_stays_for_an_object_with_a_keep_mark() {
 }
 
 #[test]
+fn a_namespace_and_a_crd_stay_for_a_marked_object_that_no_inventory_lists() {
+    let lab = lab();
+    let (home, group) = ("<ns>-home", "<ns>.example.test");
+    lab.step("app").objects([namespace(home), crd(group)]);
+    lab.run("app").succeeds();
+    lab.create(claim("data").namespace(home).annotation("yconverge/prune", "false"));
+    lab.create(thing(group, "t").label("helm.sh/resource-policy", "keep"));
+
+    lab.run("app --delete --delete-data")
+        .succeeds()
+        .stderr_has("persistentvolumeclaim/data in <ns>-home has to stay")
+        .stderr_has("thing.<ns>.example.test/t in <ns> has to stay")
+        .wrote_nothing();
+}
+
+#[test]
 fn a_selector_and_the_lease_hold_for_a_delete() {
     let lab = with_a_leftover();
     tracked(&lab, "app", [configmap("a", "1"), configmap("b", "1").label("goes", "yes")]);

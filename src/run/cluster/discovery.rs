@@ -114,6 +114,12 @@ impl Discovery {
             .collect())
     }
 
+    /// A kind stands once for each of its versions.
+    pub fn namespaced(&self, client: &Client) -> ApiResult<Vec<ApiResource>> {
+        let served = kinds::all_built_in().into_iter().chain(self.all(client, |_| true)?);
+        Ok(served.map(|served| served.resource).filter(|resource| resource.namespaced).collect())
+    }
+
     /// Every resource. An older server is asked only about the API versions that `is_wanted` picks.
     fn all(&self, client: &Client, is_wanted: impl Fn(&str) -> bool) -> ApiResult<Vec<ServedResource>> {
         let groups =

@@ -2,6 +2,7 @@
 //! forgotten, kept or pruned. `--delete` does the same with all that its targets have.
 
 mod candidates;
+mod contents;
 mod pruner;
 mod users;
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::candidates::{self, PruneCandidate};
+use super::contents;
 use super::users::Users;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::event::Event;
@@ -115,7 +116,7 @@ impl<'a> Pruner<'a> {
 
     fn note_leftovers(&self, index: usize, ids: BTreeSet<&ObjectId>) {
         if self.run.options.status {
-            let reason = "it has left the source; --prune deletes it";
+            let reason = "it has left the source; --prune deletes it once nothing needs it";
             for id in ids {
                 self.run.events.add_finding(index, id, Problem::LeftOver, reason);
             }
@@ -161,11 +162,13 @@ impl<'a> Pruner<'a> {
             return Ok(());
         }
         let Self { run, client, .. } = *self;
-        let others = OtherInventories::load(client, own, run.steps)
-            .map_err(|error| format!("cannot tell what is in it: {error}"))?;
+        let unknown = |error| format!("cannot tell what is in it: {error}");
+        let others = OtherInventories::load(client, own, run.steps).map_err(unknown)?;
+        let marked = contents::marked(run, client, &candidate.live).map_err(unknown)?;
         let planned = run.planned.lock();
         let planned = planned.values().flatten().map(|object| kinds::placed(&object.id, client.namespace()));
-        let mut staying = planned.chain(self.staying.iter().map(ObjectId::of)).chain(others.ids().cloned());
+        let kept = self.staying.iter().map(ObjectId::of).chain(marked);
+        let mut staying = planned.chain(kept).chain(others.ids().cloned());
         match staying.find(|id| containers::contains(&candidate.live, id)) {
             Some(id) => Err(format!("{} has to stay", id.located())),
             None => Ok(()),
