@@ -116,6 +116,8 @@ fn a_printed_phase_counts_and_a_kind_with_no_sign_of_readiness_is_named() {
     let column = json!({"name": "Phase", "type": "string", "jsonPath": ".status.phase"});
     lab.step("app")
         .objects([crd(group).set("/spec/versions/0/additionalPrinterColumns/0", column), thing(group, "t")]);
+    lab.run("-k app --wait").succeeds().stderr_has("cannot tell whether a Thing is ready");
+
     lab.patch_status("things.<ns>.example.test/t", json!({"phase": "Failed"}));
     lab.run("-k app --wait --timeout=1s").fails().stderr_has("status.phase is Failed");
 }

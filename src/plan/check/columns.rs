@@ -9,7 +9,7 @@ use super::status::describe;
 use crate::model::k8s::json::{Json, condition};
 
 /// A condition whose type ends in one of these has to be true.
-const POSITIVE: [&str; 10] = [
+const POSITIVE: [&str; 11] = [
     "Accepted",
     "Available",
     "Established",
@@ -19,13 +19,18 @@ const POSITIVE: [&str; 10] = [
     "Ready",
     "Reconciled",
     "Succeeded",
+    "Success",
     "Synced",
 ];
 /// A condition whose type ends in one of these must not be true.
 const NEGATIVE: [&str; 6] = ["Degraded", "Error", "Failed", "NotReady", "Stalled", "Unhealthy"];
-/// A phase, state or health with one of these words is not ready.
+/// A phase, state or health with one of these words in it is not ready.
 const BAD_WORDS: &str = "creating degraded error errored failed failing failure initializing invalid \
     missing notready pending progressing provisioning red terminating unavailable unhealthy unknown";
+
+/// One word of `CreateFailed`, `CREATE_FAILED` or `create failed`.
+static WORD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("[A-Z]?[a-z]+|[A-Z]+").expect("the pattern is valid"));
 
 static CONDITION_TYPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"^\.status\.conditions\[.*type\s*==\s*['"]([^'"]+)"#).expect("the pattern is valid")
@@ -79,12 +84,23 @@ impl Column {
                 condition(object, name).filter(|found| found["status"] == "True").map(describe)
             }
             Column::Phase(pointer) => {
-                let is_bad =
-                    BAD_WORDS.split_whitespace().any(|word| object.text(pointer).eq_ignore_ascii_case(word));
-                is_bad.then(|| format!("its {} is {}", pointer[1..].replace('/', "."), object.text(pointer)))
+                let phase = object.text(pointer);
+                is_bad(phase).then(|| format!("its {} is {phase}", pointer[1..].replace('/', ".")))
             }
         }
     }
+
+    /// A phase that is not set yet says nothing either way.
+    pub fn can_judge(&self, object: &Value) -> bool {
+        !matches!(self, Column::Phase(pointer) if object.text(pointer).is_empty())
+    }
+}
+
+fn is_bad(phase: &str) -> bool {
+    let words: Vec<_> = WORD.find_iter(phase).map(|word| word.as_str().to_lowercase()).collect();
+    let is_listed = |word: &String| BAD_WORDS.split_whitespace().any(|bad| bad == word);
+    // `NoError` is good news, and `NotReady` is two words.
+    is_listed(&words.concat()) || words.iter().take_while(|word| *word != "no").any(is_listed)
 }
 
 #[cfg(test)]
@@ -117,13 +133,24 @@ mod tests {
                 "conditions: [{type: Paused, status: 'False'}]",
                 false,
             ),
+            (
+                ".status.conditions[?(@.type=='ReconcileSuccess')].status",
+                "conditions: [{type: ReconcileSuccess, status: 'False'}]",
+                true,
+            ),
             (".status.health.status", "health: {status: Degraded}", true),
             (".status.phase", "phase: Failed", true),
-            (".status.phase", "phase: Running", false),
+            (".status.phase", "phase: PartiallyFailed", true),
+            (".status.state", "state: CREATE_FAILED", true),
+            (".status.state", "state: Not Ready", true),
+            (".status.state", "state: NoError", false),
+            (".status.phase", "phase: Cluster in healthy state", false),
+            (".status.phase", "phase: Configured", false),
             (".status.colour", "colour: red", false),
         ];
         for (path, status, objects) in table {
-            let crd = json!({"spec": {"versions": [{"name": "v1", "additionalPrinterColumns": [{"jsonPath": path}]}]}});
+            let version = json!({"name": "v1", "additionalPrinterColumns": [{"jsonPath": path}]});
+            let crd = json!({"spec": {"versions": [version]}});
             let object = yaml(&format!("status: {{{status}}}"));
             assert_eq!(
                 of(&crd, "v1").iter().any(|column| column.objection(&object).is_some()),

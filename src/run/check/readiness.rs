@@ -119,11 +119,11 @@ impl ReadinessCheck<'_> {
             facts.columns = columns::of(crd, split_api_version(&resource.api_version).1);
         }
         if !kinds::is_built_in_group(&id.group)
-            && facts.columns.is_empty()
+            && !facts.columns.iter().any(|column| column.can_judge(&object))
             && condition(&object, "Ready").is_none()
         {
             self.client.events.note(format!(
-                "cannot tell whether a {} is ready, as it has no Ready condition and prints no state",
+                "cannot tell whether a {} is ready, as it has no Ready condition and shows no state",
                 id.kind
             ));
         }
