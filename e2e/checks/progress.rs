@@ -61,7 +61,10 @@ fn the_pod_that_holds_a_statefulset_back_is_named_with_its_delete() {
     set_container(&lab, "app=db", waiting("ImagePullBackOff"));
     lab.step("app").objects([statefulset("db")]).checks([rollout("statefulset/db").timeout("2s")]);
 
-    lab.run("-k app").fails().stderr_has("kubectl -n <ns> delete pod db-0").stderr_lacks("ImagePullBackOff");
+    lab.run("-k app --context=lab")
+        .fails()
+        .stderr_has("kubectl -n <ns> delete pod db-0 --context=lab")
+        .stderr_lacks("ImagePullBackOff");
 }
 
 #[test]

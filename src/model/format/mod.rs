@@ -1,5 +1,6 @@
-//! Reading and writing durations, paths and YAML.
+//! Reading and writing commands, durations, paths and YAML.
 
+pub mod command;
 pub mod duration;
 pub mod manifest;
 pub mod text;

@@ -4,9 +4,11 @@ use serde_json::{Value, json};
 
 use super::state::ObjectState;
 use crate::model::error::{ApiError, Cause, Detail};
+use crate::model::format::command;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::{kinds, quantity};
 use crate::model::mode::{MODE_LABEL, Mode};
+use crate::model::options::Options;
 use crate::plan::delete::{self, Loss};
 use crate::plan::drift::{compare, stale};
 
@@ -15,7 +17,7 @@ const STRING_MAPS: [&str; 5] = ["labels", "annotations", "matchLabels", "nodeSel
 const STORAGE: &str = "/spec/resources/requests/storage";
 
 /// The error's text, followed by what the user can do about it.
-pub fn explain(state: &ObjectState, error: &ApiError) -> String {
+pub fn explain(state: &ObjectState, error: &ApiError, options: &Options) -> String {
     let live = state.live().value().unwrap_or_default();
     let mut lines = vec![error.text.clone()];
     // For some kinds the server names only the fields that may change.
@@ -27,7 +29,7 @@ pub fn explain(state: &ObjectState, error: &ApiError) -> String {
     }
     lines.extend(grown_claim(state, &live).or_else(|| way_out(state, error, &live)));
     if error.cause == Cause::Immutable {
-        lines.extend(claims_to_resize(state, &live));
+        lines.extend(claims_to_resize(state, &live, options));
     }
     lines.join("\n")
 }
@@ -77,7 +79,7 @@ fn grown_claim(state: &ObjectState, live: &Value) -> Option<String> {
 }
 
 /// A StatefulSet's template says how large a new claim is, and does nothing for those that exist.
-pub fn claims_to_resize(state: &ObjectState, live: &Value) -> Vec<String> {
+pub fn claims_to_resize(state: &ObjectState, live: &Value, options: &Options) -> Vec<String> {
     const TEMPLATES: &str = "/spec/volumeClaimTemplates";
     let id = &state.object.id;
     let advice = |template: &Value| {
@@ -89,7 +91,8 @@ pub fn claims_to_resize(state: &ObjectState, live: &Value) -> Vec<String> {
         let ordinals = first..first + live.wanted_replicas().max(1);
         let claims: Vec<_> = ordinals.map(|n| format!("{}-{}-{n}", template.name(), id.name)).collect();
         let patch = json!({"spec": {"resources": {"requests": {"storage": template.at(STORAGE)}}}});
-        let command = format!("kubectl -n {} patch pvc {} -p '{patch}'", id.namespace, claims.join(" "));
+        let command =
+            command::kubectl(options, &id.namespace, &format!("patch pvc {} -p '{patch}'", claims.join(" ")));
         Some(format!("A new template does not resize the claims that exist. Run: {command}"))
     };
     state.source().list(TEMPLATES).iter().filter_map(advice).collect()

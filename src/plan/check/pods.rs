@@ -5,7 +5,9 @@ use serde_json::Value;
 use super::readiness::{self, Facts};
 use super::rollout::REVISION;
 use super::status::{Readiness, describe};
+use crate::model::format::command;
 use crate::model::k8s::json::{Json, condition};
+use crate::model::options::Options;
 
 /// The selector of a workload's pods, for `kubectl -l`.
 pub fn selector(object: &Value) -> Option<String> {
@@ -71,7 +73,7 @@ pub fn is_current(pod: &Value, workload: &Value, replica_sets: &[Value]) -> bool
 }
 
 /// A StatefulSet replaces no pod until all are ready, not even the broken one of an earlier revision.
-pub fn blocking<'a>(workload: &Value, earlier: &'a [Value]) -> Option<PodDiagnosis<'a>> {
+pub fn blocking<'a>(workload: &Value, earlier: &'a [Value], options: &Options) -> Option<PodDiagnosis<'a>> {
     let is_ordered =
         workload.kind() == "StatefulSet" && workload.text("/spec/podManagementPolicy") != "Parallel";
     if !is_ordered {
@@ -80,7 +82,7 @@ pub fn blocking<'a>(workload: &Value, earlier: &'a [Value]) -> Option<PodDiagnos
     let staying = earlier.iter().filter(|pod| !pod.is_being_deleted());
     let broken = staying.filter_map(diagnose_pod).find(|diagnosis| !diagnosis.reason.is_empty())?;
     let pod = broken.pod;
-    let command = format!("kubectl -n {} delete pod {pod}", workload.namespace());
+    let command = command::kubectl(options, workload.namespace(), &format!("delete pod {pod}"));
     let state = format!(
         "it is of an earlier, broken revision, and has to be deleted for the rollout to go on: {command}"
     );

@@ -4,9 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
+use crate::model::format::command;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
+use crate::model::options::Options;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::drift::field::Field;
 use crate::plan::drift::stale::Applied;
@@ -34,7 +36,7 @@ pub fn changed_keys(state: &ObjectState) -> Option<(ObjectId, BTreeSet<String>)>
 }
 
 /// For a workload that reads a changed key into its environment, and does not roll.
-pub fn note(state: &ObjectState, changed: &ChangedKeys) -> Option<String> {
+pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &Options) -> Option<String> {
     let id = &state.object.id;
     if changed.is_empty() || !kinds::ROLLOUT_KINDS.contains(&id.group_kind()) {
         return None;
@@ -67,9 +69,6 @@ pub fn note(state: &ObjectState, changed: &ChangedKeys) -> Option<String> {
         .flatten()
         .find_map(reads)?;
     let (source, name) = (source.kubectl_name(), id.kubectl_name());
-    Some(format!(
-        "the pods of {name} keep the old values of {source} in their environment; run: \
-         kubectl -n {} rollout restart {name}",
-        id.namespace
-    ))
+    let restart = command::kubectl(options, &id.namespace, &format!("rollout restart {name}"));
+    Some(format!("the pods of {name} keep the old values of {source} in their environment; run: {restart}"))
 }

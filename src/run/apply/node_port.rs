@@ -1,6 +1,7 @@
 //! Names the Service that holds a node port which an object was refused for.
 
 use crate::model::error::{ApiError, Detail};
+use crate::model::format::command;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
@@ -23,7 +24,8 @@ pub fn advice(
     let id = ObjectId::of(holder);
     let is_listed = ctx.run.inventories.store(ctx.index).is_some_and(|store| store.entries.contains_key(&id));
     let way_out = if is_listed && objects.iter().all(|other| other.object.id != id) {
-        let command = format!("kubectl -n {} delete service {}", id.namespace, id.name);
+        let command =
+            command::kubectl(ctx.run.options, &id.namespace, &format!("delete service {}", id.name));
         format!("It has left the source, but a prune comes last. Run: {command}")
     } else {
         "Choose another, or delete that Service.".into()

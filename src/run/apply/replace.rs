@@ -49,7 +49,7 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
             Some(loss) => return Transition::Failed(ApiError::other(advice::never_recreated(loss))),
             None => {}
         }
-        for advice in advice::claims_to_resize(state, &old) {
+        for advice in advice::claims_to_resize(state, &old, attempt.ctx.run.options) {
             attempt.ctx.warn(format!("{}: {advice}", state.object.id));
         }
         Transition::Validated(cascade.into())

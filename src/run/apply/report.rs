@@ -119,8 +119,9 @@ pub fn attach_sources(ctx: StepContext, objects: &[ObjectState], result: Result<
     let mut errors = Vec::new();
     for state in objects {
         let (object, Some(error)) = (&state.object, state.error()) else { continue };
-        let lines =
-            [advice::explain(state, error)].into_iter().chain(node_port::advice(ctx, state, error, objects));
+        let lines = [advice::explain(state, error, ctx.run.options)]
+            .into_iter()
+            .chain(node_port::advice(ctx, state, error, objects));
         let text = lines.collect::<Vec<_>>().join("\n");
         let text = if text.contains('\n') { format!("\n{}", indented(&text)) } else { format!(" {text}") };
         let message = format!(

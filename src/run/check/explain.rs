@@ -19,7 +19,7 @@ pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> S
     let Some(object) = object else { return reason };
     let namespace = Some(object.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
     let pods = Pods::of(client, object);
-    let worst = pods.worst(object);
+    let worst = pods.worst(object, client.options);
     let events = client
         .list(&kinds::resource(kinds::EVENT), namespace, &[("fieldSelector", "type=Warning")])
         .unwrap_or_default();

@@ -33,7 +33,7 @@ pub fn note_stale_environments(StepContext { run, .. }: StepContext, objects: &[
     if !run.options.status {
         let mut changed = run.changed_keys.lock();
         changed.extend(objects.iter().filter_map(stale_env::changed_keys));
-        for note in objects.iter().filter_map(|state| stale_env::note(state, &changed)) {
+        for note in objects.iter().filter_map(|state| stale_env::note(state, &changed, run.options)) {
             run.events.note(note);
         }
     }

@@ -9,6 +9,7 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
+use crate::model::options::Options;
 use crate::plan::check::pods::{self, PodDiagnosis, Severity};
 use crate::plan::check::status::{Readiness, staleness};
 use crate::run::cluster::client::Client;
@@ -43,8 +44,8 @@ impl Pods {
         Self { current, earlier }
     }
 
-    pub fn worst(&self, object: &Value) -> Option<PodDiagnosis<'_>> {
-        pods::blocking(object, &self.earlier).or_else(|| pods::worst(&self.current))
+    pub fn worst(&self, object: &Value, options: &Options) -> Option<PodDiagnosis<'_>> {
+        pods::blocking(object, &self.earlier, options).or_else(|| pods::worst(&self.current))
     }
 }
 
@@ -82,7 +83,7 @@ impl PodMonitor {
 /// Each reason is noted once.
 fn find_trouble(client: &Client, workload: &Value, noted: &mut HashSet<String>) -> Option<Readiness> {
     let pods = Pods::of(client, workload);
-    let worst = pods.worst(workload).filter(|worst| !worst.reason.is_empty())?;
+    let worst = pods.worst(workload, client.options).filter(|worst| !worst.reason.is_empty())?;
     let text = format!("pod {}: {}", worst.pod, worst.state);
     if noted.insert(worst.reason) {
         client.events.note(format!("{}: {text}", ObjectId::of(workload).kubectl_name()));

@@ -1,0 +1,31 @@
+//! The kubectl commands that messages suggest.
+
+use crate::model::options::Options;
+
+/// It has the run's own cluster flags, so that pasting it cannot reach another cluster.
+pub fn kubectl(options: &Options, namespace: &str, arguments: &str) -> String {
+    let kubeconfig = options.kubeconfig.as_ref().map(|file| file.display().to_string());
+    let mut command = format!("kubectl -n {namespace} {arguments}");
+    for (flag, value) in
+        [("context", &options.context), ("kubeconfig", &kubeconfig), ("as", &options.impersonate)]
+    {
+        if let Some(Ok(value)) = value.as_deref().map(shlex::try_quote) {
+            command += &format!(" --{flag}={value}");
+        }
+    }
+    command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_that_were_given_are_repeated_as_shell_words() {
+        assert_eq!(kubectl(&Options::new("."), "shop", "get pods"), "kubectl -n shop get pods");
+        assert_eq!(
+            kubectl(&Options::new(".").context("prod").kubeconfig("my $config"), "shop", "get pods"),
+            "kubectl -n shop get pods --context=prod --kubeconfig='my $config'"
+        );
+    }
+}
