@@ -11,10 +11,14 @@ use crate::support::lab;
 fn set_container(lab: &Lab, selector: &str, status: lab::Value) {
     let pod = || lab.kubectl(&format!("get pods -l {selector} -o name"));
     eventually("it has a pod", || !pod().is_empty());
+    set_container_of(lab, pod().trim(), status);
+}
+
+fn set_container_of(lab: &Lab, pod: &str, status: lab::Value) {
     let mut container =
         json!({"name": "main", "image": "i", "imageID": "", "ready": false, "restartCount": 1});
     container.as_object_mut().unwrap().extend(status.as_object().unwrap().clone());
-    lab.patch_status(pod().trim(), json!({"phase": "Running", "containerStatuses": [container]}));
+    lab.patch_status(pod, json!({"phase": "Running", "containerStatuses": [container]}));
 }
 
 fn waiting(reason: &str) -> lab::Value {
@@ -42,6 +46,23 @@ fn each_trouble_is_said_once_and_only_an_invalid_image_name_ends_the_wait() {
         let outcome = run.finish().fails().stderr_has("InvalidImageName");
         assert_eq!(outcome.stderr().matches("ImagePullBackOff").count(), 1, "{outcome}");
     }
+}
+
+#[test]
+fn the_troubles_of_two_containers_are_both_named() {
+    let lab = lab();
+    lab.step("app")
+        .objects([deployment("web").replicas(2)])
+        .checks([rollout("deployment/web").timeout("1h")]);
+    let mut run = lab.start("-k app");
+    let pods = || lab.kubectl("get pods -o name");
+    eventually("it has both pods", || pods().lines().count() == 2);
+
+    for (pod, reason) in pods().lines().zip(["CrashLoopBackOff", "ImagePullBackOff"]) {
+        set_container_of(&lab, pod, waiting(reason));
+    }
+
+    run.wait_for("CrashLoopBackOff").wait_for("ImagePullBackOff");
 }
 
 #[test]

@@ -1,5 +1,9 @@
 //! Finds a workload's pods, and what is wrong with them.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::fmt;
+
 use serde_json::Value;
 
 use super::readiness::{self, Facts};
@@ -56,6 +60,12 @@ impl<'a> PodDiagnosis<'a> {
     }
 }
 
+impl fmt::Display for PodDiagnosis<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pod {}: {}", self.pod, self.state)
+    }
+}
+
 /// Whether a pod is of the newest revision of its workload, as far as can be told.
 pub fn is_current(pod: &Value, workload: &Value, replica_sets: &[Value]) -> bool {
     let (label, newest) = match workload.kind() {
@@ -80,7 +90,7 @@ pub fn blocking<'a>(workload: &Value, earlier: &'a [Value], options: &Options) -
         return None;
     }
     let staying = earlier.iter().filter(|pod| !pod.is_being_deleted());
-    let broken = staying.filter_map(diagnose_pod).find(|diagnosis| !diagnosis.reason.is_empty())?;
+    let broken = staying.flat_map(diagnose_pod).find(|diagnosis| !diagnosis.reason.is_empty())?;
     let pod = broken.pod;
     let command = command::kubectl(options, workload.namespace(), &format!("delete pod {pod}"));
     let state = format!(
@@ -95,25 +105,29 @@ pub fn blocking<'a>(workload: &Value, earlier: &'a [Value], options: &Options) -
     })
 }
 
-pub fn worst(pods: &[Value]) -> Option<PodDiagnosis<'_>> {
-    pods.iter().filter_map(diagnose_pod).max_by_key(|diagnosis| diagnosis.severity)
+/// The first pod or container for each reason, with the worst one first.
+pub fn diagnose(pods: &[Value]) -> Vec<PodDiagnosis<'_>> {
+    let (mut all, mut reasons): (Vec<_>, _) = (pods.iter().flat_map(diagnose_pod).collect(), HashSet::new());
+    all.sort_by_key(|diagnosis| Reverse(diagnosis.severity));
+    all.retain(|diagnosis| reasons.insert(diagnosis.reason.clone()));
+    all
 }
 
-fn diagnose_pod(pod: &Value) -> Option<PodDiagnosis<'_>> {
+fn diagnose_pod(pod: &Value) -> Vec<PodDiagnosis<'_>> {
     let statuses =
         pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses"));
-    let of_containers = statuses.filter_map(|status| diagnose_container(pod, status));
-    if let Some(worst) = of_containers.max_by_key(|diagnosis| diagnosis.severity) {
-        return Some(worst);
+    let of_containers: Vec<_> = statuses.filter_map(|status| diagnose_container(pod, status)).collect();
+    if !of_containers.is_empty() {
+        return of_containers;
     }
     if let Some(scheduled) = condition(pod, "PodScheduled").filter(|found| found["status"] == "False") {
-        return Some(PodDiagnosis::new(pod, Severity::Unscheduled, "Unschedulable", describe(scheduled)));
+        return vec![PodDiagnosis::new(pod, Severity::Unscheduled, "Unschedulable", describe(scheduled))];
     }
     if let Readiness::Ready(_) = readiness::status(pod, Facts::default()) {
-        return None;
+        return Vec::new();
     }
     let state = [pod.phase(), "not ready", pod.text("/status/message")].join(", ");
-    Some(PodDiagnosis::new(pod, Severity::NotReady, "", state.trim_matches([',', ' ']).into()))
+    vec![PodDiagnosis::new(pod, Severity::NotReady, "", state.trim_matches([',', ' ']).into())]
 }
 
 fn diagnose_container<'a>(pod: &'a Value, status: &'a Value) -> Option<PodDiagnosis<'a>> {
@@ -158,9 +172,9 @@ mod tests {
                {type: PodScheduled, status: 'False', reason: Unschedulable}]}}",
         ]
         .map(yaml);
-        let crashing = worst(&pods).unwrap();
+        let [crashing, unscheduled] = &diagnose(&pods)[..] else { panic!("one for each reason") };
         assert_eq!(crashing.state, "container main: CrashLoopBackOff (last exit code 3)");
         assert_eq!(crashing.crash, Some(Crash { container: "main", is_previous: true }));
-        assert_eq!(worst(&pods[1..]).unwrap().state, "PodScheduled=False: Unschedulable");
+        assert_eq!(unscheduled.state, "PodScheduled=False: Unschedulable");
     }
 }

@@ -19,7 +19,7 @@ pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> S
     let Some(object) = object else { return reason };
     let namespace = Some(object.namespace()).filter(|name| !name.is_empty()).unwrap_or("default");
     let pods = Pods::of(client, object);
-    let worst = pods.worst(object, client.options);
+    let troubles = pods.diagnose(object, client.options);
     let events = client
         .list(&kinds::resource(kinds::EVENT), namespace, &[("fieldSelector", "type=Warning")])
         .unwrap_or_default();
@@ -27,7 +27,7 @@ pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> S
         .iter()
         .map(|condition| format!("condition {condition}"))
         .collect();
-    lines.extend(worst.iter().map(|worst| format!("pod {}: {}", worst.pod, worst.state)));
+    lines.extend(troubles.iter().map(PodDiagnosis::to_string));
     lines.extend(
         diagnosis::warnings(object, &pods.current, &events).iter().map(|warning| format!("event {warning}")),
     );
@@ -36,7 +36,7 @@ pub fn with_causes(client: &Client, reason: String, object: Option<&Value>) -> S
     // A failed Job says the same in two conditions and an event.
     let mut said = HashSet::new();
     lines.retain(|line| said.insert(line.rsplit(": ").next().unwrap_or_default().to_owned()));
-    lines.extend(worst.and_then(|worst| crash_log(client, namespace, &worst)));
+    lines.extend(troubles.iter().filter_map(|trouble| crash_log(client, namespace, trouble)));
     lines.join("\n")
 }
 

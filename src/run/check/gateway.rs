@@ -139,7 +139,8 @@ fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> ApiResult<
         "Succeeded" => output(),
         "Failed" => Err(not_yet(format!("the request failed: {}", output()?.trim()))),
         _ => {
-            let state = pods::worst(std::slice::from_ref(&pod)).map(|worst| worst.state).unwrap_or_default();
+            let troubles = pods::diagnose(std::slice::from_ref(&pod));
+            let state = troubles.first().map_or("", |worst| &worst.state);
             Err(not_yet(format!("{UNFINISHED}: {state}")))
         }
     }

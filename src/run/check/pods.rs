@@ -44,8 +44,12 @@ impl Pods {
         Self { current, earlier }
     }
 
-    pub fn worst(&self, object: &Value, options: &Options) -> Option<PodDiagnosis<'_>> {
-        pods::blocking(object, &self.earlier, options).or_else(|| pods::worst(&self.current))
+    /// The worst comes first.
+    pub fn diagnose(&self, workload: &Value, options: &Options) -> Vec<PodDiagnosis<'_>> {
+        match pods::blocking(workload, &self.earlier, options) {
+            Some(blocking) => vec![blocking],
+            None => pods::diagnose(&self.current),
+        }
     }
 }
 
@@ -83,10 +87,12 @@ impl PodMonitor {
 /// Each reason is noted once.
 fn find_trouble(client: &Client, workload: &Value, noted: &mut HashSet<String>) -> Option<Readiness> {
     let pods = Pods::of(client, workload);
-    let worst = pods.worst(workload, client.options).filter(|worst| !worst.reason.is_empty())?;
-    let text = format!("pod {}: {}", worst.pod, worst.state);
-    if noted.insert(worst.reason) {
-        client.events.note(format!("{}: {text}", ObjectId::of(workload).kubectl_name()));
+    let mut troubles = pods.diagnose(workload, client.options);
+    troubles.retain(|trouble| !trouble.reason.is_empty());
+    for trouble in troubles.iter().filter(|trouble| noted.insert(trouble.reason.clone())) {
+        client.events.note(format!("{}: {trouble}", ObjectId::of(workload).kubectl_name()));
     }
+    let worst = troubles.first()?;
+    let text = worst.to_string();
     Some(if worst.severity == Severity::Final { Readiness::Failed(text) } else { Readiness::Waiting(text) })
 }
