@@ -1,8 +1,8 @@
 //! A wait says why as it goes, and looks in the right place.
 
 use lab::{
-    Lab, configmap, crd, deployment, eventually, exec, json, namespace, object, rollout, statefulset, thing,
-    wait,
+    Lab, configmap, crd, deployment, eventually, exec, job, json, namespace, object, rollout, statefulset,
+    thing, wait,
 };
 
 use crate::support::lab;
@@ -168,7 +168,14 @@ fn an_overlays_checks_take_the_namespace_of_its_one_base_or_its_component() {
     )
     .timeout("0s")]);
 
-    lab.run("overlay composed mixed").succeeds();
+    lab.step("checked").checks(checks());
+    lab.write(
+        "checked/kustomization.yaml",
+        "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, commonAnnotations: {a: b}}",
+    );
+    lab.step("with-checks").resource("../placed").kustomize("components", json!(["../checked"]));
+
+    lab.run("overlay composed mixed with-checks").succeeds();
 }
 
 #[test]
@@ -184,6 +191,10 @@ fn the_events_of_a_job_that_is_gone_prove_that_it_completed_and_no_count() {
         lab.step("app").checks([wait("job/gone", &format!("jsonpath={path}")).timeout("0s")]);
         lab.run("-k app").exits(code);
     }
+
+    let counted = wait("job/gone", "jsonpath={.status.succeeded}=5").timeout("0s");
+    lab.step("app").objects([job("gone").set("/spec/completions", 5)]).checks([counted]);
+    lab.run("-k app --checks-only").succeeds();
 }
 
 #[test]

@@ -62,10 +62,17 @@ impl Tree {
             trail.push(dir.into());
             let mut of_bases = self.visit_entries(dir, &kustomization, "resources", None, trail)?;
             of_bases.extend(self.visit_entries(dir, &kustomization, "bases", None, trail)?);
+            let first_component = self.members.len();
             let of_components = self.visit_entries(dir, &kustomization, "components", Some(first), trail)?;
             trail.pop();
             let of_only_base = if of_bases.len() == 1 { of_bases.remove(0) } else { None };
             member.placement.inner_namespace = of_components.into_iter().flatten().last().or(of_only_base);
+            // A component's checks are about the objects that it is applied to.
+            for component in self.members[first_component..].iter_mut().map(|inner| &mut inner.placement) {
+                if component.inner_namespace.is_none() {
+                    component.inner_namespace.clone_from(&member.placement.inner_namespace);
+                }
+            }
             (member.placement.own, member.charts) =
                 (kustomization.transform(), kustomization.chart_namespaces());
             for inner in &mut self.members[first..] {

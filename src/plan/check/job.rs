@@ -6,8 +6,9 @@ use super::diagnosis;
 use super::jsonpath::JsonPathCondition;
 use super::status::{Readiness, true_condition};
 use super::wait;
-use crate::model::check::WaitFor;
+use crate::model::check::{Check, CheckKind, WaitFor};
 use crate::model::k8s::json::Json;
+use crate::model::k8s::{kinds, type_name};
 
 /// The reason of an event, and the condition that the Job got with it.
 const OUTCOMES: [(&str, &str); 6] = [
@@ -35,6 +36,12 @@ pub fn from_events(name: &str, events: &[Value], earlier: &[String]) -> Option<V
         "metadata": {"name": name},
         "status": {"conditions": [condition]},
     }))
+}
+
+/// Whether the check may come to `add_implied_status`, which needs the step's render.
+pub fn may_need_source(check: &Check) -> bool {
+    let CheckKind::Wait { target, wait_for: WaitFor::JsonPath(_) } = &check.kind else { return false };
+    type_name::built_in(&target.kind) == Some(kinds::resource(kinds::JOB))
 }
 
 /// Adds what follows from its having completed, for a jsonpath to find. `source` is the step's own for it.

@@ -19,7 +19,7 @@ use crate::model::error::MultiError;
 use crate::model::k8s::object::Object;
 use crate::model::options::Intent;
 use crate::model::step::Step;
-use crate::plan::check::target;
+use crate::plan::check::{job, target};
 
 pub use self::objects::{Rendered, render as now};
 
@@ -114,13 +114,16 @@ fn learn_secrets(run: &RunContext, step: &Step) {
     }
 }
 
-/// Checks alone need the objects only to find one that an overlay has renamed.
+/// Checks alone need the objects only to find one that an overlay has renamed, or a Job that is gone.
 fn is_needed(run: &RunContext, step: &Step) -> bool {
     let options = &run.options;
     options.intent != Intent::ChecksOnly
         || options.wait
         || options.selector.is_some()
-        || step.checks.iter().any(target::may_move)
+        || step
+            .checks
+            .iter()
+            .any(|declared| target::may_move(declared) || job::may_need_source(&declared.item))
 }
 
 /// Whether the step, or one that it depends on, has an action that may write a missing file.
