@@ -49,7 +49,7 @@ fn each_trouble_is_said_once_and_only_an_invalid_image_name_ends_the_wait() {
 }
 
 #[test]
-fn the_troubles_of_two_containers_are_both_named() {
+fn the_troubles_of_two_pods_are_both_named() {
     let lab = lab();
     lab.step("app")
         .objects([deployment("web").replicas(2)])

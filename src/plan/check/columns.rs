@@ -24,13 +24,12 @@ const POSITIVE: [&str; 11] = [
 ];
 /// A condition whose type ends in one of these must not be true.
 const NEGATIVE: [&str; 6] = ["Degraded", "Error", "Failed", "NotReady", "Stalled", "Unhealthy"];
-/// A phase, state or health with one of these words in it is not ready.
-const BAD_WORDS: &str = "creating degraded error errored failed failing failure initializing invalid \
-    missing notready pending progressing provisioning red terminating unavailable unhealthy unknown";
-
-/// One word of `CreateFailed`, `CREATE_FAILED` or `create failed`.
-static WORD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("[A-Z]?[a-z]+|[A-Z]+").expect("the pattern is valid"));
+/// A phase, state or health is not ready if it has one of these in it, as `CreateFailed` does.
+const FAILURES: [&str; 8] =
+    ["degraded", "error", "failed", "failing", "failure", "invalid", "unavailable", "unhealthy"];
+/// Nor if it is one of these. As a part, as in `ProvisioningSucceeded`, they say nothing.
+const UNREADY: &str = "creating initializing missing notready pending progressing provisioning red \
+    terminating unknown";
 
 static CONDITION_TYPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"^\.status\.conditions\[.*type\s*==\s*['"]([^'"]+)"#).expect("the pattern is valid")
@@ -97,10 +96,9 @@ impl Column {
 }
 
 fn is_bad(phase: &str) -> bool {
-    let words: Vec<_> = WORD.find_iter(phase).map(|word| word.as_str().to_lowercase()).collect();
-    let is_listed = |word: &String| BAD_WORDS.split_whitespace().any(|bad| bad == word);
-    // `NoError` is good news, and `NotReady` is two words.
-    is_listed(&words.concat()) || words.iter().take_while(|word| *word != "no").any(is_listed)
+    let phase = phase.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
+    let has = |word: &&str| phase.contains(word) && !phase.contains(&format!("no{word}"));
+    FAILURES.iter().any(has) || UNREADY.split_whitespace().any(|word| word == phase)
 }
 
 #[cfg(test)]
@@ -141,11 +139,11 @@ mod tests {
             (".status.health.status", "health: {status: Degraded}", true),
             (".status.phase", "phase: Failed", true),
             (".status.phase", "phase: PartiallyFailed", true),
-            (".status.state", "state: CREATE_FAILED", true),
+            (".status.state", "state: TLS_FAILED", true),
             (".status.state", "state: Not Ready", true),
             (".status.state", "state: NoError", false),
             (".status.phase", "phase: Cluster in healthy state", false),
-            (".status.phase", "phase: Configured", false),
+            (".status.phase", "phase: ProvisioningSucceeded", false),
             (".status.colour", "colour: red", false),
         ];
         for (path, status, objects) in table {
