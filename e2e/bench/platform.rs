@@ -28,15 +28,16 @@ fn platform() -> Vec<Manifest> {
     (0..10).map(definition).chain((0..35).map(dashboard)).chain(apps).collect()
 }
 
-/// The best time of `run`, each time after an edit.
-fn after_edits(lab: &Lab, run: impl Fn() -> Duration) -> Duration {
-    best_of_three(|| {
-        let value = format!("{}0", lab.value("web"));
-        lab.step("app").objects(app("web", &value)).depends_on(["../platform"]);
-        let time = run();
-        assert_eq!(lab.value("web"), value);
-        time
-    })
+/// kustomize's own time varies by more than the cache costs, so three runs cannot tell the two apart.
+const CACHE_ROUNDS: usize = 15;
+
+/// The time of `run`, after an edit.
+fn after_edit(lab: &Lab, run: impl Fn() -> Duration) -> Duration {
+    let value = format!("{}0", lab.value("web"));
+    lab.step("app").objects(app("web", &value)).depends_on(["../platform"]);
+    let time = run();
+    assert_eq!(lab.value("web"), value);
+    time
 }
 
 pub fn edit_above(report: &mut Report) {
@@ -50,17 +51,18 @@ pub fn edit_above(report: &mut Report) {
         expect_lines(&outcome, 1, " configured");
         outcome.elapsed()
     };
-    let warm = after_edits(&lab, || converge("on"));
-    let off = after_edits(&lab, || converge("off"));
-    let cold = after_edits(&lab, || {
+    let warm = best_of_three(|| after_edit(&lab, || converge("on")));
+    let (mut off, mut cold) = (Duration::MAX, Duration::MAX);
+    for _ in 0..CACHE_ROUNDS {
         fs::remove_dir_all(lab.home().join(".cache/kubectl-yconverge")).unwrap();
-        converge("on")
-    });
+        off = off.min(after_edit(&lab, || converge("off")));
+        cold = cold.min(after_edit(&lab, || converge("on")));
+    }
     // The only way in which kubectl can apply CRDs of this size.
     let apply = |dir, count| {
         timed(&lab, &format!("apply --server-side --force-conflicts -k {dir}"), count, " serverside-applied")
     };
-    let baseline = after_edits(&lab, || apply("platform", 130) + apply("app", 5));
+    let baseline = best_of_three(|| after_edit(&lab, || apply("platform", 130) + apply("app", 5)));
 
     report.ratio("an edit above 130 objects", baseline, warm, 9.0);
     report.ratio("the same, cold cache", baseline, cold, 2.0);
