@@ -28,9 +28,8 @@ pub fn follow(
     let (own, outer) = (&declared.placement.own, &declared.placement.outer);
     let of_kind: Vec<_> = rendered.iter().filter(|id| type_name::can_mean(&target.kind, id)).collect();
     // A short name that a CRD defines is unknown to us.
-    let custom = rendered
-        .iter()
-        .filter(|id| !kinds::is_built_in_group(&id.group) && type_name::built_in(&target.kind).is_none());
+    let may_be_custom = type_name::built_in(&target.kind).is_none();
+    let custom = rendered.iter().filter(|id| may_be_custom && !kinds::is_built_in_group(&id.group));
     let candidates = if of_kind.is_empty() { custom.collect() } else { of_kind };
     // An overlay's own objects do not get the namespace of its base.
     let unplaced = (declared.item.namespace.is_none() && declared.placement.namespace_of_objects().is_none())

@@ -164,15 +164,17 @@ impl<'a> Pruner<'a> {
         let Self { run, client, .. } = *self;
         let unknown = |error| format!("cannot tell what is in it: {error}");
         let others = OtherInventories::load(client, own, run.steps).map_err(unknown)?;
-        let marked = contents::marked(run, client, &candidate.live).map_err(unknown)?;
         let planned = run.planned.lock();
-        let planned = planned.values().flatten().map(|object| kinds::placed(&object.id, client.namespace()));
-        let kept = self.staying.iter().map(ObjectId::of).chain(marked);
-        let mut staying = planned.chain(kept).chain(others.ids().cloned());
-        match staying.find(|id| containers::contains(&candidate.live, id)) {
-            Some(id) => Err(format!("{} has to stay", id.located())),
-            None => Ok(()),
+        let placed = planned.values().flatten().map(|object| kinds::placed(&object.id, client.namespace()));
+        let is_inside = |id: &ObjectId| containers::contains(&candidate.live, id);
+        let mut staying = placed.chain(self.staying.iter().map(ObjectId::of)).find(is_inside);
+        drop(planned);
+        // Looking for marks costs a list of every kind.
+        if staying.is_none() {
+            let marked = contents::marked(run, client, &candidate.live).map_err(unknown)?;
+            staying = marked.into_iter().chain(others.ids().cloned()).find(is_inside);
         }
+        staying.map_or(Ok(()), |id| Err(format!("{} has to stay", id.located())))
     }
 
     fn delete(&mut self, index: usize, store: &mut InventoryStore, wave: Vec<(PruneCandidate, Cascade)>) {

@@ -47,7 +47,10 @@ impl Reply {
         let warnings = headers.iter().map(|header| status::warning(header.as_bytes())).collect();
         let mut bytes = Vec::new();
         response.into_body().into_reader().read_to_end(&mut bytes).map_err(no_answer)?;
-        Ok(Self { body: String::from_utf8_lossy(&bytes).into_owned(), warnings })
+        // A list can be megabytes, so valid text is not copied.
+        let body =
+            String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
+        Ok(Self { body, warnings })
     }
 
     pub fn json(&self) -> ApiResult<Value> {
