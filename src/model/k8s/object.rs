@@ -11,6 +11,10 @@ use crate::model::mode::{MODE_LABEL, Mode};
 
 pub const LAST_APPLIED: [&str; 3] =
     ["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"];
+/// The annotation by which a Deployment and its ReplicaSets count rollouts.
+pub const REVISION: &str = "deployment.kubernetes.io/revision";
+/// The annotation by which a DaemonSet counts its pod templates.
+pub const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 /// Names one object, in whichever API version it is read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

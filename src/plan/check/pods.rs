@@ -7,10 +7,10 @@ use std::fmt;
 use serde_json::Value;
 
 use super::readiness::{self, Facts};
-use super::rollout::REVISION;
-use super::status::{Readiness, describe};
+use super::status::{Readiness, describe, false_condition};
 use crate::model::format::command;
-use crate::model::k8s::json::{Json, condition};
+use crate::model::k8s::json::Json;
+use crate::model::k8s::object::{REVISION, TEMPLATE_GENERATION};
 use crate::model::options::Options;
 
 /// The selector of a workload's pods, for `kubectl -l`.
@@ -70,9 +70,7 @@ impl fmt::Display for PodDiagnosis<'_> {
 pub fn is_current(pod: &Value, workload: &Value, replica_sets: &[Value]) -> bool {
     let (label, newest) = match workload.kind() {
         "StatefulSet" => ("controller-revision-hash", workload.at("/status/updateRevision").as_str()),
-        "DaemonSet" => {
-            ("pod-template-generation", workload.annotation("deprecated.daemonset.template.generation"))
-        }
+        "DaemonSet" => ("pod-template-generation", workload.annotation(TEMPLATE_GENERATION)),
         _ => {
             let newest =
                 replica_sets.iter().find(|set| set.annotation(REVISION) == workload.annotation(REVISION));
@@ -120,7 +118,7 @@ fn diagnose_pod(pod: &Value) -> Vec<PodDiagnosis<'_>> {
     if !of_containers.is_empty() {
         return of_containers;
     }
-    if let Some(scheduled) = condition(pod, "PodScheduled").filter(|found| found["status"] == "False") {
+    if let Some(scheduled) = false_condition(pod, "PodScheduled") {
         return vec![PodDiagnosis::new(pod, Severity::Unscheduled, "Unschedulable", describe(scheduled))];
     }
     if let Readiness::Ready(_) = readiness::status(pod, Facts::default()) {

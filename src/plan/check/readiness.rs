@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::columns::Column;
 use super::rollout;
-use super::status::{Readiness, describe, staleness, true_condition};
+use super::status::{Readiness, describe, false_condition, staleness, true_condition};
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
@@ -67,7 +67,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
                 || !object.list("/status/loadBalancer/ingress").is_empty(),
             "its load balancer has no address".into(),
         ),
-        kinds::CRD => match condition(object, "NamesAccepted").filter(|c| c.text("/status") == "False") {
+        kinds::CRD => match false_condition(object, "NamesAccepted") {
             Some(refused) => Readiness::Failed(describe(refused)),
             None => by_condition("Established"),
         },
@@ -88,7 +88,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
 
 /// What a workload's conditions and counts have against it, beyond what `kubectl rollout status` sees.
 fn workload_objection(object: &Value) -> Option<String> {
-    let is_false = |name| condition(object, name).filter(|found| found["status"] == "False");
+    let is_false = |name| false_condition(object, name);
     let objection =
         true_condition(object, "ReplicaFailure").or(is_false("Available")).or(is_false("Progressing"));
     if let Some(objection) = objection {

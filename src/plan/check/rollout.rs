@@ -5,10 +5,7 @@ use serde_json::Value;
 use super::status::{Readiness, staleness};
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::ObjectId;
-
-/// The annotation by which a Deployment and its ReplicaSets count rollouts.
-pub const REVISION: &str = "deployment.kubernetes.io/revision";
+use crate::model::k8s::object::{ObjectId, REVISION};
 
 pub fn status(object: &Value) -> Readiness {
     let id = ObjectId::of(object);

@@ -31,6 +31,10 @@ pub fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     condition(object, name).filter(|condition| condition.text("/status") == "True")
 }
 
+pub fn false_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    condition(object, name).filter(|condition| condition.text("/status") == "False")
+}
+
 /// Why the status is from before the last change, if it is. `counts` picks conditions by type.
 pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String> {
     let generation = object.number("/metadata/generation");

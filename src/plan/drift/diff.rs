@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use super::{merge, normalize};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::{LAST_APPLIED, Object, ObjectId, last_applied};
+use crate::model::k8s::object::{
+    LAST_APPLIED, Object, ObjectId, REVISION, TEMPLATE_GENERATION, last_applied,
+};
 use crate::model::secrets::MASK;
 
 const SERVER_METADATA: [&str; 8] = [
@@ -18,8 +20,7 @@ const SERVER_METADATA: [&str; 8] = [
     "deletionTimestamp",
     "deletionGracePeriodSeconds",
 ];
-const SERVER_ANNOTATIONS: [&str; 3] =
-    [LAST_APPLIED[2], "deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
+const SERVER_ANNOTATIONS: [&str; 3] = [LAST_APPLIED[2], REVISION, TEMPLATE_GENERATION];
 /// A Job's controller ties its pods to it with these.
 const JOB_LABELS: [&str; 2] = ["controller-uid", "batch.kubernetes.io/controller-uid"];
 
