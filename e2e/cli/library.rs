@@ -160,3 +160,20 @@ fn a_hook_that_fails_or_makes_a_nameless_or_repeated_object_fails_the_run_before
         },
     );
 }
+
+#[test]
+fn default_options_converge_their_target_and_checks_alone_never_prune() {
+    with_program(
+        || {
+            let applied = converge(&Options::default().target("app"), |_| {});
+            let checked = converge(&Options::new("app").prune(true).intent(Intent::ChecksOnly), |_| {});
+            json!([applied.ok, checked.errors])
+        },
+        |lab, run| {
+            tracked(lab, "app", configmaps("a"));
+
+            assert_eq!(run(), json!([true, ["--checks-only writes nothing, so it cannot go with --prune"]]));
+            assert!(lab.has("configmap/a"));
+        },
+    );
+}

@@ -41,7 +41,7 @@ impl Intent {
 type EditObjects = dyn Fn(&Path, &mut Vec<Value>) -> Result<(), Box<dyn Error + Send + Sync>> + Send + Sync;
 
 /// The settings of a run. Each method means what the flag of the same name does.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 #[must_use]
 pub struct Options {
     pub(crate) targets: Vec<PathBuf>,
@@ -94,15 +94,45 @@ impl Validation {
     }
 }
 
+impl Default for Options {
+    /// The options of [`Options::new`], with no directory yet.
+    fn default() -> Self {
+        Self {
+            targets: Vec::new(),
+            skip_deps: false,
+            delete: false,
+            delete_data: false,
+            status: false,
+            files: Vec::new(),
+            images: Vec::new(),
+            intent: Intent::Apply,
+            context: None,
+            kubeconfig: None,
+            namespace: None,
+            impersonate: None,
+            selector: None,
+            skip_checks: false,
+            wait: false,
+            timeout: Duration::from_secs(60),
+            jobs: DEFAULT_JOBS,
+            validation: Validation::Strict,
+            warnings_as_errors: false,
+            recreate_immutable: false,
+            force_apply: false,
+            prune: false,
+            inventory: None,
+            force_inventory: false,
+            enable_helm: false,
+            load_outside_root: false,
+            edit_objects: None,
+        }
+    }
+}
+
 impl Options {
     /// Converges `dir` and what it depends on, in the current context.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self {
-            targets: vec![dir.into()],
-            timeout: Duration::from_secs(60),
-            jobs: DEFAULT_JOBS,
-            ..Self::default()
-        }
+        Self::default().target(dir)
     }
 
     /// One more directory to converge in the same plan.

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::discover::{self, Repository};
 use crate::model::error::UsageError;
 use crate::model::input::Inputs;
-use crate::model::options::Options;
+use crate::model::options::{Intent, Options};
 use crate::model::step::Step;
 use crate::plan::steps::graph;
 use crate::tool::cancel::Cancel;
@@ -33,6 +33,9 @@ fn order(repository: &Repository, options: &Options) -> Result<Vec<(usize, Vec<u
 }
 
 pub fn steps(options: &Options, seen: &mut Inputs, cancel: &Cancel) -> Result<Vec<Step>> {
+    if options.prune && options.intent == Intent::ChecksOnly {
+        bail!(UsageError("--checks-only writes nothing, so it cannot go with --prune"));
+    }
     let mut steps = if options.files.is_empty() {
         let repository = Repository::explore(&options.targets, seen)?;
         repository.steps(order(&repository, options)?, options, cancel)?
