@@ -62,7 +62,7 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
                 found.insert(target);
             }
         }
-        found.remove(module);
+        found.retain(|target| !target.is_empty() && target != module);
         found
     };
     modules.iter().map(|(module, text)| (module.clone(), imported(module, text))).collect()

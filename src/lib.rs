@@ -20,6 +20,8 @@
 // docs/architecture.md has the map.
 mod cli;
 
+mod options;
+
 mod output;
 
 mod run;
@@ -34,8 +36,8 @@ mod model;
 
 pub use model::event::Event;
 pub use model::mode::Mode;
-pub use model::options::{Intent, Options};
 pub use model::report::{ActionReport, CheckReport, ObjectAction, ObjectReport, Report, StepReport};
+pub use options::{Intent, Options};
 
 /// Runs to the end, and tells how it went. A failure is a report whose `ok` is false.
 ///
@@ -43,7 +45,14 @@ pub use model::report::{ActionReport, CheckReport, ObjectAction, ObjectReport, R
 #[must_use = "the report is the only sign of a failure"]
 pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Report {
     let on_event = parking_lot::Mutex::new(on_event);
-    run::converge(options, &tool::cancel::Cancel::default(), &|event| on_event.lock()(event))
+    let sink = |event: &Event| on_event.lock()(event);
+    match options.command() {
+        Ok(command) => run::converge(command, &options.run, &tool::cancel::Cancel::default(), &sink),
+        Err(error) => {
+            sink(&Event::Error(error.to_string()));
+            Report { ok: false, errors: vec![error.to_string()], ..Report::new(false) }
+        }
+    }
 }
 
 /// The whole of the `kubectl-yconverge` program.

@@ -78,6 +78,7 @@ fn a_selector_and_the_lease_hold_for_a_delete() {
     tracked(&lab, "app", [configmap("a", "1"), configmap("b", "1").label("goes", "yes")]);
     lab.run("app").succeeds();
 
+    lab.run("app --delete -l ''").exits(2).stderr_has("empty").wrote_nothing();
     lab.run("app --delete -l goes").succeeds().prints(["configmap/b deleted"]);
     assert_eq!(listed(&lab, "app"), ["a", "old"]);
     lab.create(held_by_them());

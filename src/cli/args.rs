@@ -13,7 +13,8 @@ use crate::model::image::ImageOverride;
 use crate::model::input::ManifestSource;
 use crate::model::inventory::{InventoryName, is_dns_label};
 use crate::model::k8s::selector::Selector;
-use crate::model::options::{DEFAULT_JOBS, Intent, Options, Validation};
+use crate::model::options::{DEFAULT_JOBS, RunOptions, Validation};
+use crate::options::{Intent, Options};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,7 +82,7 @@ pub struct Args {
     /// Write nothing, and show for each step what differs, is not ready or is left over
     #[arg(long, conflicts_with_all = ["dry_run", "diff", "watch", "prune", "checks_only", "delete"])]
     #[arg(help_heading = "Previews")]
-    pub status: bool,
+    status: bool,
     /// Print the steps in order, or draw their graph
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "list", conflicts_with = "output", help_heading = "Previews")]
@@ -245,15 +246,9 @@ impl Args {
     }
 
     pub fn options(&self) -> Result<Options, &'static str> {
-        if self.inventory.is_some() && self.targets().len() > 1 {
-            return Err("--inventory is for one target; with several, give each its own in yconverge.yaml");
-        }
-        // clap's `requires` would be waived beside a flag that rules out --delete, such as --watch.
-        if self.delete_data && !self.delete {
-            return Err("--delete-data goes only with --delete");
-        }
-        if self.delete && self.dry_run == Some(DryRun::Client) {
-            return Err("what --delete removes depends on the cluster; use --dry-run=server or --diff");
+        // A script's unset variable gives an empty selector, which selects everything.
+        if self.delete && self.selector.as_ref().is_some_and(Selector::is_empty) {
+            return Err("the selector of -l is empty; to delete every object, leave -l out");
         }
         let intent = match (self.checks_only, self.diff || self.status, self.dry_run.unwrap_or(DryRun::None))
         {
@@ -269,22 +264,16 @@ impl Args {
         };
         // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
         let runs_nothing = self.checks_only && self.dry_run.is_some_and(|dry_run| dry_run != DryRun::None);
-        Ok(Options {
+        let run = RunOptions {
             targets: self.targets(),
             skip_deps: self.skip_deps,
-            delete: self.delete,
-            delete_data: self.delete_data,
-            status: self.status,
             files: self.filename.iter().map(manifest_source).collect::<Result<_, _>>()?,
             images: self.image.clone(),
-            intent,
             context: self.context.clone(),
             kubeconfig: self.kubeconfig.clone(),
             namespace: self.namespace.clone(),
             impersonate: self.impersonate.clone(),
             selector: self.selector.clone().filter(|selector| !selector.is_empty()),
-            skip_checks: self.skip_checks || runs_nothing,
-            wait: self.wait && !runs_nothing,
             timeout: self.timeout,
             jobs: self.jobs.into(),
             validation: match self.validate {
@@ -295,12 +284,14 @@ impl Args {
             warnings_as_errors: self.warnings_as_errors,
             recreate_immutable: self.recreate_immutable,
             force_apply: self.force_apply,
-            prune: self.prune,
             inventory: self.inventory.clone(),
             force_inventory: self.force_inventory,
             enable_helm: self.enable_helm,
             load_outside_root: self.load_restrictor == Some(LoadRestrictor::None),
             edit_objects: None,
-        })
+        };
+        let Self { status, prune, delete, delete_data, .. } = *self;
+        let (wait, skip_checks) = (self.wait && !runs_nothing, self.skip_checks || runs_nothing);
+        Ok(Options { intent, status, prune, delete, delete_data, wait, skip_checks, run })
     }
 }

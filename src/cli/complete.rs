@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::{Arg, Command, CommandFactory};
 
 use super::args::{Args, spellings};
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::Kubectl;
 
@@ -77,7 +77,7 @@ fn directories(typed: &str) -> Vec<String> {
 fn contexts(earlier: &[String]) -> Option<Vec<String>> {
     let joined = earlier.iter().find_map(|word| word.strip_prefix("--kubeconfig="));
     let apart = earlier.windows(2).find(|pair| pair[0] == "--kubeconfig").map(|pair| pair[1].as_str());
-    let options = Options { kubeconfig: joined.or(apart).map(Into::into), ..Options::new(".") };
+    let options = RunOptions { kubeconfig: joined.or(apart).map(Into::into), ..RunOptions::default() };
     let names = Kubectl::find(&options).ok()?.context_names(&Cancel::default()).ok()?;
     Some(names.lines().map(Into::into).collect())
 }

@@ -17,8 +17,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::args::{Args, Graph, Output, Schema};
 use crate::discover::settings::schema;
+use crate::model::command::Command;
 use crate::model::event::Event;
-use crate::model::options::{Intent, Options};
+use crate::model::options::RunOptions;
 use crate::model::report::Report;
 use crate::output::{self, Format, Printer, graph};
 use crate::run::{self, planning, watch};
@@ -38,39 +39,40 @@ pub fn main() -> ExitCode {
         Some(hint) if error.use_stderr() => Args::command().error(ErrorKind::UnknownArgument, hint).exit(),
         _ => error.exit(),
     });
-    let options = args
-        .options()
-        .unwrap_or_else(|message| Args::command().error(ErrorKind::ArgumentConflict, message).exit());
+    if let Some(schema) = args.schema {
+        let printer = Printer::new(Format::Lines, false);
+        printer.stdout(&match schema {
+            Schema::Json => schema::json(),
+            Schema::Cue => schema::CUE.into(),
+        });
+        return ExitCode::from(if printer.close() { 0 } else { FAILURE });
+    }
+    let refuse = |message: &str| -> ! { Args::command().error(ErrorKind::ArgumentConflict, message).exit() };
+    let options = args.options().unwrap_or_else(|message| refuse(message));
+    let command = options.command().unwrap_or_else(|error| refuse(error.0));
     if args.verbose {
         output::trace_commands();
     }
     let format = match args.output {
         Some(Output::Json) => Format::Json,
         Some(Output::Yaml) => Format::Yaml,
-        None if args.status => Format::Status,
-        None if args.watch || options.intent == Intent::Diff => Format::Changes,
+        None if command.is_status() => Format::Status,
+        None if args.watch || command.is_diff() => Format::Changes,
         None => Format::Lines,
     };
     let printer = Printer::new(format, !args.verbose);
     if let Some(warning) = args.warning() {
         printer.event(&Event::Warning(warning));
     }
-    let failure = if options.intent == Intent::Diff { USAGE_ERROR } else { FAILURE };
-    let code = perform(&args, &options, &printer).unwrap_or_else(|error| {
+    let failure = if command.is_diff() { USAGE_ERROR } else { FAILURE };
+    let code = perform(&args, command, &options.run, &printer).unwrap_or_else(|error| {
         printer.error(&format!("{error:#}"));
         failure
     });
     ExitCode::from(if printer.close() { code } else { code.max(failure) })
 }
 
-fn perform(args: &Args, options: &Options, printer: &Printer) -> Result<u8> {
-    if let Some(schema) = args.schema {
-        printer.stdout(&match schema {
-            Schema::Json => schema::json(),
-            Schema::Cue => schema::CUE.into(),
-        });
-        return Ok(0);
-    }
+fn perform(args: &Args, command: Command, options: &RunOptions, printer: &Printer) -> Result<u8> {
     if let Some(format) = args.print_deps {
         let draw = match format {
             Graph::List => graph::list,
@@ -85,17 +87,17 @@ fn perform(args: &Args, options: &Options, printer: &Printer) -> Result<u8> {
     let signal_code = on_signals(&cancel)?;
     let sink = |event: &_| printer.event(event);
     let report = if args.watch {
-        watch::watch(options, &cancel, &sink, &|report, elapsed| {
-            printer.report(report, options.intent, elapsed)
+        watch::watch(command, options, &cancel, &sink, &|report, elapsed| {
+            printer.report(report, command, elapsed)
         })?
     } else {
         let began = Instant::now();
-        let report = run::converge(options, &cancel, &sink);
-        printer.report(&report, options.intent, began.elapsed());
+        let report = run::converge(command, options, &cancel, &sink);
+        printer.report(&report, command, began.elapsed());
         Some(report)
     };
     Ok(match signal_code.load(Ordering::SeqCst) {
-        0 => report.map_or(0, |report| exit_code(&report, options.intent)),
+        0 => report.map_or(0, |report| exit_code(&report, command)),
         code => code as u8,
     })
 }
@@ -121,10 +123,10 @@ fn is_ignored(signal: i32) -> bool {
     }
 }
 
-fn exit_code(report: &Report, intent: Intent) -> u8 {
+fn exit_code(report: &Report, command: Command) -> u8 {
     if report.ok {
         u8::from(report.differences() > 0)
-    } else if report.is_usage_error || intent == Intent::Diff {
+    } else if report.is_usage_error || command.is_diff() {
         USAGE_ERROR
     } else {
         FAILURE

@@ -17,9 +17,10 @@ use self::inherit::Inherited;
 use self::kustomize::tree::Tree;
 use self::settings::evaluate;
 use self::settings::file::SettingsFile;
+use crate::model::command::Command;
 use crate::model::format::text::shown;
 use crate::model::input::{Inputs, ManifestSource};
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::model::step::{Chart, Step, StepNode};
 use crate::tool::cancel::Cancel;
 
@@ -74,12 +75,13 @@ impl Repository {
     pub fn steps(
         &self,
         order: Vec<(usize, Vec<usize>)>,
-        options: &Options,
+        command: Command,
+        options: &RunOptions,
         cancel: &Cancel,
     ) -> Result<Vec<Step>> {
         let mut files: Vec<_> = self.settings.values().flatten().collect();
         files.sort_by_key(|file| &file.path);
-        let declared = evaluate::all(&files, options, cancel)?;
+        let declared = evaluate::all(&files, command, cancel)?;
         let (mut steps, mut has_acted) = (Vec::new(), HashSet::new());
         for (node, depends_on) in order {
             let mut step = Step { depends_on, enables_helm: options.enable_helm, ..self.bare_step(node) };

@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
 pub mod check;
+pub mod command;
 pub mod error;
 pub mod event;
 pub mod format;

@@ -14,9 +14,9 @@ use anstyle::{AnsiColor, Style};
 use parking_lot::Mutex;
 
 use self::progress::Progress;
+use crate::model::command::Command;
 use crate::model::event::Event;
 use crate::model::mode::Mode;
-use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport, Report};
 
 const HEADER: Style = AnsiColor::Cyan.on_default().bold();
@@ -164,7 +164,7 @@ impl Printer {
     }
 
     /// The end of a run: its document, if one was asked for, and the summary.
-    pub fn report(&self, report: &Report, intent: Intent, elapsed: Duration) {
+    pub fn report(&self, report: &Report, command: Command, elapsed: Duration) {
         let document = match self.format {
             Format::Json => serde_json::to_string_pretty(report).map(|json| json + "\n").ok(),
             Format::Yaml => yaml::to_string(report).ok(),
@@ -175,7 +175,7 @@ impl Printer {
             self.stdout(&document);
         }
         let style = if report.ok { Style::new().bold() } else { ERROR };
-        self.stderr(&format!("{style}{}{style:#}", summary::line(report, intent, elapsed)));
+        self.stderr(&format!("{style}{}{style:#}", summary::line(report, command, elapsed)));
     }
 
     /// Tells whether all of stdout was written.

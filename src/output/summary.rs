@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use crate::model::command::Command;
 use crate::model::format::text::count;
-use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, Report};
 
-pub fn line(report: &Report, intent: Intent, elapsed: Duration) -> String {
+pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
     use ObjectAction::*;
     let mut parts = Vec::new();
     for action in [Created, Configured, Replaced, Unchanged, Skipped, Pruned, Deleted, Failed] {
-        let word = if intent == Intent::ClientDryRun { "routed" } else { action.word() };
+        let word = if command.is_lint() { "routed" } else { action.word() };
         let number = report.objects().filter(|object| object.action == action).count();
         if number > 0 {
             parts.push(format!("{number} {word}"));
@@ -27,7 +27,7 @@ pub fn line(report: &Report, intent: Intent, elapsed: Duration) -> String {
             parts.push(format!("{} {word}", count(number, "check")));
         }
     }
-    if intent == Intent::Diff {
+    if command.is_diff() {
         parts.push(count(report.differences(), "difference"));
     }
     if !report.ok {

@@ -10,7 +10,6 @@ use crate::model::check::Action;
 use crate::model::event::Event;
 use crate::model::format::duration;
 use crate::model::format::text::shown;
-use crate::model::options::Intent;
 use crate::model::report::ActionReport;
 use crate::model::step::Declared;
 use crate::tool::process::ExitStatus;
@@ -27,7 +26,7 @@ pub fn run_all(ctx: StepContext) -> Result<()> {
         ctx.emit(Event::Action(ActionReport {
             description: description.clone(),
             ran: state.ran.map(Into::into),
-            is_difference: state.has_work && ctx.run.options.intent == Intent::Diff,
+            is_difference: state.has_work && ctx.run.command.is_diff(),
             ok: result.is_ok(),
             seconds: duration::seconds(began.elapsed()),
             error: result.as_ref().err().map(|error| format!("{error:#}")),
@@ -66,7 +65,7 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
         }
     }
     let (field, command) = match preview {
-        _ if !run.options.intent.is_preview() => ("command", command),
+        _ if !run.command.is_preview() => ("command", command),
         Some(preview) => ("preview", preview),
         None => {
             run.events.note(format!("a real run would run the action {description:?}, which has no preview"));

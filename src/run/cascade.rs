@@ -131,7 +131,7 @@ pub fn detach(run: &RunContext, client: &Client, owner: &ObjectId, cascade: &Cas
         let (id, resource) = (ObjectId::of(detached), resource_of(run, client, detached)?);
         let patch =
             json!({"metadata": {"uid": detached.uid(), "ownerReferences": detached.owner_references()}});
-        let params = WriteParams { dry_run: run.options.intent.is_preview(), ..WriteParams::OWN };
+        let params = WriteParams { dry_run: run.command.is_preview(), ..WriteParams::OWN };
         match client.backoff().retry(|| client.merge_patch((&id, &resource), &patch, &params)) {
             Err(error) if error.cause != Cause::NotFound => {
                 let held = id.kubectl_name();

@@ -14,9 +14,10 @@ use super::cluster::contact;
 use super::cluster::discovery::Discovery;
 use super::events::Events;
 use super::inventory::Inventories;
+use crate::model::command::Command;
 use crate::model::event::Event;
 use crate::model::k8s::object::ObjectId;
-use crate::model::options::{Intent, Options};
+use crate::model::options::RunOptions;
 use crate::model::step::Step;
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::check::stale_env::ChangedKeys;
@@ -28,7 +29,8 @@ use crate::tool::kubectl::context::KubeContext;
 pub type PlannedObjects = HashMap<PathBuf, Vec<PlannedObject>>;
 
 pub struct RunContext<'a> {
-    pub options: &'a Options,
+    pub command: Command,
+    pub options: &'a RunOptions,
     pub steps: &'a [Step],
     /// A watch leaves out the steps whose inputs are as they were.
     pub selected: &'a [bool],
@@ -82,11 +84,7 @@ impl RunContext<'_> {
     }
 
     pub fn runs_actions(&self, step: &Step) -> bool {
-        let Options { intent, delete, status, .. } = self.options;
-        !step.actions.is_empty()
-            && !matches!(intent, Intent::ClientDryRun | Intent::ChecksOnly)
-            && !delete
-            && !status
+        self.command.runs_actions() && !step.actions.is_empty()
     }
 }
 

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::report::ReportBuilder;
+use crate::model::command::Command;
 use crate::model::error::{MultiError, UsageError};
 use crate::model::event::Event;
 use crate::model::format::duration;
 use crate::model::k8s::object::ObjectId;
-use crate::model::options::Options;
 use crate::model::report::{ObjectReport, Report};
 use crate::model::secrets::Secrets;
 use crate::model::status::{Finding, Problem};
@@ -41,7 +41,7 @@ struct State {
 }
 
 impl<'a> Events<'a> {
-    pub fn new(options: &Options, sink: Sink<'a>) -> Self {
+    pub fn new(command: Command, sink: Sink<'a>) -> Self {
         let state = State {
             current: 0,
             held_back: BTreeMap::new(),
@@ -49,7 +49,7 @@ impl<'a> Events<'a> {
             said: HashSet::new(),
             activities: BTreeMap::new(),
             pauses: 0,
-            builder: ReportBuilder::new(options),
+            builder: ReportBuilder::new(command),
         };
         Self { secrets: Secrets::default(), sink, state: Mutex::new(state), has_retried: Once::new() }
     }

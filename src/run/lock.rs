@@ -27,7 +27,7 @@ pub fn open_inventories(run: &RunContext, client: &Client) -> Result<()> {
 fn open(run: &RunContext, client: &Client) -> Result<Stores> {
     let named = run
         .selected_steps()
-        .filter(|(_, step)| step.is_target || !run.options.delete)
+        .filter(|(_, step)| step.is_target || !run.command.is_delete())
         .filter_map(|(index, step)| Some((step.inventory.as_ref()?, index)));
     let mut named: Vec<_> = named.collect();
     // Two runs that lock in the same order cannot each hold what the other waits for.
@@ -39,7 +39,7 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
     };
     let load_all = || pool::map(run.options.jobs, &named, load).into_iter().collect::<Result<Stores>>();
     let stores = load_all()?;
-    let is_preview = run.options.intent.is_preview();
+    let is_preview = run.command.is_preview();
     for (name, index) in &named {
         let has_namespace = if is_preview {
             !stores[index].lock().entries.is_empty() || !client.lacks_namespace(&name.namespace)
@@ -47,8 +47,8 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
             run.inventories.acquire(client, name, &run.wind_down)?
         };
         if !has_namespace
-            && !run.options.delete
-            && !run.options.status
+            && !run.command.is_delete()
+            && !run.command.is_status()
             && !may_create_namespace(run, *index, name)
         {
             return Err(inventory::missing_namespace(name));

@@ -13,9 +13,10 @@ use self::context::{PlannedObjects, RunContext};
 use self::events::{Events, Sink};
 use self::inventory::Inventories;
 use crate::model::check::CheckKind;
+use crate::model::command::Command;
 use crate::model::format::text;
 use crate::model::input::Inputs;
-use crate::model::options::{Intent, Options};
+use crate::model::options::RunOptions;
 use crate::model::report::Report;
 use crate::model::step::Step;
 use crate::tool::cancel::Cancel;
@@ -63,12 +64,20 @@ impl Stop {
     }
 }
 
-pub fn converge(options: &Options, cancel: &Cancel, sink: Sink) -> Report {
-    let events = Events::new(options, sink);
+pub fn converge(command: Command, options: &RunOptions, cancel: &Cancel, sink: Sink) -> Report {
+    let events = Events::new(command, sink);
     let run = || -> Result<()> {
-        let steps = planning::steps(options, &mut Inputs::new(), cancel)?;
+        let steps = planning::steps(command, options, &mut Inputs::new(), cancel)?;
         let (selected, connection) = (vec![true; steps.len()], Connection::new(options)?);
-        run_steps(options, &steps, &selected, &connection, &Mutex::default(), &Stop::under(cancel), &events);
+        run_steps(
+            (command, options),
+            &steps,
+            &selected,
+            &connection,
+            &Mutex::default(),
+            &Stop::under(cancel),
+            &events,
+        );
         Ok(())
     };
     if let Err(error) = run() {
@@ -79,7 +88,7 @@ pub fn converge(options: &Options, cancel: &Cancel, sink: Sink) -> Report {
 
 /// Tells for each step whether it ran and succeeded.
 fn run_steps<'a>(
-    options: &'a Options,
+    (command, options): (Command, &'a RunOptions),
     steps: &'a [Step],
     selected: &'a [bool],
     connection: &'a Connection,
@@ -93,6 +102,7 @@ fn run_steps<'a>(
         }
     }
     let run = RunContext {
+        command,
         options,
         steps,
         selected,
@@ -141,23 +151,26 @@ fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
         }
         render::ahead(run)
     })?;
-    if run.options.delete {
+    if run.command.is_delete() {
         return teardown::run(run, renders).map(|()| vec![true; run.steps.len()]);
     }
-    if connects_early {
+    let has_inventories = !matches!(run.command, Command::Check(_));
+    if connects_early && has_inventories {
         lock::open_inventories(run, &run.client()?)?;
     }
     let succeeded = scheduler::run(run, renders);
     run.events.flush();
     run.cancel.check()?;
-    render::unmatched::warn_of_namespace(run, run.options.intent != Intent::ClientDryRun);
-    prune::run(run, &succeeded)?;
+    render::unmatched::warn_of_namespace(run, !run.command.is_lint());
+    if has_inventories {
+        prune::run(run, &succeeded)?;
+    }
     Ok(succeeded)
 }
 
 /// Before any command runs. With no context yet, an action may bring one, which the first contact checks.
 fn refuse_other_context_early(run: &RunContext) -> Result<()> {
-    if run.options.intent == Intent::ClientDryRun || run.steps.iter().all(|step| step.contexts.is_empty()) {
+    if run.command.is_lint() || run.steps.iter().all(|step| step.contexts.is_empty()) {
         return Ok(());
     }
     let current = || run.connection.kubectl.context(None, &run.cancel).ok().map(|context| context.name);
@@ -169,7 +182,7 @@ fn can_connect_early(run: &RunContext) -> bool {
     let needs_cluster = |step: &Step| {
         step.has_source() || step.checks.iter().any(|c| !matches!(c.item.kind, CheckKind::Exec { .. }))
     };
-    run.options.intent != Intent::ClientDryRun
+    !run.command.is_lint()
         && run.selected_steps().any(|(_, step)| needs_cluster(step))
         && !run.selected_steps().any(|(_, step)| run.runs_actions(step))
 }

@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use anyhow::{Result, bail};
 
 use crate::discover::{self, Repository};
+use crate::model::command::Command;
 use crate::model::error::UsageError;
 use crate::model::input::Inputs;
-use crate::model::options::{Intent, Options};
+use crate::model::options::RunOptions;
 use crate::model::step::Step;
 use crate::plan::steps::graph;
 use crate::tool::cancel::Cancel;
 
 /// The steps' directories and edges alone, which takes neither cue nor kubectl.
-pub fn outline(options: &Options) -> Result<Vec<Step>> {
+pub fn outline(options: &RunOptions) -> Result<Vec<Step>> {
     if !options.files.is_empty() {
         return Ok(vec![discover::step_of_files(&options.files)?]);
     }
@@ -27,18 +28,20 @@ pub fn outline(options: &Options) -> Result<Vec<Step>> {
     Ok(order(&repository, options)?.into_iter().map(step).collect())
 }
 
-fn order(repository: &Repository, options: &Options) -> Result<Vec<(usize, Vec<usize>)>> {
+fn order(repository: &Repository, options: &RunOptions) -> Result<Vec<(usize, Vec<usize>)>> {
     let order = graph::order(&repository.nodes)?;
     Ok(if options.skip_deps { graph::only_targets(&repository.nodes, order) } else { order })
 }
 
-pub fn steps(options: &Options, seen: &mut Inputs, cancel: &Cancel) -> Result<Vec<Step>> {
-    if options.prune && options.intent == Intent::ChecksOnly {
-        bail!(UsageError("--checks-only writes nothing, so it cannot go with --prune"));
-    }
+pub fn steps(
+    command: Command,
+    options: &RunOptions,
+    seen: &mut Inputs,
+    cancel: &Cancel,
+) -> Result<Vec<Step>> {
     let mut steps = if options.files.is_empty() {
         let repository = Repository::explore(&options.targets, seen)?;
-        repository.steps(order(&repository, options)?, options, cancel)?
+        repository.steps(order(&repository, options)?, command, options, cancel)?
     } else {
         vec![discover::step_of_files(&options.files)?]
     };
@@ -54,7 +57,7 @@ pub fn steps(options: &Options, seen: &mut Inputs, cancel: &Cancel) -> Result<Ve
             bail!("{other} and {} share the inventory {inventory}; each step needs its own", step.name());
         }
     }
-    if options.prune && owners.is_empty() {
+    if command.has_prune() && owners.is_empty() {
         bail!(UsageError(
             "--prune needs an inventory, and no step has one; add `inventory: NAME` to yconverge.yaml \
              (in CUE, `inventory: \"NAME\"` beside `step`), or pass --inventory=NAME"

@@ -8,9 +8,9 @@ use super::cluster::client::Client;
 use super::cluster::read;
 use super::context::StepContext;
 use super::inventory::others::OtherInventories;
+use crate::model::command::Command;
 use crate::model::error::ApiError;
 use crate::model::k8s::live::Live;
-use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::planned::{PendingWrite, PlannedObject};
@@ -23,8 +23,9 @@ pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[O
     let is_ours = |id, stored| store.entries.get(id).is_some_and(|entry| ownership::covers(entry, stored));
     let changed = objects.iter().filter(|state| state.is_open_write());
     let found = changed.filter_map(|state| Some((&state.object.id, state.live().stored()?)));
-    let others =
-        LazyCell::new(|| OtherInventories::load(client, &store.name, ctx.run.steps).unwrap_or_default());
+    let others = LazyCell::new(|| {
+        OtherInventories::load(client, ctx.run.command, &store.name, ctx.run.steps).unwrap_or_default()
+    });
     for (id, stored) in found.filter(|(id, stored)| !is_ours(*id, *stored)) {
         if let Some(other) = others.listing(id, &stored.metadata.uid) {
             ctx.warn(format!(
@@ -55,15 +56,15 @@ pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Res
 pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
     let StepContext { run, index, step } = ctx;
     if run.options.selector.is_none() {
-        let is_awaited = run.options.wait || !run.options.skip_checks && !step.checks.is_empty();
+        let is_awaited = matches!(run.command, Command::Preview { checks, .. } if checks.readiness || checks.declared && !step.checks.is_empty());
         let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
         let planned = |state: &ObjectState| PlannedObject {
-            pending_write: (run.options.intent.is_preview() && state.change().is_write()).then_some(write),
+            pending_write: (run.command.is_preview() && state.change().is_write()).then_some(write),
             ..PlannedObject::of(&state.object)
         };
         run.planned.lock().insert(step.dir.clone(), objects.iter().map(planned).collect());
     }
-    if run.options.intent != Intent::Apply {
+    if !run.command.writes() {
         return Ok(());
     }
     let Some(mut store) = run.inventories.store(index) else { return Ok(()) };

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::model::command::Command;
 use crate::model::event::Event;
-use crate::model::options::Options;
 use crate::model::report::{ObjectReport, Report, StepReport};
 use crate::model::status::{Finding, StepStatus};
 
@@ -19,13 +19,13 @@ pub struct ReportBuilder {
 }
 
 impl ReportBuilder {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(command: Command) -> Self {
         Self {
-            report: Report::new(options.intent.is_preview()),
+            report: Report::new(command.is_preview()),
             failed_steps: BTreeSet::new(),
             findings: BTreeMap::new(),
             steps: BTreeMap::new(),
-            has_status: options.status,
+            has_status: command.is_status(),
         }
     }
 

@@ -84,7 +84,7 @@ fn new_schedule<'a>(run: &RunContext<'a>, renders: &[Render]) -> Schedule<'a> {
         }
         steps.push(ScheduledStep { state, depends_on: &step.depends_on, resources });
     }
-    Schedule { steps, jobs: run.options.jobs, stops_on_failure: !run.options.intent.is_preview() }
+    Schedule { steps, jobs: run.options.jobs, stops_on_failure: !run.command.is_preview() }
 }
 
 fn run_step(run: &RunContext, render: Render, mut guard: EndGuard) {

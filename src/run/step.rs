@@ -6,8 +6,8 @@ use super::apply::{self, Applier};
 use super::context::StepContext;
 use super::render::{self, Render};
 use super::{action, check, lock, record};
+use crate::model::command::Command;
 use crate::model::k8s::object::Object;
-use crate::model::options::Intent;
 use crate::model::status::Problem;
 use crate::tool::cancel::Cancelled;
 
@@ -34,7 +34,7 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
     }
     let rendered = render::finish(ctx, render, on_render)?;
     let objects = rendered.objects;
-    if run.options.intent == Intent::ClientDryRun {
+    if run.command.is_lint() {
         apply::list(ctx, objects);
         return Ok(());
     }
@@ -42,7 +42,7 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
         return check::run_all(ctx, &[], &[]);
     }
     let client = run.client()?;
-    if run.options.intent == Intent::ChecksOnly {
+    if let Command::Check(_) = run.command {
         return check::run_all(ctx, &apply::unread(ctx, &client, objects), &[]);
     }
     lock::open_inventories(run, &client)?;
@@ -56,7 +56,7 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
     record::warn_of_other_inventories(ctx, &client, &objects);
     let applied = applier.run(&mut objects);
     let recorded = record::outcome(ctx, &client, &objects);
-    if run.options.status {
+    if run.command.is_status() {
         for (id, reason) in check::unready(ctx, &objects)? {
             run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
         }

@@ -9,16 +9,12 @@ use serde_json::{Map, Value, json};
 use super::file::{Content, SettingsFile};
 use super::parse::Settings;
 use crate::discover::cue::package::{OTHER_FIELDS, Package};
+use crate::model::command::Command;
 use crate::model::format::text::{indented, relative, shown};
-use crate::model::options::{Intent, Options};
 use crate::tool::cancel::Cancel;
 use crate::tool::cue::{self, Cue};
 
-pub fn all(
-    files: &[&SettingsFile],
-    options: &Options,
-    cancel: &Cancel,
-) -> Result<HashMap<PathBuf, Settings>> {
+pub fn all(files: &[&SettingsFile], command: Command, cancel: &Cancel) -> Result<HashMap<PathBuf, Settings>> {
     let mut declared = HashMap::new();
     let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &file in files {
@@ -31,7 +27,7 @@ pub fn all(
         }
     }
     // Only checks need cue. A run that has no use for them works without it.
-    let needs_checks = options.runs_checks() || options.intent == Intent::ClientDryRun;
+    let needs_checks = command.checks().declared || command.is_lint();
     let needs_cue =
         modules.values().flatten().any(|(_, package)| needs_checks || package.may_have_other_settings);
     let cue = match Cue::find() {

@@ -1,9 +1,9 @@
 //! The kubectl commands that messages suggest.
 
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 
 /// It has the run's own cluster flags, so that pasting it cannot reach another cluster.
-pub fn kubectl(options: &Options, namespace: &str, arguments: &str) -> String {
+pub fn kubectl(options: &RunOptions, namespace: &str, arguments: &str) -> String {
     let kubeconfig = options.kubeconfig.as_ref().map(|file| file.display().to_string());
     let mut command = format!("kubectl -n {namespace} {arguments}");
     for (flag, value) in
@@ -22,9 +22,17 @@ mod tests {
 
     #[test]
     fn the_flags_that_were_given_are_repeated_as_shell_words() {
-        assert_eq!(kubectl(&Options::new("."), "shop", "get pods"), "kubectl -n shop get pods");
+        assert_eq!(kubectl(&RunOptions::default(), "shop", "get pods"), "kubectl -n shop get pods");
         assert_eq!(
-            kubectl(&Options::new(".").context("prod").kubeconfig("my $config"), "shop", "get pods"),
+            kubectl(
+                &RunOptions {
+                    context: Some("prod".into()),
+                    kubeconfig: Some("my $config".into()),
+                    ..RunOptions::default()
+                },
+                "shop",
+                "get pods"
+            ),
             "kubectl -n shop get pods --context=prod --kubeconfig='my $config'"
         );
     }

@@ -8,7 +8,7 @@ use crate::model::format::command;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::{kinds, quantity};
 use crate::model::mode::{MODE_LABEL, Mode};
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::plan::delete::{self, Loss};
 use crate::plan::drift::{compare, stale};
 
@@ -17,7 +17,7 @@ const STRING_MAPS: [&str; 5] = ["labels", "annotations", "matchLabels", "nodeSel
 const STORAGE: &str = "/spec/resources/requests/storage";
 
 /// The error's text, followed by what the user can do about it.
-pub fn explain(state: &ObjectState, error: &ApiError, options: &Options) -> String {
+pub fn explain(state: &ObjectState, error: &ApiError, options: &RunOptions) -> String {
     let live = state.live().value().unwrap_or_default();
     let mut lines = vec![error.text.clone()];
     // For some kinds the server names only the fields that may change.
@@ -79,7 +79,7 @@ fn grown_claim(state: &ObjectState, live: &Value) -> Option<String> {
 }
 
 /// A StatefulSet's template says how large a new claim is, and does nothing for those that exist.
-pub fn claims_to_resize(state: &ObjectState, live: &Value, options: &Options) -> Vec<String> {
+pub fn claims_to_resize(state: &ObjectState, live: &Value, options: &RunOptions) -> Vec<String> {
     const TEMPLATES: &str = "/spec/volumeClaimTemplates";
     let id = &state.object.id;
     let advice = |template: &Value| {

@@ -1,11 +1,11 @@
 //! Which changes are tried with a dry run before a step writes, so that it is refused whole.
 
 use super::state::ObjectState;
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 
 /// Picks from `candidates`, in render order. New objects often need each other, so they are tried
 /// only for their warnings.
-pub fn members(objects: &[ObjectState], mut candidates: Vec<usize>, options: &Options) -> Vec<usize> {
+pub fn members(objects: &[ObjectState], mut candidates: Vec<usize>, options: &RunOptions) -> Vec<usize> {
     candidates.sort();
     candidates.retain(|at| {
         let state = &objects[*at];
@@ -29,7 +29,8 @@ mod tests {
     fn two_changes_to_existing_objects_are_tried_and_one_is_not() {
         let source = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
         let objects = [Some(source), None, Some(source)].map(|live| ObjectState::from_yaml(source, live));
-        let (usual, strict) = (Options::new("."), Options { warnings_as_errors: true, ..Options::new(".") });
+        let (usual, strict) =
+            (RunOptions::default(), RunOptions { warnings_as_errors: true, ..RunOptions::default() });
         assert_eq!(members(&objects, vec![2, 1, 0], &usual), [0, 2]);
         assert_eq!(members(&objects, vec![0, 1], &usual), [0; 0]);
         assert_eq!(members(&objects, vec![1], &strict), [1]);

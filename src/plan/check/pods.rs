@@ -11,7 +11,7 @@ use super::status::{Readiness, describe, false_condition};
 use crate::model::format::command;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::{REVISION, TEMPLATE_GENERATION};
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 
 /// The selector of a workload's pods, for `kubectl -l`.
 pub fn selector(object: &Value) -> Option<String> {
@@ -81,7 +81,11 @@ pub fn is_current(pod: &Value, workload: &Value, replica_sets: &[Value]) -> bool
 }
 
 /// A StatefulSet replaces no pod until all are ready, not even the broken one of an earlier revision.
-pub fn blocking<'a>(workload: &Value, earlier: &'a [Value], options: &Options) -> Option<PodDiagnosis<'a>> {
+pub fn blocking<'a>(
+    workload: &Value,
+    earlier: &'a [Value],
+    options: &RunOptions,
+) -> Option<PodDiagnosis<'a>> {
     let is_ordered =
         workload.kind() == "StatefulSet" && workload.text("/spec/podManagementPolicy") != "Parallel";
     if !is_ordered {

@@ -8,7 +8,7 @@ use crate::model::format::command;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::drift::field::Field;
 use crate::plan::drift::stale::Applied;
@@ -36,7 +36,7 @@ pub fn changed_keys(state: &ObjectState) -> Option<(ObjectId, BTreeSet<String>)>
 }
 
 /// For a workload that reads a changed key into its environment, and does not roll.
-pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &Options) -> Option<String> {
+pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &RunOptions) -> Option<String> {
     let id = &state.object.id;
     if changed.is_empty() || !kinds::ROLLOUT_KINDS.contains(&id.group_kind()) {
         return None;

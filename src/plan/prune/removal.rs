@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::filters;
-use crate::model::options::Options;
+use crate::model::command::Command;
 use crate::model::report::ObjectAction;
 use crate::plan::delete::{self, Loss, Neighbours};
 
@@ -17,11 +17,11 @@ pub enum Removal {
 }
 
 impl Removal {
-    pub fn of(options: &Options) -> Self {
-        match options {
-            Options { delete: true, delete_data: true, .. } => Self::DeleteData,
-            Options { delete: true, .. } => Self::Delete,
-            Options { prune: true, .. } => Self::Prune,
+    pub fn of(command: Command) -> Self {
+        match command {
+            Command::Delete { data: true, .. } => Self::DeleteData,
+            Command::Delete { .. } => Self::Delete,
+            _ if command.has_prune() => Self::Prune,
             _ => Self::None,
         }
     }
@@ -59,11 +59,6 @@ impl Removal {
 mod tests {
     use super::*;
     use crate::plan::yaml;
-
-    #[test]
-    fn delete_data_alone_deletes_nothing() {
-        assert_eq!(Removal::of(&Options { delete_data: true, ..Options::new(".") }), Removal::None);
-    }
 
     #[test]
     fn data_goes_only_with_its_flag_and_a_marked_object_never() {

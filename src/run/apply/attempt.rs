@@ -9,7 +9,6 @@ use crate::model::k8s::json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::WriteParams;
 use crate::model::mode::CREATE_MANAGER;
-use crate::model::options::Intent;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::pending::PendingWrites;
@@ -31,7 +30,7 @@ pub struct Attempt<'a> {
 
 impl Attempt<'_> {
     pub fn is_diff(&self) -> bool {
-        self.ctx.run.options.intent == Intent::Diff
+        self.ctx.run.command.is_diff()
     }
 
     pub fn jobs(&self) -> usize {

@@ -64,7 +64,7 @@ impl<'a> Applier<'a> {
         wait::for_deletions(&self.attempt(WriteMode::Apply), &mut objects);
         objects.advance(&objects.select(|_| true), |states| observe::refusals(run, states));
         run.cancel.check()?;
-        if !run.options.intent.is_preview() {
+        if !run.command.is_preview() {
             report::attach_sources(self.ctx, &objects, report::stop_on_failure(&objects))?;
         }
         Ok(objects)
@@ -91,7 +91,7 @@ impl<'a> Applier<'a> {
         for warning in objects.iter().filter_map(|state| self.options.autoscaled.warning(&state.object)) {
             self.ctx.warn(warning);
         }
-        let (result, mode) = if self.ctx.run.options.intent.is_preview() {
+        let (result, mode) = if self.ctx.run.command.is_preview() {
             (self.preview(objects), WriteMode::DryRun)
         } else {
             (self.apply(objects), WriteMode::Apply)

@@ -7,7 +7,6 @@ use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::Object;
-use crate::model::options::Intent;
 use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::state::{ObjectState, Observed, Transition};
@@ -113,9 +112,7 @@ pub fn refusals(run: &RunContext, objects: &[&ObjectState]) -> Vec<Transition> {
                 Some(error.clone())
             }
             // A blind write would skip the corrections and the promises of its mode.
-            Live::Unknown(error) if error.is_transient() || run.options.intent == Intent::Diff => {
-                Some(error.clone())
-            }
+            Live::Unknown(error) if error.is_transient() || run.command.is_diff() => Some(error.clone()),
             _ => None,
         }
     };

@@ -12,7 +12,6 @@ use crate::model::format::text::indented;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::Object;
 use crate::model::mode::Mode;
-use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::state::{Done, ObjectState};
@@ -43,9 +42,9 @@ pub fn list(ctx: StepContext, mut objects: Vec<Object>) {
 
 /// In render order, whichever way the objects were sent. `attach_sources` reports the failed ones.
 pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[ObjectState]) {
-    let (events, intent) = (ctx.run.events, ctx.run.options.intent);
+    let (events, command) = (ctx.run.events, ctx.run.command);
     ctx.emit(Event::Group(mode));
-    if intent != Intent::Diff {
+    if !command.is_diff() {
         for line in objects.iter().filter_map(|state| deletion_line(state)) {
             events.emit_line(ctx.index, line);
         }
@@ -64,11 +63,11 @@ pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[Obje
             events.note(format!("{} is too large for the last-applied annotation, so it {how}", object.id));
         }
         let mut report = report_of(object, done.action);
-        if intent != Intent::Diff {
+        if !command.is_diff() {
             report.line = done
                 .line
                 .clone()
-                .or_else(|| lines::for_action(&object.id, mode, done.action, intent.is_preview()));
+                .or_else(|| lines::for_action(&object.id, mode, done.action, command.is_preview()));
         } else if !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped) {
             let [before, after] = diff_sides(state, done);
             let earlier = if before.is_null() { predecessor::find(ctx, state, all) } else { None };

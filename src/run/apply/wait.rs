@@ -19,7 +19,7 @@ use crate::run::cluster::watch;
 
 /// An apply to an object that is being deleted reports success, and then the object goes.
 pub fn for_deletions(attempt: &Attempt, objects: &mut StepObjects) {
-    let is_preview = attempt.ctx.run.options.intent.is_preview();
+    let is_preview = attempt.ctx.run.command.is_preview();
     let going = objects.select(|state| state.live().is_being_deleted());
     let tense = if is_preview { "a real run would wait" } else { "waiting" };
     for state in objects.states(&going) {

@@ -9,7 +9,6 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{kinds, selector};
 use crate::model::mode::Mode;
-use crate::model::options::Intent;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::check::job;
 use crate::run::cluster::client::Client;
@@ -18,8 +17,9 @@ use crate::run::context::StepContext;
 /// Before the apply: the uids of the Jobs whose events must not count.
 pub fn earlier_jobs(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<Vec<String>> {
     let options = ctx.run.options;
-    let is_checked = options.wait || options.runs_checks() && !ctx.step.checks.is_empty();
-    if options.intent != Intent::Apply || !is_checked {
+    let checks = ctx.run.command.checks();
+    let is_checked = checks.readiness || checks.declared && !ctx.step.checks.is_empty();
+    if !is_checked {
         return Ok(Vec::new());
     }
     let deletes_itself = |state: &&ObjectState| {

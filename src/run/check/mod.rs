@@ -19,7 +19,6 @@ use crate::model::check::{Check, CheckKind};
 use crate::model::event::Event;
 use crate::model::format::duration;
 use crate::model::format::text::{indented, shown};
-use crate::model::options::Intent;
 use crate::model::report::CheckReport;
 use crate::model::step::Declared;
 use crate::plan::apply::state::ObjectState;
@@ -30,7 +29,7 @@ pub use self::readiness::unready;
 
 /// For the workloads that read what this step or an earlier one has changed.
 pub fn note_stale_environments(StepContext { run, .. }: StepContext, objects: &[ObjectState]) {
-    if !run.options.status {
+    if !run.command.is_status() {
         let mut changed = run.changed_keys.lock();
         changed.extend(objects.iter().filter_map(stale_env::changed_keys));
         for note in objects.iter().filter_map(|state| stale_env::note(state, &changed, run.options)) {
@@ -40,17 +39,14 @@ pub fn note_stale_environments(StepContext { run, .. }: StepContext, objects: &[
 }
 
 pub fn run_all(ctx: StepContext, objects: &[ObjectState], earlier_jobs: &[String]) -> Result<()> {
-    let options = ctx.run.options;
-    if options.intent.is_preview() {
-        return Ok(());
-    }
+    let command = ctx.run.command;
     // If nothing was written, the objects as they were just read can answer without a request.
-    let is_fresh = options.intent == Intent::Apply && objects.iter().all(|state| !state.change().is_write());
+    let is_fresh = command.writes() && objects.iter().all(|state| !state.change().is_write());
     let shared = CheckContext { ctx, objects, earlier_jobs, is_fresh: is_fresh.into() };
-    if options.wait && !objects.is_empty() {
+    if command.checks().readiness && !objects.is_empty() {
         readiness::await_all(&shared)?;
     }
-    let checks = if options.runs_checks() { &ctx.step.checks[..] } else { &[] };
+    let checks = if command.checks().declared { &ctx.step.checks[..] } else { &[] };
     for (declared, number) in checks.iter().zip(1..) {
         let (check, total) = (&declared.item, checks.len());
         ctx.emit(Event::CheckStarted { number, total, kind: check.kind().into() });

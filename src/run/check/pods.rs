@@ -9,7 +9,7 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::plan::check::pods::{self, PodDiagnosis, Severity};
 use crate::plan::check::status::{Readiness, staleness};
 use crate::run::cluster::client::Client;
@@ -45,7 +45,7 @@ impl Pods {
     }
 
     /// The worst comes first.
-    pub fn diagnose(&self, workload: &Value, options: &Options) -> Vec<PodDiagnosis<'_>> {
+    pub fn diagnose(&self, workload: &Value, options: &RunOptions) -> Vec<PodDiagnosis<'_>> {
         match pods::blocking(workload, &self.earlier, options) {
             Some(blocking) => vec![blocking],
             None => pods::diagnose(&self.current),

@@ -16,7 +16,7 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::model::k8s::resource::{Address, ApiResource};
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::run::backoff::Backoff;
 use crate::run::events::Events;
 use crate::tool::cancel::Cancel;
@@ -45,7 +45,7 @@ pub trait WriteGuard: Sync {
 pub struct Client<'a> {
     pub connection: &'a Connection,
     pub info: &'a ClusterInfo,
-    pub options: &'a Options,
+    pub options: &'a RunOptions,
     pub events: &'a Events<'a>,
     pub cancel: Cancel,
     max_silence: Duration,
@@ -59,7 +59,7 @@ impl<'a> Client<'a> {
     pub fn new(
         connection: &'a Connection,
         info: &'a ClusterInfo,
-        options: &'a Options,
+        options: &'a RunOptions,
         events: &'a Events<'a>,
         cancel: &Cancel,
     ) -> Self {

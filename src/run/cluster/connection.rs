@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::model::input::Input;
 use crate::model::k8s::version::Version;
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::run::snapshot::Snapshot;
 use crate::tool::clock::Stopwatch;
 use crate::tool::kubectl::Kubectl;
@@ -41,7 +41,7 @@ pub struct ClusterInfo {
 }
 
 impl Connection {
-    pub fn new(options: &Options) -> Result<Self> {
+    pub fn new(options: &RunOptions) -> Result<Self> {
         let kubectl = Arc::new(Kubectl::find(options)?);
         let files: Vec<_> = context::kubeconfig_files(options).into_iter().map(Input::File).collect();
         Ok(Self {

@@ -9,7 +9,7 @@ use super::client::Client;
 use super::connection::{ClusterInfo, Connection};
 use crate::model::error::Cause;
 use crate::model::k8s::version::Version;
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::run::events::Events;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::LOGIN_TIMEOUT;
@@ -22,7 +22,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 /// Nothing else asks the cluster before this has ended, and nothing at all if `allow` refuses the context.
 pub fn first(
     connection: &Connection,
-    options: &Options,
+    options: &RunOptions,
     events: &Events,
     cancel: &Cancel,
     allow: impl Fn(&str) -> Result<()>,
@@ -66,7 +66,7 @@ pub fn first(
 }
 
 /// The proxy takes as long to start as the context to resolve, so the two run side by side.
-fn resolve_context(connection: &Connection, options: &Options, cancel: &Cancel) -> Result<KubeContext> {
+fn resolve_context(connection: &Connection, options: &RunOptions, cancel: &Cancel) -> Result<KubeContext> {
     if context::kubeconfig_files(options).iter().any(|file| file.is_file()) {
         connection
             .proxy

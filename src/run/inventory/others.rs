@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::model::command::Command;
 use crate::model::error::ApiResult;
 use crate::model::inventory::{self, InventoryEntry, InventoryName};
 use crate::model::k8s::json::Json;
@@ -15,7 +16,7 @@ pub struct OtherInventories(HashMap<ObjectId, Vec<(InventoryEntry, InventoryName
 
 impl OtherInventories {
     /// All that the user may list, whatever their format version. A teardown's dependencies count as others.
-    pub fn load(client: &Client, own: &InventoryName, plan: &[Step]) -> ApiResult<Self> {
+    pub fn load(client: &Client, command: Command, own: &InventoryName, plan: &[Step]) -> ApiResult<Self> {
         let mut others = Self::default();
         let config_maps = kinds::resource(kinds::CONFIG_MAP);
         for config_map in
@@ -25,7 +26,7 @@ impl OtherInventories {
                 InventoryName { namespace: config_map.namespace().into(), name: config_map.name().into() };
             if plan
                 .iter()
-                .filter(|step| step.is_target || !client.options.delete)
+                .filter(|step| step.is_target || !command.is_delete())
                 .all(|step| step.inventory.as_ref() != Some(&name))
             {
                 for (id, entry) in inventory::entries(&config_map).unwrap_or_default() {

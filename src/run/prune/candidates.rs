@@ -80,7 +80,7 @@ fn locate<'a>(
         let once = || run.discovery.preferred(client, id);
         // Only to name an object, an API that is down is not worth waiting for.
         let resolve =
-            || if Removal::of(run.options) == Removal::None { once() } else { client.backoff().retry(once) };
+            || if Removal::of(run.command) == Removal::None { once() } else { client.backoff().retry(once) };
         match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
             Ok(Some(resource)) => located.push((id, resource)),
             Ok(None) => _ = store.entries.remove(id),
@@ -98,7 +98,7 @@ fn drop_shared(
     candidates: &mut Vec<PruneCandidate>,
     unread: &mut Unread,
 ) {
-    let others = match OtherInventories::load(client, &store.name, run.steps) {
+    let others = match OtherInventories::load(client, run.command, &store.name, run.steps) {
         Ok(others) => others,
         Err(error) => {
             unread.extend(candidates.drain(..).map(|candidate| (candidate.id, error.clone())));

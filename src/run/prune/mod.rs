@@ -18,15 +18,14 @@ use crate::model::error::MultiError;
 use crate::model::format::text::shown;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::model::options::Intent;
 
 pub fn run(run: &RunContext, succeeded: &[bool]) -> Result<()> {
-    if run.options.prune && run.options.intent == Intent::ClientDryRun {
+    if run.command.has_prune() && run.command.is_lint() {
         run.events.note("what would be pruned depends on the cluster; use --dry-run=server");
     }
     let Some(client) = &run.connected_client() else { return Ok(()) };
     if run.options.selector.is_some() {
-        if run.options.prune {
+        if run.command.has_prune() {
             run.events.note("nothing is pruned in a run with -l");
         }
         return Ok(());
@@ -36,7 +35,7 @@ pub fn run(run: &RunContext, succeeded: &[bool]) -> Result<()> {
     for index in (0..run.steps.len()).rev().filter(|index| succeeded[*index]) {
         let Some(mut store) = run.inventories.store(index) else { continue };
         let left = hand_over(run, index, succeeded, &mut store);
-        if (is_whole || run.options.status) && !left.is_empty() {
+        if (is_whole || run.command.is_status()) && !left.is_empty() {
             pruner.step(index, &mut store, &left, &HashSet::new());
         }
         pruner.save(&mut store);
@@ -66,7 +65,7 @@ pub fn delete_targets(run: &RunContext, client: &Client, rendered: &[Vec<ObjectI
             pruner.save(store);
         }
         // What failed to go may need the steps before it.
-        if !pruner.errors.is_empty() && !run.options.intent.is_preview() {
+        if !pruner.errors.is_empty() && !run.command.is_preview() {
             break;
         }
     }

@@ -17,7 +17,6 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::DeleteParams;
 use crate::model::mode::Mode;
-use crate::model::options::Intent;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::model::status::Problem;
 use crate::plan::delete::{self, Cascade};
@@ -48,7 +47,7 @@ pub struct Pruner<'a> {
 
 impl<'a> Pruner<'a> {
     pub fn new(run: &'a RunContext<'a>, client: &'a Client<'a>) -> Self {
-        let removal = Removal::of(run.options);
+        let removal = Removal::of(run.command);
         Self {
             run,
             client,
@@ -61,7 +60,7 @@ impl<'a> Pruner<'a> {
     }
 
     pub fn save(&mut self, store: &mut InventoryStore) {
-        if self.run.options.intent == Intent::Apply
+        if self.run.command.writes()
             && let Err(error) = store.save(self.client)
         {
             self.errors.push(format!("{error:#}"));
@@ -115,7 +114,7 @@ impl<'a> Pruner<'a> {
     }
 
     fn note_leftovers(&self, index: usize, ids: BTreeSet<&ObjectId>) {
-        if self.run.options.status {
+        if self.run.command.is_status() {
             let reason = "it has left the source; --prune deletes it once nothing needs it";
             for id in ids {
                 self.run.events.add_finding(index, id, Problem::LeftOver, reason);
@@ -163,7 +162,7 @@ impl<'a> Pruner<'a> {
         }
         let Self { run, client, .. } = *self;
         let unknown = |error| format!("cannot tell what is in it: {error}");
-        let others = OtherInventories::load(client, own, run.steps).map_err(unknown)?;
+        let others = OtherInventories::load(client, run.command, own, run.steps).map_err(unknown)?;
         let planned = run.planned.lock();
         let placed = planned.values().flatten().map(|object| kinds::placed(&object.id, client.namespace()));
         let is_inside = |id: &ObjectId| containers::contains(&candidate.live, id);
@@ -179,7 +178,7 @@ impl<'a> Pruner<'a> {
 
     fn delete(&mut self, index: usize, store: &mut InventoryStore, wave: Vec<(PruneCandidate, Cascade)>) {
         let Self { run, client, .. } = *self;
-        let is_preview = run.options.intent.is_preview();
+        let is_preview = run.command.is_preview();
         // A Lease that goes with its Namespace would pass for one that was taken.
         let goes = |name: &InventoryName| {
             wave.iter().any(|(candidate, _)| containers::contains(&candidate.live, &name.id()))
@@ -218,10 +217,10 @@ impl<'a> Pruner<'a> {
     }
 
     fn report(&self, index: usize, id: &ObjectId, live: &Value) {
-        let (intent, action) = (self.run.options.intent, self.removal.action());
+        let (command, action) = (self.run.command, self.removal.action());
         let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
-        report.line = lines::for_action(id, report.mode, action, intent.is_preview());
-        if intent == Intent::Diff {
+        report.line = lines::for_action(id, report.mode, action, command.is_preview());
+        if command.is_diff() {
             self.run.events.attach_diff(&mut report, live.clone(), Value::Null);
             // It has been shown beside its successor.
             if self.run.predecessors.lock().contains(id) {

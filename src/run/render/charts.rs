@@ -5,7 +5,6 @@ use anyhow::Result;
 use crate::model::helm::HelmFacts;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::Object;
-use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::run::context::RunContext;
 
@@ -14,7 +13,7 @@ pub fn facts(run: &RunContext, step: &Step) -> Result<HelmFacts> {
     let mut unplaced = step.charts.iter().filter(|chart| chart.namespace.is_none());
     let namespace = unplaced.find_map(|chart| chart.placement.namespace_of_objects());
     let namespace = namespace.or(run.options.namespace.as_deref()).map(String::from);
-    if step.charts.is_empty() || !step.enables_helm || run.options.intent == Intent::ClientDryRun {
+    if step.charts.is_empty() || !step.enables_helm || run.command.is_lint() {
         return Ok(HelmFacts { namespace, ..HelmFacts::default() });
     }
     let client = run.client()?;

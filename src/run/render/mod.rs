@@ -15,9 +15,9 @@ use super::snapshot::Snapshot;
 use crate::discover::files::MissingInput;
 use crate::discover::kustomize::sources::Sources;
 use crate::discover::manifests;
+use crate::model::command::Command;
 use crate::model::error::MultiError;
 use crate::model::k8s::object::Object;
-use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::plan::check::{job, target};
 
@@ -49,7 +49,7 @@ pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
             errors.extend(MultiError::messages(error));
         }
     }
-    if !errors.is_empty() && !run.options.intent.is_preview() {
+    if !errors.is_empty() && !run.command.is_preview() {
         bail!(MultiError(errors));
     }
     let is_empty =
@@ -71,7 +71,7 @@ fn one_ahead(run: &RunContext, index: usize) -> Render {
         learn_secrets(run, step);
         return Render::empty();
     }
-    let is_lint = run.options.intent == Intent::ClientDryRun;
+    let is_lint = run.command.is_lint();
     let has_action_before =
         |end: usize| run.selected_steps().any(|(other, step)| other < end && run.runs_actions(step));
     let uses_helm = !step.charts.is_empty() && step.enables_helm;
@@ -86,18 +86,16 @@ fn one_ahead(run: &RunContext, index: usize) -> Render {
     let snapshot = has_action_before(index).then(|| Snapshot::of(&step.inputs));
     match now(run, step) {
         Ok(rendered) => Render::Done(rendered.into(), snapshot),
-        Err(error) if error.is::<MissingInput>() && awaits_action(run.steps, index) => {
-            match run.options.intent {
-                Intent::ClientDryRun | Intent::ChecksOnly => {
-                    run.events.note(format!(
-                        "{} is not rendered, as an action may have to run first: {error}",
-                        step.name()
-                    ));
-                    Render::empty()
-                }
-                _ => Render::Later,
+        Err(error) if error.is::<MissingInput>() && awaits_action(run.steps, index) => match run.command {
+            Command::Lint { .. } | Command::Check(_) => {
+                run.events.note(format!(
+                    "{} is not rendered, as an action may have to run first: {error}",
+                    step.name()
+                ));
+                Render::empty()
             }
-        }
+            _ => Render::Later,
+        },
         // A chart may insist on an API that a dependency has yet to bring.
         Err(_) if uses_helm && !step.depends_on.is_empty() && !is_lint => Render::Later,
         Err(error) => Render::Failed(error),
@@ -116,10 +114,9 @@ fn learn_secrets(run: &RunContext, step: &Step) {
 
 /// Checks alone need the objects only to find one that an overlay has renamed, or a Job that is gone.
 fn is_needed(run: &RunContext, step: &Step) -> bool {
-    let options = &run.options;
-    options.intent != Intent::ChecksOnly
-        || options.wait
-        || options.selector.is_some()
+    let Command::Check(checks) = run.command else { return true };
+    checks.readiness
+        || run.options.selector.is_some()
         || step
             .checks
             .iter()
@@ -150,9 +147,7 @@ pub fn finish(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]
         }
         Render::Done(..) | Render::Later => match now(run, step) {
             Err(error)
-                if error.is::<MissingInput>()
-                    && run.options.intent.is_preview()
-                    && !step.actions.is_empty() =>
+                if error.is::<MissingInput>() && run.command.is_preview() && !step.actions.is_empty() =>
             {
                 return Err(error).context("cannot preview a step whose inputs its action has yet to write");
             }

@@ -11,7 +11,6 @@ use crate::model::error::MultiError;
 use crate::model::helm::HelmFacts;
 use crate::model::k8s::object::{Object, ObjectId};
 use crate::model::k8s::{discovery, kinds};
-use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::plan::apply::autoscaled::Autoscaled;
 use crate::plan::planned::PlannedObject;
@@ -99,7 +98,7 @@ fn edit(run: &RunContext, step: &Step, mut documents: Vec<Document>) -> Result<V
 }
 
 fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<Object>> {
-    let is_unfinished = run.options.intent == Intent::ClientDryRun && !step.commands.is_empty();
+    let is_unfinished = run.command.is_lint() && !step.commands.is_empty();
     let origins = LazyCell::new(|| Origins::of(run, step));
     let (mut objects, mut errors, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
     for Document { text, value, origin } in documents {

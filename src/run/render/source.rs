@@ -10,7 +10,6 @@ use crate::model::check::ACTION_TIMEOUT;
 use crate::model::format::text::{indented, shown};
 use crate::model::format::yaml;
 use crate::model::helm::HelmFacts;
-use crate::model::options::Intent;
 use crate::model::step::{Declared, Step};
 use crate::run::context::RunContext;
 use crate::run::shell::Environment;
@@ -52,7 +51,7 @@ fn through_commands(
     mut documents: Vec<Document>,
     manifests: &[Manifest],
 ) -> Result<Vec<Document>> {
-    if run.options.intent == Intent::ClientDryRun {
+    if run.command.is_lint() {
         run.events.note(format!(
             "{} is listed without what its `render` command makes, as a lint runs no command",
             step.name()

@@ -4,7 +4,6 @@ use anyhow::{Result, bail};
 
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::model::options::Intent;
 use crate::model::step::Step;
 use crate::run::context::RunContext;
 
@@ -35,10 +34,8 @@ pub fn refuse_selector(run: &RunContext) -> Result<()> {
 /// Does nothing until every step is rendered.
 pub fn refuse_images(run: &RunContext) -> Result<()> {
     let planned = run.planned.lock();
-    let is_known = |step: &Step| {
-        planned.contains_key(&step.dir)
-            && (step.commands.is_empty() || run.options.intent != Intent::ClientDryRun)
-    };
+    let is_known =
+        |step: &Step| planned.contains_key(&step.dir) && (step.commands.is_empty() || !run.command.is_lint());
     let matched = run.matched_images.lock();
     match run.options.images.iter().find(|image| !matched.contains(&image.name)) {
         Some(image) if run.steps.iter().all(is_known) && !run.selected.contains(&false) => {

@@ -17,9 +17,10 @@ use super::context::PlannedObjects;
 use super::events::{Events, Sink};
 use super::snapshot::Snapshot;
 use super::{Stop, planning, run_steps};
+use crate::model::command::Command;
 use crate::model::event::Event;
 use crate::model::input::Inputs;
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 use crate::model::report::Report;
 use crate::model::step::Step;
 use crate::tool::cancel::Cancel;
@@ -27,7 +28,8 @@ use crate::tool::cancel::Cancel;
 const MAX_FOLLOW_UPS: usize = 2;
 
 struct Watch<'a> {
-    options: Options,
+    command: Command,
+    options: RunOptions,
     cancel: &'a Cancel,
     files: Files,
     connection: Connection,
@@ -39,13 +41,15 @@ struct Watch<'a> {
 /// Runs until `cancel` is raised, or ends with the report of a usage error.
 /// `on_report` gets each run that was not cut short by a save.
 pub fn watch(
-    options: &Options,
+    command: Command,
+    options: &RunOptions,
     cancel: &Cancel,
     sink: Sink,
     on_report: &dyn Fn(&Report, Duration),
 ) -> Result<Option<Report>> {
     let files = Files::new()?;
     let mut watch = Watch {
+        command,
         options: options.clone(),
         cancel,
         files,
@@ -89,7 +93,7 @@ impl Watch<'_> {
         // Taken before the files are read, so that a save during the planning is not missed.
         let before = Snapshot::of(&self.files.inputs);
         let mut inputs = Inputs::new();
-        let planned = planning::steps(&self.options, &mut inputs, self.cancel);
+        let planned = planning::steps(self.command, &self.options, &mut inputs, self.cancel);
         self.files.follow(inputs);
         let mut expected = Snapshot::of(&self.files.inputs);
         expected.0.extend(before.part(&self.files.inputs).0);
@@ -98,7 +102,7 @@ impl Watch<'_> {
             baseline.lock().observe(event);
             sink(event);
         };
-        let events = Events::new(&self.options, &observer);
+        let events = Events::new(self.command, &observer);
         let is_complete = match &planned {
             Ok(steps) => self.run(steps, &baseline, &events),
             Err(error) => {
@@ -128,8 +132,9 @@ impl Watch<'_> {
         let stop = Stop::under(self.cancel);
         let (options, connection, planned) = (&self.options, &self.connection, &self.planned);
         let succeeded = std::thread::scope(|scope| {
-            let running =
-                scope.spawn(|| run_steps(options, steps, &selected, connection, planned, &stop, events));
+            let running = scope.spawn(|| {
+                run_steps((self.command, options), steps, &selected, connection, planned, &stop, events)
+            });
             let mut may_have_changed = false;
             while !running.is_finished() {
                 may_have_changed |= self.files.may_have_changed();
@@ -143,7 +148,7 @@ impl Watch<'_> {
         let is_whole = selected == succeeded && !events.has_failed();
         for (index, step) in steps.iter().enumerate().filter(|(index, _)| succeeded[*index]) {
             // A failure anywhere holds back the prune, which this step then still owes.
-            let owes_prune = !is_whole && options.prune && step.inventory.is_some();
+            let owes_prune = !is_whole && self.command.has_prune() && step.inventory.is_some();
             if !owes_prune && let Some(inputs) = baseline.lock().of_step(index) {
                 self.converged.insert(step.dir.clone(), inputs.clone());
             }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use crate::model::k8s::json::Json;
-use crate::model::options::Options;
+use crate::model::options::RunOptions;
 
 /// The name of the context that a pod's service account stands for.
 pub const IN_CLUSTER: &str = "in-cluster";
@@ -44,7 +44,7 @@ pub enum Login {
 
 impl KubeContext {
     /// `config` is a kubeconfig with one context.
-    pub fn from_config(config: &Value, options: &Options) -> Result<Self> {
+    pub fn from_config(config: &Value, options: &RunOptions) -> Result<Self> {
         let own_namespace =
             Some(config.text("/contexts/0/context/namespace")).filter(|name| !name.is_empty());
         let login = match config.at("/users/0/user/exec") {
@@ -96,7 +96,7 @@ pub fn in_cluster_config() -> Option<Value> {
 }
 
 /// The files that kubectl reads its kubeconfig from.
-pub fn kubeconfig_files(options: &Options) -> Vec<PathBuf> {
+pub fn kubeconfig_files(options: &RunOptions) -> Vec<PathBuf> {
     match named_kubeconfig_files(options) {
         named if named.is_empty() => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
         named => named,
@@ -104,7 +104,7 @@ pub fn kubeconfig_files(options: &Options) -> Vec<PathBuf> {
 }
 
 /// The file of `--kubeconfig`, or else those of `KUBECONFIG`.
-pub fn named_kubeconfig_files(options: &Options) -> Vec<PathBuf> {
+pub fn named_kubeconfig_files(options: &RunOptions) -> Vec<PathBuf> {
     match (&options.kubeconfig, env::var_os("KUBECONFIG")) {
         (Some(file), _) => vec![file.clone()],
         (None, Some(paths)) if !paths.is_empty() => env::split_paths(&paths).collect(),

@@ -38,7 +38,7 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::version::Version;
 use crate::model::mode::KubectlCommand;
-use crate::model::options::{Options, Validation};
+use crate::model::options::{RunOptions, Validation};
 use crate::model::step::Step;
 
 /// A short `--timeout` must not cut off a call that is merely slow.
@@ -55,7 +55,7 @@ pub struct Kubectl {
     program: PathBuf,
     /// What `kubectl version --client` prints.
     version: OnceLock<ApiResult<String>>,
-    options: Options,
+    options: RunOptions,
     /// `--jobs`
     processes: Semaphore,
     /// Held by a call whose login asks on the terminal.
@@ -97,7 +97,7 @@ pub struct Call<'a> {
 }
 
 impl Kubectl {
-    pub fn find(options: &Options) -> Result<Self> {
+    pub fn find(options: &RunOptions) -> Result<Self> {
         Ok(Self {
             program: process::find("kubectl", "install it from https://kubernetes.io/docs/tasks/tools/")?,
             version: OnceLock::new(),
