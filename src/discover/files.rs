@@ -8,14 +8,13 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::model::format::text::shown;
+use crate::model::format::walker::{DUPLICATE_KEY, TOO_MANY_ALIASES, has_cause};
 use crate::model::format::yaml;
-use crate::model::format::yaml_check::{self, DUPLICATE_KEY, TOO_MANY_ALIASES};
 use crate::model::input::Glob;
 
 pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// A kustomization can hold patches and literals inline.
 pub const MAX_SOURCE_BYTES: u64 = 64 << 20;
-const MAX_DEPTH: usize = 128;
 
 /// A file names something that is not there. An action may yet make it.
 #[derive(Debug)]
@@ -67,29 +66,9 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
 }
 
 pub fn parse<T>(path: &Path, text: &str, parser: fn(&str) -> Result<T>) -> Result<T> {
-    // The parser has this limit too, but takes quadratic time to find that brackets exceed it.
-    // The margin is for brackets in strings, which are counted here as well.
-    let mut depth = 0usize;
-    let is_too_deep = text.bytes().any(|byte| {
-        depth = match byte {
-            b'[' | b'{' => depth + 1,
-            b']' | b'}' => depth.saturating_sub(1),
-            _ => depth,
-        };
-        depth > 16 * MAX_DEPTH
-    });
-    let too_deep =
-        || anyhow::anyhow!("{} is nested deeper than the limit of {MAX_DEPTH} levels", shown(path));
-    if is_too_deep {
-        return Err(too_deep());
-    }
-    parser(text).map_err(|error| {
-        let line = error.downcast_ref::<serde_yaml::Error>().and_then(serde_yaml::Error::location);
-        match line {
-            _ if error.to_string().contains("recursion limit") => too_deep(),
-            Some(location) => error.context(format!("{}:{}", shown(path), location.line())),
-            None => error.context(shown(path)),
-        }
+    parser(text).map_err(|error| match error.downcast_ref::<usize>() {
+        Some(line) => anyhow::anyhow!("{}", error.root_cause()).context(format!("{}:{line}", shown(path))),
+        None => error.context(shown(path)),
     })
 }
 
@@ -108,10 +87,11 @@ pub fn verify_yaml(path: &Path) -> Result<()> {
             shown(path)
         );
     }
-    let Err(error) = parse(path, &text, |text| Ok(yaml_check::check(text)?)) else { return Ok(()) };
-    match format!("{error:#}") {
-        message if message.contains(DUPLICATE_KEY) || message.contains(TOO_MANY_ALIASES) => Err(error),
-        message if message.contains("expected <document start>") => bail!("{error}: {LOST_DOCUMENT}"),
+    match parse(path, &text, yaml::parse_all) {
+        Err(error) if has_cause(&error, DUPLICATE_KEY) || has_cause(&error, TOO_MANY_ALIASES) => Err(error),
+        Err(error) if has_cause(&error, "did not find expected <document start>") => {
+            bail!("{error}: {LOST_DOCUMENT}")
+        }
         _ => Ok(()),
     }
 }

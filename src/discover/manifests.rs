@@ -9,7 +9,7 @@ use super::files::{self, MissingInput};
 use super::kustomize::kustomization;
 use super::step_dir::{self, SETTINGS_NAMES};
 use crate::model::format::text::shown;
-use crate::model::format::{manifest, yaml, yaml_check};
+use crate::model::format::{manifest, yaml};
 use crate::model::input::{Glob, ManifestSource, WILDCARDS};
 use crate::model::k8s::json::{self, Json};
 use crate::model::secrets::Secrets;
@@ -92,15 +92,8 @@ impl Manifest {
 
     /// Each object with its `FILE:LINE`. Lists are taken apart.
     pub fn objects(&self) -> Result<Vec<(String, Value)>> {
-        let parse = |text: &str| {
-            if let Some(documents) = manifest::json_documents(text) {
-                return Ok(documents);
-            }
-            yaml_check::check(text)?;
-            manifest::documents(text)
-        };
         let mut objects = Vec::new();
-        for (line, document) in files::parse(Path::new(&self.name), &self.text, parse)? {
+        for (line, document) in files::parse(Path::new(&self.name), &self.text, manifest::documents)? {
             let origin = format!("{}:{line}", self.name);
             for object in items(document).with_context(|| origin.clone())? {
                 objects.push((origin.clone(), object));

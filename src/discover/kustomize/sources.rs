@@ -9,8 +9,8 @@ use super::tree::Tree;
 use crate::discover::files::{self, MissingInput};
 use crate::discover::step_dir::SETTINGS_NAMES;
 use crate::model::format::text::shown;
+use crate::model::format::walker::{TOO_MANY_ALIASES, has_cause};
 use crate::model::format::yaml;
-use crate::model::format::yaml_check::{self, TOO_MANY_ALIASES};
 use crate::model::input::{Input, Inputs};
 use crate::model::k8s::json::Json;
 use crate::model::secrets::Secrets;
@@ -61,7 +61,7 @@ impl Sources {
     /// Refuses what kustomize would misread without a word, or run out of memory on.
     pub fn verify(&self) -> Result<()> {
         for (path, text) in &self.0.inline_yaml {
-            if yaml_check::check(text).is_err_and(|error| error.to_string().contains(TOO_MANY_ALIASES)) {
+            if yaml::parse_all(text).is_err_and(|error| has_cause(&error, TOO_MANY_ALIASES)) {
                 bail!("{} has an inline patch, and {TOO_MANY_ALIASES}", shown(path));
             }
         }

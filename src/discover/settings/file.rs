@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
-use super::line;
 use super::parse::{Settings, SettingsError, typed};
 use super::spec::Spec;
 use crate::discover::cue::package::Package;
 use crate::discover::files;
 use crate::discover::step_dir::{self, SETTINGS_NAMES};
 use crate::model::format::text::shown;
-use crate::model::format::yaml;
+use crate::model::format::{walker, yaml};
 use crate::model::input::Inputs;
 
 /// Read as far as that can be done without `cue`, which is enough for the order of the steps.
@@ -80,14 +79,23 @@ impl SettingsFile {
 
     fn with_location(&self, SettingsError { path, message }: SettingsError) -> anyhow::Error {
         let line = match self.content {
-            Content::Yaml(_) => line::in_yaml(&self.text, &path),
+            Content::Yaml(_) => walker::line_of(&self.text, &path),
             Content::Cue(_) => {
                 let quoted = message.split(['"', '`']).nth(1);
                 let words: Vec<_> = path.last().map(String::as_str).into_iter().chain(quoted).collect();
-                line::in_cue(&self.text, &words)
+                line_in_cue(&self.text, &words)
             }
         };
         let line = line.map(|line| format!(":{line}")).unwrap_or_default();
         anyhow!("{}{line}: {message}", shown(&self.path))
+    }
+}
+
+/// CUE can compute a value anywhere, so a line is given only where a single one has all the `words`.
+fn line_in_cue(text: &str, words: &[&str]) -> Option<usize> {
+    let mut lines = text.lines().zip(1..).filter(|(line, _)| words.iter().all(|word| line.contains(word)));
+    match (lines.next(), lines.next()) {
+        (Some((_, number)), None) => Some(number),
+        _ => None,
     }
 }

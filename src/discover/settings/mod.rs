@@ -2,7 +2,6 @@
 
 pub mod evaluate;
 pub mod file;
-pub mod line;
 pub mod parse;
 pub mod schema;
 pub mod spec;

@@ -2,7 +2,8 @@
 
 pub mod command;
 pub mod duration;
+mod libyaml;
 pub mod manifest;
 pub mod text;
+pub mod walker;
 pub mod yaml;
-pub mod yaml_check;

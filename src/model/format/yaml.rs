@@ -1,11 +1,10 @@
 //! Reading YAML into JSON values.
 
 use anyhow::{Result, bail};
-use serde::Deserialize;
 use serde_json::Value;
-use serde_yaml::Value as Yaml;
 
-use super::{manifest, yaml_check};
+use super::manifest;
+use super::walker::{self, Dialect};
 
 /// Cuts a stream at its `---` lines. The pieces keep their bytes; blank ones are dropped.
 pub fn documents(stream: &str) -> Vec<&str> {
@@ -45,16 +44,7 @@ pub fn parse_rendered(document: &str) -> Result<Value> {
 
 /// The non-empty documents of a file that a person wrote. A duplicate key is an error.
 pub fn parse_all(text: &str) -> Result<Vec<Value>> {
-    yaml_check::check(text)?;
-    let mut values = Vec::new();
-    for document in serde_yaml::Deserializer::from_str(text) {
-        let mut yaml = Yaml::deserialize(document)?;
-        yaml.apply_merge()?;
-        if !yaml.is_null() {
-            values.push(serde_json::to_value(yaml)?);
-        }
-    }
-    Ok(values)
+    Ok(walker::documents(text, Dialect::Core)?.into_iter().map(|(_, value)| value).collect())
 }
 
 /// A file that holds one document, or none.
@@ -84,7 +74,7 @@ mod tests {
     fn merge_keys_apply_and_duplicates_fail() {
         let merged = parse_one("---\na: &a {x: 1}\nb: {<<: *a, y: 2}\n---\n").unwrap();
         assert_eq!(merged["b"], json!({"x": 1, "y": 2}));
-        assert!(parse_one("a: 1\na: 2").unwrap_err().to_string().contains("duplicate"));
+        assert!(walker::has_cause(&parse_one("a: 1\na: 2").unwrap_err(), walker::DUPLICATE_KEY));
     }
 
     proptest! {

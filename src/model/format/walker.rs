@@ -1,0 +1,223 @@
+//! The one walk over YAML. It builds values, finds lines, and refuses duplicate keys and runaway aliases.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Map, Value, json};
+
+use super::libyaml::{Event, Kind, Parser};
+
+const MAX_DEPTH: usize = 128;
+/// What aliases may add to a file: this many nodes, or text of the same weight.
+const MAX_EXTRA_NODES: usize = 200_000;
+const BYTES_PER_NODE: usize = 100;
+
+pub const TOO_MANY_ALIASES: &str = "its aliases expand to more than the limit of 200,000 nodes";
+pub const DUPLICATE_KEY: &str = "duplicate entry with key";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// YAML 1.1 as kubectl reads it, where `on` is true and `<<` overrides the keys before it.
+    Kubectl,
+    /// YAML 1.2 with `<<`, for settings and all else.
+    Core,
+}
+
+/// Each document that is not empty, with its first line. An error starts with its line, as in `3: ...`.
+pub fn documents(text: &str, dialect: Dialect) -> Result<Vec<(usize, Value)>> {
+    let mut walker = Walker::new(text, dialect);
+    walker.documents(None).context(walker.parser.line)
+}
+
+/// The line of the value at `path`, or else of the nearest value around it.
+pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
+    let mut walker = Walker::new(text, Dialect::Core);
+    walker.documents(Some(path)).ok().and(walker.found)
+}
+
+pub fn has_cause(error: &anyhow::Error, message: &str) -> bool {
+    error.root_cause().to_string().starts_with(message)
+}
+
+/// The keys and indices that are left to follow, while the walk is on the way to a wanted value.
+type Wanted<'a> = Option<&'a [String]>;
+
+struct Walker<'a> {
+    parser: Parser<'a>,
+    dialect: Dialect,
+    anchors: HashMap<String, Value>,
+    /// How many more nodes may be made.
+    budget: usize,
+    /// The line of the last value on the way to the wanted one.
+    found: Option<usize>,
+}
+
+impl<'a> Walker<'a> {
+    fn new(text: &'a str, dialect: Dialect) -> Self {
+        // With no alias, a node takes two bytes or more.
+        let budget = text.len() / 2 + MAX_EXTRA_NODES;
+        Self { parser: Parser::new(text), dialect, anchors: HashMap::new(), budget, found: None }
+    }
+
+    fn documents(&mut self, wanted: Wanted) -> Result<Vec<(usize, Value)>> {
+        let mut documents = Vec::new();
+        while let Some(event) = self.parser.next()? {
+            self.anchors.clear();
+            match (self.parser.line, self.node(event, 0, wanted)?) {
+                (_, Value::Null) => {}
+                document => documents.push(document),
+            }
+        }
+        Ok(documents)
+    }
+
+    fn node(&mut self, Event { kind, anchor, tag }: Event, depth: usize, wanted: Wanted) -> Result<Value> {
+        self.spend(&Value::Null, depth)?;
+        if wanted.is_some() && depth > 0 {
+            self.found = Some(self.parser.line);
+        }
+        let mut value = match kind {
+            Kind::Scalar { text, is_plain } => self.scalar(text, is_plain, tag.as_deref()),
+            Kind::Alias(name) => {
+                let value =
+                    self.anchors.get(&name).with_context(|| format!("unknown anchor {name}"))?.clone();
+                self.spend(&value, depth)?;
+                value
+            }
+            Kind::List => {
+                let mut items = Vec::new();
+                while let Some(event) = self.parser.next()? {
+                    items.push(self.node(event, depth + 1, follow(wanted, items.len()))?);
+                }
+                items.into()
+            }
+            Kind::Map => self.fields(depth + 1, wanted)?.into(),
+        };
+        // The tag stays in sight, or `unless: ! test -f x` would lose its `!` without a word.
+        if let Some(tag) = tag.filter(|tag| tag.starts_with('!') && self.dialect == Dialect::Core) {
+            value = json!({tag: value});
+        }
+        if let Some(anchor) = anchor {
+            self.spend(&value, depth)?;
+            self.anchors.insert(anchor, value.clone());
+        }
+        Ok(value)
+    }
+
+    fn scalar(&self, text: String, is_plain: bool, tag: Option<&str>) -> Value {
+        let is_type = |tag: &str| [":int", ":float", ":bool", ":null"].iter().any(|end| tag.ends_with(end));
+        match text.as_str() {
+            _ if !tag.map_or(is_plain, is_type) => text.into(),
+            "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+            "true" | "True" | "TRUE" => true.into(),
+            "false" | "False" | "FALSE" => false.into(),
+            word if self.dialect == Dialect::Core => {
+                word.parse::<serde_yaml::Number>().map_or(text.into(), |number| json!(number))
+            }
+            "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
+            "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => false.into(),
+            word if word.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
+                number(&word.replace('_', "")).unwrap_or_else(|| text.into())
+            }
+            _ => text.into(),
+        }
+    }
+
+    fn fields(&mut self, depth: usize, wanted: Wanted) -> Result<Map<String, Value>> {
+        let (mut fields, mut keys) = (Map::new(), HashSet::new());
+        while let Some(event) = self.parser.next()? {
+            let key = self.node(event, depth, None)?;
+            ensure!(keys.insert(key.clone()), "{DUPLICATE_KEY} {key}");
+            let key = match key {
+                Value::String(key) => key,
+                Value::Array(_) | Value::Object(_) => "{...}".into(),
+                scalar => scalar.to_string(),
+            };
+            let Some(event) = self.parser.next()? else { break };
+            match self.node(event, depth, follow(wanted, &key))? {
+                Value::Object(map) if key == "<<" => self.merge(&mut fields, vec![map.into()]),
+                Value::Array(maps) if key == "<<" && maps.iter().all(Value::is_object) => {
+                    self.merge(&mut fields, maps)
+                }
+                value => _ = fields.insert(key, value),
+            }
+        }
+        Ok(fields)
+    }
+
+    /// Of several maps, the first one wins.
+    fn merge(&self, fields: &mut Map<String, Value>, maps: Vec<Value>) {
+        let mut merged: Map<_, _> =
+            maps.iter().rev().filter_map(Value::as_object).flat_map(Map::clone).collect();
+        merged.retain(|key, _| self.dialect == Dialect::Kubectl || !fields.contains_key(key));
+        fields.extend(merged);
+    }
+
+    /// Counts a copy of `value`, which stands at `depth`, against the limits.
+    fn spend(&mut self, value: &Value, depth: usize) -> Result<()> {
+        ensure!(depth <= MAX_DEPTH, "it is nested deeper than the limit of {MAX_DEPTH} levels");
+        let bytes = match value {
+            Value::Array(items) => {
+                items.iter().try_for_each(|item| self.spend(item, depth + 1)).map(|()| 0)?
+            }
+            Value::Object(fields) => {
+                fields.values().try_for_each(|field| self.spend(field, depth + 1))?;
+                fields.keys().map(|key| BYTES_PER_NODE + key.len()).sum()
+            }
+            other => other.as_str().map_or(0, str::len),
+        };
+        self.budget = self.budget.checked_sub(1 + bytes / BYTES_PER_NODE).context(TOO_MANY_ALIASES)?;
+        Ok(())
+    }
+}
+
+fn follow(wanted: Wanted<'_>, key: impl ToString) -> Wanted<'_> {
+    wanted?.split_first().filter(|(first, _)| **first == key.to_string()).map(|(_, rest)| rest)
+}
+
+/// A number that is too large for 64 bits, and is no decimal one, stays a string.
+fn number(text: &str) -> Option<Value> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
+    let prefixes = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)];
+    let (digits, radix) =
+        prefixes.into_iter().find_map(|(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, radix)))?;
+    match u64::from_str_radix(digits, radix) {
+        Ok(_) if digits.starts_with('+') => None,
+        Ok(whole) if !text.starts_with('-') => Some(whole.into()),
+        Ok(whole) => 0i64.checked_sub_unsigned(whole).map(Value::from),
+        Err(_) => {
+            let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
+            Some(if float.fract() == 0.0 && float.abs() < 1e15 {
+                (float as i64).into()
+            } else {
+                float.into()
+            })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::format::yaml::parse_all;
+
+    #[test]
+    fn aliases_are_limited_by_what_they_expand_to() {
+        let repeated = |anchor: String, times: usize| format!("a: &a {anchor}\nb: [{}]", "*a,".repeat(times));
+        let list = |length: usize| format!("[{}]", "x,".repeat(length));
+        assert!(parse_all(&repeated(list(50), 50)).is_ok());
+        for bomb in [
+            repeated(list(5000), 5000),
+            repeated("x".repeat(100_000), 1000),
+            format!("? {}\n: x", repeated(list(5000), 5000).replace('\n', "\n  ")),
+        ] {
+            assert!(has_cause(&parse_all(&bomb).unwrap_err(), TOO_MANY_ALIASES));
+        }
+    }
+
+    #[test]
+    fn only_a_key_that_stands_twice_in_one_map_is_a_duplicate() {
+        assert!(parse_all("a: {a: 1}\n'1': !Tag {a: 1}\n1: [a, a]\n---\n").is_ok());
+        assert!(has_cause(&parse_all("a: {b: 1, 'b': 2}").unwrap_err(), DUPLICATE_KEY));
+    }
+}
