@@ -4,6 +4,7 @@ mod completion;
 mod flags;
 mod library;
 mod manual;
+mod read_only;
 mod signals;
 mod summary;
 mod terminal;

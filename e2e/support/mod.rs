@@ -3,7 +3,7 @@
 mod dice;
 mod watch;
 
-use lab::{Lab, Manifest, Outcome, Running, Step, Value, closed_port, configmap, json, object};
+use lab::{Lab, Manifest, Outcome, Running, Step, Value, closed_port, configmap, crd, json, object};
 
 pub use self::dice::Dice;
 pub use self::watch::{resave, results, save, watching};
@@ -30,6 +30,11 @@ pub fn dead_webhook() -> Manifest {
     });
     object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "<ns>")
         .set("/webhooks/0", webhook)
+}
+
+/// The CRD of a cluster-scoped `Thing`, in the group `<ns>.example.test`.
+pub fn cluster_scoped_crd() -> Manifest {
+    crd("<ns>.example.test").set("/spec/scope", "Cluster")
 }
 
 /// The step `app` has applied the ConfigMaps `a` and `old`, and `old` has since left its source.
