@@ -8,6 +8,7 @@ use super::cluster::client::Client;
 use super::cluster::connection::MAX_REQUESTS;
 use super::cluster::discovery::Gvk;
 use super::cluster::read;
+use super::cluster::write_client::WriteClient;
 use super::context::RunContext;
 use super::pool;
 use crate::model::error::{ApiResult, Cause};
@@ -15,7 +16,6 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::params::WriteParams;
 use crate::model::k8s::resource::ApiResource;
 use crate::plan::delete::{self, Cascade, DATA_KINDS, Neighbours};
 
@@ -126,13 +126,13 @@ pub fn resource_of(run: &RunContext, client: &Client, live: &Value) -> ApiResult
 }
 
 /// Takes the owner references off the objects of the plan that would go with `owner`.
-pub fn detach(run: &RunContext, client: &Client, owner: &ObjectId, cascade: &Cascade) -> ApiResult<()> {
+pub fn detach(run: &RunContext, writes: WriteClient, owner: &ObjectId, cascade: &Cascade) -> ApiResult<()> {
+    let client = writes.client;
     for detached in &cascade.detached {
         let (id, resource) = (ObjectId::of(detached), resource_of(run, client, detached)?);
         let patch =
             json!({"metadata": {"uid": detached.uid(), "ownerReferences": detached.owner_references()}});
-        let params = WriteParams { dry_run: run.command.is_preview(), ..WriteParams::OWN };
-        match client.backoff().retry(|| client.merge_patch((&id, &resource), &patch, &params)) {
+        match client.backoff().retry(|| writes.patch((&id, &resource), &patch)) {
             Err(error) if error.cause != Cause::NotFound => {
                 let held = id.kubectl_name();
                 return Err(error.reworded(format!("it owns {held}, which the source holds: {error}")));

@@ -12,6 +12,8 @@ use super::cluster::client::Client;
 use super::cluster::connection::{ClusterInfo, Connection};
 use super::cluster::contact;
 use super::cluster::discovery::Discovery;
+use super::cluster::write_client::WriteClient;
+use super::cluster::writer::Writer;
 use super::events::Events;
 use super::inventory::Inventories;
 use crate::model::command::Command;
@@ -44,6 +46,7 @@ pub struct RunContext<'a> {
     pub cluster: OnceLock<Result<Arc<ClusterInfo>, String>>,
     pub discovery: Discovery,
     pub inventories: Inventories,
+    pub writer: Option<Writer>,
     pub planned: &'a Mutex<PlannedObjects>,
     /// The names of `--image` that some step has.
     pub matched_images: Mutex<HashSet<String>>,
@@ -62,8 +65,12 @@ impl RunContext<'_> {
         let info = self.cluster.get_or_init(|| connect().map_err(|error| format!("{error:#}")));
         self.connection.follow_kubeconfig();
         let info = info.as_ref().map_err(|error| anyhow!("{error}"))?;
-        Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel)
-            .guarded_by(&self.inventories))
+        Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel))
+    }
+
+    /// Its writes are dry runs if the run has no `Writer`.
+    pub fn write_client<'c>(&'c self, client: &'c Client<'c>) -> WriteClient<'c> {
+        self.writer.as_ref().map_or(WriteClient::dry_run(client), |writer| writer.client(client))
     }
 
     pub fn refuse_other_context(&self, name: &str) -> Result<()> {

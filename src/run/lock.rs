@@ -8,9 +8,10 @@ use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
 use super::cluster::client::Client;
+use super::cluster::lease;
 use super::context::RunContext;
 use super::inventory::store::InventoryStore;
-use super::inventory::{self, Stores, lease};
+use super::inventory::{self, Stores};
 use super::pool;
 use crate::model::inventory::InventoryName;
 use crate::model::k8s::object::ObjectId;
@@ -39,12 +40,10 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
     };
     let load_all = || pool::map(run.options.jobs, &named, load).into_iter().collect::<Result<Stores>>();
     let stores = load_all()?;
-    let is_preview = run.command.is_preview();
     for (name, index) in &named {
-        let has_namespace = if is_preview {
-            !stores[index].lock().entries.is_empty() || !client.lacks_namespace(&name.namespace)
-        } else {
-            run.inventories.acquire(client, name, &run.wind_down)?
+        let has_namespace = match &run.writer {
+            Some(writer) => writer.acquire(client, name, &run.wind_down)?,
+            None => !stores[index].lock().entries.is_empty() || !client.lacks_namespace(&name.namespace),
         };
         if !has_namespace
             && !run.command.is_delete()
@@ -55,7 +54,7 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
         }
     }
     // The run that held a Lease before us may have written.
-    if is_preview { Ok(stores) } else { load_all() }
+    if run.writer.is_some() { load_all() } else { Ok(stores) }
 }
 
 fn may_create_namespace(run: &RunContext, index: usize, name: &InventoryName) -> bool {
@@ -95,21 +94,22 @@ fn check_render(run: &RunContext, client: &Client, index: usize, store: &Invento
 
 /// Renews the Leases for as long as `work` runs, and then releases them.
 pub fn while_renewing<T>(run: &RunContext, work: impl FnOnce() -> T) -> T {
+    let Some(writer) = &run.writer else { return work() };
     let (working, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
             while ended.recv_timeout(RENEWAL_POLL) == Err(RecvTimeoutError::Timeout) {
-                if run.inventories.age() >= lease::RENEWAL
+                if writer.age() >= lease::RENEWAL
                     && !run.cancel.is_raised()
                     && let Some(client) = run.connected_client()
-                    && let Err(error) = run.inventories.renew(&client)
+                    && let Err(error) = writer.renew(&client)
                 {
                     run.events.fail(None, &error);
                     run.cancel.raise();
                 }
             }
             if let Some(client) = run.connected_client() {
-                run.inventories.release(&client, |_| true);
+                writer.release(&client, |_| true);
             }
         });
         let _working = working;

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use self::cluster::connection::Connection;
 use self::cluster::contact;
 use self::cluster::discovery::Discovery;
+use self::cluster::writer::Writer;
 use self::context::{PlannedObjects, RunContext};
 use self::events::{Events, Sink};
 use self::inventory::Inventories;
@@ -113,6 +114,7 @@ fn run_steps<'a>(
         cluster: OnceLock::new(),
         discovery: Discovery::default(),
         inventories: Inventories::default(),
+        writer: Writer::for_command(command),
         planned,
         matched_images: Mutex::default(),
         changed_keys: Mutex::default(),

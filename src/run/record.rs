@@ -39,7 +39,9 @@ pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[O
 
 /// Before a write: lists every object that the step may be about to create.
 pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
-    let Some(mut store) = ctx.run.inventories.store(ctx.index) else { return Ok(()) };
+    let (Some(writer), Some(mut store)) = (&ctx.run.writer, ctx.run.inventories.store(ctx.index)) else {
+        return Ok(());
+    };
     for state in objects.iter().filter(|state| state.resource().is_some()) {
         let may_recreate = ctx.run.options.recreate_immutable || helm::is_hook_job(&state.object);
         let earlier = store.entries.remove(&state.object.id);
@@ -49,7 +51,7 @@ pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Res
             store.entries.insert(state.object.id.clone(), entry);
         }
     }
-    store.save(client)
+    store.save(writer, client)
 }
 
 /// After the writes, good or bad: notes what the step holds, and puts uids in place of intents.
@@ -64,10 +66,7 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
         };
         run.planned.lock().insert(step.dir.clone(), objects.iter().map(planned).collect());
     }
-    if !run.command.writes() {
-        return Ok(());
-    }
-    let Some(mut store) = run.inventories.store(index) else { return Ok(()) };
+    let (Some(writer), Some(mut store)) = (&run.writer, run.inventories.store(index)) else { return Ok(()) };
     run.cancel.check()?;
     let action = |state: &ObjectState| state.done().map(|done| done.action);
     let may_have_new_uid = |state: &&ObjectState| {
@@ -99,5 +98,5 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
             Live::Unserved(_) | Live::Unknown(_) => {}
         }
     }
-    store.save(client)
+    store.save(writer, client)
 }

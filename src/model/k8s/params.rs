@@ -8,16 +8,15 @@ use crate::model::options::Validation;
 #[derive(Default)]
 pub struct WriteParams {
     pub manager: &'static str,
-    pub dry_run: bool,
     pub validation: Validation,
 }
 
 impl WriteParams {
     /// For the plugin's own objects: the inventory, its Lease and the pod of a gateway check.
-    pub const OWN: Self = Self { manager: "yconverge", dry_run: false, validation: Validation::Ignore };
+    pub const OWN: Self = Self { manager: "yconverge", validation: Validation::Ignore };
 
-    pub fn query(&self) -> [(&str, &str); 3] {
-        let dry_run = if self.dry_run { "All" } else { "" };
+    pub fn query(&self, is_dry_run: bool) -> [(&'static str, &'static str); 3] {
+        let dry_run = if is_dry_run { "All" } else { "" };
         [("fieldManager", self.manager), ("fieldValidation", self.validation.name()), ("dryRun", dry_run)]
     }
 }
@@ -29,7 +28,6 @@ pub struct DeleteParams<'a> {
     /// The delete happens only if the object has this resourceVersion.
     pub resource_version: Option<&'a str>,
     pub propagation: Propagation,
-    pub dry_run: bool,
 }
 
 #[derive(Clone, Copy, Default, serde::Serialize)]
@@ -44,13 +42,13 @@ pub enum Propagation {
 
 impl DeleteParams<'_> {
     /// The server ignores the query of a delete that has a body, so every option goes here.
-    pub fn body(&self) -> Value {
+    pub fn body(&self, is_dry_run: bool) -> Value {
         json!({
             "apiVersion": "v1",
             "kind": "DeleteOptions",
             "preconditions": {"uid": self.uid, "resourceVersion": self.resource_version},
             "propagationPolicy": self.propagation,
-            "dryRun": if self.dry_run { json!(["All"]) } else { json!([]) },
+            "dryRun": if is_dry_run { json!(["All"]) } else { json!([]) },
         })
     }
 }

@@ -14,12 +14,14 @@ use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
 use crate::run::cluster::client::Client;
+use crate::run::cluster::write_client::WriteClient;
 use crate::run::context::StepContext;
 use crate::tool::kubectl::api::Reply;
 
 pub struct Attempt<'a> {
     pub ctx: StepContext<'a>,
     pub client: &'a Client<'a>,
+    pub writes: WriteClient<'a>,
     pub options: &'a ChangeOptions,
     pub pending_writes: &'a PendingWrites,
     pub counters: &'a Counters,
@@ -61,12 +63,8 @@ impl Attempt<'_> {
     /// Asks the server what it would store for a new object. `id` may differ from the object's own.
     pub fn dry_run_create(&self, state: &ObjectState, id: &ObjectId, body: &Value) -> ApiResult<Reply> {
         let resource = state.resource().ok_or_else(|| ApiError::other("its kind is not served"))?;
-        let params = WriteParams {
-            manager: CREATE_MANAGER,
-            dry_run: true,
-            validation: self.ctx.run.options.validation,
-        };
-        self.client.create((id, resource), body, &params)
+        let params = WriteParams { manager: CREATE_MANAGER, validation: self.ctx.run.options.validation };
+        WriteClient::dry_run(self.client).create((id, resource), body, &params)
     }
 
     /// What the server would store for the object under a name that is free, if it can tell.

@@ -21,6 +21,7 @@ use anyhow::{Result, bail};
 
 use self::attempt::{Attempt, Counters};
 use super::cluster::client::Client;
+use super::cluster::write_client::WriteClient;
 use super::context::StepContext;
 use super::record;
 use crate::model::k8s::object::{Object, ObjectId};
@@ -109,7 +110,9 @@ impl<'a> Applier<'a> {
             self.preflight(objects, members(&groups, ..=last))?;
         }
         self.write(objects, &groups, Stage::InventoryNamespace)?;
-        run.inventories.acquire_late(self.client, index, &run.wind_down)?;
+        if let Some(writer) = &run.writer {
+            run.inventories.acquire_late(writer, self.client, index, &run.wind_down)?;
+        }
         self.write(objects, &groups, Stage::Definitions)?;
         let awaits_crd = |state: &ObjectState| observe::awaits_planned_crd(run, state);
         wait::for_kinds(&self.attempt(WriteMode::Apply), objects, awaits_crd)?;
@@ -197,7 +200,9 @@ impl<'a> Applier<'a> {
 
     fn attempt(&self, mode: WriteMode) -> Attempt<'_> {
         let Self { ctx, client, options, pending_writes, counters } = self;
-        Attempt { ctx: *ctx, client, options, pending_writes, counters, mode, may_defer: false }
+        let writes =
+            if mode.is_dry_run() { WriteClient::dry_run(client) } else { ctx.run.write_client(client) };
+        Attempt { ctx: *ctx, client, writes, options, pending_writes, counters, mode, may_defer: false }
     }
 }
 

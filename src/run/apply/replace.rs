@@ -86,7 +86,7 @@ fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&Obj
 /// Saves what the old objects would take along.
 pub fn detach(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let detach = |state: &ObjectState| {
-        cascade::detach(attempt.ctx.run, attempt.client, &state.object.id, state.cascade()?).err()
+        cascade::detach(attempt.ctx.run, attempt.writes, &state.object.id, state.cascade()?).err()
     };
     objects.iter().map(|state| detach(state).map_or(Transition::Stay, Transition::Failed)).collect()
 }
@@ -96,7 +96,7 @@ pub fn delete_tied(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transitio
     for tied in objects.iter().flat_map(|state| state.cascade()).flat_map(|cascade| &cascade.tied) {
         if let Ok(resource) = cascade::resource_of(attempt.ctx.run, attempt.client, tied) {
             let params = DeleteParams { uid: Some(tied.uid()), ..DeleteParams::default() };
-            let _mostly_gone_already = attempt.client.delete((&ObjectId::of(tied), &resource), &params);
+            let _mostly_gone_already = attempt.writes.delete((&ObjectId::of(tied), &resource), &params);
         }
     }
     objects.iter().map(|_| Transition::Stay).collect()
@@ -118,14 +118,13 @@ pub fn delete(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
 
 fn delete_by_uid(attempt: &Attempt, state: &ObjectState) -> Transition {
     let Some(address) = state.address() else { return Transition::AlreadyGone };
-    let dry_run = attempt.mode.is_dry_run();
+    let dry_run = attempt.writes.is_dry_run();
     let params = DeleteParams {
         uid: state.live().uid(),
         propagation: replace::propagation(state.source(), &state.live().value().unwrap_or_default()),
-        dry_run,
         ..DeleteParams::default()
     };
-    match attempt.client.delete(address, &params) {
+    match attempt.writes.delete(address, &params) {
         Err(error) if error.cause != Cause::NotFound => Transition::Failed(error),
         _ => Transition::Deleted(lines::deleted(&state.object.id, dry_run)),
     }

@@ -73,14 +73,16 @@ fn tied_object(attempt: &Attempt, copy: &Value) -> Transition {
 fn create_again(attempt: &Attempt, old: &Value) -> ApiResult<bool> {
     let client = attempt.client;
     let (id, resource) = (ObjectId::of(old), cascade::resource_of(attempt.ctx.run, client, old)?);
-    match client.backoff().retry(|| client.create((&id, &resource), &replace::as_new(old), &WriteParams::OWN))
+    match client
+        .backoff()
+        .retry(|| attempt.writes.create((&id, &resource), &replace::as_new(old), &WriteParams::OWN))
     {
         Err(error) if matches!(error.cause, Cause::AlreadyExists | Cause::Conflict) => return Ok(false),
         created => created?,
     };
     // The create has made us the manager of every field, which would be a conflict for the next apply.
     let managers = json!({"metadata": {"managedFields": old.at("/metadata/managedFields")}});
-    if let Err(error) = client.merge_patch((&id, &resource), &managers, &WriteParams::OWN) {
+    if let Err(error) = attempt.writes.patch((&id, &resource), &managers) {
         attempt.ctx.warn(format!("cannot give {} its field managers back: {error}", id.located()));
     }
     Ok(true)

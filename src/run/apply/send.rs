@@ -40,12 +40,12 @@ pub fn write(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
 pub fn put(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let dry_run = attempt.mode.is_dry_run();
     let validation = attempt.ctx.run.options.validation;
-    let params = WriteParams { manager: CLIENT_SIDE_MANAGER, dry_run, validation };
+    let params = WriteParams { manager: CLIENT_SIDE_MANAGER, validation };
     let put = |state: &&ObjectState| {
         let (Some(address), Some(object)) = (state.address(), state.change().to_put(dry_run)) else {
             return Transition::Stay;
         };
-        match attempt.client.update(address, object, &params) {
+        match attempt.writes.update(address, object, &params) {
             Ok(reply) => {
                 let stored = reply.json().ok();
                 attempt.server_warnings(reply.warnings);
@@ -103,7 +103,6 @@ fn into_calls(
     for (at, (state, command)) in objects.iter().zip(commands).enumerate() {
         let options = SendOptions {
             command,
-            dry_run: attempt.mode.is_dry_run(),
             as_json: attempt.is_diff() && !command.is_delete(),
             validation,
             needs_namespace: any_needs_namespace
@@ -121,7 +120,7 @@ fn call(attempt: &Attempt, options: SendOptions, objects: &[&ObjectState]) -> Ve
     let events = attempt.ctx.run.events;
     // The first separator keeps kubectl from taking the stream for JSON.
     let documents: String = objects.iter().map(|state| format!("---\n{}", state.document())).collect();
-    let finished = match attempt.client.send(options, &documents) {
+    let finished = match attempt.writes.kubectl(options, &documents) {
         Ok(finished) => finished,
         Err(error) => return vec![Outcome::Failed(error); objects.len()],
     };

@@ -9,6 +9,7 @@ use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::shape;
 use crate::plan::apply::state::{ObjectState, Transition};
 use crate::run::cluster::connection::MAX_REQUESTS;
+use crate::run::cluster::write_client::WriteClient;
 use crate::run::pool;
 
 /// An older server ignores `fieldValidation`.
@@ -33,14 +34,14 @@ pub fn fields(attempt: &Attempt, objects: &mut StepObjects) {
 
 fn ask_server(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let (client, level) = (attempt.client, attempt.ctx.run.options.validation);
-    let params = WriteParams { dry_run: true, validation: Validation::Strict, ..WriteParams::default() };
+    let params = WriteParams { validation: Validation::Strict, ..WriteParams::default() };
     let check = |at: usize| {
         if shape::is_stored(objects[at]) {
             return Ok(());
         }
         let address = objects[at].address().ok_or_else(|| ApiError::other("its kind is not served"))?;
         // Fields are checked first, so a create can stand in for an update.
-        match client.create(address, objects[at].source(), &params) {
+        match WriteClient::dry_run(client).create(address, objects[at].source(), &params) {
             Err(error) if !comes_after_decoding(&error) => Err(error),
             _ => Ok(()),
         }

@@ -12,13 +12,12 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::model::step::Declared;
 use crate::plan::check::status::Readiness;
 use crate::plan::check::{gateway, pods, target};
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
-use crate::run::cluster::watch;
+use crate::run::cluster::{watch, write_client};
 use crate::tool::kubectl::LogRange;
 
 const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
@@ -91,12 +90,11 @@ fn request(
         jiff::Timestamp::now().as_nanosecond() as u64
     );
     let id = ObjectId::new("", "Pod", namespace, &name);
-    let resource = kinds::resource(kinds::POD);
     let housekeeping = client.for_housekeeping();
-    let created = housekeeping.create(
-        (&id, &resource),
+    let created = write_client::create_probe_pod(
+        &housekeeping,
+        &id,
         &gateway::pod(&name, &image, gateway, address, limit),
-        &WriteParams::OWN,
     );
     if let Err(error) = &created
         && !error.is_transient()
@@ -104,11 +102,7 @@ fn request(
         return Err(error.clone());
     }
     let response = created.and_then(|_| await_response(client, &id, limit));
-    let removal =
-        housekeeping.backoff().retry(|| housekeeping.delete((&id, &resource), &DeleteParams::default()));
-    if let Err(error) = removal
-        && error.cause != Cause::NotFound
-    {
+    if let Err(error) = write_client::delete_probe_pod(&housekeeping, &id) {
         shared.ctx.warn(format!("cannot remove the probe {id}: {error}"));
     }
     response

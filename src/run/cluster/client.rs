@@ -1,4 +1,4 @@
-//! Requests to the API server, through the proxy, and the calls of kubectl that reach the cluster.
+//! Reads from the API server, through the proxy. A `Client` cannot write.
 
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822;
 use serde_json::Value;
-use ureq::http::{Method, Response};
+use ureq::http::Response;
 
 use super::connection::{ClusterInfo, Connection};
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::model::k8s::resource::{Address, ApiResource};
 use crate::model::options::RunOptions;
 use crate::run::backoff::Backoff;
@@ -25,8 +24,7 @@ use crate::tool::http::{self, Request};
 use crate::tool::kubectl::api::{self, Query, Reply, no_answer};
 use crate::tool::kubectl::context::Login;
 use crate::tool::kubectl::proxy::Instance;
-use crate::tool::kubectl::{Call, LogRange, SendOptions, status};
-use crate::tool::process::Finished;
+use crate::tool::kubectl::{Call, LogRange, status};
 
 const PAGE_SIZE: usize = 500;
 const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -35,11 +33,6 @@ const WATCH_TIME: Duration = Duration::from_secs(10);
 
 const ONLY_METADATA: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-/// Is asked before each write and delete.
-pub trait WriteGuard: Sync {
-    fn allow_write(&self, client: &Client) -> ApiResult<()>;
-}
 
 #[derive(Clone)]
 pub struct Client<'a> {
@@ -52,7 +45,6 @@ pub struct Client<'a> {
     /// The bound of a loop of retries.
     retry_time: Duration,
     skips_queue: bool,
-    write_guard: Option<&'a dyn WriteGuard>,
 }
 
 impl<'a> Client<'a> {
@@ -73,12 +65,7 @@ impl<'a> Client<'a> {
             max_silence,
             retry_time: options.timeout,
             skips_queue: false,
-            write_guard: None,
         }
-    }
-
-    pub fn guarded_by(self, guard: &'a dyn WriteGuard) -> Self {
-        Self { write_guard: Some(guard), ..self }
     }
 
     /// The same client, for work that stops on another flag.
@@ -97,7 +84,6 @@ impl<'a> Client<'a> {
             max_silence: HOUSEKEEPING_TIMEOUT,
             retry_time: Duration::from_secs(2),
             skips_queue: true,
-            write_guard: None,
             ..*self
         }
     }
@@ -111,10 +97,6 @@ impl<'a> Client<'a> {
     pub fn server_time(&self) -> Timestamp {
         let known = *self.connection.server_time.lock();
         known.and_then(|(date, seen)| date.checked_add(seen.elapsed()).ok()).unwrap_or_else(Timestamp::now)
-    }
-
-    fn allow_write(&self) -> ApiResult<()> {
-        self.write_guard.map_or(Ok(()), |guard| guard.allow_write(self))
     }
 
     pub fn backoff(&self) -> Backoff<'_> {
@@ -220,42 +202,29 @@ impl<'a> Client<'a> {
         let seconds = WATCH_TIME.as_secs().to_string();
         let watch = [("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
         let request = api::collection(resource, namespace, &[query, &watch].concat());
-        let (response, _proxy) =
-            self.with_timeouts(WATCH_TIME + HOUSEKEEPING_TIMEOUT, self.retry_time).open(&request, None)?;
+        let (response, _proxy) = self
+            .with_timeouts(WATCH_TIME + HOUSEKEEPING_TIMEOUT, self.retry_time)
+            .open(&request, None, &|| Ok(()))?;
         for line in BufReader::new(response.into_body().into_reader()).lines() {
             on_event(&line.map_err(no_answer)?);
         }
         Ok(())
     }
 
-    pub fn create(&self, (id, resource): Address, body: &Value, params: &WriteParams) -> ApiResult<Reply> {
-        self.request(&api::write(Method::POST, resource.collection_path(&id.namespace), body, params), None)
-    }
-
-    /// Stores `body` as it is, if its resourceVersion still holds.
-    pub fn update(&self, (id, resource): Address, body: &Value, params: &WriteParams) -> ApiResult<Reply> {
-        self.request(&api::write(Method::PUT, resource.path(id), body, params), Some(&id.name))
-    }
-
-    pub fn merge_patch(
-        &self,
-        (id, resource): Address,
-        body: &Value,
-        params: &WriteParams,
-    ) -> ApiResult<Reply> {
-        let request = api::write(Method::PATCH, resource.path(id), body, params);
-        self.request(&Request { content_type: "application/merge-patch+json", ..request }, Some(&id.name))
-    }
-
-    pub fn delete(&self, (id, resource): Address, params: &DeleteParams) -> ApiResult<()> {
-        let request = Request::with_body(Method::DELETE, resource.path(id), &params.body());
-        self.request(&request, Some(&id.name))?.json().map(drop)
-    }
-
     /// `name` is that of the object that the request is about, if any.
-    pub fn request(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
+    pub(super) fn request(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
+        self.request_if(request, name, &|| Ok(()))
+    }
+
+    /// `allow` is asked just before each try is sent.
+    pub(super) fn request_if(
+        &self,
+        request: &Request,
+        name: Option<&str>,
+        allow: &dyn Fn() -> ApiResult<()>,
+    ) -> ApiResult<Reply> {
         let exchange = || {
-            let (response, _proxy) = self.open(request, name)?;
+            let (response, _proxy) = self.open(request, name, allow)?;
             Reply::read(response)
         };
         if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) }
@@ -266,15 +235,14 @@ impl<'a> Client<'a> {
         &self,
         request: &Request,
         name: Option<&str>,
+        allow: &dyn Fn() -> ApiResult<()>,
     ) -> ApiResult<(Response<ureq::Body>, Arc<Instance>)> {
         let (proxy, deadline) = (&self.connection.proxy, Instant::now() + self.retry_time);
         let mut may_log_in_again = self.info.version.is_some();
         loop {
             let (stream, instance) =
                 proxy.connect(&self.info.context.selection(), &self.cancel).map_err(ApiError::other)?;
-            if request.method != Method::GET {
-                self.allow_write()?;
-            }
+            allow()?;
             let response = http::send(stream, request, self.max_silence, &self.cancel).map_err(no_answer)?;
             let code = response.status().as_u16();
             tracing::debug!("{} {} {code}", request.method, request.path);
@@ -306,18 +274,12 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Writes objects with kubectl.
-    pub fn send(&self, options: SendOptions, documents: &str) -> ApiResult<Finished> {
-        self.allow_write()?;
-        self.call_kubectl(|call| self.connection.kubectl.send(options, documents, call))
-    }
-
     pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange) -> ApiResult<String> {
         self.call_kubectl(|call| self.connection.kubectl.logs(pod, container, range, call))
     }
 
     /// The live lines stay out of the way of a login that asks or prints.
-    fn call_kubectl<T>(&self, work: impl FnOnce(&Call) -> T) -> T {
+    pub(super) fn call_kubectl<T>(&self, work: impl FnOnce(&Call) -> T) -> T {
         let ClusterInfo { context, login_time, .. } = self.info;
         let paused = std::cell::OnceCell::new();
         if context.login == Login::Interactive {

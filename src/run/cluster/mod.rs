@@ -4,5 +4,8 @@ pub mod client;
 pub mod connection;
 pub mod contact;
 pub mod discovery;
+pub mod lease;
 pub mod read;
 pub mod watch;
+pub mod write_client;
+pub mod writer;

@@ -9,6 +9,8 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::run::cluster::client::Client;
+use crate::run::cluster::write_client::WriteClient;
+use crate::run::cluster::writer::Writer;
 use crate::run::events::Events;
 
 pub struct InventoryStore {
@@ -41,11 +43,11 @@ impl InventoryStore {
     }
 
     /// Writes only if the entries have changed. An inventory that is left empty is deleted.
-    pub fn save(&mut self, client: &Client) -> Result<()> {
+    pub fn save(&mut self, writer: &Writer, client: &Client) -> Result<()> {
         let failure = format!("cannot write the inventory {}", self.name);
         let mut backoff = client.backoff();
         while self.stored.as_ref().map_or(!self.entries.is_empty(), |(stored, _)| *stored != self.entries) {
-            match self.write(client) {
+            match self.write(writer.client(client)) {
                 Ok(version) => self.stored = version.map(|version| (self.entries.clone(), version)),
                 Err(error) if may_pass_after_a_merge(&error) && backoff.again()? => {
                     let current = fetch(client, &self.name).context(failure.clone())?;
@@ -62,7 +64,7 @@ impl InventoryStore {
     }
 
     /// The new resourceVersion, if the ConfigMap is still there.
-    fn write(&self, client: &Client) -> ApiResult<Option<String>> {
+    fn write(&self, client: WriteClient) -> ApiResult<Option<String>> {
         let mut config_map = inventory::to_config_map(&self.name, &self.entries).map_err(ApiError::other)?;
         let address = (&self.name.id(), &kinds::resource(kinds::CONFIG_MAP));
         let written = match &self.stored {

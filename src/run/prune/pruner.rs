@@ -60,8 +60,8 @@ impl<'a> Pruner<'a> {
     }
 
     pub fn save(&mut self, store: &mut InventoryStore) {
-        if self.run.command.writes()
-            && let Err(error) = store.save(self.client)
+        if let Some(writer) = &self.run.writer
+            && let Err(error) = store.save(writer, self.client)
         {
             self.errors.push(format!("{error:#}"));
         }
@@ -183,15 +183,14 @@ impl<'a> Pruner<'a> {
         let goes = |name: &InventoryName| {
             wave.iter().any(|(candidate, _)| containers::contains(&candidate.live, &name.id()))
         };
-        run.inventories.release(client, goes);
+        if let Some(writer) = &run.writer {
+            writer.release(client, goes);
+        }
+        let writes = run.write_client(client);
         let results = pool::map(MAX_REQUESTS, &wave, |(candidate, cascade)| {
-            cascade::detach(run, client, &candidate.id, cascade)?;
-            let params = DeleteParams {
-                uid: Some(candidate.live.uid()),
-                dry_run: is_preview,
-                ..DeleteParams::default()
-            };
-            client.backoff().retry(|| client.delete((&candidate.id, &candidate.resource), &params))
+            cascade::detach(run, writes, &candidate.id, cascade)?;
+            let params = DeleteParams { uid: Some(candidate.live.uid()), ..DeleteParams::default() };
+            client.backoff().retry(|| writes.delete((&candidate.id, &candidate.resource), &params))
         });
         let deleted = wave.iter().zip(&results).filter(|(_, result)| result.is_ok() && !is_preview);
         let deleted: Vec<_> =

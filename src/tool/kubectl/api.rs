@@ -8,7 +8,6 @@ use ureq::http::{Method, Response};
 
 use super::status;
 use crate::model::error::{ApiError, ApiResult, Cause};
-use crate::model::k8s::params::WriteParams;
 use crate::model::k8s::resource::ApiResource;
 use crate::tool::http::Request;
 
@@ -23,8 +22,8 @@ pub fn page(resource: &ApiResource, namespace: &str, query: &Query, limit: usize
     collection(resource, namespace, &[query, &[("limit", &limit.to_string())]].concat())
 }
 
-pub fn write(method: Method, path: String, body: &Value, params: &WriteParams) -> Request {
-    Request::with_body(method, with_query(path, &params.query()), body)
+pub fn write(method: Method, path: String, body: &Value, query: &Query) -> Request {
+    Request::with_body(method, with_query(path, query), body)
 }
 
 /// Pairs with an empty value are left out.

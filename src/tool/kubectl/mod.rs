@@ -70,7 +70,6 @@ pub struct Kubectl {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SendOptions {
     pub command: &'static KubectlCommand,
-    pub dry_run: bool,
     pub as_json: bool,
     pub validation: Validation,
     /// The objects name no namespace. kubectl refuses `-n` beside one that names another.
@@ -218,7 +217,13 @@ impl Kubectl {
     }
 
     /// Writes a group's objects, or a shard of them.
-    pub fn send(&self, options: SendOptions, documents: &str, call: &Call) -> ApiResult<Finished> {
+    pub fn send(
+        &self,
+        options: SendOptions,
+        is_dry_run: bool,
+        documents: &str,
+        call: &Call,
+    ) -> ApiResult<Finished> {
         let namespace = format!("--namespace={}", call.context.namespace);
         let validate = format!("--validate={}", options.validation.name().to_lowercase());
         let terminal = if call.context.login == Login::Static { None } else { process::terminal() };
@@ -226,7 +231,7 @@ impl Kubectl {
         args.extend(["-f", if terminal.is_some() { stderr::INPUT_FILE } else { "-" }]);
         for (is_set, flag) in [
             (!options.command.is_delete(), validate.as_str()),
-            (options.dry_run, "--dry-run=server"),
+            (is_dry_run, "--dry-run=server"),
             (options.as_json, "--output=json"),
             (options.needs_namespace, &namespace),
         ] {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::write_client::WriteClient;
 use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::inventory::InventoryName;
 use crate::model::k8s::json::Json;
@@ -26,7 +27,7 @@ pub const RENEWAL: Duration = Duration::from_secs(4);
 /// A write that starts within this long of a renewal has time to land before the Lease expires.
 pub const MAX_AGE_FOR_WRITE: Duration = Duration::from_secs(10);
 
-pub struct Lease {
+pub(super) struct Lease {
     pub name: InventoryName,
     holder: String,
     /// As last written by us.
@@ -105,7 +106,10 @@ impl Lease {
                 "renewTime": now(client),
             },
         });
-        match client.create((&id, &leases()), &lease, &WriteParams::OWN).and_then(|reply| reply.json()) {
+        match WriteClient::real(client, None)
+            .create((&id, &leases()), &lease, &WriteParams::OWN)
+            .and_then(|reply| reply.json())
+        {
             Err(error) if error.cause == Cause::AlreadyExists => {}
             created => return created.map(|created| self.hold(created, sent)).map(|()| None),
         }
@@ -128,7 +132,9 @@ impl Lease {
     fn update(&mut self, client: &Client, mut lease: Value) -> ApiResult<()> {
         let sent = Stopwatch::start();
         lease["spec"]["renewTime"] = now(client).into();
-        let stored = client.update((&self.id(), &leases()), &lease, &WriteParams::OWN)?.json()?;
+        let stored = WriteClient::real(client, None)
+            .update((&self.id(), &leases()), &lease, &WriteParams::OWN)?
+            .json()?;
         self.hold(stored, sent);
         Ok(())
     }
@@ -165,7 +171,7 @@ impl Lease {
             };
             let params =
                 DeleteParams { resource_version: Some(lease.resource_version()), ..DeleteParams::default() };
-            match client.delete((&self.id(), &leases()), &params) {
+            match WriteClient::real(client, None).delete((&self.id(), &leases()), &params) {
                 Err(error) if error.cause == Cause::NotFound => Ok(()),
                 Err(error) if error.cause == Cause::Conflict => {
                     Err(ApiError::new(Cause::Unavailable, error.text))
