@@ -1,6 +1,6 @@
 //! The stored list of what a step has applied. docs/pruning.md describes the format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::io::{Read, Write};
 use std::str::FromStr;
@@ -93,7 +93,11 @@ struct Line {
     entry: InventoryEntry,
 }
 
-pub fn to_config_map(name: &InventoryName, inventory: &Inventory) -> Result<Value> {
+pub fn to_config_map(
+    name: &InventoryName,
+    inventory: &Inventory,
+    dependencies: &BTreeSet<InventoryName>,
+) -> Result<Value> {
     let mut lines = String::new();
     for (id, entry) in inventory {
         lines += &serde_json::to_string(&Line { id: id.clone(), entry: entry.clone() })?;
@@ -105,6 +109,10 @@ pub fn to_config_map(name: &InventoryName, inventory: &Inventory) -> Result<Valu
         "metadata": {"namespace": name.namespace, "name": name.name, "labels": {LABEL: "true"}},
         "data": {"version": VERSION.to_string()},
     });
+    if !dependencies.is_empty() {
+        config_map["data"]["dependencies"] =
+            dependencies.iter().map(|name| format!("{name}\n")).collect::<String>().into();
+    }
     if lines.len() <= MAX_PLAIN_BYTES {
         config_map["data"]["objects"] = lines.into();
     } else {
@@ -139,6 +147,48 @@ pub fn entries(config_map: &Value) -> Result<Inventory> {
     let entries = serde_json::Deserializer::from_str(&lines).into_iter::<Line>();
     let pairs = entries.map(|entry| entry.map(|entry| (entry.id, entry.entry)));
     pairs.collect::<Result<_, _>>().context("its list is damaged")
+}
+
+/// The inventories that the step's direct dependencies have had.
+pub fn dependencies(config_map: &Value) -> BTreeSet<InventoryName> {
+    config_map.text("/data/dependencies").split_whitespace().flat_map(str::parse).collect()
+}
+
+/// What the inventories of other plans list, whatever their format version.
+#[derive(Default)]
+pub struct OtherInventories {
+    names: Vec<InventoryName>,
+    entries: BTreeMap<ObjectId, Vec<(InventoryEntry, InventoryName)>>,
+}
+
+impl OtherInventories {
+    pub fn among<'a>(config_maps: impl Iterator<Item = &'a Value>, own: &[&InventoryName]) -> Self {
+        let (mut others, own) = (Self::default(), HashSet::<&InventoryName>::from_iter(own.iter().copied()));
+        for config_map in config_maps {
+            let name =
+                InventoryName { namespace: config_map.namespace().into(), name: config_map.name().into() };
+            if !own.contains(&name) {
+                for (id, entry) in entries(config_map).unwrap_or_default() {
+                    others.entries.entry(id).or_default().push((entry, name.clone()));
+                }
+                others.names.push(name);
+            }
+        }
+        others
+    }
+
+    /// The objects that they list, and then their own ConfigMaps.
+    pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
+        self.entries.keys().cloned().chain(self.names.iter().map(InventoryName::id))
+    }
+
+    /// The inventory that lists this live object, or whose run is about to write it.
+    pub fn listing(&self, id: &ObjectId, uid: &str) -> Option<&InventoryName> {
+        let mut entries = self.entries.get(id)?.iter();
+        entries
+            .find(|(entry, _)| entry.intent.is_some() || entry.uid.as_deref() == Some(uid))
+            .map(|(_, name)| name)
+    }
 }
 
 /// `theirs`, with the changes that lead from `base` to `ours`.
@@ -197,7 +247,7 @@ mod tests {
             (ObjectId::new("apps", "Deployment", "shop", &name), entry)
         };
         let inventory: Inventory = (0..5000).map(entry).collect();
-        let stored = to_config_map(&"shop".parse().unwrap(), &inventory).unwrap();
+        let stored = to_config_map(&"shop".parse().unwrap(), &inventory, &BTreeSet::new()).unwrap();
         assert!(stored.text("/binaryData/objects.gz").len() / 4 * 3 < 1 << 20);
         assert_eq!(from_config_map(&stored).unwrap(), inventory);
     }

@@ -5,34 +5,42 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::drift::managed_fields;
-use super::references;
+use super::{additions, references};
+use crate::model::error::{ApiError, ApiResult};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, GroupKind};
 use crate::model::k8s::object::ObjectId;
 
 /// Deleting an object of one of these kinds destroys data.
-pub const DATA_KINDS: [GroupKind; 4] = [kinds::PVC, ("", "PersistentVolume"), kinds::NAMESPACE, kinds::CRD];
+pub const DATA_KINDS: [GroupKind; 4] = [kinds::PVC, kinds::PV, kinds::NAMESPACE, kinds::CRD];
 
-/// The live objects that a delete could reach.
+/// The live objects that a delete could reach, indexed by what they would go with.
 #[derive(Default)]
 pub struct Neighbours {
-    /// Those of the `DATA_KINDS`.
-    pub data: Vec<Value>,
-    /// Those that a source of the plan holds.
-    pub held: Vec<Value>,
-    /// The owners of both, and their owners in turn, by uid.
-    pub owners: HashMap<String, Value>,
+    /// An object of the `DATA_KINDS`, by the uid of each of its direct and indirect owners.
+    data_by_owner: HashMap<String, ObjectId>,
+    /// The objects that have to stay, by the uid of each of their direct and indirect owners.
+    staying_by_owner: HashMap<String, Vec<Value>>,
+    /// The objects that have to stay, by an object that the cluster deletes them with anyway.
+    tied: HashMap<ObjectId, Vec<Value>>,
+    /// PVCs, by their names without the ordinal of a StatefulSet's pod.
+    claims_by_prefix: HashMap<String, Vec<ObjectId>>,
+    /// The owners of all these, and their owners in turn, by uid.
+    owners: HashMap<String, Value>,
+    /// The user may not read the PVCs or one of their owners.
+    pub blind_spot: Option<ApiError>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Cascade {
     /// Why the object should stay.
     pub loss: Option<Loss>,
-    /// Held objects, without the owner references that would take them along. Store these first.
+    /// Objects that have to stay, without the owner references that would take them along. Store these first.
     pub detached: Vec<Value>,
-    /// Held objects that the cluster deletes with it, whatever their owners are.
+    /// Objects that have to stay, and that the cluster deletes with it, whatever their owners are.
     pub tied: Vec<Value>,
+    /// The PVCs that a StatefulSet has made, and leaves behind.
+    pub left_claims: Vec<ObjectId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,80 +70,97 @@ impl fmt::Display for Loss {
     }
 }
 
-/// What deleting `live` would take with it. `is_adopted` tells that it is known to have been there
-/// before our first write.
-pub fn cascade(live: &Value, is_adopted: bool, neighbours: &Neighbours) -> Cascade {
-    let id = ObjectId::of(live);
-    let leads_here = |owner: &Value| neighbours.leads_to(owner, live.uid(), &mut HashSet::new());
-    let mut cascade = Cascade::default();
-    for held in neighbours.held.iter().filter(|held| ObjectId::of(held) != id) {
-        let user = ObjectId::of(held);
-        if references::is_deleted_with(&user, &id) && references::of(held, &user.namespace).contains(&id) {
-            cascade.tied.push(held.clone());
-        } else if held.owner_references().iter().any(leads_here) {
-            let mut detached = held.clone();
-            detached["metadata"]["ownerReferences"] =
-                held.owner_references().iter().filter(|owner| !leads_here(owner)).cloned().collect();
-            cascade.detached.push(detached);
-        }
-    }
-    let dependent = neighbours
-        .data
-        .iter()
-        .find(|data| !is_ephemeral(data) && data.owner_references().iter().any(leads_here));
-    cascade.loss = if DATA_KINDS.contains(&id.group_kind()) {
+/// The part of the rule that needs nothing but the object.
+pub fn own_loss(live: &Value) -> Option<Loss> {
+    if DATA_KINDS.contains(&ObjectId::of(live).group_kind()) {
         Some(Loss::OwnData)
     } else if live.text("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete" {
         Some(Loss::Claims)
-    } else if let Some(dependent) = dependent {
-        Some(Loss::Dependent(ObjectId::of(dependent)))
     } else {
-        other_author(live, is_adopted).map(|manager| Loss::FieldsOf(manager.into()))
-    };
-    cascade
-}
-
-/// The part of the rule that needs nothing but the object.
-pub fn own_loss(live: &Value) -> Option<Loss> {
-    cascade(live, false, &Neighbours::default()).loss
+        additions::author(live, false).map(|manager| Loss::FieldsOf(manager.into()))
+    }
 }
 
 impl Neighbours {
-    /// Whether an owner reference leads to `uid`, directly or through other owners.
-    fn leads_to<'a>(&'a self, reference: &'a Value, uid: &str, seen: &mut HashSet<&'a str>) -> bool {
-        let owner = reference.text("/uid");
-        let above = self.owners.get(owner).map_or(&[][..], Json::owner_references);
-        owner == uid || seen.insert(owner) && above.iter().any(|next| self.leads_to(next, uid, seen))
+    /// `data` has the objects of the `DATA_KINDS`, and `owners` those of both lists by uid.
+    pub fn new(data: &[Value], staying: &[Value], owners: HashMap<String, Value>) -> Self {
+        let mut new = Self { owners, ..Self::default() };
+        for object in data.iter().filter(|object| !is_ephemeral(object)) {
+            let id = ObjectId::of(object);
+            for owner in new.ancestors(object.owner_references()) {
+                new.data_by_owner.entry(owner).or_insert_with(|| id.clone());
+            }
+            if let Some((prefix, ordinal)) = object.name().rsplit_once('-')
+                && id.group_kind() == kinds::PVC
+                && ordinal.parse::<u32>().is_ok()
+            {
+                new.claims_by_prefix.entry(prefix.into()).or_default().push(id);
+            }
+        }
+        for object in staying {
+            let id = ObjectId::of(object);
+            for needed in references::of(object, &id.namespace) {
+                if references::is_deleted_with(&id, &needed) {
+                    new.tied.entry(needed).or_default().push(object.clone());
+                }
+            }
+            for owner in new.ancestors(object.owner_references()) {
+                new.staying_by_owner.entry(owner).or_default().push(object.clone());
+            }
+        }
+        new
+    }
+
+    /// What deleting `live` would take with it.
+    pub fn cascade(&self, live: &Value) -> ApiResult<Cascade> {
+        let id = ObjectId::of(live);
+        // Operators make PVCs belong to their custom resources. A built-in kind tells by its spec.
+        if let Some(error) = &self.blind_spot
+            && !kinds::is_built_in_group(&id.group)
+            && !id.namespace.is_empty()
+        {
+            return Err(error.clone());
+        }
+        let tied = self.tied.get(&id).cloned().unwrap_or_default();
+        let detach = |dependent: &Value| {
+            let leads_here =
+                |owner: &&Value| self.ancestors(std::slice::from_ref(owner)).contains(live.uid());
+            let mut detached = dependent.clone();
+            detached["metadata"]["ownerReferences"] =
+                dependent.owner_references().iter().filter(|owner| !leads_here(owner)).cloned().collect();
+            detached
+        };
+        let dependents = self.staying_by_owner.get(live.uid()).into_iter().flatten();
+        let detached =
+            dependents.filter(|it| it.uid() != live.uid() && !tied.contains(it)).map(detach).collect();
+        let loss =
+            own_loss(live).or_else(|| self.data_by_owner.get(live.uid()).cloned().map(Loss::Dependent));
+        let templates = if id.group_kind() == kinds::STATEFUL_SET && loss.is_none() {
+            live.list("/spec/volumeClaimTemplates")
+        } else {
+            &[]
+        };
+        let claims = templates
+            .iter()
+            .filter_map(|it| self.claims_by_prefix.get(&format!("{}-{}", it.name(), id.name)));
+        Ok(Cascade { loss, detached, tied, left_claims: claims.flatten().cloned().collect() })
+    }
+
+    /// The uids that these owner references lead to, directly or through other owners.
+    fn ancestors(&self, references: &[Value]) -> HashSet<String> {
+        let (mut found, mut open) = (HashSet::new(), Vec::from_iter(references));
+        while let Some(uid) = open.pop().map(|reference| reference.text("/uid")) {
+            if found.insert(uid.to_owned()) {
+                open.extend(self.owners.get(uid).into_iter().flat_map(Json::owner_references));
+            }
+        }
+        found
     }
 }
 
 /// The claim of an ephemeral volume is scratch space, which is meant to end with its pod.
 pub fn is_ephemeral(data: &Value) -> bool {
     data.owner_references().iter().any(|owner| owner.kind() == "Pod" && owner["controller"] == true)
-}
-
-/// A manager that made the object, and owns content that our server-side apply does not.
-fn other_author(live: &Value, is_adopted: bool) -> Option<&str> {
-    let ours = &managed_fields::our_apply(live)?["fieldsV1"];
-    // A source that has the selector is the whole workload or Service, and has taken it over.
-    if !managed_fields::was_server_side(live) || ours.pointer("/f:spec/f:selector").is_some() {
-        return None;
-    }
-    let is_author = |entry: &&Value| {
-        let content = || {
-            entry.entries("/fieldsV1").filter(|(key, _)| !["f:metadata", "f:status"].contains(&key.as_str()))
-        };
-        // An update records "." for a map that it has brought into being.
-        let has_made_it = is_adopted || content().any(|(_, fields)| fields.get(".").is_some());
-        has_made_it
-            && entry.get("subresource").is_none()
-            && content().any(|(key, fields)| !is_within(fields, &ours[key]))
-    };
-    managed_fields::entries(live).iter().find(is_author).map(|entry| entry.text("/manager"))
-}
-
-fn is_within(fields: &Value, ours: &Value) -> bool {
-    !ours.is_null() && fields.entries("").all(|(key, below)| key == "." || is_within(below, &ours[key]))
 }
 
 #[cfg(test)]
@@ -156,16 +181,18 @@ mod tests {
 
     #[test]
     fn a_claim_is_found_through_any_chain_of_owners() {
-        let neighbours = |claim_owner: &str| Neighbours {
-            data: vec![object("PersistentVolumeClaim", "data", &[claim_owner])],
-            owners: [
-                ("StatefulSet", "set", "Cluster/db"),
-                ("Pod", "pod", "StatefulSet/set"),
-                ("Loop", "loop", "Loop/loop"),
-            ]
-            .map(|(kind, name, owner)| (name.into(), object(kind, name, &[owner])))
-            .into(),
-            ..Neighbours::default()
+        let owners = [
+            ("StatefulSet", "set", "Cluster/db"),
+            ("Pod", "pod", "StatefulSet/set"),
+            ("Loop", "loop", "Loop/loop"),
+        ]
+        .map(|(kind, name, owner)| (name.to_owned(), object(kind, name, &[owner])));
+        let neighbours = |claim_owner: &str| {
+            Neighbours::new(
+                &[object("PersistentVolumeClaim", "data", &[claim_owner])],
+                &[],
+                owners.clone().into(),
+            )
         };
         let table = [
             ("Cluster/db", true),
@@ -176,7 +203,7 @@ mod tests {
         ];
         for (owner, is_lost) in table {
             assert_eq!(
-                cascade(&object("Cluster", "db", &[]), false, &neighbours(owner)).loss.is_some(),
+                neighbours(owner).cascade(&object("Cluster", "db", &[])).unwrap().loss.is_some(),
                 is_lost,
                 "{owner}"
             );
@@ -185,36 +212,16 @@ mod tests {
 
     #[test]
     fn what_a_source_holds_loses_only_the_owner_that_goes() {
-        let held = vec![
+        let held = [
             object("Secret", "login", &["Service/db", "Team/other"]),
             object("Endpoints", "db", &[]),
             object("Endpoints", "web", &[]),
         ];
-        let Cascade { loss, detached, tied } =
-            cascade(&object("Service", "db", &[]), false, &Neighbours { held, ..Neighbours::default() });
+        let Cascade { loss, detached, tied, .. } =
+            Neighbours::new(&[], &held, HashMap::new()).cascade(&object("Service", "db", &[])).unwrap();
         assert_eq!(
             (loss, detached, tied),
             (None, vec![object("Secret", "login", &["Team/other"])], vec![object("Endpoints", "db", &[])])
         );
-    }
-
-    #[test]
-    fn an_object_is_someone_elses_if_they_made_it_and_own_more_than_we_do() {
-        let table = [
-            ("{f:data: {.: {}, f:theirs: {}}}", false, true),
-            ("{f:data: {f:theirs: {}}}", true, true),
-            ("{f:data: {f:theirs: {}}}", false, false),
-            ("{f:data: {.: {}, f:ours: {}}}", true, false),
-            ("{f:metadata: {f:labels: {.: {}, f:team: {}}}}", true, false),
-        ];
-        for (theirs, is_adopted, is_theirs) in table {
-            let live = yaml(&format!(
-                "{{kind: ConfigMap, metadata: {{managedFields: [
-                   {{manager: y-cluster, operation: Apply, fieldsV1: {{f:data: {{f:ours: {{}}}}}}}},
-                   {{manager: kubeadm, operation: Update, fieldsV1: {theirs}}}]}}}}"
-            ));
-            let expected = is_theirs.then(|| Loss::FieldsOf("kubeadm".into()));
-            assert_eq!(cascade(&live, is_adopted, &Neighbours::default()).loss, expected, "{theirs}");
-        }
     }
 }

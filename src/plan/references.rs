@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, GroupKind, RBAC};
-use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::object::{Object, ObjectId, SourceId};
 
 /// The name that stands for the default class of a kind.
 const DEFAULT_CLASS: &str = "";
@@ -19,6 +19,7 @@ const FIELDS: &[(GroupKind, &str, GroupKind)] = &[
     (kinds::INGRESS, "spec/tls/*/secretName", kinds::SECRET),
     (kinds::INGRESS, "spec/ingressClassName", kinds::INGRESS_CLASS),
     (kinds::PVC, "spec/storageClassName", kinds::STORAGE_CLASS),
+    (kinds::PVC, "spec/volumeName", kinds::PV),
     (kinds::STATEFUL_SET, "spec/volumeClaimTemplates/*/spec/storageClassName", kinds::STORAGE_CLASS),
 ];
 
@@ -55,7 +56,12 @@ pub fn pod_spec(object: &Value) -> Option<&Value> {
 
 /// What `object` needs. `namespace` is the one that it is in.
 pub fn of(object: &Value, namespace: &str) -> Vec<ObjectId> {
-    let own = ObjectId::of(object);
+    as_written(object).iter().map(|needed| kinds::guess_id(needed, namespace)).collect()
+}
+
+/// What `object` needs, in the namespace that it names itself. Each is of a built-in kind.
+pub fn as_written(object: &Value) -> Vec<SourceId> {
+    let own = SourceId::of(object);
     let mut found = Vec::new();
     if let Some(spec) = pod_spec(object) {
         let accounts = [spec.text("/serviceAccountName"), spec.text("/serviceAccount"), "default"];
@@ -81,7 +87,8 @@ pub fn of(object: &Value, namespace: &str) -> Vec<ObjectId> {
         found.push(((RBAC, object.text("/roleRef/kind")), object.text("/roleRef/name")));
     }
     let id = |((group, kind), name): ((&str, &str), &str)| {
-        ObjectId::new(group, kind, if kinds::is_cluster_scoped((group, kind)) { "" } else { namespace }, name)
+        let namespace = own.namespace.clone().filter(|_| !kinds::is_cluster_scoped((group, kind)));
+        SourceId { group: group.into(), kind: kind.into(), namespace, name: name.into() }
     };
     found.into_iter().map(id).collect()
 }
@@ -111,15 +118,16 @@ fn binds(binding: &Object, ObjectId { namespace, name: account, .. }: &ObjectId)
     })
 }
 
-/// The ids under which others need `object`: its own, and that of the default class if it is one.
-pub fn ids(own: &ObjectId, object: &Value) -> Vec<ObjectId> {
-    let mut ids = vec![own.clone()];
-    for (class, field) in DEFAULT_CLASSES {
-        if *class == own.group_kind() && (object.at(field) == "true" || object.at(field) == true) {
-            ids.push(ObjectId { name: DEFAULT_CLASS.into(), ..own.clone() });
-        }
-    }
-    ids
+/// The names by which others need `object`: its own, and that of the default class if it is one.
+pub fn names(object: &Value) -> Vec<&str> {
+    let id = ObjectId::of(object);
+    let is_default = |(class, field): &(GroupKind, &str)| {
+        *class == id.group_kind() && (object.at(field) == "true" || object.at(field) == true)
+    };
+    [object.name()]
+        .into_iter()
+        .chain(DEFAULT_CLASSES.iter().any(is_default).then_some(DEFAULT_CLASS))
+        .collect()
 }
 
 /// Whether `user` is refused, deleted or left without its class if it comes before `needed`.

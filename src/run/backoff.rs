@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::error::ApiResult;
+use crate::model::error::{ApiError, ApiResult};
 use crate::tool::cancel::{Cancel, Cancelled};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -39,10 +39,18 @@ impl<'a> Backoff<'a> {
     }
 
     /// Repeats a call for as long as its error is transient.
-    pub fn retry<T>(mut self, mut call: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
+    pub fn retry<T>(self, call: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
+        self.retry_if(ApiError::is_transient, call)
+    }
+
+    pub fn retry_if<T>(
+        mut self,
+        may_pass: impl Fn(&ApiError) -> bool,
+        mut call: impl FnMut() -> ApiResult<T>,
+    ) -> ApiResult<T> {
         loop {
             match call() {
-                Err(error) if error.is_transient() && self.again().unwrap_or(false) => {}
+                Err(error) if may_pass(&error) && self.again().unwrap_or(false) => {}
                 result => return result,
             }
         }

@@ -11,7 +11,7 @@ use super::cluster::read;
 use super::cluster::write_client::WriteClient;
 use super::context::RunContext;
 use super::pool;
-use crate::model::error::{ApiResult, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
@@ -19,68 +19,97 @@ use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::resource::ApiResource;
 use crate::plan::delete::{self, Cascade, DATA_KINDS, Neighbours};
 
-/// Reads afresh, since no earlier read counts. An owner is in its dependent's namespace, or in none.
-pub fn neighbours(run: &RunContext, client: &Client, targets: &[&ObjectId]) -> ApiResult<Neighbours> {
-    let mut namespaces: BTreeSet<_> = targets.iter().map(|id| id.namespace.as_str()).collect();
-    if namespaces.contains("") {
-        namespaces = [""].into();
-    }
-    let (data, held) = std::thread::scope(|scope| {
-        let data = scope.spawn(|| data(client, targets, &namespaces));
-        let held = held(run, client, targets, &namespaces);
-        (data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), held)
-    });
-    let mut neighbours = Neighbours { data: data?, held: held?, owners: HashMap::new() };
-    let lasting_data = neighbours.data.iter().filter(|data| !delete::is_ephemeral(data));
-    let mut wanted: BTreeSet<_> = lasting_data.chain(&neighbours.held).flat_map(owners_of).collect();
-    while !wanted.is_empty() {
-        let mut found = read_existing(run, client, std::mem::take(&mut wanted))?;
-        found.retain(|owner| !neighbours.owners.contains_key(owner.uid()));
-        wanted.extend(found.iter().flat_map(owners_of));
-        neighbours.owners.extend(found.into_iter().map(|owner| (owner.uid().into(), owner)));
-    }
-    Ok(neighbours)
-}
+/// An object with the API version to read it in.
+type Wanted = (String, ObjectId);
 
-fn data(client: &Client, targets: &[&ObjectId], namespaces: &BTreeSet<&str>) -> ApiResult<Vec<Value>> {
-    let scopes: Vec<_> = if namespaces.contains("") {
-        DATA_KINDS.iter().map(|kind| (*kind, "")).collect()
-    } else {
-        namespaces.iter().map(|namespace| (kinds::PVC, *namespace)).collect()
-    };
-    // Operators make claims belong to their custom resources. A built-in kind tells by its spec.
-    let may_own_claims =
-        targets.iter().any(|id| !kinds::is_built_in_group(&id.group) && !id.namespace.is_empty());
-    let lists = pool::map(MAX_REQUESTS, scopes, |(kind, namespace)| {
-        match client.backoff().retry(|| client.list_metadata(&kinds::resource(kind), namespace)) {
-            Err(error) if error.cause == Cause::Forbidden && !(may_own_claims && kind == kinds::PVC) => {
-                Ok(Vec::new())
-            }
-            listed => listed,
-        }
-    });
-    Ok(lists.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
-}
-
-fn held(
+/// Reads afresh, for the namespace of each target. An owner is in its dependent's namespace, or in none.
+/// `staying` has the objects that a delete must not take along, each with its API version.
+pub fn read_neighbours<'a>(
     run: &RunContext,
     client: &Client,
     targets: &[&ObjectId],
-    namespaces: &BTreeSet<&str>,
-) -> ApiResult<Vec<Value>> {
-    let mut wanted = BTreeSet::new();
-    for object in run.planned.lock().values().flatten() {
-        let id = kinds::placed(&object.id, client.namespace());
-        let is_in_reach = namespaces.contains("")
-            || namespaces.contains(id.namespace.as_str()) && !kinds::is_cluster_scoped(id.group_kind());
-        if is_in_reach && !targets.contains(&&id) {
-            wanted.insert((object.api_version.clone(), id));
+    staying: impl Iterator<Item = (&'a str, &'a ObjectId)>,
+) -> HashMap<String, ApiResult<Neighbours>> {
+    let mut scopes: HashMap<&str, BTreeSet<Wanted>> =
+        targets.iter().map(|id| (id.namespace.as_str(), BTreeSet::new())).collect();
+    for (api_version, id) in staying {
+        for scope in ["", id.namespace.as_str()] {
+            if let Some(wanted) = scopes.get_mut(scope) {
+                wanted.insert((api_version.into(), id.clone()));
+            }
         }
     }
-    read_existing(run, client, wanted)
+    let read =
+        |(namespace, staying): (&str, _)| (namespace.to_owned(), read_scope(run, client, namespace, staying));
+    pool::map(MAX_REQUESTS, scopes, read).into_iter().collect()
 }
 
-fn owners_of(object: &Value) -> Vec<(String, ObjectId)> {
+fn read_scope(
+    run: &RunContext,
+    client: &Client,
+    namespace: &str,
+    staying: BTreeSet<Wanted>,
+) -> ApiResult<Neighbours> {
+    let data_kinds: &[_] = if namespace.is_empty() { &DATA_KINDS } else { &[kinds::PVC] };
+    let list = |kind: &_| client.backoff().retry(|| client.list_metadata(&kinds::resource(*kind), namespace));
+    let (mut data, mut blind_spot) = (Vec::new(), None);
+    for listed in pool::map(MAX_REQUESTS, data_kinds, list) {
+        match listed {
+            Err(error) if error.cause == Cause::Forbidden => blind_spot = Some(error),
+            listed => data.extend(listed?),
+        }
+    }
+    let mut found = Vec::new();
+    for (_, live) in read_each(run, client, staying) {
+        match live {
+            Live::Unknown(error) if error.cause != Cause::Forbidden => return Err(error),
+            live => found.extend(live.value()),
+        }
+    }
+    let lasting_data = data.iter().filter(|data| !delete::is_ephemeral(data));
+    let (mut owners, mut asked) = (HashMap::new(), BTreeSet::new());
+    let mut wanted: BTreeSet<_> = lasting_data.chain(&found).flat_map(owners_of).collect();
+    while !wanted.is_empty() {
+        asked.extend(wanted.iter().cloned());
+        for (id, live) in read_each(run, client, std::mem::take(&mut wanted)) {
+            match owner(run, client, &id, live) {
+                Ok(Some(owner)) => {
+                    wanted.extend(owners_of(&owner).into_iter().filter(|next| !asked.contains(next)));
+                    owners.insert(owner.uid().to_owned(), owner);
+                }
+                Ok(None) => {}
+                Err(error) if error.cause == Cause::Forbidden => blind_spot = Some(error),
+                Err(error) => {
+                    return Err(ApiError::other(format!("cannot read the owner {}: {error}", id.located())));
+                }
+            }
+        }
+    }
+    let mut neighbours = Neighbours::new(&data, &found, owners);
+    neighbours.blind_spot = blind_spot;
+    Ok(neighbours)
+}
+
+/// `None` only if the owner is gone for certain. A reference may name a version that is no longer served.
+fn owner(run: &RunContext, client: &Client, id: &ObjectId, live: Live) -> ApiResult<Option<Value>> {
+    match live {
+        Live::Unserved(error) if error.cause == Cause::UnknownKind => {
+            match run.discovery.preferred(client, id)? {
+                Some(resource) => client.get((&in_scope(id, &resource), &resource)),
+                None => Ok(None),
+            }
+        }
+        Live::Unserved(error) | Live::Unknown(error) => Err(error),
+        live => Ok(live.value()),
+    }
+}
+
+/// An owner reference does not tell whether its kind has a namespace.
+fn in_scope(id: &ObjectId, resource: &ApiResource) -> ObjectId {
+    resource.id(if resource.namespaced { &id.namespace } else { "" }, &id.name)
+}
+
+fn owners_of(object: &Value) -> Vec<Wanted> {
     let owner = |reference: &Value| {
         let id = ObjectId {
             namespace: object.namespace().into(),
@@ -92,32 +121,19 @@ fn owners_of(object: &Value) -> Vec<(String, ObjectId)> {
     object.owner_references().iter().map(owner).collect()
 }
 
-/// Each id comes with its API version. What the user may not see is left out.
-fn read_existing(
-    run: &RunContext,
-    client: &Client,
-    wanted: BTreeSet<(String, ObjectId)>,
-) -> ApiResult<Vec<Value>> {
-    let gvk = |(api_version, id): &(String, ObjectId)| -> Gvk { (api_version.clone(), id.kind.clone()) };
+fn read_each(run: &RunContext, client: &Client, wanted: BTreeSet<Wanted>) -> Vec<(ObjectId, Live)> {
+    let gvk = |(api_version, id): &Wanted| -> Gvk { (api_version.clone(), id.kind.clone()) };
     let resources = run.discovery.resolve(client, wanted.iter().map(gvk).collect());
-    let mut located = Vec::new();
+    let (mut located, mut found) = (Vec::new(), Vec::new());
     for entry @ (_, id) in &wanted {
-        if let Ok(resource) = &resources[&gvk(entry)] {
-            located.push((
-                resource.id(if resource.namespaced { &id.namespace } else { "" }, &id.name),
-                resource,
-            ));
+        match &resources[&gvk(entry)] {
+            Ok(resource) => located.push((in_scope(id, resource), resource)),
+            Err(error) => found.push((id.clone(), Live::Unserved(error.clone()))),
         }
     }
-    let addresses: Vec<_> = located.iter().map(|(id, resource)| (id, *resource)).collect();
-    let mut found = Vec::new();
-    for live in read::objects(client, &addresses) {
-        match live {
-            Live::Unknown(error) if error.cause != Cause::Forbidden => return Err(error),
-            live => found.extend(live.value()),
-        }
-    }
-    Ok(found)
+    let read = read::objects(client, &Vec::from_iter(located.iter().map(|(id, resource)| (id, *resource))));
+    found.extend(located.into_iter().map(|(id, _)| id).zip(read));
+    found
 }
 
 /// The resource of an object that has been read.
@@ -125,7 +141,7 @@ pub fn resource_of(run: &RunContext, client: &Client, live: &Value) -> ApiResult
     run.discovery.resolve_one(client, (live.api_version().into(), live.kind().into()))
 }
 
-/// Takes the owner references off the objects of the plan that would go with `owner`.
+/// Takes the owner references off the objects that have to stay, and would go with `owner`.
 pub fn detach(run: &RunContext, writes: WriteClient, owner: &ObjectId, cascade: &Cascade) -> ApiResult<()> {
     let client = writes.client;
     for detached in &cascade.detached {
@@ -135,7 +151,7 @@ pub fn detach(run: &RunContext, writes: WriteClient, owner: &ObjectId, cascade: 
         match client.backoff().retry(|| writes.patch((&id, &resource), &patch)) {
             Err(error) if error.cause != Cause::NotFound => {
                 let held = id.kubectl_name();
-                return Err(error.reworded(format!("it owns {held}, which the source holds: {error}")));
+                return Err(error.reworded(format!("it owns {held}, which has to stay: {error}")));
             }
             _ => run.events.note(format!(
                 "{} is detached from its owner {}, so that it stays",

@@ -1,7 +1,6 @@
 //! What the phases of a run share.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
@@ -23,12 +22,10 @@ use crate::model::options::RunOptions;
 use crate::model::step::Step;
 use crate::plan::apply::pending::PendingWrites;
 use crate::plan::check::stale_env::ChangedKeys;
-use crate::plan::planned::PlannedObject;
+use crate::plan::prune::candidates::PendingWrite;
+use crate::plan::summary::{Desired, RenderSummary, Summaries};
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::context::KubeContext;
-
-/// The objects of each step's latest render, by directory, before `-l`.
-pub type PlannedObjects = HashMap<PathBuf, Vec<PlannedObject>>;
 
 pub struct RunContext<'a> {
     pub command: Command,
@@ -47,9 +44,6 @@ pub struct RunContext<'a> {
     pub discovery: Discovery,
     pub inventories: Inventories,
     pub writer: Option<Writer>,
-    pub planned: &'a Mutex<PlannedObjects>,
-    /// The names of `--image` that some step has.
-    pub matched_images: Mutex<HashSet<String>>,
     /// The generated objects that a diff has shown beside their successors.
     pub predecessors: Mutex<HashSet<ObjectId>>,
     pub changed_keys: Mutex<ChangedKeys>,
@@ -86,6 +80,19 @@ impl RunContext<'_> {
         Some(&self.cluster.get()?.as_ref().ok()?.context)
     }
 
+    pub fn announce(&self, index: usize) {
+        let step = &self.steps[index];
+        let (dir, total) = (step.name(), self.steps.len());
+        self.events.emit(index, Event::Step { dir, number: index + 1, total, is_target: step.is_target });
+    }
+
+    /// The objects of a render by their ids in the cluster, going by what discovery has found so far.
+    pub fn resolve<'s>(&self, client: &Client, summary: &'s RenderSummary) -> Desired<'s> {
+        summary.resolve(client.namespace(), |object| {
+            self.discovery.is_namespaced(&object.api_version, &object.id.kind)
+        })
+    }
+
     pub fn selected_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
         self.steps.iter().enumerate().filter(|(index, _)| self.selected[*index])
     }
@@ -101,19 +108,11 @@ pub struct StepContext<'a> {
     pub run: &'a RunContext<'a>,
     pub index: usize,
     pub step: &'a Step,
+    /// The renders that were known when the step began, and its own.
+    pub summaries: &'a Summaries,
 }
 
 impl StepContext<'_> {
-    pub fn announce(&self) {
-        let Self { run, index, step } = self;
-        self.emit(Event::Step {
-            dir: step.name(),
-            number: index + 1,
-            total: run.steps.len(),
-            is_target: step.is_target,
-        });
-    }
-
     pub fn emit(&self, event: Event) {
         self.run.events.emit(self.index, event);
     }
@@ -129,4 +128,11 @@ impl StepContext<'_> {
     pub fn progress(&self, activity: impl AsRef<str>) {
         self.run.events.progress(self.step.name(), Some(activity.as_ref()));
     }
+}
+
+/// What a step that has succeeded gives back.
+#[derive(Default)]
+pub struct StepResult {
+    /// In a preview, the objects that a real run would have changed by the time of a prune.
+    pub previewed_writes: HashMap<ObjectId, PendingWrite>,
 }

@@ -9,23 +9,25 @@ use parking_lot::Mutex;
 
 use super::cluster::client::Client;
 use super::cluster::lease;
-use super::context::RunContext;
+use super::context::{RunContext, StepContext};
 use super::inventory::store::InventoryStore;
 use super::inventory::{self, Stores};
 use super::pool;
 use crate::model::inventory::InventoryName;
-use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::kinds;
+use crate::model::step::Step;
 use crate::plan::prune::guard;
+use crate::plan::summary::{ObjectSummary, Summaries};
 
 /// A timer stands still while the machine is suspended, so the age of the Leases is polled.
 const RENEWAL_POLL: Duration = Duration::from_millis(250);
 
 /// Does its work once for the run.
-pub fn open_inventories(run: &RunContext, client: &Client) -> Result<()> {
-    run.inventories.open_once(|| open(run, client))
+pub fn open_inventories(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<()> {
+    run.inventories.open_once(|| open(run, client, summaries))
 }
 
-fn open(run: &RunContext, client: &Client) -> Result<Stores> {
+fn open(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<Stores> {
     let named = run
         .selected_steps()
         .filter(|(_, step)| step.is_target || !run.command.is_delete())
@@ -35,7 +37,7 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
     named.sort();
     let load = |&(name, index): &(&InventoryName, usize)| -> Result<_> {
         let store = InventoryStore::load(client, name)?;
-        check_render(run, client, index, &store)?;
+        check_render(StepContext { run, index, step: &run.steps[index], summaries }, client, &store)?;
         Ok((index, Mutex::new(store)))
     };
     let load_all = || pool::map(run.options.jobs, &named, load).into_iter().collect::<Result<Stores>>();
@@ -48,7 +50,7 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
         if !has_namespace
             && !run.command.is_delete()
             && !run.command.is_status()
-            && !may_create_namespace(run, *index, name)
+            && !may_create_namespace(&run.steps[..=*index], summaries, name)
         {
             return Err(inventory::missing_namespace(name));
         }
@@ -57,27 +59,27 @@ fn open(run: &RunContext, client: &Client) -> Result<Stores> {
     if run.writer.is_some() { load_all() } else { Ok(stores) }
 }
 
-fn may_create_namespace(run: &RunContext, index: usize, name: &InventoryName) -> bool {
-    let (planned, namespace) = (run.planned.lock(), ObjectId::new("", "Namespace", "", &name.namespace));
-    run.steps[..=index].iter().any(|step| {
+fn may_create_namespace(steps: &[Step], summaries: &Summaries, name: &InventoryName) -> bool {
+    let is_namespace = |object: &ObjectSummary| {
+        object.id.group_kind() == kinds::NAMESPACE && object.id.name == name.namespace
+    };
+    steps.iter().zip(summaries).any(|(step, summary)| {
         !step.actions.is_empty()
-            || planned
-                .get(&step.dir)
-                .is_none_or(|objects| objects.iter().any(|object| object.id == namespace))
+            || summary.as_ref().is_none_or(|summary| summary.objects.iter().any(is_namespace))
     })
 }
 
 /// For a step that was not rendered yet when the inventories were opened.
-pub fn refuse_wrong_directory(run: &RunContext, client: &Client, index: usize) -> Result<()> {
-    run.inventories.store(index).map_or(Ok(()), |store| check_render(run, client, index, &store))
+pub fn refuse_wrong_directory(ctx: StepContext, client: &Client) -> Result<()> {
+    ctx.run.inventories.store(ctx.index).map_or(Ok(()), |store| check_render(ctx, client, &store))
 }
 
-fn check_render(run: &RunContext, client: &Client, index: usize, store: &InventoryStore) -> Result<()> {
-    let step = &run.steps[index];
+fn check_render(ctx: StepContext, client: &Client, store: &InventoryStore) -> Result<()> {
+    let StepContext { run, index, step, summaries } = ctx;
     if !run.options.force_inventory
-        && let Some(objects) = run.planned.lock().get(&step.dir)
+        && let Some(summary) = &summaries[index]
         && let Some(mismatch) = guard::mismatch(
-            &objects.iter().map(|object| &object.id).collect::<Vec<_>>(),
+            &summary.objects.iter().map(|object| &object.id).collect::<Vec<_>>(),
             client.namespace(),
             &store.entries,
         )

@@ -10,7 +10,7 @@ use self::cluster::connection::Connection;
 use self::cluster::contact;
 use self::cluster::discovery::Discovery;
 use self::cluster::writer::Writer;
-use self::context::{PlannedObjects, RunContext};
+use self::context::RunContext;
 use self::events::{Events, Sink};
 use self::inventory::Inventories;
 use crate::model::check::CheckKind;
@@ -20,6 +20,7 @@ use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
 use crate::model::report::Report;
 use crate::model::step::Step;
+use crate::plan::summary::Summaries;
 use crate::tool::cancel::Cancel;
 
 // The phases. None imports another.
@@ -75,7 +76,7 @@ pub fn converge(command: Command, options: &RunOptions, cancel: &Cancel, sink: S
             &steps,
             &selected,
             &connection,
-            &Mutex::default(),
+            &mut vec![None; steps.len()],
             &Stop::under(cancel),
             &events,
         );
@@ -87,13 +88,13 @@ pub fn converge(command: Command, options: &RunOptions, cancel: &Cancel, sink: S
     events.finish(cancel)
 }
 
-/// Tells for each step whether it ran and succeeded.
+/// Tells for each step whether it ran and succeeded. A watch brings the `summaries` of the steps that it leaves out.
 fn run_steps<'a>(
     (command, options): (Command, &'a RunOptions),
     steps: &'a [Step],
     selected: &'a [bool],
     connection: &'a Connection,
-    planned: &'a Mutex<PlannedObjects>,
+    summaries: &mut Summaries,
     stop: &Stop,
     events: &'a Events<'a>,
 ) -> Vec<bool> {
@@ -115,15 +116,13 @@ fn run_steps<'a>(
         discovery: Discovery::default(),
         inventories: Inventories::default(),
         writer: Writer::for_command(command),
-        planned,
-        matched_images: Mutex::default(),
         changed_keys: Mutex::default(),
         predecessors: Mutex::default(),
         pending_writes: Mutex::default(),
     };
     let outcome = connection.proxy.with_login_output(
         |line| events.login_output(line),
-        || lock::while_renewing(&run, || run_phases(&run)),
+        || lock::while_renewing(&run, || run_phases(&run, summaries)),
     );
     if events.has_failed() || outcome.is_err() {
         // The next run of a watch asks again whether the cluster is there.
@@ -140,7 +139,7 @@ fn run_steps<'a>(
     })
 }
 
-fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
+fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> {
     for warning in run.selected_steps().flat_map(|(_, step)| &step.warnings) {
         run.events.warn(warning);
     }
@@ -151,23 +150,29 @@ fn run_phases(run: &RunContext) -> Result<Vec<bool>> {
             // The run keeps the result, good or bad.
             scope.spawn(|| run.client());
         }
-        render::ahead(run)
+        render::ahead(run, summaries)
     })?;
+    let skipped = || teardown::render_skipped_dependencies(run);
     if run.command.is_delete() {
-        return teardown::run(run, renders).map(|()| vec![true; run.steps.len()]);
+        return teardown::run(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
     }
-    let has_inventories = !matches!(run.command, Command::Check(_));
-    if connects_early && has_inventories {
-        lock::open_inventories(run, &run.client()?)?;
+    if connects_early && !matches!(run.command, Command::Check(_)) {
+        lock::open_inventories(run, &run.client()?, summaries)?;
     }
-    let succeeded = scheduler::run(run, renders);
+    let results = scheduler::run(run, renders, summaries);
     run.events.flush();
     run.cancel.check()?;
-    render::unmatched::warn_of_namespace(run, !run.command.is_lint());
-    if has_inventories {
-        prune::run(run, &succeeded)?;
+    render::unmatched::warn_of_namespace(run, summaries);
+    match run.command {
+        Command::Apply { .. } | Command::Preview { .. } => {
+            prune::after_steps(run, summaries, &results, &skipped)?
+        }
+        Command::Lint { prune: true } => {
+            run.events.note("what would be pruned depends on the cluster; use --dry-run=server")
+        }
+        _ => {}
     }
-    Ok(succeeded)
+    Ok(results.iter().map(Option::is_some).collect())
 }
 
 /// Before any command runs. With no context yet, an action may bring one, which the first contact checks.

@@ -12,14 +12,13 @@ use crate::model::format::yaml;
 use crate::model::helm::HelmFacts;
 use crate::model::input::Input;
 use crate::model::k8s::json::Json;
-use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::object::SourceId;
 use crate::model::step::Step;
 use crate::tool::kubectl::outcome;
 use crate::tool::private_dir;
 
 pub struct Origins {
-    /// By identity as written, before the object is given a default namespace.
-    files: HashMap<ObjectId, String>,
+    files: HashMap<SourceId, String>,
     step: String,
 }
 
@@ -30,11 +29,11 @@ impl Origins {
 
     /// The object's file, or else its step.
     pub fn source_of(&self, object: &Value) -> &str {
-        self.files.get(&ObjectId::of(object)).unwrap_or(&self.step)
+        self.files.get(&SourceId::of(object)).unwrap_or(&self.step)
     }
 }
 
-fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<ObjectId, String>> {
+fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<SourceId, String>> {
     // kustomize takes only a relative path, from outside the target.
     let scratch = private_dir::create()?;
     let wrapper = scratch.path().canonicalize()?;
@@ -49,7 +48,7 @@ fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<ObjectId, String>> {
     )?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_rendered);
     Ok(objects
-        .filter_map(|object| Some((ObjectId::of(&object), file_of(&object, &wrapper, step)?)))
+        .filter_map(|object| Some((SourceId::of(&object), file_of(&object, &wrapper, step)?)))
         .collect())
 }
 

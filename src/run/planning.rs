@@ -65,3 +65,10 @@ pub fn steps(
     }
     Ok(steps)
 }
+
+/// The steps that `--skip-deps` leaves out.
+pub fn skipped_dependencies(command: Command, options: &RunOptions, cancel: &Cancel) -> Result<Vec<Step>> {
+    let repository = Repository::explore(&options.targets, &mut Inputs::new())?;
+    let steps = repository.steps(graph::order(&repository.nodes)?, command, options, cancel)?;
+    Ok(steps.into_iter().filter(|step| !step.is_target).collect())
+}

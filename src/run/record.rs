@@ -7,13 +7,11 @@ use anyhow::Result;
 use super::cluster::client::Client;
 use super::cluster::read;
 use super::context::StepContext;
-use super::inventory::others::OtherInventories;
-use crate::model::command::Command;
+use super::inventory::others;
 use crate::model::error::ApiError;
 use crate::model::k8s::live::Live;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::state::ObjectState;
-use crate::plan::planned::{PendingWrite, PlannedObject};
 use crate::plan::prune::ownership;
 use crate::plan::render::helm;
 
@@ -23,9 +21,8 @@ pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[O
     let is_ours = |id, stored| store.entries.get(id).is_some_and(|entry| ownership::covers(entry, stored));
     let changed = objects.iter().filter(|state| state.is_open_write());
     let found = changed.filter_map(|state| Some((&state.object.id, state.live().stored()?)));
-    let others = LazyCell::new(|| {
-        OtherInventories::load(client, ctx.run.command, &store.name, ctx.run.steps).unwrap_or_default()
-    });
+    let own: Vec<_> = ctx.run.steps.iter().flat_map(|step| &step.inventory).collect();
+    let others = LazyCell::new(|| others::load(client, &own).unwrap_or_default());
     for (id, stored) in found.filter(|(id, stored)| !is_ours(*id, *stored)) {
         if let Some(other) = others.listing(id, &stored.metadata.uid) {
             ctx.warn(format!(
@@ -54,18 +51,9 @@ pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Res
     store.save(writer, client)
 }
 
-/// After the writes, good or bad: notes what the step holds, and puts uids in place of intents.
+/// After the writes, good or bad: puts uids in place of intents.
 pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
-    let StepContext { run, index, step } = ctx;
-    if run.options.selector.is_none() {
-        let is_awaited = matches!(run.command, Command::Preview { checks, .. } if checks.readiness || checks.declared && !step.checks.is_empty());
-        let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
-        let planned = |state: &ObjectState| PlannedObject {
-            pending_write: (run.command.is_preview() && state.change().is_write()).then_some(write),
-            ..PlannedObject::of(&state.object)
-        };
-        run.planned.lock().insert(step.dir.clone(), objects.iter().map(planned).collect());
-    }
+    let StepContext { run, index, .. } = ctx;
     let (Some(writer), Some(mut store)) = (&run.writer, run.inventories.store(index)) else { return Ok(()) };
     run.cancel.check()?;
     let action = |state: &ObjectState| state.done().map(|done| done.action);

@@ -1,37 +1,39 @@
 //! Runs each step on a thread of its own, as soon as the `Schedule` allows.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
-use super::context::{RunContext, StepContext};
-use super::render::{self, Render};
+use super::context::{RunContext, StepResult};
+use super::render::{self, Render, Rendered};
 use super::step;
-use crate::model::k8s::object::Object;
 use crate::plan::steps::resources::StepResources;
 use crate::plan::steps::schedule::{Schedule, ScheduledStep, StepState};
+use crate::plan::summary::{RenderSummary, Summaries};
 
 enum Message {
     /// The step's actions have ended and its objects are known.
-    Rendered(usize, Box<StepResources>),
-    Ended(usize, StepState),
+    Rendered(usize, Box<StepResources>, Option<Arc<RenderSummary>>),
+    Ended(usize, Option<StepResult>),
 }
 
 /// Reports the end of a step's thread even if it panics, as a library user's closure may.
 struct EndGuard {
     sender: Sender<Message>,
     index: usize,
-    state: StepState,
+    result: Option<StepResult>,
 }
 
 impl Drop for EndGuard {
     fn drop(&mut self) {
-        let _ = self.sender.send(Message::Ended(self.index, self.state));
+        let _ = self.sender.send(Message::Ended(self.index, self.result.take()));
     }
 }
 
-/// Tells for each step whether it ran and succeeded.
-pub fn run(run: &RunContext, renders: Vec<Render>) -> Vec<bool> {
+/// Gives the result of each step that ran and succeeded, and adds the late renders to `summaries`.
+pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Vec<Option<StepResult>> {
+    let mut results: Vec<_> = run.steps.iter().map(|_| None).collect();
     let mut schedule = new_schedule(run, &renders);
     let mut renders: HashMap<_, _> = renders.into_iter().enumerate().collect();
     let default_namespace = || run.pinned_context().map(|context| context.namespace.as_str());
@@ -43,29 +45,36 @@ pub fn run(run: &RunContext, renders: Vec<Render>) -> Vec<bool> {
                 && let Some(render) = renders.remove(&index)
             {
                 schedule.steps[index].state = StepState::Running;
-                let guard = EndGuard { sender: sender.clone(), index, state: StepState::Failed };
-                scope.spawn(move || run_step(run, render, guard));
+                let guard = EndGuard { sender: sender.clone(), index, result: None };
+                let summaries = summaries.to_vec();
+                scope.spawn(move || run_step(run, render, summaries, guard));
             }
             if schedule.count(StepState::Running) == 0 {
                 break;
             }
             match messages.recv() {
-                Ok(Message::Rendered(index, resources)) => schedule.steps[index].resources = Some(*resources),
-                Ok(Message::Ended(index, state)) => schedule.steps[index].state = state,
+                Ok(Message::Rendered(index, resources, summary)) => {
+                    schedule.steps[index].resources = Some(*resources);
+                    summaries[index] = summary;
+                }
+                Ok(Message::Ended(index, result)) => {
+                    schedule.steps[index].state =
+                        if result.is_some() { StepState::Succeeded } else { StepState::Failed };
+                    results[index] = result;
+                }
                 Err(_) => break,
             }
         }
     });
-    let succeeded: Vec<_> = schedule.steps.iter().map(|step| step.state == StepState::Succeeded).collect();
     let has_objects =
         schedule.steps.iter().flat_map(|step| &step.resources).any(|resources| !resources.is_empty());
     if !has_objects
-        && !succeeded.contains(&false)
+        && results.iter().all(Option::is_some)
         && let Err(error) = render::unmatched::refuse_selector(run)
     {
         run.events.fail(Some(run.steps.len()), &error);
     }
-    succeeded
+    results
 }
 
 fn new_schedule<'a>(run: &RunContext<'a>, renders: &[Render]) -> Schedule<'a> {
@@ -87,13 +96,16 @@ fn new_schedule<'a>(run: &RunContext<'a>, renders: &[Render]) -> Schedule<'a> {
     Schedule { steps, jobs: run.options.jobs, stops_on_failure: !run.command.is_preview() }
 }
 
-fn run_step(run: &RunContext, render: Render, mut guard: EndGuard) {
-    let ctx = StepContext { run, index: guard.index, step: &run.steps[guard.index] };
-    let on_render = |objects: &[Object]| {
-        let resources = StepResources::of(objects, ctx.step.inventory_namespace());
-        let _ = guard.sender.send(Message::Rendered(ctx.index, resources.into()));
+fn run_step(
+    run: &RunContext,
+    render: Render,
+    summaries: Vec<Option<Arc<RenderSummary>>>,
+    mut guard: EndGuard,
+) {
+    let index = guard.index;
+    let on_render = |rendered: &Rendered| {
+        let resources = StepResources::of(&rendered.objects, run.steps[index].inventory_namespace());
+        let _ = guard.sender.send(Message::Rendered(index, resources.into(), rendered.summary.clone()));
     };
-    if step::run(ctx, render, on_render) {
-        guard.state = StepState::Succeeded;
-    }
+    guard.result = step::run(run, index, render, summaries, on_render);
 }

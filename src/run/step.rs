@@ -1,21 +1,41 @@
 //! One step from start to end: actions, render, lock, apply, record, check.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::apply::{self, Applier};
-use super::context::StepContext;
-use super::render::{self, Render};
+use super::context::{RunContext, StepContext, StepResult};
+use super::render::{self, Render, Rendered};
 use super::{action, check, lock, record};
 use crate::model::command::Command;
-use crate::model::k8s::object::Object;
+use crate::model::k8s::object::ObjectId;
 use crate::model::status::Problem;
+use crate::plan::apply::autoscaled::Autoscaled;
+use crate::plan::apply::state::ObjectState;
+use crate::plan::prune::candidates::PendingWrite;
+use crate::plan::summary::RenderSummary;
 use crate::tool::cancel::Cancelled;
 
-/// Tells whether the step succeeded. `on_render` is called if the step renders now.
-pub fn run(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> bool {
-    let StepContext { run, index, step } = ctx;
-    ctx.announce();
-    let result = converge(ctx, render, on_render);
+/// `on_render` is called if the step renders now. A step that fails has no result.
+pub fn run(
+    run: &RunContext,
+    index: usize,
+    render: Render,
+    mut summaries: Vec<Option<Arc<RenderSummary>>>,
+    on_render: impl FnOnce(&Rendered),
+) -> Option<StepResult> {
+    let step = &run.steps[index];
+    run.announce(index);
+    let work = || {
+        if run.runs_actions(step) {
+            action::run_all(StepContext { run, index, step, summaries: &summaries })?;
+        }
+        let rendered = render::finish(run, index, render, &mut summaries, on_render)?;
+        converge(StepContext { run, index, step, summaries: &summaries }, rendered)
+    };
+    let result = work();
     run.events.progress(step.name(), None);
     if let Err(error) = &result
         && !run.cancel.is_raised()
@@ -24,35 +44,33 @@ pub fn run(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) 
         run.events.fail(Some(index), error);
     }
     run.events.finish_step(index);
-    result.is_ok()
+    result.ok()
 }
 
-fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> Result<()> {
+fn converge(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> Result<StepResult> {
     let StepContext { run, step, .. } = ctx;
-    if run.runs_actions(step) {
-        action::run_all(ctx)?;
-    }
-    let rendered = render::finish(ctx, render, on_render)?;
-    let objects = rendered.objects;
     if run.command.is_lint() {
         apply::list(ctx, objects);
-        return Ok(());
+        return Ok(StepResult::default());
     }
     if objects.is_empty() && step.inventory.is_none() {
-        return check::run_all(ctx, &[], &[]);
+        return check::run_all(ctx, &[], &[]).map(|()| StepResult::default());
     }
     let client = run.client()?;
     if let Command::Check(_) = run.command {
-        return check::run_all(ctx, &apply::unread(ctx, &client, objects), &[]);
+        return check::run_all(ctx, &apply::unread(run, &client, objects), &[])
+            .map(|()| StepResult::default());
     }
-    lock::open_inventories(run, &client)?;
-    let mut applier = Applier::new(ctx, &client, &rendered.autoscaled);
+    lock::open_inventories(run, &client, ctx.summaries)?;
+    // An autoscaler counts even if `-l` leaves it out.
+    let autoscaled = Autoscaled::among(objects.iter().chain(&unselected), client.namespace());
+    let mut applier = Applier::new(ctx, &client, autoscaled);
     let mut objects = applier.read(objects)?;
     if !step.charts.is_empty() && objects.iter().any(|state| state.is_open_write() && state.may_exist()) {
         applier.keep_random_values(&mut objects, &render::now(run, step)?.objects);
     }
     let earlier_jobs = check::earlier_jobs(ctx, &client, &objects)?;
-    lock::refuse_wrong_directory(run, &client, ctx.index)?;
+    lock::refuse_wrong_directory(ctx, &client)?;
     record::warn_of_other_inventories(ctx, &client, &objects);
     let applied = applier.run(&mut objects);
     let recorded = record::outcome(ctx, &client, &objects);
@@ -63,5 +81,14 @@ fn converge(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]))
     }
     applied.and(recorded)?;
     check::note_stale_environments(ctx, &objects);
-    check::run_all(ctx, &objects, &earlier_jobs)
+    check::run_all(ctx, &objects, &earlier_jobs)?;
+    Ok(StepResult { previewed_writes: previewed_writes(ctx, &objects) })
+}
+
+fn previewed_writes(ctx: StepContext, objects: &[ObjectState]) -> HashMap<ObjectId, PendingWrite> {
+    let Command::Preview { checks, .. } = ctx.run.command else { return HashMap::new() };
+    let is_awaited = checks.readiness || checks.declared && !ctx.step.checks.is_empty();
+    let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
+    let written = objects.iter().filter(|state| state.change().is_write());
+    written.map(|state| (state.object.id.clone(), write)).collect()
 }

@@ -1,27 +1,38 @@
 //! `--delete`: finds every object of the plan, and has those of the targets deleted.
 
-use anyhow::Result;
+use std::sync::Arc;
 
-use super::context::{RunContext, StepContext};
+use anyhow::{Context, Result};
+
+use super::context::RunContext;
 use super::render::{self, Render};
-use super::{apply, lock, prune};
-use crate::model::k8s::object::ObjectId;
-use crate::plan::planned::PlannedObject;
+use super::{apply, lock, planning, prune};
+use crate::model::step::Step;
+use crate::plan::summary::{RenderSummary, Summaries};
 
-pub fn run(run: &RunContext, renders: Vec<Render>) -> Result<()> {
+pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {
     let client = run.client()?;
-    let mut selected: Vec<Vec<ObjectId>> = Vec::new();
-    for ((index, step), render) in run.steps.iter().enumerate().zip(renders) {
-        let ctx = StepContext { run, index, step };
-        let objects = apply::unread(ctx, &client, render::finish(ctx, render, |_| ())?.objects);
-        // What `-l` leaves out stays planned, and so is held like an object of a dependency.
-        let mut planned = run.planned.lock();
-        let planned = planned.entry(step.dir.clone()).or_default();
-        planned.retain(|object| !object.is_selected);
-        planned.extend(objects.iter().map(|state| PlannedObject::of(&state.object)));
-        selected.push(objects.into_iter().map(|state| state.object.id).collect());
+    let mut objects = Vec::new();
+    for (index, render) in renders.into_iter().enumerate() {
+        let rendered = render::finish(run, index, render, summaries, |_| ())?;
+        objects.push(
+            apply::unread(run, &client, rendered.objects).into_iter().map(|state| state.object).collect(),
+        );
     }
-    lock::open_inventories(run, &client)?;
+    lock::open_inventories(run, &client, summaries)?;
     run.events.flush();
-    prune::delete_targets(run, &client, &selected)
+    prune::delete_targets(run, &client, summaries, &objects, &|| render_skipped_dependencies(run))
+}
+
+/// What `--skip-deps` leaves out is not written, but its objects must not be deleted either.
+pub fn render_skipped_dependencies(run: &RunContext) -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>> {
+    let render = |step: Step| {
+        let summary =
+            render::now(run, &step).and_then(|rendered| rendered.summary.context("it was not rendered"));
+        (step, summary)
+    };
+    Ok(planning::skipped_dependencies(run.command, run.options, &run.cancel)?
+        .into_iter()
+        .map(render)
+        .collect())
 }

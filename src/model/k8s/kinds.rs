@@ -1,7 +1,7 @@
 //! What is known about kinds without asking a cluster.
 
 use self::Scope::{Cluster, Namespaced};
-use super::object::{ObjectId, join_api_version};
+use super::object::{ObjectId, SourceId, join_api_version};
 use super::resource::{ApiResource, ServedResource};
 
 pub type GroupKind = (&'static str, &'static str);
@@ -14,6 +14,7 @@ pub const CONFIG_MAP: GroupKind = ("", "ConfigMap");
 pub const SECRET: GroupKind = ("", "Secret");
 pub const SERVICE: GroupKind = ("", "Service");
 pub const PVC: GroupKind = ("", "PersistentVolumeClaim");
+pub const PV: GroupKind = ("", "PersistentVolume");
 pub const SERVICE_ACCOUNT: GroupKind = ("", "ServiceAccount");
 pub const ENDPOINTS: GroupKind = ("", "Endpoints");
 pub const INGRESS: GroupKind = ("networking.k8s.io", "Ingress");
@@ -119,6 +120,10 @@ pub fn resource(group_kind: (&str, &str)) -> ApiResource {
     built_in(group_kind).expect("the kind is in the table")
 }
 
+pub fn namespace_id(name: &str) -> ObjectId {
+    ObjectId::new(NAMESPACE.0, NAMESPACE.1, "", name)
+}
+
 pub fn all_built_in() -> Vec<ServedResource> {
     BUILT_IN.iter().map(served).collect()
 }
@@ -137,10 +142,9 @@ pub fn has_built_in_fields(id: &ObjectId) -> bool {
     is_built_in_group(&id.group) && id.group_kind() != CRD
 }
 
-/// `id` in the default namespace, if it has none and is not known to be cluster-scoped.
-pub fn placed(id: &ObjectId, default: &str) -> ObjectId {
-    let is_placed = !id.namespace.is_empty() || is_cluster_scoped(id.group_kind());
-    if is_placed { id.clone() } else { ObjectId { namespace: default.into(), ..id.clone() } }
+/// The id in a cluster, on the guess that a kind which is not in the table has a namespace.
+pub fn guess_id(id: &SourceId, default_namespace: &str) -> ObjectId {
+    id.resolve(!is_cluster_scoped(id.group_kind()), default_namespace)
 }
 
 /// `false` for a kind that only the cluster can tell about.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json::{self, Json};
+use crate::model::format::yaml;
 use crate::model::mode::{MODE_LABEL, Mode};
 
 pub const LAST_APPLIED: [&str; 3] =
@@ -16,12 +17,50 @@ pub const REVISION: &str = "deployment.kubernetes.io/revision";
 /// The annotation by which a DaemonSet counts its pod templates.
 pub const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
-/// Names one object, in whichever API version it is read.
+/// An object's name as a source writes it. Only the cluster can tell whether its kind has a namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SourceId {
+    pub group: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl SourceId {
+    pub fn of(source: &Value) -> Self {
+        let ObjectId { group, kind, namespace, name } = ObjectId::of(source);
+        Self { group, kind, namespace: Some(namespace).filter(|written| !written.is_empty()), name }
+    }
+
+    pub fn group_kind(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+
+    /// The id in a cluster. kustomize gives a namespace even to custom objects that cannot have one.
+    pub fn resolve(&self, is_namespaced: bool, default_namespace: &str) -> ObjectId {
+        let namespace =
+            if is_namespaced { self.namespace.as_deref().unwrap_or(default_namespace) } else { "" };
+        ObjectId::new(&self.group, &self.kind, namespace, &self.name)
+    }
+
+    /// As kubectl prints an object: `deployment.apps/web`.
+    pub fn kubectl_name(&self) -> String {
+        self.resolve(false, "").kubectl_name()
+    }
+}
+
+impl fmt::Display for SourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.resolve(true, "").fmt(f)
+    }
+}
+
+/// Names one object of a cluster, in whichever API version it is read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectId {
     pub group: String,
     pub kind: String,
-    /// Empty for a cluster-scoped object, and for one that has not been given the default yet.
+    /// Empty for a cluster-scoped object, and for no other.
     pub namespace: String,
     pub name: String,
 }
@@ -96,15 +135,37 @@ pub fn last_applied(live: &Value) -> Option<Value> {
     serde_json::from_str(live.annotation(LAST_APPLIED[2])?).ok()
 }
 
+/// An object as it was rendered.
+pub type SourceObject = Object<SourceId>;
+
+/// A rendered object, with the id that it has in the cluster.
 #[derive(Debug)]
-pub struct Object {
-    pub id: ObjectId,
+pub struct Object<Id = ObjectId> {
+    pub id: Id,
     pub mode: Mode,
     /// What kubectl gets. It reads YAML 1.1, so writing the YAML out again could change a value.
     pub text: String,
     pub value: Value,
     /// `FILE:LINE`, unless it comes from kustomize.
     pub origin: Option<String>,
+}
+
+impl<Id> Object<Id> {
+    pub fn api_version(&self) -> &str {
+        self.value.api_version()
+    }
+}
+
+impl SourceObject {
+    pub fn with_id(self, id: ObjectId) -> Object {
+        Object { id, mode: self.mode, text: self.text, value: self.value, origin: self.origin }
+    }
+
+    #[cfg(test)]
+    pub fn source_from_yaml(text: &str) -> Self {
+        let Object { mode, text, value, origin, .. } = Object::from_yaml(text);
+        Self { id: SourceId::of(&value), mode, text, value, origin }
+    }
 }
 
 impl Object {
@@ -124,8 +185,8 @@ impl Object {
         }
     }
 
-    pub fn api_version(&self) -> &str {
-        self.value.api_version()
+    pub fn set_value(&mut self, value: Value) {
+        (self.text, self.value) = (yaml::as_document(&value), value);
     }
 
     pub fn written_namespace(&self) -> &str {
@@ -145,18 +206,9 @@ impl Object {
         value
     }
 
-    /// Gives the object the namespace that it has in the cluster.
-    pub fn set_namespace(&mut self, namespaced: bool, default: &str) {
-        self.id.namespace = match self.written_namespace() {
-            _ if !namespaced => String::new(),
-            "" => default.into(),
-            written => written.into(),
-        };
-    }
-
     #[cfg(test)]
     pub fn from_yaml(text: &str) -> Self {
-        let value = crate::model::format::yaml::parse_rendered(text).unwrap();
+        let value = yaml::parse_rendered(text).unwrap();
         Self {
             id: ObjectId::of(&value),
             mode: Self::mode_of(&value).unwrap(),

@@ -5,29 +5,20 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use crate::model::k8s::json::{self, Json};
-use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::object::{Object, ObjectId, SourceObject};
 
 /// The kind, namespace and name of the workloads that a step's HorizontalPodAutoscalers scale.
 #[derive(Default)]
 pub struct Autoscaled(HashSet<(String, String, String)>);
 
 impl Autoscaled {
-    pub fn among(objects: &[Object]) -> Self {
-        let scalers =
-            objects.iter().filter(|o| o.id.group_kind() == ("autoscaling", "HorizontalPodAutoscaler"));
-        let target = |scaler: &Object| {
+    pub fn among<'a>(objects: impl Iterator<Item = &'a SourceObject>, default_namespace: &str) -> Self {
+        let scalers = objects.filter(|o| o.id.group_kind() == ("autoscaling", "HorizontalPodAutoscaler"));
+        let target = |scaler: &SourceObject| {
             let text = |field| scaler.value.text(&format!("/spec/scaleTargetRef/{field}")).to_owned();
-            (text("kind"), scaler.id.namespace.clone(), text("name"))
+            (text("kind"), scaler.id.resolve(true, default_namespace).namespace, text("name"))
         };
         Self(scalers.map(target).collect())
-    }
-
-    /// Gives the default namespace to the workloads that have none.
-    pub fn with_default_namespace(&self, default: &str) -> Self {
-        let place = |(kind, namespace, name): (String, String, String)| {
-            (kind, if namespace.is_empty() { default.into() } else { namespace }, name)
-        };
-        Self(self.0.iter().cloned().map(place).collect())
     }
 
     fn contains(&self, id: &ObjectId) -> bool {

@@ -68,10 +68,12 @@ pub fn stage_by_kind(id: &ObjectId) -> Stage {
 /// All that a one-off Job or Pod names if its mode would bring any of that too late, and for other
 /// objects what admission would miss.
 fn prerequisites<'a>(objects: &[&'a Object]) -> HashSet<&'a ObjectId> {
-    let ids = |object: &&'a Object| {
-        references::ids(&object.id, &object.value).into_iter().zip(std::iter::repeat(*object))
-    };
-    let by_id: HashMap<_, _> = objects.iter().flat_map(ids).collect();
+    let mut by_id = HashMap::new();
+    for object in objects {
+        for name in references::names(&object.value) {
+            by_id.insert(ObjectId { name: name.into(), ..object.id.clone() }, *object);
+        }
+    }
     let mut early = HashSet::new();
     for user in objects.iter().filter(|object| object.mode != Mode::Apply) {
         if is_one_off(user) {

@@ -16,11 +16,6 @@ impl StepObjects {
         members.iter().map(|at| &self[*at]).collect()
     }
 
-    pub fn states_mut(&mut self, members: &[usize]) -> Vec<&mut ObjectState> {
-        let mut all: Vec<_> = self.iter_mut().map(Some).collect();
-        members.iter().filter_map(|at| all[*at].take()).collect()
-    }
-
     /// `operation` gives one transition for each member, and is not called for none.
     pub fn advance(&mut self, members: &[usize], operation: impl FnOnce(&[&ObjectState]) -> Vec<Transition>) {
         if members.is_empty() {

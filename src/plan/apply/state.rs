@@ -8,7 +8,7 @@ use super::change::{self, Change, ChangeOptions};
 use crate::model::error::{ApiError, ApiResult};
 use crate::model::format::yaml;
 use crate::model::k8s::live::Live;
-use crate::model::k8s::object::Object;
+use crate::model::k8s::object::{Object, ObjectId};
 use crate::model::k8s::resource::{Address, ApiResource};
 use crate::model::mode::KubectlCommand;
 use crate::model::report::ObjectAction;
@@ -116,14 +116,15 @@ impl ObjectState {
         }
     }
 
-    /// Takes in a newer read, and decides the change anew.
-    pub fn observe(&mut self, observed: Observed, options: &ChangeOptions) {
+    /// Takes in a newer read, whose id differs if the kind has turned out to be cluster-scoped, and decides the change anew.
+    pub fn observe(&mut self, id: ObjectId, observed: Observed, options: &ChangeOptions) {
+        self.object.id = id;
         self.change = change::decide(&self.object, &observed.live, options);
         self.observed = observed;
     }
 
     pub fn replace_source(&mut self, source: Value, options: &ChangeOptions) {
-        (self.object.text, self.object.value) = (yaml::as_document(&source), source);
+        self.object.set_value(source);
         self.change = change::decide(&self.object, self.live(), options);
     }
 

@@ -5,24 +5,27 @@ use std::collections::HashSet;
 use crate::model::format::text::count;
 use crate::model::inventory::Inventory;
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::object::{ObjectId, SourceId};
 
-/// Why the render does not fit. An id without a namespace is cluster-scoped, or gets the default.
-pub fn mismatch(rendered: &[&ObjectId], default_namespace: &str, inventory: &Inventory) -> Option<String> {
+/// Why the render does not fit the inventory, if it does not.
+pub fn mismatch(rendered: &[&SourceId], default_namespace: &str, inventory: &Inventory) -> Option<String> {
     if rendered.is_empty() {
         return Some("renders no objects".into());
     }
-    let place = |id: &&ObjectId| {
-        if inventory.contains_key(id) { (*id).clone() } else { kinds::placed(id, default_namespace) }
+    // The inventory knows which of its custom objects are cluster-scoped.
+    let resolve = |id: &SourceId| {
+        let listed =
+            Some(id.resolve(false, "")).filter(|cluster_scoped| inventory.contains_key(cluster_scoped));
+        listed.unwrap_or_else(|| kinds::guess_id(id, default_namespace))
     };
-    let placed: HashSet<_> = rendered.iter().map(place).collect();
+    let resolved: HashSet<_> = rendered.iter().map(|id| resolve(id)).collect();
     let (example, _) = inventory.first_key_value()?;
-    let moved = moved(&placed, inventory);
+    let moved = moved(&resolved, inventory);
     // One small object may move among cluster-scoped ones, if the source itself says where to.
     let is_harmless = matches!(moved[..], [only] if !kinds::WORKLOADS.contains(&only.group_kind()))
         && inventory.len() > 2
-        && rendered.iter().all(|id| placed.contains(id));
-    if placed.iter().any(|id| inventory.contains_key(id)) {
+        && rendered.iter().all(|id| id.namespace.is_some() || resolve(id).namespace.is_empty());
+    if resolved.iter().any(|id| inventory.contains_key(id)) {
         let in_namespaces = inventory.keys().filter(|id| !id.namespace.is_empty()).count();
         let is_most = 2 * moved.len() > in_namespaces && !is_harmless;
         is_most
@@ -33,14 +36,14 @@ pub fn mismatch(rendered: &[&ObjectId], default_namespace: &str, inventory: &Inv
 }
 
 /// The listed objects that would end up in another namespace.
-fn moved<'a>(placed: &HashSet<ObjectId>, inventory: &'a Inventory) -> Vec<&'a ObjectId> {
+fn moved<'a>(resolved: &HashSet<ObjectId>, inventory: &'a Inventory) -> Vec<&'a ObjectId> {
     let new: Vec<_> =
-        placed.iter().filter(|id| !id.namespace.is_empty() && !inventory.contains_key(id)).collect();
+        resolved.iter().filter(|id| !id.namespace.is_empty() && !inventory.contains_key(id)).collect();
     let new_names: HashSet<_> = new.iter().map(|id| (&id.kind, &id.name)).collect();
-    let namespaces: HashSet<_> = placed.iter().map(|id| &id.namespace).collect();
+    let namespaces: HashSet<_> = resolved.iter().map(|id| &id.namespace).collect();
     // An overlay may rename its objects too, so a namespace that is left altogether counts.
     let has_moved = |id: &&ObjectId| {
-        !placed.contains(id)
+        !resolved.contains(id)
             && (new_names.contains(&(&id.kind, &id.name))
                 || !new.is_empty() && !namespaces.contains(&id.namespace))
     };
@@ -77,7 +80,14 @@ mod tests {
         ];
         for (listed, rendered, default, fits) in table {
             let inventory = ids(listed).into_iter().map(|id| (id, Default::default())).collect();
-            let found = mismatch(&Vec::from_iter(&ids(rendered)), default, &inventory);
+            let as_written = |ObjectId { group, kind, namespace, name }| SourceId {
+                group,
+                kind,
+                namespace: Some(namespace).filter(|it| !it.is_empty()),
+                name,
+            };
+            let sources: Vec<_> = ids(rendered).into_iter().map(as_written).collect();
+            let found = mismatch(&Vec::from_iter(&sources), default, &inventory);
             assert_eq!(found.is_none(), fits, "{rendered} in {default} for {listed}: {found:?}");
         }
     }

@@ -1,7 +1,9 @@
-//! Which objects are ours, and which of those may be pruned.
+//! Which objects are ours, and which of those may be deleted.
 
-pub mod containers;
-pub mod filters;
+pub mod candidates;
+pub mod decide;
 pub mod guard;
+pub mod marks;
+pub mod needs;
 pub mod ownership;
-pub mod removal;
+pub mod verdict;

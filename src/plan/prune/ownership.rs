@@ -3,10 +3,12 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::filters;
+use super::marks;
 use crate::model::inventory::InventoryEntry;
+use crate::model::k8s::json::Json;
 use crate::model::k8s::live::{Live, StoredObject};
 use crate::model::k8s::object::{Object, last_applied, mode_label};
+use crate::model::mode::{CREATE_MANAGER, Existing};
 use crate::plan::apply::change::{self, Change};
 use crate::plan::apply::corrections;
 use crate::plan::drift::managed_fields;
@@ -27,21 +29,39 @@ fn digest(last_applied: &Value) -> String {
     hex::encode(&Sha256::digest(last_applied.to_string())[..8])
 }
 
-/// Whether `stored` is the object that the entry is about.
-pub fn covers(entry: &InventoryEntry, stored: &StoredObject) -> bool {
-    let uid = Some(&stored.metadata.uid);
-    let is_intended = |intent: &String| {
-        let live = stored.value();
-        match last_applied(&live) {
-            Some(last) => digest(&last) == *intent,
-            None => {
-                intent == UNANNOTATED
-                    && entry.foreign.as_ref() != uid
-                    && (managed_fields::our_apply(&live).is_some() || mode_label(&live).is_some())
-            }
+/// Whether the live object is the one that the entry is about.
+pub fn lists(entry: &InventoryEntry, live: &Value) -> bool {
+    let is_intended = |intent: &String| match last_applied(live) {
+        Some(last) => digest(&last) == *intent,
+        None => {
+            intent == UNANNOTATED
+                && entry.foreign.as_deref() != Some(live.uid())
+                && (managed_fields::our_apply(live).is_some() || mode_label(live).is_some())
         }
     };
-    entry.uid.as_ref() == uid || entry.intent.as_ref().is_some_and(is_intended)
+    entry.uid.as_deref() == Some(live.uid()) || entry.intent.as_ref().is_some_and(is_intended)
+}
+
+/// As `lists`, without parsing the object if its uid tells.
+pub fn covers(entry: &InventoryEntry, stored: &StoredObject) -> bool {
+    entry.uid.as_ref() == Some(&stored.metadata.uid)
+        || entry.intent.is_some() && lists(entry, &stored.value())
+}
+
+/// Whether `--delete` may take a rendered object that no inventory lists. As `kubectl delete` does, it
+/// takes what a run would overwrite. In the other modes, a run must have written the object.
+pub fn may_delete_unlisted(source: &Object, live: &Value) -> bool {
+    let is_applied = managed_fields::our_apply(live).is_some();
+    let spec = source.mode.spec();
+    if spec.command.is_server_side() {
+        return is_applied || mode_label(live).is_some();
+    }
+    // The source may have been edited since. Someone who fills in a placeholder by hand runs
+    // `kubectl apply`, which has another manager, or `kubectl create`, which leaves no annotation.
+    let is_created = last_applied(live).is_some_and(|last| mode_label(&last).is_some())
+        && managed_fields::entries(live).iter().any(|entry| entry.text("/manager") == CREATE_MANAGER);
+    let intended = InventoryEntry { intent: Some(intent(source)), ..InventoryEntry::default() };
+    spec.existing != Existing::Leave || is_applied || is_created || lists(&intended, live)
 }
 
 /// What the inventory has to say about an object while its change is under way.
@@ -62,8 +82,8 @@ pub fn before_write(
         Change::Unchanged => Some(settled),
         // The annotation that would protect it is never going to reach it.
         Change::Leave
-            if filters::keep_mark(&object.value).is_some()
-                && filters::keep_mark(&stored.value()).is_none() =>
+            if marks::against_delete(&object.value).is_some()
+                && marks::against_delete(&stored.value()).is_none() =>
         {
             None
         }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::{Object, ObjectId, mode_label};
+use crate::model::k8s::object::{ObjectId, SourceObject, mode_label};
 use crate::model::mode::MODE_LABEL;
 
 const SOPS_VALUE: &str = "ENC[AES256_GCM,";
@@ -28,7 +28,7 @@ pub fn refusal(object: &Value) -> Option<String> {
     ))
 }
 
-pub fn warning(Object { id, value, .. }: &Object) -> Option<String> {
+pub fn warning(SourceObject { id, value, .. }: &SourceObject) -> Option<String> {
     let is_misplaced =
         json::get(value, &["metadata", "annotations", MODE_LABEL]).is_some() && mode_label(value).is_none();
     is_misplaced.then(|| format!("{id} has {MODE_LABEL} as an annotation, which is ignored; make it a label"))

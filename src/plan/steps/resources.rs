@@ -6,43 +6,47 @@ use serde_json::Value;
 
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, ADMISSION};
-use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::object::{SourceId, SourceObject};
 use crate::plan::references;
 
-/// What a step brings and what it uses. Namespaces are as written, so one may be empty.
+/// What a step brings and what it uses. Namespaces are as written, and `None` is the default one.
 #[derive(Default)]
 pub struct StepResources {
-    objects: HashSet<ObjectId>,
+    objects: HashSet<SourceId>,
     /// What its objects need.
-    references: HashSet<ObjectId>,
+    references: HashSet<SourceId>,
     /// The group and kind of its objects.
     kinds: HashSet<(String, String)>,
     /// The namespaces of its objects and of its inventory.
-    namespaces: HashSet<String>,
+    namespaces: HashSet<Option<String>>,
     /// The namespaces that it creates or sets rules for.
-    governs: HashSet<String>,
+    governs: HashSet<Option<String>>,
     /// The group and plural that its CRDs, APIServices and webhooks bear on. Either may be `*`.
     intercepts: HashSet<(String, String)>,
 }
 
 impl StepResources {
-    pub fn of(objects: &[Object], inventory_namespace: Option<&str>) -> Self {
+    pub fn of(objects: &[SourceObject], inventory_namespace: Option<&str>) -> Self {
         let mut resources = Self::default();
-        resources.namespaces.extend(inventory_namespace.map(Into::into));
-        for Object { id, value, .. } in objects {
+        resources.namespaces.extend(inventory_namespace.map(|name| Some(name.into())));
+        for SourceObject { id, value, .. } in objects {
             let is_cluster_scoped = kinds::is_cluster_scoped(id.group_kind());
-            let namespace = if is_cluster_scoped { "" } else { &id.namespace };
-            resources
-                .objects
-                .extend(references::ids(&ObjectId { namespace: namespace.into(), ..id.clone() }, value));
+            let namespace = id.namespace.clone().filter(|_| !is_cluster_scoped);
+            for name in references::names(value) {
+                resources.objects.insert(SourceId {
+                    namespace: namespace.clone(),
+                    name: name.into(),
+                    ..id.clone()
+                });
+            }
             resources.kinds.insert((id.group.clone(), id.kind.clone()));
             if !is_cluster_scoped {
-                resources.namespaces.insert(namespace.into());
+                resources.namespaces.insert(namespace.clone());
             }
-            resources.references.extend(references::of(value, namespace));
+            resources.references.extend(references::as_written(value));
             match id.group_kind() {
-                kinds::NAMESPACE => _ = resources.governs.insert(id.name.clone()),
-                ("", "ResourceQuota" | "LimitRange") => _ = resources.governs.insert(namespace.into()),
+                kinds::NAMESPACE => _ = resources.governs.insert(Some(id.name.clone())),
+                ("", "ResourceQuota" | "LimitRange") => _ = resources.governs.insert(namespace),
                 kinds::CRD | kinds::API_SERVICE => {
                     _ = resources.intercepts.insert((value.text("/spec/group").into(), "*".into()));
                 }
@@ -68,13 +72,15 @@ impl StepResources {
     }
 
     fn affects(&self, other: &Self, default: Option<&str>) -> bool {
-        let may_be_default = |namespace: &str| default.is_none_or(|default| default == namespace);
-        let is_same = |a: &str, b: &str| {
-            a == b || a.is_empty() && may_be_default(b) || b.is_empty() && may_be_default(a)
+        let may_be_default = |namespace: &Option<String>| {
+            default.zip(namespace.as_deref()).is_none_or(|(default, namespace)| default == namespace)
         };
-        let has = |ids: &HashSet<ObjectId>, id: &ObjectId| {
-            let unplaced = || ObjectId { namespace: String::new(), ..id.clone() };
-            ids.contains(id) || may_be_default(&id.namespace) && ids.contains(&unplaced())
+        let is_same = |a: &Option<String>, b: &Option<String>| {
+            a == b || a.is_none() && may_be_default(b) || b.is_none() && may_be_default(a)
+        };
+        let has = |ids: &HashSet<SourceId>, id: &SourceId| {
+            let without_namespace = || SourceId { namespace: None, ..id.clone() };
+            ids.contains(id) || may_be_default(&id.namespace) && ids.contains(&without_namespace())
         };
         self.objects.iter().any(|id| has(&other.objects, id) || has(&other.references, id))
             || other.references.iter().any(|id| has(&self.objects, id))
@@ -111,7 +117,7 @@ mod tests {
     use super::*;
 
     fn meet(a: &str, b: &str) -> bool {
-        let [a, b] = [a, b].map(|text| StepResources::of(&[Object::from_yaml(text)], None));
+        let [a, b] = [a, b].map(|text| StepResources::of(&[SourceObject::source_from_yaml(text)], None));
         a.conflicts_with(&b, Some("home"))
     }
 

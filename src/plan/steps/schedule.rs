@@ -59,12 +59,15 @@ impl Schedule<'_> {
 mod tests {
     use super::StepState::*;
     use super::*;
-    use crate::model::k8s::object::Object;
+    use crate::model::k8s::object::SourceObject;
 
     /// A step that holds the ConfigMap `name`, or is not rendered yet if that is empty.
     fn step(state: StepState, depends_on: &'static [usize], name: &str) -> ScheduledStep<'static> {
-        let object =
-            || Object::from_yaml(&format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}"));
+        let object = || {
+            SourceObject::source_from_yaml(&format!(
+                "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}"
+            ))
+        };
         ScheduledStep {
             state,
             depends_on,

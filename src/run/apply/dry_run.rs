@@ -63,7 +63,7 @@ fn has_pending_kind(attempt: &Attempt, state: &ObjectState) -> bool {
     let id = &state.object.id;
     if state.is_unserved() {
         attempt.pending_writes.has_api_service(&id.group)
-            || attempt.ctx.run.discovery.expected(&gvk_of(&state.object)).is_some()
+            || attempt.ctx.run.discovery.expected(&gvk_of(&state.object.value)).is_some()
     } else {
         attempt.pending_writes.has_kind(id)
     }

@@ -24,7 +24,7 @@ use super::cluster::client::Client;
 use super::cluster::write_client::WriteClient;
 use super::context::StepContext;
 use super::record;
-use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::object::{SourceId, SourceObject};
 use crate::plan::apply::autoscaled::Autoscaled;
 use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::groups::{self, Group, Stage};
@@ -47,9 +47,9 @@ pub struct Applier<'a> {
 }
 
 impl<'a> Applier<'a> {
-    pub fn new(ctx: StepContext<'a>, client: &'a Client<'a>, autoscaled: &Autoscaled) -> Self {
+    pub fn new(ctx: StepContext<'a>, client: &'a Client<'a>, autoscaled: Autoscaled) -> Self {
         let options = ChangeOptions {
-            autoscaled: autoscaled.with_default_namespace(client.namespace()),
+            autoscaled,
             force_apply: ctx.run.options.force_apply,
             recreate_immutable: ctx.run.options.recreate_immutable,
         };
@@ -57,7 +57,7 @@ impl<'a> Applier<'a> {
     }
 
     /// Reads the live objects, and refuses the step for what is wrong already.
-    pub fn read(&mut self, objects: Vec<Object>) -> Result<StepObjects> {
+    pub fn read(&mut self, objects: Vec<SourceObject>) -> Result<StepObjects> {
         let run = self.ctx.run;
         self.ctx.progress(format!("reading {} objects", objects.len()));
         self.counters.total = objects.len();
@@ -72,11 +72,11 @@ impl<'a> Applier<'a> {
     }
 
     /// A chart's `lookup` finds nothing, so what it generates is new in each render, such as `again`.
-    pub fn keep_random_values(&self, objects: &mut StepObjects, again: &[Object]) {
+    pub fn keep_random_values(&self, objects: &mut StepObjects, again: &[SourceObject]) {
         let again: HashMap<_, _> = again.iter().map(|object| (&object.id, &object.value)).collect();
         for state in objects.iter_mut().filter(|state| state.is_open_write()) {
             let mut source = state.object.value.clone();
-            let (Some(again), Some(live)) = (again.get(&ObjectId::of(&source)), state.live().value()) else {
+            let (Some(again), Some(live)) = (again.get(&SourceId::of(&source)), state.live().value()) else {
                 continue;
             };
             let kept = helm::keep_random_values(&mut source, again, &live).join(", ");

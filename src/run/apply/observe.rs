@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use super::attempt::Attempt;
 use crate::model::error::{ApiError, Cause};
+use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
-use crate::model::k8s::object::Object;
+use crate::model::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::state::{ObjectState, Observed, Transition};
@@ -19,77 +22,64 @@ use crate::run::pool;
 pub fn first(
     ctx: StepContext,
     client: &Client,
-    mut objects: Vec<Object>,
+    objects: Vec<SourceObject>,
     options: &ChangeOptions,
 ) -> StepObjects {
     ctx.run.discovery.expect_crds(&objects);
-    let observed = observe(ctx.run, client, objects.iter_mut().collect());
+    let observed = observe(ctx.run, client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
     // Comparing is real work where a step has large CRDs.
-    let state = |(object, observed)| ObjectState::new(object, observed, options);
+    let state =
+        |(object, (id, observed)): (SourceObject, _)| ObjectState::new(object.with_id(id), observed, options);
     StepObjects(pool::map(pool::cores(), objects.into_iter().zip(observed), state))
 }
 
 /// Reads the members again, and decides their changes anew.
 pub fn again(attempt: &Attempt, objects: &mut StepObjects, members: &[usize]) {
-    let mut states = objects.states_mut(members);
-    let objects = states.iter_mut().map(|state| &mut state.object).collect();
-    let observed = observe(attempt.ctx.run, attempt.client, objects);
-    for (state, observed) in states.into_iter().zip(observed) {
-        state.observe(observed, attempt.options);
+    let sources: Vec<_> = members.iter().map(|at| &objects[*at].object.value).collect();
+    for (at, (id, observed)) in members.iter().zip(observe(attempt.ctx.run, attempt.client, &sources)) {
+        objects[*at].observe(id, observed, attempt.options);
     }
 }
 
-/// For `--checks-only`, which needs to know only where the objects are.
-pub fn unread(ctx: StepContext, client: &Client, mut objects: Vec<Object>) -> Vec<ObjectState> {
-    ctx.run.discovery.expect_crds(&objects);
-    let observed = locate(ctx.run, client, &mut Vec::from_iter(&mut objects));
-    let state = |(object, observed)| ObjectState::new(object, observed, &ChangeOptions::default());
+/// For `--checks-only` and `--delete`, which need to know only where the objects are.
+pub fn unread(run: &RunContext, client: &Client, objects: Vec<SourceObject>) -> Vec<ObjectState> {
+    run.discovery.expect_crds(&objects);
+    let observed = locate(run, client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
+    let state = |(object, (id, observed)): (SourceObject, _)| {
+        ObjectState::new(object.with_id(id), observed, &ChangeOptions::default())
+    };
     objects.into_iter().zip(observed).map(state).collect()
 }
 
-fn observe(run: &RunContext, client: &Client, mut objects: Vec<&mut Object>) -> Vec<Observed> {
-    let mut observed = locate(run, client, &mut objects);
-    let served =
-        objects.iter().zip(&observed).filter_map(|(object, at)| Some((&object.id, at.resource.as_ref()?)));
+fn observe(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
+    let mut observed = locate(run, client, sources);
+    let served = observed.iter().filter_map(|(id, at)| Some((id, at.resource.as_ref()?)));
     let found = read::objects(client, &served.collect::<Vec<_>>());
-    for (observed, live) in observed.iter_mut().filter(|observed| observed.resource.is_some()).zip(found) {
+    for ((_, observed), live) in observed.iter_mut().filter(|(_, at)| at.resource.is_some()).zip(found) {
         observed.live = live;
     }
     observed
 }
 
-/// Finds the resource of each object, and gives the object its namespace.
-fn locate(run: &RunContext, client: &Client, objects: &mut [&mut Object]) -> Vec<Observed> {
-    let mut backoff = client.backoff();
-    let resources = loop {
-        let resources = run.discovery.resolve(client, objects.iter().map(|object| gvk_of(object)).collect());
-        let mut errors = resources.values().filter_map(|found| found.as_ref().err());
-        if !errors.any(|error| error.cause == Cause::Connection) || !backoff.again().unwrap_or(false) {
-            break resources;
-        }
-    };
-    let locate = |object: &mut &mut Object| {
-        let gvk = gvk_of(object);
-        let observed = match resources[&gvk].clone() {
+/// Finds the id and the resource of each object. An unknown kind is taken to have a namespace.
+fn locate(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
+    let resources = run.discovery.resolve(client, sources.iter().map(|source| gvk_of(source)).collect());
+    let locate = |source: &&Value| {
+        let observed = match resources[&gvk_of(source)].clone() {
             Ok(resource) => {
                 Observed { resource: Some(resource), live: Live::Unknown(ApiError::other("it was not read")) }
             }
             Err(error) => Observed { resource: None, live: Live::Unserved(error) },
         };
-        let namespaced = observed
-            .resource
-            .clone()
-            .or_else(|| run.discovery.expected(&gvk))
-            .map(|resource| resource.namespaced);
-        object.set_namespace(namespaced.unwrap_or(true), client.namespace());
-        observed
+        let is_namespaced = run.discovery.is_namespaced(source.api_version(), source.kind());
+        (SourceId::of(source).resolve(is_namespaced.unwrap_or(true), client.namespace()), observed)
     };
-    objects.iter_mut().map(locate).collect()
+    sources.iter().map(locate).collect()
 }
 
 /// Whether the object's kind is not served yet, and a CRD of the plan defines it.
 pub fn awaits_planned_crd(run: &RunContext, state: &ObjectState) -> bool {
-    state.resource().is_none() && run.discovery.expected(&gvk_of(&state.object)).is_some()
+    state.resource().is_none() && run.discovery.expected(&gvk_of(&state.object.value)).is_some()
 }
 
 /// For each object, its failure if the read has shown that it cannot be written.

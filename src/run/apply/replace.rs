@@ -1,5 +1,7 @@
 //! What comes before the create of a replacement: validating it, and deleting the old object.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::attempt::Attempt;
@@ -12,9 +14,11 @@ use crate::model::k8s::params::DeleteParams;
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::plan::apply::state::{ObjectState, Transition};
 use crate::plan::apply::{advice, replace};
-use crate::plan::delete::{self, Cascade};
+use crate::plan::delete::Cascade;
+use crate::plan::prune::candidates::known;
 use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::cluster::watch;
+use crate::run::context::StepContext;
 use crate::run::{cascade, pool};
 use crate::tool::kubectl::lines;
 use crate::tool::kubectl::outcome::Outcome;
@@ -22,7 +26,17 @@ use crate::tool::kubectl::outcome::Outcome;
 /// Finds out, while the old objects are still there, whether they may go and the new ones can come.
 pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
     let ids: Vec<_> = objects.iter().map(|state| &state.object.id).collect();
-    let neighbours = cascade::neighbours(attempt.ctx.run, attempt.client, &ids);
+    let StepContext { run, summaries, .. } = attempt.ctx;
+    let desired: Vec<_> =
+        summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
+    let replaced: HashSet<_> = ids.iter().collect();
+    let staying = desired.iter().flatten().filter(|(id, _)| !replaced.contains(id));
+    let neighbours = cascade::read_neighbours(
+        run,
+        attempt.client,
+        &ids,
+        staying.map(|(id, object)| (object.api_version.as_str(), id)),
+    );
     let validate = |state: &&ObjectState| {
         let old = state.live().value().unwrap_or_default();
         if let Err(error) = can_create(attempt, state, &old, &ids) {
@@ -32,18 +46,19 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
         let warn = |reason: String| {
             attempt.ctx.warn(format!("{} is replaced, although {reason}", state.object.id.located()))
         };
-        let cascade = match &neighbours {
-            Ok(neighbours) => delete::cascade(&old, false, neighbours),
-            Err(error) if is_wanted && !error.is_transient() => {
-                warn(format!("it is not known what goes with it: {error}"));
-                Cascade::default()
-            }
-            Err(error) => {
-                return Transition::Failed(
-                    error.reworded(format!("cannot tell what would go with it: {error}")),
-                );
-            }
-        };
+        let cascade =
+            match known(neighbours.get(&state.object.id.namespace)).and_then(|around| around.cascade(&old)) {
+                Ok(cascade) => cascade,
+                Err(error) if is_wanted && !error.is_transient() => {
+                    warn(format!("it is not known what goes with it: {error}"));
+                    Cascade::default()
+                }
+                Err(error) => {
+                    return Transition::Failed(
+                        error.reworded(format!("cannot tell what would go with it: {error}")),
+                    );
+                }
+            };
         match &cascade.loss {
             Some(loss) if is_wanted => warn(loss.to_string()),
             Some(loss) => return Transition::Failed(ApiError::other(advice::never_recreated(loss))),

@@ -10,7 +10,7 @@ use crate::model::error::MultiError;
 use crate::model::event::Event;
 use crate::model::format::text::indented;
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::Object;
+use crate::model::k8s::object::{Object, SourceObject};
 use crate::model::mode::Mode;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::plan::apply::objects::StepObjects;
@@ -26,11 +26,13 @@ fn report_of(object: &Object, action: ObjectAction) -> ObjectReport {
 }
 
 /// `--dry-run=client`: what each group would get, with no cluster to ask.
-pub fn list(ctx: StepContext, mut objects: Vec<Object>) {
-    let default = ctx.run.options.namespace.as_deref().unwrap_or_default();
-    for object in &mut objects {
-        object.set_namespace(!kinds::is_cluster_scoped(object.id.group_kind()), default);
-    }
+pub fn list(ctx: StepContext, objects: Vec<SourceObject>) {
+    let default_namespace = ctx.run.options.namespace.as_deref().unwrap_or_default();
+    let with_guessed_id = |object: SourceObject| {
+        let id = kinds::guess_id(&object.id, default_namespace);
+        object.with_id(id)
+    };
+    let objects: Vec<_> = objects.into_iter().map(with_guessed_id).collect();
     for group in groups::plan(&Vec::from_iter(&objects), ctx.step.inventory_namespace(), |_| false) {
         for object in group.members.iter().map(|at| &objects[*at]) {
             let line = Some(format!("{} (dry run)", object.id.kubectl_name()));

@@ -65,7 +65,7 @@ pub fn for_kinds(
 /// Waits until the plan's CRDs for these objects are established, or have failed to be.
 fn for_crds(attempt: &Attempt, objects: &[&ObjectState], timeout: Duration) -> Result<()> {
     let planned =
-        objects.iter().filter_map(|state| attempt.ctx.run.discovery.expected(&gvk_of(&state.object)));
+        objects.iter().filter_map(|state| attempt.ctx.run.discovery.expected(&gvk_of(&state.object.value)));
     let ids: BTreeSet<_> = planned.map(|resource| resource.crd_id()).collect();
     let crds = kinds::resource(kinds::CRD);
     let addresses: Vec<_> = ids.iter().map(|id| (id, &crds)).collect();

@@ -22,6 +22,7 @@ use crate::model::step::Declared;
 use crate::plan::check::jsonpath::JsonPathCondition;
 use crate::plan::check::status::Readiness;
 use crate::plan::check::{job, rollout, target, wait};
+use crate::plan::summary;
 use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::watch;
@@ -45,15 +46,13 @@ pub fn run<'a>(
     target: &ResourceRef,
     wait_for: Option<&'a WaitFor>,
 ) -> Result<()> {
-    let StepContext { run, index, step } = shared.ctx;
+    let StepContext { run, index, summaries, .. } = shared.ctx;
     let client = shared.client()?;
     // With -l, the check's object may be one that was left out.
-    let unselected = match run.options.selector {
-        Some(_) => run.planned.lock().get(&step.dir).cloned().unwrap_or_default(),
-        None => Vec::new(),
-    };
-    let selected = shared.objects.iter().map(|state| &state.object.id);
-    let rendered: Vec<_> = selected.chain(unselected.iter().map(|object| &object.id)).collect();
+    let unselected = summary::all_objects(&summaries[index..=index]).filter(|object| !object.is_selected);
+    let unselected: Vec<_> =
+        unselected.map(|object| kinds::guess_id(&object.id, client.namespace())).collect();
+    let rendered: Vec<_> = shared.objects.iter().map(|state| &state.object.id).chain(&unselected).collect();
     let (target, namespace) = target::follow(declared, target, &rendered, client.namespace());
     let check = ObjectCheck {
         shared,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::client::Client;
 use super::connection::MAX_REQUESTS;
@@ -10,7 +11,7 @@ use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::discovery::{aggregated_resources, api_versions, defined_by, listed_resources};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::{Object, ObjectId, split_api_version};
+use crate::model::k8s::object::{ObjectId, SourceObject, split_api_version};
 use crate::model::k8s::resource::{self, ApiResource, ServedResource};
 use crate::model::k8s::type_name;
 use crate::run::pool;
@@ -33,12 +34,12 @@ pub struct Discovery {
     defined: Mutex<HashMap<Gvk, ApiResource>>,
 }
 
-pub fn gvk_of(object: &Object) -> Gvk {
-    (object.api_version().into(), object.id.kind.clone())
+pub fn gvk_of(object: &Value) -> Gvk {
+    (object.api_version().into(), object.kind().into())
 }
 
 impl Discovery {
-    pub fn expect_crds(&self, objects: &[Object]) {
+    pub fn expect_crds(&self, objects: &[SourceObject]) {
         for resource in objects.iter().flat_map(|object| defined_by(&object.value)) {
             self.defined.lock().insert((resource.api_version.clone(), resource.kind.clone()), resource);
         }
@@ -47,6 +48,15 @@ impl Discovery {
     /// The resource of a kind that a CRD of the plan defines.
     pub fn expected(&self, gvk: &Gvk) -> Option<ApiResource> {
         self.defined.lock().get(gvk).cloned()
+    }
+
+    /// Whether a kind has a namespace, if that is known without a request.
+    pub fn is_namespaced(&self, api_version: &str, kind: &str) -> Option<bool> {
+        let gvk = (api_version.into(), kind.into());
+        let resource = self.known(&gvk).or_else(|| self.expected(&gvk));
+        resource
+            .or_else(|| kinds::built_in((split_api_version(api_version).0, kind)))
+            .map(|found| found.namespaced)
     }
 
     fn known(&self, gvk @ (api_version, kind): &Gvk) -> Option<ApiResource> {
@@ -61,7 +71,12 @@ impl Discovery {
         let unknown: BTreeSet<_> =
             gvks.iter().filter(|gvk| self.known(gvk).is_none()).map(|(api_version, _)| api_version).collect();
         let asked = pool::map(MAX_REQUESTS, unknown, |api_version| {
-            (api_version, self.fetch(client, api_version).err())
+            // An API that is down is not waited for here, as the step may be about to repair it.
+            let is_disconnected = |error: &ApiError| error.cause == Cause::Connection;
+            (
+                api_version,
+                client.backoff().retry_if(is_disconnected, || self.fetch(client, api_version)).err(),
+            )
         });
         let errors: HashMap<_, _> = asked.into_iter().collect();
         let resolve = |gvk @ (api_version, kind): &Gvk| {

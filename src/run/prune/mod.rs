@@ -1,98 +1,159 @@
 //! The end of a run: what an inventory lists and its step no longer renders is handed over,
 //! forgotten, kept or pruned. `--delete` does the same with all that its targets have.
 
-mod candidates;
-mod contents;
+mod facts;
 mod pruner;
-mod users;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use self::pruner::Pruner;
 use super::cluster::client::Client;
-use super::context::{RunContext, StepContext};
-use super::inventory::store::InventoryStore;
+use super::context::{RunContext, StepResult};
 use crate::model::error::MultiError;
-use crate::model::format::text::shown;
-use crate::model::k8s::kinds;
-use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::step::Step;
+use crate::plan::prune::candidates::{PendingWrite, Prune, PruneStep, Role};
+use crate::plan::prune::decide;
+use crate::plan::prune::verdict::{Removal, Verdict};
+use crate::plan::summary::{RenderSummary, Summaries};
 
-pub fn run(run: &RunContext, succeeded: &[bool]) -> Result<()> {
-    if run.command.has_prune() && run.command.is_lint() {
-        run.events.note("what would be pruned depends on the cluster; use --dry-run=server");
-    }
+/// Renders the dependencies that `--skip-deps` has left out. It is called only if something could go.
+pub type RenderSkipped<'a> = &'a dyn Fn() -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>>;
+
+/// `results` has those of the steps that succeeded.
+pub fn after_steps(
+    run: &RunContext,
+    summaries: &Summaries,
+    results: &[Option<StepResult>],
+    skipped: RenderSkipped,
+) -> Result<()> {
     let Some(client) = &run.connected_client() else { return Ok(()) };
+    if run.steps.iter().all(|step| step.inventory.is_none()) {
+        return Ok(());
+    }
     if run.options.selector.is_some() {
         if run.command.has_prune() {
             run.events.note("nothing is pruned in a run with -l");
         }
         return Ok(());
     }
-    let is_whole = !run.events.has_failed() && run.selected_steps().all(|(index, _)| succeeded[index]);
-    let mut pruner = Pruner::new(run, client);
-    for index in (0..run.steps.len()).rev().filter(|index| succeeded[*index]) {
-        let Some(mut store) = run.inventories.store(index) else { continue };
-        let left = hand_over(run, index, succeeded, &mut store);
-        if (is_whole || run.command.is_status()) && !left.is_empty() {
-            pruner.step(index, &mut store, &left, &HashSet::new());
-        }
-        pruner.save(&mut store);
+    let role = |index: usize| if results[index].is_some() { Role::Applied } else { Role::Untouched };
+    let mut prune = Prune::new(Removal::of(run.command), None, steps(run, client, summaries, role));
+    let is_whole = !run.events.has_failed()
+        && run.selected_steps().all(|(index, _)| results[index].is_some())
+        && summaries.iter().all(Option::is_some);
+    // After a failure, entries are only handed over. `--status` deletes nothing, and names what it can.
+    if !is_whole && !run.command.is_status() {
+        let candidates = std::mem::take(&mut prune.candidates);
+        prune.candidates = candidates.into_iter().filter(|candidate| prune.has_moved(candidate)).collect();
     }
-    MultiError(pruner.errors).into_result()
+    let pending = results.iter().flatten().flat_map(|result| result.previewed_writes.clone());
+    carry_out(run, client, prune, pending.collect(), skipped)
 }
 
-/// `rendered` has the ids of each step's objects.
-pub fn delete_targets(run: &RunContext, client: &Client, rendered: &[Vec<ObjectId>]) -> Result<()> {
-    let mut pruner = Pruner::new(run, client);
-    for (index, step) in run.steps.iter().enumerate().rev().filter(|(_, step)| step.is_target) {
-        StepContext { run, index, step }.announce();
-        run.planned.lock().entry(step.dir.clone()).or_default().retain(|object| !object.is_selected);
-        let (mut stored, mut empty) =
-            (run.inventories.store(index), InventoryStore::empty(client.namespace()));
-        let store = stored.as_deref_mut().unwrap_or(&mut empty);
-        let mut ids: BTreeSet<_> = rendered[index].iter().chain(store.entries.keys()).cloned().collect();
-        for (dir, objects) in run.planned.lock().iter() {
-            for id in objects.iter().map(|object| kinds::placed(&object.id, client.namespace())) {
-                if ids.remove(&id) && *dir != step.dir {
-                    store.keep_and_forget(run.events, &id, &format!("{} holds it too", shown(dir)));
-                }
-            }
-        }
-        pruner.step(index, store, &Vec::from_iter(ids), &rendered[index].iter().collect());
-        if let Some(store) = &mut stored {
-            pruner.save(store);
-        }
-        // What failed to go may need the steps before it.
-        if !pruner.errors.is_empty() && !run.command.is_preview() {
-            break;
-        }
-    }
-    MultiError(pruner.errors).into_result()
-}
-
-/// Drops the entries that another step now holds, and gives those that none does.
-fn hand_over(
+/// `objects` has those that each step renders and `-l` selects.
+pub fn delete_targets(
     run: &RunContext,
-    index: usize,
-    succeeded: &[bool],
-    store: &mut InventoryStore,
-) -> Vec<ObjectId> {
-    let planned = run.planned.lock();
-    let held_by =
-        |index: usize| planned.get(&run.steps[index].dir).into_iter().flatten().map(|object| &object.id);
-    let own: HashSet<_> = held_by(index).collect();
-    let mut left: BTreeSet<_> = store.entries.keys().filter(|id| !own.contains(id)).cloned().collect();
-    if left.is_empty() {
-        return Vec::new();
+    client: &Client,
+    summaries: &Summaries,
+    objects: &[Vec<Object>],
+    skipped: RenderSkipped,
+) -> Result<()> {
+    let role = |index: usize| {
+        if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
+    };
+    let prune = Prune::new(
+        Removal::of(run.command),
+        run.options.selector.as_ref(),
+        steps(run, client, summaries, role),
+    );
+    carry_out(run, client, prune, HashMap::new(), skipped)
+}
+
+fn steps<'a>(
+    run: &RunContext,
+    client: &Client,
+    summaries: &'a Summaries,
+    role: impl Fn(usize) -> Role<'a>,
+) -> Vec<PruneStep<'a>> {
+    let step = |(index, summary): (usize, &'a Option<Arc<RenderSummary>>)| PruneStep {
+        name: run.steps[index].name(),
+        // A step that is not rendered must not pass for one that renders nothing.
+        role: if summary.is_some() { role(index) } else { Role::Untouched },
+        desired: summary.as_ref().map(|summary| run.resolve(client, summary)).unwrap_or_default(),
+        inventory: run.inventories.store(index).map(|store| (store.name.clone(), store.entries.clone())),
+    };
+    summaries.iter().enumerate().map(step).collect()
+}
+
+fn carry_out(
+    run: &RunContext,
+    client: &Client,
+    prune: Prune,
+    pending: HashMap<ObjectId, PendingWrite>,
+    skipped: RenderSkipped,
+) -> Result<()> {
+    if prune.candidates.is_empty() && !prune.removal.is_delete() {
+        return Ok(());
     }
-    for id in
-        (0..run.steps.len()).filter(|other| succeeded[*other] || !run.selected[*other]).flat_map(held_by)
-    {
-        if left.remove(id) {
-            store.entries.remove(id);
+    let mut facts = facts::read_candidates(run, client, &prune);
+    facts.pending = pending;
+    let could_go =
+        |candidate| matches!(decide::judge_alone(&prune, candidate, &facts), None | Some(Verdict::LeftOver));
+    let skipped = if run.options.skip_deps && prune.candidates.iter().any(could_go) {
+        usable_renders(run, skipped()?, prune.removal)?
+    } else {
+        Vec::new()
+    };
+    let mut prune = prune;
+    for (name, summary) in &skipped {
+        run.discovery.resolve(
+            client,
+            summary.objects.iter().map(|it| (it.api_version.clone(), it.id.kind.clone())).collect(),
+        );
+        prune.add_step(PruneStep {
+            name: name.clone(),
+            role: Role::Untouched,
+            desired: run.resolve(client, summary),
+            inventory: None,
+        });
+    }
+    let pruned = Pruner { run, client, prune: &prune, facts, errors: Vec::new() }.run();
+    run.cancel.check()?;
+    let mut errors = pruned.err().as_ref().map(MultiError::messages).unwrap_or_default();
+    if let Some(writer) = &run.writer {
+        let touched =
+            (0..run.steps.len()).filter(|index| !matches!(prune.steps[*index].role, Role::Untouched));
+        for mut store in touched.filter_map(|index| run.inventories.store(index)) {
+            if prune.removal.is_delete() && store.entries.is_empty() {
+                store.dependencies.clear();
+            }
+            errors.extend(store.save(writer, client).err().map(|error| format!("{error:#}")));
         }
     }
-    left.into_iter().collect()
+    MultiError(errors).into_result()
+}
+
+/// A skipped dependency that cannot be rendered stops every delete, unless it has an inventory to go by.
+fn usable_renders(
+    run: &RunContext,
+    renders: Vec<(Step, Result<Arc<RenderSummary>>)>,
+    removal: Removal,
+) -> Result<Vec<(String, Arc<RenderSummary>)>> {
+    let mut usable = Vec::new();
+    for (step, summary) in renders {
+        let name = step.name();
+        match summary {
+            Ok(summary) => usable.push((name, summary)),
+            Err(_) if removal == Removal::None => {}
+            Err(error) if step.inventory.is_some() => {
+                run.events.warn(format!("only the inventory of the skipped dependency {name} tells what it has, as it does not render: {error:#}"));
+            }
+            Err(error) => return Err(error).context(format!("nothing is deleted, as the skipped dependency {name} may have the same objects and does not render")),
+        }
+    }
+    Ok(usable)
 }

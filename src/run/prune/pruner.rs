@@ -1,246 +1,240 @@
-//! Deletes the objects of one step at a time, in waves, and keeps those that have to stay.
+//! Carries out the plan of a prune, round by round. It decides nothing.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::candidates::{self, PruneCandidate};
-use super::contents;
-use super::users::Users;
-use crate::model::error::{ApiError, Cause, Detail};
+use super::facts;
+use crate::model::error::{ApiError, ApiResult, Cause, Detail, MultiError};
 use crate::model::event::Event;
+use crate::model::format::command;
 use crate::model::format::text::{count, indented};
-use crate::model::inventory::InventoryName;
-use crate::model::k8s::json::Json;
+use crate::model::inventory::InventoryEntry;
+use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::params::DeleteParams;
+use crate::model::k8s::resource::ApiResource;
 use crate::model::mode::Mode;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::model::status::Problem;
-use crate::plan::delete::{self, Cascade};
+use crate::plan::additions;
+use crate::plan::delete::Cascade;
 use crate::plan::drift::managed_fields;
-use crate::plan::prune::removal::Removal;
-use crate::plan::prune::{containers, filters};
+use crate::plan::prune::candidates::{Candidate, Facts, Prune, Role};
+use crate::plan::prune::decide::{Round, plan_prune};
+use crate::plan::prune::verdict::{KeepReason, Removal, Verdict};
 use crate::run::cluster::client::Client;
 use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::cluster::watch;
 use crate::run::context::RunContext;
-use crate::run::inventory::others::OtherInventories;
-use crate::run::inventory::store::InventoryStore;
 use crate::run::{cascade, pool};
 use crate::tool::kubectl::lines;
 
+/// An object can get a new user or dependent while an earlier round waits, so older facts are read again.
+const MAX_AGE_OF_FACTS: Duration = Duration::from_secs(1);
+
 pub struct Pruner<'a> {
-    run: &'a RunContext<'a>,
-    client: &'a Client<'a>,
-    removal: Removal,
-    /// What has been pruned. Its pods no longer count as users.
-    pruned: Vec<Value>,
-    /// What should have been pruned and is still there, with all that it needs.
-    staying: Vec<Value>,
+    pub run: &'a RunContext<'a>,
+    pub client: &'a Client<'a>,
+    pub prune: &'a Prune<'a>,
+    pub facts: Facts,
     pub errors: Vec<String>,
-    /// An object that is still being deleted, and may need what would be pruned after it.
-    stuck: Option<ObjectId>,
 }
 
-impl<'a> Pruner<'a> {
-    pub fn new(run: &'a RunContext<'a>, client: &'a Client<'a>) -> Self {
-        let removal = Removal::of(run.command);
-        Self {
-            run,
-            client,
-            removal,
-            pruned: Vec::new(),
-            staying: Vec::new(),
-            errors: Vec::new(),
-            stuck: None,
-        }
-    }
-
-    pub fn save(&mut self, store: &mut InventoryStore) {
-        if let Some(writer) = &self.run.writer
-            && let Err(error) = store.save(writer, self.client)
-        {
-            self.errors.push(format!("{error:#}"));
-        }
-    }
-
-    pub fn step(
-        &mut self,
-        index: usize,
-        store: &mut InventoryStore,
-        left: &[ObjectId],
-        rendered: &HashSet<&ObjectId>,
-    ) {
-        let Self { run, client, .. } = *self;
-        let (candidates, unread) = candidates::find(run, client, store, left, rendered);
-        for (id, error) in &unread {
-            self.fail(index, id, "", error);
-        }
-        let mut waves: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for candidate in candidates {
-            match self.removal.reason_to_keep(&candidate.live, candidate.is_adopted) {
-                Some(reason) if self.removal != Removal::None => {
-                    store.keep_and_forget(run.events, &candidate.id, &reason);
-                    self.staying.push(candidate.live);
+impl Pruner<'_> {
+    pub fn run(mut self) -> Result<()> {
+        let Self { run, prune, .. } = self;
+        let (mut rounds, mut planned_at) = self.plan();
+        for (index, step) in prune.steps.iter().enumerate().rev() {
+            if let Role::Deleted(_) = step.role {
+                run.announce(index);
+            }
+            while let Some(round) = rounds.pop_front_if(|round| round.step >= index) {
+                run.cancel.check()?;
+                let went_as_planned = self.carry_out(round);
+                if !rounds.is_empty() && (!went_as_planned || planned_at.elapsed() > MAX_AGE_OF_FACTS) {
+                    (rounds, planned_at) = self.plan();
                 }
-                Some(_) => {}
-                None => waves.entry(filters::rank(&candidate.id)).or_default().push(candidate),
+            }
+            // What failed to go may need the steps before it.
+            if prune.removal.is_delete() && !self.errors.is_empty() && run.writer.is_some() {
+                break;
             }
         }
-        if self.removal == Removal::None {
+        MultiError(self.errors).into_result()
+    }
+
+    fn plan(&mut self) -> (VecDeque<Round>, Instant) {
+        self.facts.surroundings = facts::read_surroundings(self.run, self.client, self.prune, &self.facts);
+        (plan_prune(self.prune, &self.facts).into(), Instant::now())
+    }
+
+    /// Tells whether every object that was to be deleted is gone.
+    fn carry_out(&mut self, round: Round) -> bool {
+        let (mut deletes, mut leftovers) = (Vec::new(), Vec::new());
+        for (at, verdict) in round.verdicts {
+            let candidate = &self.prune.candidates[at];
+            self.facts.settled.insert(candidate.id.clone(), false);
+            match verdict {
+                Verdict::Delete(cascade) => deletes.push((candidate, cascade)),
+                Verdict::Keep(reason) => self.keep(candidate, &reason),
+                Verdict::LeftOver => leftovers.push(&candidate.id),
+                Verdict::Forget => self.forget(candidate),
+                Verdict::HandOver(step) => self.hand_over(candidate, step),
+                Verdict::Unreadable(error) => self.fail(candidate, &error),
+                Verdict::Ignore => {}
+            }
+        }
+        self.note_leftovers(round.step, &leftovers);
+        deletes.is_empty() || self.delete(round.step, &deletes)
+    }
+
+    fn keep(&self, candidate: &Candidate, reason: &KeepReason) {
+        let duration = if reason.is_for_good() { "" } else { " for now" };
+        self.run.events.note(format!("{} is kept{duration}: {reason}", candidate.id.located()));
+        if reason.is_for_good() {
+            self.forget(candidate);
+        }
+    }
+
+    fn forget(&self, candidate: &Candidate) {
+        if let Err(error) = self.mark_addition(candidate) {
+            let id = candidate.id.located();
             return self
-                .note_leftovers(index, waves.values().flatten().map(|candidate| &candidate.id).collect());
+                .run
+                .events
+                .warn(format!("{id} stays listed, as it cannot be marked as someone else's: {error}"));
         }
-        run.events.progress(run.steps[index].name(), Some("deleting"));
-        while let Some((_, wave)) = waves.pop_first() {
-            let later: Vec<_> = waves.values().flatten().collect();
-            let mut going = Vec::new();
-            for (verdict, candidate) in self.verdicts(&wave, &later, &store.name).into_iter().zip(wave) {
-                match verdict {
-                    Ok(cascade) => going.push((candidate, cascade)),
-                    // It stays in the inventory, and goes on a later run.
-                    Err(reason) => {
-                        run.events.note(format!("{} is kept for now: {reason}", candidate.id.located()));
-                        self.staying.push(candidate.live);
-                    }
-                }
-            }
-            self.delete(index, store, going);
+        for mut store in candidate.entries.iter().filter_map(|(step, _)| self.run.inventories.store(*step)) {
+            store.entries.remove(&candidate.id);
         }
-        run.events.progress(run.steps[index].name(), None);
     }
 
-    fn note_leftovers(&self, index: usize, ids: BTreeSet<&ObjectId>) {
+    /// The entry may be the only evidence that the source only added to the object.
+    fn mark_addition(&self, Candidate { id, entries, .. }: &Candidate) -> ApiResult<()> {
+        let Some((resource, live)) = self.found(id) else { return Ok(()) };
+        let was_found =
+            entries.iter().any(|(_, entry)| entry.is_adopted() && entry.uid.as_deref() == Some(live.uid()));
+        if additions::author(live, was_found).is_none() || additions::author(live, false).is_some() {
+            return Ok(());
+        }
+        let mut patch = serde_json::json!({"metadata": {"uid": live.uid()}});
+        json::set(&mut patch, &additions::MARK, "true".into());
+        self.client
+            .backoff()
+            .retry(|| self.run.write_client(self.client).patch((id, resource), &patch))
+            .map(drop)
+    }
+
+    /// The new inventory is stored before the old one loses the entry, so that a kill loses nothing.
+    fn hand_over(&mut self, candidate: &Candidate, step: usize) {
+        if let (Some(writer), Some(mut store)) = (&self.run.writer, self.run.inventories.store(step))
+            && let Some(live) = self.facts.live(&candidate.id)
+        {
+            store.entries.entry(candidate.id.clone()).or_insert_with(|| InventoryEntry::on(live.uid()));
+            if let Err(error) = store.save(writer, self.client) {
+                return self.errors.push(format!("{error:#}"));
+            }
+        }
+        self.forget(candidate);
+    }
+
+    fn note_leftovers(&self, index: usize, ids: &[&ObjectId]) {
         if self.run.command.is_status() {
             let reason = "it has left the source; --prune deletes it once nothing needs it";
             for id in ids {
                 self.run.events.add_finding(index, id, Problem::LeftOver, reason);
             }
         } else if !ids.is_empty() {
-            let (step, objects) = (self.run.steps[index].name(), count(ids.len(), "object"));
-            let lines = indented(&ids.into_iter().map(ObjectId::located).collect::<Vec<_>>().join("\n"));
+            let (step, objects) = (&self.prune.steps[index].name, count(ids.len(), "object"));
+            let lines = indented(&ids.iter().map(|id| id.located()).collect::<Vec<_>>().join("\n"));
             self.run.events.note(format!("{step}: {objects} left the source; --prune deletes:\n{lines}"));
         }
     }
 
-    /// For each object of `wave`, what its delete involves, or why it has to wait.
-    fn verdicts(
-        &self,
-        wave: &[PruneCandidate],
-        later: &[&PruneCandidate],
-        own: &InventoryName,
-    ) -> Vec<Result<Cascade, String>> {
-        if let Some(stuck) = &self.stuck {
-            return vec![Err(format!("{} has to go first", stuck.kubectl_name())); wave.len()];
-        }
-        let ids: Vec<_> = wave.iter().map(|candidate| &candidate.id).collect();
-        let going: Vec<_> =
-            wave.iter().chain(later.iter().copied()).map(|candidate| &candidate.live).collect();
-        let users = Users::find(self.run, self.client, &ids, &going, &self.pruned, &self.staying);
-        let neighbours = cascade::neighbours(self.run, self.client, &ids);
-        let verdict = |candidate: &PruneCandidate| {
-            self.refuse_full_container(candidate, own)?;
-            let user = users.of(&candidate.id);
-            if let Some(user) = user.map_err(|error| format!("cannot tell whether it is in use: {error}"))? {
-                return Err(format!("it is still in use by {}", user.kubectl_name()));
-            }
-            let neighbours =
-                neighbours.as_ref().map_err(|error| format!("cannot tell what would go with it: {error}"))?;
-            let cascade = delete::cascade(&candidate.live, candidate.is_adopted, neighbours);
-            cascade.loss.as_ref().and_then(|loss| self.removal.objection(loss)).map_or(Ok(cascade), Err)
-        };
-        wave.iter().map(verdict).collect()
-    }
-
-    /// A Namespace or a CRD stays for as long as anything in it has to.
-    fn refuse_full_container(&self, candidate: &PruneCandidate, own: &InventoryName) -> Result<(), String> {
-        if !matches!(candidate.id.group_kind(), kinds::NAMESPACE | kinds::CRD) {
-            return Ok(());
-        }
-        let Self { run, client, .. } = *self;
-        let unknown = |error| format!("cannot tell what is in it: {error}");
-        let others = OtherInventories::load(client, run.command, own, run.steps).map_err(unknown)?;
-        let planned = run.planned.lock();
-        let placed = planned.values().flatten().map(|object| kinds::placed(&object.id, client.namespace()));
-        let is_inside = |id: &ObjectId| containers::contains(&candidate.live, id);
-        let mut staying = placed.chain(self.staying.iter().map(ObjectId::of)).find(is_inside);
-        drop(planned);
-        // Looking for marks costs a list of every kind.
-        if staying.is_none() {
-            let marked = contents::marked(run, client, &candidate.live).map_err(unknown)?;
-            staying = marked.into_iter().chain(others.ids().cloned()).find(is_inside);
-        }
-        staying.map_or(Ok(()), |id| Err(format!("{} has to stay", id.located())))
-    }
-
-    fn delete(&mut self, index: usize, store: &mut InventoryStore, wave: Vec<(PruneCandidate, Cascade)>) {
-        let Self { run, client, .. } = *self;
-        let is_preview = run.command.is_preview();
-        // A Lease that goes with its Namespace would pass for one that was taken.
-        let goes = |name: &InventoryName| {
-            wave.iter().any(|(candidate, _)| containers::contains(&candidate.live, &name.id()))
-        };
+    fn delete(&mut self, step: usize, deletes: &[(&Candidate, Cascade)]) -> bool {
+        let Self { run, client, prune, .. } = *self;
+        run.events.progress(prune.steps[step].name.clone(), Some("deleting"));
         if let Some(writer) = &run.writer {
-            writer.release(client, goes);
+            // A Lease that goes with its Namespace would pass for one that was taken.
+            writer.release(client, |name| {
+                deletes.iter().any(|(it, _)| it.id == kinds::namespace_id(&name.namespace))
+            });
         }
         let writes = run.write_client(client);
-        let results = pool::map(MAX_REQUESTS, &wave, |(candidate, cascade)| {
-            cascade::detach(run, writes, &candidate.id, cascade)?;
-            let params = DeleteParams { uid: Some(candidate.live.uid()), ..DeleteParams::default() };
-            client.backoff().retry(|| writes.delete((&candidate.id, &candidate.resource), &params))
+        let results = pool::map(MAX_REQUESTS, deletes, |(Candidate { id, .. }, cascade)| {
+            let (resource, live) = self.found(id).ok_or_else(|| ApiError::other("it was not read"))?;
+            cascade::detach(run, writes, id, cascade)?;
+            let params = DeleteParams { uid: Some(live.uid()), ..DeleteParams::default() };
+            client.backoff().retry(|| writes.delete((id, resource), &params)).map(|()| (id, resource))
         });
-        let deleted = wave.iter().zip(&results).filter(|(_, result)| result.is_ok() && !is_preview);
-        let deleted: Vec<_> =
-            deleted.map(|((candidate, _), _)| (&candidate.id, &candidate.resource)).collect();
+        let deleted: Vec<_> = results.iter().flatten().copied().filter(|_| !writes.is_dry_run()).collect();
         let stuck = watch::await_gone(client, &deleted);
-        self.stuck = self.stuck.take().or(stuck.keys().min().cloned());
-        for ((PruneCandidate { id, resource, live, .. }, _), result) in wave.into_iter().zip(results) {
-            match stuck.get(&id).cloned().map_or(result, Err) {
-                Err(error) if error.has(&Detail::UidMismatch) => {
-                    store.keep_and_forget(run.events, &id, "someone else has just created it");
-                }
-                Err(error) if error.cause != Cause::NotFound => {
-                    self.fail(index, &id, &resource.api_version, &error);
-                    self.staying.push(live);
-                }
+        let results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
+        self.facts.stuck = stuck.keys().min().cloned();
+        run.events.progress(prune.steps[step].name.clone(), None);
+
+        for ((candidate, cascade), result) in deletes.iter().zip(results) {
+            match stuck.get(&candidate.id).cloned().map_or(result, Err) {
+                Err(error) if error.has(&Detail::UidMismatch) => self.keep(candidate, &KeepReason::Recreated),
+                Err(error) if error.cause != Cause::NotFound => self.fail(candidate, &error),
                 _ => {
-                    self.report(index, &id, &live);
-                    self.pruned.push(live);
-                    store.entries.remove(&id);
+                    self.report(candidate, cascade);
+                    self.facts.settled.insert(candidate.id.clone(), true);
+                    self.forget(candidate);
                 }
             }
         }
+        deletes.iter().all(|(candidate, _)| self.facts.settled[&candidate.id])
     }
 
-    fn report(&self, index: usize, id: &ObjectId, live: &Value) {
-        let (command, action) = (self.run.command, self.removal.action());
+    fn found(&self, id: &ObjectId) -> Option<&(ApiResource, Value)> {
+        self.facts.live.get(id)?.as_ref().ok()?.as_ref()
+    }
+
+    fn report(&self, Candidate { id, step, .. }: &Candidate, cascade: &Cascade) {
+        let Self { run, .. } = self;
+        let live = self.facts.live(id).unwrap_or(&Value::Null);
+        let action =
+            if self.prune.removal.is_delete() { ObjectAction::Deleted } else { ObjectAction::Pruned };
         let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
-        report.line = lines::for_action(id, report.mode, action, command.is_preview());
-        if command.is_diff() {
-            self.run.events.attach_diff(&mut report, live.clone(), Value::Null);
+        report.line = lines::for_action(id, report.mode, action, run.command.is_preview());
+        if run.command.is_diff() {
+            run.events.attach_diff(&mut report, live.clone(), Value::Null);
             // It has been shown beside its successor.
-            if self.run.predecessors.lock().contains(id) {
+            if run.predecessors.lock().contains(id) {
                 report.sides = None;
             }
         }
-        self.run.events.emit(index, Event::Object(report));
+        run.events.emit(*step, Event::Object(report));
+        if !cascade.left_claims.is_empty() {
+            let names: Vec<_> = cascade.left_claims.iter().map(|claim| claim.name.as_str()).collect();
+            let command =
+                command::kubectl(run.options, &id.namespace, &format!("delete pvc {}", names.join(" ")));
+            let (set, claims) = (id.located(), count(names.len(), "PVC"));
+            run.events.note(format!("{set} leaves {claims} behind; to delete the data, run: {command}"));
+        }
     }
 
     /// The entry stays, so the next run tries again.
-    fn fail(&mut self, index: usize, id: &ObjectId, api_version: &str, error: &ApiError) {
-        let step = self.run.steps[index].name();
-        if self.removal == Removal::None {
-            return self.run.events.note(format!(
-                "{step}: {} left the source and awaits --prune, but cannot be read: {error}",
-                id.located()
-            ));
-        }
-        let error = format!("{step}: cannot {} {}: {error}", self.removal.word(), id.located());
+    fn fail(&mut self, Candidate { id, step, .. }: &Candidate, error: &ApiError) {
+        let (name, located) = (&self.prune.steps[*step].name, id.located());
+        let verb = match self.prune.removal {
+            Removal::None => {
+                return self.run.events.note(format!(
+                    "{name}: {located} left the source and awaits --prune, but cannot be read: {error}"
+                ));
+            }
+            Removal::Prune => "prune",
+            Removal::Delete | Removal::DeleteData => "delete",
+        };
+        let error = format!("{name}: cannot {verb} {located}: {error}");
+        let api_version = self.facts.live(id).map_or("", Json::api_version);
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
-        self.run.events.emit(index, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
+        self.run.events.emit(*step, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
         self.errors.push(error);
     }
 }

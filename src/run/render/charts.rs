@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::model::helm::HelmFacts;
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::Object;
+use crate::model::k8s::object::SourceObject;
 use crate::model::step::Step;
 use crate::run::context::RunContext;
 
@@ -25,12 +25,12 @@ pub fn facts(run: &RunContext, step: &Step) -> Result<HelmFacts> {
 }
 
 /// kustomize leaves the namespace of an entry to the chart's templates, and many set none.
-pub fn warn_of_missed_namespace(run: &RunContext, step: &Step, objects: &[Object], facts: &HelmFacts) {
+pub fn warn_of_missed_namespace(run: &RunContext, step: &Step, objects: &[SourceObject], facts: &HelmFacts) {
     let mut wanted = step.charts.iter().filter_map(|chart| chart.namespace.as_ref());
     if let Some(wanted) = wanted.find(|wanted| facts.namespace.as_ref() != Some(wanted))
-        && let Some(object) = objects.iter().find(|object| {
-            object.id.namespace.is_empty() && !kinds::is_cluster_scoped(object.id.group_kind())
-        })
+        && let Some(object) = objects
+            .iter()
+            .find(|object| object.id.namespace.is_none() && !kinds::is_cluster_scoped(object.id.group_kind()))
     {
         run.events.warn(format!(
             "{}: objects such as {} name no namespace, so they miss the chart's namespace {wanted}; \

@@ -9,7 +9,7 @@ pub mod unmatched;
 
 use anyhow::{Context, Result, bail};
 
-use super::context::{RunContext, StepContext};
+use super::context::RunContext;
 use super::pool;
 use super::snapshot::Snapshot;
 use crate::discover::files::MissingInput;
@@ -17,9 +17,9 @@ use crate::discover::kustomize::sources::Sources;
 use crate::discover::manifests;
 use crate::model::command::Command;
 use crate::model::error::MultiError;
-use crate::model::k8s::object::Object;
 use crate::model::step::Step;
 use crate::plan::check::{job, target};
+use crate::plan::summary::Summaries;
 
 pub use self::objects::{Rendered, render as now};
 
@@ -38,15 +38,17 @@ impl Render {
     }
 }
 
-/// Renders all that can be rendered before the first step starts.
-pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
+/// Renders all that can be rendered before the first step starts, and notes it in `summaries`.
+pub fn ahead(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>> {
     let renders =
         pool::map(run.options.jobs.min(pool::cores() + 1), 0..run.steps.len(), |index| one_ahead(run, index));
     run.cancel.check()?;
     let mut errors = Vec::new();
-    for render in &renders {
-        if let Render::Failed(error) = render {
-            errors.extend(MultiError::messages(error));
+    for (index, _) in run.selected_steps() {
+        match &renders[index] {
+            Render::Done(rendered, _) => summaries[index].clone_from(&rendered.summary),
+            Render::Failed(error) => errors.extend(MultiError::messages(error)),
+            Render::Later => {}
         }
     }
     if !errors.is_empty() && !run.command.is_preview() {
@@ -57,8 +59,8 @@ pub fn ahead(run: &RunContext) -> Result<Vec<Render>> {
     if renders.iter().all(is_empty) {
         unmatched::refuse_selector(run)?;
     }
-    unmatched::refuse_images(run)?;
-    unmatched::warn_of_namespace(run, false);
+    unmatched::refuse_images(run, summaries)?;
+    unmatched::warn_of_namespace(run, summaries);
     Ok(renders)
 }
 
@@ -133,8 +135,14 @@ fn awaits_action(steps: &[Step], index: usize) -> bool {
 }
 
 /// The step's objects, now that its turn has come. `on_render` is called if it renders now.
-pub fn finish(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object])) -> Result<Rendered> {
-    let StepContext { run, step, index } = ctx;
+pub fn finish(
+    run: &RunContext,
+    index: usize,
+    render: Render,
+    summaries: &mut Summaries,
+    on_render: impl FnOnce(&Rendered),
+) -> Result<Rendered> {
+    let step = &run.steps[index];
     let has_new_apis = |rendered: &Rendered| -> Result<_> {
         Ok(index > 0 && !rendered.helm.apis.is_empty() && charts::facts(run, step)? != rendered.helm)
     };
@@ -154,7 +162,8 @@ pub fn finish(ctx: StepContext, render: Render, on_render: impl FnOnce(&[Object]
             rendered => rendered?,
         },
     };
-    on_render(&rendered.objects);
-    unmatched::refuse_images(run)?;
+    on_render(&rendered);
+    summaries[index].clone_from(&rendered.summary);
+    unmatched::refuse_images(run, summaries)?;
     Ok(rendered)
 }

@@ -1,7 +1,8 @@
 //! From a step's documents to its objects, with the mistakes that can be found before any write.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
@@ -9,23 +10,23 @@ use super::charts;
 use super::source::{self, Document};
 use crate::model::error::MultiError;
 use crate::model::helm::HelmFacts;
-use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::object::{Object, ObjectId, SourceId, SourceObject};
 use crate::model::k8s::{discovery, kinds};
 use crate::model::step::Step;
-use crate::plan::apply::autoscaled::Autoscaled;
-use crate::plan::planned::PlannedObject;
 use crate::plan::render::{helm, images, lint};
+use crate::plan::summary::RenderSummary;
 use crate::run::context::RunContext;
 use crate::run::origin::Origins;
 
 #[derive(Default)]
 pub struct Rendered {
     /// The objects that `-l` selects.
-    pub objects: Vec<Object>,
-    /// An autoscaler counts even if `-l` leaves it out.
-    pub autoscaled: Autoscaled,
+    pub objects: Vec<SourceObject>,
+    pub unselected: Vec<SourceObject>,
     /// What its charts were told.
     pub helm: HelmFacts,
+    /// `None` stands for a step that did not need to be rendered.
+    pub summary: Option<Arc<RenderSummary>>,
 }
 
 pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
@@ -33,19 +34,16 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     let documents = with_facts(run, step);
     run.events.progress(step.name(), None);
     let (documents, helm) = documents?;
-    let mut objects = route(run, step, edit(run, step, documents)?)?;
-    let planned = |object: &Object| PlannedObject {
-        is_selected: run.options.selects(&object.value),
-        ..PlannedObject::of(object)
-    };
-    run.planned.lock().insert(step.dir.clone(), objects.iter().map(planned).collect());
-    let autoscaled = Autoscaled::among(&objects);
-    objects.retain(|object| run.options.selects(&object.value));
+    let mut matched_images = HashSet::new();
+    let objects = route(run, step, edit(run, step, documents, &mut matched_images)?)?;
+    let summary = Some(RenderSummary::of(&objects, run.options, matched_images).into());
+    let (objects, unselected): (Vec<_>, _) =
+        objects.into_iter().partition(|object| run.options.selects(&object.value));
     for warning in objects.iter().filter_map(lint::warning) {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
     charts::warn_of_missed_namespace(run, step, &objects, &helm);
-    Ok(Rendered { objects, autoscaled, helm })
+    Ok(Rendered { objects, unselected, helm, summary })
 }
 
 fn with_facts(run: &RunContext, step: &Step) -> Result<(Vec<Document>, HelmFacts)> {
@@ -61,7 +59,12 @@ fn with_facts(run: &RunContext, step: &Step) -> Result<(Vec<Document>, HelmFacts
 }
 
 /// A document that nothing changes keeps its bytes.
-fn edit(run: &RunContext, step: &Step, mut documents: Vec<Document>) -> Result<Vec<Document>> {
+fn edit(
+    run: &RunContext,
+    step: &Step,
+    mut documents: Vec<Document>,
+    matched_images: &mut HashSet<String>,
+) -> Result<Vec<Document>> {
     documents.retain(|Document { value, .. }| {
         let Some(hooks) = helm::unwanted_hooks(value) else { return true };
         run.events.note(format!(
@@ -78,7 +81,7 @@ fn edit(run: &RunContext, step: &Step, mut documents: Vec<Document>) -> Result<V
         let matched = images::set(&mut document.value, &run.options.images);
         if !matched.is_empty() {
             *document = Document::of(document.value.take(), document.origin.take());
-            run.matched_images.lock().extend(matched.into_iter().map(String::from));
+            matched_images.extend(matched.into_iter().map(String::from));
         }
     }
     if let Some(edit_objects) = &run.options.edit_objects {
@@ -97,12 +100,12 @@ fn edit(run: &RunContext, step: &Step, mut documents: Vec<Document>) -> Result<V
     Ok(documents)
 }
 
-fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<Object>> {
+fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<SourceObject>> {
     let is_unfinished = run.command.is_lint() && !step.commands.is_empty();
     let origins = LazyCell::new(|| Origins::of(run, step));
     let (mut objects, mut errors, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
     for Document { text, value, origin } in documents {
-        let id = ObjectId::of(&value);
+        let id = SourceId::of(&value);
         let first = origin.clone().and_then(|origin| seen.insert(id.clone(), origin));
         let error = match (Object::mode_of(&value), first, lint::refusal(&value)) {
             (Err(_), ..) if is_unfinished => continue,

@@ -2,20 +2,20 @@
 
 use anyhow::{Result, bail};
 
-use crate::model::k8s::kinds;
-use crate::model::k8s::object::ObjectId;
-use crate::model::step::Step;
+use crate::plan::summary::{self, ObjectSummary, Summaries};
 use crate::run::context::RunContext;
 
-/// `is_placed` tells that the steps have run, so that an object with no namespace is cluster-scoped.
-pub fn warn_of_namespace(run: &RunContext, is_placed: bool) {
-    let (Some(wanted), planned) = (&run.options.namespace, run.planned.lock()) else { return };
-    let is_namespaced =
-        |id: &&ObjectId| !(kinds::is_cluster_scoped(id.group_kind()) || is_placed && id.namespace.is_empty());
-    let ids: Vec<_> = planned.values().flatten().map(|object| &object.id).filter(is_namespaced).collect();
-    if run.steps.iter().all(|step| planned.contains_key(&step.dir))
-        && !ids.is_empty()
-        && ids.iter().all(|id| !id.namespace.is_empty() && id.namespace != *wanted)
+/// A custom kind counts as namespaced until a step has looked it up.
+pub fn warn_of_namespace(run: &RunContext, summaries: &Summaries) {
+    let Some(wanted) = &run.options.namespace else { return };
+    let is_namespaced = |object: &&ObjectSummary| {
+        run.discovery.is_namespaced(&object.api_version, &object.id.kind) != Some(false)
+    };
+    let mut namespaces =
+        summary::all_objects(summaries).filter(is_namespaced).map(|object| &object.id.namespace).peekable();
+    if summaries.iter().all(Option::is_some)
+        && namespaces.peek().is_some()
+        && namespaces.all(|written| written.as_ref().is_some_and(|written| written != wanted))
     {
         run.events.warn(format!("-n {wanted} moves nothing, as every object names another namespace"));
     }
@@ -32,13 +32,12 @@ pub fn refuse_selector(run: &RunContext) -> Result<()> {
 }
 
 /// Does nothing until every step is rendered.
-pub fn refuse_images(run: &RunContext) -> Result<()> {
-    let planned = run.planned.lock();
-    let is_known =
-        |step: &Step| planned.contains_key(&step.dir) && (step.commands.is_empty() || !run.command.is_lint());
-    let matched = run.matched_images.lock();
-    match run.options.images.iter().find(|image| !matched.contains(&image.name)) {
-        Some(image) if run.steps.iter().all(is_known) && !run.selected.contains(&false) => {
+pub fn refuse_images(run: &RunContext, summaries: &Summaries) -> Result<()> {
+    let is_all_rendered = summaries.iter().all(Option::is_some)
+        && (!run.command.is_lint() || run.steps.iter().all(|step| step.commands.is_empty()));
+    let is_matched = |name| summaries.iter().flatten().any(|summary| summary.matched_images.contains(name));
+    match run.options.images.iter().find(|image| !is_matched(&image.name)) {
+        Some(image) if is_all_rendered && !run.selected.contains(&false) => {
             bail!("--image {} matches no container in any step", image.name)
         }
         _ => Ok(()),

@@ -5,6 +5,7 @@ mod files;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -13,7 +14,6 @@ use parking_lot::Mutex;
 use self::baseline::Baseline;
 use self::files::Files;
 use super::cluster::connection::Connection;
-use super::context::PlannedObjects;
 use super::events::{Events, Sink};
 use super::snapshot::Snapshot;
 use super::{Stop, planning, run_steps};
@@ -23,6 +23,7 @@ use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
 use crate::model::report::Report;
 use crate::model::step::Step;
+use crate::plan::summary::RenderSummary;
 use crate::tool::cancel::Cancel;
 
 const MAX_FOLLOW_UPS: usize = 2;
@@ -35,7 +36,8 @@ struct Watch<'a> {
     connection: Connection,
     /// For each step that has converged, the inputs that it converged from.
     converged: HashMap<PathBuf, Snapshot>,
-    planned: Mutex<PlannedObjects>,
+    /// The latest render of each step.
+    summaries: HashMap<PathBuf, Option<Arc<RenderSummary>>>,
 }
 
 /// Runs until `cancel` is raised, or ends with the report of a usage error.
@@ -55,7 +57,7 @@ pub fn watch(
         files,
         connection: Connection::new(options)?,
         converged: HashMap::new(),
-        planned: Mutex::default(),
+        summaries: HashMap::new(),
     };
     let mut follow_ups = 0;
     while !cancel.is_raised() {
@@ -125,15 +127,25 @@ impl Watch<'_> {
             let is_selected = !is_current || step.depends_on.iter().any(|earlier| selected[*earlier]);
             if is_selected {
                 self.converged.remove(&step.dir);
-                self.planned.lock().remove(&step.dir);
+                self.summaries.remove(&step.dir);
             }
             selected.push(is_selected);
         }
         let stop = Stop::under(self.cancel);
-        let (options, connection, planned) = (&self.options, &self.connection, &self.planned);
+        let (options, connection) = (&self.options, &self.connection);
+        let mut summaries: Vec<_> =
+            steps.iter().map(|step| self.summaries.remove(&step.dir).flatten()).collect();
         let succeeded = std::thread::scope(|scope| {
             let running = scope.spawn(|| {
-                run_steps((self.command, options), steps, &selected, connection, planned, &stop, events)
+                run_steps(
+                    (self.command, options),
+                    steps,
+                    &selected,
+                    connection,
+                    &mut summaries,
+                    &stop,
+                    events,
+                )
             });
             let mut may_have_changed = false;
             while !running.is_finished() {
@@ -145,6 +157,7 @@ impl Watch<'_> {
             }
             running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
+        self.summaries.extend(steps.iter().map(|step| step.dir.clone()).zip(summaries));
         let is_whole = selected == succeeded && !events.has_failed();
         for (index, step) in steps.iter().enumerate().filter(|(index, _)| succeeded[*index]) {
             // A failure anywhere holds back the prune, which this step then still owes.

@@ -1,0 +1,77 @@
+//! A server-side source may only add fields to an object that someone else created. That object is
+//! never deleted, so the apply leaves an annotation on it, which outlives any inventory.
+
+use serde_json::Value;
+
+use super::drift::managed_fields;
+use crate::model::k8s::json::Json;
+
+pub const MARK: [&str; 3] = ["metadata", "annotations", "yconverge/added-to"];
+
+pub fn is_marked(live: &Value) -> bool {
+    live.annotation(MARK[2]) == Some("true")
+}
+
+/// Who created the object, if our server-side apply only added to it. `was_found` tells that an
+/// inventory knows the object to have been there before our first write.
+pub fn author(live: &Value, was_found: bool) -> Option<&str> {
+    let ours = &managed_fields::our_apply(live)?["fieldsV1"];
+    if !managed_fields::was_server_side(live) || ours.pointer("/f:spec/f:selector").is_some() {
+        return None;
+    }
+    let others = || authors(live).filter(|entry| !managed_fields::is_our_apply(entry));
+    let has_more = |entry: &&Value| content(entry).any(|(key, fields)| !is_within(fields, &ours[key]));
+    let has_content = ours.entries("").any(|(key, _)| key != "f:metadata");
+    if is_marked(live) || was_found && (!has_content || live.kind() == "ServiceAccount") {
+        let author = others().find(has_more).or_else(|| others().next());
+        return Some(author.map_or("someone else", |entry| entry.text("/manager")));
+    }
+    // An update records "." for a map that it has brought into being.
+    let has_created_it = |entry: &&Value| {
+        content(entry)
+            .any(|(key, fields)| fields.get(".").is_some() || key == "f:spec" && ours[key].is_null())
+    };
+    others()
+        .filter(has_more)
+        .find(|entry| was_found || has_created_it(entry))
+        .map(|entry| entry.text("/manager"))
+}
+
+/// The entries of `managedFields`, without those for the status or the scale.
+fn authors(live: &Value) -> impl Iterator<Item = &Value> {
+    managed_fields::entries(live).iter().filter(|entry| entry.get("subresource").is_none())
+}
+
+fn content(entry: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    entry.entries("/fieldsV1").filter(|(key, _)| !["f:metadata", "f:status"].contains(&key.as_str()))
+}
+
+fn is_within(fields: &Value, ours: &Value) -> bool {
+    !ours.is_null() && fields.entries("").all(|(key, below)| key == "." || is_within(below, &ours[key]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    #[test]
+    fn with_no_mark_an_object_is_someone_elses_if_they_created_it_and_own_more_than_we_do() {
+        let table = [
+            ("{f:data: {.: {}, f:theirs: {}}}", false, true),
+            ("{f:data: {f:theirs: {}}}", true, true),
+            ("{f:data: {f:theirs: {}}}", false, false),
+            ("{f:spec: {f:resources: {}}}", false, true),
+            ("{f:data: {.: {}, f:ours: {}}}", true, false),
+            ("{f:metadata: {f:labels: {.: {}, f:team: {}}}}", true, false),
+        ];
+        for (theirs, was_found, is_theirs) in table {
+            let live = yaml(&format!(
+                "{{kind: ConfigMap, metadata: {{managedFields: [
+                   {{manager: y-cluster, operation: Apply, fieldsV1: {{f:data: {{f:ours: {{}}}}}}}},
+                   {{manager: kubeadm, operation: Update, fieldsV1: {theirs}}}]}}}}"
+            ));
+            assert_eq!(author(&live, was_found), is_theirs.then_some("kubeadm"), "{theirs}");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What a run remembers of each step's render, for the other steps and for the prune.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::prune::marks;
+use super::references;
+use crate::model::k8s::object::{ObjectId, SourceId, SourceObject};
+use crate::model::options::RunOptions;
+
+/// One for each step of the plan. A step that is not rendered has `None`, which is not an empty render.
+pub type Summaries = [Option<Arc<RenderSummary>>];
+
+/// The whole render of a step, with the objects that `-l` leaves out.
+pub struct RenderSummary {
+    pub objects: Vec<ObjectSummary>,
+    /// The names of `--image` that the step has.
+    pub matched_images: HashSet<String>,
+}
+
+pub struct ObjectSummary {
+    pub id: SourceId,
+    pub api_version: String,
+    pub needs: Vec<SourceId>,
+    /// By `-l`.
+    pub is_selected: bool,
+    pub has_keep_mark: bool,
+}
+
+/// The objects of a render, by the ids that they have in the cluster.
+pub type Desired<'a> = HashMap<ObjectId, &'a ObjectSummary>;
+
+impl RenderSummary {
+    pub fn of(objects: &[SourceObject], options: &RunOptions, matched_images: HashSet<String>) -> Self {
+        let summarize = |object: &SourceObject| ObjectSummary {
+            id: object.id.clone(),
+            api_version: object.api_version().into(),
+            needs: references::as_written(&object.value),
+            is_selected: options.selects(&object.value),
+            has_keep_mark: marks::against_delete(&object.value).is_some(),
+        };
+        Self { objects: objects.iter().map(summarize).collect(), matched_images }
+    }
+
+    /// An object whose scope `is_namespaced` cannot tell stands under both of the ids that it could have.
+    pub fn resolve(
+        &self,
+        default_namespace: &str,
+        is_namespaced: impl Fn(&ObjectSummary) -> Option<bool>,
+    ) -> Desired<'_> {
+        let mut desired = Desired::new();
+        for object in &self.objects {
+            for scope in is_namespaced(object).map_or(vec![true, false], |known| vec![known]) {
+                desired.insert(object.id.resolve(scope, default_namespace), object);
+            }
+        }
+        desired
+    }
+}
+
+/// The objects of every step that is rendered.
+pub fn all_objects(summaries: &Summaries) -> impl Iterator<Item = &ObjectSummary> {
+    summaries.iter().flatten().flat_map(|summary| &summary.objects)
+}
