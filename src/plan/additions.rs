@@ -3,13 +3,46 @@
 
 use serde_json::Value;
 
-use super::drift::managed_fields;
-use crate::model::k8s::json::Json;
+use super::drift::field::Field;
+use super::drift::{managed_fields, stale};
+use crate::model::k8s::json::{self, Json};
+use crate::model::k8s::object::{Object, mode_label};
+use crate::model::mode::CLIENT_SIDE_MANAGER;
 
 pub const MARK: [&str; 3] = ["metadata", "annotations", "yconverge/added-to"];
 
 pub fn is_marked(live: &Value) -> bool {
     live.annotation(MARK[2]) == Some("true")
+}
+
+/// The source with the mark, if it needs one. `is_listed` tells that an inventory knows `live` as ours.
+pub fn marked_source(object: &Object, live: &Value, is_listed: bool) -> Option<Value> {
+    let needs_mark = match managed_fields::our_apply(live) {
+        Some(entry) => Field::of(&MARK).is_owned_by(entry),
+        None => !is_listed && mode_label(live).is_none() && only_adds(&object.value, live),
+    };
+    (needs_mark && !live.is_being_deleted()).then(|| {
+        let mut source = object.value.clone();
+        json::set(&mut source, &MARK, "true".into());
+        source
+    })
+}
+
+/// Whether a first apply of `source` leaves the object someone else's, and does not take it over.
+fn only_adds(source: &Value, live: &Value) -> bool {
+    let has_content =
+        source.entries("").any(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
+    // kubectl takes the fields of a client-side apply over by itself.
+    let mut others = authors(live).filter(|entry| entry.text("/manager") != CLIENT_SIDE_MANAGER);
+    let leaves_content = |entry| {
+        content(entry).any(|(key, fields)| {
+            let fields = serde_json::json!({key: fields});
+            !stale::missing_from(source, &fields).is_empty()
+        })
+    };
+    // A source that has the selector is the whole workload or Service.
+    source.pointer("/spec/selector").is_none()
+        && (!has_content || source.kind() == "ServiceAccount" || others.any(leaves_content))
 }
 
 /// Who created the object, if our server-side apply only added to it. `was_found` tells that an
@@ -54,6 +87,23 @@ fn is_within(fields: &Value, ours: &Value) -> bool {
 mod tests {
     use super::*;
     use crate::plan::yaml;
+
+    #[test]
+    fn a_source_only_adds_unless_it_restates_all_that_others_have_set() {
+        let table = [
+            ("kind: ConfigMap, data: {ours: a}", "them", "{f:data: {.: {}, f:theirs: {}}}", true),
+            ("kind: ConfigMap, data: {theirs: a}", "them", "{f:data: {.: {}, f:theirs: {}}}", false),
+            ("kind: ConfigMap, data: {ours: a}", CLIENT_SIDE_MANAGER, "{f:data: {f:theirs: {}}}", false),
+            ("kind: Namespace", "them", "{}", true),
+            ("kind: ServiceAccount, imagePullSecrets: []", "them", "{}", true),
+            ("kind: Service, spec: {selector: {}}", "them", "{f:spec: {f:type: {}}}", false),
+        ];
+        for (source, manager, fields, expected) in table {
+            let live =
+                yaml(&format!("metadata: {{managedFields: [{{manager: {manager}, fieldsV1: {fields}}}]}}"));
+            assert_eq!(only_adds(&yaml(&format!("{{{source}}}")), &live), expected, "{source} {manager}");
+        }
+    }
 
     #[test]
     fn with_no_mark_an_object_is_someone_elses_if_they_created_it_and_own_more_than_we_do() {

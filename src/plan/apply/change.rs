@@ -1,5 +1,7 @@
 //! What to do about one object, given its mode and what the cluster holds.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::autoscaled::Autoscaled;
@@ -20,6 +22,8 @@ const ANNOTATION_LIMIT: usize = 256 << 10;
 #[derive(Default)]
 pub struct ChangeOptions {
     pub autoscaled: Autoscaled,
+    /// The uids of the objects that the step's inventory lists as its own.
+    pub own_uids: HashSet<String>,
     pub force_apply: bool,
     pub recreate_immutable: bool,
 }

@@ -7,11 +7,13 @@ use serde_json::Value;
 use super::change::{self, Change, ChangeOptions};
 use crate::model::error::{ApiError, ApiResult};
 use crate::model::format::yaml;
+use crate::model::k8s::json::Json;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{Object, ObjectId};
 use crate::model::k8s::resource::{Address, ApiResource};
 use crate::model::mode::KubectlCommand;
 use crate::model::report::ObjectAction;
+use crate::plan::additions;
 use crate::plan::delete::Cascade;
 
 /// What a write is for.
@@ -101,7 +103,8 @@ pub struct ObjectState {
 }
 
 impl ObjectState {
-    pub fn new(object: Object, observed: Observed, options: &ChangeOptions) -> Self {
+    pub fn new(mut object: Object, observed: Observed, options: &ChangeOptions) -> Self {
+        mark_addition(&mut object, &observed.live, options);
         let change = change::decide(&object, &observed.live, options);
         Self {
             object,
@@ -119,6 +122,7 @@ impl ObjectState {
     /// Takes in a newer read, whose id differs if the kind has turned out to be cluster-scoped, and decides the change anew.
     pub fn observe(&mut self, id: ObjectId, observed: Observed, options: &ChangeOptions) {
         self.object.id = id;
+        mark_addition(&mut self.object, &observed.live, options);
         self.change = change::decide(&self.object, &observed.live, options);
         self.observed = observed;
     }
@@ -275,5 +279,14 @@ impl ObjectState {
         let stored = |text| crate::model::k8s::live::StoredObject::from_value(&crate::plan::yaml(text));
         let live = live.map_or(Live::Missing, |text| Live::Present(stored(text)));
         Self::new(Object::from_yaml(source), Observed { resource: None, live }, &ChangeOptions::default())
+    }
+}
+
+fn mark_addition(object: &mut Object, live: &Live, options: &ChangeOptions) {
+    if object.mode.spec().command.is_server_side()
+        && let Some(live) = live.value()
+        && let Some(marked) = additions::marked_source(object, &live, options.own_uids.contains(live.uid()))
+    {
+        object.set_value(marked);
     }
 }

@@ -149,6 +149,11 @@ pub fn sticky(source: &Value, live: &Value) -> Option<Field> {
 
 /// The fields of our last server-side apply that the source no longer has.
 pub fn dropped(source: &Value, live: &Value) -> Vec<Field> {
+    managed_fields::our_apply(live).map(|entry| missing_from(source, &entry["fieldsV1"])).unwrap_or_default()
+}
+
+/// The members of a field set that the source does not have.
+pub fn missing_from(source: &Value, fields: &Value) -> Vec<Field> {
     fn visit(fields: &Value, source: &Value, at: &Field, found: &mut Vec<Field>) {
         for (member, below) in fields.entries("").filter(|(member, _)| *member != ".") {
             match field::child(source, member) {
@@ -161,9 +166,7 @@ pub fn dropped(source: &Value, live: &Value) -> Vec<Field> {
         }
     }
     let mut found = Vec::new();
-    if let Some(entry) = managed_fields::our_apply(live) {
-        visit(&entry["fieldsV1"], source, &Field::default(), &mut found);
-    }
+    visit(fields, source, &Field::default(), &mut found);
     found
 }
 

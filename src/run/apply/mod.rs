@@ -50,6 +50,7 @@ impl<'a> Applier<'a> {
     pub fn new(ctx: StepContext<'a>, client: &'a Client<'a>, autoscaled: Autoscaled) -> Self {
         let options = ChangeOptions {
             autoscaled,
+            own_uids: ctx.run.inventories.store(ctx.index).map(|store| store.own_uids()).unwrap_or_default(),
             force_apply: ctx.run.options.force_apply,
             recreate_immutable: ctx.run.options.recreate_immutable,
         };

@@ -1,6 +1,6 @@
 //! One inventory, and its ConfigMap.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result};
 
@@ -34,6 +34,15 @@ impl InventoryStore {
         let stored = fetch(client, name).with_context(|| format!("cannot read the inventory {name}"))?;
         let Stored { entries, dependencies, .. } = stored.clone().unwrap_or_default();
         Ok(Self { name: name.clone(), entries, dependencies, stored })
+    }
+
+    /// The uids of the objects that the step has created or taken over.
+    pub fn own_uids(&self) -> HashSet<String> {
+        self.entries
+            .values()
+            .filter(|entry| !entry.is_adopted())
+            .filter_map(|entry| entry.uid.clone())
+            .collect()
     }
 
     fn is_empty(&self) -> bool {
