@@ -126,7 +126,10 @@ impl Options {
     pub(crate) fn command(&self) -> Result<Command, UsageError> {
         let Self { intent, status, prune, delete, delete_data, ref run, .. } = *self;
         let conflicts = [
-            (run.targets.is_empty() && run.files.is_empty(), "name a directory to converge"),
+            (
+                run.targets.is_empty() && run.files.is_empty() && !(delete && run.inventory.is_some()),
+                "name a directory; only --delete can go by --inventory alone",
+            ),
             (
                 run.inventory.is_some() && run.targets.len() > 1,
                 "--inventory is for one target; with several, give each its own in yconverge.yaml",

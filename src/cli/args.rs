@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(value_name = "DIR")]
     dirs: Vec<PathBuf>,
     /// The directory to converge
-    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["schema", "filename", "dirs"])]
+    #[arg(short, long, value_name = "DIR", required_unless_present_any = ["schema", "filename", "dirs", "inventory"])]
     kustomize_dir: Vec<PathBuf>,
     /// Converge a file of plain manifests, a directory of them, or - for stdin. Repeatable
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["kustomize_dir", "dirs"])]
@@ -140,7 +140,7 @@ pub struct Args {
     /// With --delete, also delete Namespaces, CRDs, volumes and claims
     #[arg(long, help_heading = "Pruning")]
     delete_data: bool,
-    /// The inventory of the target
+    /// The inventory of the target. With --delete, it needs no directory
     #[arg(long, value_name = "[NAMESPACE/]NAME", help_heading = "Pruning")]
     inventory: Option<InventoryName>,
     /// Accept a render that is empty, or shares little with its inventory

@@ -88,6 +88,11 @@ impl Default for RunOptions {
 }
 
 impl RunOptions {
+    /// `--delete` can go by an inventory alone, for a step whose directory is gone.
+    pub fn has_only_an_inventory(&self) -> bool {
+        self.inventory.is_some() && self.targets.is_empty() && self.files.is_empty()
+    }
+
     /// Whether `-l` takes this object.
     pub fn selects(&self, object: &Value) -> bool {
         self.selector.as_ref().is_none_or(|selector| selector.matches(&object["metadata"]["labels"]))

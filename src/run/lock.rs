@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
 
 use super::cluster::client::Client;
@@ -76,6 +76,10 @@ pub fn refuse_wrong_directory(ctx: StepContext, client: &Client) -> Result<()> {
 
 fn check_render(ctx: StepContext, client: &Client, store: &InventoryStore) -> Result<()> {
     let StepContext { run, index, step, summaries } = ctx;
+    if run.options.has_only_an_inventory() {
+        ensure!(store.exists(), "the inventory {} does not exist", store.name);
+        return Ok(());
+    }
     if !run.options.force_inventory
         && let Some(summary) = &summaries[index]
         && let Some(mismatch) = guard::mismatch(

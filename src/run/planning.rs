@@ -39,12 +39,16 @@ pub fn steps(
     seen: &mut Inputs,
     cancel: &Cancel,
 ) -> Result<Vec<Step>> {
-    let mut steps = if options.files.is_empty() {
-        let repository = Repository::explore(&options.targets, seen)?;
-        repository.steps(order(&repository, options)?, command, options, cancel)?
-    } else {
-        vec![discover::step_of_files(&options.files)?]
-    };
+    let mut steps =
+        if let Some(inventory) = options.inventory.as_ref().filter(|_| options.has_only_an_inventory()) {
+            // The step has no directory, so messages call it by the name of its inventory.
+            vec![Step { dir: inventory.to_string().into(), is_target: true, ..Step::default() }]
+        } else if options.files.is_empty() {
+            let repository = Repository::explore(&options.targets, seen)?;
+            repository.steps(order(&repository, options)?, command, options, cancel)?
+        } else {
+            vec![discover::step_of_files(&options.files)?]
+        };
     seen.extend(steps.iter().flat_map(|step| &step.inputs).cloned());
     if options.inventory.is_some()
         && let Some(target) = steps.last_mut()

@@ -36,6 +36,10 @@ impl InventoryStore {
         Ok(Self { name: name.clone(), entries, dependencies, stored })
     }
 
+    pub fn exists(&self) -> bool {
+        self.stored.is_some()
+    }
+
     /// The uids of the objects that the step has created or taken over.
     pub fn own_uids(&self) -> HashSet<String> {
         self.entries

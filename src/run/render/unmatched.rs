@@ -24,7 +24,7 @@ pub fn warn_of_namespace(run: &RunContext, summaries: &Summaries) {
 /// Call this when no step has an object.
 pub fn refuse_selector(run: &RunContext) -> Result<()> {
     match &run.options.selector {
-        Some(selector) if !run.selected.contains(&false) => {
+        Some(selector) if !run.selected.contains(&false) && !run.options.has_only_an_inventory() => {
             bail!("the selector {selector} matches no object in any step")
         }
         _ => Ok(()),
