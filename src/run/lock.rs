@@ -80,7 +80,11 @@ fn check_render(ctx: StepContext, client: &Client, store: &InventoryStore) -> Re
         ensure!(store.exists(), "the inventory {} does not exist", store.name);
         return Ok(());
     }
+    // A step that has no objects of its own may use its inventory to remember its dependencies.
+    let is_only_for_dependencies =
+        store.entries.is_empty() && !(step.depends_on.is_empty() && store.dependencies.is_empty());
     if !run.options.force_inventory
+        && !is_only_for_dependencies
         && let Some(summary) = &summaries[index]
         && let Some(mismatch) = guard::mismatch(
             &summary.objects.iter().map(|object| &object.id).collect::<Vec<_>>(),

@@ -9,6 +9,8 @@ use super::cluster::read;
 use super::context::StepContext;
 use super::inventory::others;
 use crate::model::error::ApiError;
+use crate::model::format::command;
+use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::state::ObjectState;
@@ -53,9 +55,14 @@ pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Res
 
 /// After the writes, good or bad: puts uids in place of intents.
 pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
-    let StepContext { run, index, .. } = ctx;
+    let StepContext { run, index, step, .. } = ctx;
     let (Some(writer), Some(mut store)) = (&run.writer, run.inventories.store(index)) else { return Ok(()) };
     run.cancel.check()?;
+    if writer.has_lease(&store.name) {
+        store
+            .dependencies
+            .extend(step.depends_on.iter().filter_map(|earlier| run.steps[*earlier].inventory.clone()));
+    }
     let action = |state: &ObjectState| state.done().map(|done| done.action);
     let may_have_new_uid = |state: &&ObjectState| {
         let entry = store.entries.get(&state.object.id);
@@ -87,4 +94,29 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
         }
     }
     store.save(writer, client)
+}
+
+/// Names the inventories of earlier dependencies that have left the plan, and forgets those that are gone.
+pub fn note_departed_dependencies(ctx: StepContext, client: &Client) -> Result<()> {
+    let StepContext { run, index, step, .. } = ctx;
+    let Some(mut store) = run.inventories.store(index).filter(|_| !run.options.skip_deps) else {
+        return Ok(());
+    };
+    let mut departed = store.dependencies.clone();
+    departed.retain(|name| run.steps.iter().all(|step| step.inventory.as_ref() != Some(name)));
+    for name in departed {
+        if let Ok(None) = client.get_text((&name.id(), &kinds::resource(kinds::CONFIG_MAP))) {
+            store.dependencies.remove(&name);
+            continue;
+        }
+        let command = command::with_cluster_flags(
+            run.options,
+            format!("kubectl yconverge --delete --inventory={name}"),
+        );
+        ctx.note(format!(
+            "{} no longer depends on the step with the inventory {name}; to delete that step's objects, run: {command}",
+            step.name()
+        ));
+    }
+    run.writer.as_ref().map_or(Ok(()), |writer| store.save(writer, client))
 }

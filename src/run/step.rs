@@ -80,6 +80,7 @@ fn converge(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) ->
         }
     }
     applied.and(recorded)?;
+    record::note_departed_dependencies(ctx, &client)?;
     check::note_stale_environments(ctx, &objects);
     check::run_all(ctx, &objects, &earlier_jobs)?;
     Ok(StepResult { previewed_writes: previewed_writes(ctx, &objects) })

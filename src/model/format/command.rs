@@ -2,10 +2,13 @@
 
 use crate::model::options::RunOptions;
 
-/// It has the run's own cluster flags, so that pasting it cannot reach another cluster.
 pub fn kubectl(options: &RunOptions, namespace: &str, arguments: &str) -> String {
+    with_cluster_flags(options, format!("kubectl -n {namespace} {arguments}"))
+}
+
+/// A suggested command has the run's own cluster flags, so that pasting it cannot reach another cluster.
+pub fn with_cluster_flags(options: &RunOptions, mut command: String) -> String {
     let kubeconfig = options.kubeconfig.as_ref().map(|file| file.display().to_string());
-    let mut command = format!("kubectl -n {namespace} {arguments}");
     for (flag, value) in
         [("context", &options.context), ("kubeconfig", &kubeconfig), ("as", &options.impersonate)]
     {
