@@ -7,3 +7,6 @@ pub mod marks;
 pub mod needs;
 pub mod ownership;
 pub mod verdict;
+
+#[cfg(test)]
+mod tests;
