@@ -11,8 +11,8 @@ use crate::support::{cluster_scoped_crd, lab, tracked};
 const CONTEXT: &str = "using the current context, lab";
 const LEFTOVER: &str = "app: 1 object left the source; --prune deletes:\n  configmap/leftover in <ns>";
 const NO_CLUSTER: &str = "what would be pruned depends on the cluster; use --dry-run=server";
-const KEPT: &str = "configmap/moved in <ns> is kept: db holds it too\n\
-    thing.<ns>.example.test/issuer is kept: the inventory <ns>/db-list lists it too";
+const KEPT: &str = "configmap/moved in <ns> is kept: the source of db has it too\n\
+    thing.<ns>.example.test/issuer is kept: the source of db has it too";
 
 /// The flags, the exit status, and the lines of stderr. Each is also run with `--wait`.
 const COMMANDS: &[(&str, i32, &[&str])] = &[

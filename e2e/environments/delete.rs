@@ -1,6 +1,8 @@
 //! `--delete`.
 
-use lab::{claim, configmap, crd, deployment, namespace, thing};
+use lab::{
+    claim, configmap, crd, deployment, eventually, json, namespace, object, secret, statefulset, thing,
+};
 
 use crate::support::{action, configmaps, held_by_them, lab, listed, tracked, with_a_leftover};
 
@@ -83,4 +85,116 @@ fn a_selector_and_the_lease_hold_for_a_delete() {
     assert_eq!(listed(&lab, "app"), ["a", "old"]);
     lab.create(held_by_them());
     lab.run("app --delete --timeout=0s").fails().stderr_has("held by them");
+}
+
+#[test]
+fn what_is_not_ours_outlives_two_deletes_with_or_without_an_inventory() {
+    for flag in ["", "--inventory=<ns>/list"] {
+        let lab = lab();
+        let account = || object("v1", "ServiceAccount", "ci");
+        for theirs in [secret("found", "by hand"), account(), claim("data"), configmap("later", "theirs")] {
+            lab.create(theirs);
+        }
+        let applied = |value| {
+            [
+                secret("found", "placeholder").mode("create"),
+                secret("made", value).mode("create"),
+                account().set("/imagePullSecrets/0", json!({"name": "pull"})).mode("serverside"),
+                object("v1", "PersistentVolumeClaim", "data").mode("serverside"),
+            ]
+        };
+        lab.step("app").objects(applied("first").into_iter().chain(configmaps("marked")));
+        lab.run(&format!("app {flag}")).succeeds();
+        lab.run(&format!("app {flag} --diff")).succeeds();
+        let unapplied = [
+            object("v1", "ConfigMap", "later").set("/data/extra", "1").mode("serverside"),
+            configmap("marked", "1").annotation("argocd.argoproj.io/sync-options", "Delete=false"),
+        ];
+        lab.step("app").objects(applied("edited").into_iter().chain(unapplied));
+
+        let delete = format!("app --delete --delete-data {flag}");
+        lab.run(&delete)
+            .succeeds()
+            .prints(["secret/made deleted"])
+            .stderr_has("serviceaccount/ci in <ns> is kept");
+        lab.run(&delete).succeeds().prints_nothing();
+    }
+}
+
+#[test]
+fn an_addition_that_only_an_entry_knows_of_is_marked_before_the_entry_goes() {
+    let lab = lab();
+    lab.create(object("v1", "ServiceAccount", "ci"));
+    tracked(&lab, "app", [object("v1", "ServiceAccount", "ci").mode("serverside")]);
+    lab.run("app").succeeds();
+    // An earlier release set no annotation.
+    lab.kubectl("annotate serviceaccount/ci yconverge/added-to-");
+
+    for _ in 0..2 {
+        lab.run("app --delete").succeeds().prints_nothing().stderr_has("only added to it");
+    }
+}
+
+#[test]
+fn a_skipped_dependency_keeps_its_namespace_and_its_cluster_scoped_custom_object() {
+    let lab = lab();
+    let (home, group) = ("<ns>-home", "<ns>.example.test");
+    let shared = || [namespace(home), thing(group, "issuer")];
+    let own = [crd(group).set("/spec/scope", "Cluster"), claim("data").namespace(home)];
+    lab.step("db").objects(shared().into_iter().chain(own));
+    lab.step("app").objects(shared().into_iter().chain(configmaps("a"))).depends_on(["../db"]);
+    lab.run("app").succeeds();
+
+    lab.run("app --delete --delete-data --skip-deps").succeeds().prints(["configmap/a deleted"]);
+    lab.run("app --delete --delete-data").succeeds().prints(["yconverge target app"]);
+    lab.write("db/objects.yaml", "kind: [");
+    lab.run("app --delete --delete-data --skip-deps")
+        .fails()
+        .stderr_has("skipped dependency db")
+        .wrote_nothing();
+}
+
+#[test]
+fn a_stateful_set_frees_its_secret_and_its_pvcs_are_named() {
+    let lab = lab();
+    let template = json!({"metadata": {"name": "data"}, "spec": lab::Value::from(claim("data"))["spec"]});
+    let set = statefulset("db")
+        .set("/spec/volumeClaimTemplates/0", template)
+        .set("/spec/template/spec/imagePullSecrets/0", json!({"name": "login"}));
+    lab.step("app").objects([set, secret("login", "made-up")]);
+    lab.run("app").succeeds();
+    eventually("the pod is there", || lab.has("pod/db-0"));
+    lab.patch("pod/db-0", json!({"metadata": {"finalizers": ["example.test/slow"]}}));
+
+    lab.run("app --delete")
+        .succeeds()
+        .prints(["statefulset.apps/db deleted", "secret/login deleted"])
+        .stderr_has("leaves 1 PVC behind; to delete the data, run: kubectl -n <ns> delete pvc data-db-0");
+}
+
+#[test]
+fn an_app_that_has_left_the_plan_is_named_until_it_is_deleted_by_its_inventory() {
+    let lab = lab();
+    for name in ["one", "two"] {
+        lab.step(&format!("apps/{name}"))
+            .objects(configmaps(name))
+            .setting("inventory", format!("<ns>/{name}-list"));
+    }
+    lab.write("all/yconverge.yaml", "{inventory: <ns>/all-list, dependsOn: [../apps/*]}");
+    lab.run("all").succeeds();
+    std::fs::remove_dir_all(lab.path("apps/two")).unwrap();
+
+    let advice = "run: kubectl yconverge --delete --inventory=<ns>/two-list";
+    lab.run("all --prune").succeeds().stderr_has(advice).stdout_lacks("pruned");
+    lab.run("all --diff").succeeds().stderr_has(advice);
+    lab.run("--delete --inventory=<ns>/two-list").succeeds().prints(["configmap/two deleted"]);
+    lab.run("--delete --inventory=<ns>/two-list").fails().stderr_has("does not exist");
+    lab.run("--inventory=<ns>/one-list").exits(2);
+    lab.run("all").succeeds().stderr_lacks("two-list");
+    assert_eq!(
+        lab.get("configmap/all-list")["data"]["dependencies"],
+        format!("{}/one-list\n", lab.namespace())
+    );
+    lab.run("all --delete").succeeds();
+    assert!(!lab.has("configmap/all-list") && lab.has("configmap/one"));
 }

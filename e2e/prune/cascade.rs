@@ -172,3 +172,26 @@ fn the_keep_marks_of_helm_flux_and_argo_hold() {
 
     lab.run("-k app --prune").succeeds().prints(["configmap/a unchanged"]).stderr_has("resource-policy");
 }
+
+#[test]
+fn nothing_is_pruned_beside_a_pvc_whose_owner_cannot_be_looked_up() {
+    let lab = lab();
+    tracked(&lab, "app", configmaps("a old"));
+    lab.run("app").succeeds();
+    lab.create(crd(GROUP));
+    lab.kubectl("wait --for=condition=Established crd/things.<ns>.example.test");
+    lab.create(thing(GROUP, "between"));
+    lab.create(claim("data"));
+    give_owner(&lab, "things.<ns>.example.test/between", "configmap/old");
+    give_owner(&lab, "pvc/data", "things.<ns>.example.test/between");
+    tracked(&lab, "app", configmaps("a"));
+    let proxy = lab.reverse_proxy("");
+    let lookups = proxy.intercept(|request| request.path.ends_with(".example.test/v1"));
+
+    let mut run = lab.start("app --prune");
+    while let Some(lookup) = lookups.next_of(&mut run) {
+        lookup.reply(503, &[], "down");
+    }
+
+    run.finish().succeeds().stdout_lacks("pruned").stderr_has("cannot read the owner");
+}

@@ -224,3 +224,19 @@ fn a_config_map_is_kept_if_the_user_may_not_see_who_uses_it() {
 
     assert_eq!(listed(&lab, "app"), ["a", "old"]);
 }
+
+#[test]
+fn an_edited_create_object_moves_to_the_inventory_of_its_new_step_once_that_is_applied() {
+    let lab = lab();
+    let moving = |value| configmap("moving", value).mode("create");
+    tracked(&lab, "db", configmaps("db"));
+    tracked(&lab, "app", [configmap("a", "1"), moving("1")]).depends_on(["../db"]);
+    lab.run("app").succeeds();
+    tracked(&lab, "db", [configmap("db", "1"), moving("2")]);
+    tracked(&lab, "app", configmaps("a"));
+
+    lab.run("app --prune --skip-deps").succeeds().stdout_lacks("pruned").stderr_has("it has moved to db");
+    lab.run("app --prune").succeeds().stdout_lacks("pruned");
+
+    assert_eq!([listed(&lab, "db"), listed(&lab, "app")], [vec!["db", "moving"], vec!["a"]]);
+}
