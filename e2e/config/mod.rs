@@ -11,3 +11,4 @@ mod recipes;
 mod render;
 mod schema;
 mod steps;
+mod yaml;

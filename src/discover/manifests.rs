@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::files::{self, MissingInput};
 use super::kustomize::kustomization;
 use super::step_dir::{self, SETTINGS_NAMES};
+use crate::model::format::manifest;
 use crate::model::format::text::shown;
-use crate::model::format::{manifest, yaml};
 use crate::model::input::{Glob, ManifestSource, WILDCARDS};
 use crate::model::k8s::json::{self, Json};
 use crate::model::secrets::Secrets;
@@ -77,23 +77,26 @@ impl Manifest {
             bail!("{name} is not UTF-8 text");
         }
         // Files that were joined with `cat` have a mark at the start of each.
-        Ok(Self { name: name.into(), text: text.replace("\n\u{feff}", "\n") })
+        let mut text = text.replace("\n\u{feff}", "\n");
+        // kubectl ends the last line, which counts where that line is in a `|` block.
+        if !text.ends_with('\n') {
+            text.push('\n');
+        }
+        Ok(Self { name: name.into(), text })
     }
 
-    /// One document at a time, as an error about another may quote a Secret too.
+    /// Also from beside a broken document, as the error about that one may quote a Secret.
     pub fn learn_secrets(&self, secrets: &Secrets) {
-        for document in yaml::documents(&self.text) {
-            let document = Self { name: String::new(), text: document.into() };
-            for (_, object) in document.objects().unwrap_or_default() {
-                secrets.learn(&object);
-            }
+        for (_, document) in manifest::documents(&self.text).into_iter().flatten() {
+            items(document).unwrap_or_default().iter().for_each(|object| secrets.learn(object));
         }
     }
 
     /// Each object with its `FILE:LINE`. Lists are taken apart.
     pub fn objects(&self) -> Result<Vec<(String, Value)>> {
         let mut objects = Vec::new();
-        for (line, document) in files::parse(Path::new(&self.name), &self.text, manifest::documents)? {
+        let parse = |text: &str| manifest::documents(text).into_iter().collect::<Result<Vec<_>>>();
+        for (line, document) in files::parse(Path::new(&self.name), &self.text, parse)? {
             let origin = format!("{}:{line}", self.name);
             for object in items(document).with_context(|| origin.clone())? {
                 objects.push((origin.clone(), object));

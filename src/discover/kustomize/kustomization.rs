@@ -66,7 +66,7 @@ impl Kustomization {
         let Some(path) = NAMES.iter().map(|name| dir.join(name)).find(|path| path.is_file()) else {
             return Ok(None);
         };
-        let value = files::parse(&path, &files::read(&path, files::MAX_SOURCE_BYTES)?, yaml::parse_one)?;
+        let value = files::parse(&path, &files::read(&path, files::MAX_SOURCE_BYTES)?, yaml::parse_rendered)?;
         Ok(Some(Self { path, value }))
     }
 
@@ -153,7 +153,7 @@ pub fn strings<'a>(value: &'a Value, field: &str) -> Vec<&'a str> {
         Value::Array(items) => items.iter().flat_map(|item| strings(item, field)).collect(),
         Value::String(text) if field.is_empty() => vec![text],
         Value::Object(fields) => {
-            let found = fields.iter().filter(|(name, _)| name.eq_ignore_ascii_case(key));
+            let found = fields.iter().filter(|(name, _)| name.to_uppercase() == key.to_uppercase());
             found.flat_map(|(_, value)| strings(value, rest)).collect()
         }
         _ => Vec::new(),

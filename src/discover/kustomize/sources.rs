@@ -8,6 +8,7 @@ use super::kustomization::{FileKind, Kustomization};
 use super::tree::Tree;
 use crate::discover::files::{self, MissingInput};
 use crate::discover::step_dir::SETTINGS_NAMES;
+use crate::model::format::scalar::Dialect;
 use crate::model::format::text::shown;
 use crate::model::format::walker::{TOO_MANY_ALIASES, has_cause};
 use crate::model::format::yaml;
@@ -74,7 +75,8 @@ impl Sources {
     /// After a failed render: the first error that we can name better than kustomize.
     pub fn find_error(&self) -> Result<()> {
         for path in self.files(&[FileKind::Resource]) {
-            for document in files::read_documents(path)? {
+            let text = files::read(path, files::MAX_SOURCE_BYTES)?;
+            for document in files::parse(path, &text, |text| yaml::parse_all_as(text, Dialect::Kubectl))? {
                 for object in document.list("/items").iter().chain([&document]) {
                     let prefix = object.text("/metadata/generateName");
                     if !prefix.is_empty() && object.name().is_empty() {

@@ -5,7 +5,6 @@
 #![allow(unsafe_code, reason = "serde_yaml has the same parser, but keeps its events private")]
 
 use std::ffi::CStr;
-use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use libyaml_rs::*;
@@ -27,20 +26,21 @@ pub enum Kind {
 pub struct Parser<'a> {
     /// The parser points to itself, so it stays on the heap.
     raw: *mut yaml_parser_t,
-    text: PhantomData<&'a str>,
+    text: &'a str,
+    first_line: usize,
     /// The line of the last event, or of the error.
     pub line: usize,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(text: &'a str) -> Self {
+    pub fn new(text: &'a str, first_line: usize) -> Self {
         let raw = Box::into_raw(Box::<yaml_parser_t>::new_uninit()).cast();
         // SAFETY: The first call fills the allocation and cannot fail, and `text` outlives the parser.
         unsafe {
             let _ = yaml_parser_initialize(raw);
             yaml_parser_set_input_string(raw, text.as_ptr(), text.len() as u64);
         }
-        Self { raw, text: PhantomData, line: 1 }
+        Self { raw, text, first_line, line: first_line }
     }
 
     /// The next node, or `None` at the end of a list, a map or the stream.
@@ -50,15 +50,10 @@ impl<'a> Parser<'a> {
         // Its strings are copied before it is deleted.
         unsafe {
             if yaml_parser_parse(self.raw, raw_event.as_mut_ptr()).fail {
-                let parser = &*self.raw;
-                self.line = parser.problem_mark.line as usize + 1;
-                let (column, start) = (parser.problem_mark.column + 1, parser.context_mark.line + 1);
-                let problem = string(parser.problem.cast()).unwrap_or_default();
-                let context = string(parser.context.cast()).map(|words| format!(", {words} at line {start}"));
-                anyhow::bail!("{problem} at column {column}{}", context.unwrap_or_default());
+                return Err(self.error());
             }
             let yaml_event_t { type_, data, start_mark, .. } = raw_event.assume_init();
-            self.line = start_mark.line as usize + 1;
+            self.line = self.first_line + start_mark.line as usize;
             let node = |kind, anchor, tag| Some(Event { kind, anchor: string(anchor), tag: string(tag) });
             let event = match type_ {
                 YAML_SCALAR_EVENT => {
@@ -86,6 +81,23 @@ impl<'a> Parser<'a> {
                 _ => Ok(event),
             }
         }
+    }
+
+    fn error(&mut self) -> anyhow::Error {
+        // SAFETY: The parser is initialized, and its messages are null or static.
+        let (parser, problem, context) = unsafe {
+            let parser = &*self.raw;
+            (parser, string(parser.problem.cast()).unwrap_or_default(), string(parser.context.cast()))
+        };
+        if parser.error == YAML_READER_ERROR {
+            let before = self.text.bytes().take(parser.problem_offset as usize);
+            self.line = self.first_line + before.filter(|byte| *byte == b'\n').count();
+            return anyhow::anyhow!(problem);
+        }
+        self.line = self.first_line + parser.problem_mark.line as usize;
+        let start = self.first_line + parser.context_mark.line as usize;
+        let context = context.map(|words| format!(", {words} at line {start}")).unwrap_or_default();
+        anyhow::anyhow!("{problem} at column {}{context}", parser.problem_mark.column + 1)
     }
 }
 

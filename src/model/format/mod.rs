@@ -4,6 +4,7 @@ pub mod command;
 pub mod duration;
 mod libyaml;
 pub mod manifest;
+pub mod scalar;
 pub mod text;
 pub mod walker;
 pub mod yaml;

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use super::libyaml::{Event, Kind, Parser};
+use super::scalar::Dialect;
 
 const MAX_DEPTH: usize = 128;
 /// What aliases may add to a file: this many nodes, or text of the same weight.
@@ -14,20 +15,6 @@ const BYTES_PER_NODE: usize = 100;
 
 pub const TOO_MANY_ALIASES: &str = "its aliases expand to more than the limit of 200,000 nodes";
 pub const DUPLICATE_KEY: &str = "duplicate entry with key";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Dialect {
-    /// YAML 1.1 as kubectl reads it, where `on` is true and `<<` overrides the keys before it.
-    Kubectl,
-    /// YAML 1.2 with `<<`, for settings and all else.
-    Core,
-}
-
-/// Each document that is not empty, with its first line. An error starts with its line, as in `3: ...`.
-pub fn documents(text: &str, dialect: Dialect) -> Result<Vec<(usize, Value)>> {
-    let mut walker = Walker::new(text, dialect);
-    walker.documents(None).context(walker.parser.line)
-}
 
 /// The line of the value at `path`, or else of the nearest value around it.
 pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
@@ -42,7 +29,7 @@ pub fn has_cause(error: &anyhow::Error, message: &str) -> bool {
 /// The keys and indices that are left to follow, while the walk is on the way to a wanted value.
 type Wanted<'a> = Option<&'a [String]>;
 
-struct Walker<'a> {
+pub struct Walker<'a> {
     parser: Parser<'a>,
     dialect: Dialect,
     anchors: HashMap<String, Value>,
@@ -53,10 +40,17 @@ struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    fn new(text: &'a str, dialect: Dialect) -> Self {
+    /// The limit on aliases is for all of `text`, however many pieces it is read in.
+    pub fn new(text: &'a str, dialect: Dialect) -> Self {
         // With no alias, a node takes two bytes or more.
         let budget = text.len() / 2 + MAX_EXTRA_NODES;
-        Self { parser: Parser::new(text), dialect, anchors: HashMap::new(), budget, found: None }
+        Self { parser: Parser::new(text, 1), dialect, anchors: HashMap::new(), budget, found: None }
+    }
+
+    /// Each document that is not empty, with its first line. An error has its line as a `usize` context.
+    pub fn read(&mut self, piece: &'a str, first_line: usize) -> Result<Vec<(usize, Value)>> {
+        self.parser = Parser::new(piece, first_line);
+        self.documents(None).context(self.parser.line)
     }
 
     fn documents(&mut self, wanted: Wanted) -> Result<Vec<(usize, Value)>> {
@@ -76,8 +70,10 @@ impl<'a> Walker<'a> {
         if wanted.is_some() && depth > 0 {
             self.found = Some(self.parser.line);
         }
+        // An alias inside the node would mean the node itself, and not an earlier one of that name.
+        anchor.as_ref().and_then(|anchor| self.anchors.remove(anchor));
         let mut value = match kind {
-            Kind::Scalar { text, is_plain } => self.scalar(text, is_plain, tag.as_deref()),
+            Kind::Scalar { text, is_plain } => self.dialect.value(text, is_plain, tag.as_deref())?,
             Kind::Alias(name) => {
                 let value =
                     self.anchors.get(&name).with_context(|| format!("unknown anchor {name}"))?.clone();
@@ -104,41 +100,16 @@ impl<'a> Walker<'a> {
         Ok(value)
     }
 
-    fn scalar(&self, text: String, is_plain: bool, tag: Option<&str>) -> Value {
-        let is_type = |tag: &str| [":int", ":float", ":bool", ":null"].iter().any(|end| tag.ends_with(end));
-        match text.as_str() {
-            _ if !tag.map_or(is_plain, is_type) => text.into(),
-            "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-            "true" | "True" | "TRUE" => true.into(),
-            "false" | "False" | "FALSE" => false.into(),
-            word if self.dialect == Dialect::Core => {
-                word.parse::<serde_yaml::Number>().map_or(text.into(), |number| json!(number))
-            }
-            "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
-            "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => false.into(),
-            word if word.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
-                number(&word.replace('_', "")).unwrap_or_else(|| text.into())
-            }
-            _ => text.into(),
-        }
-    }
-
     fn fields(&mut self, depth: usize, wanted: Wanted) -> Result<Map<String, Value>> {
         let (mut fields, mut keys) = (Map::new(), HashSet::new());
         while let Some(event) = self.parser.next()? {
+            let may_merge = event.tag.is_some() || matches!(event.kind, Kind::Scalar { is_plain: true, .. });
             let key = self.node(event, depth, None)?;
             ensure!(keys.insert(key.clone()), "{DUPLICATE_KEY} {key}");
-            let key = match key {
-                Value::String(key) => key,
-                Value::Array(_) | Value::Object(_) => "{...}".into(),
-                scalar => scalar.to_string(),
-            };
+            let key = self.dialect.key(key)?;
             let Some(event) = self.parser.next()? else { break };
             match self.node(event, depth, follow(wanted, &key))? {
-                Value::Object(map) if key == "<<" => self.merge(&mut fields, vec![map.into()]),
-                Value::Array(maps) if key == "<<" && maps.iter().all(Value::is_object) => {
-                    self.merge(&mut fields, maps)
-                }
+                value if may_merge && key == "<<" => self.merge(&mut fields, value)?,
                 value => _ = fields.insert(key, value),
             }
         }
@@ -146,11 +117,16 @@ impl<'a> Walker<'a> {
     }
 
     /// Of several maps, the first one wins.
-    fn merge(&self, fields: &mut Map<String, Value>, maps: Vec<Value>) {
-        let mut merged: Map<_, _> =
-            maps.iter().rev().filter_map(Value::as_object).flat_map(Map::clone).collect();
+    fn merge(&self, fields: &mut Map<String, Value>, value: Value) -> Result<()> {
+        let maps = if let Value::Array(maps) = value { maps } else { vec![value] };
+        let mut merged = Map::new();
+        for map in maps.into_iter().rev() {
+            let Value::Object(map) = map else { bail!("`<<` takes a map or a list of maps") };
+            merged.extend(map);
+        }
         merged.retain(|key, _| self.dialect == Dialect::Kubectl || !fields.contains_key(key));
         fields.extend(merged);
+        Ok(())
     }
 
     /// Counts a copy of `value`, which stands at `depth`, against the limits.
@@ -173,27 +149,6 @@ impl<'a> Walker<'a> {
 
 fn follow(wanted: Wanted<'_>, key: impl ToString) -> Wanted<'_> {
     wanted?.split_first().filter(|(first, _)| **first == key.to_string()).map(|(_, rest)| rest)
-}
-
-/// A number that is too large for 64 bits, and is no decimal one, stays a string.
-fn number(text: &str) -> Option<Value> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
-    let prefixes = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)];
-    let (digits, radix) =
-        prefixes.into_iter().find_map(|(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, radix)))?;
-    match u64::from_str_radix(digits, radix) {
-        Ok(_) if digits.starts_with('+') => None,
-        Ok(whole) if !text.starts_with('-') => Some(whole.into()),
-        Ok(whole) => 0i64.checked_sub_unsigned(whole).map(Value::from),
-        Err(_) => {
-            let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
-            Some(if float.fract() == 0.0 && float.abs() < 1e15 {
-                (float as i64).into()
-            } else {
-                float.into()
-            })
-        }
-    }
 }
 
 #[cfg(test)]
