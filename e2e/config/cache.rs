@@ -87,6 +87,45 @@ fn a_render_whose_input_changed_meanwhile_is_not_stored_even_if_it_changed_back(
 }
 
 #[test]
+fn a_render_is_not_stored_if_a_link_on_the_way_flipped_and_flipped_back() {
+    let lab = Lab::offline(PLUGIN);
+    for dir in ["one", "two"] {
+        lab.step(dir).objects([configmap(dir, "1")]);
+    }
+    lab.symlink("current", "one");
+    lab.symlink("base", "current");
+    lab.step("app").resource("../base");
+    lab.shim(
+        "kubectl",
+        r#"[ "$1" = kustomize ] && mkdir <root>/flipped 2>/dev/null || exec "$REAL" "$@"
+           ln -sfn two <root>/current; "$REAL" "$@"; ln -sfn one <root>/current"#,
+    );
+
+    lab.run(LINT).prints(["configmap/two (dry run)"]);
+    lab.run(LINT).prints(["configmap/one (dry run)"]);
+}
+
+#[test]
+fn an_edit_is_seen_however_the_kustomization_spells_the_path() {
+    let lab = Lab::offline(PLUGIN);
+    for entry in [
+        "<<: {<<: {envs: [a.env]}}",
+        "envs: [other.env], <<: {envs: [a.env]}",
+        "envs: [!local a.env]",
+        "envs: [!!binary YS5lbnY=]",
+        "envſ: [a.env]",
+    ] {
+        lab.write("app/other.env", "key=0");
+        lab.write("app/kustomization.yaml", format!("configMapGenerator: [{{name: made, {entry}}}]"));
+        let names = ["key=1", "key=2"].map(|text| {
+            lab.write("app/a.env", text);
+            lab.run(LINT).succeeds().stdout().to_owned()
+        });
+        assert_ne!(names[0], names[1], "{entry}");
+    }
+}
+
+#[test]
 fn an_entry_shows_nothing_and_damage_or_a_blocked_directory_only_costs_a_render() {
     let lab = Lab::offline(PLUGIN);
     lab.step("app").objects([secret("login", "made-up-value")]);
@@ -121,8 +160,8 @@ fn versions(file: &str, n: usize) -> String {
         "patch.yaml" => generated.to_string(),
         "replacement.yaml" => replacement.to_string(),
         "kustomization.yaml" | "Kustomization" => match (&file[..3], n % 3) {
-            ("app", 0) => json!({"resources": ["../base", "object.yaml"], "patches": [{"path": "patch.yaml"}]}),
-            ("app", 1) => json!({"bases": ["../base"], "components": ["../part"]}),
+            ("app", 0) => json!({"resources": ["../one", "object.yaml"], "patches": [{"path": "patch.yaml"}]}),
+            ("app", 1) => json!({"bases": ["../two"], "components": ["../part"]}),
             ("app", _) => json!({"resources": ["../base"], "patchesStrategicMerge": ["patch.yaml"], "replacements": [{"path": "replacement.yaml"}]}),
             ("par", _) => json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "resources": ["object.yaml"], "nameSuffix": format!("-{n}")}),
             (_, 0) => json!({"configMapGenerator": generator(&["a.env", "b.env"])}),

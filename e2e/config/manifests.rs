@@ -41,9 +41,64 @@ fn settings_name_the_manifests_and_get_a_warning_if_they_do_not() {
     lint(json!({"manifests": ["*.yaml", "deep/**/*.yaml"]}))
         .succeeds()
         .prints(["configmap/a (dry run)", "configmap/b (dry run)"]);
-    lint(json!({})).succeeds().prints_nothing().stderr_has("`manifests:");
+    lint(json!({})).succeeds().prints_nothing().stderr_has(r#"`manifests: ["*.yaml"]`"#);
     lint(json!({"before": action("true")})).succeeds().stderr_lacks("manifests");
     lint(json!({"manifests": ["*.yaml", "depe/*.yaml"]})).fails().stderr_has("depe/*.yaml does not exist");
+
+    lab.write("app/values.yaml", "replicas: 3");
+    lab.write("app/c.json", text(configmap("c", "1")));
+    std::fs::remove_file(lab.path("app/yconverge.yaml")).unwrap();
+    lab.write("app/yconverge.cue", "step: checks: []\n");
+    let line = r#"yconverge: manifests: ["a.yaml","*.json"]"#;
+    lab.run("-k app --dry-run=client").succeeds().stderr_has(&format!("`{line}`"));
+    lab.write("app/yconverge.cue", format!("step: checks: []\n{line}\n"));
+    lab.run("-k app --dry-run=client").prints(["configmap/a (dry run)", "configmap/c (dry run)"]);
+}
+
+#[test]
+fn links_that_loop_are_followed_once_and_a_broken_one_is_an_error() {
+    let lab = Lab::offline(PLUGIN);
+    lab.write("app/a.yaml", text(configmap("a", "1")));
+    lab.write("shared/b.yaml", text(configmap("b", "1")));
+    lab.step("app").setting("manifests", json!(["**/*.yaml"]));
+    for (link, target) in [("app/current", "."), ("app/latest", "."), ("app/shared", "../shared")] {
+        lab.symlink(link, target);
+    }
+    lab.run("-k app --dry-run=client").succeeds().prints(["configmap/a (dry run)", "configmap/b (dry run)"]);
+
+    std::fs::rename(lab.path("shared"), lab.path("moved")).unwrap();
+
+    for pattern in ["**/*.yaml", "*/b.yaml"] {
+        lab.step("app").setting("manifests", json!(["a.yaml", pattern]));
+        lab.run("-k app --dry-run=client").fails().stderr_has("app/shared is a broken link");
+        lab.run("-k app --dry-run=client --force-inventory").succeeds().prints(["configmap/a (dry run)"]);
+    }
+}
+
+#[test]
+fn an_empty_pipe_beside_a_file_is_an_error() {
+    let lab = Lab::offline(PLUGIN);
+    lab.write("a.yaml", text(configmap("a", "1")));
+    lab.write("empty.yaml", "");
+    let lint =
+        |args| lab.sh(&format!("echo '# nothing' | kubectl yconverge --dry-run=client -f a.yaml {args}"));
+
+    lint("-f -").fails().stderr_has("stdin has no objects");
+    lint("-f /dev/stdin").fails().stderr_has("stdin has no objects");
+    lint("-f - --force-inventory").succeeds();
+    lint("-f empty.yaml").succeeds();
+}
+
+#[test]
+fn brackets_in_a_block_are_text_and_aliases_are_limited_across_documents() {
+    let lab = Lab::offline(PLUGIN);
+    let head = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+    lab.write("a.yaml", format!("%YAML 1.1\n---\n{head}data:\n  key: |\n    {}", "[".repeat(5000)));
+    lab.run("-f a.yaml --dry-run=client").succeeds();
+
+    let aliases = format!("{head}a: &a [{}]\nb: [{}]\n---\n", "x,".repeat(300), "*a,".repeat(300));
+    lab.write("a.yaml", aliases.repeat(10));
+    lab.run("-f a.yaml --dry-run=client").fails().stderr_has("aliases");
 }
 
 #[test]
@@ -74,6 +129,9 @@ fn a_mistake_is_named_with_its_file_and_line() {
         (good.clone(), "given twice, first at app/all.yaml:1"),
         (text(configmap("b", "1").set("/dta", 1)), "unknown field"),
         ("a: b: c".into(), "not allowed"),
+        ("a: {{ name }}".into(), "placeholder"),
+        ("a: \u{1b}[0m".into(), "control characters"),
+        (r#"{"a": 1, "a": 2}"#.into(), "duplicate"),
     ] {
         lab.write("app/all.yaml", format!("{good}\n---\n{second}\n"));
         lab.run("-k app").fails().stderr_has("app/all.yaml:3").stderr_has(said).wrote_nothing();

@@ -11,4 +11,5 @@ mod recipes;
 mod render;
 mod schema;
 mod steps;
+mod variables;
 mod yaml;

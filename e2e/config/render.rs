@@ -1,6 +1,6 @@
 //! `render` commands, and `--image`.
 
-use lab::{Lab, MODE_LABEL, Value, configmap, deployment, job, json, secret};
+use lab::{Lab, MODE_LABEL, Value, configmap, deployment, job, json, object, secret};
 
 use crate::support::{PLUGIN, lab, results, save, watching};
 
@@ -47,15 +47,75 @@ fn a_manifest_reaches_its_command_as_written_and_a_watch_follows_the_inputs() {
 }
 
 #[test]
-fn sops_ciphertext_is_refused_at_every_level() {
+fn output_that_is_empty_garbled_or_endless_is_refused() {
     let lab = lab();
-    lab.step("app").objects([secret("s", "ENC[AES256_GCM,data:AA,iv:AA,tag:AA,type:str]")]);
+    lab.step("base").objects([configmap("a", "1")]);
+    lab.write("app/more", Value::from(configmap("b", "1")).to_string());
+    lab.step("app").resource("../base").setting("render", "cat; echo ---; cat more");
 
-    lab.run("-k app --validate=ignore")
-        .fails()
-        .stderr_has("app/objects.yaml")
-        .stderr_has("`render`")
-        .wrote_nothing();
+    for (command, said) in [
+        (r"cat; printf '# \366\n'", "not UTF-8"),
+        ("yes '# more'", "limit of 64 MiB"),
+        ("seq 200000 >&2; exit 1", "199999\n  200000"),
+        ("no-such-tool | cat; echo ---", "has no objects"),
+    ] {
+        lab.step("base").setting("render", command);
+        lab.run("-k app").fails().stderr_has("base/yconverge.yaml").stderr_has(said).wrote_nothing();
+    }
+    lab.run("-k app --force-inventory").succeeds().prints(["configmap/b created"]);
+}
+
+#[test]
+fn json_and_an_unended_block_pass_through_a_command_that_leaves_a_helper_running() {
+    let lab = lab();
+    lab.write("app/a.json", Value::from(configmap("a", "FACE")).to_string().replace("FACE", r"\ud83d\ude00"));
+    lab.write(
+        "app/b.yaml",
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}\ndata:\n  key: |\n    last",
+    );
+    // The helper lives until the lab's directory is removed.
+    let command = r#"while [ -e "$PWD/a.json" ]; do sleep 0.2; done & printf %s "$(cat)""#;
+    lab.step("app").setting("manifests", json!(["a.json", "b.yaml"])).setting("render", command);
+
+    lab.run("-k app").succeeds();
+
+    assert_eq!([lab.value("a"), lab.value("b")], ["😀", "last\n"]);
+}
+
+#[test]
+fn a_commands_secret_is_masked_whatever_separates_it_from_a_broken_document() {
+    let lab = Lab::offline(PLUGIN);
+    let made = Value::from(secret("s", "made-up-value"));
+    lab.step("app").setting("render", "cat made; echo got made-up-value >&2");
+    let texts = ["--- # next\n", "--- ", "...\n", "---\r\n"]
+        .map(|line| format!("a: b: c\n{line}{made}\n{line}a: b: c"));
+
+    for text in texts.into_iter().chain([format!("{made}{{broken")]) {
+        lab.write("app/made", text);
+        lab.run("-k app").fails().stderr_has("got ***").never_says("made-up");
+    }
+}
+
+#[test]
+fn sops_ciphertext_is_refused_however_it_comes() {
+    let lab = Lab::offline(PLUGIN);
+    let sealed = format!("ENC[AES256_GCM,data:AA,iv:{0},tag:{0},type:str]", "A".repeat(44));
+    lab.step("object").objects([secret("s", &sealed)]);
+    lab.write(
+        "whole/a.yaml",
+        json!({"apiVersion": sealed, "kind": sealed, "metadata": {"name": sealed}}).to_string(),
+    );
+    for (dir, field) in [("env", "envs"), ("file", "files")] {
+        lab.write(format!("{dir}/db.env"), format!("PASSWORD={sealed}\n"));
+        lab.step(dir).kustomize("secretGenerator", json!([{"name": "s", field: ["db.env"]}]));
+    }
+    lab.step("operator").objects([object("example.test/v1", "SopsSecret", "s").set("/data/key", sealed)]);
+    let lint = |dir| lab.run(&format!("-k {dir} --dry-run=client --validate=ignore"));
+
+    for dir in ["object", "whole", "env", "file"] {
+        lint(dir).fails().stderr_has(&format!("{dir}/")).stderr_has("still encrypted with SOPS");
+    }
+    lint("operator").succeeds();
 }
 
 #[test]

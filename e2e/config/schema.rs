@@ -24,6 +24,7 @@ fn complete() -> Value {
     json!({
         "dependsOn": [],
         "inventory": "shop/app",
+        "variables": ["DB_PASSWORD"],
         "before": [{"description": "d", "command": "c", "unless": "u", "preview": "p", "timeout": "30m"}],
         "checks": checks.map(common),
     })
@@ -92,6 +93,7 @@ fn the_json_schema_agrees_with_the_plugin_on_good_and_bad_settings() {
         json!({"dependOn": []}),
         json!({"dependsOn": "../db"}),
         json!({"inventory": ["shop"]}),
+        json!({"variables": ["${DOMAIN}"]}),
         json!({"before": [{"unless": "true"}]}),
         json!({"before": [{"command": "true", "timeout": "30"}]}),
     ];

@@ -1,5 +1,6 @@
 //! Reading text files as people save them.
 
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use serde_json::Value;
 use crate::model::format::text::shown;
 use crate::model::format::walker::{DUPLICATE_KEY, TOO_MANY_ALIASES, has_cause};
 use crate::model::format::yaml;
-use crate::model::input::Glob;
+use crate::model::input::{Glob, WILDCARDS};
 
 pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// A kustomization can hold patches and literals inline.
@@ -38,10 +39,37 @@ impl std::fmt::Display for MissingInput {
 impl std::error::Error for MissingInput {}
 
 /// What a pattern matches, in sorted order. As in a shell, a wildcard passes over hidden files.
-pub fn expand(Glob { dir, pattern }: &Glob) -> Vec<PathBuf> {
-    let whole = format!("{}/{pattern}", glob::Pattern::escape(&dir.to_string_lossy()));
+/// A broken link or an unreadable directory on the way is among them, as it may hide a match.
+/// `glob::glob` would pass over those, and follow links in circles.
+pub fn expand(Glob { dir, pattern }: &Glob) -> BTreeSet<PathBuf> {
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    glob::glob_with(&whole, options).into_iter().flatten().flatten().collect()
+    let parts: Vec<_> = pattern.split('/').collect();
+    let (mut found, mut entered) = (BTreeSet::new(), HashSet::new());
+    let mut pending = VecDeque::from_iter(dir.is_dir().then(|| (dir.clone(), &parts[..])));
+    while let Some((path, parts)) = pending.pop_front() {
+        match parts {
+            _ if is_broken_link(&path) || parts.is_empty() && path.exists() => _ = found.insert(path),
+            [name, rest @ ..] if !name.contains(WILDCARDS) => pending.push_back((path.join(name), rest)),
+            [_, ..] if path.is_dir() && path.read_dir().is_err() => _ = found.insert(path),
+            [part, rest @ ..] if path.is_dir() && entered.insert((path.canonicalize().ok(), rest.len())) => {
+                // `**` stands for no directory, or for one and then itself again.
+                pending.extend((*part == "**").then(|| (path.clone(), rest)));
+                let (rest, pattern) = (if *part == "**" { parts } else { rest }, glob::Pattern::new(part));
+                let names = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+                for name in names.collect::<BTreeSet<_>>() {
+                    if pattern.as_ref().is_ok_and(|it| it.matches_with(&name.to_string_lossy(), options)) {
+                        pending.push_back((path.join(name), rest));
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+pub fn is_broken_link(path: &Path) -> bool {
+    path.is_symlink() && !path.exists()
 }
 
 pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {

@@ -35,6 +35,7 @@ impl Inherited<'_> {
         if let Some(patterns) = settings.contexts.clone() {
             step.contexts.push(ContextList { patterns, file: file.into() });
         }
+        step.variables.extend(self.declare(&settings.variables));
         // A base that is included twice filters only once.
         if step.commands.iter().all(|earlier| earlier.file != file) {
             step.commands.extend(self.declare(settings.render.as_slice()));
@@ -55,11 +56,17 @@ impl Inherited<'_> {
             Some(patterns) => {
                 step.add_manifests(ManifestSource::Globs(self.globs(patterns), Some(file.into())))
             }
-            None if !step.has_kustomization && !runs_commands && manifests::has_objects(&member.dir) => {
-                step.warnings.push(format!(
-                    "the manifests beside {} are not applied; name them with `manifests: [\"*.yaml\"]`",
-                    shown(file)
-                ));
+            None if !step.has_kustomization && !runs_commands => {
+                let patterns = manifests::suggest_patterns(&member.dir);
+                let parent = if file.ends_with("yconverge.cue") { "yconverge: " } else { "" };
+                step.warnings.extend((!patterns.is_empty()).then(|| {
+                    format!(
+                        "the manifests beside {} are not applied; to apply them, add this line to it: \
+                     `{parent}manifests: {}`",
+                        shown(file),
+                        serde_json::json!(patterns)
+                    )
+                }));
             }
             None => {}
         }

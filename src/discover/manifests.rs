@@ -18,32 +18,53 @@ use crate::model::secrets::Secrets;
 pub struct Manifest {
     pub name: String,
     pub text: String,
+    /// Why it would be a fault, and no wish of its author, if it had no objects.
+    pub if_empty: Option<&'static str>,
 }
 
-/// The files that `globs` match, in sorted order.
-pub fn matching(globs: &[Glob]) -> Vec<PathBuf> {
+pub const COMMAND_MAY_HAVE_FAILED: &str = "has no objects, so the command that made it may have failed";
+
+/// The files that `globs` match, in sorted order. A directory that cannot be read stays, to be an error.
+fn matching(globs: &[Glob]) -> Vec<PathBuf> {
     let is_ours =
         |path: &Path| SETTINGS_NAMES.iter().chain(&kustomization::NAMES).any(|name| path.ends_with(name));
-    let mut paths: Vec<_> =
-        globs.iter().flat_map(files::expand).filter(|path| !path.is_dir() && !is_ours(path)).collect();
+    let mut paths: Vec<_> = globs
+        .iter()
+        .flat_map(files::expand)
+        .filter(|path| path.read_dir().is_err() && !is_ours(path))
+        .collect();
     paths.sort();
     paths.dedup();
     paths
 }
 
-/// Whether a file of `dir` has an object in it.
-pub fn has_objects(dir: &Path) -> bool {
-    let has_object = |path: &PathBuf| {
+/// The `manifests` that would name the files of `dir` that have objects, and no other file.
+pub fn suggest_patterns(dir: &Path) -> Vec<String> {
+    let has_object = |path: &&PathBuf| {
         Manifest::read(path).and_then(|file| file.objects()).is_ok_and(|objects| !objects.is_empty())
     };
-    matching(&step_dir::manifest_globs(dir)).iter().any(has_object)
+    let mut suggested = Vec::new();
+    for glob in step_dir::manifest_globs(dir) {
+        let paths = matching(std::slice::from_ref(&glob));
+        let names: Vec<_> =
+            paths.iter().filter(has_object).filter_map(|path| path.file_name()?.to_str()).collect();
+        if !names.is_empty() && names.len() == paths.len() {
+            suggested.push(glob.pattern);
+        } else {
+            suggested.extend(names.into_iter().map(glob::Pattern::escape));
+        }
+    }
+    suggested
 }
 
 pub fn read_all(sources: &[ManifestSource]) -> Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for source in sources {
         match source {
-            ManifestSource::Stdin(bytes) => manifests.push(Manifest::decode("stdin", bytes)?),
+            ManifestSource::Stdin(bytes) => manifests.push(Manifest {
+                if_empty: Some(COMMAND_MAY_HAVE_FAILED),
+                ..Manifest::decode("stdin", bytes)?
+            }),
             ManifestSource::File(path) => manifests.push(Manifest::read(path)?),
             ManifestSource::Globs(globs, declared_in) => {
                 let paths = matching(globs);
@@ -67,7 +88,12 @@ pub fn read_all(sources: &[ManifestSource]) -> Result<Vec<Manifest>> {
 
 impl Manifest {
     fn read(path: &Path) -> Result<Self> {
-        Self::decode(&shown(path), &files::read_bytes(path, files::MAX_SOURCE_BYTES)?)
+        if files::is_broken_link(path) {
+            return Ok(Self { name: shown(path), text: String::new(), if_empty: Some("is a broken link") });
+        }
+        let manifest = Self::decode(&shown(path), &files::read_bytes(path, files::MAX_SOURCE_BYTES)?)?;
+        // What is no regular file is a pipe, as with `-f <(command)`.
+        Ok(Self { if_empty: (!path.is_file()).then_some(COMMAND_MAY_HAVE_FAILED), ..manifest })
     }
 
     /// UTF-8, or UTF-16 with its byte-order mark, as kubectl takes.
@@ -82,7 +108,7 @@ impl Manifest {
         if !text.ends_with('\n') {
             text.push('\n');
         }
-        Ok(Self { name: name.into(), text })
+        Ok(Self { name: name.into(), text, if_empty: None })
     }
 
     /// Also from beside a broken document, as the error about that one may quote a Secret.

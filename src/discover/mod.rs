@@ -7,6 +7,7 @@ pub mod kustomize;
 pub mod manifests;
 pub mod settings;
 mod step_dir;
+pub mod variables;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -17,7 +18,9 @@ use self::inherit::Inherited;
 use self::kustomize::tree::Tree;
 use self::settings::evaluate;
 use self::settings::file::SettingsFile;
+use self::variables::Variables;
 use crate::model::command::Command;
+use crate::model::error::MultiError;
 use crate::model::format::text::shown;
 use crate::model::input::{Inputs, ManifestSource};
 use crate::model::options::RunOptions;
@@ -98,6 +101,10 @@ impl Repository {
                     step.actions.extend(inherited.declare(&settings.actions));
                 }
                 inherited.add_to(&mut step)?;
+            }
+            // This cannot wait for the render, which may come after other steps have written.
+            if !matches!(command, Command::Lint { .. } | Command::Check(_)) {
+                MultiError(Vec::from_iter(Variables::of(&step).unset)).into_result()?;
             }
             steps.push(step);
         }

@@ -20,6 +20,8 @@ pub struct Step {
     pub has_kustomization: bool,
     /// In place of a kustomization. A step may have neither.
     pub manifests: Vec<ManifestSource>,
+    /// The names under `variables`, base first.
+    pub variables: Vec<Declared<String>>,
     /// The `render` commands, base first.
     pub commands: Vec<Declared<String>>,
     pub charts: Vec<Chart>,
@@ -56,7 +58,7 @@ impl Step {
     }
 }
 
-/// A check, an action or a `render` command, with where in the step's tree it stands.
+/// A check, an action, a variable or a `render` command, with where in the step's tree it stands.
 #[derive(Clone, Debug)]
 pub struct Declared<T> {
     pub item: T,

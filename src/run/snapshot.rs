@@ -1,15 +1,12 @@
 //! The contents of input files at one moment, to tell later whether any has changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 use crate::discover::files;
 use crate::model::input::{Input, Inputs, WILDCARDS};
-
-/// Bounds the walk of a tree that has a symlink to itself.
-const MAX_DEPTH: usize = 16;
 
 /// A digest for each input. Contents count and times do not, so rewriting a file is no change.
 #[derive(Clone, Default, PartialEq)]
@@ -35,35 +32,25 @@ impl Snapshot {
 }
 
 fn digest(input: &Input) -> [u8; 32] {
-    let mut hasher = Sha256::new();
-    match input {
-        Input::File(path) => add(path, 0, &mut hasher),
-        Input::Tree(dir) => add(dir, MAX_DEPTH, &mut hasher),
-        Input::Glob(glob) => {
-            for path in files::expand(glob) {
-                add(&path, if glob.pattern.contains(WILDCARDS) { 0 } else { MAX_DEPTH }, &mut hasher);
-            }
-        }
-        Input::CuePackage(dir) => {
-            let is_cue = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "cue");
-            for file in entries(dir).iter().filter(is_cue) {
-                add(file, 0, &mut hasher);
-            }
+    let is_cue = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "cue");
+    let (mut pending, enters_dirs) = match input {
+        Input::File(path) => (vec![path.clone()], false),
+        Input::Tree(dir) => (vec![dir.clone()], true),
+        Input::Glob(glob) => (Vec::from_iter(files::expand(glob)), !glob.pattern.contains(WILDCARDS)),
+        Input::CuePackage(dir) => (entries(dir).into_iter().filter(is_cue).collect(), false),
+    };
+    let (mut hasher, mut entered) = (Sha256::new(), HashSet::new());
+    while let Some(path) = pending.pop() {
+        // The real path counts too, since a symlink can be pointed elsewhere.
+        let real = path.canonicalize().ok();
+        hasher.update(format!("{:?}", (&path, &real)));
+        if path.is_file() {
+            hasher.update(format!("{:?}", std::fs::read(path).ok().map(Sha256::digest)));
+        } else if enters_dirs && entered.insert(real) {
+            pending.extend(entries(&path));
         }
     }
     hasher.finalize().into()
-}
-
-fn add(path: &Path, depth: usize, hasher: &mut Sha256) {
-    // The real path counts too, since a symlink can be pointed elsewhere.
-    hasher.update(format!("{:?}", (path, path.canonicalize().ok())));
-    if path.is_file() {
-        hasher.update(format!("{:?}", std::fs::read(path).ok().map(Sha256::digest)));
-    } else if depth > 0 {
-        for entry in entries(path) {
-            add(&entry, depth - 1, hasher);
-        }
-    }
 }
 
 /// Without the swap and backup files of editors.

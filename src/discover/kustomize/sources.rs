@@ -40,6 +40,8 @@ impl Sources {
         let is_readable = |path: &Path| {
             path.metadata().is_ok_and(|file| file.is_file() && file.len() <= files::MAX_SOURCE_BYTES)
         };
+        // A link could point elsewhere just while kustomize runs.
+        let is_behind_link = |path: &Path| path.canonicalize().is_ok_and(|real| real != path);
         let is_in_doubt = *has_remote_resource
             || *may_read_more
             || inputs.iter().any(|input| !matches!(input, Input::File(_)))
@@ -50,8 +52,8 @@ impl Sources {
             SETTINGS_NAMES.iter().any(|name| path.ends_with(name))
                 && files.iter().all(|(file, _)| file != path)
         };
-        (!is_in_doubt)
-            .then(|| inputs.iter().filter(|input| !is_only_settings(input.path())).cloned().collect())
+        let inputs: Inputs = inputs.iter().filter(|input| !is_only_settings(input.path())).cloned().collect();
+        (!is_in_doubt && !inputs.iter().map(Input::path).any(is_behind_link)).then_some(inputs)
     }
 
     fn files(&self, kinds: &[FileKind]) -> impl Iterator<Item = &Path> {

@@ -21,6 +21,7 @@ pub struct Settings {
     pub inventory: Option<InventoryName>,
     pub contexts: Option<Vec<Pattern>>,
     pub manifests: Option<Vec<Pattern>>,
+    pub variables: Vec<String>,
     pub render: Option<String>,
     pub inputs: Vec<Pattern>,
     pub enable_helm: bool,
@@ -105,12 +106,14 @@ fn each<T>(field: &str, items: Option<Vec<Value>>, read: impl Fn(&Value) -> Resu
 impl Settings {
     pub fn from_value(value: &Value) -> Result<Self> {
         let spec: Spec<Value, Value> = typed(value)?;
+        let variables = spec.variables.into_iter().flatten();
         Ok(Self {
             checks: each("checks", spec.checks, |item| check(typed(item)?))?,
             actions: each("before", spec.before, |item| action(typed(item)?))?,
             inventory: optional("inventory", spec.inventory, str::parse)?,
             contexts: spec.contexts.map(|list| patterns("contexts", list)).transpose()?,
             manifests: spec.manifests.map(|list| patterns("manifests", list)).transpose()?,
+            variables: variables.map(|name| required("variables", name, variable)).collect::<Result<_>>()?,
             render: optional("render", spec.render, plain)?,
             inputs: patterns("inputs", spec.inputs.unwrap_or_default())?,
             enable_helm: spec.enable_helm.unwrap_or_default(),
@@ -183,6 +186,12 @@ fn action(spec: ActionSpec) -> Result<Action> {
 
 fn namespace_name(name: &str) -> Result<String, String> {
     if is_dns_label(name) { Ok(name.into()) } else { Err(format!("{name:?} is not a valid name")) }
+}
+
+fn variable(name: &str) -> Result<String, &'static str> {
+    let is_name =
+        !name.starts_with(char::is_numeric) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_name.then(|| name.into()).ok_or("takes names such as DOMAIN, with no `$` and no value")
 }
 
 fn named_target(text: &str) -> Result<ResourceRef, String> {

@@ -12,6 +12,7 @@ package verify
 	inventory?: string
 	contexts?: [...string]
 	manifests?: [...string]
+	variables?: [...=~"^[A-Za-z_][A-Za-z0-9_]*$"]
 	render?: string
 	inputs?: [...string]
 	enableHelm?: bool

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 const DURATION: &str = r"^(0|([0-9]*\.?[0-9]+(ns|us|µs|ms|s|m|h))+)$";
+const VARIABLE: &str = "^[A-Za-z_][A-Za-z0-9_]*$";
 
 /// How a directory is converged by kubectl yconverge.
 #[derive(Deserialize, JsonSchema)]
@@ -24,6 +25,9 @@ pub struct Spec<Check = CheckSpec, Action = ActionSpec> {
     pub contexts: Option<Vec<Text>>,
     /// Patterns of plain manifests to apply, in a directory with no kustomization.
     pub manifests: Option<Vec<Text>>,
+    /// Names of environment variables. `${NAME}` in the objects' string values is replaced with each one's value.
+    #[schemars(inner(pattern(VARIABLE)))]
+    pub variables: Option<Vec<Text>>,
     /// A command that gets the step's objects on stdin, and prints the objects to apply.
     pub render: Option<Text>,
     /// Patterns of more files for --watch to follow, such as those that a command reads.

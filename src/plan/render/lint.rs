@@ -8,23 +8,24 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::{ObjectId, SourceObject, mode_label};
 use crate::model::mode::MODE_LABEL;
 
-const SOPS_VALUE: &str = "ENC[AES256_GCM,";
+const SOPS_VALUE: &str = "ENC[AES256_GCM,data:";
 
+/// Other kinds may carry ciphertext on purpose, for an operator to decrypt.
 pub fn refusal(object: &Value) -> Option<String> {
-    if ObjectId::of(object).group_kind() != kinds::SECRET {
-        return None;
-    }
-    let is_ciphertext = |text: &str| {
-        text.starts_with(SOPS_VALUE)
-            || BASE64_STANDARD.decode(text).is_ok_and(|bytes| bytes.starts_with(SOPS_VALUE.as_bytes()))
+    let has_ciphertext = |text: &str| {
+        let decoded = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_default();
+        text.contains(SOPS_VALUE) || String::from_utf8_lossy(&decoded).contains(SOPS_VALUE)
     };
-    let (key, _) = object
-        .entries("/stringData")
-        .chain(object.entries("/data"))
-        .find(|(_, value)| is_ciphertext(value.text("")))?;
+    let mut values = object.entries("/stringData").chain(object.entries("/data"));
+    let what = if object.kind().starts_with(SOPS_VALUE) {
+        "it".into()
+    } else if ObjectId::of(object).group_kind() == kinds::SECRET {
+        format!("its key {}", values.find(|(_, value)| has_ciphertext(value.text("")))?.0)
+    } else {
+        return None;
+    };
     Some(format!(
-        "its key {key} is still encrypted with SOPS; decrypt it with a command under `render` in \
-         yconverge.yaml"
+        "{what} is still encrypted with SOPS; decrypt it with a command under `render` in yconverge.yaml"
     ))
 }
 

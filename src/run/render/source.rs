@@ -4,8 +4,10 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::{cache, kustomize};
+use crate::discover::files::MAX_SOURCE_BYTES;
 use crate::discover::kustomize::sources::Sources;
-use crate::discover::manifests::{self, Manifest};
+use crate::discover::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest};
+use crate::discover::variables::Variables;
 use crate::model::check::ACTION_TIMEOUT;
 use crate::model::format::text::{indented, shown};
 use crate::model::format::yaml;
@@ -31,13 +33,24 @@ impl Document {
 }
 
 pub fn documents(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<Document>> {
+    let variables = Variables::of(step);
+    for message in &variables.unset {
+        run.events.note(format!("{message}, and an apply would refuse that"));
+    }
     let mut documents = if step.has_kustomization { run_kustomize(run, step, helm)? } else { Vec::new() };
-    let manifests = manifests::read_all(&step.manifests)?;
+    let mut manifests = manifests::read_all(&step.manifests)?;
+    manifests.iter().try_for_each(|manifest| refuse_short(run, manifest))?;
+    // A command gets a manifest as it is written, unless that has a variable to fill in.
+    let must_parse = |manifest: &mut Manifest| step.commands.is_empty() || variables.are_in(&manifest.text);
+    documents.extend(parse(&manifests.extract_if(.., must_parse).collect::<Vec<_>>())?);
+    for document in &mut documents {
+        if let Some(filled) = variables.fill(&document.value) {
+            *document = Document::of(filled, document.origin.take());
+        }
+    }
     if !step.commands.is_empty() {
         return through_commands(run, step, documents, &manifests);
     }
-    documents.extend(parse(&manifests)?);
-    // The command before the pipe may have failed.
     if documents.is_empty() && !run.options.files.is_empty() && !run.options.force_inventory {
         bail!("-f gave no objects");
     }
@@ -56,25 +69,35 @@ fn through_commands(
             "{} is listed without what its `render` command makes, as a lint runs no command",
             step.name()
         ));
-        documents.extend(parse(manifests).unwrap_or_default());
+        documents.extend(manifests.chunks(1).flat_map(parse).flatten());
         return Ok(documents);
     }
     let mut texts = Vec::new();
     for document in &documents {
         run.events.secrets.learn(&document.value);
-        texts.push(&document.text);
+        texts.push(document.text.as_str());
     }
     for manifest in manifests {
         manifest.learn_secrets(&run.events.secrets);
         texts.push(&manifest.text);
     }
-    let texts: Vec<_> =
-        texts.iter().map(|text| format!("{}\n", text.strip_suffix('\n').unwrap_or(text))).collect();
-    let mut stream = Manifest { name: String::new(), text: texts.join("---\n") };
+    let mut stream = Manifest { name: String::new(), text: texts.join("---\n"), if_empty: None };
     for declared in &step.commands {
-        stream = run_command(run, declared, &stream.text)?;
+        stream = run_command(run, declared, stream.text)?;
+        refuse_short(run, &stream)?;
     }
     parse(&[stream])
+}
+
+/// A source that came out short must not pass for one whose objects were removed.
+fn refuse_short(run: &RunContext, manifest: &Manifest) -> Result<()> {
+    if let Some(fault) = manifest.if_empty
+        && !run.options.force_inventory
+        && manifest.objects().is_ok_and(|objects| objects.is_empty())
+    {
+        bail!("{} {fault}; to go on without it, pass --force-inventory", manifest.name);
+    }
+    Ok(())
 }
 
 fn parse(manifests: &[Manifest]) -> Result<Vec<Document>> {
@@ -97,14 +120,13 @@ fn run_kustomize(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<
     Ok(output.documents.into_iter().map(|(text, value)| Document { text, value, origin: None }).collect())
 }
 
-fn run_command(run: &RunContext, declared: &Declared<String>, stdin: &str) -> Result<Manifest> {
+fn run_command(run: &RunContext, declared: &Declared<String>, stdin: String) -> Result<Manifest> {
     let Declared { item: command, file, placement } = declared;
     let environment = Environment::new(run, None, placement)?;
     let process = environment.command(command, ACTION_TIMEOUT);
-    let finished = process.dir(file.parent().unwrap_or(file)).capture(stdin, &run.cancel)?;
-    let output =
-        Manifest::decode(&format!("the output of `render` in {}", shown(file)), finished.stdout.as_bytes());
-    let output = output.with_context(|| shown(file))?;
+    let finished = process.dir(file.parent().unwrap_or(file)).filter(stdin, MAX_SOURCE_BYTES, &run.cancel);
+    let finished = finished.with_context(|| format!("the `render` command of {}", shown(file)))?;
+    let output = Manifest::decode(&format!("the output of `render` in {}", shown(file)), &finished.stdout)?;
     // Its stderr, or an error about its output, may quote a Secret that it has made.
     output.learn_secrets(&run.events.secrets);
     let said: Vec<_> = finished.stderr.lines().collect();
@@ -116,5 +138,5 @@ fn run_command(run: &RunContext, declared: &Declared<String>, stdin: &str) -> Re
     if !said.is_empty() {
         run.events.note(said);
     }
-    Ok(output)
+    Ok(Manifest { if_empty: Some(COMMAND_MAY_HAVE_FAILED), ..output })
 }

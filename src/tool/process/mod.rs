@@ -4,13 +4,13 @@ pub mod daemon;
 pub mod descendants;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, PipeReader, Read};
+use std::io::{self, IsTerminal, PipeReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use self::descendants::ChildMarker;
 use super::cancel::{Cancel, TICK};
@@ -20,6 +20,9 @@ use crate::model::secrets::Secrets;
 /// After a child's exit, how long its messages may take to arrive. A daemon that it left behind
 /// keeps the pipe open for ever. A tool's stdout is data, though, and is always read to its end.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// How many silent ticks end the stdout of a filter that has exited. Unlike a clock, they stop with Ctrl-Z.
+const FILTER_DRAIN_TICKS: u32 = 100;
+const MAX_FILTER_STDERR: usize = 64 << 10;
 const MAX_LINE_LENGTH: usize = 64 << 10;
 
 const SHELL: &str = "/bin/sh";
@@ -55,9 +58,9 @@ impl fmt::Display for ExitStatus {
 }
 
 #[derive(Debug)]
-pub struct Finished {
+pub struct Finished<Stdout = String> {
     pub status: ExitStatus,
-    pub stdout: String,
+    pub stdout: Stdout,
     pub stderr: String,
 }
 
@@ -80,6 +83,8 @@ enum Stream {
 #[derive(Clone, Copy, PartialEq)]
 enum Streams {
     Apart,
+    /// Apart, but a helper that the child leaves running may keep stdout open.
+    Filter,
     /// stderr counts as stdout, so that their lines keep their order.
     Merged,
 }
@@ -166,6 +171,42 @@ impl Process {
         Ok(Finished { status, stdout: text(stdout), stderr: text(stderr) })
     }
 
+    /// Runs a user's command whose stdout is data, of up to `limit` bytes. Only the end of its stderr is kept.
+    pub fn filter(self, stdin: String, limit: u64, cancel: &Cancel) -> Result<Finished<Vec<u8>>> {
+        let (marker, stop) = (ChildMarker::new(), cancel.child());
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        // A helper may keep stdin open too, so nothing waits for this thread.
+        let (reader, mut writer) = io::pipe()?;
+        thread::spawn(move || writer.write_all(stdin.as_bytes()));
+        let status = self.run(
+            self.expression().stdin_file(reader),
+            &marker,
+            Streams::Filter,
+            &stop,
+            |stream, bytes| {
+                match stream {
+                    Stream::Stdout => stdout.extend(bytes),
+                    Stream::Stderr => stderr.extend(bytes),
+                }
+                if stdout.len() as u64 > limit {
+                    stop.raise();
+                }
+                stderr.drain(..stderr.len().saturating_sub(MAX_FILTER_STDERR));
+                None
+            },
+        );
+        ensure!(stdout.len() as u64 <= limit, "it printed more than the limit of {} MiB", limit >> 20);
+        let status = status?;
+        if !status.is_success() {
+            marker.end_all(&[]);
+        }
+        // A line that was cut goes whole, since half of a Secret's value would not be masked.
+        let lines = stderr
+            .split_inclusive(|byte| *byte == b'\n')
+            .skip(usize::from(stderr.len() == MAX_FILTER_STDERR));
+        Ok(Finished { status, stdout, stderr: lines.map(String::from_utf8_lossy).collect() })
+    }
+
     /// Runs to the end, and passes on the lines of both streams as they come. Only a command
     /// that succeeds may leave something running, such as a cluster or a port-forward. It may read
     /// from the terminal.
@@ -223,7 +264,7 @@ impl Process {
         let began = Instant::now();
         let (mut last_output, mut allowed_silence) = (began, None);
         let mut exit: Option<(ExitStatus, Instant)> = None;
-        let mut awaits_data = streams == Streams::Apart;
+        let (mut awaits_data, mut silent_ticks) = (streams != Streams::Merged, 0);
         loop {
             let received = output.recv_timeout(TICK);
             if let Ok((stream, bytes)) = &received {
@@ -231,6 +272,11 @@ impl Process {
                 allowed_silence = on_output(*stream, bytes);
                 last_output = Instant::now();
             }
+            silent_ticks = match &received {
+                Ok((Stream::Stdout, _)) => 0,
+                _ => silent_ticks + u32::from(received.is_err() && exit.is_some()),
+            };
+            awaits_data &= streams != Streams::Filter || silent_ticks < FILTER_DRAIN_TICKS;
             let is_closed = matches!(received, Err(RecvTimeoutError::Disconnected));
             if exit.is_none()
                 && let Some(ended) = child.try_wait()?

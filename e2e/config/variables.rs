@@ -1,0 +1,58 @@
+//! `variables`.
+
+use lab::{Lab, Value, configmap, json};
+
+use crate::support::{PLUGIN, lab};
+
+#[test]
+fn listed_names_are_filled_into_strings_once_and_never_come_from_the_cache() {
+    let lab = lab();
+    let script = "cp ${OTHER} $TAG ${TAG:-x}";
+    let data = json!({"tag": "${TAG}", "phrase": "<${PHRASE}>", "script": script});
+    let generated =
+        json!([{"name": "s", "literals": ["key=${PHRASE}"], "options": {"disableNameSuffixHash": true}}]);
+    lab.step("base").objects([configmap("a", "1").set("/data", data)]).setting("variables", json!(["TAG"]));
+    lab.step("app").resource("../base").kustomize("secretGenerator", generated);
+    lab.write("app/yconverge.cue", r#"yconverge: variables: ["PHRASE"]"#);
+    let phrase = "a \"b\": ${TAG} $1\n- c";
+    let run = |tag| lab.command("-k app -v").env("TAG", tag).env("PHRASE", phrase).env("OTHER", "x").run();
+
+    run("1.9").succeeds();
+    run("1.10").succeeds().stderr_has("reusing the render");
+
+    assert_eq!(
+        lab.get("configmap/a")["data"],
+        json!({"tag": "1.10", "phrase": format!("<{phrase}>"), "script": script})
+    );
+    assert_eq!(lab.sh("kubectl get secret/s -o jsonpath={.data.key} | base64 -d").stdout(), phrase);
+}
+
+#[test]
+fn they_come_before_a_command_and_an_unset_one_stops_the_plan_before_any_write() {
+    let lab = lab();
+    lab.step("db").objects([configmap("db", "1")]);
+    lab.write("app/a.yaml", Value::from(configmap("a", "${WHERE}")).to_string());
+    lab.write("app/b.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}\ndata: {key: @north}\n");
+    lab.write(
+        "app/yconverge.yaml",
+        "{dependsOn: [../db], manifests: ['*.yaml'], variables: [WHERE], render: 'sed -E s/@?north/south/'}",
+    );
+
+    let unset = "app/yconverge.yaml: the variable WHERE is not set";
+    lab.run("-k app").fails().stderr_has(unset).wrote_nothing();
+    lab.run("-k app --dry-run=client").succeeds().stderr_has(unset).stdout_has("configmap/a");
+    lab.command("-k app").env("WHERE", "north").run().succeeds();
+
+    assert_eq!([lab.value("a"), lab.value("b")], ["south", "south"]);
+}
+
+#[test]
+fn a_value_in_place_of_a_name_is_refused_and_not_shown() {
+    let lab = Lab::offline(PLUGIN);
+    lab.write("app/yconverge.yaml", "checks: []\nvariables: [PASSWORD=made-up]");
+
+    lab.run("-k app --dry-run=client")
+        .fails()
+        .stderr_has("app/yconverge.yaml:2: variables")
+        .never_says("made-up");
+}
