@@ -7,3 +7,4 @@ mod inventory;
 mod keeps;
 mod kill;
 mod lease;
+mod model;

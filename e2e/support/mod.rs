@@ -84,6 +84,31 @@ pub fn run_with_a_race(lab: &Lab, args: &str, theirs: Manifest) -> Outcome {
     run.finish()
 }
 
+/// Runs the plugin, and sends SIGKILL once that many writes have landed, not counting those to Leases.
+/// A run with no more writes than that has to succeed.
+pub fn run_and_kill(lab: &Lab, args: &str, writes: usize) -> Outcome {
+    let direct = lab.read(lab.kubeconfig());
+    let proxy = lab.reverse_proxy("");
+    let held = proxy.intercept(|request| request.is_write() && !request.path.contains("/leases"));
+    let mut run = lab.start(args);
+    let mut landed = 0;
+    let outcome = loop {
+        match held.next_of(&mut run) {
+            None => break run.finish().succeeds(),
+            Some(write) if landed < writes => write.forward(),
+            Some(write) => {
+                println!("  it is killed before {} {}", write.method, write.path);
+                break run.kill();
+            }
+        }
+        landed += 1;
+    };
+    lab.write(lab.kubeconfig(), direct);
+    // The next run would wait 20 s for the Leases to expire.
+    lab.kubectl("delete --raw /apis/coordination.k8s.io/v1/namespaces/<ns>/leases");
+    outcome
+}
+
 /// A Lease on the inventory of `app` that outlasts the test.
 pub fn held_by_them() -> Manifest {
     object("coordination.k8s.io/v1", "Lease", "yconverge-app-list")

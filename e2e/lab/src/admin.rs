@@ -37,6 +37,17 @@ impl Lab {
         }
     }
 
+    /// The live objects at a path of the API, such as `/api/v1/namespaces/<ns>/secrets`.
+    /// This starts no kubectl, so it suits a test that reads the cluster again and again.
+    #[track_caller]
+    pub fn list(&self, path: &str) -> Vec<Value> {
+        let list = self.cluster().api.get(&self.placeholders.fill(path));
+        match list.as_ref().and_then(|list| list["items"].as_array()) {
+            Some(items) => items.clone(),
+            None => panic!("{path} cannot be listed"),
+        }
+    }
+
     /// Whether the object exists.
     #[track_caller]
     pub fn has(&self, object: &str) -> bool {
