@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use lab::{crd, deployment, json, thing};
+use lab::{crd, deployment, json, secret, thing};
 
 use crate::support::{configmaps, lab, listed, tracked, with_a_leftover};
 
@@ -76,4 +76,51 @@ fn a_list_is_read_to_its_last_page() {
     });
 
     lab.run("-k app --prune").succeeds().stderr_has("in use by deployment.apps/last");
+}
+
+#[test]
+fn a_redirect_is_followed_within_the_server_unless_it_changes_the_request() {
+    let lab = lab();
+    let proxy = lab.reverse_proxy("");
+    lab.edit_kubeconfig(|config| {
+        let server = &mut config["clusters"][0]["cluster"]["server"];
+        *server = format!("{}/old/", server.as_str().unwrap()).into();
+    });
+    let redirect = |to: fn(&str) -> String| {
+        proxy.handle(move |request| match request.path.strip_prefix("/old").map(to) {
+            Some(location) => request.reply(307, &[&format!("Location: {location}")], ""),
+            None => request.forward(),
+        })
+    };
+    redirect(str::to_owned);
+    tracked(&lab, "app", configmaps("a old"));
+    lab.run("-k app").succeeds();
+    tracked(&lab, "app", configmaps("a"));
+
+    redirect(|path| path.split('?').next().unwrap().into());
+    lab.run("-k app --prune --dry-run=server").fails().stderr_has("another request").wrote_nothing();
+    redirect(|path| format!("/old{path}"));
+    lab.run("-k app").fails().stderr_has("HTTP 307");
+    redirect(str::to_owned);
+    lab.run("-k app --prune").succeeds().stdout_has("configmap/old pruned");
+}
+
+#[test]
+fn a_reply_may_have_hundreds_of_warnings() {
+    let lab = lab();
+    lab.step("app").objects([secret("a", "1").set("/stringData/dropped", "2")]);
+    lab.run("-k app").succeeds();
+    let proxy = lab.reverse_proxy("");
+    proxy.handle(|request| {
+        if request.method != "PUT" {
+            return request.forward();
+        }
+        request.forward_unanswered();
+        let warnings: Vec<_> = (0..500).map(|n| format!(r#"Warning: 299 - "{n:0200} is odd""#)).collect();
+        let body = request.json().to_string();
+        request.reply(200, &Vec::from_iter(warnings.iter().map(String::as_str)), &body);
+    });
+    lab.step("app").objects([secret("a", "1")]);
+
+    lab.run("-k app").succeeds().stderr_has("0000 is odd").stderr_has("0499 is odd");
 }

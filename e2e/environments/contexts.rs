@@ -1,6 +1,6 @@
 //! The right cluster and the right namespace.
 
-use lab::{configmap, json, namespace};
+use lab::{Value, configmap, json, namespace};
 
 use super::add_context;
 use crate::support::{action, configmaps, lab};
@@ -58,4 +58,35 @@ fn a_namespace_flag_that_moves_nothing_gets_a_warning() {
 
     lab.run("app -n pr-7").succeeds().stderr_has("-n pr-7 moves nothing");
     lab.run("app -n <ns>").succeeds().stderr_lacks("moves nothing");
+}
+
+#[test]
+fn a_commands_kubeconfig_is_one_file_and_its_changes_go_back_to_the_users_files() {
+    let lab = lab();
+    let mut config: Value = serde_json::from_str(&lab.take_kubeconfig()).unwrap();
+    lab.write("second/token", config["users"][0]["user"]["token"].as_str().unwrap());
+    config["users"][0]["user"] = json!({"tokenFile": "token"});
+    lab.write("second/config", config.to_string());
+    lab.write("dotfiles/first", "apiVersion: v1\nkind: Config\n");
+    lab.symlink("first", "dotfiles/first");
+    let run = |command: &str| {
+        lab.step("app").setting("before", action(command));
+        lab.command("app").env("KUBECONFIG", "absent:first:second/config").run().succeeds()
+    };
+
+    run(r#"kubectl --kubeconfig "$KUBECONFIG" create configmap made"#);
+    assert!(lab.has("configmap/made"));
+    assert_eq!(lab.read("second/config"), config.to_string());
+
+    run(
+        "kubectl config set-credentials new --token=made-up && kubectl config set-context lab --namespace=other",
+    );
+    let (first, second) = (lab.read("dotfiles/first"), lab.read("second/config"));
+    assert!(first.contains("\n    token: made-up\n") && !first.contains("lab"), "{first}");
+    assert!(second.contains("namespace: other\n") && second.contains("tokenFile: token\n"), "{second}");
+    assert!(!lab.path("absent").exists() && !lab.path("first.lock").exists());
+
+    lab.write("first.lock", "");
+    run("kubectl config set-credentials newer --token=made-up").stderr_has("first.lock");
+    assert_eq!(lab.read("first"), first);
 }

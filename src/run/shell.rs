@@ -14,17 +14,17 @@ use crate::tool::process::Process;
 
 pub struct Environment<'a> {
     events: &'a Events<'a>,
-    /// Where the run's context is not the current one, so that a bare kubectl still reaches it.
-    overlay: Option<Overlay>,
+    /// It lets a bare kubectl reach the run's context, and a tool take `KUBECONFIG` for one file.
+    overlay: Option<Overlay<'a>>,
     context: String,
     namespace: String,
-    /// Empty if kubectl is to use its default.
-    kubeconfig: Vec<PathBuf>,
+    /// `None` if kubectl is to use its default.
+    kubeconfig: Option<PathBuf>,
 }
 
 impl Drop for Environment<'_> {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.overlay.as_ref().map(Overlay::hand_over_new_entries) {
+        if let Some(Err(error)) = self.overlay.as_ref().map(Overlay::hand_over_changes) {
             self.events.warn(format!("{error:#}"));
         }
     }
@@ -45,24 +45,21 @@ impl<'a> Environment<'a> {
             overlay: None,
             context: options.context.clone().unwrap_or_default(),
             namespace: namespace.into(),
-            kubeconfig: context::named_kubeconfig_files(options),
+            kubeconfig: context::named_kubeconfig_files(options).pop(),
         };
         match context {
-            Some(context) if context.kubeconfig == options.kubeconfig => {
-                let files = context::kubeconfig_files(options);
-                environment.overlay = Overlay::new(&context.name, &files)?;
-                if let Some(overlay) = &environment.overlay {
-                    environment.kubeconfig = [vec![overlay.path()], files].concat();
-                }
-                environment.context = context.name;
-            }
             // A pod's context exists only in the kubeconfig that comes with pinning it.
-            Some(_) if run.pinned_context().is_none() => environment.context.clear(),
-            Some(context) => {
-                (environment.context, environment.kubeconfig) =
-                    (context.name, Vec::from_iter(context.kubeconfig));
+            Some(pod) if pod.kubeconfig != options.kubeconfig => match run.pinned_context() {
+                Some(_) => (environment.context, environment.kubeconfig) = (pod.name, pod.kubeconfig),
+                None => environment.context.clear(),
+            },
+            context => {
+                let (name, files) = (context.map(|context| context.name), context::kubeconfig_files(options));
+                environment.overlay = Overlay::new(&run.connection.kubectl, name.as_deref(), &files)?;
+                environment.kubeconfig =
+                    environment.overlay.as_ref().map(Overlay::path).or(environment.kubeconfig.take());
+                environment.context = name.or(options.context.clone()).unwrap_or_default();
             }
-            None => {}
         }
         Ok(environment)
     }
@@ -73,8 +70,8 @@ impl<'a> Environment<'a> {
             .env("NAMESPACE", &self.namespace)
             .env("NS_GUESS", &self.namespace);
         // An action runs in another directory, where a relative path would name another file.
-        match std::env::join_paths(self.kubeconfig.iter().flat_map(std::path::absolute)) {
-            Ok(paths) if !paths.is_empty() => process.env("KUBECONFIG", paths),
+        match self.kubeconfig.as_ref().map(std::path::absolute) {
+            Some(Ok(path)) => process.env("KUBECONFIG", path),
             _ => process,
         }
     }

@@ -1,18 +1,20 @@
 //! Plain HTTP over a Unix socket.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use serde_json::Value;
-use ureq::http::{Method, Response};
+use ureq::http::{HeaderValue, Method, Response};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
 };
 use ureq::{Agent, Body};
+use url::{Position, Url};
 
 use super::cancel::{Cancel, TICK};
 use crate::model::format::duration;
@@ -38,29 +40,41 @@ impl Request {
     }
 }
 
-/// Sends one request over `stream`. `max_silence` and `cancel` hold for reading the body too.
+/// Sends one request over `stream`, for the path and query of `url`.
+/// `max_silence` and `cancel` hold for reading the body too.
 pub fn send(
     stream: UnixStream,
     request: &Request,
+    url: &Url,
     max_silence: Duration,
     cancel: &Cancel,
 ) -> Result<Response<Body>> {
     stream.set_read_timeout(Some(TICK))?;
     stream.set_write_timeout(Some(TICK))?;
-    let socket = Socket { stream: Arc::new(stream), max_silence, cancel: cancel.clone() };
+    let warnings = Arc::default();
+    let socket = Socket {
+        stream: Arc::new(stream),
+        max_silence,
+        cancel: cancel.clone(),
+        warnings: Arc::clone(&warnings),
+    };
     let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
     let config = config.user_agent(concat!("kubectl-yconverge/", env!("CARGO_PKG_VERSION"))).build();
     let agent = Agent::with_parts(config, socket, DefaultResolver::default());
     // The host is only a header, and one that `kubectl proxy` accepts.
     let head = ureq::http::Request::builder()
         .method(&request.method)
-        .uri(format!("http://127.0.0.1{}", request.path))
+        .uri(format!("http://127.0.0.1{}", &url[Position::BeforePath..Position::AfterQuery]))
         .header("Accept", request.accept);
-    if request.body.is_empty() {
-        Ok(agent.run(head.body(())?)?)
+    let mut response = if request.body.is_empty() {
+        agent.run(head.body(())?)?
     } else {
-        Ok(agent.run(head.header("Content-Type", request.content_type).body(&request.body)?)?)
+        agent.run(head.header("Content-Type", request.content_type).body(&request.body)?)?
+    };
+    for warning in warnings.lock().drain(..) {
+        response.headers_mut().append("Warning", warning);
     }
+    Ok(response)
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +82,8 @@ struct Socket {
     stream: Arc<UnixStream>,
     max_silence: Duration,
     cancel: Cancel,
+    /// These headers go around ureq, which takes at most 128. The server sends one for each unknown field.
+    warnings: Arc<Mutex<Vec<HeaderValue>>>,
 }
 
 impl Socket {
@@ -97,20 +113,27 @@ impl Socket {
     }
 }
 
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.retry_until_timeout(|mut stream| stream.read(buffer))
+    }
+}
+
 impl Connector for Socket {
     type Out = SocketTransport;
 
     fn connect(&self, details: &ConnectionDetails, _: Option<()>) -> Result<Option<Self::Out>, ureq::Error> {
         let buffers =
             LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(SocketTransport { socket: self.clone(), buffers }))
+        Ok(Some(SocketTransport { socket: BufReader::new(self.clone()), buffers, is_in_body: false }))
     }
 }
 
 #[derive(Debug)]
 struct SocketTransport {
-    socket: Socket,
+    socket: BufReader<Socket>,
     buffers: LazyBuffers,
+    is_in_body: bool,
 }
 
 impl Transport for SocketTransport {
@@ -121,14 +144,24 @@ impl Transport for SocketTransport {
     fn transmit_output(&mut self, amount: usize, _: NextTimeout) -> Result<(), ureq::Error> {
         let mut rest = &self.buffers.output()[..amount];
         while !rest.is_empty() {
-            rest = &rest[self.socket.retry_until_timeout(|mut stream| stream.write(rest))?..];
+            rest = &rest[self.socket.get_ref().retry_until_timeout(|mut stream| stream.write(rest))?..];
         }
         Ok(())
     }
 
     fn await_input(&mut self, _: NextTimeout) -> Result<bool, ureq::Error> {
-        let input = self.buffers.input_append_buf();
-        let length = self.socket.retry_until_timeout(|mut stream| stream.read(input))?;
+        let mut head = Vec::new();
+        while !self.is_in_body {
+            let mut line = Vec::new();
+            self.is_in_body = self.socket.read_until(b'\n', &mut line)? <= "\r\n".len();
+            match line.strip_prefix(b"Warning:") {
+                Some(text) => {
+                    self.socket.get_ref().warnings.lock().extend(HeaderValue::from_bytes(text.trim_ascii()))
+                }
+                None => head.extend(line),
+            }
+        }
+        let length = head.as_slice().chain(&mut self.socket).read(self.buffers.input_append_buf())?;
         self.buffers.input_appended(length);
         Ok(length > 0)
     }

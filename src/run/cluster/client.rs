@@ -26,6 +26,8 @@ use crate::tool::kubectl::context::Login;
 use crate::tool::kubectl::proxy::Instance;
 use crate::tool::kubectl::{Call, LogRange, status};
 
+/// As in kubectl.
+const MAX_REDIRECTS: usize = 10;
 const PAGE_SIZE: usize = 500;
 const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(5);
 /// A watch that the network has dropped without a word is noticed after this long.
@@ -239,11 +241,13 @@ impl<'a> Client<'a> {
     ) -> ApiResult<(Response<ureq::Body>, Arc<Instance>)> {
         let (proxy, deadline) = (&self.connection.proxy, Instant::now() + self.retry_time);
         let mut may_log_in_again = self.info.version.is_some();
+        let (mut url, mut redirects) = (self.info.context.url(&request.path).map_err(ApiError::other)?, 0);
         loop {
             let (stream, instance) =
                 proxy.connect(&self.info.context.selection(), &self.cancel).map_err(ApiError::other)?;
             allow()?;
-            let response = http::send(stream, request, self.max_silence, &self.cancel).map_err(no_answer)?;
+            let response =
+                http::send(stream, request, &url, self.max_silence, &self.cancel).map_err(no_answer)?;
             let code = response.status().as_u16();
             tracing::debug!("{} {} {code}", request.method, request.path);
             let header = |name| response.headers().get(name).and_then(|header| header.to_str().ok());
@@ -254,6 +258,12 @@ impl<'a> Client<'a> {
                     *self.connection.server_time.lock() = Some((date, Stopwatch::start()));
                 }
                 return Ok((response, instance));
+            }
+            if let (301..=303 | 307 | 308, Some(location), ..MAX_REDIRECTS) =
+                (code, header("Location"), redirects)
+            {
+                (url, redirects) = (api::redirect(&url, &request.method, code, location)?, redirects + 1);
+                continue;
             }
             let retry_after = header("Retry-After").and_then(|seconds| seconds.parse().ok());
             let error = status::error(code, &Reply::read(response)?.body, name);

@@ -5,6 +5,7 @@ use std::io::Read;
 
 use serde_json::Value;
 use ureq::http::{Method, Response};
+use url::Url;
 
 use super::status;
 use crate::model::error::{ApiError, ApiResult, Cause};
@@ -33,6 +34,21 @@ fn with_query(path: String, pairs: &Query) -> String {
         "" => path,
         query => format!("{path}?{query}"),
     }
+}
+
+/// Where to repeat a request that got a redirect. The proxy reaches no other server, and a redirect
+/// that changed the method or lost the query could turn a dry run into a write.
+pub fn redirect(from: &Url, method: &Method, code: u16, location: &str) -> ApiResult<Url> {
+    let keeps_method = matches!(code, 307 | 308) || method == Method::GET;
+    let keeps_query = |to: &Url| from.query_pairs().all(|pair| to.query_pairs().any(|other| other == pair));
+    let to =
+        from.join(location).ok().filter(|to| keeps_method && to.origin() == from.origin() && keeps_query(to));
+    let place = location.split('?').next().unwrap_or_default();
+    to.ok_or_else(|| {
+        ApiError::other(format!(
+            "HTTP {code} redirects to {place}, which is another server or another request"
+        ))
+    })
 }
 
 pub struct Reply {

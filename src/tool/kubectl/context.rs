@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
+use url::Url;
 
 use crate::model::k8s::json::Json;
 use crate::model::options::RunOptions;
@@ -68,6 +69,12 @@ impl KubeContext {
         }
     }
 
+    /// Where a request for `path` goes. kubectl takes a bare `host:port` for a server too.
+    pub fn url(&self, path: &str) -> Result<Url, url::ParseError> {
+        let scheme = if self.server.contains("://") { "" } else { "https://" };
+        Url::parse(&format!("{scheme}{}{path}", self.server.trim_end_matches('/')))
+    }
+
     pub fn selection(&self) -> Selection {
         Selection { kubeconfig: self.kubeconfig.clone(), context: Some(self.name.clone()) }
     }
@@ -107,7 +114,9 @@ pub fn kubeconfig_files(options: &RunOptions) -> Vec<PathBuf> {
 pub fn named_kubeconfig_files(options: &RunOptions) -> Vec<PathBuf> {
     match (&options.kubeconfig, env::var_os("KUBECONFIG")) {
         (Some(file), _) => vec![file.clone()],
-        (None, Some(paths)) if !paths.is_empty() => env::split_paths(&paths).collect(),
+        (None, Some(paths)) if !paths.is_empty() => {
+            env::split_paths(&paths).filter(|path| path != "").collect()
+        }
         (None, _) => Vec::new(),
     }
 }

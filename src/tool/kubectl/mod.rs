@@ -173,6 +173,15 @@ impl Kubectl {
         Err(error).context("no usable context in the kubeconfig; name one with --context or --kubeconfig")
     }
 
+    /// What kubectl makes of these kubeconfig files, with their credentials. The first to have an entry wins.
+    fn view_config(&self, files: &[&Path], format: &str) -> Result<String> {
+        let args = ["config", "view", "--raw", &format!("--output={format}")].map(OsString::from).into();
+        let process =
+            self.process(args, Limit::Total(self.timeout())).env("KUBECONFIG", env::join_paths(files)?);
+        // What a command has stored is kept even if the run is cancelled.
+        Ok(answer(self.capture(process, "", &Cancel::default())?)?)
+    }
+
     pub fn program(&self) -> &Path {
         &self.program
     }
@@ -270,8 +279,8 @@ impl Kubectl {
 
     fn proxy(&self, selection: &Selection, socket: &Path) -> Result<Process> {
         let socket = format!("--unix-socket={}", socket.display());
-        // By default it leaves out the path of the server's URL, and refuses names that start with "exec".
-        let args = ["proxy", &socket, "--append-server-path", "--reject-paths=^$"];
+        // By default it refuses names that start with "exec". Each request brings the path of the server's URL.
+        let args = ["proxy", &socket, "--reject-paths=^$"];
         self.online_process(&args, &[], selection, Limit::Total(duration::MAX))
     }
 
