@@ -1,6 +1,6 @@
 //! Each piece of advice, followed to a converged cluster.
 
-use lab::{claim, configmap, deployment, eventually, json, namespace, service};
+use lab::{claim, configmap, deployment, eventually, json, namespace, object, service};
 
 use crate::support::{lab, tracked};
 
@@ -64,4 +64,27 @@ fn a_stuck_namespace_quotes_the_finalizer_inside_it() {
 
     lab.patch("configmap/held -n <ns>-going", json!({"metadata": {"finalizers": null}}));
     lab.run("-k app").succeeds();
+}
+
+#[test]
+fn a_binding_to_an_account_that_an_overlay_has_moved_gets_a_warning() {
+    let lab = lab();
+    let rbac = "rbac.authorization.k8s.io";
+    let with_subjects_in = |namespace: &str| {
+        let subjects = ["agent", "unrelated"]
+            .map(|name| json!({"kind": "ServiceAccount", "name": name, "namespace": namespace}));
+        let binding = object(&format!("{rbac}/v1"), "RoleBinding", "agent")
+            .set("/roleRef", json!({"apiGroup": rbac, "kind": "Role", "name": "reader"}))
+            .set("/subjects", json!(subjects));
+        lab.step("app").objects([object("v1", "ServiceAccount", "agent"), binding]);
+        lab.run("-k app").succeeds()
+    };
+
+    with_subjects_in("<ns>-tooling")
+        .stderr_has("serviceaccount/agent in <ns>-tooling, which does not exist")
+        .stderr_lacks("unrelated");
+    with_subjects_in("<ns>").stderr_lacks("does not exist");
+    lab.create(namespace("<ns>-tooling"));
+    lab.create(object("v1", "ServiceAccount", "agent").namespace("<ns>-tooling"));
+    with_subjects_in("<ns>-tooling").stderr_lacks("does not exist");
 }

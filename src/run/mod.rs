@@ -41,6 +41,7 @@ pub mod watch;
 // What the phases share.
 mod allowed_contexts;
 mod backoff;
+mod bindings;
 mod cascade;
 mod cluster;
 mod context;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::apply::{self, Applier};
 use super::context::{RunContext, StepContext, StepResult};
 use super::render::{self, Render, Rendered};
-use super::{action, check, lock, record};
+use super::{action, bindings, check, lock, record};
 use crate::model::command::Command;
 use crate::model::k8s::object::ObjectId;
 use crate::model::status::Problem;
@@ -72,6 +72,7 @@ fn converge(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) ->
     let earlier_jobs = check::earlier_jobs(ctx, &client, &objects)?;
     lock::refuse_wrong_directory(ctx, &client)?;
     record::warn_of_other_inventories(ctx, &client, &objects);
+    bindings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
     let applied = applier.run(&mut objects);
     let recorded = record::outcome(ctx, &client, &objects);
     if run.command.is_status() {
