@@ -243,3 +243,19 @@ fn a_kubectl_that_lacks_a_field_is_tried_again_with_the_schema_of_the_server() {
 
     assert!(lab.path("refused").exists());
 }
+
+#[test]
+fn base64_that_kustomize_has_wrapped_is_not_sent_again() {
+    let lab = lab();
+    lab.write_bytes("app/blob", [0xff; 200]);
+    let generators = ["apply", "serverside"].map(|mode| {
+        let labels = if mode == "apply" { json!({}) } else { json!({"yolean.se/converge-mode": mode}) };
+        json!({"name": mode, "files": ["blob"], "options": {"labels": labels}})
+    });
+    lab.step("app")
+        .kustomize("secretGenerator", json!(generators))
+        .kustomize("configMapGenerator", json!(generators));
+    lab.run("-k app").succeeds();
+
+    lab.run("-k app").succeeds().wrote_nothing();
+}

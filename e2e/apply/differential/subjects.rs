@@ -2,6 +2,7 @@
 //!
 //! The values favour what the server respells, drops or defaults. They keep clear of the documented
 //! corrections: no key leaves `stringData`, and no edit touches a list whose entries share a merge key.
+//! No null stands on a field that has a default.
 
 use lab::{Manifest, Value, configmap, deployment, json, object, secret, service, statefulset, thing};
 
@@ -17,7 +18,7 @@ pub fn subjects(group: &str, mode: Option<&str>) -> Vec<Subject> {
     let subject = |manifest: Manifest, fields: Value, foreign: Value| {
         let manifest = mode.into_iter().fold(manifest.label("trial", "<ns>"), Manifest::mode);
         let metadata =
-            json!({"/metadata/labels/tier": ["a", "b", ""], "/metadata/annotations/note": ["x", ""]});
+            json!({"/metadata/labels/tier": ["a", "b", "", null], "/metadata/annotations/note": ["x", ""]});
         let others = json!({"/metadata/labels/theirs": ["1"], "/metadata/annotations/theirs": ["1"]});
         Subject {
             source: manifest.into(),
@@ -50,7 +51,7 @@ pub fn subjects(group: &str, mode: Option<&str>) -> Vec<Subject> {
     vec![
         subject(
             configmap("settings", "1"),
-            json!({"/data/key": ["1", "1.0", ""], "/data/value": ["", "on", "a\nb\n"], "/binaryData/blob": ["AA==", ""]}),
+            json!({"/data/key": ["1", "1.0", "", null], "/data/value": ["", "on", "a\nb\n"], "/binaryData/blob": ["AA==", ""]}),
             json!({"/data/theirs": ["1"]}),
         ),
         subject(
@@ -64,7 +65,7 @@ pub fn subjects(group: &str, mode: Option<&str>) -> Vec<Subject> {
                 "/spec/ports/0/targetPort": [80, 8080, "http"],
                 "/spec/ports/0/protocol": ["TCP"],
                 "/spec/ports/0/appProtocol": ["http"],
-                "/spec/selector/tier": ["a", ""],
+                "/spec/selector/tier": ["a", "", null],
                 "/spec/publishNotReadyAddresses": [true, false],
                 "/spec/internalTrafficPolicy": ["Local", "Cluster"],
             }),
@@ -138,7 +139,7 @@ fn pod_fields() -> Value {
     let (a, b) = (json!({"name": "A", "value": "1"}), json!({"name": "B", "value": ""}));
     json!({
         "/metadata/annotations/sum": ["1", "2"],
-        "/spec/containers/0/args": [[], ["a"], ["a", "b"], ["b", "a"]],
+        "/spec/containers/0/args": [null, [], ["a"], ["a", "b"], ["b", "a"]],
         "/spec/containers/0/env": [[], [a], [a, b], [b, a], [{"name": "B", "value": "2"}],
                                    [{"name": "C", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]],
         "/spec/containers/0/ports": [[], [{"containerPort": 80}], [{"containerPort": 81}, {"containerPort": 80}]],
@@ -146,7 +147,7 @@ fn pod_fields() -> Value {
         "/spec/containers/0/stdin": [true, false],
         "/spec/containers/0/imagePullPolicy": ["Always", "IfNotPresent"],
         "/spec/containers/0/securityContext": [{}, {"privileged": false}, {"runAsUser": 0}, {"runAsUser": 1}],
-        "/spec/nodeSelector": [{}, {"disk": "ssd"}, {"disk": "ssd", "zone": ""}],
+        "/spec/nodeSelector": [null, {"disk": null}, {}, {"disk": "ssd"}, {"disk": "ssd", "zone": ""}],
         "/spec/tolerations": [[], [{"operator": "Exists"}], [{"operator": "Exists", "effect": "NoSchedule"}]],
         "/spec/volumes": [[], [{"name": "v", "emptyDir": {}}], [{"name": "v", "emptyDir": {"sizeLimit": "1024Mi"}}],
                           [{"name": "w", "configMap": {"name": "settings"}}]],

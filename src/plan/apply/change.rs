@@ -88,7 +88,7 @@ fn write(object: &Object, live: &Value) -> Box<Write> {
     let command = if is_oversize { spec.oversize_command } else { spec.command };
     Box::new(Write {
         command,
-        body: corrections::source(object),
+        body: corrections::body(object, live, command.is_server_side()),
         preparation: None,
         refusal: None,
         is_oversize,

@@ -1,13 +1,15 @@
 //! The corrections that change what is sent, where `kubectl apply` would exit 0 with the wrong result.
 //! No other object's bytes are touched.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::kinds::{self, RBAC};
 use crate::model::k8s::object::{LAST_APPLIED, Object, last_applied};
-use crate::plan::drift::merge;
 use crate::plan::drift::normalize::FieldPath;
+use crate::plan::drift::{merge, nulls};
 
 /// What to send in place of the source. Empty rules would blank the aggregated ones.
 pub fn source(object: &Object) -> Option<Value> {
@@ -17,6 +19,16 @@ pub fn source(object: &Object) -> Option<Value> {
     let mut source = object.value.clone();
     json::remove(&mut source, &["rules"])?;
     Some(source)
+}
+
+/// As `source`, and without the nulls that are no opinion on `live`.
+pub fn body(object: &Object, live: &Value, is_server_side: bool) -> Option<Value> {
+    let source = source(object);
+    let without_nulls = if is_server_side { nulls::for_server_side } else { nulls::for_client_side };
+    match without_nulls(source.as_ref().unwrap_or(&object.value), live) {
+        Cow::Owned(body) if body != object.value => Some(body),
+        _ => source,
+    }
 }
 
 pub fn leaves_rules_to_aggregation(object: &Object) -> bool {

@@ -9,7 +9,7 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::{LAST_APPLIED, Object, last_applied};
 use crate::model::mode::Mode;
 use crate::plan::drift::field::Field;
-use crate::plan::drift::{managed_fields, merge, stale};
+use crate::plan::drift::{managed_fields, merge, nulls, stale};
 
 /// A change to the live object that has to be stored before the apply.
 #[derive(Clone, Debug)]
@@ -95,6 +95,13 @@ impl Preparation {
             && json::remove(&mut last, &["metadata", "resourceVersion"]).is_some()
         {
             self.set_last_applied(&last);
+        }
+        // kubectl would take a null that is no longer sent for a field that has left the source.
+        if let Some(last) = last_applied(&self.stored)
+            && let mended = nulls::for_client_side(&last, &self.stored)
+            && *mended != last
+        {
+            self.set_last_applied(&mended);
         }
         // The server would convert the object to the entry's version, which may lack a new field.
         if !kinds::is_built_in_group(&object.id.group) {

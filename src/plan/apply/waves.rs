@@ -5,6 +5,8 @@ use super::state::{ObjectState, WriteMode};
 use crate::model::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::model::k8s::object::ObjectId;
 use crate::model::mode::{self, KubectlCommand};
+use crate::plan::drift::normalize::FieldPath;
+use crate::plan::drift::nulls;
 
 /// Objects of one wave do not depend on each other, so they can be sent side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,8 +49,14 @@ pub fn next(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<
 }
 
 /// The command for each object. Enough new plain objects go by `kubectl create`, which is quicker.
+/// One with a null does not, since only an apply drops that.
 pub fn commands(objects: &[&ObjectState]) -> Vec<&'static KubectlCommand> {
-    let is_new_apply = |state: &ObjectState| state.command() == Some(&mode::APPLY) && !state.may_exist();
+    let is_new_apply = |state: &ObjectState| {
+        let source = state.source();
+        state.command() == Some(&mode::APPLY)
+            && !state.may_exist()
+            && !nulls::has_any(source, FieldPath::root(source))
+    };
     let new = objects.iter().filter(|state| is_new_apply(state)).count();
     // Two commands run side by side, so objects of several waves have to share one.
     let is_one_wave = objects.windows(2).all(|pair| wave(&pair[0].object.id) == wave(&pair[1].object.id));

@@ -3,17 +3,18 @@
 use serde_json::{Map, Value};
 
 use super::normalize::{self, FieldPath};
-use super::{field, managed_fields};
+use super::{field, managed_fields, nulls};
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::{LAST_APPLIED, last_applied};
 
 /// For a client-side apply: the last one sent this source, and its fields still have their values.
 pub fn is_applied(source: &Value, live: &Value) -> bool {
-    is_last_applied(source, live) && holds(source, live)
+    is_last_applied(source, live) && holds(&nulls::for_client_side(source, live), live)
 }
 
 pub fn is_last_applied(source: &Value, live: &Value) -> bool {
-    last_applied(live).is_some_and(|last| comparable(last) == comparable(source.clone()))
+    let comparable = |side: &Value| comparable(nulls::for_client_side(side, live).into_owned());
+    last_applied(live).is_some_and(|last| comparable(&last) == comparable(source))
 }
 
 /// Without what kubectl adds to the annotation or takes from it.

@@ -130,3 +130,15 @@ pub fn is_member(member: &str, item: &Value) -> bool {
         |(field, value): (&String, &Value)| item[field] == *value || item[field].is_null() && value == "TCP";
     if member.starts_with("k:") { key.entries("").all(has) } else { key == *item }
 }
+
+/// The item of `list` that has the same keys as `item`, or null.
+pub fn twin<'a>(list: &'a [Value], item: &Value, keys: &[&str]) -> &'a Value {
+    list.iter().find(|other| item_key(other, keys) == item_key(item, keys)).unwrap_or(&Value::Null)
+}
+
+/// What tells a list item from the others.
+pub fn item_key(item: &Value, keys: &[&str]) -> Value {
+    let field =
+        |key: &&str| if *key == "protocol" && item[key].is_null() { "TCP".into() } else { item[key].clone() };
+    if keys.is_empty() { item.clone() } else { keys.iter().map(field).collect() }
+}

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::field::{item_key, twin};
 use super::normalize::{self, FieldPath};
-use super::stale;
+use super::{nulls, stale};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::last_applied;
 
@@ -18,7 +19,8 @@ pub fn onto(live: &Value, source: &Value) -> Value {
     for field in [stale::rivals(source, &live), stale::dropped(source, &live)].concat() {
         field.remove(&mut live);
     }
-    merge(&normalize::as_stored(&last), &normalize::as_stored(source), &live, FieldPath::root(&live))
+    let [last, source] = [&last, source].map(|side| nulls::for_client_side(side, &live));
+    merge(&normalize::as_stored(&last), &normalize::as_stored(&source), &live, FieldPath::root(&live))
 }
 
 fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
@@ -47,15 +49,11 @@ fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
             if let Some(keys) = path.merge_keys()
                 && [wanted, found].iter().all(|list| has_unique_names(list, keys)) =>
         {
-            let name = |item: &Value| name(item, keys);
-            let named =
-                |list: &[Value], item: &Value| list.iter().find(|other| name(other) == name(item)).cloned();
-            let ours = wanted.iter().map(|item| {
-                let [last, live] = [last.list(""), found].map(|list| named(list, item).unwrap_or_default());
-                merge(&last, item, &live, path)
-            });
+            let ours = wanted
+                .iter()
+                .map(|item| merge(twin(last.list(""), item, keys), item, twin(found, item, keys), path));
             let is_foreign =
-                |item: &&Value| named(wanted, item).is_none() && named(last.list(""), item).is_none();
+                |item: &&Value| [wanted, last.list("")].iter().all(|list| twin(list, item, keys).is_null());
             ours.chain(found.iter().filter(is_foreign).cloned()).collect()
         }
         (Value::Array(_), Value::Array(_)) if super::compare::equals(source, live, path) => live.clone(),
@@ -75,16 +73,9 @@ pub fn shares_a_key(value: &Value, path: FieldPath) -> bool {
         || value.entries("").any(|(key, field)| shares_a_key(field, path.enter(key)))
 }
 
-/// What tells a list item from the others.
-fn name(item: &Value, keys: &[&str]) -> Value {
-    let field =
-        |key: &&str| if *key == "protocol" && item[key].is_null() { "TCP".into() } else { item[key].clone() };
-    if keys.is_empty() { item.clone() } else { keys.iter().map(field).collect() }
-}
-
 fn has_unique_names(list: &[Value], keys: &[&str]) -> bool {
     let mut seen = HashSet::new();
-    list.iter().all(|item| seen.insert(name(item, keys)))
+    list.iter().all(|item| seen.insert(item_key(item, keys)))
 }
 
 #[cfg(test)]

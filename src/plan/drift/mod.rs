@@ -5,5 +5,7 @@ pub mod diff;
 pub mod field;
 pub mod managed_fields;
 pub mod merge;
+mod merge_keys;
 pub mod normalize;
+pub mod nulls;
 pub mod stale;

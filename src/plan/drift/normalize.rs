@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
+use super::merge_keys;
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::{kinds, quantity};
@@ -89,22 +90,8 @@ const OMITTED_WHEN_EMPTY: &[&str] = &[
 /// An empty one of these in the source, as in `strategy: {}`, says nothing about the live value.
 const FILLED_BY_OTHERS: &[&str] = &["annotations", "labels", "metadata", "strategy", "updateStrategy"];
 
-/// A list, and what tells its items apart. A string, such as a finalizer, is its own key.
-const MERGE_KEYS: &[(&str, &[&str])] = &[
-    ("containers", &["name"]),
-    ("env", &["name"]),
-    ("finalizers", &[]),
-    ("hostAliases", &["ip"]),
-    ("imagePullSecrets", &["name"]),
-    ("initContainers", &["name"]),
-    ("ownerReferences", &["uid"]),
-    ("ports", &["port", "containerPort", "protocol"]),
-    ("topologySpreadConstraints", &["topologyKey", "whenUnsatisfiable"]),
-    ("volumeDevices", &["devicePath"]),
-    ("volumeMounts", &["mountPath"]),
-    ("volumes", &["name"]),
-    ("webhooks", &["name"]),
-];
+/// The server skips these in base64, which kustomize wraps at 70 columns.
+const LINE_ENDS: [char; 2] = ['\r', '\n'];
 
 /// Where in an object a value stands.
 #[derive(Clone, Copy)]
@@ -146,11 +133,16 @@ impl<'a> FieldPath<'a> {
 
     /// The fields by which an apply tells the items of this list apart. It replaces any other list whole.
     pub fn merge_keys(self) -> Option<&'static [&'static str]> {
-        // A NetworkPolicy's ports have no key.
-        if !self.is_built_in || ["ingress", "egress"].contains(&self.parent) {
-            return None;
-        }
-        MERGE_KEYS.iter().find(|(list, _)| *list == self.key).map(|(_, keys)| *keys)
+        merge_keys::of(self.parent, self.key).filter(|_| self.is_built_in)
+    }
+
+    pub fn is_built_in(self) -> bool {
+        self.is_built_in
+    }
+
+    /// Whether it is a field that the kind defines, as opposed to a key that the user chose.
+    pub fn is_struct_field(self) -> bool {
+        self.is_respelled() && !QUANTITY_MAPS.contains(&self.parent)
     }
 
     fn is_respelled(self) -> bool {
@@ -179,6 +171,9 @@ pub fn is_same(source: &Value, live: &Value, path: FieldPath) -> bool {
                     && [false.into(), 0.into(), Value::from("")].contains(source)
             }
         };
+    }
+    if path.key == "caBundle" {
+        return *live == source.text("").replace(LINE_ENDS, "");
     }
     let is_quantity = QUANTITY_MAPS.contains(&path.parent) || QUANTITIES.contains(&path.key);
     is_quantity && quantity::of(source).is_some_and(|amount| Some(amount) == quantity::of(live))
@@ -214,6 +209,10 @@ pub fn as_stored(source: &Value) -> Cow<'_, Value> {
     let mut stored = Cow::Borrowed(source);
     for path in ignored.into_iter().filter(|path| json::get(source, path).is_some()) {
         json::remove(stored.to_mut(), path);
+    }
+    let bytes = if id.group_kind() == kinds::SECRET { "/data" } else { "/binaryData" };
+    if id.group.is_empty() && source.entries(bytes).any(|(_, value)| value.text("").contains(LINE_ENDS)) {
+        json::edit_strings(&mut stored.to_mut()[&bytes[1..]], &|text| *text = text.replace(LINE_ENDS, ""));
     }
     if id.group_kind() == kinds::SECRET && source.get("stringData").is_some() {
         json::remove(stored.to_mut(), &["stringData"]);

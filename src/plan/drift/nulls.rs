@@ -1,0 +1,91 @@
+//! What a null in a source means. To kubectl it always means "remove this field", which fails on a
+//! field that the cluster has filled in for good, such as a PVC's `storageClassName`.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::normalize::FieldPath;
+use super::{field, managed_fields};
+use crate::model::k8s::json::Json;
+use crate::model::k8s::object::last_applied;
+use crate::model::mode::{CLIENT_SIDE_MANAGER, SERVER_SIDE_MANAGER};
+
+/// A default counts as the field of whoever wrote the object, and what admission adds is nobody's.
+const DEFAULTING_MANAGERS: [&str; 5] =
+    [CLIENT_SIDE_MANAGER, SERVER_SIDE_MANAGER, "kube-controller-manager", "kube-scheduler", "k3s"];
+
+/// Whether the value has a null that a create may store. An apply drops those of a new object.
+pub fn has_any(value: &Value, path: FieldPath) -> bool {
+    let is_stored = |(key, field): (&String, &Value)| {
+        if field.is_null() {
+            !path.is_metadata() || !path.is_built_in()
+        } else {
+            has_any(field, path.enter(key))
+        }
+    };
+    value.entries("").any(is_stored) || value.list("").iter().any(|item| has_any(item, path))
+}
+
+/// The source without the nulls that are no opinion. Those that remove what someone has set stay.
+pub fn for_client_side<'a>(source: &'a Value, live: &Value) -> Cow<'a, Value> {
+    // An empty string is what a create makes of a null in a map.
+    without(source, live, |last, live, _| last.is_null() && !live.is_null() && live != "")
+}
+
+/// A server-side apply comes to own a field by its null, and the next one then removes its value.
+pub fn for_server_side<'a>(source: &'a Value, live: &Value) -> Cow<'a, Value> {
+    without(source, live, |_, _, path| path.is_struct_field())
+}
+
+/// Judges a null by the field's last applied value, its live value and its path.
+type IsNoOpinion = fn(&Value, &Value, FieldPath) -> bool;
+
+fn without<'a>(source: &'a Value, live: &Value, is_no_opinion: IsNoOpinion) -> Cow<'a, Value> {
+    let (mut source, path) = (Cow::Borrowed(source), FieldPath::root(source));
+    if has_any(&source, path) {
+        let entries = managed_fields::entries(live).iter();
+        let owners = entries.filter(|entry| !DEFAULTING_MANAGERS.contains(&entry.text("/manager")));
+        let owners: Vec<_> = owners.map(|entry| &entry["fieldsV1"]).collect();
+        remove(
+            source.to_mut(),
+            [&last_applied(live).unwrap_or_default(), live],
+            &owners,
+            path,
+            is_no_opinion,
+        );
+    }
+    source
+}
+
+/// `owners` has the field sets of those who have set something at `path`.
+fn remove(
+    source: &mut Value,
+    [last, live]: [&Value; 2],
+    owners: &[&Value],
+    path: FieldPath,
+    rule: IsNoOpinion,
+) {
+    let owners_of = |is_it: &dyn Fn(&str) -> bool| -> Vec<&Value> {
+        let members = owners.iter().flat_map(|fields| fields.entries(""));
+        let whole = owners.iter().copied().filter(|fields| fields.entries("").next().is_none());
+        members.filter(|(member, _)| is_it(member)).map(|(_, below)| below).chain(whole).collect()
+    };
+    match (source, path.merge_keys()) {
+        (Value::Object(fields), _) => fields.retain(|key, value| {
+            let owners = owners_of(&|member| member.strip_prefix("f:") == Some(key));
+            remove(value, [&last[key], &live[key]], &owners, path.enter(key), rule);
+            // The server ignores the timestamp, which generated manifests are full of.
+            let is_candidate = value.is_null() && owners.is_empty() && key != "creationTimestamp";
+            !(is_candidate && rule(&last[key], &live[key], path.enter(key)))
+        }),
+        // Any other list is replaced whole, so a null in it is as good as no field.
+        (Value::Array(items), Some(keys)) => {
+            for item in items {
+                let twins = [last, live].map(|list| field::twin(list.list(""), item, keys));
+                remove(item, twins, &owners_of(&|member| field::is_member(member, twins[1])), path, rule);
+            }
+        }
+        _ => {}
+    }
+}
