@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
-use parking_lot::Mutex;
 
 use super::allowed_contexts;
 use super::cluster::client::Client;
@@ -44,11 +43,6 @@ pub struct RunContext<'a> {
     pub discovery: Discovery,
     pub inventories: Inventories,
     pub writer: Option<Writer>,
-    /// The generated objects that a diff has shown beside their successors.
-    pub predecessors: Mutex<HashSet<ObjectId>>,
-    pub changed_keys: Mutex<ChangedKeys>,
-    /// In a preview, what the steps so far would have written.
-    pub pending_writes: Mutex<PendingWrites>,
 }
 
 impl RunContext<'_> {
@@ -110,6 +104,8 @@ pub struct StepContext<'a> {
     pub step: &'a Step,
     /// The renders that were known when the step began, and its own.
     pub summaries: &'a Summaries,
+    /// The changes of the steps that had ended when this one began.
+    pub earlier: &'a StepChanges,
 }
 
 impl StepContext<'_> {
@@ -130,9 +126,35 @@ impl StepContext<'_> {
     }
 }
 
-/// What a step that has succeeded gives back.
-#[derive(Default)]
+/// What a step gives back.
 pub struct StepResult {
-    /// In a preview, the objects that a real run would have changed by the time of a prune.
+    pub outcome: Result<()>,
+    /// A step that has failed can have some too.
+    pub changes: StepChanges,
+}
+
+impl From<anyhow::Error> for StepResult {
+    fn from(error: anyhow::Error) -> Self {
+        Self { outcome: Err(error), changes: StepChanges::default() }
+    }
+}
+
+/// What steps have changed, or would have in a preview, as far as later steps and the prune have to know.
+#[derive(Clone, Default)]
+pub struct StepChanges {
+    pub changed_keys: ChangedKeys,
+    /// The rest is only for previews.
+    pub pending_writes: PendingWrites,
     pub previewed_writes: HashMap<ObjectId, PendingWrite>,
+    /// The generated objects that a diff has shown beside their successors.
+    pub predecessors: HashSet<ObjectId>,
+}
+
+impl StepChanges {
+    pub fn extend(&mut self, later: Self) {
+        self.changed_keys.extend(later.changed_keys);
+        self.pending_writes.extend(later.pending_writes);
+        self.previewed_writes.extend(later.previewed_writes);
+        self.predecessors.extend(later.predecessors);
+    }
 }

@@ -37,7 +37,7 @@ fn open(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<Stor
     named.sort();
     let load = |&(name, index): &(&InventoryName, usize)| -> Result<_> {
         let store = InventoryStore::load(client, name)?;
-        check_render(StepContext { run, index, step: &run.steps[index], summaries }, client, &store)?;
+        check_render(run, client, index, summaries, &store)?;
         Ok((index, Mutex::new(store)))
     };
     let load_all = || pool::map(run.options.jobs, &named, load).into_iter().collect::<Result<Stores>>();
@@ -71,11 +71,20 @@ fn may_create_namespace(steps: &[Step], summaries: &Summaries, name: &InventoryN
 
 /// For a step that was not rendered yet when the inventories were opened.
 pub fn refuse_wrong_directory(ctx: StepContext, client: &Client) -> Result<()> {
-    ctx.run.inventories.store(ctx.index).map_or(Ok(()), |store| check_render(ctx, client, &store))
+    ctx.run
+        .inventories
+        .store(ctx.index)
+        .map_or(Ok(()), |store| check_render(ctx.run, client, ctx.index, ctx.summaries, &store))
 }
 
-fn check_render(ctx: StepContext, client: &Client, store: &InventoryStore) -> Result<()> {
-    let StepContext { run, index, step, summaries } = ctx;
+fn check_render(
+    run: &RunContext,
+    client: &Client,
+    index: usize,
+    summaries: &Summaries,
+    store: &InventoryStore,
+) -> Result<()> {
+    let step = &run.steps[index];
     if run.options.has_only_an_inventory() {
         ensure!(store.exists(), "the inventory {} does not exist", store.name);
         return Ok(());

@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 use std::thread;
 
 use anyhow::Result;
-use parking_lot::Mutex;
 
 use self::cluster::connection::Connection;
 use self::cluster::contact;
@@ -117,9 +116,6 @@ fn run_steps<'a>(
         discovery: Discovery::default(),
         inventories: Inventories::default(),
         writer: Writer::for_command(command),
-        changed_keys: Mutex::default(),
-        predecessors: Mutex::default(),
-        pending_writes: Mutex::default(),
     };
     let outcome = connection.proxy.with_login_output(
         |line| events.login_output(line),
@@ -160,20 +156,20 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
     if connects_early && !matches!(run.command, Command::Check(_)) {
         lock::open_inventories(run, &run.client()?, summaries)?;
     }
-    let results = scheduler::run(run, renders, summaries);
+    let (succeeded, changes) = scheduler::run(run, renders, summaries);
     run.events.flush();
     run.cancel.check()?;
     render::unmatched::warn_of_namespace(run, summaries);
     match run.command {
         Command::Apply { .. } | Command::Preview { .. } => {
-            prune::after_steps(run, summaries, &results, &skipped)?
+            prune::after_steps(run, summaries, &succeeded, &changes, &skipped)?
         }
         Command::Lint { prune: true } => {
             run.events.note("what would be pruned depends on the cluster; use --dry-run=server")
         }
         _ => {}
     }
-    Ok(results.iter().map(Option::is_some).collect())
+    Ok(succeeded)
 }
 
 /// Before any command runs. With no context yet, an action may bring one, which the first contact checks.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
-use super::context::{RunContext, StepResult};
+use super::context::{RunContext, StepChanges, StepResult};
 use super::render::{self, Render, Rendered};
 use super::step;
 use crate::plan::steps::resources::StepResources;
@@ -15,7 +15,8 @@ use crate::plan::summary::{RenderSummary, Summaries};
 enum Message {
     /// The step's actions have ended and its objects are known.
     Rendered(usize, Box<StepResources>, Option<Arc<RenderSummary>>),
-    Ended(usize, Option<StepResult>),
+    /// A step that has panicked has no result.
+    Ended(usize, Option<Box<StepResult>>),
 }
 
 /// Reports the end of a step's thread even if it panics, as a library user's closure may.
@@ -27,13 +28,13 @@ struct EndGuard {
 
 impl Drop for EndGuard {
     fn drop(&mut self) {
-        let _ = self.sender.send(Message::Ended(self.index, self.result.take()));
+        let _ = self.sender.send(Message::Ended(self.index, self.result.take().map(Box::new)));
     }
 }
 
-/// Gives the result of each step that ran and succeeded, and adds the late renders to `summaries`.
-pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Vec<Option<StepResult>> {
-    let mut results: Vec<_> = run.steps.iter().map(|_| None).collect();
+/// Tells for each step whether it ran and succeeded, and what all have changed. Late renders are added to `summaries`.
+pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> (Vec<bool>, StepChanges) {
+    let mut changes = StepChanges::default();
     let mut schedule = new_schedule(run, &renders);
     let mut renders: HashMap<_, _> = renders.into_iter().enumerate().collect();
     let default_namespace = || run.pinned_context().map(|context| context.namespace.as_str());
@@ -46,8 +47,8 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
             {
                 schedule.steps[index].state = StepState::Running;
                 let guard = EndGuard { sender: sender.clone(), index, result: None };
-                let summaries = summaries.to_vec();
-                scope.spawn(move || run_step(run, render, summaries, guard));
+                let (summaries, earlier) = (summaries.to_vec(), changes.clone());
+                scope.spawn(move || run_step(run, render, summaries, &earlier, guard));
             }
             if schedule.count(StepState::Running) == 0 {
                 break;
@@ -59,22 +60,27 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
                 }
                 Ok(Message::Ended(index, result)) => {
                     schedule.steps[index].state =
-                        if result.is_some() { StepState::Succeeded } else { StepState::Failed };
-                    results[index] = result;
+                        if result.as_ref().is_some_and(|result| result.outcome.is_ok()) {
+                            StepState::Succeeded
+                        } else {
+                            StepState::Failed
+                        };
+                    changes.extend(result.map(|result| result.changes).unwrap_or_default());
                 }
                 Err(_) => break,
             }
         }
     });
+    let succeeded: Vec<_> = schedule.steps.iter().map(|step| step.state == StepState::Succeeded).collect();
     let has_objects =
         schedule.steps.iter().flat_map(|step| &step.resources).any(|resources| !resources.is_empty());
     if !has_objects
-        && results.iter().all(Option::is_some)
+        && !succeeded.contains(&false)
         && let Err(error) = render::unmatched::refuse_selector(run)
     {
         run.events.fail(Some(run.steps.len()), &error);
     }
-    results
+    (succeeded, changes)
 }
 
 fn new_schedule<'a>(run: &RunContext<'a>, renders: &[Render]) -> Schedule<'a> {
@@ -100,6 +106,7 @@ fn run_step(
     run: &RunContext,
     render: Render,
     summaries: Vec<Option<Arc<RenderSummary>>>,
+    earlier: &StepChanges,
     mut guard: EndGuard,
 ) {
     let index = guard.index;
@@ -107,5 +114,5 @@ fn run_step(
         let resources = StepResources::of(&rendered.objects, run.steps[index].inventory_namespace());
         let _ = guard.sender.send(Message::Rendered(index, resources.into(), rendered.summary.clone()));
     };
-    guard.result = step::run(run, index, render, summaries, on_render);
+    guard.result = Some(step::run(run, index, render, summaries, earlier, on_render));
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::apply::{self, Applier};
-use super::context::{RunContext, StepContext, StepResult};
+use super::context::{RunContext, StepChanges, StepContext, StepResult};
 use super::render::{self, Render, Rendered};
 use super::{action, bindings, check, lock, record};
 use crate::model::command::Command;
@@ -18,22 +18,24 @@ use crate::plan::prune::candidates::PendingWrite;
 use crate::plan::summary::RenderSummary;
 use crate::tool::cancel::Cancelled;
 
-/// `on_render` is called if the step renders now. A step that fails has no result.
+/// `on_render` is called if the step renders now.
 pub fn run(
     run: &RunContext,
     index: usize,
     render: Render,
     mut summaries: Vec<Option<Arc<RenderSummary>>>,
+    earlier: &StepChanges,
     on_render: impl FnOnce(&Rendered),
-) -> Option<StepResult> {
+) -> StepResult {
     let step = &run.steps[index];
     run.announce(index);
+    let mut changes = StepChanges::default();
     let work = || {
         if run.runs_actions(step) {
-            action::run_all(StepContext { run, index, step, summaries: &summaries })?;
+            action::run_all(StepContext { run, index, step, summaries: &summaries, earlier })?;
         }
         let rendered = render::finish(run, index, render, &mut summaries, on_render)?;
-        converge(StepContext { run, index, step, summaries: &summaries }, rendered)
+        converge(StepContext { run, index, step, summaries: &summaries, earlier }, rendered, &mut changes)
     };
     let result = work();
     run.events.progress(step.name(), None);
@@ -44,22 +46,25 @@ pub fn run(
         run.events.fail(Some(index), error);
     }
     run.events.finish_step(index);
-    result.ok()
+    StepResult { outcome: result, changes }
 }
 
-fn converge(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> Result<StepResult> {
+fn converge(
+    ctx: StepContext,
+    Rendered { objects, unselected, .. }: Rendered,
+    changes: &mut StepChanges,
+) -> Result<()> {
     let StepContext { run, step, .. } = ctx;
     if run.command.is_lint() {
         apply::list(ctx, objects);
-        return Ok(StepResult::default());
+        return Ok(());
     }
     if objects.is_empty() && step.inventory.is_none() {
-        return check::run_all(ctx, &[], &[]).map(|()| StepResult::default());
+        return check::run_all(ctx, &[], &[]);
     }
     let client = run.client()?;
     if let Command::Check(_) = run.command {
-        return check::run_all(ctx, &apply::unread(run, &client, objects), &[])
-            .map(|()| StepResult::default());
+        return check::run_all(ctx, &apply::unread(run, &client, objects), &[]);
     }
     lock::open_inventories(run, &client, ctx.summaries)?;
     // An autoscaler counts even if `-l` leaves it out.
@@ -74,6 +79,7 @@ fn converge(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) ->
     record::warn_of_other_inventories(ctx, &client, &objects);
     bindings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
     let applied = applier.run(&mut objects);
+    *changes = applier.changes;
     let recorded = record::outcome(ctx, &client, &objects);
     if run.command.is_status() {
         for (id, reason) in check::unready(ctx, &objects)? {
@@ -82,9 +88,11 @@ fn converge(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) ->
     }
     applied.and(recorded)?;
     record::note_departed_dependencies(ctx, &client)?;
-    check::note_stale_environments(ctx, &objects);
-    check::run_all(ctx, &objects, &earlier_jobs)?;
-    Ok(StepResult { previewed_writes: previewed_writes(ctx, &objects) })
+    if !run.command.is_status() {
+        changes.changed_keys = check::note_stale_environments(ctx, &objects);
+    }
+    changes.previewed_writes = previewed_writes(ctx, &objects);
+    check::run_all(ctx, &objects, &earlier_jobs)
 }
 
 fn previewed_writes(ctx: StepContext, objects: &[ObjectState]) -> HashMap<ObjectId, PendingWrite> {

@@ -18,58 +18,71 @@ use crate::plan::references;
 
 #[derive(Clone, Default)]
 pub struct PendingWrites {
-    namespaces: HashSet<String>,
-    kinds: HashSet<(String, String)>,
-    api_groups: HashSet<String>,
     /// A digest of each object's source.
     sources: HashMap<ObjectId, String>,
-    /// Node ports that a Service gives up.
-    freed_ports: HashSet<i64>,
-    quotas: HashSet<String>,
-    webhooks: HashSet<String>,
-    /// Where a Service or workload is written. It may be the fix that a webhook there is waiting for.
-    serving_namespaces: HashSet<String>,
-    /// The new objects, which admission may look up.
-    created: HashSet<ObjectId>,
+    effects: HashSet<Effect>,
+}
+
+/// What a write changes for the objects after it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Effect {
+    /// Admission may look the new object up.
+    Creates(ObjectId),
+    /// A CRD for this group and kind is new or changed.
+    DefinesKind(String, String),
+    ServesGroup(String),
+    FreesNodePort(i64),
+    ChangesQuota(String),
+    ChangesWebhook(String),
+    /// A Service or workload in this namespace may be the fix that a webhook is waiting for.
+    ChangesServersIn(String),
 }
 
 fn node_ports(service: &Value) -> HashSet<i64> {
     service.list("/spec/ports").iter().filter_map(|port| port["nodePort"].as_i64()).collect()
 }
 
-impl PendingWrites {
-    pub fn add_open_writes(&mut self, objects: &[ObjectState]) {
-        for state in objects.iter().filter(|state| state.is_open_write()) {
-            self.add(&state.object, state.live());
+fn effects(Object { id, value, .. }: &Object, live: &Live) -> Vec<Effect> {
+    let text = |pointer| value.text(pointer).to_owned();
+    let mut effects = match id.group_kind() {
+        kinds::CRD => vec![Effect::DefinesKind(text("/spec/group"), text("/spec/names/kind"))],
+        kinds::API_SERVICE => vec![Effect::ServesGroup(text("/spec/group"))],
+        ("", "ResourceQuota") => vec![Effect::ChangesQuota(id.name.clone())],
+        (ADMISSION, _) => value
+            .list("/webhooks")
+            .iter()
+            .map(|hook| Effect::ChangesWebhook(hook.text("/name").into()))
+            .collect(),
+        kinds::SERVICE => {
+            let freed = &node_ports(&live.value().unwrap_or_default()) - &node_ports(value);
+            freed
+                .into_iter()
+                .map(Effect::FreesNodePort)
+                .chain([Effect::ChangesServersIn(id.namespace.clone())])
+                .collect()
         }
+        _ if references::pod_spec(value).is_some() => vec![Effect::ChangesServersIn(id.namespace.clone())],
+        _ => Vec::new(),
+    };
+    if matches!(live, Live::Missing | Live::Unserved(_)) || id.group_kind() == kinds::PRIORITY_CLASS {
+        effects.push(Effect::Creates(id.clone()));
+    }
+    effects
+}
+
+impl PendingWrites {
+    pub fn of(objects: &[ObjectState]) -> Self {
+        let mut pending = Self::default();
+        for state in objects.iter().filter(|state| state.is_open_write()) {
+            pending.sources.insert(state.object.id.clone(), ownership::source_digest(&state.object));
+            pending.effects.extend(effects(&state.object, state.live()));
+        }
+        pending
     }
 
-    fn add(&mut self, object: &Object, live: &Live) {
-        let is_new = matches!(live, Live::Missing | Live::Unserved(_));
-        self.sources.insert(object.id.clone(), ownership::source_digest(object));
-        if object.id.group_kind() == kinds::SERVICE {
-            let (before, after) = (node_ports(&live.value().unwrap_or_default()), node_ports(&object.value));
-            self.freed_ports.extend(before.difference(&after));
-        }
-        if is_new || object.id.group_kind() == kinds::PRIORITY_CLASS {
-            self.created.insert(object.id.clone());
-        }
-        let ObjectId { name, namespace, .. } = &object.id;
-        let text = |pointer| object.value.text(pointer).to_owned();
-        match object.id.group_kind() {
-            kinds::CRD => _ = self.kinds.insert((text("/spec/group"), text("/spec/names/kind"))),
-            kinds::API_SERVICE => _ = self.api_groups.insert(text("/spec/group")),
-            kinds::NAMESPACE if is_new => _ = self.namespaces.insert(name.clone()),
-            ("", "ResourceQuota") => _ = self.quotas.insert(name.clone()),
-            (ADMISSION, _) => {
-                self.webhooks
-                    .extend(object.value.list("/webhooks").iter().map(|hook| hook.text("/name").into()));
-            }
-            kind if kind == kinds::SERVICE || references::pod_spec(&object.value).is_some() => {
-                self.serving_namespaces.insert(namespace.clone());
-            }
-            _ => {}
-        }
+    pub fn extend(&mut self, later: Self) {
+        self.sources.extend(later.sources);
+        self.effects.extend(later.effects);
     }
 
     /// Nothing, if an earlier step would have brought the same object.
@@ -84,16 +97,16 @@ impl PendingWrites {
     }
 
     pub fn has_namespace(&self, name: &str) -> bool {
-        self.namespaces.contains(name)
+        self.effects.contains(&Effect::Creates(kinds::namespace_id(name)))
     }
 
     /// Whether a CRD for the object's kind is new or changed.
     pub fn has_kind(&self, id: &ObjectId) -> bool {
-        self.kinds.contains(&(id.group.clone(), id.kind.clone()))
+        self.effects.contains(&Effect::DefinesKind(id.group.clone(), id.kind.clone()))
     }
 
     pub fn has_api_service(&self, group: &str) -> bool {
-        self.api_groups.contains(group)
+        self.effects.contains(&Effect::ServesGroup(group.into()))
     }
 
     /// Whether the object that admission missed for `user` is one that a real run would have created.
@@ -103,24 +116,23 @@ impl PendingWrites {
             |id: &ObjectId| type_name::can_mean(kind, id) || id.group == RBAC && kind.ends_with(RBAC);
         let needs = references::of(&user.value, &user.id.namespace);
         match needs.iter().find(|id| id.name == name && is_of_kind(id)) {
-            Some(needed) => self.created.contains(needed),
+            Some(needed) => self.effects.contains(&Effect::Creates(needed.clone())),
             // A webhook may look for anything.
-            None => self.created.iter().any(|id| id.name == name && type_name::can_mean(kind, id)),
+            None => self.effects.iter().any(|effect| matches!(effect, Effect::Creates(id) if id.name == name && type_name::can_mean(kind, id))),
         }
     }
 
     /// Whether a real run would have got `object` past this error.
     pub fn excuses(&self, object: &Object, error: &ApiError) -> bool {
-        let is_in = |names: &HashSet<String>, name: &Option<String>| {
-            name.as_ref().is_some_and(|name| names.contains(name))
-        };
+        let has = |effect: Effect| self.effects.contains(&effect);
         match &error.detail {
-            Some(Detail::NodePortTaken(port)) => self.freed_ports.contains(port),
+            Some(Detail::NodePortTaken(port)) => has(Effect::FreesNodePort(*port)),
             _ if !matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable) => false,
-            Some(Detail::QuotaExceeded { quota, .. }) => self.quotas.contains(quota),
+            Some(Detail::QuotaExceeded { quota, .. }) => has(Effect::ChangesQuota(quota.clone())),
             Some(Detail::MissingObject { kind, name }) => self.creates(kind, name, object),
             Some(Detail::WebhookFailed { webhook, namespace }) => {
-                is_in(&self.webhooks, webhook) || is_in(&self.serving_namespaces, namespace)
+                webhook.clone().map(Effect::ChangesWebhook).is_some_and(has)
+                    || namespace.clone().map(Effect::ChangesServersIn).is_some_and(has)
             }
             _ => false,
         }

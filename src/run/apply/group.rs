@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::attempt::Attempt;
 use super::{dry_run, observe, replace, report, restore, send};
+use crate::model::k8s::object::ObjectId;
 use crate::plan::apply::groups::{Group, Stage};
 use crate::plan::apply::objects::StepObjects;
 use crate::plan::apply::retry::{self, BeforeWrite, Next};
@@ -38,14 +39,15 @@ pub fn apply_all<'a>(
     attempt: &Attempt,
     objects: &mut StepObjects,
     groups: impl IntoIterator<Item = &'a Group>,
-) -> Result<()> {
+) -> Result<Vec<ObjectId>> {
+    let mut predecessors = Vec::new();
     for group in groups {
         let result = apply(attempt, objects, group);
-        report::group(attempt.ctx, group.mode, &objects.states(&group.members), objects);
+        predecessors.extend(report::group(attempt.ctx, group.mode, &objects.states(&group.members), objects));
         attempt.ctx.run.cancel.check()?;
         result?;
     }
-    Ok(())
+    Ok(predecessors)
 }
 
 fn apply(attempt: &Attempt, objects: &mut StepObjects, group: &Group) -> Result<()> {

@@ -22,7 +22,7 @@ use anyhow::{Result, bail};
 use self::attempt::{Attempt, Counters};
 use super::cluster::client::Client;
 use super::cluster::write_client::WriteClient;
-use super::context::StepContext;
+use super::context::{StepChanges, StepContext};
 use super::record;
 use crate::model::k8s::object::{SourceId, SourceObject};
 use crate::plan::apply::autoscaled::Autoscaled;
@@ -44,6 +44,7 @@ pub struct Applier<'a> {
     /// What a real run would have written before the objects that a dry run is trying.
     pending_writes: PendingWrites,
     counters: Counters,
+    pub changes: StepChanges,
 }
 
 impl<'a> Applier<'a> {
@@ -54,7 +55,14 @@ impl<'a> Applier<'a> {
             force_apply: ctx.run.options.force_apply,
             recreate_immutable: ctx.run.options.recreate_immutable,
         };
-        Self { ctx, client, options, pending_writes: PendingWrites::default(), counters: Counters::default() }
+        Self {
+            ctx,
+            client,
+            options,
+            pending_writes: PendingWrites::default(),
+            counters: Counters::default(),
+            changes: StepChanges::default(),
+        }
     }
 
     /// Reads the live objects, and refuses the step for what is wrong already.
@@ -131,7 +139,7 @@ impl<'a> Applier<'a> {
     }
 
     fn write(&self, objects: &mut StepObjects, groups: &[Group], stage: Stage) -> Result<()> {
-        group::apply_all(&self.attempt(WriteMode::Apply), objects, of_stages(groups, stage..=stage))
+        group::apply_all(&self.attempt(WriteMode::Apply), objects, of_stages(groups, stage..=stage)).map(drop)
     }
 
     /// What a webhook blocks goes last, if the step may be about to repair that webhook.
@@ -140,23 +148,22 @@ impl<'a> Applier<'a> {
         group::apply_all(&Attempt { may_defer: true, ..self.attempt(WriteMode::Apply) }, objects, main())?;
         let deferred = deferral::groups(main(), objects);
         objects.advance_each(&objects.select(ObjectState::is_deferred), ObjectState::reopened);
-        group::apply_all(&self.attempt(WriteMode::Apply), objects, &deferred)
+        group::apply_all(&self.attempt(WriteMode::Apply), objects, &deferred).map(drop)
     }
 
     fn preview(&mut self, objects: &mut StepObjects) -> Result<()> {
-        let mut pending_writes = self.ctx.run.pending_writes.lock();
+        self.pending_writes = self.ctx.earlier.pending_writes.clone();
         objects.advance_each(&objects.select(ObjectState::is_open_write), |state| {
-            let change = pending_writes.change_after_earlier_step(&state.object);
+            let change = self.pending_writes.change_after_earlier_step(&state.object);
             change.map_or(Transition::Stay, Transition::Reopened)
         });
-        pending_writes.add_open_writes(objects);
-        self.pending_writes = pending_writes.clone();
-        drop(pending_writes);
+        self.changes.pending_writes = PendingWrites::of(objects);
+        self.pending_writes.extend(self.changes.pending_writes.clone());
 
         let (groups, attempt) = (self.plan_groups(objects), self.attempt(WriteMode::DryRun));
         validate::fields(&attempt, objects);
         let unvalidated = dry_run::unvalidated_kinds(&attempt, objects).join(", ");
-        group::apply_all(&attempt, objects, &groups)?;
+        self.changes.predecessors = group::apply_all(&attempt, objects, &groups)?.into_iter().collect();
         if !unvalidated.is_empty() {
             self.ctx.note(format!(
                 "the server could not validate the objects of kind {unvalidated}, as the plan would create \
@@ -176,8 +183,7 @@ impl<'a> Applier<'a> {
 
     /// Checks the fields of all that is still to be written, and tries `candidates` with dry runs.
     fn preflight(&mut self, objects: &mut StepObjects, candidates: Vec<usize>) -> Result<()> {
-        self.pending_writes = PendingWrites::default();
-        self.pending_writes.add_open_writes(objects);
+        self.pending_writes = PendingWrites::of(objects);
         let attempt = self.attempt(WriteMode::Preflight);
         validate::fields(&attempt, objects);
         let mut tried = preflight::members(objects, candidates, self.ctx.run.options);
@@ -200,7 +206,7 @@ impl<'a> Applier<'a> {
     }
 
     fn attempt(&self, mode: WriteMode) -> Attempt<'_> {
-        let Self { ctx, client, options, pending_writes, counters } = self;
+        let Self { ctx, client, options, pending_writes, counters, .. } = self;
         let writes =
             if mode.is_dry_run() { WriteClient::dry_run(client) } else { ctx.run.write_client(client) };
         Attempt { ctx: *ctx, client, writes, options, pending_writes, counters, mode, may_defer: false }

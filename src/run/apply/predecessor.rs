@@ -20,6 +20,5 @@ pub fn find(ctx: StepContext, state: &ObjectState, objects: &[ObjectState]) -> O
     let earlier = used.find(is_earlier).or_else(listed)?;
     let live = ctx.run.connected_client()?.get((&earlier, resource)).ok()??;
     ctx.run.events.secrets.learn(&live);
-    ctx.run.predecessors.lock().insert(earlier);
     Some(live)
 }

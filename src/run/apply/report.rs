@@ -10,7 +10,7 @@ use crate::model::error::MultiError;
 use crate::model::event::Event;
 use crate::model::format::text::indented;
 use crate::model::k8s::kinds;
-use crate::model::k8s::object::{Object, SourceObject};
+use crate::model::k8s::object::{Object, ObjectId, SourceObject};
 use crate::model::mode::Mode;
 use crate::model::report::{ObjectAction, ObjectReport};
 use crate::plan::apply::objects::StepObjects;
@@ -43,7 +43,9 @@ pub fn list(ctx: StepContext, objects: Vec<SourceObject>) {
 }
 
 /// In render order, whichever way the objects were sent. `attach_sources` reports the failed ones.
-pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[ObjectState]) {
+/// Gives the generated objects that a diff has shown beside their successors.
+pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[ObjectState]) -> Vec<ObjectId> {
+    let mut predecessors = Vec::new();
     let (events, command) = (ctx.run.events, ctx.run.command);
     ctx.emit(Event::Group(mode));
     if !command.is_diff() {
@@ -73,6 +75,7 @@ pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[Obje
         } else if !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped) {
             let [before, after] = diff_sides(state, done);
             let earlier = if before.is_null() { predecessor::find(ctx, state, all) } else { None };
+            predecessors.extend(earlier.iter().map(ObjectId::of));
             let shown = earlier.and_then(|earlier| events.masked_sides(earlier, after.clone()));
             if !events.attach_diff(&mut report, before, after) {
                 report.action = ObjectAction::Unchanged;
@@ -81,6 +84,7 @@ pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[Obje
         }
         ctx.emit(Event::Object(report));
     }
+    predecessors
 }
 
 /// A preview that could not validate a replacement has not tried its delete either.

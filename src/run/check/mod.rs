@@ -22,20 +22,20 @@ use crate::model::format::text::{indented, shown};
 use crate::model::report::CheckReport;
 use crate::model::step::Declared;
 use crate::plan::apply::state::ObjectState;
-use crate::plan::check::stale_env;
+use crate::plan::check::stale_env::{self, ChangedKeys};
 
 pub use self::job::earlier_jobs;
 pub use self::readiness::unready;
 
-/// For the workloads that read what this step or an earlier one has changed.
-pub fn note_stale_environments(StepContext { run, .. }: StepContext, objects: &[ObjectState]) {
-    if !run.command.is_status() {
-        let mut changed = run.changed_keys.lock();
-        changed.extend(objects.iter().filter_map(stale_env::changed_keys));
-        for note in objects.iter().filter_map(|state| stale_env::note(state, &changed, run.options)) {
-            run.events.note(note);
-        }
+/// For the workloads that read what this step or an earlier one has changed. Gives the step's own changes.
+pub fn note_stale_environments(ctx: StepContext, objects: &[ObjectState]) -> ChangedKeys {
+    let mut changed = ctx.earlier.changed_keys.clone();
+    let own: ChangedKeys = objects.iter().filter_map(stale_env::changed_keys).collect();
+    changed.extend(own.clone());
+    for note in objects.iter().filter_map(|state| stale_env::note(state, &changed, ctx.run.options)) {
+        ctx.note(note);
     }
+    own
 }
 
 pub fn run_all(ctx: StepContext, objects: &[ObjectState], earlier_jobs: &[String]) -> Result<()> {

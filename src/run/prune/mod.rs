@@ -4,18 +4,17 @@
 mod facts;
 mod pruner;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use self::pruner::Pruner;
 use super::cluster::client::Client;
-use super::context::{RunContext, StepResult};
+use super::context::{RunContext, StepChanges};
 use crate::model::error::MultiError;
-use crate::model::k8s::object::{Object, ObjectId};
+use crate::model::k8s::object::Object;
 use crate::model::step::Step;
-use crate::plan::prune::candidates::{PendingWrite, Prune, PruneStep, Role};
+use crate::plan::prune::candidates::{Prune, PruneStep, Role};
 use crate::plan::prune::decide;
 use crate::plan::prune::verdict::{Removal, Verdict};
 use crate::plan::summary::{RenderSummary, Summaries};
@@ -23,11 +22,11 @@ use crate::plan::summary::{RenderSummary, Summaries};
 /// Renders the dependencies that `--skip-deps` has left out. It is called only if something could go.
 pub type RenderSkipped<'a> = &'a dyn Fn() -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>>;
 
-/// `results` has those of the steps that succeeded.
 pub fn after_steps(
     run: &RunContext,
     summaries: &Summaries,
-    results: &[Option<StepResult>],
+    succeeded: &[bool],
+    changes: &StepChanges,
     skipped: RenderSkipped,
 ) -> Result<()> {
     let Some(client) = &run.connected_client() else { return Ok(()) };
@@ -40,18 +39,17 @@ pub fn after_steps(
         }
         return Ok(());
     }
-    let role = |index: usize| if results[index].is_some() { Role::Applied } else { Role::Untouched };
+    let role = |index: usize| if succeeded[index] { Role::Applied } else { Role::Untouched };
     let mut prune = Prune::new(Removal::of(run.command), None, steps(run, client, summaries, role));
     let is_whole = !run.events.has_failed()
-        && run.selected_steps().all(|(index, _)| results[index].is_some())
+        && run.selected_steps().all(|(index, _)| succeeded[index])
         && summaries.iter().all(Option::is_some);
     // After a failure, entries are only handed over. `--status` deletes nothing, and names what it can.
     if !is_whole && !run.command.is_status() {
         let candidates = std::mem::take(&mut prune.candidates);
         prune.candidates = candidates.into_iter().filter(|candidate| prune.has_moved(candidate)).collect();
     }
-    let pending = results.iter().flatten().flat_map(|result| result.previewed_writes.clone());
-    carry_out(run, client, prune, pending.collect(), skipped)
+    carry_out(run, client, prune, changes, skipped)
 }
 
 /// `objects` has those that each step renders and `-l` selects.
@@ -70,7 +68,7 @@ pub fn delete_targets(
         run.options.selector.as_ref(),
         steps(run, client, summaries, role),
     );
-    carry_out(run, client, prune, HashMap::new(), skipped)
+    carry_out(run, client, prune, &StepChanges::default(), skipped)
 }
 
 fn steps<'a>(
@@ -93,14 +91,14 @@ fn carry_out(
     run: &RunContext,
     client: &Client,
     prune: Prune,
-    pending: HashMap<ObjectId, PendingWrite>,
+    changes: &StepChanges,
     skipped: RenderSkipped,
 ) -> Result<()> {
     if prune.candidates.is_empty() && !prune.removal.is_delete() {
         return Ok(());
     }
     let mut facts = facts::read_candidates(run, client, &prune);
-    facts.pending = pending;
+    facts.pending.clone_from(&changes.previewed_writes);
     let could_go =
         |candidate| matches!(decide::judge_alone(&prune, candidate, &facts), None | Some(Verdict::LeftOver));
     let skipped = if run.options.skip_deps && prune.candidates.iter().any(could_go) {
@@ -121,7 +119,9 @@ fn carry_out(
             inventory: None,
         });
     }
-    let pruned = Pruner { run, client, prune: &prune, facts, errors: Vec::new() }.run();
+    let pruned =
+        Pruner { run, client, prune: &prune, facts, predecessors: &changes.predecessors, errors: Vec::new() }
+            .run();
     run.cancel.check()?;
     let mut errors = pruned.err().as_ref().map(MultiError::messages).unwrap_or_default();
     if let Some(writer) = &run.writer {

@@ -1,6 +1,6 @@
 //! Carries out the plan of a prune, round by round. It decides nothing.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -41,6 +41,8 @@ pub struct Pruner<'a> {
     pub client: &'a Client<'a>,
     pub prune: &'a Prune<'a>,
     pub facts: Facts,
+    /// A diff has shown these beside their successors already.
+    pub predecessors: &'a HashSet<ObjectId>,
     pub errors: Vec<String>,
 }
 
@@ -204,8 +206,7 @@ impl Pruner<'_> {
         report.line = lines::for_action(id, report.mode, action, run.command.is_preview());
         if run.command.is_diff() {
             run.events.attach_diff(&mut report, live.clone(), Value::Null);
-            // It has been shown beside its successor.
-            if run.predecessors.lock().contains(id) {
+            if self.predecessors.contains(id) {
                 report.sides = None;
             }
         }
