@@ -68,7 +68,7 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
         let entry = store.entries.get(&state.object.id);
         state.resource().is_some()
             && entry.is_some_and(|entry| {
-                entry.intent.is_some() || state.is_restored() || action(state) == Some(ObjectAction::Created)
+                entry.intent.is_some() || state.is_restored || action(state) == Some(ObjectAction::Created)
             })
     };
     let unsure: Vec<_> = objects.iter().filter(may_have_new_uid).collect();
@@ -76,7 +76,7 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
     for (state, live) in unsure.into_iter().zip(found) {
         let id = &state.object.id;
         let is_written =
-            state.is_restored() || action(state).is_some_and(|action| action != ObjectAction::Skipped);
+            state.is_restored || action(state).is_some_and(|action| action != ObjectAction::Skipped);
         match &live {
             Live::Present(stored) if is_written || ownership::covers(&store.entries[id], stored) => {
                 let entry = ownership::after_write(

@@ -1,20 +1,20 @@
-//! One step from start to end: actions, render, lock, apply, record, check.
+//! One step from start to end: its actions, its render and the read of its objects, and then the runner.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::apply::{self, Applier};
+use super::apply::{Runner, observe, report};
 use super::context::{RunContext, StepChanges, StepContext, StepResult};
 use super::render::{self, Render, Rendered};
 use super::{action, bindings, check, lock, record};
 use crate::model::command::Command;
-use crate::model::k8s::object::ObjectId;
-use crate::model::status::Problem;
+use crate::model::k8s::object::{SourceId, SourceObject};
 use crate::plan::apply::autoscaled::Autoscaled;
+use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::state::ObjectState;
-use crate::plan::prune::candidates::PendingWrite;
+use crate::plan::render::helm;
 use crate::plan::summary::RenderSummary;
 use crate::tool::cancel::Cancelled;
 
@@ -29,76 +29,85 @@ pub fn run(
 ) -> StepResult {
     let step = &run.steps[index];
     run.announce(index);
-    let mut changes = StepChanges::default();
     let work = || {
         if run.runs_actions(step) {
             action::run_all(StepContext { run, index, step, summaries: &summaries, earlier })?;
         }
         let rendered = render::finish(run, index, render, &mut summaries, on_render)?;
-        converge(StepContext { run, index, step, summaries: &summaries, earlier }, rendered, &mut changes)
+        let ctx = StepContext { run, index, step, summaries: &summaries, earlier };
+        anyhow::Ok(prepare(ctx, rendered)?.run())
     };
-    let result = work();
+    let result = work().unwrap_or_else(StepResult::from);
     run.events.progress(step.name(), None);
-    if let Err(error) = &result
+    if let Err(error) = &result.outcome
         && !run.cancel.is_raised()
         && !error.is::<Cancelled>()
     {
         run.events.fail(Some(index), error);
     }
     run.events.finish_step(index);
-    StepResult { outcome: result, changes }
+    result
 }
 
-fn converge(
-    ctx: StepContext,
-    Rendered { objects, unselected, .. }: Rendered,
-    changes: &mut StepChanges,
-) -> Result<()> {
-    let StepContext { run, step, .. } = ctx;
+/// Reads the live objects, and refuses the step for what is wrong already.
+fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> Result<Runner> {
+    let StepContext { run, step, index, .. } = ctx;
+    let without_writes = |objects| Ok(Runner::new(ctx, objects, ChangeOptions::default(), Vec::new()));
     if run.command.is_lint() {
-        apply::list(ctx, objects);
-        return Ok(());
+        report::list(ctx, objects);
+        return without_writes(Vec::new());
     }
     if objects.is_empty() && step.inventory.is_none() {
-        return check::run_all(ctx, &[], &[]);
+        return without_writes(Vec::new());
     }
     let client = run.client()?;
     if let Command::Check(_) = run.command {
-        return check::run_all(ctx, &apply::unread(run, &client, objects), &[]);
+        return without_writes(observe::unread(run, &client, objects));
     }
     lock::open_inventories(run, &client, ctx.summaries)?;
-    // An autoscaler counts even if `-l` leaves it out.
-    let autoscaled = Autoscaled::among(objects.iter().chain(&unselected), client.namespace());
-    let mut applier = Applier::new(ctx, &client, autoscaled);
-    let mut objects = applier.read(objects)?;
+    let options = ChangeOptions {
+        // An autoscaler counts even if `-l` leaves it out.
+        autoscaled: Autoscaled::among(objects.iter().chain(&unselected), client.namespace()),
+        own_uids: run.inventories.store(index).map(|store| store.own_uids()).unwrap_or_default(),
+        force_apply: run.options.force_apply,
+        recreate_immutable: run.options.recreate_immutable,
+    };
+    let mut objects = observe::first(ctx, &client, objects, &options);
+    run.cancel.check()?;
+    if !run.command.is_preview() {
+        report::failures(ctx, &objects, Ok(()))?;
+    }
     if !step.charts.is_empty() && objects.iter().any(|state| state.is_open_write() && state.may_exist()) {
-        applier.keep_random_values(&mut objects, &render::now(run, step)?.objects);
+        keep_random_values(ctx, &mut objects, &render::now(run, step)?.objects, &options);
     }
     let earlier_jobs = check::earlier_jobs(ctx, &client, &objects)?;
     lock::refuse_wrong_directory(ctx, &client)?;
     record::warn_of_other_inventories(ctx, &client, &objects);
     bindings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
-    let applied = applier.run(&mut objects);
-    *changes = applier.changes;
-    let recorded = record::outcome(ctx, &client, &objects);
-    if run.command.is_status() {
-        for (id, reason) in check::unready(ctx, &objects)? {
-            run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
-        }
+    for warning in objects.iter().filter_map(|state| options.autoscaled.warning(&state.object)) {
+        ctx.warn(warning);
     }
-    applied.and(recorded)?;
-    record::note_departed_dependencies(ctx, &client)?;
-    if !run.command.is_status() {
-        changes.changed_keys = check::note_stale_environments(ctx, &objects);
-    }
-    changes.previewed_writes = previewed_writes(ctx, &objects);
-    check::run_all(ctx, &objects, &earlier_jobs)
+    Ok(Runner::new(ctx, objects, options, earlier_jobs))
 }
 
-fn previewed_writes(ctx: StepContext, objects: &[ObjectState]) -> HashMap<ObjectId, PendingWrite> {
-    let Command::Preview { checks, .. } = ctx.run.command else { return HashMap::new() };
-    let is_awaited = checks.readiness || checks.declared && !ctx.step.checks.is_empty();
-    let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
-    let written = objects.iter().filter(|state| state.change().is_write());
-    written.map(|state| (state.object.id.clone(), write)).collect()
+/// A chart's `lookup` finds nothing, so the values that it generates differ in a second render.
+fn keep_random_values(
+    ctx: StepContext,
+    objects: &mut [ObjectState],
+    second_render: &[SourceObject],
+    options: &ChangeOptions,
+) {
+    let second: HashMap<_, _> = second_render.iter().map(|object| (&object.id, &object.value)).collect();
+    for state in objects.iter_mut().filter(|state| state.is_open_write()) {
+        let mut source = state.object.value.clone();
+        let (Some(second), Some(live)) = (second.get(&SourceId::of(&source)), state.live().value()) else {
+            continue;
+        };
+        let kept = helm::keep_random_values(&mut source, second, &live).join(", ");
+        if !kept.is_empty() {
+            let id = state.object.id.located();
+            ctx.note(format!("{id} keeps its live {kept}, which the chart makes at random"));
+            state.replace_source(source, options);
+        }
+    }
 }

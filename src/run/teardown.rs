@@ -16,7 +16,10 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
     for (index, render) in renders.into_iter().enumerate() {
         let rendered = render::finish(run, index, render, summaries, |_| ())?;
         objects.push(
-            apply::unread(run, &client, rendered.objects).into_iter().map(|state| state.object).collect(),
+            apply::observe::unread(run, &client, rendered.objects)
+                .into_iter()
+                .map(|state| state.object)
+                .collect(),
         );
     }
     lock::open_inventories(run, &client, summaries)?;

@@ -22,8 +22,8 @@ pub fn split(members: &[usize], objects: &[ObjectState]) -> (Vec<usize>, Vec<usi
 }
 
 /// The groups again, with only the members that have been set aside.
-pub fn groups<'a>(groups: impl Iterator<Item = &'a Group>, objects: &[ObjectState]) -> Vec<Group> {
-    let mut groups: Vec<_> = groups.cloned().collect();
+pub fn groups(groups: &[Group], objects: &[ObjectState]) -> Vec<Group> {
+    let mut groups = groups.to_vec();
     for group in &mut groups {
         group.members.retain(|at| objects[*at].is_deferred());
     }

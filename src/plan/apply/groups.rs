@@ -2,6 +2,7 @@
 //! groups of the label `yolean.se/converge-mode`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use crate::model::k8s::kinds::{self, ADMISSION};
 use crate::model::k8s::object::{Object, ObjectId};
@@ -22,6 +23,11 @@ pub enum Stage {
     Webhooks,
     /// Kinds that nothing serves yet. An operator or an APIService of the step may be about to.
     UnservedKinds,
+}
+
+impl Stage {
+    /// The stages between the step's own CRDs and the kinds that nothing serves yet.
+    pub const MAIN: RangeInclusive<Stage> = Stage::Prerequisites..=Stage::Webhooks;
 }
 
 /// The objects of one stage that have one mode.

@@ -1,7 +1,7 @@
 //! What to do after a write has failed.
 
 use super::change::{self, Change, ChangeOptions, Write};
-use super::state::{ObjectState, Transition, WriteMode};
+use super::state::{ObjectState, WriteMode};
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::model::report::ObjectAction;
@@ -75,7 +75,7 @@ impl BeforeWrite {
 }
 
 /// For an object that has been read again. A write that got no answer may have landed.
-pub fn after_reread(state: &ObjectState, before: &BeforeWrite, mode: WriteMode) -> Transition {
+pub fn after_reread(state: &mut ObjectState, before: &BeforeWrite, mode: WriteMode) {
     let has_landed = || match state.change() {
         Change::Unchanged => true,
         Change::Leave | Change::Replace(_) => {
@@ -84,13 +84,13 @@ pub fn after_reread(state: &ObjectState, before: &BeforeWrite, mode: WriteMode) 
         Change::Send(_) | Change::Put(_) => false,
     };
     if mode.is_dry_run() {
-        state.reopened()
+        state.reopen();
     } else if state.live().is_being_deleted() {
-        Transition::Failed(ApiError::new(Cause::Conflict, "it is being deleted"))
+        state.fail(ApiError::new(Cause::Conflict, "it is being deleted"));
     } else if has_landed() {
-        Transition::done(before.action)
+        state.succeed(before.action, None);
     } else {
-        state.reopened()
+        state.reopen();
     }
 }
 
@@ -156,7 +156,7 @@ mod tests {
             |state: &ObjectState| after_error(state, &error, WriteMode::Apply, &ChangeOptions::default());
         let mut pod = state("Pod", "", "other");
         assert!(matches!(next(&pod), Next::Fail));
-        pod.advance(Transition::Deleted(String::new()));
+        pod.set_deleted(Some(String::new()));
         assert!(matches!(next(&pod), Next::Retry));
     }
 }

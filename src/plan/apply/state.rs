@@ -36,6 +36,8 @@ impl WriteMode {
 pub struct Observed {
     /// `None` while the server does not offer the kind.
     pub resource: Option<ApiResource>,
+    /// The resource that a CRD of the plan defines for the kind, if one does.
+    pub planned: Option<ApiResource>,
     pub live: Live,
 }
 
@@ -49,55 +51,18 @@ pub struct Done {
     pub stored: Option<Value>,
 }
 
-/// Everything that can happen to an object between two reads.
-#[derive(Debug)]
-pub enum Transition {
-    /// Nothing has changed.
-    Stay,
-    /// The server was asked about the object's fields. It knows them all, or could not tell.
-    FieldsChecked {
-        are_valid: bool,
-    },
-    /// The server accepts the object that is to replace the live one, whose delete involves this.
-    Validated(Box<Cascade>),
-    /// The write's `Preparation` is stored.
-    Prepared,
-    /// The old object is deleted. This has the line that says so.
-    Deleted(String),
-    /// There was no old object to delete.
-    AlreadyGone,
-    /// The deleted object is back, from a copy. The error, if any, replaces that of its create.
-    Restored(Option<ApiError>),
-    Done(Done),
-    Failed(ApiError),
-    /// It is set aside until the rest of the step is written.
-    Deferred,
-    /// The outcome is dropped, and this change is tried.
-    Reopened(Change),
-}
-
-impl Transition {
-    pub fn done(action: ObjectAction) -> Self {
-        Self::stored(action, None)
-    }
-
-    pub fn stored(action: ObjectAction, stored: Option<Value>) -> Self {
-        Self::Done(Done { action, line: None, stored })
-    }
-}
-
-/// Only its own methods change it.
 pub struct ObjectState {
     pub object: Object,
     observed: Observed,
     change: Change,
-    /// `None` until the server has been asked.
-    has_valid_fields: Option<bool>,
-    /// `None` until a replacement is validated.
-    cascade: Option<Box<Cascade>>,
+    /// `None` until the server has been asked. It is false if the server could not tell.
+    pub has_valid_fields: Option<bool>,
+    /// What the delete of a replaced object involves. `None` until its replacement is validated.
+    pub cascade: Option<Box<Cascade>>,
     /// The line for the delete, and what was deleted.
     deletion: Option<(String, Live)>,
-    is_restored: bool,
+    /// The deleted object has been put back from a copy.
+    pub is_restored: bool,
     is_deferred: bool,
     outcome: Option<ApiResult<Done>>,
 }
@@ -132,39 +97,52 @@ impl ObjectState {
         self.change = change::decide(&self.object, self.live(), options);
     }
 
-    pub fn advance(&mut self, transition: Transition) {
-        match transition {
-            Transition::Stay => {}
-            Transition::FieldsChecked { are_valid } => self.has_valid_fields = Some(are_valid),
-            Transition::Validated(cascade) => self.cascade = Some(cascade),
-            Transition::Prepared => {
-                if let Change::Send(write) = &mut self.change {
-                    write.preparation = None;
-                }
-            }
-            Transition::Deleted(line) => self.deletion = Some((line, self.live().clone())),
-            Transition::Restored(error) => {
-                self.is_restored = true;
-                self.outcome = error.map(Err).or(self.outcome.take());
-            }
-            Transition::AlreadyGone if self.deletion.is_none() => self.observed.live = Live::Missing,
-            Transition::AlreadyGone => {}
-            Transition::Done(done) => self.outcome = Some(Ok(done)),
-            Transition::Failed(error) => self.outcome = Some(Err(error)),
-            Transition::Deferred => (self.is_deferred, self.outcome) = (true, None),
-            Transition::Reopened(change) => {
-                (self.change, self.outcome, self.is_deferred) = (change, None, false);
-                // What a delete would take along is found out anew, just before it.
-                if self.deletion.is_none() {
-                    self.cascade = None;
-                }
-            }
+    /// `stored` is for a diff: what the server would store, if it could tell.
+    pub fn succeed(&mut self, action: ObjectAction, stored: Option<Value>) {
+        self.outcome = Some(Ok(Done { action, line: None, stored }));
+    }
+
+    pub fn succeed_with_line(&mut self, action: ObjectAction, line: String) {
+        self.outcome = Some(Ok(Done { action, line: Some(line), stored: None }));
+    }
+
+    pub fn fail(&mut self, error: ApiError) {
+        self.outcome = Some(Err(error));
+    }
+
+    /// Sets the object aside until the rest of the step is written.
+    pub fn defer(&mut self) {
+        (self.is_deferred, self.outcome) = (true, None);
+    }
+
+    /// Drops the outcome, so that the change is tried again.
+    pub fn reopen(&mut self) {
+        (self.outcome, self.is_deferred) = (None, false);
+        // What a delete would take along is found out anew, just before it.
+        if self.deletion.is_none() {
+            self.cascade = None;
         }
     }
 
-    /// The transition that drops the outcome and keeps the change.
-    pub fn reopened(&self) -> Transition {
-        Transition::Reopened(self.change.clone())
+    pub fn retry_with(&mut self, change: Change) {
+        self.change = change;
+        self.reopen();
+    }
+
+    /// The write's `Preparation` has been stored.
+    pub fn set_prepared(&mut self) {
+        if let Change::Send(write) = &mut self.change {
+            write.preparation = None;
+        }
+    }
+
+    /// The old object has been deleted, and `line` says so. With no line, it was gone already.
+    pub fn set_deleted(&mut self, line: Option<String>) {
+        match line {
+            Some(line) => self.deletion = Some((line, self.live().clone())),
+            None if self.deletion.is_none() => self.observed.live = Live::Missing,
+            None => {}
+        }
     }
 
     /// As last read, which is before the write.
@@ -208,10 +186,6 @@ impl ObjectState {
         self.deletion.as_ref()?.1.value()
     }
 
-    pub fn is_restored(&self) -> bool {
-        self.is_restored
-    }
-
     pub fn done(&self) -> Option<&Done> {
         self.outcome.as_ref()?.as_ref().ok()
     }
@@ -237,20 +211,17 @@ impl ObjectState {
         matches!(self.change, Change::Replace(_))
     }
 
-    pub fn has_valid_fields(&self) -> bool {
-        self.has_valid_fields == Some(true)
-    }
-
-    pub fn awaits_field_validation(&self) -> bool {
-        self.has_valid_fields.is_none()
-    }
-
-    pub fn cascade(&self) -> Option<&Cascade> {
-        self.cascade.as_deref()
-    }
-
     pub fn is_unserved(&self) -> bool {
         matches!(self.live(), Live::Unserved(_))
+    }
+
+    pub fn planned_resource(&self) -> Option<&ApiResource> {
+        self.observed.planned.as_ref()
+    }
+
+    /// Whether the object's kind is not served yet, and a CRD of the plan defines it.
+    pub fn awaits_planned_crd(&self) -> bool {
+        self.resource().is_none() && self.planned_resource().is_some()
     }
 
     /// An object that could not be read counts as existing.
@@ -278,8 +249,34 @@ impl ObjectState {
     pub fn from_yaml(source: &str, live: Option<&str>) -> Self {
         let stored = |text| crate::model::k8s::live::StoredObject::from_value(&crate::plan::yaml(text));
         let live = live.map_or(Live::Missing, |text| Live::Present(stored(text)));
-        Self::new(Object::from_yaml(source), Observed { resource: None, live }, &ChangeOptions::default())
+        Self::new(
+            Object::from_yaml(source),
+            Observed { resource: None, planned: None, live },
+            &ChangeOptions::default(),
+        )
     }
+}
+
+pub fn has_failure(objects: &[ObjectState]) -> bool {
+    objects.iter().any(|state| state.error().is_some())
+}
+
+pub fn positions(objects: &[ObjectState], is_chosen: impl Fn(&ObjectState) -> bool) -> Vec<usize> {
+    (0..objects.len()).filter(|at| is_chosen(&objects[*at])).collect()
+}
+
+/// The objects at these positions, in that order.
+pub fn pick<'a>(objects: &'a mut [ObjectState], positions: &[usize]) -> Vec<&'a mut ObjectState> {
+    let mut all: Vec<_> = objects.iter_mut().map(Some).collect();
+    positions.iter().filter_map(|at| all[*at].take()).collect()
+}
+
+/// The chosen objects of a batch that have no outcome yet.
+pub fn open<'a>(
+    batch: &'a mut [&mut ObjectState],
+    is_chosen: impl Fn(&ObjectState) -> bool,
+) -> Vec<&'a mut ObjectState> {
+    batch.iter_mut().map(|state| &mut **state).filter(|state| state.is_open() && is_chosen(state)).collect()
 }
 
 fn mark_addition(object: &mut Object, live: &Live, options: &ChangeOptions) {

@@ -1,4 +1,4 @@
-//! What the operations of one try at a set of objects share.
+//! What the parts of a write share, whether it is real or a dry run.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -12,7 +12,7 @@ use crate::model::mode::CREATE_MANAGER;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::change::ChangeOptions;
 use crate::plan::apply::pending::PendingWrites;
-use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
+use crate::plan::apply::state::{ObjectState, WriteMode};
 use crate::run::cluster::client::Client;
 use crate::run::cluster::write_client::WriteClient;
 use crate::run::context::StepContext;
@@ -21,7 +21,6 @@ use crate::tool::kubectl::api::Reply;
 pub struct Attempt<'a> {
     pub ctx: StepContext<'a>,
     pub client: &'a Client<'a>,
-    pub writes: WriteClient<'a>,
     pub options: &'a ChangeOptions,
     pub pending_writes: &'a PendingWrites,
     pub counters: &'a Counters,
@@ -39,25 +38,34 @@ impl Attempt<'_> {
         self.ctx.run.options.jobs
     }
 
+    pub fn writes(&self) -> WriteClient<'_> {
+        if self.mode.is_dry_run() {
+            WriteClient::dry_run(self.client)
+        } else {
+            self.ctx.run.write_client(self.client)
+        }
+    }
+
     /// Counts a write as good, although a dry run cannot show it. `unvalidated` is for a note.
-    pub fn assume_success(&self, state: &ObjectState, unvalidated: Option<String>) -> Transition {
+    pub fn assume_success(&self, state: &mut ObjectState, unvalidated: Option<String>) {
         if let Some(what) = unvalidated
             && self.mode == WriteMode::DryRun
         {
             self.ctx.note(format!("the server could not validate {what}"));
         }
         let is_replaced = state.is_replacement() && state.may_exist();
-        Transition::done(if is_replaced { ObjectAction::Replaced } else { state.expected_action() })
+        state.succeed(if is_replaced { ObjectAction::Replaced } else { state.expected_action() }, None);
     }
 
     /// An error fails the object, unless only a dry run would meet it.
-    pub fn fail(&self, state: &ObjectState, error: ApiError) -> Transition {
+    pub fn fail(&self, state: &mut ObjectState, error: ApiError) {
         if self.mode.is_dry_run() && self.pending_writes.excuses(&state.object, &error) {
             let id = &state.object.id;
             let what = format!("{id}, which needs something that the plan has yet to write: {error}");
-            return self.assume_success(state, Some(what));
+            self.assume_success(state, Some(what));
+        } else {
+            state.fail(error);
         }
-        Transition::Failed(error)
     }
 
     /// Asks the server what it would store for a new object. `id` may differ from the object's own.
@@ -94,12 +102,16 @@ impl Attempt<'_> {
 /// What a step's writes have come to so far. Shards add to it side by side.
 #[derive(Default)]
 pub struct Counters {
-    pub total: usize,
+    total: usize,
     done: AtomicUsize,
     has_server_warning: AtomicBool,
 }
 
 impl Counters {
+    pub fn new(total: usize) -> Self {
+        Self { total, ..Self::default() }
+    }
+
     pub fn has_server_warning(&self) -> bool {
         self.has_server_warning.load(Ordering::Relaxed)
     }

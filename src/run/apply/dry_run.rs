@@ -1,38 +1,112 @@
-//! The objects that are not sent as they are: those with nothing to do, and those whose CRD or
-//! Namespace a dry run has not stored.
+//! What only a dry run has to deal with: the check of fields before a step writes, and the objects
+//! whose CRD or Namespace has not been stored.
 
 use std::collections::BTreeSet;
 
 use super::attempt::Attempt;
-use crate::model::error::{Cause, Detail};
+use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
+use crate::model::k8s::params::WriteParams;
 use crate::model::k8s::{json, kinds};
+use crate::model::options::Validation;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::change::Change;
-use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
+use crate::plan::apply::shape;
+use crate::plan::apply::state::{ObjectState, WriteMode};
 use crate::run::cluster::connection::MAX_REQUESTS;
-use crate::run::cluster::discovery::gvk_of;
+use crate::run::cluster::write_client::WriteClient;
 use crate::run::pool;
 use crate::tool::kubectl::classify;
 
+/// An older server ignores `fieldValidation`.
+const MIN_MINOR_VERSION: u32 = 25;
 const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
 
-/// Gives an outcome to each object that needs no request.
-pub fn without_request(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    let transition = |state: &&ObjectState| match known_action(attempt, state) {
-        Some(action) => Transition::done(action),
-        None if let Some(refusal) = state.change().write().and_then(|write| write.refusal.clone()) => {
-            Transition::Failed(refusal)
-        }
-        None if attempt.mode.is_dry_run() && has_pending_kind(attempt, state) => {
-            attempt.assume_success(state, None)
-        }
-        None => fail_if_unserved(state),
+/// Has the server look for unknown fields, so that kubectl need not parse the server's schemas, which is
+/// most of what a call costs. kubectl validates what this leaves out, such as an object of a new CRD.
+pub fn validate_fields(attempt: &Attempt, objects: &mut [ObjectState]) {
+    let level = attempt.ctx.run.options.validation;
+    let is_supported =
+        attempt.client.info.version.as_ref().is_some_and(|version| version.minor >= MIN_MINOR_VERSION);
+    if !is_supported || level == Validation::Ignore {
+        return;
+    }
+    let is_due = |state: &&mut ObjectState| {
+        state.is_open_write()
+            && state.has_valid_fields.is_none()
+            && !state.is_unserved()
+            && !attempt.pending_writes.has_kind(&state.object.id)
     };
-    let transitions: Vec<_> = objects.iter().map(transition).collect();
-    attempt.progress(transitions.iter().filter(|transition| !matches!(transition, Transition::Stay)).count());
-    transitions
+    let due: Vec<_> = objects.iter_mut().filter(is_due).collect();
+    let results = ask_about_fields(attempt, &Vec::from_iter(due.iter().map(|state| &**state)));
+    for (state, result) in due.into_iter().zip(results) {
+        match result {
+            Err(error) if error.has(&Detail::BadField) && level == Validation::Strict => state.fail(error),
+            result => state.has_valid_fields = Some(result.is_ok()),
+        }
+    }
+}
+
+fn ask_about_fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<ApiResult<()>> {
+    let client = attempt.client;
+    let params = WriteParams { validation: Validation::Strict, ..WriteParams::default() };
+    let check = |at: usize| {
+        if shape::is_stored(objects[at]) {
+            return Ok(());
+        }
+        let address = objects[at].address().ok_or_else(|| ApiError::other("its kind is not served"))?;
+        // Fields are checked first, so a create can stand in for an update.
+        match WriteClient::dry_run(client).create(address, objects[at].source(), &params) {
+            Err(error) if !comes_after_decoding(&error) => Err(error),
+            _ => Ok(()),
+        }
+    };
+    let mut results = vec![Ok(()); objects.len()];
+    let sets = shape::sets(objects);
+    let firsts = pool::map(MAX_REQUESTS, &sets, |set| check(set[0]));
+    // After any error, each object of the set gets an answer of its own.
+    let mut rest = Vec::new();
+    for (set, first) in sets.iter().zip(firsts) {
+        if first.is_err() {
+            rest.extend(&set[1..]);
+        }
+        results[set[0]] = first;
+    }
+    for (at, result) in pool::map(MAX_REQUESTS, rest, |at: usize| (at, check(at))) {
+        results[at] = result;
+    }
+    results
+}
+
+/// Other errors are left for the real write, as new objects often need each other.
+fn comes_after_decoding(error: &ApiError) -> bool {
+    let is_from_admission = matches!(
+        error.detail,
+        Some(
+            Detail::MissingNamespace
+                | Detail::MissingObject { .. }
+                | Detail::QuotaExceeded { .. }
+                | Detail::NodePortTaken(_)
+        )
+    );
+    error.cause == Cause::AlreadyExists || is_from_admission && error.cause != Cause::UnknownKind
+}
+
+/// Gives an outcome to each object that needs no request.
+pub fn settle_without_request(attempt: &Attempt, mut objects: Vec<&mut ObjectState>) {
+    for state in &mut objects {
+        if let Some(action) = known_action(attempt, state) {
+            state.succeed(action, None);
+        } else if let Some(refusal) = state.change().write().and_then(|write| write.refusal.clone()) {
+            state.fail(refusal);
+        } else if attempt.mode.is_dry_run() && has_pending_kind(attempt, state) {
+            attempt.assume_success(state, None);
+        } else if let Live::Unserved(error) = state.live() {
+            state.fail(error.clone());
+        }
+    }
+    attempt.progress(objects.iter().filter(|state| !state.is_open()).count());
 }
 
 fn known_action(attempt: &Attempt, state: &ObjectState) -> Option<ObjectAction> {
@@ -51,32 +125,29 @@ fn known_action(attempt: &Attempt, state: &ObjectState) -> Option<ObjectAction> 
     }
 }
 
-pub fn fail_if_unserved(state: &ObjectState) -> Transition {
-    match state.live() {
-        Live::Unserved(error) => Transition::Failed(error.clone()),
-        _ => Transition::Stay,
-    }
-}
-
 /// Whether the plan would first create or change the CRD or APIService of the object's kind.
 fn has_pending_kind(attempt: &Attempt, state: &ObjectState) -> bool {
     let id = &state.object.id;
     if state.is_unserved() {
-        attempt.pending_writes.has_api_service(&id.group)
-            || attempt.ctx.run.discovery.expected(&gvk_of(&state.object.value)).is_some()
+        attempt.pending_writes.has_api_service(&id.group) || state.planned_resource().is_some()
     } else {
         attempt.pending_writes.has_kind(id)
     }
 }
 
-/// The kinds of the objects that a preview passes unseen, in alphabetical order.
-pub fn unvalidated_kinds(attempt: &Attempt, objects: &[ObjectState]) -> Vec<String> {
+/// Names the kinds of the objects that a preview has passed unseen.
+pub fn note_unvalidated_kinds(attempt: &Attempt, objects: &[ObjectState]) {
     let is_unvalidated = |state: &&ObjectState| {
-        state.is_open() && has_pending_kind(attempt, state) && known_action(attempt, state).is_none()
+        state.done().is_some() && has_pending_kind(attempt, state) && known_action(attempt, state).is_none()
     };
     let kinds: BTreeSet<_> =
-        objects.iter().filter(is_unvalidated).map(|state| state.object.id.kind.clone()).collect();
-    kinds.into_iter().collect()
+        objects.iter().filter(is_unvalidated).map(|state| state.object.id.kind.as_str()).collect();
+    if attempt.mode == WriteMode::DryRun && !kinds.is_empty() {
+        attempt.ctx.note(format!(
+            "the server could not validate the objects of kind {}, as the plan would create or change their CRD",
+            Vec::from_iter(kinds).join(", ")
+        ));
+    }
 }
 
 pub fn lacks_namespace(attempt: &Attempt, state: &ObjectState) -> bool {
@@ -84,9 +155,12 @@ pub fn lacks_namespace(attempt: &Attempt, state: &ObjectState) -> bool {
 }
 
 /// Has the server judge the objects in a namespace that exists.
-pub fn in_fallback_namespace(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+pub fn try_in_fallback_namespace(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
+    if objects.is_empty() {
+        return;
+    }
     let fallback = fallback_namespace(attempt);
-    let try_there = |state: &&ObjectState| {
+    let try_there = |state: &mut ObjectState| {
         let id = &state.object.id;
         let mut body = state.source().clone();
         json::set(&mut body, &NAMESPACE, fallback.into());
@@ -97,7 +171,7 @@ pub fn in_fallback_namespace(attempt: &Attempt, objects: &[&ObjectState]) -> Vec
                 attempt.assume_success(state, Some(what))
             }
             // AlreadyExists comes after validation, so the object is valid.
-            Err(error) if error.cause == Cause::AlreadyExists => Transition::done(ObjectAction::Created),
+            Err(error) if error.cause == Cause::AlreadyExists => state.succeed(ObjectAction::Created, None),
             Err(error) => attempt.fail(state, error),
             Ok(mut reply) => {
                 // A Pod would show the defaults of that namespace's LimitRange.
@@ -105,14 +179,12 @@ pub fn in_fallback_namespace(attempt: &Attempt, objects: &[&ObjectState]) -> Vec
                 let stored = if is_shown { reply.json().ok() } else { None };
                 reply.warnings.retain(|warning| !classify::is_pod_security_warning(warning));
                 attempt.server_warnings(reply.warnings);
-                Transition::stored(
-                    ObjectAction::Created,
-                    stored.map(|stored| state.object.with_namespace(stored)),
-                )
+                state
+                    .succeed(ObjectAction::Created, stored.map(|stored| state.object.with_namespace(stored)));
             }
         }
     };
-    pool::map(MAX_REQUESTS, objects, try_there)
+    pool::map(MAX_REQUESTS, objects, try_there);
 }
 
 fn fallback_namespace<'a>(attempt: &Attempt<'a>) -> &'a str {

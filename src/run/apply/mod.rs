@@ -1,222 +1,289 @@
-//! The runner: brings a step's objects into the cluster, or previews that, stage by stage.
+//! The runner: one loop over the tasks of a step. A preview runs the same list against a dry run.
 
 mod attempt;
 mod dropped;
 mod dry_run;
 mod group;
-mod node_port;
-mod observe;
-mod predecessor;
+pub mod observe;
 mod replace;
-mod report;
-mod restore;
+pub mod report;
 mod send;
-mod validate;
-mod wait;
 
-use std::collections::HashMap;
-use std::ops::RangeBounds;
+use std::cell::{Cell, OnceCell};
+use std::collections::VecDeque;
 
 use anyhow::{Result, bail};
 
 use self::attempt::{Attempt, Counters};
+use super::check::{self, CheckContext};
 use super::cluster::client::Client;
-use super::cluster::write_client::WriteClient;
-use super::context::{StepChanges, StepContext};
+use super::context::{StepChanges, StepContext, StepResult};
 use super::record;
-use crate::model::k8s::object::{SourceId, SourceObject};
-use crate::plan::apply::autoscaled::Autoscaled;
+use crate::model::command::Command;
+use crate::model::status::Problem;
 use crate::plan::apply::change::ChangeOptions;
-use crate::plan::apply::groups::{self, Group, Stage};
-use crate::plan::apply::objects::StepObjects;
+use crate::plan::apply::deferral;
+use crate::plan::apply::groups::{Group, Stage};
 use crate::plan::apply::pending::PendingWrites;
-use crate::plan::apply::state::{ObjectState, Transition, WriteMode};
-use crate::plan::apply::{deferral, preflight};
-use crate::plan::render::helm;
+use crate::plan::apply::state::{self, ObjectState, WriteMode};
+use crate::plan::apply::tasks::{self, PlanOptions, Task};
+use crate::plan::prune::candidates::PendingWrite;
 
-pub use self::observe::unread;
-pub use self::report::list;
+pub struct Runner<'a> {
+    /// In render order. Tasks name them by position.
+    objects: Vec<ObjectState>,
+    shared: Shared<'a>,
+    changes: StepChanges,
+    /// The uids of Jobs whose events are from before this run.
+    earlier_jobs: Vec<String>,
+    /// Nothing has been written, run or waited for since the objects were read.
+    is_fresh: Cell<bool>,
+    /// The step has begun to write, and has yet to record how that ended.
+    owes_record: bool,
+}
 
-pub struct Applier<'a> {
+/// What every write of a step needs.
+struct Shared<'a> {
     ctx: StepContext<'a>,
-    client: &'a Client<'a>,
+    /// A step with nothing but `exec` checks never connects.
+    client: OnceCell<Client<'a>>,
     options: ChangeOptions,
     /// What a real run would have written before the objects that a dry run is trying.
     pending_writes: PendingWrites,
     counters: Counters,
-    pub changes: StepChanges,
 }
 
-impl<'a> Applier<'a> {
-    pub fn new(ctx: StepContext<'a>, client: &'a Client<'a>, autoscaled: Autoscaled) -> Self {
-        let options = ChangeOptions {
-            autoscaled,
-            own_uids: ctx.run.inventories.store(ctx.index).map(|store| store.own_uids()).unwrap_or_default(),
-            force_apply: ctx.run.options.force_apply,
-            recreate_immutable: ctx.run.options.recreate_immutable,
-        };
-        Self {
-            ctx,
-            client,
-            options,
-            pending_writes: PendingWrites::default(),
-            counters: Counters::default(),
+impl<'a> Runner<'a> {
+    pub fn new(
+        ctx: StepContext<'a>,
+        objects: Vec<ObjectState>,
+        options: ChangeOptions,
+        earlier_jobs: Vec<String>,
+    ) -> Self {
+        let (client, counters) = (OnceCell::new(), Counters::new(objects.len()));
+        let shared = Shared { ctx, client, options, pending_writes: PendingWrites::default(), counters };
+        let mut runner = Self {
+            objects,
+            shared,
             changes: StepChanges::default(),
-        }
-    }
-
-    /// Reads the live objects, and refuses the step for what is wrong already.
-    pub fn read(&mut self, objects: Vec<SourceObject>) -> Result<StepObjects> {
-        let run = self.ctx.run;
-        self.ctx.progress(format!("reading {} objects", objects.len()));
-        self.counters.total = objects.len();
-        let mut objects = observe::first(self.ctx, self.client, objects, &self.options);
-        wait::for_deletions(&self.attempt(WriteMode::Apply), &mut objects);
-        objects.advance(&objects.select(|_| true), |states| observe::refusals(run, states));
-        run.cancel.check()?;
-        if !run.command.is_preview() {
-            report::attach_sources(self.ctx, &objects, report::stop_on_failure(&objects))?;
-        }
-        Ok(objects)
-    }
-
-    /// A chart's `lookup` finds nothing, so what it generates is new in each render, such as `again`.
-    pub fn keep_random_values(&self, objects: &mut StepObjects, again: &[SourceObject]) {
-        let again: HashMap<_, _> = again.iter().map(|object| (&object.id, &object.value)).collect();
-        for state in objects.iter_mut().filter(|state| state.is_open_write()) {
-            let mut source = state.object.value.clone();
-            let (Some(again), Some(live)) = (again.get(&SourceId::of(&source)), state.live().value()) else {
-                continue;
-            };
-            let kept = helm::keep_random_values(&mut source, again, &live).join(", ");
-            if !kept.is_empty() {
-                let id = state.object.id.located();
-                self.ctx.note(format!("{id} keeps its live {kept}, which the chart makes at random"));
-                state.replace_source(source, &self.options);
-            }
-        }
-    }
-
-    pub fn run(&mut self, objects: &mut StepObjects) -> Result<()> {
-        for warning in objects.iter().filter_map(|state| self.options.autoscaled.warning(&state.object)) {
-            self.ctx.warn(warning);
-        }
-        let (result, mode) = if self.ctx.run.command.is_preview() {
-            (self.preview(objects), WriteMode::DryRun)
-        } else {
-            (self.apply(objects), WriteMode::Apply)
+            earlier_jobs,
+            is_fresh: false.into(),
+            owes_record: false,
         };
-        dropped::warn_of_remaining(&self.attempt(mode), objects);
-        report::attach_sources(self.ctx, objects, result)
-    }
-
-    fn apply(&mut self, objects: &mut StepObjects) -> Result<()> {
-        let StepContext { run, index, .. } = self.ctx;
-        let groups = self.plan_groups(objects);
-        if members(&groups, ..=Stage::Definitions).iter().any(|at| objects[*at].change().is_write()) {
-            // The rest is tried once its Namespaces and CRDs are in, unless a warning has to stop those too.
-            let last = if run.options.warnings_as_errors { Stage::Webhooks } else { Stage::Definitions };
-            self.preflight(objects, members(&groups, ..=last))?;
+        runner.owes_record = runner.plan_options().applies;
+        if ctx.run.command.is_preview() {
+            runner.take_in_earlier_previews();
         }
-        self.write(objects, &groups, Stage::InventoryNamespace)?;
-        if let Some(writer) = &run.writer {
-            run.inventories.acquire_late(writer, self.client, index, &run.wind_down)?;
+        runner
+    }
+
+    pub fn run(mut self) -> StepResult {
+        let mut outcome = self.run_tasks();
+        if self.owes_record {
+            outcome = self.record(outcome);
         }
-        self.write(objects, &groups, Stage::Definitions)?;
-        let awaits_crd = |state: &ObjectState| observe::awaits_planned_crd(run, state);
-        wait::for_kinds(&self.attempt(WriteMode::Apply), objects, awaits_crd)?;
-
-        let groups = self.plan_groups(objects);
-        self.preflight(objects, members(&groups, ..=Stage::Webhooks))?;
-        self.write_main_stages(objects, &groups)?;
-
-        wait::for_kinds(&self.attempt(WriteMode::Apply), objects, ObjectState::is_unserved)?;
-        self.preflight(objects, members(&groups, ..))?;
-        self.write(objects, &groups, Stage::UnservedKinds)?;
-        // For a step that holds nothing but the Namespace of its inventory.
-        record::intent(self.ctx, self.client, objects)?;
-        self.refuse_warnings()
+        StepResult { outcome, changes: self.changes }
     }
 
-    fn write(&self, objects: &mut StepObjects, groups: &[Group], stage: Stage) -> Result<()> {
-        group::apply_all(&self.attempt(WriteMode::Apply), objects, of_stages(groups, stage..=stage)).map(drop)
-    }
-
-    /// What a webhook blocks goes last, if the step may be about to repair that webhook.
-    fn write_main_stages(&self, objects: &mut StepObjects, groups: &[Group]) -> Result<()> {
-        let main = || of_stages(groups, Stage::Prerequisites..=Stage::Webhooks);
-        group::apply_all(&Attempt { may_defer: true, ..self.attempt(WriteMode::Apply) }, objects, main())?;
-        let deferred = deferral::groups(main(), objects);
-        objects.advance_each(&objects.select(ObjectState::is_deferred), ObjectState::reopened);
-        group::apply_all(&self.attempt(WriteMode::Apply), objects, &deferred).map(drop)
-    }
-
-    fn preview(&mut self, objects: &mut StepObjects) -> Result<()> {
-        self.pending_writes = self.ctx.earlier.pending_writes.clone();
-        objects.advance_each(&objects.select(ObjectState::is_open_write), |state| {
-            let change = self.pending_writes.change_after_earlier_step(&state.object);
-            change.map_or(Transition::Stay, Transition::Reopened)
-        });
-        self.changes.pending_writes = PendingWrites::of(objects);
-        self.pending_writes.extend(self.changes.pending_writes.clone());
-
-        let (groups, attempt) = (self.plan_groups(objects), self.attempt(WriteMode::DryRun));
-        validate::fields(&attempt, objects);
-        let unvalidated = dry_run::unvalidated_kinds(&attempt, objects).join(", ");
-        self.changes.predecessors = group::apply_all(&attempt, objects, &groups)?.into_iter().collect();
-        if !unvalidated.is_empty() {
-            self.ctx.note(format!(
-                "the server could not validate the objects of kind {unvalidated}, as the plan would create \
-                 or change their CRD"
-            ));
-        }
-        report::stop_on_failure(objects)?;
-        self.refuse_warnings()
-    }
-
-    fn plan_groups(&self, objects: &StepObjects) -> Vec<Group> {
-        let rendered: Vec<_> = objects.iter().map(|state| &state.object).collect();
-        let is_unserved =
-            |at: usize| objects[at].is_unserved() && !observe::awaits_planned_crd(self.ctx.run, &objects[at]);
-        groups::plan(&rendered, self.ctx.step.inventory_namespace(), is_unserved)
-    }
-
-    /// Checks the fields of all that is still to be written, and tries `candidates` with dry runs.
-    fn preflight(&mut self, objects: &mut StepObjects, candidates: Vec<usize>) -> Result<()> {
-        self.pending_writes = PendingWrites::of(objects);
-        let attempt = self.attempt(WriteMode::Preflight);
-        validate::fields(&attempt, objects);
-        let mut tried = preflight::members(objects, candidates, self.ctx.run.options);
-        if tried.is_empty() {
-            return report::stop_on_failure(objects);
-        }
-        self.ctx.progress("trying the changes with a dry run");
-        group::apply_with_retry(&attempt, objects, &tried);
-        tried.retain(|at| objects[*at].error().is_none());
-        objects.advance_each(&tried, ObjectState::reopened);
-        report::stop_on_failure(objects)?;
-        self.refuse_warnings()
-    }
-
-    fn refuse_warnings(&self) -> Result<()> {
-        if self.ctx.run.options.warnings_as_errors && self.counters.has_server_warning() {
-            bail!("{}: the server gave warnings, and --warnings-as-errors is set", self.ctx.step.name());
+    /// A real run stops after the task in which an object fails. A preview goes on, to report them all.
+    fn run_tasks(&mut self) -> Result<()> {
+        let mut tasks = self.plan();
+        while let Some(task) = tasks.pop_front() {
+            match task {
+                Task::Preflight(members) => self.preflight(members)?,
+                Task::Write(group) => self.write_group(&group, Stage::MAIN.contains(&group.stage))?,
+                Task::LockInventory => self.lock_inventory()?,
+                Task::AwaitCrds(_) | Task::AwaitKinds(_) if self.is_preview() => {}
+                Task::AwaitCrds(members) => {
+                    self.await_kinds(members, ObjectState::awaits_planned_crd)?;
+                    tasks = self.plan();
+                }
+                Task::WriteDeferred(groups) => self.write_deferred(&groups)?,
+                Task::AwaitKinds(members) => self.await_kinds(members, ObjectState::is_unserved)?,
+                Task::Record => self.record(Ok(()))?,
+                Task::AwaitReady => check::await_readiness(&self.checks())?,
+                Task::Check(position) => check::run(&self.checks(), position)?,
+            }
+            if self.has_to_stop() {
+                break;
+            }
         }
         Ok(())
     }
 
-    fn attempt(&self, mode: WriteMode) -> Attempt<'_> {
-        let Self { ctx, client, options, pending_writes, counters, .. } = self;
-        let writes =
-            if mode.is_dry_run() { WriteClient::dry_run(client) } else { ctx.run.write_client(client) };
-        Attempt { ctx: *ctx, client, writes, options, pending_writes, counters, mode, may_defer: false }
+    fn plan(&self) -> VecDeque<Task> {
+        tasks::plan(&self.objects, self.plan_options())
+    }
+
+    fn plan_options(&self) -> PlanOptions<'a> {
+        let StepContext { run, step, .. } = self.shared.ctx;
+        PlanOptions {
+            applies: matches!(run.command, Command::Apply { .. } | Command::Preview { .. })
+                && (!self.objects.is_empty() || step.inventory.is_some()),
+            inventory_namespace: step.inventory_namespace(),
+            warnings_as_errors: run.options.warnings_as_errors,
+            awaits_readiness: run.command.checks().readiness,
+            checks: if run.command.checks().declared { step.checks.len() } else { 0 },
+        }
+    }
+
+    fn is_preview(&self) -> bool {
+        self.shared.ctx.run.command.is_preview()
+    }
+
+    fn has_to_stop(&self) -> bool {
+        !self.is_preview() && state::has_failure(&self.objects)
+    }
+
+    /// The earlier steps of a preview have stored nothing, so the live objects do not show their writes.
+    fn take_in_earlier_previews(&mut self) {
+        let pending = &mut self.shared.pending_writes;
+        pending.clone_from(&self.shared.ctx.earlier.pending_writes);
+        for state in self.objects.iter_mut().filter(|state| state.is_open_write()) {
+            if let Some(change) = pending.change_after_earlier_step(&state.object) {
+                state.retry_with(change);
+            }
+        }
+        self.changes.pending_writes = PendingWrites::of(&self.objects);
+        pending.extend(self.changes.pending_writes.clone());
+    }
+
+    /// A preview only checks the fields here, as all its writes are dry runs.
+    fn preflight(&mut self, candidates: Vec<usize>) -> Result<()> {
+        if self.is_preview() {
+            dry_run::validate_fields(&self.shared.attempt()?, &mut self.objects);
+            return Ok(());
+        }
+        self.shared.pending_writes = PendingWrites::of(&self.objects);
+        let attempt = Attempt { mode: WriteMode::Preflight, ..self.shared.attempt()? };
+        dry_run::validate_fields(&attempt, &mut self.objects);
+        let tried = tasks::worth_a_dry_run(&self.objects, candidates, attempt.ctx.run.options);
+        if tried.is_empty() {
+            return Ok(());
+        }
+        attempt.ctx.progress("trying the changes with a dry run");
+        let mut tried = state::pick(&mut self.objects, &tried);
+        group::write_with_retries(&attempt, &mut tried);
+        tried.into_iter().filter(|state| state.error().is_none()).for_each(ObjectState::reopen);
+        self.refuse_warnings()
+    }
+
+    /// `may_defer` lets what a dead webhook blocks be set aside, if the step may be about to repair it.
+    fn write_group(&mut self, group: &Group, may_defer: bool) -> Result<()> {
+        let attempt = Attempt { may_defer: may_defer && !self.is_preview(), ..self.shared.attempt()? };
+        let written = group::write(&attempt, &mut self.objects, group);
+        self.changes.predecessors.extend(report::group(attempt.ctx, group, &self.objects));
+        attempt.ctx.run.cancel.check()?;
+        written
+    }
+
+    fn write_deferred(&mut self, groups: &[Group]) -> Result<()> {
+        let deferred = deferral::groups(groups, &self.objects);
+        self.objects.iter_mut().filter(|state| state.is_deferred()).for_each(ObjectState::reopen);
+        for group in &deferred {
+            if !self.has_to_stop() {
+                self.write_group(group, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lock_inventory(&self) -> Result<()> {
+        let StepContext { run, index, .. } = self.shared.ctx;
+        let Some(writer) = &run.writer else { return Ok(()) };
+        run.inventories.acquire_late(writer, self.shared.client()?, index, &run.wind_down)
+    }
+
+    fn await_kinds(&mut self, members: Vec<usize>, is_awaited: fn(&ObjectState) -> bool) -> Result<()> {
+        let Shared { ctx, options, .. } = &self.shared;
+        observe::await_kinds(
+            *ctx,
+            self.shared.client()?,
+            options,
+            state::pick(&mut self.objects, &members),
+            is_awaited,
+        )
+    }
+
+    /// Ends the writes, however they went: `written` has the error that cut them short, if one did.
+    fn record(&mut self, written: Result<()>) -> Result<()> {
+        self.owes_record = false;
+        let attempt = self.shared.attempt()?;
+        let Attempt { ctx, client, .. } = attempt;
+        let written = written.and_then(|()| {
+            dry_run::note_unvalidated_kinds(&attempt, &self.objects);
+            // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
+            if !state::has_failure(&self.objects) {
+                record::intent(ctx, client, &self.objects)?;
+            }
+            self.refuse_warnings()
+        });
+        dropped::warn_of_remaining(&attempt, &self.objects);
+        let written = report::failures(ctx, &self.objects, written);
+        let recorded = record::outcome(ctx, client, &self.objects);
+        if ctx.run.command.is_status() {
+            for (id, reason) in check::unready(ctx, &self.objects)? {
+                ctx.run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
+            }
+        }
+        written.and(recorded)?;
+        record::note_departed_dependencies(ctx, client)?;
+        self.sum_up_changes();
+        Ok(())
+    }
+
+    fn sum_up_changes(&mut self) {
+        let ctx = self.shared.ctx;
+        let written: Vec<_> = self.objects.iter().filter(|state| state.change().is_write()).collect();
+        self.is_fresh.set(written.is_empty());
+        if !ctx.run.command.is_status() {
+            self.changes.changed_keys = check::note_stale_environments(ctx, &self.objects);
+        }
+        if let Command::Preview { checks, .. } = ctx.run.command {
+            let is_awaited = checks.readiness || checks.declared && !ctx.step.checks.is_empty();
+            let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
+            self.changes.previewed_writes =
+                written.iter().map(|state| (state.object.id.clone(), write)).collect();
+        }
+    }
+
+    /// An object's own error comes first, and stops the step by itself.
+    fn refuse_warnings(&self) -> Result<()> {
+        let Shared { ctx, counters, .. } = &self.shared;
+        if ctx.run.options.warnings_as_errors
+            && counters.has_server_warning()
+            && !state::has_failure(&self.objects)
+        {
+            bail!("{}: the server gave warnings, and --warnings-as-errors is set", ctx.step.name());
+        }
+        Ok(())
+    }
+
+    fn checks(&self) -> CheckContext<'_> {
+        let Self { objects, earlier_jobs, is_fresh, .. } = self;
+        CheckContext { ctx: self.shared.ctx, objects, earlier_jobs, is_fresh }
     }
 }
 
-fn of_stages(groups: &[Group], stages: impl RangeBounds<Stage>) -> impl Iterator<Item = &Group> {
-    groups.iter().filter(move |group| stages.contains(&group.stage))
-}
+impl<'a> Shared<'a> {
+    fn client(&self) -> Result<&Client<'a>> {
+        match self.client.get() {
+            Some(client) => Ok(client),
+            None => self.ctx.run.client().map(|client| self.client.get_or_init(|| client)),
+        }
+    }
 
-fn members(groups: &[Group], stages: impl RangeBounds<Stage>) -> Vec<usize> {
-    of_stages(groups, stages).flat_map(|group| group.members.iter().copied()).collect()
+    fn attempt(&self) -> Result<Attempt<'_>> {
+        let Self { ctx, options, pending_writes, counters, .. } = self;
+        let mode = if ctx.run.writer.is_some() { WriteMode::Apply } else { WriteMode::DryRun };
+        Ok(Attempt {
+            ctx: *ctx,
+            client: self.client()?,
+            options,
+            pending_writes,
+            counters,
+            mode,
+            may_defer: false,
+        })
+    }
 }

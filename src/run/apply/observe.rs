@@ -1,43 +1,51 @@
-//! Finds out what the cluster holds for a step's objects.
+//! Finds out what the cluster has for a step's objects, and waits for what has to happen before a write.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
+use anyhow::Result;
 use serde_json::Value;
 
-use super::attempt::Attempt;
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::plan::apply::change::ChangeOptions;
-use crate::plan::apply::objects::StepObjects;
-use crate::plan::apply::state::{ObjectState, Observed, Transition};
+use crate::plan::apply::state::{ObjectState, Observed};
+use crate::plan::check::readiness::{self, Facts};
+use crate::plan::check::status::Readiness;
+use crate::run::backoff::Backoff;
 use crate::run::cluster::client::Client;
 use crate::run::cluster::discovery::gvk_of;
-use crate::run::cluster::read;
+use crate::run::cluster::{read, watch};
 use crate::run::context::{RunContext, StepContext};
 use crate::run::pool;
 
+/// Reads the live objects and decides each change. An object that cannot be written has failed already.
 pub fn first(
     ctx: StepContext,
     client: &Client,
     objects: Vec<SourceObject>,
     options: &ChangeOptions,
-) -> StepObjects {
+) -> Vec<ObjectState> {
+    ctx.progress(format!("reading {} objects", objects.len()));
     ctx.run.discovery.expect_crds(&objects);
     let observed = observe(ctx.run, client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
     // Comparing is real work where a step has large CRDs.
     let state =
         |(object, (id, observed)): (SourceObject, _)| ObjectState::new(object.with_id(id), observed, options);
-    StepObjects(pool::map(pool::cores(), objects.into_iter().zip(observed), state))
+    let mut objects = pool::map(pool::cores(), objects.into_iter().zip(observed), state);
+    await_deletions(ctx, client, options, &mut objects);
+    refuse_unwritable(ctx.run, &mut objects);
+    objects
 }
 
-/// Reads the members again, and decides their changes anew.
-pub fn again(attempt: &Attempt, objects: &mut StepObjects, members: &[usize]) {
-    let sources: Vec<_> = members.iter().map(|at| &objects[*at].object.value).collect();
-    for (at, (id, observed)) in members.iter().zip(observe(attempt.ctx.run, attempt.client, &sources)) {
-        objects[*at].observe(id, observed, attempt.options);
+/// Reads the objects again, and decides their changes anew.
+pub fn again(run: &RunContext, client: &Client, options: &ChangeOptions, objects: &mut [&mut ObjectState]) {
+    let observed = observe(run, client, &Vec::from_iter(objects.iter().map(|state| &state.object.value)));
+    for (state, (id, observed)) in objects.iter_mut().zip(observed) {
+        state.observe(id, observed, options);
     }
 }
 
@@ -65,46 +73,116 @@ fn observe(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(Object
 fn locate(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
     let resources = run.discovery.resolve(client, sources.iter().map(|source| gvk_of(source)).collect());
     let locate = |source: &&Value| {
-        let observed = match resources[&gvk_of(source)].clone() {
-            Ok(resource) => {
-                Observed { resource: Some(resource), live: Live::Unknown(ApiError::other("it was not read")) }
-            }
-            Err(error) => Observed { resource: None, live: Live::Unserved(error) },
+        let gvk = gvk_of(source);
+        let (resource, live) = match resources[&gvk].clone() {
+            Ok(resource) => (Some(resource), Live::Unknown(ApiError::other("it was not read"))),
+            Err(error) => (None, Live::Unserved(error)),
         };
+        let observed = Observed { resource, planned: run.discovery.expected(&gvk), live };
         let is_namespaced = run.discovery.is_namespaced(source.api_version(), source.kind());
         (SourceId::of(source).resolve(is_namespaced.unwrap_or(true), client.namespace()), observed)
     };
     sources.iter().map(locate).collect()
 }
 
-/// Whether the object's kind is not served yet, and a CRD of the plan defines it.
-pub fn awaits_planned_crd(run: &RunContext, state: &ObjectState) -> bool {
-    state.resource().is_none() && run.discovery.expected(&gvk_of(&state.object.value)).is_some()
-}
-
-/// For each object, its failure if the read has shown that it cannot be written.
-pub fn refusals(run: &RunContext, objects: &[&ObjectState]) -> Vec<Transition> {
+fn refuse_unwritable(run: &RunContext, objects: &mut [ObjectState]) {
     let inventories: Vec<_> =
         run.steps.iter().filter_map(|step| Some(step.inventory.as_ref()?.id())).collect();
     let mut seen = HashSet::new();
-    let mut refusal = |state: &ObjectState| {
+    for state in objects {
         let id = &state.object.id;
-        match state.live() {
+        let refusal = match state.live() {
             _ if !seen.insert(id.clone()) => {
-                Some(ApiError::other("it is rendered twice, once with its namespace and once without"))
+                ApiError::other("it is rendered twice, once with its namespace and once without")
             }
             _ if inventories.contains(id) => {
-                Some(ApiError::other("an inventory of the plan has the same name; rename one of them"))
+                ApiError::other("an inventory of the plan has the same name; rename one of them")
             }
             Live::Unserved(error)
                 if error.cause == Cause::UnknownKind && kinds::is_built_in_group(&id.group) =>
             {
-                Some(error.clone())
+                error.clone()
             }
             // A blind write would skip the corrections and the promises of its mode.
-            Live::Unknown(error) if error.is_transient() || run.command.is_diff() => Some(error.clone()),
-            _ => None,
+            Live::Unknown(error) if error.is_transient() || run.command.is_diff() => error.clone(),
+            _ => continue,
+        };
+        state.fail(refusal);
+    }
+}
+
+/// An apply to an object that is being deleted reports success, and then the object goes.
+fn await_deletions(ctx: StepContext, client: &Client, options: &ChangeOptions, objects: &mut [ObjectState]) {
+    let is_preview = ctx.run.command.is_preview();
+    let mut going: Vec<_> = objects.iter_mut().filter(|state| state.live().is_being_deleted()).collect();
+    let tense = if is_preview { "a real run would wait" } else { "waiting" };
+    for state in &going {
+        ctx.note(format!("{} is being deleted; {tense} until it is gone", state.object.id));
+    }
+    if going.is_empty() || is_preview {
+        return;
+    }
+    ctx.progress(format!("waiting until {} is gone", going[0].object.id));
+    await_gone(client, &mut going);
+    // A Namespace or a CRD takes other objects with it.
+    again(ctx.run, client, options, &mut Vec::from_iter(objects));
+}
+
+/// An object that is still being deleted at `--timeout` fails.
+pub fn await_gone(client: &Client, objects: &mut [&mut ObjectState]) {
+    let mut stuck =
+        watch::await_gone(client, &Vec::from_iter(objects.iter().filter_map(|state| state.address())));
+    for state in objects {
+        if let Some(error) = stuck.remove(&state.object.id) {
+            state.fail(error);
         }
-    };
-    objects.iter().map(|state| refusal(state).map_or(Transition::Stay, Transition::Failed)).collect()
+    }
+}
+
+/// Waits until the server offers the kinds of the objects, which is when `is_awaited` turns false.
+pub fn await_kinds(
+    ctx: StepContext,
+    client: &Client,
+    options: &ChangeOptions,
+    mut waiting: Vec<&mut ObjectState>,
+    is_awaited: fn(&ObjectState) -> bool,
+) -> Result<()> {
+    let run = ctx.run;
+    let mut backoff = Backoff::polling(run.options.timeout, &run.cancel);
+    waiting.retain(|state| is_awaited(state));
+    await_crds(client, &waiting, backoff.remaining())?;
+    loop {
+        again(run, client, options, &mut waiting);
+        waiting.retain(|state| is_awaited(state));
+        let Some(first) = waiting.first() else { return Ok(()) };
+        ctx.progress(format!("waiting until {} is served", first.object.id.kind));
+        if let Live::Unserved(error) = first.live()
+            && !first.awaits_planned_crd()
+        {
+            run.events.note_retry(run.options.timeout, &format!("{}: {error}", first.object.id));
+        }
+        if !backoff.again()? {
+            break;
+        }
+    }
+    for state in waiting {
+        if let Live::Unserved(error) = state.live() {
+            state.fail(error.clone());
+        }
+    }
+    Ok(())
+}
+
+/// Waits until the plan's CRDs for these objects are established, or have failed to be.
+fn await_crds(client: &Client, objects: &[&mut ObjectState], timeout: Duration) -> Result<()> {
+    let ids: BTreeSet<_> =
+        objects.iter().filter_map(|state| Some(state.planned_resource()?.crd_id())).collect();
+    let crds = kinds::resource(kinds::CRD);
+    let addresses: Vec<_> = ids.iter().map(|id| (id, &crds)).collect();
+    watch::until_ready(client, &addresses, timeout, |_, live| match live.value() {
+        Some(crd) => readiness::status(&crd, Facts::default()),
+        // Discovery has the last word.
+        None => Readiness::Ready(String::new()),
+    })?;
+    Ok(())
 }

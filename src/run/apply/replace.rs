@@ -1,31 +1,56 @@
-//! What comes before the create of a replacement: validating it, and deleting the old object.
+//! What surrounds the create of a replacement: validating it, deleting the old object, and putting
+//! that back if the create fails.
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::attempt::Attempt;
-use super::send;
+use super::{observe, send};
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::params::DeleteParams;
+use crate::model::k8s::params::{DeleteParams, WriteParams};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
-use crate::plan::apply::state::{ObjectState, Transition};
+use crate::plan::apply::groups::Group;
+use crate::plan::apply::state::{self, ObjectState, WriteMode};
 use crate::plan::apply::{advice, replace};
 use crate::plan::delete::Cascade;
 use crate::plan::prune::candidates::known;
 use crate::run::cluster::connection::MAX_REQUESTS;
-use crate::run::cluster::watch;
 use crate::run::context::StepContext;
 use crate::run::{cascade, pool};
 use crate::tool::kubectl::lines;
 use crate::tool::kubectl::outcome::Outcome;
 
+/// The objects that are still open afterwards can be created. A dry run ends here for all of them.
+pub fn delete_old_objects(attempt: &Attempt, objects: &mut [&mut ObjectState]) {
+    if objects.is_empty() {
+        return;
+    }
+    validate(attempt, state::open(objects, |state| state.cascade.is_none()));
+    // The dry run before a step's writes tries no delete.
+    if attempt.mode != WriteMode::Preflight {
+        state::open(objects, |_| true).into_iter().for_each(|state| detach(attempt, state));
+        delete(attempt, state::open(objects, |_| true));
+    }
+    match attempt.mode {
+        WriteMode::Apply => {
+            observe::await_gone(attempt.client, &mut state::open(objects, |_| true));
+            state::open(objects, |_| true).into_iter().for_each(|state| delete_tied(attempt, state));
+        }
+        _ if attempt.is_diff() => preview_under_alias(attempt, state::open(objects, |_| true)),
+        _ => state::open(objects, |_| true)
+            .into_iter()
+            .for_each(|state| state.succeed(state.expected_action(), None)),
+    }
+}
+
 /// Finds out, while the old objects are still there, whether they may go and the new ones can come.
-pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    let ids: Vec<_> = objects.iter().map(|state| &state.object.id).collect();
+fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
+    let ids: Vec<_> = objects.iter().map(|state| state.object.id.clone()).collect();
+    let ids = Vec::from_iter(&ids);
     let StepContext { run, summaries, .. } = attempt.ctx;
     let desired: Vec<_> =
         summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
@@ -37,7 +62,7 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
         &ids,
         staying.map(|(id, object)| (object.api_version.as_str(), id)),
     );
-    let validate = |state: &&ObjectState| {
+    let validate = |state: &mut ObjectState| {
         let old = state.live().value().unwrap_or_default();
         if let Err(error) = can_create(attempt, state, &old, &ids) {
             return attempt.fail(state, error);
@@ -54,22 +79,20 @@ pub fn validate(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> 
                     Cascade::default()
                 }
                 Err(error) => {
-                    return Transition::Failed(
-                        error.reworded(format!("cannot tell what would go with it: {error}")),
-                    );
+                    return state.fail(error.reworded(format!("cannot tell what would go with it: {error}")));
                 }
             };
         match &cascade.loss {
             Some(loss) if is_wanted => warn(loss.to_string()),
-            Some(loss) => return Transition::Failed(ApiError::other(advice::never_recreated(loss))),
+            Some(loss) => return state.fail(ApiError::other(advice::never_recreated(loss))),
             None => {}
         }
         for advice in advice::claims_to_resize(state, &old, attempt.ctx.run.options) {
             attempt.ctx.warn(format!("{}: {advice}", state.object.id));
         }
-        Transition::Validated(cascade.into())
+        state.cascade = Some(cascade.into());
     };
-    pool::map(MAX_REQUESTS, objects, validate)
+    pool::map(MAX_REQUESTS, objects, validate);
 }
 
 /// `going` has the objects that are deleted beside this one.
@@ -98,82 +121,140 @@ fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&Obj
     Ok(())
 }
 
-/// Saves what the old objects would take along.
-pub fn detach(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    let detach = |state: &ObjectState| {
-        cascade::detach(attempt.ctx.run, attempt.writes, &state.object.id, state.cascade()?).err()
-    };
-    objects.iter().map(|state| detach(state).map_or(Transition::Stay, Transition::Failed)).collect()
-}
-
-/// Deletes what is tied to the deleted objects, rather than race with the controller that would.
-pub fn delete_tied(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    for tied in objects.iter().flat_map(|state| state.cascade()).flat_map(|cascade| &cascade.tied) {
-        if let Ok(resource) = cascade::resource_of(attempt.ctx.run, attempt.client, tied) {
-            let params = DeleteParams { uid: Some(tied.uid()), ..DeleteParams::default() };
-            let _mostly_gone_already = attempt.writes.delete((&ObjectId::of(tied), &resource), &params);
-        }
+/// Saves what the old object would take along.
+fn detach(attempt: &Attempt, state: &mut ObjectState) {
+    if let Some(cascade) = &state.cascade
+        && let Err(error) = cascade::detach(attempt.ctx.run, attempt.writes(), &state.object.id, cascade)
+    {
+        state.fail(error);
     }
-    objects.iter().map(|_| Transition::Stay).collect()
 }
 
 /// The `replace` group is deleted by kubectl. An object that is recreated is deleted by its uid.
-pub fn delete(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
+fn delete(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
     if !objects.iter().all(|state| state.object.mode == Mode::Replace) {
-        return pool::map(attempt.jobs(), objects, |state| delete_by_uid(attempt, state));
+        pool::map(attempt.jobs(), objects, |state| delete_by_uid(attempt, state));
+        return;
     }
-    let commands = objects.iter().map(|state| if is_job(state) { &DELETE_PODS_FIRST } else { &DELETE });
-    let transition = |outcome| match outcome {
-        Outcome::Line(line) => Transition::Deleted(line),
-        Outcome::Failed(error) => Transition::Failed(error),
-        _ => Transition::AlreadyGone,
+    let sent: Vec<_> = objects.iter().map(|state| &**state).collect();
+    let command = |state: &&ObjectState| {
+        if state.object.id.group_kind() == kinds::JOB { &DELETE_PODS_FIRST } else { &DELETE }
     };
-    send::all(attempt, objects, commands.collect()).into_iter().map(transition).collect()
+    let outcomes = send::all(attempt, &sent, sent.iter().map(command).collect());
+    for (state, outcome) in objects.into_iter().zip(outcomes) {
+        match outcome {
+            Outcome::Line(line) => state.set_deleted(Some(line)),
+            Outcome::Failed(error) => state.fail(error),
+            _ => state.set_deleted(None),
+        }
+    }
 }
 
-fn delete_by_uid(attempt: &Attempt, state: &ObjectState) -> Transition {
-    let Some(address) = state.address() else { return Transition::AlreadyGone };
-    let dry_run = attempt.writes.is_dry_run();
+fn delete_by_uid(attempt: &Attempt, state: &mut ObjectState) {
+    let Some(address) = state.address() else { return state.set_deleted(None) };
     let params = DeleteParams {
         uid: state.live().uid(),
         propagation: replace::propagation(state.source(), &state.live().value().unwrap_or_default()),
         ..DeleteParams::default()
     };
-    match attempt.writes.delete(address, &params) {
-        Err(error) if error.cause != Cause::NotFound => Transition::Failed(error),
-        _ => Transition::Deleted(lines::deleted(&state.object.id, dry_run)),
+    match attempt.writes().delete(address, &params) {
+        Err(error) if error.cause != Cause::NotFound => state.fail(error),
+        _ => state.set_deleted(Some(lines::deleted(&state.object.id, attempt.mode.is_dry_run()))),
     }
 }
 
-fn is_job(state: &ObjectState) -> bool {
-    state.object.id.group_kind() == kinds::JOB
-}
-
-/// A dry run ends here, as its create would find the old objects still there.
-pub fn await_gone(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    if attempt.is_diff() {
-        return preview_under_alias(attempt, objects);
+/// Deletes what is tied to the deleted object, rather than race with the controller that would.
+fn delete_tied(attempt: &Attempt, state: &ObjectState) {
+    for tied in state.cascade.iter().flat_map(|cascade| &cascade.tied) {
+        if let Ok(resource) = cascade::resource_of(attempt.ctx.run, attempt.client, tied) {
+            let params = DeleteParams { uid: Some(tied.uid()), ..DeleteParams::default() };
+            let _mostly_gone_already = attempt.writes().delete((&ObjectId::of(tied), &resource), &params);
+        }
     }
-    if attempt.mode.is_dry_run() {
-        return objects.iter().map(|state| Transition::done(state.expected_action())).collect();
-    }
-    let addresses: Vec<_> = objects.iter().filter_map(|state| state.address()).collect();
-    let mut stuck = watch::await_gone(attempt.client, &addresses);
-    objects
-        .iter()
-        .map(|state| stuck.remove(&state.object.id).map_or(Transition::Stay, Transition::Failed))
-        .collect()
 }
 
 /// The server tells what it would store only for a name that is free, and not while the old object
-/// holds a port or the quota.
-fn preview_under_alias(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    pool::map(MAX_REQUESTS, objects.iter().enumerate(), |(at, state)| {
+/// has a port or the quota.
+fn preview_under_alias(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
+    pool::map(MAX_REQUESTS, objects.into_iter().enumerate(), |(at, state)| {
         let alias = format!("yconverge-preview-{at}");
         let mut stored = attempt.preview_as(state, &alias);
         if let Some(stored) = &mut stored {
             replace::rename(stored, &alias, &state.object.id.name);
         }
-        Transition::stored(state.expected_action(), stored)
-    })
+        state.succeed(state.expected_action(), stored);
+    });
+}
+
+/// Brings back what the deletes of a batch have taken and nothing has created again. No earlier read
+/// counts after a delete, so the open objects are read again.
+pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], batch: &[usize], group: &Group) {
+    let deleted: Vec<_> = batch.iter().copied().filter(|at| objects[*at].deletion().is_some()).collect();
+    if deleted.is_empty() || attempt.ctx.run.cancel.is_raised() {
+        return;
+    }
+    deleted.iter().for_each(|at| restore_old_object(attempt, &mut objects[*at]));
+    for at in deleted {
+        for copy in objects[at].cascade.as_ref().map(|cascade| cascade.tied.clone()).unwrap_or_default() {
+            let own = objects.iter().position(|state| state.object.id == ObjectId::of(&copy));
+            let is_to_come = |at: &usize| {
+                objects[*at].is_open() || group.members.contains(at) && !objects[*at].change().is_write()
+            };
+            // The step creates its own objects from their source, unless it is past them or has failed.
+            match own.filter(is_to_come) {
+                Some(own) if !state::has_failure(objects) => objects[own].reopen(),
+                _ => restore_tied_object(attempt, &mut objects[own.unwrap_or(at)], &copy),
+            }
+        }
+    }
+    let mut open: Vec<_> = objects.iter_mut().filter(|state| state.is_open()).collect();
+    observe::again(attempt.ctx.run, attempt.client, attempt.options, &mut open);
+}
+
+/// Puts the old object back if the create has failed after its delete.
+fn restore_old_object(attempt: &Attempt, state: &mut ObjectState) {
+    let (Some(error), Some(old)) = (state.error().cloned(), state.deleted_object()) else { return };
+    let restored = if replace::runs_once(&old) { None } else { Some(create_again(attempt, &old)) };
+    state.is_restored |= restored == Some(Ok(true));
+    let fate = match restored {
+        None => "is not put back, as that would run it again".into(),
+        Some(Ok(true)) => "has been put back".into(),
+        Some(Ok(false)) => return,
+        Some(Err(failure)) => format!("could not be put back: {failure}"),
+    };
+    state.fail(error.reworded(format!("{error}\nThe old object was deleted, and {fate}.")));
+}
+
+/// Puts back an object that the cluster has deleted with another. `state` takes the outcome.
+fn restore_tied_object(attempt: &Attempt, state: &mut ObjectState, copy: &Value) {
+    let id = ObjectId::of(copy);
+    match create_again(attempt, copy) {
+        Ok(true) => {
+            attempt.ctx.note(format!("{} went with what it belongs to, and has been put back", id.located()));
+            state.is_restored = true;
+        }
+        Ok(false) => {}
+        Err(error) => state.fail(ApiError::other(format!(
+            "{id} went with what it belongs to, and could not be put back: {error}"
+        ))),
+    }
+}
+
+/// `false` if the name is taken.
+fn create_again(attempt: &Attempt, old: &Value) -> ApiResult<bool> {
+    let client = attempt.client;
+    let (id, resource) = (ObjectId::of(old), cascade::resource_of(attempt.ctx.run, client, old)?);
+    match client
+        .backoff()
+        .retry(|| attempt.writes().create((&id, &resource), &replace::as_new(old), &WriteParams::OWN))
+    {
+        Err(error) if matches!(error.cause, Cause::AlreadyExists | Cause::Conflict) => return Ok(false),
+        created => created?,
+    };
+    // The create has made us the manager of every field, which would be a conflict for the next apply.
+    let managers = json!({"metadata": {"managedFields": old.at("/metadata/managedFields")}});
+    if let Err(error) = attempt.writes().patch((&id, &resource), &managers) {
+        attempt.ctx.warn(format!("cannot give {} its field managers back: {error}", id.located()));
+    }
+    Ok(true)
 }

@@ -5,18 +5,19 @@ use std::cell::LazyCell;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::{node_port, predecessor};
-use crate::model::error::MultiError;
+use crate::model::error::{ApiError, Detail, MultiError};
 use crate::model::event::Event;
+use crate::model::format::command;
 use crate::model::format::text::indented;
+use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::{Object, ObjectId, SourceObject};
-use crate::model::mode::Mode;
 use crate::model::report::{ObjectAction, ObjectReport};
-use crate::plan::apply::objects::StepObjects;
-use crate::plan::apply::state::{Done, ObjectState};
-use crate::plan::apply::{advice, groups};
+use crate::plan::apply::advice;
+use crate::plan::apply::groups::{self, Group};
+use crate::plan::apply::state::{self, Done, ObjectState};
 use crate::plan::drift::diff;
+use crate::plan::references;
 use crate::run::context::StepContext;
 use crate::run::origin::Origins;
 use crate::tool::kubectl::lines;
@@ -42,9 +43,10 @@ pub fn list(ctx: StepContext, objects: Vec<SourceObject>) {
     }
 }
 
-/// In render order, whichever way the objects were sent. `attach_sources` reports the failed ones.
+/// In render order, whichever way the objects were sent. `failures` reports the failed ones.
 /// Gives the generated objects that a diff has shown beside their successors.
-pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[ObjectState]) -> Vec<ObjectId> {
+pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<ObjectId> {
+    let (mode, objects) = (group.mode, Vec::from_iter(group.members.iter().map(|at| &all[*at])));
     let mut predecessors = Vec::new();
     let (events, command) = (ctx.run.events, ctx.run.command);
     ctx.emit(Event::Group(mode));
@@ -74,7 +76,7 @@ pub fn group(ctx: StepContext, mode: Mode, objects: &[&ObjectState], all: &[Obje
                 .or_else(|| lines::for_action(&object.id, mode, done.action, command.is_preview()));
         } else if !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped) {
             let [before, after] = diff_sides(state, done);
-            let earlier = if before.is_null() { predecessor::find(ctx, state, all) } else { None };
+            let earlier = if before.is_null() { find_predecessor(ctx, state, all) } else { None };
             predecessors.extend(earlier.iter().map(ObjectId::of));
             let shown = earlier.and_then(|earlier| events.masked_sides(earlier, after.clone()));
             if !events.attach_diff(&mut report, before, after) {
@@ -108,17 +110,28 @@ fn diff_sides(state: &ObjectState, done: &Done) -> [Value; 2] {
     [live.unwrap_or_default(), after]
 }
 
-/// The error is empty, as `attach_sources` fills in those of the objects.
-pub fn stop_on_failure(objects: &StepObjects) -> Result<()> {
-    if objects.has_failure() {
-        bail!(MultiError(Vec::new()));
-    }
-    Ok(())
+/// In a diff, a generated ConfigMap or Secret is compared with the live one that has another hash, if
+/// the step's workloads use that one or its inventory lists it.
+fn find_predecessor(ctx: StepContext, state: &ObjectState, objects: &[ObjectState]) -> Option<Value> {
+    let (new, resource) = state.address()?;
+    let unhashed = new.without_hash()?;
+    let is_earlier = |id: &ObjectId| id != new && id.without_hash().as_ref() == Some(&unhashed);
+    let changed = objects.iter().filter(|other| other.change().is_write());
+    let mut used = changed.flat_map(|other| {
+        references::of(&other.live().value().unwrap_or_default(), &other.object.id.namespace)
+    });
+    let listed = || ctx.run.inventories.store(ctx.index)?.entries.keys().find(|id| is_earlier(id)).cloned();
+    let earlier = used.find(is_earlier).or_else(listed)?;
+    let live = ctx.run.connected_client()?.get((&earlier, resource)).ok()??;
+    ctx.run.events.secrets.learn(&live);
+    Some(live)
 }
 
-/// Adds the error of each failed object to a failed `result`, with the object's source file.
-pub fn attach_sources(ctx: StepContext, objects: &[ObjectState], result: Result<()>) -> Result<()> {
-    let Err(step_error) = result else { return Ok(()) };
+/// The errors of the failed objects, each with its source file, and then that of the step as a whole.
+pub fn failures(ctx: StepContext, objects: &[ObjectState], result: Result<()>) -> Result<()> {
+    if result.is_ok() && !state::has_failure(objects) {
+        return Ok(());
+    }
     ctx.run.cancel.check()?;
     let origins = LazyCell::new(|| Origins::of(ctx.run, ctx.step));
     let mut errors = Vec::new();
@@ -126,7 +139,7 @@ pub fn attach_sources(ctx: StepContext, objects: &[ObjectState], result: Result<
         let (object, Some(error)) = (&state.object, state.error()) else { continue };
         let lines = [advice::explain(state, error, ctx.run.options)]
             .into_iter()
-            .chain(node_port::advice(ctx, state, error, objects));
+            .chain(node_port_advice(ctx, state, error, objects));
         let text = lines.collect::<Vec<_>>().join("\n");
         let text = if text.contains('\n') { format!("\n{}", indented(&text)) } else { format!(" {text}") };
         let message = format!(
@@ -140,6 +153,32 @@ pub fn attach_sources(ctx: StepContext, objects: &[ObjectState], result: Result<
         }));
         errors.push(message);
     }
-    errors.extend(MultiError::messages(&step_error));
+    errors.extend(result.err().iter().flat_map(MultiError::messages));
     bail!(MultiError(errors))
+}
+
+/// Names the Service that has the node port which an object was refused for.
+fn node_port_advice(
+    ctx: StepContext,
+    state: &ObjectState,
+    error: &ApiError,
+    objects: &[ObjectState],
+) -> Option<String> {
+    let Some(Detail::NodePortTaken(port)) = error.detail else { return None };
+    let client = ctx.run.connected_client()?;
+    let services =
+        client.list_visible(&kinds::resource(kinds::SERVICE), &state.object.id.namespace, &[]).ok()?;
+    let holder = services
+        .iter()
+        .find(|service| service.list("/spec/ports").iter().any(|held| held["nodePort"] == port))?;
+    let id = ObjectId::of(holder);
+    let is_listed = ctx.run.inventories.store(ctx.index).is_some_and(|store| store.entries.contains_key(&id));
+    let way_out = if is_listed && objects.iter().all(|other| other.object.id != id) {
+        let command =
+            command::kubectl(ctx.run.options, &id.namespace, &format!("delete service {}", id.name));
+        format!("It has left the source, but a prune comes last. Run: {command}")
+    } else {
+        "Choose another, or delete that Service.".into()
+    };
+    Some(format!("{} holds the port. {way_out}", id.located()))
 }

@@ -8,56 +8,52 @@ use crate::model::mode::{CLIENT_SIDE_MANAGER, KubectlCommand};
 use crate::model::options::Validation;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::change::Change;
-use crate::plan::apply::state::{Done, ObjectState, Transition};
+use crate::plan::apply::state::ObjectState;
 use crate::plan::apply::{shards, waves};
 use crate::run::pool;
 use crate::tool::kubectl::outcome::{self, Outcome};
 use crate::tool::kubectl::{SendOptions, lines};
 
 /// Writes each object with the command of its change.
-pub fn write(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    let transition = |(state, outcome): (&&ObjectState, _)| {
+pub fn write(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
+    let sent: Vec<_> = objects.iter().map(|state| &**state).collect();
+    let outcomes = all(attempt, &sent, waves::commands(&sent));
+    for (state, outcome) in objects.into_iter().zip(outcomes) {
         let is_handover = state.change().write().is_some_and(|write| write.is_handover);
+        let expected = state.expected_action();
         match outcome {
             Outcome::Line(line) if !is_handover => {
                 let said = if state.deletion().is_some() { None } else { lines::action(&line) };
-                Transition::Done(Done {
-                    action: said.unwrap_or(state.expected_action()),
-                    line: Some(line),
-                    stored: None,
-                })
+                state.succeed_with_line(said.unwrap_or(expected), line);
             }
             Outcome::Failed(error) => attempt.fail(state, error),
-            Outcome::Nothing => Transition::done(ObjectAction::Skipped),
-            Outcome::Stored(stored) => Transition::stored(state.expected_action(), Some(stored)),
-            _ => Transition::done(state.expected_action()),
+            Outcome::Nothing => state.succeed(ObjectAction::Skipped, None),
+            Outcome::Stored(stored) => state.succeed(expected, Some(stored)),
+            _ => state.succeed(expected, None),
         }
-    };
-    objects.iter().zip(all(attempt, objects, waves::commands(objects))).map(transition).collect()
+    }
 }
 
 /// Stores whole objects: a merge of our own, or the preparation for an apply.
-pub fn put(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<Transition> {
-    let dry_run = attempt.mode.is_dry_run();
-    let validation = attempt.ctx.run.options.validation;
-    let params = WriteParams { manager: CLIENT_SIDE_MANAGER, validation };
-    let put = |state: &&ObjectState| {
-        let (Some(address), Some(object)) = (state.address(), state.change().to_put(dry_run)) else {
-            return Transition::Stay;
+pub fn put(attempt: &Attempt, mut objects: Vec<&mut ObjectState>) {
+    let is_dry_run = attempt.mode.is_dry_run();
+    let params = WriteParams { manager: CLIENT_SIDE_MANAGER, validation: attempt.ctx.run.options.validation };
+    objects.retain(|state| state.change().to_put(is_dry_run).is_some());
+    pool::map(attempt.jobs(), objects, |state| {
+        let (Some(address), Some(object)) = (state.address(), state.change().to_put(is_dry_run)) else {
+            return;
         };
-        match attempt.writes.update(address, object, &params) {
+        match attempt.writes().update(address, object, &params) {
             Ok(reply) => {
-                let stored = reply.json().ok();
-                attempt.server_warnings(reply.warnings);
                 match state.change() {
-                    Change::Send(_) if !dry_run => Transition::Prepared,
-                    _ => Transition::stored(ObjectAction::Configured, stored),
+                    Change::Send(_) if !is_dry_run => state.set_prepared(),
+                    _ => state.succeed(ObjectAction::Configured, reply.json().ok()),
                 }
+                attempt.server_warnings(reply.warnings);
             }
             Err(error) => attempt.fail(state, error),
         }
-    };
-    pool::map(attempt.jobs(), objects, put)
+    });
 }
 
 /// Gives each object to kubectl with its command. The outcomes are in order, and none is unclear.
@@ -97,7 +93,7 @@ fn into_calls(
         state.object.written_namespace().is_empty() && !state.object.id.namespace.is_empty()
     };
     let any_needs_namespace = objects.iter().any(lacks_namespace);
-    let is_validated = objects.iter().all(|state| state.has_valid_fields());
+    let is_validated = objects.iter().all(|state| state.has_valid_fields == Some(true));
     let validation = if is_validated { Validation::Ignore } else { attempt.ctx.run.options.validation };
     let mut by_options: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for (at, (state, command)) in objects.iter().zip(commands).enumerate() {
@@ -120,7 +116,7 @@ fn call(attempt: &Attempt, options: SendOptions, objects: &[&ObjectState]) -> Ve
     let events = attempt.ctx.run.events;
     // The first separator keeps kubectl from taking the stream for JSON.
     let documents: String = objects.iter().map(|state| format!("---\n{}", state.document())).collect();
-    let finished = match attempt.writes.kubectl(options, &documents) {
+    let finished = match attempt.writes().kubectl(options, &documents) {
         Ok(finished) => finished,
         Err(error) => return vec![Outcome::Failed(error); objects.len()],
     };

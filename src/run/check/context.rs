@@ -13,7 +13,7 @@ pub struct CheckContext<'a> {
     /// The uids of Jobs whose events are from before this run.
     pub earlier_jobs: &'a [String],
     /// Nothing has been written, run or waited for since `objects` were read.
-    pub is_fresh: std::cell::Cell<bool>,
+    pub is_fresh: &'a std::cell::Cell<bool>,
 }
 
 impl<'a> CheckContext<'a> {

@@ -13,7 +13,6 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 
-use self::context::CheckContext;
 use super::context::StepContext;
 use crate::model::check::{Check, CheckKind};
 use crate::model::event::Event;
@@ -24,8 +23,9 @@ use crate::model::step::Declared;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::check::stale_env::{self, ChangedKeys};
 
+pub use self::context::CheckContext;
 pub use self::job::earlier_jobs;
-pub use self::readiness::unready;
+pub use self::readiness::{await_readiness, unready};
 
 /// For the workloads that read what this step or an earlier one has changed. Gives the step's own changes.
 pub fn note_stale_environments(ctx: StepContext, objects: &[ObjectState]) -> ChangedKeys {
@@ -38,34 +38,27 @@ pub fn note_stale_environments(ctx: StepContext, objects: &[ObjectState]) -> Cha
     own
 }
 
-pub fn run_all(ctx: StepContext, objects: &[ObjectState], earlier_jobs: &[String]) -> Result<()> {
-    let command = ctx.run.command;
-    // If nothing was written, the objects as they were just read can answer without a request.
-    let is_fresh = command.writes() && objects.iter().all(|state| !state.change().is_write());
-    let shared = CheckContext { ctx, objects, earlier_jobs, is_fresh: is_fresh.into() };
-    if command.checks().readiness && !objects.is_empty() {
-        readiness::await_all(&shared)?;
-    }
-    let checks = if command.checks().declared { &ctx.step.checks[..] } else { &[] };
-    for (declared, number) in checks.iter().zip(1..) {
-        let (check, total) = (&declared.item, checks.len());
-        ctx.emit(Event::CheckStarted { number, total, kind: check.kind().into() });
-        ctx.progress(format!("check {number}/{total}: {}", check.title()));
-        let began = Instant::now();
-        let result = run_one(&shared, declared);
-        ctx.run.wind_down.check()?;
-        let error = result.err().map(|error| format!("{error:#}"));
-        ctx.emit(Event::Check(CheckReport {
-            kind: check.kind().into(),
-            description: check.title(),
-            ok: error.is_none(),
-            seconds: duration::seconds(began.elapsed()),
-            error: error.clone(),
-        }));
-        if let Some(error) = error {
-            let (step, file, title) = (ctx.step.name(), shown(&declared.file), check.title());
-            bail!("{step}: check {number}/{total} \"{title}\" of {file} failed:\n{}", indented(&error));
-        }
+/// Runs the check with this position in the step.
+pub fn run(shared: &CheckContext, position: usize) -> Result<()> {
+    let (ctx, number) = (shared.ctx, position + 1);
+    let (declared, total) = (&ctx.step.checks[position], ctx.step.checks.len());
+    let check = &declared.item;
+    ctx.emit(Event::CheckStarted { number, total, kind: check.kind().into() });
+    ctx.progress(format!("check {number}/{total}: {}", check.title()));
+    let began = Instant::now();
+    let result = run_one(shared, declared);
+    ctx.run.wind_down.check()?;
+    let error = result.err().map(|error| format!("{error:#}"));
+    ctx.emit(Event::Check(CheckReport {
+        kind: check.kind().into(),
+        description: check.title(),
+        ok: error.is_none(),
+        seconds: duration::seconds(began.elapsed()),
+        error: error.clone(),
+    }));
+    if let Some(error) = error {
+        let (step, file, title) = (ctx.step.name(), shown(&declared.file), check.title());
+        bail!("{step}: check {number}/{total} \"{title}\" of {file} failed:\n{}", indented(&error));
     }
     Ok(())
 }

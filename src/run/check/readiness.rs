@@ -34,7 +34,7 @@ struct ReadinessCheck<'a> {
     lookups: HashMap<ObjectId, Option<Value>>,
 }
 
-pub fn await_all<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
+pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
     let (ctx, client, timeout) = (shared.ctx, shared.client()?, shared.ctx.run.options.timeout);
     let mut check = ReadinessCheck { shared, client: &client, lookups: HashMap::new() };
     let mut pending: Vec<_> = shared.objects.iter().collect();
@@ -85,7 +85,7 @@ pub fn await_all<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
 
 /// The objects that exist and were not ready when they were read, each with its reason.
 pub fn unready<'a>(ctx: StepContext<'a>, objects: &'a [ObjectState]) -> Result<Vec<(&'a ObjectId, String)>> {
-    let shared = CheckContext { ctx, objects, earlier_jobs: &[], is_fresh: true.into() };
+    let shared = CheckContext { ctx, objects, earlier_jobs: &[], is_fresh: &true.into() };
     let mut check = ReadinessCheck { shared: &shared, client: &shared.client()?, lookups: HashMap::new() };
     let reason = |state: &'a ObjectState| match check.status(state, state.live()) {
         Readiness::Ready(_) => None,
