@@ -5,12 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::{Value, json};
 
 use super::cluster::client::Client;
-use super::cluster::connection::MAX_REQUESTS;
 use super::cluster::discovery::Gvk;
 use super::cluster::read;
 use super::cluster::write_client::WriteClient;
 use super::context::RunContext;
-use super::pool;
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
@@ -18,6 +16,7 @@ use crate::model::k8s::live::Live;
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::resource::ApiResource;
 use crate::plan::delete::{self, Cascade, DATA_KINDS, Neighbours};
+use crate::tool::pool;
 
 /// An object with the API version to read it in.
 type Wanted = (String, ObjectId);
@@ -41,7 +40,7 @@ pub fn read_neighbours<'a>(
     }
     let read =
         |(namespace, staying): (&str, _)| (namespace.to_owned(), read_scope(run, client, namespace, staying));
-    pool::map(MAX_REQUESTS, scopes, read).into_iter().collect()
+    pool::REQUESTS.map(scopes, read).into_iter().collect()
 }
 
 fn read_scope(
@@ -53,7 +52,7 @@ fn read_scope(
     let data_kinds: &[_] = if namespace.is_empty() { &DATA_KINDS } else { &[kinds::PVC] };
     let list = |kind: &_| client.backoff().retry(|| client.list_metadata(&kinds::resource(*kind), namespace));
     let (mut data, mut blind_spot) = (Vec::new(), None);
-    for listed in pool::map(MAX_REQUESTS, data_kinds, list) {
+    for listed in pool::REQUESTS.map(data_kinds, list) {
         match listed {
             Err(error) if error.cause == Cause::Forbidden => blind_spot = Some(error),
             listed => data.extend(listed?),

@@ -25,6 +25,7 @@ use crate::plan::prune::candidates::PendingWrite;
 use crate::plan::summary::{Desired, RenderSummary, Summaries};
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::context::KubeContext;
+use crate::tool::pool::Pool;
 
 pub struct RunContext<'a> {
     pub command: Command,
@@ -40,6 +41,8 @@ pub struct RunContext<'a> {
     pub connection: &'a Connection,
     /// Set at the first contact. The run then stays with that context.
     pub cluster: OnceLock<Result<Arc<ClusterInfo>, String>>,
+    /// The threads that write, which `--jobs` bounds.
+    pub jobs: Pool,
     pub discovery: Discovery,
     pub inventories: Inventories,
     pub writer: Option<Writer>,

@@ -12,12 +12,12 @@ use super::cluster::lease;
 use super::context::{RunContext, StepContext};
 use super::inventory::store::InventoryStore;
 use super::inventory::{self, Stores};
-use super::pool;
 use crate::model::inventory::InventoryName;
 use crate::model::k8s::kinds;
 use crate::model::step::Step;
 use crate::plan::prune::guard;
 use crate::plan::summary::{ObjectSummary, Summaries};
+use crate::tool::pool;
 
 /// A timer stands still while the machine is suspended, so the age of the Leases is polled.
 const RENEWAL_POLL: Duration = Duration::from_millis(250);
@@ -40,7 +40,7 @@ fn open(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<Stor
         check_render(run, client, index, summaries, &store)?;
         Ok((index, Mutex::new(store)))
     };
-    let load_all = || pool::map(run.options.jobs, &named, load).into_iter().collect::<Result<Stores>>();
+    let load_all = || pool::REQUESTS.map(&named, load).into_iter().collect::<Result<Stores>>();
     let stores = load_all()?;
     for (name, index) in &named {
         let has_namespace = match &run.writer {

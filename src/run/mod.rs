@@ -21,6 +21,7 @@ use crate::model::report::Report;
 use crate::model::step::Step;
 use crate::plan::summary::Summaries;
 use crate::tool::cancel::Cancel;
+use crate::tool::pool::Pool;
 
 // The phases. None imports another.
 mod action;
@@ -47,7 +48,6 @@ mod context;
 mod events;
 mod inventory;
 mod origin;
-mod pool;
 mod record;
 mod report;
 mod shell;
@@ -113,6 +113,7 @@ fn run_steps<'a>(
         wind_down: stop.wind_down.clone(),
         connection,
         cluster: OnceLock::new(),
+        jobs: Pool::new(options.jobs),
         discovery: Discovery::default(),
         inventories: Inventories::default(),
         writer: Writer::for_command(command),

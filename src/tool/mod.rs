@@ -5,7 +5,7 @@ pub mod clock;
 pub mod cue;
 pub mod http;
 pub mod kubectl;
+pub mod pool;
 pub mod private_dir;
 pub mod process;
 pub mod sealed_cache;
-pub mod semaphore;

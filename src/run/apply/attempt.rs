@@ -34,10 +34,6 @@ impl Attempt<'_> {
         self.ctx.run.command.is_diff()
     }
 
-    pub fn jobs(&self) -> usize {
-        self.ctx.run.options.jobs
-    }
-
     pub fn writes(&self) -> WriteClient<'_> {
         if self.mode.is_dry_run() {
             WriteClient::dry_run(self.client)

@@ -10,14 +10,13 @@ use crate::plan::apply::change::Change;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::drift::field::Field;
 use crate::plan::drift::stale;
-use crate::run::cluster::connection::MAX_REQUESTS;
-use crate::run::pool;
+use crate::tool::pool;
 
 pub fn warn_of_remaining(attempt: &Attempt, objects: &[ObjectState]) {
     let is_updated = |state: &&ObjectState| {
         state.done().is_some() && matches!(state.change(), Change::Send(_) | Change::Put(_))
     };
-    let warnings = pool::map(MAX_REQUESTS, objects.iter().filter(is_updated), |state| {
+    let warnings = pool::REQUESTS.map(objects.iter().filter(is_updated), |state| {
         remaining(attempt, state).map(|(fields, stored)| explain(attempt, state, &fields, &stored))
     });
     for warning in warnings.into_iter().flatten().flatten() {

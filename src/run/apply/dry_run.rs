@@ -14,10 +14,9 @@ use crate::model::report::ObjectAction;
 use crate::plan::apply::change::Change;
 use crate::plan::apply::shape;
 use crate::plan::apply::state::{ObjectState, WriteMode};
-use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::cluster::write_client::WriteClient;
-use crate::run::pool;
 use crate::tool::kubectl::classify;
+use crate::tool::pool;
 
 /// An older server ignores `fieldValidation`.
 const MIN_MINOR_VERSION: u32 = 25;
@@ -64,7 +63,7 @@ fn ask_about_fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<ApiResul
     };
     let mut results = vec![Ok(()); objects.len()];
     let sets = shape::sets(objects);
-    let firsts = pool::map(MAX_REQUESTS, &sets, |set| check(set[0]));
+    let firsts = pool::REQUESTS.map(&sets, |set| check(set[0]));
     // After any error, each object of the set gets an answer of its own.
     let mut rest = Vec::new();
     for (set, first) in sets.iter().zip(firsts) {
@@ -73,7 +72,7 @@ fn ask_about_fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<ApiResul
         }
         results[set[0]] = first;
     }
-    for (at, result) in pool::map(MAX_REQUESTS, rest, |at: usize| (at, check(at))) {
+    for (at, result) in pool::REQUESTS.map(rest, |at: usize| (at, check(at))) {
         results[at] = result;
     }
     results
@@ -184,7 +183,7 @@ pub fn try_in_fallback_namespace(attempt: &Attempt, objects: Vec<&mut ObjectStat
             }
         }
     };
-    pool::map(MAX_REQUESTS, objects, try_there);
+    pool::REQUESTS.map(objects, try_there);
 }
 
 fn fallback_namespace<'a>(attempt: &Attempt<'a>) -> &'a str {

@@ -20,7 +20,7 @@ use crate::run::cluster::client::Client;
 use crate::run::cluster::discovery::gvk_of;
 use crate::run::cluster::{read, watch};
 use crate::run::context::{RunContext, StepContext};
-use crate::run::pool;
+use crate::tool::pool;
 
 /// Reads the live objects and decides each change. An object that cannot be written has failed already.
 pub fn first(
@@ -35,7 +35,7 @@ pub fn first(
     // Comparing is real work where a step has large CRDs.
     let state =
         |(object, (id, observed)): (SourceObject, _)| ObjectState::new(object.with_id(id), observed, options);
-    let mut objects = pool::map(pool::cores(), objects.into_iter().zip(observed), state);
+    let mut objects = pool::CORES.map(objects.into_iter().zip(observed), state);
     await_deletions(ctx, client, options, &mut objects);
     refuse_unwritable(ctx.run, &mut objects);
     objects

@@ -18,11 +18,11 @@ use crate::plan::apply::state::{self, ObjectState, WriteMode};
 use crate::plan::apply::{advice, replace};
 use crate::plan::delete::Cascade;
 use crate::plan::prune::candidates::known;
-use crate::run::cluster::connection::MAX_REQUESTS;
+use crate::run::cascade;
 use crate::run::context::StepContext;
-use crate::run::{cascade, pool};
 use crate::tool::kubectl::lines;
 use crate::tool::kubectl::outcome::Outcome;
+use crate::tool::pool;
 
 /// The objects that are still open afterwards can be created. A dry run ends here for all of them.
 pub fn delete_old_objects(attempt: &Attempt, objects: &mut [&mut ObjectState]) {
@@ -92,7 +92,7 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
         }
         state.cascade = Some(cascade.into());
     };
-    pool::map(MAX_REQUESTS, objects, validate);
+    pool::REQUESTS.map(objects, validate);
 }
 
 /// `going` has the objects that are deleted beside this one.
@@ -133,7 +133,7 @@ fn detach(attempt: &Attempt, state: &mut ObjectState) {
 /// The `replace` group is deleted by kubectl. An object that is recreated is deleted by its uid.
 fn delete(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
     if !objects.iter().all(|state| state.object.mode == Mode::Replace) {
-        pool::map(attempt.jobs(), objects, |state| delete_by_uid(attempt, state));
+        attempt.ctx.run.jobs.map(objects, |state| delete_by_uid(attempt, state));
         return;
     }
     let sent: Vec<_> = objects.iter().map(|state| &**state).collect();
@@ -176,7 +176,7 @@ fn delete_tied(attempt: &Attempt, state: &ObjectState) {
 /// The server tells what it would store only for a name that is free, and not while the old object
 /// has a port or the quota.
 fn preview_under_alias(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
-    pool::map(MAX_REQUESTS, objects.into_iter().enumerate(), |(at, state)| {
+    pool::REQUESTS.map(objects.into_iter().enumerate(), |(at, state)| {
         let alias = format!("yconverge-preview-{at}");
         let mut stored = attempt.preview_as(state, &alias);
         if let Some(stored) = &mut stored {

@@ -10,7 +10,6 @@ use crate::model::report::ObjectAction;
 use crate::plan::apply::change::Change;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::apply::{shards, waves};
-use crate::run::pool;
 use crate::tool::kubectl::outcome::{self, Outcome};
 use crate::tool::kubectl::{SendOptions, lines};
 
@@ -39,7 +38,7 @@ pub fn put(attempt: &Attempt, mut objects: Vec<&mut ObjectState>) {
     let is_dry_run = attempt.mode.is_dry_run();
     let params = WriteParams { manager: CLIENT_SIDE_MANAGER, validation: attempt.ctx.run.options.validation };
     objects.retain(|state| state.change().to_put(is_dry_run).is_some());
-    pool::map(attempt.jobs(), objects, |state| {
+    attempt.ctx.run.jobs.map(objects, |state| {
         let (Some(address), Some(object)) = (state.address(), state.change().to_put(is_dry_run)) else {
             return;
         };
@@ -65,7 +64,7 @@ pub fn all(
     let mut calls = into_calls(attempt, objects, commands);
     let mut outcomes = vec![Outcome::Unclear; objects.len()];
     while !calls.is_empty() {
-        let answers = pool::map(attempt.jobs(), &calls, |(options, shard)| {
+        let answers = attempt.ctx.run.jobs.map(&calls, |(options, shard)| {
             call(attempt, *options, &shard.iter().map(|at| objects[*at]).collect::<Vec<_>>())
         });
         for ((options, shard), answer) in std::mem::take(&mut calls).into_iter().zip(answers) {
@@ -107,7 +106,7 @@ fn into_calls(
         by_options.entry(options).or_default().push(at);
     }
     let calls = by_options.iter().flat_map(|(options, members)| {
-        shards::split(members, attempt.jobs()).map(|shard| (*options, shard.to_vec()))
+        shards::split(members, attempt.ctx.run.options.jobs).map(|shard| (*options, shard.to_vec()))
     });
     calls.collect()
 }

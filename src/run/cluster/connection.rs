@@ -15,10 +15,7 @@ use crate::tool::clock::Stopwatch;
 use crate::tool::kubectl::Kubectl;
 use crate::tool::kubectl::context::{self, KubeContext};
 use crate::tool::kubectl::proxy::Proxy;
-use crate::tool::semaphore::Semaphore;
-
-/// Reads in flight at a time. Watches do not count, as they stay open.
-pub const MAX_REQUESTS: usize = 32;
+use crate::tool::pool::{MAX_REQUESTS, Semaphore};
 
 pub struct Connection {
     pub kubectl: Arc<Kubectl>,

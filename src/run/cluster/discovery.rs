@@ -6,7 +6,6 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::client::Client;
-use super::connection::MAX_REQUESTS;
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::k8s::discovery::{aggregated_resources, api_versions, defined_by, listed_resources};
 use crate::model::k8s::json::Json;
@@ -14,8 +13,8 @@ use crate::model::k8s::kinds;
 use crate::model::k8s::object::{ObjectId, SourceObject, split_api_version};
 use crate::model::k8s::resource::{self, ApiResource, ServedResource};
 use crate::model::k8s::type_name;
-use crate::run::pool;
 use crate::tool::http::Request;
+use crate::tool::pool;
 
 /// An API version and a kind.
 pub type Gvk = (String, String);
@@ -70,7 +69,7 @@ impl Discovery {
     pub fn resolve(&self, client: &Client, gvks: BTreeSet<Gvk>) -> HashMap<Gvk, ApiResult<ApiResource>> {
         let unknown: BTreeSet<_> =
             gvks.iter().filter(|gvk| self.known(gvk).is_none()).map(|(api_version, _)| api_version).collect();
-        let asked = pool::map(MAX_REQUESTS, unknown, |api_version| {
+        let asked = pool::REQUESTS.map(unknown, |api_version| {
             // An API that is down is not waited for here, as the step may be about to repair it.
             let is_disconnected = |error: &ApiError| error.cause == Cause::Connection;
             (
@@ -143,9 +142,8 @@ impl Discovery {
         listed.extend(groups.list("/groups").iter().flat_map(api_versions));
         listed.retain(|api_version| is_wanted(api_version));
         // A group that is down must not hide the others.
-        let listings = pool::map(MAX_REQUESTS, &listed, |api_version| {
-            self.fetch(client, api_version).unwrap_or_default()
-        });
+        let listings =
+            pool::REQUESTS.map(&listed, |api_version| self.fetch(client, api_version).unwrap_or_default());
         Ok(listings
             .into_iter()
             .flatten()

@@ -7,15 +7,14 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::client::Client;
-use super::connection::MAX_REQUESTS;
 use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::{Live, StoredObject};
 use crate::model::k8s::object::ObjectId;
 use crate::model::k8s::resource::Address;
-use crate::run::pool;
 use crate::tool::kubectl::api;
+use crate::tool::pool;
 
 /// From this many objects of a kind in a namespace, a list is cheaper than a request for each.
 const MIN_OBJECTS_FOR_LIST: usize = 6;
@@ -63,13 +62,13 @@ pub fn once(client: &Client, wanted: &[Address]) -> Vec<Live> {
     let (many, few): (Vec<_>, Vec<_>) =
         collections(wanted).into_iter().partition(|members| members.len() >= MIN_OBJECTS_FOR_LIST);
     let requests = many.into_iter().chain(few.concat().into_iter().map(|at| vec![at]));
-    let answers = pool::map(MAX_REQUESTS, requests, |members| match members[..] {
+    let answers = pool::REQUESTS.map(requests, |members| match members[..] {
         [at] => vec![(at, by_name(client, wanted[at]))],
         _ => by_list(client, wanted, &members).unwrap_or_default(),
     });
     let mut found: BTreeMap<_, _> = answers.into_iter().flatten().collect();
     let rest: Vec<_> = (0..wanted.len()).filter(|at| !found.contains_key(at)).collect();
-    found.extend(pool::map(MAX_REQUESTS, rest, |at| (at, by_name(client, wanted[at]))));
+    found.extend(pool::REQUESTS.map(rest, |at| (at, by_name(client, wanted[at]))));
     for secret in found.values().filter_map(Live::stored).filter(|stored| stored.kind == "Secret") {
         client.events.secrets.learn(&secret.value());
     }

@@ -7,15 +7,14 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::client::Client;
-use super::connection::MAX_REQUESTS;
 use super::lease::{self, Lease};
 use super::write_client::{WriteClient, WriteGuard};
 use crate::model::command::Command;
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::inventory::InventoryName;
-use crate::run::pool;
 use crate::tool::cancel::Cancel;
 use crate::tool::clock::Stopwatch;
+use crate::tool::pool::{MAX_REQUESTS, Pool};
 
 pub struct Writer {
     leases: Mutex<BTreeMap<InventoryName, Lease>>,
@@ -65,7 +64,8 @@ impl Writer {
             return Ok(());
         }
         let client = client.for_housekeeping();
-        let results = pool::map(MAX_REQUESTS, leases.values_mut(), |lease| lease.renew(&client));
+        // The shared threads may all be busy, and a renewal must not wait for them.
+        let results = Pool::new(MAX_REQUESTS).map(leases.values_mut(), |lease| lease.renew(&client));
         *self.renewed.lock() =
             leases.values().map(|lease| lease.renewed).max_by_key(|renewed| renewed.elapsed());
         results.into_iter().collect()
@@ -75,7 +75,7 @@ impl Writer {
     pub fn release(&self, client: &Client, is_chosen: impl Fn(&InventoryName) -> bool) {
         let client = client.for_housekeeping();
         let chosen: Vec<_> = self.leases.lock().extract_if(.., |name, _| is_chosen(name)).collect();
-        pool::map(MAX_REQUESTS, chosen, |(_, mut lease)| {
+        Pool::new(MAX_REQUESTS).map(chosen, |(_, mut lease)| {
             if let Err(error) = lease.release(&client) {
                 client.events.warn(format!(
                     "cannot unlock the inventory {}, so its Lease has to expire: {error}",

@@ -13,12 +13,12 @@ use crate::model::k8s::{discovery, kinds};
 use crate::plan::prune::candidates::{Facts, Prune, Surroundings};
 use crate::plan::prune::verdict::Removal;
 use crate::plan::prune::{decide, needs};
+use crate::run::cascade;
 use crate::run::cluster::client::Client;
-use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::cluster::read;
 use crate::run::context::RunContext;
 use crate::run::inventory::others;
-use crate::run::{cascade, pool};
+use crate::tool::pool;
 
 /// Reads the candidates and the other inventories, but not the surroundings yet.
 pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Facts {
@@ -69,7 +69,7 @@ pub fn read_surroundings(run: &RunContext, client: &Client, prune: &Prune, facts
         return Surroundings::default();
     }
     let lists: BTreeSet<_> = ids.iter().flat_map(|id| needs::user_lists(id)).collect();
-    let users = pool::map(MAX_REQUESTS, lists, |(kind, namespace)| {
+    let users = pool::REQUESTS.map(lists, |(kind, namespace)| {
         let listed = client.backoff().retry(|| client.list(&kinds::resource(kind), &namespace, &[]));
         ((kind, namespace), listed)
     });
@@ -101,7 +101,7 @@ fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiRes
     };
     let mut seen = HashSet::new();
     resources.retain(|resource| resource.kind != kinds::EVENT.1 && seen.insert(resource.id("", "")));
-    let lists = pool::map(MAX_REQUESTS, &resources, |resource| {
+    let lists = pool::REQUESTS.map(&resources, |resource| {
         match client.backoff().retry(|| client.list_metadata(resource, namespace)) {
             // The kind cannot be listed, or not by this user.
             Err(error) if !error.is_transient() && error.cause != Cause::Unauthorized => Ok(Vec::new()),

@@ -26,12 +26,12 @@ use crate::plan::drift::managed_fields;
 use crate::plan::prune::candidates::{Candidate, Facts, Prune, Role};
 use crate::plan::prune::decide::{Round, plan_prune};
 use crate::plan::prune::verdict::{KeepReason, Removal, Verdict};
+use crate::run::cascade;
 use crate::run::cluster::client::Client;
-use crate::run::cluster::connection::MAX_REQUESTS;
 use crate::run::cluster::watch;
 use crate::run::context::RunContext;
-use crate::run::{cascade, pool};
 use crate::tool::kubectl::lines;
+use crate::tool::pool;
 
 /// An object can get a new user or dependent while an earlier round waits, so older facts are read again.
 const MAX_AGE_OF_FACTS: Duration = Duration::from_secs(1);
@@ -167,7 +167,7 @@ impl Pruner<'_> {
             });
         }
         let writes = run.write_client(client);
-        let results = pool::map(MAX_REQUESTS, deletes, |(Candidate { id, .. }, cascade)| {
+        let results = pool::REQUESTS.map(deletes, |(Candidate { id, .. }, cascade)| {
             let (resource, live) = self.found(id).ok_or_else(|| ApiError::other("it was not read"))?;
             cascade::detach(run, writes, id, cascade)?;
             let params = DeleteParams { uid: Some(live.uid()), ..DeleteParams::default() };

@@ -10,8 +10,8 @@ use crate::model::format::yaml;
 use crate::model::helm::HelmFacts;
 use crate::model::step::Step;
 use crate::run::context::RunContext;
-use crate::run::pool;
 use crate::tool::kubectl::kustomize::{self, Failure};
+use crate::tool::pool;
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct Output {
@@ -31,8 +31,7 @@ pub fn build(run: &RunContext, step: &Step, sources: &Sources, helm: &HelmFacts)
     let failure = match kustomize::parse(finished?) {
         Ok(kustomize::Output { yaml, warnings }) => {
             let parse = |text: &str| Ok((text.to_owned(), yaml::parse_rendered(text)?));
-            let documents =
-                pool::map(pool::cores(), yaml::documents(&yaml), parse).into_iter().collect::<Result<_>>();
+            let documents = pool::CORES.map(yaml::documents(&yaml), parse).into_iter().collect::<Result<_>>();
             return Ok(Output {
                 documents: documents.with_context(|| format!("{name}: cannot read the render"))?,
                 warnings,

@@ -10,7 +10,6 @@ pub mod unmatched;
 use anyhow::{Context, Result, bail};
 
 use super::context::RunContext;
-use super::pool;
 use super::snapshot::Snapshot;
 use crate::discover::files::MissingInput;
 use crate::discover::kustomize::sources::Sources;
@@ -20,6 +19,7 @@ use crate::model::error::MultiError;
 use crate::model::step::Step;
 use crate::plan::check::{job, target};
 use crate::plan::summary::Summaries;
+use crate::tool::pool;
 
 pub use self::objects::{Rendered, render as now};
 
@@ -40,8 +40,8 @@ impl Render {
 
 /// Renders all that can be rendered before the first step starts, and notes it in `summaries`.
 pub fn ahead(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>> {
-    let renders =
-        pool::map(run.options.jobs.min(pool::cores() + 1), 0..run.steps.len(), |index| one_ahead(run, index));
+    let renders = pool::Pool::new(run.options.jobs.min(pool::cores() + 1))
+        .map(0..run.steps.len(), |index| one_ahead(run, index));
     run.cancel.check()?;
     let mut errors = Vec::new();
     for (index, _) in run.selected_steps() {
