@@ -104,7 +104,7 @@ impl Repository {
             }
             // This cannot wait for the render, which may come after other steps have written.
             if !matches!(command, Command::Lint { .. } | Command::Check(_)) {
-                MultiError(Vec::from_iter(Variables::of(&step).unset)).into_result()?;
+                MultiError::result(Variables::of(&step).unset.into_iter().map(anyhow::Error::msg).collect())?;
             }
             steps.push(step);
         }

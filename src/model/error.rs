@@ -1,6 +1,7 @@
 //! The errors that the rest of the program tells apart by type.
 
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 pub type ApiResult<T> = Result<T, ApiError>;
 
@@ -113,25 +114,51 @@ impl std::error::Error for ApiError {}
 
 /// Errors that are reported one by one, such as those of several objects.
 #[derive(Debug)]
-pub struct MultiError(pub Vec<String>);
+pub struct MultiError(Vec<anyhow::Error>);
 
 impl MultiError {
-    pub fn messages(error: &anyhow::Error) -> Vec<String> {
-        error.downcast_ref::<Self>().map_or_else(|| vec![format!("{error:#}")], |errors| errors.0.clone())
+    /// `Ok` if there are no errors.
+    pub fn result(errors: Vec<anyhow::Error>) -> anyhow::Result<()> {
+        if errors.is_empty() { Ok(()) } else { Err(Self(errors).into()) }
     }
 
-    pub fn into_result(self) -> anyhow::Result<()> {
-        if self.0.is_empty() { Ok(()) } else { Err(self.into()) }
+    /// The text of each error that `error` is made of.
+    pub fn messages(error: &anyhow::Error) -> Vec<String> {
+        match error.downcast_ref::<Self>() {
+            Some(Self(errors)) => errors.iter().flat_map(Self::messages).collect(),
+            None => vec![format!("{error:#}")],
+        }
     }
 }
 
 impl fmt::Display for MultiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join("\n"))
+        f.write_str(&Vec::from_iter(self.0.iter().flat_map(Self::messages)).join("\n"))
     }
 }
 
 impl std::error::Error for MultiError {}
+
+/// The result of work that is done once, and whose error every caller gets.
+pub struct OnceResult<T>(OnceLock<Result<T, Arc<dyn std::error::Error + Send + Sync>>>);
+
+impl<T> Default for OnceResult<T> {
+    fn default() -> Self {
+        Self(OnceLock::new())
+    }
+}
+
+impl<T> OnceResult<T> {
+    pub fn get_or_try(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<&T> {
+        let result = self.0.get_or_init(|| work().map_err(|error| error.into_boxed_dyn_error().into()));
+        Ok(result.as_ref().map_err(Arc::clone)?)
+    }
+
+    /// `None` until the work has succeeded.
+    pub fn get(&self) -> Option<&T> {
+        self.0.get()?.as_ref().ok()
+    }
+}
 
 /// A flag that cannot work with this repository. The exit code is 2.
 #[derive(Debug)]

@@ -1,9 +1,9 @@
 //! What the phases of a run share.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::allowed_contexts;
 use super::cluster::client::Client;
@@ -15,6 +15,7 @@ use super::cluster::writer::Writer;
 use super::events::Events;
 use super::inventory::Inventories;
 use crate::model::command::Command;
+use crate::model::error::OnceResult;
 use crate::model::event::Event;
 use crate::model::k8s::object::ObjectId;
 use crate::model::options::RunOptions;
@@ -40,7 +41,7 @@ pub struct RunContext<'a> {
     pub wind_down: Cancel,
     pub connection: &'a Connection,
     /// Set at the first contact. The run then stays with that context.
-    pub cluster: OnceLock<Result<Arc<ClusterInfo>, String>>,
+    pub cluster: OnceResult<Arc<ClusterInfo>>,
     /// The threads that write, which `--jobs` bounds.
     pub jobs: Pool,
     pub discovery: Discovery,
@@ -53,9 +54,8 @@ impl RunContext<'_> {
     pub fn client(&self) -> Result<Client<'_>> {
         let allow = |name: &str| self.refuse_other_context(name);
         let connect = || contact::first(self.connection, self.options, self.events, &self.cancel, allow);
-        let info = self.cluster.get_or_init(|| connect().map_err(|error| format!("{error:#}")));
+        let info = self.cluster.get_or_try(connect)?;
         self.connection.follow_kubeconfig();
-        let info = info.as_ref().map_err(|error| anyhow!("{error}"))?;
         Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel))
     }
 
@@ -74,7 +74,7 @@ impl RunContext<'_> {
     }
 
     pub fn pinned_context(&self) -> Option<&KubeContext> {
-        Some(&self.cluster.get()?.as_ref().ok()?.context)
+        Some(&self.cluster.get()?.context)
     }
 
     pub fn announce(&self, index: usize) {

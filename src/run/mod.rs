@@ -1,6 +1,5 @@
 //! Doing: one run of a plan, from the first render to the last prune.
 
-use std::sync::OnceLock;
 use std::thread;
 
 use anyhow::Result;
@@ -14,6 +13,7 @@ use self::events::{Events, Sink};
 use self::inventory::Inventories;
 use crate::model::check::CheckKind;
 use crate::model::command::Command;
+use crate::model::error::OnceResult;
 use crate::model::format::text;
 use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
@@ -112,7 +112,7 @@ fn run_steps<'a>(
         cancel: stop.cancel.clone(),
         wind_down: stop.wind_down.clone(),
         connection,
-        cluster: OnceLock::new(),
+        cluster: OnceResult::default(),
         jobs: Pool::new(options.jobs),
         discovery: Discovery::default(),
         inventories: Inventories::default(),

@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use crate::model::error::{ApiError, Detail, MultiError};
@@ -151,10 +151,10 @@ pub fn failures(ctx: StepContext, objects: &[ObjectState], result: Result<()>) -
             error: Some(message.clone()),
             ..report_of(object, ObjectAction::Failed)
         }));
-        errors.push(message);
+        errors.push(anyhow!(message));
     }
-    errors.extend(result.err().iter().flat_map(MultiError::messages));
-    bail!(MultiError(errors))
+    errors.extend(result.err());
+    MultiError::result(errors)
 }
 
 /// Names the Service that has the node port which an object was refused for.

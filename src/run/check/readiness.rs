@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
 use super::context::CheckContext;
@@ -78,9 +78,9 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
         };
         let object = if errors.len() < MAX_EXPLAINED { live.value() } else { None };
         let causes = explain::with_causes(&client, reason, object.as_ref());
-        errors.push(format!("{}: {} {verdict}:\n{}", ctx.step.name(), state.object.id, indented(&causes)));
+        errors.push(anyhow!("{}: {} {verdict}:\n{}", ctx.step.name(), state.object.id, indented(&causes)));
     }
-    MultiError(errors).into_result()
+    MultiError::result(errors)
 }
 
 /// The objects that exist and were not ready when they were read, each with its reason.

@@ -4,7 +4,6 @@ pub mod others;
 pub mod store;
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow};
 use parking_lot::{Mutex, MutexGuard};
@@ -12,6 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use self::store::InventoryStore;
 use super::cluster::client::Client;
 use super::cluster::writer::Writer;
+use crate::model::error::OnceResult;
 use crate::model::inventory::InventoryName;
 use crate::tool::cancel::Cancel;
 
@@ -20,18 +20,17 @@ pub type Stores = HashMap<usize, Mutex<InventoryStore>>;
 
 #[derive(Default)]
 pub struct Inventories {
-    stores: OnceLock<Result<Stores, String>>,
+    stores: OnceResult<Stores>,
 }
 
 impl Inventories {
     pub fn open_once(&self, open: impl FnOnce() -> Result<Stores>) -> Result<()> {
-        let stores = self.stores.get_or_init(|| open().map_err(|error| format!("{error:#}")));
-        stores.as_ref().map(drop).map_err(|error| anyhow!("{error}"))
+        self.stores.get_or_try(open).map(drop)
     }
 
     /// `None` for a step that has no inventory.
     pub fn store(&self, step: usize) -> Option<MutexGuard<'_, InventoryStore>> {
-        self.stores.get()?.as_ref().ok()?.get(&step).map(Mutex::lock)
+        self.stores.get()?.get(&step).map(Mutex::lock)
     }
 
     /// For an inventory whose namespace did not exist when the others were locked.

@@ -123,7 +123,7 @@ fn carry_out(
         Pruner { run, client, prune: &prune, facts, predecessors: &changes.predecessors, errors: Vec::new() }
             .run();
     run.cancel.check()?;
-    let mut errors = pruned.err().as_ref().map(MultiError::messages).unwrap_or_default();
+    let mut errors = Vec::from_iter(pruned.err());
     if let Some(writer) = &run.writer {
         let touched =
             (0..run.steps.len()).filter(|index| !matches!(prune.steps[*index].role, Role::Untouched));
@@ -131,10 +131,10 @@ fn carry_out(
             if prune.removal.is_delete() && store.entries.is_empty() {
                 store.dependencies.clear();
             }
-            errors.extend(store.save(writer, client).err().map(|error| format!("{error:#}")));
+            errors.extend(store.save(writer, client).err());
         }
     }
-    MultiError(errors).into_result()
+    MultiError::result(errors)
 }
 
 /// A skipped dependency that cannot be rendered stops every delete, unless it has an inventory to go by.

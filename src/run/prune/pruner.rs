@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use super::facts;
@@ -43,7 +43,7 @@ pub struct Pruner<'a> {
     pub facts: Facts,
     /// A diff has shown these beside their successors already.
     pub predecessors: &'a HashSet<ObjectId>,
-    pub errors: Vec<String>,
+    pub errors: Vec<anyhow::Error>,
 }
 
 impl Pruner<'_> {
@@ -66,7 +66,7 @@ impl Pruner<'_> {
                 break;
             }
         }
-        MultiError(self.errors).into_result()
+        MultiError::result(self.errors)
     }
 
     fn plan(&mut self) -> (VecDeque<Round>, Instant) {
@@ -138,7 +138,7 @@ impl Pruner<'_> {
         {
             store.entries.entry(candidate.id.clone()).or_insert_with(|| InventoryEntry::on(live.uid()));
             if let Err(error) = store.save(writer, self.client) {
-                return self.errors.push(format!("{error:#}"));
+                return self.errors.push(error);
             }
         }
         self.forget(candidate);
@@ -236,6 +236,6 @@ impl Pruner<'_> {
         let api_version = self.facts.live(id).map_or("", Json::api_version);
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
         self.run.events.emit(*step, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
-        self.errors.push(error);
+        self.errors.push(anyhow!(error));
     }
 }

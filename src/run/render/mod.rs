@@ -7,7 +7,7 @@ mod objects;
 mod source;
 pub mod unmatched;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::context::RunContext;
 use super::snapshot::Snapshot;
@@ -43,16 +43,14 @@ pub fn ahead(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>>
     let renders = pool::Pool::new(run.options.jobs.min(pool::cores() + 1))
         .map(0..run.steps.len(), |index| one_ahead(run, index));
     run.cancel.check()?;
-    let mut errors = Vec::new();
-    for (index, _) in run.selected_steps() {
-        match &renders[index] {
-            Render::Done(rendered, _) => summaries[index].clone_from(&rendered.summary),
-            Render::Failed(error) => errors.extend(MultiError::messages(error)),
-            Render::Later => {}
-        }
+    if !run.command.is_preview() && renders.iter().any(|render| matches!(render, Render::Failed(_))) {
+        let error = |render| if let Render::Failed(error) = render { Some(error) } else { None };
+        return MultiError::result(renders.into_iter().filter_map(error).collect()).map(|()| Vec::new());
     }
-    if !errors.is_empty() && !run.command.is_preview() {
-        bail!(MultiError(errors));
+    for (index, _) in run.selected_steps() {
+        if let Render::Done(rendered, _) = &renders[index] {
+            summaries[index].clone_from(&rendered.summary);
+        }
     }
     let is_empty =
         |render: &Render| matches!(render, Render::Done(rendered, _) if rendered.objects.is_empty());

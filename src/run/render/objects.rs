@@ -117,10 +117,10 @@ fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<
                 continue;
             }
         };
-        errors.push(format!(
+        errors.push(anyhow!(
             "{}: {id}: {error}",
             origin.as_deref().unwrap_or_else(|| origins.source_of(&value))
         ));
     }
-    MultiError(errors).into_result().map(|()| objects)
+    MultiError::result(errors).map(|()| objects)
 }

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ use super::cancel::Cancel;
 use super::pool::Semaphore;
 use super::private_dir::PrivateFiles;
 use super::process::{self, Finished, Limit, Process};
-use crate::model::error::{ApiError, ApiResult};
+use crate::model::error::{ApiError, ApiResult, OnceResult};
 use crate::model::format::duration;
 use crate::model::helm::HelmFacts;
 use crate::model::k8s::json::Json;
@@ -63,7 +63,7 @@ pub struct Kubectl {
     login_lines: KnownLines,
     /// For the kubeconfig of a pod, and for a kuberc of our own.
     files: PrivateFiles,
-    kuberc: OnceLock<Result<Option<PathBuf>, String>>,
+    kuberc: OnceResult<Option<PathBuf>>,
 }
 
 /// How objects are sent. Objects with equal options can share a call.
@@ -105,7 +105,7 @@ impl Kubectl {
             terminal: Mutex::default(),
             login_lines: KnownLines::default(),
             files: PrivateFiles::default(),
-            kuberc: OnceLock::new(),
+            kuberc: OnceResult::default(),
         })
     }
 
@@ -346,8 +346,7 @@ impl Kubectl {
             _ if is_too_old() => Ok(None),
             policy => policy?.map(|text| self.files.write("kuberc", &text)).transpose(),
         };
-        let made = self.kuberc.get_or_init(|| make().map_err(|error| format!("{error:#}")));
-        made.as_ref().map(Option::as_deref).map_err(|error| anyhow!("{error}"))
+        self.kuberc.get_or_try(make).map(Option::as_deref)
     }
 }
 
