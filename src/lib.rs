@@ -34,10 +34,11 @@ mod tool;
 
 mod model;
 
+pub use model::error::UsageError;
 pub use model::event::Event;
 pub use model::mode::Mode;
 pub use model::report::{ActionReport, CheckReport, ObjectAction, ObjectReport, Report, StepReport};
-pub use options::{Intent, Options};
+pub use options::{CancellationToken, Intent, Options};
 
 /// Runs to the end, and tells how it went. A failure is a report whose `ok` is false.
 ///
@@ -46,8 +47,11 @@ pub use options::{Intent, Options};
 pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Report {
     let on_event = parking_lot::Mutex::new(on_event);
     let sink = |event: &Event| on_event.lock()(event);
+    if let Some(warning) = &options.warning {
+        sink(&Event::Warning(warning.clone()));
+    }
     match options.command() {
-        Ok(command) => run::converge(command, &options.run, &tool::cancel::Cancel::default(), &sink),
+        Ok(command) => run::converge(command, &options.run, &options.cancel, &sink),
         Err(error) => {
             sink(&Event::Error(error.to_string()));
             Report { ok: false, errors: vec![error.to_string()], ..Report::new(false) }

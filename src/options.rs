@@ -11,6 +11,7 @@ use crate::model::command::{Checks, Command, Show};
 use crate::model::error::UsageError;
 use crate::model::format::duration;
 use crate::model::options::RunOptions;
+use crate::tool::cancel::Cancel;
 
 /// Whether a run writes, previews or only verifies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +30,24 @@ pub enum Intent {
     ChecksOnly,
 }
 
-/// The settings of a run. Each method means what the flag of the same name does.
+/// Stops the runs that it was given to with [`Options::cancellation_token`]. Its clones are the same token.
+#[derive(Clone, Debug, Default)]
+pub struct CancellationToken(Cancel);
+
+impl CancellationToken {
+    /// A token that is not cancelled.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Returns at once. Each run ends its child processes, releases its Leases and reports a failure.
+    pub fn cancel(&self) {
+        self.0.raise();
+    }
+}
+
+/// The settings of a run. Each method means what the flag of the same name does, and
+/// [`Options::from_args`] takes every flag.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Options {
@@ -42,6 +60,9 @@ pub struct Options {
     pub(crate) wait: bool,
     pub(crate) skip_checks: bool,
     pub(crate) run: RunOptions,
+    pub(crate) cancel: Cancel,
+    /// The run begins with this warning about its flags.
+    pub(crate) warning: Option<String>,
 }
 
 impl Options {
@@ -106,6 +127,11 @@ impl Options {
         Self { run: RunOptions { enable_helm, ..self.run }, ..self }
     }
 
+    /// Lets another thread stop the run, as Ctrl-C stops the command line.
+    pub fn cancellation_token(self, token: &CancellationToken) -> Self {
+        Self { cancel: token.0.clone(), ..self }
+    }
+
     /// Lets `edit_objects` add, change or drop a step's rendered objects before they are routed.
     ///
     /// It gets the step's absolute directory, and may be called for several steps at once.
@@ -150,7 +176,7 @@ impl Options {
             (prune && status, "--status shows what is left over by itself, so it cannot go with --prune"),
         ];
         if let Some((_, message)) = conflicts.into_iter().find(|(is_conflict, _)| *is_conflict) {
-            return Err(UsageError(message));
+            return Err(UsageError(message.into()));
         }
         let checks = Checks { readiness: self.wait, declared: !self.skip_checks };
         let preview = match intent {

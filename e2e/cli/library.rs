@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use kubectl_yconverge::{Event, Intent, Options, converge};
+use kubectl_yconverge::{CancellationToken, Event, Intent, Options, converge};
 use lab::{Lab, Value, configmap, exec, json};
 
 use crate::support::{action, configmaps, lab, tracked};
@@ -174,6 +174,44 @@ fn default_options_converge_their_target_and_checks_alone_never_prune() {
 
             assert_eq!(run(), json!([true, ["--checks-only writes nothing, so it cannot go with --prune"]]));
             assert!(lab.has("configmap/a"));
+        },
+    );
+}
+
+#[test]
+fn the_words_of_the_command_line_make_options_and_a_token_cancels_a_run() {
+    with_program(
+        || {
+            let token = CancellationToken::new();
+            let cancelled = converge(&Options::new("app").cancellation_token(&token), |event| {
+                if let Event::CheckStarted { .. } = event {
+                    token.cancel();
+                }
+            });
+            let delete = Options::from_args(["app", "--delete=true", "-l", "goes"]).unwrap();
+            let refusal =
+                |words: &str| Options::from_args(words.split(' ')).err().map(|error| error.to_string());
+            let refusals =
+                ["app --delete-data", "app --force", "app --watch", "app --status --prune"].map(refusal);
+            json!([cancelled.errors, converge(&delete, |_| {}).ok, refusals])
+        },
+        |lab, run| {
+            let objects = [configmap("a", "1"), configmap("b", "1").label("goes", "yes")];
+            tracked(lab, "app", objects).checks([exec("sleep 600")]);
+
+            let result = run();
+
+            assert_eq!([&result[0], &result[1]], [&json!(["interrupted"]), &json!(true)]);
+            for (at, words) in
+                ["only with --delete", "--recreate-immutable", "only for the command line", "--prune"]
+                    .iter()
+                    .enumerate()
+            {
+                assert!(result[2][at].as_str().unwrap().contains(words), "{result}");
+            }
+            assert!(
+                lab.has("configmap/a") && !lab.has("configmap/b") && !lab.has("lease/yconverge-app-list")
+            );
         },
     );
 }

@@ -1,13 +1,17 @@
 //! What can be typed, and its one conversion to `Options`.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Parser, ValueEnum};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, ValueEnum};
 
+use super::{hints, switches};
 use crate::discover::files::MAX_SOURCE_BYTES;
+use crate::model::error::UsageError;
 use crate::model::format::duration;
 use crate::model::image::ImageOverride;
 use crate::model::input::ManifestSource;
@@ -192,12 +196,6 @@ pub enum Schema {
     Cue,
 }
 
-/// The long and the short form of a flag, with their dashes.
-pub fn spellings(arg: &clap::Arg) -> impl Iterator<Item = String> {
-    let long = arg.get_long().map(|long| format!("--{long}"));
-    long.into_iter().chain(arg.get_short().map(|short| format!("-{short}")))
-}
-
 fn namespace(name: &str) -> Result<String, &'static str> {
     is_dns_label(name).then(|| name.into()).ok_or("a namespace has only lower-case letters, digits and '-'")
 }
@@ -214,9 +212,58 @@ fn manifest_source(path: &PathBuf) -> Result<ManifestSource, &'static str> {
     Ok(ManifestSource::Stdin(bytes.into()))
 }
 
+impl Options {
+    /// Takes the command line's own words, without the program's name.
+    ///
+    /// ```
+    /// use kubectl_yconverge::Options;
+    ///
+    /// assert!(Options::from_args(["app", "--delete", "-l", "tier=web"]).is_ok());
+    /// assert!(Options::from_args(["app", "--delete-data"]).is_err());
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The words are refused wherever the command line would refuse them. So are the flags that say what
+    /// a program prints or how long it runs: `--output`, `--verbose`, `--print-deps`, `--schema`, `--watch`,
+    /// `--help` and `--version`.
+    pub fn from_args(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, UsageError> {
+        let only_for_programs = || {
+            UsageError("--output, --verbose, --print-deps, --schema, --watch, --help and --version are only for the command line".into())
+        };
+        let args = Args::from_words(words.into_iter().map(Into::into).collect()).map_err(|error| {
+            // What follows the first paragraph is about --help.
+            let text = error.to_string();
+            let reason = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            if error.use_stderr() { UsageError(reason.into()) } else { only_for_programs() }
+        })?;
+        if args.output.is_some()
+            || args.verbose
+            || args.print_deps.is_some()
+            || args.schema.is_some()
+            || args.watch
+        {
+            return Err(only_for_programs());
+        }
+        let options = args.options().map_err(|message| UsageError(message.into()))?;
+        options.command().map(|_| options)
+    }
+}
+
 impl Args {
+    /// `words` are without the program's name.
+    pub fn from_words(words: Vec<OsString>) -> Result<Self, clap::Error> {
+        let words = switches::as_bare_flags(&Self::command(), words);
+        Self::try_parse_from([OsString::new()].iter().chain(&words)).map_err(|error| {
+            match hints::for_words(&words) {
+                Some(hint) if error.use_stderr() => Self::command().error(ErrorKind::UnknownArgument, hint),
+                _ => error,
+            }
+        })
+    }
+
     /// As in kubectl, the last `-k` wins.
-    pub fn warning(&self) -> Option<String> {
+    fn warning(&self) -> Option<String> {
         let (last, earlier) = self.kustomize_dir.split_last()?;
         let left_out: Vec<_> =
             earlier.iter().filter(|dir| *dir != last).map(|dir| dir.display().to_string()).collect();
@@ -292,6 +339,17 @@ impl Args {
         };
         let Self { status, prune, delete, delete_data, .. } = *self;
         let (wait, skip_checks) = (self.wait && !runs_nothing, self.skip_checks || runs_nothing);
-        Ok(Options { intent, status, prune, delete, delete_data, wait, skip_checks, run })
+        Ok(Options {
+            intent,
+            status,
+            prune,
+            delete,
+            delete_data,
+            wait,
+            skip_checks,
+            run,
+            warning: self.warning(),
+            ..Options::default()
+        })
     }
 }

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use clap::{Arg, Command, CommandFactory};
 
-use super::args::{Args, spellings};
+use super::args::Args;
+use super::switches::spellings;
 use crate::model::options::RunOptions;
 use crate::tool::cancel::Cancel;
 use crate::tool::kubectl::Kubectl;

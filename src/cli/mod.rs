@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
+use clap::CommandFactory;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::args::{Args, Graph, Output, Schema};
@@ -29,16 +29,12 @@ const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let words: Vec<_> = std::env::args_os().collect();
-    if words.get(1).is_some_and(|word| word == "__complete") {
-        Printer::new(Format::Lines, false).stdout(&complete::candidates(&words[2..]));
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    if words.first().is_some_and(|word| word == "__complete") {
+        Printer::new(Format::Lines, false).stdout(&complete::candidates(&words[1..]));
         return ExitCode::SUCCESS;
     }
-    let words = switches::as_bare_flags(words);
-    let args = Args::try_parse_from(&words).unwrap_or_else(|error| match hints::for_words(&words) {
-        Some(hint) if error.use_stderr() => Args::command().error(ErrorKind::UnknownArgument, hint).exit(),
-        _ => error.exit(),
-    });
+    let args = Args::from_words(words).unwrap_or_else(|error| error.exit());
     if let Some(schema) = args.schema {
         let printer = Printer::new(Format::Lines, false);
         printer.stdout(&match schema {
@@ -49,7 +45,7 @@ pub fn main() -> ExitCode {
     }
     let refuse = |message: &str| -> ! { Args::command().error(ErrorKind::ArgumentConflict, message).exit() };
     let options = args.options().unwrap_or_else(|message| refuse(message));
-    let command = options.command().unwrap_or_else(|error| refuse(error.0));
+    let command = options.command().unwrap_or_else(|error| refuse(&error.0));
     if args.verbose {
         output::trace_commands();
     }
@@ -61,7 +57,7 @@ pub fn main() -> ExitCode {
         None => Format::Lines,
     };
     let printer = Printer::new(format, !args.verbose);
-    if let Some(warning) = args.warning() {
+    if let Some(warning) = options.warning.clone() {
         printer.event(&Event::Warning(warning));
     }
     let failure = if command.is_diff() { USAGE_ERROR } else { FAILURE };

@@ -2,16 +2,17 @@
 
 use std::ffi::OsString;
 
-use clap::CommandFactory;
-
-use super::args::{Args, spellings};
-
 const TRUE: [&str; 6] = ["1", "t", "T", "true", "True", "TRUE"];
 const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
 
+/// The long and the short form of a flag, with their dashes.
+pub fn spellings(arg: &clap::Arg) -> impl Iterator<Item = String> {
+    let long = arg.get_long().map(|long| format!("--{long}"));
+    long.into_iter().chain(arg.get_short().map(|short| format!("-{short}")))
+}
+
 /// Leaves each switch bare, or out. The last word about it wins.
-pub fn as_bare_flags(words: Vec<OsString>) -> Vec<OsString> {
-    let command = Args::command();
+pub fn as_bare_flags(command: &clap::Command, words: Vec<OsString>) -> Vec<OsString> {
     let switches =
         command.get_arguments().filter(|arg| !arg.get_action().takes_values() || arg.is_require_equals_set());
     let switches: Vec<Vec<_>> = switches.map(|arg| spellings(arg).collect()).collect();
@@ -34,7 +35,10 @@ pub fn as_bare_flags(words: Vec<OsString>) -> Vec<OsString> {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
+    use crate::cli::args::Args;
 
     #[test]
     fn the_last_word_wins() {
@@ -44,7 +48,11 @@ mod tests {
             ("-v --verbose=F --diff --diff=0 --print-deps=tree --print-deps=false", ""),
             ("--validate=false --prune=maybe", "--validate=false --prune=maybe"),
         ] {
-            assert_eq!(as_bare_flags(typed.split(' ').map(Into::into).collect()).join(" ".as_ref()), meant);
+            assert_eq!(
+                as_bare_flags(&Args::command(), typed.split(' ').map(Into::into).collect())
+                    .join(" ".as_ref()),
+                meant
+            );
         }
     }
 }

@@ -160,13 +160,13 @@ impl<T> OnceResult<T> {
     }
 }
 
-/// A flag that cannot work with this repository. The exit code is 2.
+/// Flags that are unknown, do not go together, or do not fit the repository.
 #[derive(Debug)]
-pub struct UsageError(pub &'static str);
+pub struct UsageError(pub(crate) String);
 
 impl fmt::Display for UsageError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
+        f.write_str(&self.0)
     }
 }
 

@@ -65,6 +65,7 @@ pub fn steps(
         bail!(UsageError(
             "--prune needs an inventory, and no step has one; add `inventory: NAME` to yconverge.yaml \
              (in CUE, `inventory: \"NAME\"` beside `step`), or pass --inventory=NAME"
+                .into()
         ));
     }
     Ok(steps)
