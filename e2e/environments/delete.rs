@@ -4,7 +4,7 @@ use lab::{
     claim, configmap, crd, deployment, eventually, json, namespace, object, secret, statefulset, thing,
 };
 
-use crate::support::{action, configmaps, held_by_them, lab, listed, tracked, with_a_leftover};
+use crate::support::{action, configmaps, held_by_them, lab, listed, tracked, watching, with_a_leftover};
 
 #[test]
 fn the_render_and_the_inventory_go_in_reverse_order_while_dependencies_and_data_stay() {
@@ -197,4 +197,49 @@ fn an_app_that_has_left_the_plan_is_named_until_it_is_deleted_by_its_inventory()
     );
     lab.run("all --delete").succeeds();
     assert!(!lab.has("configmap/all-list") && lab.has("configmap/one"));
+}
+
+#[test]
+fn no_delete_is_advised_for_an_inventory_whose_objects_the_plan_still_has() {
+    let lab = lab();
+    tracked(&lab, "db", configmaps("db"));
+    tracked(&lab, "app", configmaps("app")).depends_on(["../db"]);
+    lab.run("app").succeeds();
+    lab.write("db/yconverge.yaml", "{}");
+
+    lab.run("app").succeeds().stderr_has("kubectl -n <ns> delete configmap db-list").stderr_lacks("--delete");
+}
+
+#[test]
+fn removing_an_app_names_the_dependencies_that_nothing_else_has() {
+    let lab = lab();
+    for name in ["db", "platform"] {
+        tracked(&lab, name, configmaps(name));
+    }
+    tracked(&lab, "web", configmaps("web")).depends_on(["../db", "../platform"]);
+    tracked(&lab, "other", configmaps("other")).depends_on(["../platform"]);
+    lab.run("web other").succeeds();
+
+    lab.run("--delete --inventory=<ns>/web-list")
+        .succeeds()
+        .stderr_has("--delete --inventory=<ns>/db-list")
+        .stderr_lacks("platform-list");
+}
+
+#[test]
+fn a_watch_names_an_app_that_leaves_and_a_delete_with_a_selector_does_not_forget_it() {
+    let lab = lab();
+    for name in ["one", "two"] {
+        lab.step(&format!("apps/{name}"))
+            .objects(configmaps(name))
+            .setting("inventory", format!("<ns>/{name}-list"));
+    }
+    lab.write("all/yconverge.yaml", "{inventory: <ns>/all-list, dependsOn: [../apps/*]}");
+    let mut watch = watching(&lab, "all");
+    std::fs::rename(lab.path("apps/two"), lab.path("two")).unwrap();
+    watch.wait_until("the app is named", |watch| watch.stderr().contains("/two-list"));
+    watch.ctrl_c().exits(130);
+
+    lab.run("all --delete -l tier=web").succeeds();
+    lab.run("all").succeeds().stderr_has("--delete --inventory=<ns>/two-list");
 }

@@ -158,6 +158,7 @@ pub fn dependencies(config_map: &Value) -> BTreeSet<InventoryName> {
 #[derive(Default)]
 pub struct OtherInventories {
     names: Vec<InventoryName>,
+    dependencies: BTreeSet<InventoryName>,
     entries: BTreeMap<ObjectId, Vec<(InventoryEntry, InventoryName)>>,
 }
 
@@ -172,6 +173,7 @@ impl OtherInventories {
                     others.entries.entry(id).or_default().push((entry, name.clone()));
                 }
                 others.names.push(name);
+                others.dependencies.extend(dependencies(config_map));
             }
         }
         others
@@ -180,6 +182,10 @@ impl OtherInventories {
     /// The objects that they list, and then their own ConfigMaps.
     pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
         self.entries.keys().cloned().chain(self.names.iter().map(InventoryName::id))
+    }
+
+    pub fn depend_on(&self, name: &InventoryName) -> bool {
+        self.dependencies.contains(name)
     }
 
     /// The inventory that lists this live object, or whose run is about to write it.

@@ -9,8 +9,6 @@ use super::cluster::read;
 use super::context::StepContext;
 use super::inventory::others;
 use crate::model::error::ApiError;
-use crate::model::format::command;
-use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::state::ObjectState;
@@ -94,29 +92,4 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
         }
     }
     store.save(writer, client)
-}
-
-/// Names the inventories of earlier dependencies that have left the plan, and forgets those that are gone.
-pub fn note_departed_dependencies(ctx: StepContext, client: &Client) -> Result<()> {
-    let StepContext { run, index, step, .. } = ctx;
-    let Some(mut store) = run.inventories.store(index).filter(|_| !run.options.skip_deps) else {
-        return Ok(());
-    };
-    let mut departed = store.dependencies.clone();
-    departed.retain(|name| run.steps.iter().all(|step| step.inventory.as_ref() != Some(name)));
-    for name in departed {
-        if let Ok(None) = client.get_text((&name.id(), &kinds::resource(kinds::CONFIG_MAP))) {
-            store.dependencies.remove(&name);
-            continue;
-        }
-        let command = command::with_cluster_flags(
-            run.options,
-            format!("kubectl yconverge --delete --inventory={name}"),
-        );
-        ctx.note(format!(
-            "{} no longer depends on the step with the inventory {name}; to delete that step's objects, run: {command}",
-            step.name()
-        ));
-    }
-    run.writer.as_ref().map_or(Ok(()), |writer| store.save(writer, client))
 }

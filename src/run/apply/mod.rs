@@ -227,7 +227,7 @@ impl<'a> Runner<'a> {
             }
         }
         written.and(recorded)?;
-        record::note_departed_dependencies(ctx, client)?;
+
         self.sum_up_changes();
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The end of a run: what an inventory lists and its step no longer renders is handed over,
 //! forgotten, kept or pruned. `--delete` does the same with all that its targets have.
 
+mod departed;
 mod facts;
 mod pruner;
 
@@ -33,6 +34,12 @@ pub fn after_steps(
     if run.steps.iter().all(|step| step.inventory.is_none()) {
         return Ok(());
     }
+    departed::note_dependencies(
+        run,
+        client,
+        summaries,
+        (0..run.steps.len()).filter(|index| succeeded[*index]),
+    )?;
     if run.options.selector.is_some() {
         if run.command.has_prune() {
             run.events.note("nothing is pruned in a run with -l");
@@ -60,6 +67,7 @@ pub fn delete_targets(
     objects: &[Vec<Object>],
     skipped: RenderSkipped,
 ) -> Result<()> {
+    departed::note_dependencies(run, client, summaries, 0..run.steps.len())?;
     let role = |index: usize| {
         if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
     };
@@ -128,7 +136,7 @@ fn carry_out(
         let touched =
             (0..run.steps.len()).filter(|index| !matches!(prune.steps[*index].role, Role::Untouched));
         for mut store in touched.filter_map(|index| run.inventories.store(index)) {
-            if prune.removal.is_delete() && store.entries.is_empty() {
+            if prune.removal.is_delete() && prune.selector.is_none() && store.entries.is_empty() {
                 store.dependencies.clear();
             }
             errors.extend(store.save(writer, client).err());

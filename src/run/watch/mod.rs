@@ -34,8 +34,8 @@ struct Watch<'a> {
     cancel: &'a Cancel,
     files: Files,
     connection: Connection,
-    /// For each step that has converged, the inputs that it converged from.
-    converged: HashMap<PathBuf, Snapshot>,
+    /// For each step that has converged, the inputs and the dependencies that it converged with.
+    converged: HashMap<PathBuf, (Snapshot, Vec<PathBuf>)>,
     /// The latest render of each step.
     summaries: HashMap<PathBuf, Option<Arc<RenderSummary>>>,
 }
@@ -121,9 +121,13 @@ impl Watch<'_> {
 
     /// Tells whether the run went to its end.
     fn run<'a>(&mut self, steps: &[Step], baseline: &Mutex<Baseline>, events: &'a Events<'a>) -> bool {
+        let state = |index: usize| {
+            let dependencies = steps[index].depends_on.iter().map(|earlier| steps[*earlier].dir.clone());
+            Some((baseline.lock().of_step(index)?.clone(), dependencies.collect()))
+        };
         let mut selected: Vec<bool> = Vec::new();
         for (index, step) in steps.iter().enumerate() {
-            let is_current = self.converged.get(&step.dir) == baseline.lock().of_step(index);
+            let is_current = self.converged.get(&step.dir) == state(index).as_ref();
             let is_selected = !is_current || step.depends_on.iter().any(|earlier| selected[*earlier]);
             if is_selected {
                 self.converged.remove(&step.dir);
@@ -162,8 +166,8 @@ impl Watch<'_> {
         for (index, step) in steps.iter().enumerate().filter(|(index, _)| succeeded[*index]) {
             // A failure anywhere holds back the prune, which this step then still owes.
             let owes_prune = !is_whole && self.command.has_prune() && step.inventory.is_some();
-            if !owes_prune && let Some(inputs) = baseline.lock().of_step(index) {
-                self.converged.insert(step.dir.clone(), inputs.clone());
+            if !owes_prune && let Some(state) = state(index) {
+                self.converged.insert(step.dir.clone(), state);
             }
         }
         !stop.wind_down.is_raised() || stop.cancel.is_raised() || selected == succeeded
