@@ -243,3 +243,28 @@ fn a_watch_names_an_app_that_leaves_and_a_delete_with_a_selector_does_not_forget
     lab.run("all --delete -l tier=web").succeeds();
     lab.run("all").succeeds().stderr_has("--delete --inventory=<ns>/two-list");
 }
+
+#[test]
+fn a_label_on_a_service_that_someone_has_applied_does_not_make_it_ours() {
+    let lab = lab();
+    lab.write("theirs.yaml", "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {a: b}, ports: [{port: 80}]}}");
+    lab.kubectl("apply -f theirs.yaml");
+    tracked(&lab, "app", [object("v1", "Service", "web").label("team", "a").mode("serverside")]);
+    lab.run("app").succeeds();
+
+    lab.run("app --delete").succeeds().prints_nothing().stderr_has("only added to it");
+}
+
+#[test]
+fn our_own_object_stays_ours_when_it_moves_and_becomes_server_side() {
+    let lab = lab();
+    let account = || object("v1", "ServiceAccount", "ci");
+    tracked(&lab, "db", configmaps("db"));
+    tracked(&lab, "app", [configmap("app", "1"), account()]).depends_on(["../db"]);
+    lab.run("app").succeeds();
+    tracked(&lab, "db", [configmap("db", "1"), account().mode("serverside")]);
+    tracked(&lab, "app", configmaps("app")).depends_on(["../db"]);
+    lab.run("app --prune").succeeds();
+
+    lab.run("db --delete").succeeds().stdout_has("serviceaccount/ci deleted");
+}

@@ -18,7 +18,7 @@ pub fn is_marked(live: &Value) -> bool {
 /// The source with the mark, if it needs one. `is_listed` tells that an inventory knows `live` as ours.
 pub fn marked_source(object: &Object, live: &Value, is_listed: bool) -> Option<Value> {
     let needs_mark = match managed_fields::our_apply(live) {
-        Some(entry) => Field::of(&MARK).is_owned_by(entry),
+        Some(entry) => Field::of(&MARK).is_owned_by(entry) && !is_whole(&object.value),
         None => !is_listed && mode_label(live).is_none() && only_adds(&object.value, live),
     };
     (needs_mark && !live.is_being_deleted()).then(|| {
@@ -40,16 +40,21 @@ fn only_adds(source: &Value, live: &Value) -> bool {
             !stale::missing_from(source, &fields).is_empty()
         })
     };
-    // A source that has the selector is the whole workload or Service.
-    source.pointer("/spec/selector").is_none()
-        && (!has_content || source.kind() == "ServiceAccount" || others.any(leaves_content))
+    !is_whole(source) && (!has_content || source.kind() == "ServiceAccount" || others.any(leaves_content))
+}
+
+/// A source that has the selector is the whole workload or Service.
+fn is_whole(source: &Value) -> bool {
+    source.pointer("/spec/selector").is_some()
 }
 
 /// Who created the object, if our server-side apply only added to it. `was_found` tells that an
 /// inventory knows the object to have been there before our first write.
 pub fn author(live: &Value, was_found: bool) -> Option<&str> {
     let ours = &managed_fields::our_apply(live)?["fieldsV1"];
-    if !managed_fields::was_server_side(live) || ours.pointer("/f:spec/f:selector").is_some() {
+    // With the mark, the selector may be ours only because kubectl took over a client-side apply.
+    let is_whole = ours.pointer("/f:spec/f:selector").is_some() && !is_marked(live);
+    if !managed_fields::was_server_side(live) || is_whole {
         return None;
     }
     let others = || authors(live).filter(|entry| !managed_fields::is_our_apply(entry));

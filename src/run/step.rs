@@ -51,7 +51,7 @@ pub fn run(
 
 /// Reads the live objects, and refuses the step for what is wrong already.
 fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> Result<Runner> {
-    let StepContext { run, step, index, .. } = ctx;
+    let StepContext { run, step, .. } = ctx;
     let without_writes = |objects| Ok(Runner::new(ctx, objects, ChangeOptions::default(), Vec::new()));
     if run.command.is_lint() {
         report::list(ctx, objects);
@@ -68,7 +68,7 @@ fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> 
     let options = ChangeOptions {
         // An autoscaler counts even if `-l` leaves it out.
         autoscaled: Autoscaled::among(objects.iter().chain(&unselected), client.namespace()),
-        own_uids: run.inventories.store(index).map(|store| store.own_uids()).unwrap_or_default(),
+        own_uids: run.inventories.own_uids(),
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };

@@ -14,6 +14,7 @@ use crate::model::k8s::live::Live;
 use crate::model::k8s::object::{LAST_APPLIED, Object};
 use crate::model::mode::{Existing, FORCE, KubectlCommand};
 use crate::plan::drift::{compare, managed_fields, stale};
+use std::sync::Arc;
 
 /// What the server allows for all of an object's annotations together.
 const ANNOTATION_LIMIT: usize = 256 << 10;
@@ -22,8 +23,8 @@ const ANNOTATION_LIMIT: usize = 256 << 10;
 #[derive(Default)]
 pub struct ChangeOptions {
     pub autoscaled: Autoscaled,
-    /// The uids of the objects that the step's inventory lists as its own.
-    pub own_uids: HashSet<String>,
+    /// The uids of the objects that the plan's inventories list as their own.
+    pub own_uids: Arc<HashSet<String>>,
     pub force_apply: bool,
     pub recreate_immutable: bool,
 }

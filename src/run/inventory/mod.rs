@@ -3,7 +3,8 @@
 pub mod others;
 pub mod store;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 use parking_lot::{Mutex, MutexGuard};
@@ -21,6 +22,7 @@ pub type Stores = HashMap<usize, Mutex<InventoryStore>>;
 #[derive(Default)]
 pub struct Inventories {
     stores: OnceResult<Stores>,
+    own_uids: OnceLock<Arc<HashSet<String>>>,
 }
 
 impl Inventories {
@@ -31,6 +33,14 @@ impl Inventories {
     /// `None` for a step that has no inventory.
     pub fn store(&self, step: usize) -> Option<MutexGuard<'_, InventoryStore>> {
         self.stores.get()?.get(&step).map(Mutex::lock)
+    }
+
+    /// The uids of the objects that the plan had created or taken over when the run began.
+    pub fn own_uids(&self) -> Arc<HashSet<String>> {
+        let stores = self.stores.get().into_iter().flat_map(HashMap::values);
+        self.own_uids
+            .get_or_init(|| Arc::new(stores.flat_map(|store| store.lock().own_uids()).collect()))
+            .clone()
     }
 
     /// For an inventory whose namespace did not exist when the others were locked.
