@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use super::verdict::Removal;
+use super::verdict::{Removal, Verdict};
 use crate::model::error::{ApiError, ApiResult};
 use crate::model::inventory::{Inventory, InventoryEntry, InventoryName, OtherInventories};
 use crate::model::k8s::kinds::GroupKind;
@@ -135,8 +135,8 @@ pub struct Facts {
     pub surroundings: Surroundings,
     /// In a preview, the objects that a real run would have written by now.
     pub pending: HashMap<ObjectId, PendingWrite>,
-    /// The candidates that the run is done with, and whether it has deleted each.
-    pub settled: HashMap<ObjectId, bool>,
+    /// The candidates that the run is done with.
+    pub settled: HashMap<ObjectId, Settled>,
     /// An object that is still being deleted, and may need what would go after it.
     pub stuck: Option<ObjectId>,
 }
@@ -152,6 +152,12 @@ pub struct Surroundings {
     pub contents: HashMap<ObjectId, ApiResult<Vec<Value>>>,
 }
 
+pub enum Settled {
+    Deleted,
+    /// The verdict stands in every later plan.
+    As(Verdict),
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum PendingWrite {
     Sent,
@@ -159,7 +165,19 @@ pub enum PendingWrite {
     Awaited,
 }
 
+impl Surroundings {
+    pub fn update(&mut self, newer: Self) {
+        self.users.extend(newer.users);
+        self.neighbours.extend(newer.neighbours);
+        self.contents.extend(newer.contents);
+    }
+}
+
 impl Facts {
+    pub fn is_deleted(&self, id: &ObjectId) -> bool {
+        matches!(self.settled.get(id), Some(Settled::Deleted))
+    }
+
     pub fn live(&self, id: &ObjectId) -> Option<&Value> {
         self.live.get(id)?.as_ref().ok()?.as_ref().map(|(_, live)| live)
     }

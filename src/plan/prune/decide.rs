@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::candidates::{Candidate, Facts, Prune, known};
+use super::candidates::{Candidate, Facts, Prune, Settled, known};
 use super::needs::{self, Needs};
 use super::verdict::{KeepReason, Removal, Verdict};
 use super::{marks, ownership};
@@ -48,8 +48,10 @@ pub fn plan_prune(prune: &Prune, facts: &Facts) -> Vec<Round> {
 
 /// The verdict, unless it depends on the object's surroundings.
 pub fn judge_alone(prune: &Prune, candidate: &Candidate, facts: &Facts) -> Option<Verdict> {
-    if let Some(is_deleted) = facts.settled.get(&candidate.id) {
-        return Some(if *is_deleted { Verdict::Forget } else { Verdict::Ignore });
+    match facts.settled.get(&candidate.id) {
+        Some(Settled::Deleted) => return Some(Verdict::Forget),
+        Some(Settled::As(verdict)) => return Some(verdict.clone()),
+        None => {}
     }
     if let Some(step) = candidate.wanted_by {
         return Some(judge_wanted(prune, candidate, step, facts));

@@ -223,7 +223,7 @@ impl<'a> Finder<'a> {
         let mut uid = object.uid();
         for _ in 0..MAX_OWNERS {
             if let Some(at) = self.candidates_by_uid.get(uid) {
-                let is_deleted = self.facts.settled.get(&self.prune.candidates[*at].id) == Some(&true);
+                let is_deleted = self.facts.is_deleted(&self.prune.candidates[*at].id);
                 return if is_deleted { Fate::Gone } else { Fate::GoesWith(*at) };
             }
             if self.facts.pending.get(&ObjectId::of(object)) == Some(&PendingWrite::Awaited) {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::candidates::{Facts, Prune, PruneStep, Role, Surroundings};
+use super::candidates::{Facts, Prune, PruneStep, Role, Settled, Surroundings};
 use super::decide::plan_prune;
 use super::needs;
 use super::verdict::{Removal, Verdict};
@@ -288,7 +288,7 @@ fn a_user_that_goes_holds_nothing_back_and_goes_first() {
             (Case { live: "pod/p uses=a owner=gone", ..lists("cm/a") }, "delete a"),
             (
                 Case {
-                    edit_facts: Some(|facts| _ = facts.settled.insert(id("deploy/d"), true)),
+                    edit_facts: Some(|facts| _ = facts.settled.insert(id("deploy/d"), Settled::Deleted)),
                     live: pods,
                     ..lists("cm/a, deploy/d")
                 },
@@ -296,7 +296,9 @@ fn a_user_that_goes_holds_nothing_back_and_goes_first() {
             ),
             (
                 Case {
-                    edit_facts: Some(|facts| _ = facts.settled.insert(id("deploy/d"), false)),
+                    edit_facts: Some(|facts| {
+                        _ = facts.settled.insert(id("deploy/d"), Settled::As(Verdict::Ignore))
+                    }),
                     ..lists("cm/a, deploy/d uses=a")
                 },
                 "keep a: it is still in use by deployment.apps/d",
@@ -308,5 +310,12 @@ fn a_user_that_goes_holds_nothing_back_and_goes_first() {
             ),
         ],
     );
-    check(Removal::DeleteData, [(lists("pv/v, pvc/a binds=v"), "delete a | delete v")]);
+    let was_gone = Case {
+        edit_facts: Some(|facts| _ = facts.settled.insert(id("cm/a"), Settled::As(Verdict::Forget))),
+        ..lists("cm/a, ns/shop")
+    };
+    check(
+        Removal::DeleteData,
+        [(lists("pv/v, pvc/a binds=v"), "delete a | delete v"), (was_gone, "delete shop")],
+    );
 }

@@ -60,10 +60,18 @@ fn read_live(
     live
 }
 
-/// Reads afresh what lies around the candidates that could still be deleted.
-pub fn read_surroundings(run: &RunContext, client: &Client, prune: &Prune, facts: &Facts) -> Surroundings {
-    let open =
-        prune.candidates.iter().filter(|candidate| decide::judge_alone(prune, candidate, facts).is_none());
+/// Reads afresh what lies around those of the candidates at these positions that could still be deleted.
+pub fn read_surroundings(
+    run: &RunContext,
+    client: &Client,
+    prune: &Prune,
+    facts: &Facts,
+    positions: &[usize],
+) -> Surroundings {
+    let open = positions
+        .iter()
+        .map(|at| &prune.candidates[*at])
+        .filter(|candidate| decide::judge_alone(prune, candidate, facts).is_none());
     let ids: Vec<_> = open.map(|candidate| &candidate.id).collect();
     if ids.is_empty() || facts.stuck.is_some() {
         return Surroundings::default();
@@ -74,10 +82,7 @@ pub fn read_surroundings(run: &RunContext, client: &Client, prune: &Prune, facts
         ((kind, namespace), listed)
     });
     // Any candidate may turn out to stay, and must then not be garbage-collected with its owner.
-    let owned = prune
-        .candidates
-        .iter()
-        .filter(|it| it.wanted_by.is_none() && facts.settled.get(&it.id) != Some(&true));
+    let owned = prune.candidates.iter().filter(|it| it.wanted_by.is_none() && !facts.is_deleted(&it.id));
     let owned = owned.filter_map(|it| {
         Some((facts.live(&it.id).filter(|live| !live.owner_references().is_empty())?.api_version(), &it.id))
     });

@@ -23,7 +23,7 @@ use crate::model::status::Problem;
 use crate::plan::additions;
 use crate::plan::delete::Cascade;
 use crate::plan::drift::managed_fields;
-use crate::plan::prune::candidates::{Candidate, Facts, Prune, Role};
+use crate::plan::prune::candidates::{Candidate, Facts, Prune, Role, Settled};
 use crate::plan::prune::decide::{Round, plan_prune};
 use crate::plan::prune::verdict::{KeepReason, Removal, Verdict};
 use crate::run::cascade;
@@ -49,16 +49,27 @@ pub struct Pruner<'a> {
 impl Pruner<'_> {
     pub fn run(mut self) -> Result<()> {
         let Self { run, prune, .. } = self;
-        let (mut rounds, mut planned_at) = self.plan();
+        let all = Vec::from_iter(0..prune.candidates.len());
+        let (mut rounds, mut read_at) = (self.plan_with_fresh_facts(&all), Instant::now());
+        let mut fresh: HashSet<_> = all.into_iter().collect();
         for (index, step) in prune.steps.iter().enumerate().rev() {
             if let Role::Deleted(_) = step.role {
                 run.announce(index);
             }
-            while let Some(round) = rounds.pop_front_if(|round| round.step >= index) {
+            loop {
                 run.cancel.check()?;
-                let went_as_planned = self.carry_out(round);
-                if !rounds.is_empty() && (!went_as_planned || planned_at.elapsed() > MAX_AGE_OF_FACTS) {
-                    (rounds, planned_at) = self.plan();
+                // Only this step's facts are read again, so that the cost stays linear in the steps.
+                let due =
+                    rounds.iter().take_while(|round| round.step >= index).flat_map(|round| &round.verdicts);
+                let stale: Vec<_> = due.map(|(at, _)| *at).filter(|at| fresh.insert(*at)).collect();
+                if !stale.is_empty() {
+                    rounds = self.plan_with_fresh_facts(&stale);
+                    continue;
+                }
+                let Some(round) = rounds.pop_front_if(|round| round.step >= index) else { break };
+                if !self.carry_out(round) || read_at.elapsed() > MAX_AGE_OF_FACTS {
+                    fresh.clear();
+                    read_at = Instant::now();
                 }
             }
             // What failed to go may need the steps before it.
@@ -69,9 +80,10 @@ impl Pruner<'_> {
         MultiError::result(self.errors)
     }
 
-    fn plan(&mut self) -> (VecDeque<Round>, Instant) {
-        self.facts.surroundings = facts::read_surroundings(self.run, self.client, self.prune, &self.facts);
-        (plan_prune(self.prune, &self.facts).into(), Instant::now())
+    fn plan_with_fresh_facts(&mut self, positions: &[usize]) -> VecDeque<Round> {
+        let read = facts::read_surroundings(self.run, self.client, self.prune, &self.facts, positions);
+        self.facts.surroundings.update(read);
+        plan_prune(self.prune, &self.facts).into()
     }
 
     /// Tells whether every object that was to be deleted is gone.
@@ -79,7 +91,9 @@ impl Pruner<'_> {
         let (mut deletes, mut leftovers) = (Vec::new(), Vec::new());
         for (at, verdict) in round.verdicts {
             let candidate = &self.prune.candidates[at];
-            self.facts.settled.insert(candidate.id.clone(), false);
+            // An object counts as staying until its delete has succeeded.
+            let standing = if let Verdict::Delete(_) = verdict { Verdict::Ignore } else { verdict.clone() };
+            self.facts.settled.insert(candidate.id.clone(), Settled::As(standing));
             match verdict {
                 Verdict::Delete(cascade) => deletes.push((candidate, cascade)),
                 Verdict::Keep(reason) => self.keep(candidate, &reason),
@@ -185,12 +199,12 @@ impl Pruner<'_> {
                 Err(error) if error.cause != Cause::NotFound => self.fail(candidate, &error),
                 _ => {
                     self.report(candidate, cascade);
-                    self.facts.settled.insert(candidate.id.clone(), true);
+                    self.facts.settled.insert(candidate.id.clone(), Settled::Deleted);
                     self.forget(candidate);
                 }
             }
         }
-        deletes.iter().all(|(candidate, _)| self.facts.settled[&candidate.id])
+        deletes.iter().all(|(candidate, _)| self.facts.is_deleted(&candidate.id))
     }
 
     fn found(&self, id: &ObjectId) -> Option<&(ApiResource, Value)> {
