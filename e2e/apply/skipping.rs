@@ -259,3 +259,25 @@ fn base64_that_kustomize_has_wrapped_is_not_sent_again() {
 
     lab.run("-k app").succeeds().wrote_nothing();
 }
+
+#[test]
+fn a_default_in_a_server_side_list_is_no_change_and_a_dropped_field_is() {
+    let (lab, group) = (lab(), "<ns>.example.test");
+    let fields = |properties| json!({"type": "object", "properties": properties});
+    let target = fields(json!({"name": {"type": "string"}, "weight": {"type": "integer", "default": 1}}));
+    let schema = fields(json!({"spec": fields(json!({"targets": {"type": "array", "items": target}}))}));
+    let definition = lab::crd(group).set("/spec/versions/0/schema/openAPIV3Schema", schema);
+    let write = |target| {
+        let route = lab::thing(group, "route").mode("serverside").set("/spec", json!({"targets": [target]}));
+        lab.step("app").objects([definition.clone(), route]);
+    };
+    write(json!({"name": "a", "weight": 5}));
+    lab.run("-k app").succeeds();
+
+    write(json!({"name": "a"}));
+    lab.run("-k app").succeeds().stdout_has("route serverside-applied");
+
+    assert_eq!(lab.get("things.<ns>.example.test/route")["spec"]["targets"][0]["weight"], 1);
+    lab.run("-k app").succeeds().stdout_has("route unchanged");
+    lab.run("-k app --dry-run=server").succeeds().stdout_has("route unchanged");
+}

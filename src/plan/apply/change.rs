@@ -1,6 +1,7 @@
 //! What to do about one object, given its mode and what the cluster holds.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -11,10 +12,9 @@ use crate::model::error::{ApiError, Cause};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::live::Live;
-use crate::model::k8s::object::{LAST_APPLIED, Object};
+use crate::model::k8s::object::{LAST_APPLIED, Object, last_applied};
 use crate::model::mode::{Existing, FORCE, KubectlCommand};
-use crate::plan::drift::{compare, managed_fields, stale};
-use std::sync::Arc;
+use crate::plan::drift::{compare, diff, managed_fields, stale};
 
 /// What the server allows for all of an object's annotations together.
 const ANNOTATION_LIMIT: usize = 256 << 10;
@@ -53,6 +53,9 @@ pub struct Write {
     pub is_oversize: bool,
     /// A plain object that goes server-side one last time, and is reported as a plain one.
     pub is_handover: bool,
+    /// Only the server's answer can tell whether the write changes anything. In a list that is owned
+    /// whole, a default of the CRD looks just like a field that has left the source.
+    pub is_in_doubt: bool,
 }
 
 impl Change {
@@ -68,6 +71,15 @@ impl Change {
             Change::Send(write) => write.preparation.as_ref().map(|preparation| &preparation.stored),
             _ => None,
         }
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.write().is_some_and(|write| write.is_in_doubt)
+    }
+
+    /// Whether a write that was in doubt has left the object as it was.
+    pub fn was_needless(&self, live: &Live, stored: &Value) -> bool {
+        self.is_in_doubt() && live.value().is_some_and(|live| diff::sides(live, stored.clone()).is_none())
     }
 
     pub fn write(&self) -> Option<&Write> {
@@ -94,6 +106,7 @@ fn write(object: &Object, live: &Value) -> Box<Write> {
         refusal: None,
         is_oversize,
         is_handover: false,
+        is_in_doubt: false,
     })
 }
 
@@ -128,6 +141,12 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
     }
     write.preparation = preparation::prepare(object, live, &options.autoscaled);
     let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
+    write.is_in_doubt = is_server_side
+        && !options.force_apply
+        && !kinds::is_built_in_group(&object.id.group)
+        && write.preparation.is_none()
+        && last_applied(live).is_none()
+        && compare::holds(source, live);
     if !is_server_side && managed_fields::was_server_side(prepared) {
         // One last server-side apply removes the dropped fields, and leaves the annotation that
         // client-side applies go by from here on.

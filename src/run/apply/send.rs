@@ -27,6 +27,9 @@ pub fn write(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
             }
             Outcome::Failed(error) => attempt.fail(state, error),
             Outcome::Nothing => state.succeed(ObjectAction::Skipped, None),
+            Outcome::Stored(stored) if state.change().was_needless(state.live(), &stored) => {
+                state.succeed(ObjectAction::Unchanged, None)
+            }
             Outcome::Stored(stored) => state.succeed(expected, Some(stored)),
             _ => state.succeed(expected, None),
         }
@@ -98,7 +101,7 @@ fn into_calls(
     for (at, (state, command)) in objects.iter().zip(commands).enumerate() {
         let options = SendOptions {
             command,
-            as_json: attempt.is_diff() && !command.is_delete(),
+            as_json: attempt.is_diff() && !command.is_delete() || state.change().is_in_doubt(),
             validation,
             needs_namespace: any_needs_namespace
                 && [attempt.client.namespace(), ""].contains(&state.object.id.namespace.as_str()),
