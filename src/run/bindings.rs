@@ -17,7 +17,7 @@ pub fn warn_of_moved_accounts<'a>(client: &Client, objects: impl Iterator<Item =
             if let Some(namesake) = accounts.iter().find(|account| account.name == wanted.name)
                 && !wanted.namespace.is_empty()
                 && !accounts.contains(&&wanted)
-                && matches!(client.get_text((&wanted, &resource)), Ok(None))
+                && matches!(client.without_retries().get_text((&wanted, &resource)), Ok(None))
             {
                 let (binding, wanted, namespace) = (&binding.id, wanted.located(), &namesake.namespace);
                 client.events.warn(format!(

@@ -50,7 +50,7 @@ fn read_scope(
     staying: BTreeSet<Wanted>,
 ) -> ApiResult<Neighbours> {
     let data_kinds: &[_] = if namespace.is_empty() { &DATA_KINDS } else { &[kinds::PVC] };
-    let list = |kind: &_| client.backoff().retry(|| client.list_metadata(&kinds::resource(*kind), namespace));
+    let list = |kind: &_| client.list_metadata(&kinds::resource(*kind), namespace);
     let (mut data, mut blind_spot) = (Vec::new(), None);
     for listed in pool::REQUESTS.map(data_kinds, list) {
         match listed {

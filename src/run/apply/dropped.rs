@@ -36,7 +36,7 @@ fn remaining(attempt: &Attempt, state: &ObjectState) -> Option<(Vec<Field>, Valu
         fields.retain(|field| field.get(&before).is_some() && stale::holder(field, &before).is_some());
         return Some((fields, before));
     }
-    let stored = attempt.client.get(state.address()?).ok()??;
+    let stored = attempt.client.without_retries().get(state.address()?).ok()??;
     fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&before) == Some(value)));
     Some((fields, stored))
 }

@@ -122,7 +122,7 @@ fn find_predecessor(ctx: StepContext, state: &ObjectState, objects: &[ObjectStat
     });
     let listed = || ctx.run.inventories.store(ctx.index)?.entries.keys().find(|id| is_earlier(id)).cloned();
     let earlier = used.find(is_earlier).or_else(listed)?;
-    let live = ctx.run.connected_client()?.get((&earlier, resource)).ok()??;
+    let live = ctx.run.connected_client()?.without_retries().get((&earlier, resource)).ok()??;
     ctx.run.events.secrets.learn(&live);
     Some(live)
 }

@@ -30,7 +30,7 @@ pub fn earlier_jobs(ctx: StepContext, client: &Client, objects: &[ObjectState]) 
     for state in objects.iter().filter(deletes_itself) {
         let id = &state.object.id;
         let is_replaced = state.object.mode == Mode::Replace || options.recreate_immutable;
-        let events = match client.backoff().retry(|| events(client, id)) {
+        let events = match events(client, id) {
             // Then the check cannot read them either.
             Err(error) if error.cause == Cause::Forbidden => Vec::new(),
             events => events.with_context(|| format!("cannot read the events of {id}"))?,

@@ -46,6 +46,7 @@ pub struct Client<'a> {
     max_silence: Duration,
     /// The bound of a loop of retries.
     retry_time: Duration,
+    retries_reads: bool,
     skips_queue: bool,
 }
 
@@ -66,6 +67,7 @@ impl<'a> Client<'a> {
             cancel: cancel.clone(),
             max_silence,
             retry_time: options.timeout,
+            retries_reads: true,
             skips_queue: false,
         }
     }
@@ -73,6 +75,11 @@ impl<'a> Client<'a> {
     /// The same client, for work that stops on another flag.
     pub fn stopped_by(&self, cancel: &Cancel) -> Self {
         Self { cancel: cancel.clone(), ..*self }
+    }
+
+    /// For a caller that polls by itself, or whose answer is not worth a wait.
+    pub fn without_retries(&self) -> Self {
+        Self { retries_reads: false, ..self.clone() }
     }
 
     pub fn with_timeouts(&self, max_silence: Duration, retry_time: Duration) -> Self {
@@ -106,12 +113,12 @@ impl<'a> Client<'a> {
     }
 
     pub fn get_path(&self, path: &str) -> ApiResult<Value> {
-        self.request(&Request::get(path.into()), None)?.json()
+        self.read(&Request::get(path.into()), None)?.json()
     }
 
     /// `None` only if the API server says that the object does not exist.
     pub fn get_text(&self, (id, resource): Address) -> ApiResult<Option<String>> {
-        match self.request(&Request::get(resource.path(id)), Some(&id.name)) {
+        match self.read(&Request::get(resource.path(id)), Some(&id.name)) {
             Err(error) if error.cause == Cause::NotFound => Ok(None),
             reply => Ok(Some(reply?.body)),
         }
@@ -135,7 +142,7 @@ impl<'a> Client<'a> {
         query: &Query,
         limit: usize,
     ) -> ApiResult<Reply> {
-        self.request(&api::page(resource, namespace, query, limit), None)
+        self.read(&api::page(resource, namespace, query, limit), None)
     }
 
     /// Every page. `query` has the selectors.
@@ -161,7 +168,7 @@ impl<'a> Client<'a> {
         query: &Query,
     ) -> ApiResult<Vec<Value>> {
         for scope in ["", namespace] {
-            match self.backoff().retry(|| self.list(resource, scope, query)) {
+            match self.list(resource, scope, query) {
                 Err(error) if error.cause == Cause::Forbidden => {}
                 listed => return listed,
             }
@@ -176,7 +183,7 @@ impl<'a> Client<'a> {
     ) -> ApiResult<Vec<Value>> {
         let (mut objects, mut token) = (Vec::new(), String::new());
         loop {
-            let mut page = self.request(&request(("continue", &token)), None)?.json()?;
+            let mut page = self.read(&request(("continue", &token)), None)?.json()?;
             if !page.kind().ends_with("List") {
                 return Err(ApiError::other("the reply is not a list"));
             }
@@ -213,12 +220,13 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
-    /// `name` is that of the object that the request is about, if any.
-    pub(super) fn request(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
-        self.request_if(request, name, &|| Ok(()))
+    /// Every read comes through here, and is repeated for as long as its error is transient.
+    pub(super) fn read(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
+        let may_pass = |error: &ApiError| self.retries_reads && error.is_transient();
+        self.backoff().retry_if(may_pass, || self.request_if(request, name, &|| Ok(())))
     }
 
-    /// `allow` is asked just before each try is sent.
+    /// `name` is that of the object that the request is about. `allow` is asked just before each try is sent.
     pub(super) fn request_if(
         &self,
         request: &Request,

@@ -44,7 +44,7 @@ pub fn first(
     let began = Instant::now();
     let client = Client::new(connection, &info, options, events, cancel);
     let client = client.with_timeouts(if has_plugin { LOGIN_TIMEOUT } else { ANSWER_TIMEOUT }, RETRY_TIME);
-    match client.backoff().retry(|| client.get_path("/version")) {
+    match client.get_path("/version") {
         Ok(version) => info.version = Version::of(&version),
         // The server is there, and the run's own requests will tell what they may do.
         Err(error) if matches!(error.cause, Cause::Forbidden | Cause::UnknownKind | Cause::Unavailable) => {}

@@ -95,7 +95,7 @@ impl Discovery {
     }
 
     fn fetch(&self, client: &Client, api_version: &str) -> ApiResult<Vec<ServedResource>> {
-        let listing = client.get_path(&resource::api_path(api_version))?;
+        let listing = client.without_retries().get_path(&resource::api_path(api_version))?;
         let entries = listed_resources(api_version, &listing);
         for ServedResource { resource, .. } in &entries {
             self.served.lock().insert((api_version.into(), resource.kind.clone()), resource.clone());
@@ -137,7 +137,7 @@ impl Discovery {
     /// Every resource. An older server is asked only about the API versions that `is_wanted` picks.
     fn all(&self, client: &Client, is_wanted: impl Fn(&str) -> bool) -> ApiResult<Vec<ServedResource>> {
         let groups =
-            client.request(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) }, None)?.json()?;
+            client.read(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) }, None)?.json()?;
         let mut listed = vec!["v1".to_owned()];
         listed.extend(groups.list("/groups").iter().flat_map(api_versions));
         listed.retain(|api_version| is_wanted(api_version));

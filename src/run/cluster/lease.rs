@@ -114,6 +114,7 @@ impl Lease {
             created => return created.map(|created| self.hold(created, sent)).map(|()| None),
         }
         let current = client
+            .without_retries()
             .get((&id, &leases()))?
             .ok_or(ApiError::new(Cause::Conflict, "it has just been released"))?;
         if let Some(holder) =
@@ -142,6 +143,7 @@ impl Lease {
     /// The Lease as the cluster has it, if we are its holder.
     fn if_ours(&self, client: &Client) -> ApiResult<Option<Value>> {
         Ok(client
+            .without_retries()
             .get((&self.id(), &leases()))?
             .filter(|lease| lease.text("/spec/holderIdentity") == self.holder))
     }

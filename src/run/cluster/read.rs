@@ -59,6 +59,7 @@ pub fn collections(wanted: &[Address]) -> Vec<Vec<usize>> {
 
 /// In the order of `wanted`, with no retry.
 pub fn once(client: &Client, wanted: &[Address]) -> Vec<Live> {
+    let client = &client.without_retries();
     let (many, few): (Vec<_>, Vec<_>) =
         collections(wanted).into_iter().partition(|members| members.len() >= MIN_OBJECTS_FOR_LIST);
     let requests = many.into_iter().chain(few.concat().into_iter().map(|at| vec![at]));

@@ -101,7 +101,8 @@ fn send_updates(client: &Client, members: &[(usize, Address)], updates: &Sender<
     let mut backoff = Backoff::polling(duration::MAX, &client.cancel);
     loop {
         // The version comes first, so that no change can fall between the read and the watch.
-        let listed = may_watch.then(|| client.list_page(resource, &first.namespace, &[selector], 1)?.json());
+        let listed = may_watch
+            .then(|| client.without_retries().list_page(resource, &first.namespace, &[selector], 1)?.json());
         for ((at, _), live) in members.iter().zip(read::once(client, &addresses)) {
             let _ = updates.send((*at, live));
         }

@@ -11,7 +11,7 @@ use crate::run::cluster::client::Client;
 pub fn load(client: &Client, own: &[&InventoryName]) -> ApiResult<OtherInventories> {
     let list = |namespace| {
         let query = [("labelSelector", inventory::LABEL)];
-        match client.backoff().retry(|| client.list(&kinds::resource(kinds::CONFIG_MAP), namespace, &query)) {
+        match client.list(&kinds::resource(kinds::CONFIG_MAP), namespace, &query) {
             Err(error) if error.cause == Cause::Forbidden => Ok(None),
             listed => listed.map(Some),
         }

@@ -114,7 +114,7 @@ fn may_pass_after_a_merge(error: &ApiError) -> bool {
 }
 
 fn fetch(client: &Client, name: &InventoryName) -> Result<Option<Stored>> {
-    let stored = client.backoff().retry(|| client.get((&name.id(), &kinds::resource(kinds::CONFIG_MAP))))?;
+    let stored = client.get((&name.id(), &kinds::resource(kinds::CONFIG_MAP)))?;
     stored
         .map(|stored| {
             Ok(Stored {

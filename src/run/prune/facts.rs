@@ -41,7 +41,7 @@ fn read_live(
     let (mut live, mut resources, mut located) = (HashMap::new(), HashMap::new(), Vec::new());
     let candidates = prune.candidates.iter().filter(|it| it.wanted_by.is_none() || prune.has_moved(it));
     for id in candidates.map(|candidate| &candidate.id) {
-        let once = || run.discovery.preferred(client, id);
+        let once = || run.discovery.preferred(&client.without_retries(), id);
         // Only to name an object, an API that is down is not worth waiting for.
         let resolve = || if prune.removal == Removal::None { once() } else { client.backoff().retry(once) };
         match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
@@ -78,7 +78,7 @@ pub fn read_surroundings(
     }
     let lists: BTreeSet<_> = ids.iter().flat_map(|id| needs::user_lists(id)).collect();
     let users = pool::REQUESTS.map(lists, |(kind, namespace)| {
-        let listed = client.backoff().retry(|| client.list(&kinds::resource(kind), &namespace, &[]));
+        let listed = client.list(&kinds::resource(kind), &namespace, &[]);
         ((kind, namespace), listed)
     });
     // Any candidate may turn out to stay, and must then not be garbage-collected with its owner.
@@ -100,14 +100,14 @@ pub fn read_surroundings(
 /// Lists every kind in a Namespace, or the objects of a CRD.
 fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiResult<Vec<Value>> {
     let (mut resources, namespace) = if ObjectId::of(container).group_kind() == kinds::NAMESPACE {
-        (client.backoff().retry(|| run.discovery.namespaced(client))?, container.name())
+        (run.discovery.namespaced(client)?, container.name())
     } else {
         (discovery::defined_by(container), "")
     };
     let mut seen = HashSet::new();
     resources.retain(|resource| resource.kind != kinds::EVENT.1 && seen.insert(resource.id("", "")));
     let lists = pool::REQUESTS.map(&resources, |resource| {
-        match client.backoff().retry(|| client.list_metadata(resource, namespace)) {
+        match client.list_metadata(resource, namespace) {
             // The kind cannot be listed, or not by this user.
             Err(error) if !error.is_transient() && error.cause != Cause::Unauthorized => Ok(Vec::new()),
             listed => listed,

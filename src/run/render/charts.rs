@@ -20,7 +20,7 @@ pub fn facts(run: &RunContext, step: &Step) -> Result<HelmFacts> {
     Ok(HelmFacts {
         namespace: namespace.or(Some(client.namespace().into())),
         version: client.info.version.as_ref().map(|version| version.text.clone()),
-        apis: client.backoff().retry(|| run.discovery.api_names(&client))?,
+        apis: run.discovery.api_names(&client)?,
     })
 }
 
