@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::drift::field::Field;
 use super::drift::{managed_fields, stale};
+use crate::model::k8s::fields::ManagedFieldsEntry;
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::{Object, mode_label};
 use crate::model::mode::CLIENT_SIDE_MANAGER;
@@ -33,7 +34,8 @@ fn only_adds(source: &Value, live: &Value) -> bool {
     let has_content =
         source.entries("").any(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
     // kubectl takes the fields of a client-side apply over by itself.
-    let mut others = authors(live).filter(|entry| entry.text("/manager") != CLIENT_SIDE_MANAGER);
+    let mut others =
+        authors(live).filter(|entry| ManagedFieldsEntry::of(entry).manager != CLIENT_SIDE_MANAGER);
     let leaves_content = |entry| {
         content(entry).any(|(key, fields)| {
             let fields = serde_json::json!({key: fields});
@@ -62,7 +64,7 @@ pub fn author(live: &Value, was_found: bool) -> Option<&str> {
     let has_content = ours.entries("").any(|(key, _)| key != "f:metadata");
     if is_marked(live) || was_found && (!has_content || live.kind() == "ServiceAccount") {
         let author = others().find(has_more).or_else(|| others().next());
-        return Some(author.map_or("someone else", |entry| entry.text("/manager")));
+        return Some(author.map_or("someone else", |entry| ManagedFieldsEntry::of(entry).manager));
     }
     // An update records "." for a map that it has brought into being.
     let has_created_it = |entry: &&Value| {
@@ -72,12 +74,12 @@ pub fn author(live: &Value, was_found: bool) -> Option<&str> {
     others()
         .filter(has_more)
         .find(|entry| was_found || has_created_it(entry))
-        .map(|entry| entry.text("/manager"))
+        .map(|entry| ManagedFieldsEntry::of(entry).manager)
 }
 
 /// The entries of `managedFields`, without those for the status or the scale.
 fn authors(live: &Value) -> impl Iterator<Item = &Value> {
-    managed_fields::entries(live).iter().filter(|entry| entry.get("subresource").is_none())
+    managed_fields::entries(live).iter().filter(|entry| ManagedFieldsEntry::of(entry).subresource.is_empty())
 }
 
 fn content(entry: &Value) -> impl Iterator<Item = (&String, &Value)> {

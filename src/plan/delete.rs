@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{additions, references};
 use crate::model::error::{ApiError, ApiResult};
+use crate::model::k8s::fields::{self, OwnerReference};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, GroupKind};
 use crate::model::k8s::object::ObjectId;
@@ -123,11 +124,14 @@ impl Neighbours {
         }
         let tied = self.tied.get(&id).cloned().unwrap_or_default();
         let detach = |dependent: &Value| {
-            let leads_here =
-                |owner: &&Value| self.ancestors(std::slice::from_ref(owner)).contains(live.uid());
+            let leads_here = |owner: &&Value| self.ancestors(vec![fields::read(owner)]).contains(live.uid());
             let mut detached = dependent.clone();
-            detached["metadata"]["ownerReferences"] =
-                dependent.owner_references().iter().filter(|owner| !leads_here(owner)).cloned().collect();
+            detached["metadata"]["ownerReferences"] = dependent
+                .list("/metadata/ownerReferences")
+                .iter()
+                .filter(|owner| !leads_here(owner))
+                .cloned()
+                .collect();
             detached
         };
         let dependents = self.staying_by_owner.get(live.uid()).into_iter().flatten();
@@ -147,9 +151,9 @@ impl Neighbours {
     }
 
     /// The uids that these owner references lead to, directly or through other owners.
-    fn ancestors(&self, references: &[Value]) -> HashSet<String> {
-        let (mut found, mut open) = (HashSet::new(), Vec::from_iter(references));
-        while let Some(uid) = open.pop().map(|reference| reference.text("/uid")) {
+    fn ancestors<'a>(&'a self, mut open: Vec<OwnerReference<'a>>) -> HashSet<String> {
+        let mut found = HashSet::new();
+        while let Some(uid) = open.pop().map(|reference| reference.uid) {
             if found.insert(uid.to_owned()) {
                 open.extend(self.owners.get(uid).into_iter().flat_map(Json::owner_references));
             }
@@ -160,7 +164,7 @@ impl Neighbours {
 
 /// The claim of an ephemeral volume is scratch space, which is meant to end with its pod.
 pub fn is_ephemeral(data: &Value) -> bool {
-    data.owner_references().iter().any(|owner| owner.kind() == "Pod" && owner["controller"] == true)
+    data.owner_references().iter().any(|owner| owner.kind == "Pod" && owner.controller)
 }
 
 #[cfg(test)]

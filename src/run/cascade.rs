@@ -109,15 +109,8 @@ fn in_scope(id: &ObjectId, resource: &ApiResource) -> ObjectId {
 }
 
 fn owners_of(object: &Value) -> Vec<Wanted> {
-    let owner = |reference: &Value| {
-        let id = ObjectId {
-            namespace: object.namespace().into(),
-            name: reference.text("/name").into(),
-            ..ObjectId::of(reference)
-        };
-        (reference.api_version().to_owned(), id)
-    };
-    object.owner_references().iter().map(owner).collect()
+    let owners = object.owner_references().into_iter();
+    owners.map(|owner| (owner.api_version.to_owned(), owner.id(object.namespace()))).collect()
 }
 
 fn read_each(run: &RunContext, client: &Client, wanted: BTreeSet<Wanted>) -> Vec<(ObjectId, Live)> {
@@ -145,8 +138,7 @@ pub fn detach(run: &RunContext, writes: WriteClient, owner: &ObjectId, cascade: 
     let client = writes.client;
     for detached in &cascade.detached {
         let (id, resource) = (ObjectId::of(detached), resource_of(run, client, detached)?);
-        let patch =
-            json!({"metadata": {"uid": detached.uid(), "ownerReferences": detached.owner_references()}});
+        let patch = json!({"metadata": {"uid": detached.uid(), "ownerReferences": detached.at("/metadata/ownerReferences")}});
         match client.backoff().retry(|| writes.patch((&id, &resource), &patch)) {
             Err(error) if error.cause != Cause::NotFound => {
                 let held = id.kubectl_name();

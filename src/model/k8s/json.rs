@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use super::fields::{self, Condition, OwnerReference};
+
 /// A mistyped JSON pointer reads as empty, so the common fields have methods of their own.
 pub trait Json {
     fn at(&self, pointer: &str) -> &Value;
@@ -42,8 +44,8 @@ pub trait Json {
         self.text("/apiVersion")
     }
 
-    fn owner_references(&self) -> &[Value] {
-        self.list("/metadata/ownerReferences")
+    fn owner_references(&self) -> Vec<OwnerReference<'_>> {
+        self.list("/metadata/ownerReferences").iter().map(fields::read).collect()
     }
 
     fn label(&self, key: &str) -> Option<&str> {
@@ -66,8 +68,8 @@ pub trait Json {
         self.text("/status/phase")
     }
 
-    fn conditions(&self) -> &[Value] {
-        self.list("/status/conditions")
+    fn conditions(&self) -> impl Iterator<Item = Condition<'_>> {
+        self.list("/status/conditions").iter().map(fields::read)
     }
 
     fn entries(&self, pointer: &str) -> impl Iterator<Item = (&String, &Value)> {
@@ -116,8 +118,8 @@ pub fn edit_strings(value: &mut Value, visit: &impl Fn(&mut String)) {
 }
 
 /// The status condition of a type. Case is ignored, as in `kubectl wait`.
-pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    object.conditions().iter().find(|condition| condition.text("/type").eq_ignore_ascii_case(name))
+pub fn condition<'a>(object: &'a Value, name: &str) -> Option<Condition<'a>> {
+    object.conditions().find(|condition| condition.name.eq_ignore_ascii_case(name))
 }
 
 /// The objects in kubectl's JSON output: nothing, one, several in a row, or a `List`.

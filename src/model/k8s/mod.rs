@@ -1,6 +1,7 @@
 //! Kubernetes objects, kinds and the small languages around them.
 
 pub mod discovery;
+pub mod fields;
 pub mod json;
 pub mod kinds;
 pub mod live;

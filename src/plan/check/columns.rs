@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::status::describe;
 use crate::model::k8s::json::{Json, condition};
 
 /// A condition whose type ends in one of these has to be true.
@@ -76,11 +75,11 @@ impl Column {
     pub fn objection(&self, object: &Value) -> Option<String> {
         match self {
             Column::Positive(name) => match condition(object, name) {
-                Some(found) => (found["status"] != "True").then(|| describe(found)),
+                Some(found) => (!found.is_true()).then(|| found.to_string()),
                 None => Some(format!("it has no {name} condition yet")),
             },
             Column::Negative(name) => {
-                condition(object, name).filter(|found| found["status"] == "True").map(describe)
+                condition(object, name).filter(|found| found.is_true()).map(|found| found.to_string())
             }
             Column::Phase(pointer) => {
                 let phase = object.text(pointer);

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::status::Readiness;
 use crate::model::format::duration;
+use crate::model::k8s::fields::Condition;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::live::Live;
 
@@ -26,8 +27,8 @@ pub fn status(live: &Live, timeout: Duration) -> Readiness {
 fn obstacle(object: &Value) -> String {
     let finalizers = object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
     let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
-    let conditions = object.conditions().iter().filter(|found| found["status"] == "True");
-    let conditions: Vec<_> = conditions.map(|found| found.text("/message")).collect();
+    let conditions: Vec<_> =
+        object.conditions().filter(Condition::is_true).map(|found| found.message).collect();
     match finalizers[..] {
         // A Namespace's own finalizer says nothing, and its conditions name those inside it.
         _ if object.kind() == "Namespace" && !conditions.is_empty() => conditions.join("; "),

@@ -2,19 +2,18 @@
 
 use serde_json::Value;
 
-use super::status::describe;
+use crate::model::k8s::fields::Condition;
 use crate::model::k8s::json::Json;
 
 const MAX_EVENTS: usize = 3;
 
 pub fn failing_conditions(object: &Value) -> Vec<String> {
-    let is_failing = |condition: &&Value| {
-        let is_bad_news =
-            ["Fail", "Stalled", "Degraded"].iter().any(|word| condition.text("/type").contains(word));
-        let is_neutral = ["Reconciling", "Suspended"].contains(&condition.text("/type"));
-        !is_neutral && is_bad_news == (condition.text("/status") == "True")
+    let is_failing = |condition: &Condition| {
+        let is_bad_news = ["Fail", "Stalled", "Degraded"].iter().any(|word| condition.name.contains(word));
+        let is_neutral = ["Reconciling", "Suspended"].contains(&condition.name);
+        !is_neutral && is_bad_news == condition.is_true()
     };
-    object.conditions().iter().filter(is_failing).map(describe).collect()
+    object.conditions().filter(is_failing).map(|found| found.to_string()).collect()
 }
 
 pub fn time(event: &Value) -> &str {

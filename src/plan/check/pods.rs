@@ -7,8 +7,9 @@ use std::fmt;
 use serde_json::Value;
 
 use super::readiness::{self, Facts};
-use super::status::{Readiness, describe, false_condition};
+use super::status::{Readiness, false_condition};
 use crate::model::format::command;
+use crate::model::k8s::fields::{self, ContainerStatus, StateDetails};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::{REVISION, TEMPLATE_GENERATION};
 use crate::model::options::RunOptions;
@@ -118,12 +119,13 @@ pub fn diagnose(pods: &[Value]) -> Vec<PodDiagnosis<'_>> {
 fn diagnose_pod(pod: &Value) -> Vec<PodDiagnosis<'_>> {
     let statuses =
         pod.list("/status/initContainerStatuses").iter().chain(pod.list("/status/containerStatuses"));
-    let of_containers: Vec<_> = statuses.filter_map(|status| diagnose_container(pod, status)).collect();
+    let of_containers: Vec<_> =
+        statuses.filter_map(|status| diagnose_container(pod, fields::read(status))).collect();
     if !of_containers.is_empty() {
         return of_containers;
     }
     if let Some(scheduled) = false_condition(pod, "PodScheduled") {
-        return vec![PodDiagnosis::new(pod, Severity::Unscheduled, "Unschedulable", describe(scheduled))];
+        return vec![PodDiagnosis::new(pod, Severity::Unscheduled, "Unschedulable", scheduled.to_string())];
     }
     if let Readiness::Ready(_) = readiness::status(pod, Facts::default()) {
         return Vec::new();
@@ -132,23 +134,23 @@ fn diagnose_pod(pod: &Value) -> Vec<PodDiagnosis<'_>> {
     vec![PodDiagnosis::new(pod, Severity::NotReady, "", state.trim_matches([',', ' ']).into())]
 }
 
-fn diagnose_container<'a>(pod: &'a Value, status: &'a Value) -> Option<PodDiagnosis<'a>> {
-    let container = status.text("/name");
-    let [waiting, ended, last] =
-        ["/state/waiting", "/state/terminated", "/lastState/terminated"].map(|state| status.at(state));
-    let says = |state: &Value| {
-        let text = format!("{}: {}", state.text("/reason").trim(), state.text("/message").trim());
+fn diagnose_container<'a>(pod: &'a Value, status: ContainerStatus<'a>) -> Option<PodDiagnosis<'a>> {
+    let container = status.name;
+    let (waiting, ended, last) =
+        (&status.state.waiting, &status.state.terminated, &status.last_state.terminated);
+    let says = |state: &StateDetails| {
+        let text = format!("{}: {}", state.reason.trim(), state.message.trim());
         format!("container {container}: {}", text.trim_matches([':', ' ']))
     };
-    let is_oom = [ended, last].iter().any(|state| state["reason"] == "OOMKilled");
+    let is_oom = [ended, last].iter().any(|state| state.reason == "OOMKilled");
     let (reason, last_end) = if is_oom { ("OOMKilled", "OOMKilled, ") } else { ("crash", "") };
     let crash = |state, is_previous| PodDiagnosis {
         crash: Some(Crash { container, is_previous }),
         ..PodDiagnosis::new(pod, Severity::Crashed, reason, state)
     };
-    let (code, last_code) = (ended.number("/exitCode"), last.number("/exitCode"));
-    Some(match waiting.text("/reason") {
-        _ if status["ready"] == true => return None,
+    let (code, last_code) = (ended.exit_code, last.exit_code);
+    Some(match waiting.reason {
+        _ if status.ready => return None,
         _ if code != 0 => crash(format!("{} (exit code {code})", says(ended)), false),
         "CrashLoopBackOff" => {
             crash(format!("{} ({last_end}last exit code {last_code})", says(waiting)), true)

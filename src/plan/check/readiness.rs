@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::columns::Column;
 use super::rollout;
-use super::status::{Readiness, describe, false_condition, staleness, true_condition};
+use super::status::{Readiness, false_condition, staleness, true_condition};
+use crate::model::k8s::fields::{self, WorkloadStatus};
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
@@ -23,7 +24,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
     let ready_if =
         |is_ready: bool, otherwise: String| if is_ready { ready() } else { Readiness::Waiting(otherwise) };
     let by_condition = |name| match condition(object, name) {
-        Some(found) => ready_if(found.text("/status") == "True", describe(found)),
+        Some(found) => ready_if(found.is_true(), found.to_string()),
         None => Readiness::Waiting(format!("it has no {name} condition yet")),
     };
     if object.is_being_deleted() {
@@ -45,7 +46,9 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
     if let Some(reason) = staleness(object, counts) {
         return Readiness::Waiting(reason);
     }
-    if let Some(reason) = failure(object).or_else(|| true_condition(object, "Stalled").map(describe)) {
+    if let Some(reason) =
+        failure(object).or_else(|| true_condition(object, "Stalled").map(|found| found.to_string()))
+    {
         return Readiness::Failed(reason);
     }
     let phase = object.phase();
@@ -68,7 +71,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
             "its load balancer has no address".into(),
         ),
         kinds::CRD => match false_condition(object, "NamesAccepted") {
-            Some(refused) => Readiness::Failed(describe(refused)),
+            Some(refused) => Readiness::Failed(refused.to_string()),
             None => by_condition("Established"),
         },
         kinds::API_SERVICE => by_condition("Available"),
@@ -79,7 +82,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
             Readiness::Waiting(objection)
         }
         _ => match true_condition(object, "Reconciling") {
-            Some(busy) => Readiness::Waiting(describe(busy)),
+            Some(busy) => Readiness::Waiting(busy.to_string()),
             None if condition(object, "Ready").is_some() => by_condition("Ready"),
             None => ready(),
         },
@@ -92,39 +95,46 @@ fn workload_objection(object: &Value) -> Option<String> {
     let objection =
         true_condition(object, "ReplicaFailure").or(is_false("Available")).or(is_false("Progressing"));
     if let Some(objection) = objection {
-        return Some(describe(objection));
+        return Some(objection.to_string());
     }
-    let (wanted, counts): (_, &[&str]) = match object.kind() {
-        "DaemonSet" => match object.at("/status/desiredNumberScheduled").as_i64() {
-            Some(wanted) => (wanted, &["currentNumberScheduled", "numberReady"]),
+    let status: WorkloadStatus = fields::read(&object["status"]);
+    let ready = ("readyReplicas", status.ready_replicas);
+    let (wanted, counts) = match object.kind() {
+        "DaemonSet" => match status.desired_number_scheduled {
+            Some(wanted) => (
+                wanted,
+                vec![
+                    ("currentNumberScheduled", status.current_number_scheduled),
+                    ("numberReady", status.number_ready),
+                ],
+            ),
             None => return Some("its status has no desiredNumberScheduled".into()),
         },
-        "Deployment" => (object.wanted_replicas(), &["readyReplicas"]),
+        "Deployment" => (object.wanted_replicas(), vec![ready]),
         // These leave pods at another revision on purpose.
         "StatefulSet" if rollout::is_on_delete(object) || rollout::partition(object).is_some() => {
-            (object.wanted_replicas(), &[])
+            (object.wanted_replicas(), Vec::new())
         }
-        "StatefulSet" => (object.wanted_replicas(), &["currentReplicas"]),
-        _ => (object.wanted_replicas(), &["readyReplicas", "availableReplicas"]),
+        "StatefulSet" => (object.wanted_replicas(), vec![("currentReplicas", status.current_replicas)]),
+        _ => (object.wanted_replicas(), vec![ready, ("availableReplicas", status.available_replicas)]),
     };
-    let count = |field: &str| object["status"][field].as_i64().unwrap_or_default();
-    if let Some(field) = counts.iter().find(|field| count(field) < wanted) {
-        return Some(format!("its {field} is {} of {wanted}", count(field)));
+    if let Some((field, count)) = counts.into_iter().find(|(_, count)| *count < wanted) {
+        return Some(format!("its {field} is {count} of {wanted}"));
     }
-    let surplus = count("replicas") - wanted;
+    let surplus = status.replicas - wanted;
     (surplus > 0).then(|| format!("{surplus} replicas are pending termination"))
 }
 
 /// Why the object is never going to succeed, if that is so.
 pub fn failure(object: &Value) -> Option<String> {
     match ObjectId::of(object).group_kind() {
-        kinds::JOB => {
-            true_condition(object, "Failed").or(true_condition(object, "FailureTarget")).map(describe)
-        }
+        kinds::JOB => true_condition(object, "Failed")
+            .or(true_condition(object, "FailureTarget"))
+            .map(|found| found.to_string()),
         kinds::POD if object.phase() == "Failed" => Some("the pod has failed".into()),
         kinds::DEPLOYMENT if rollout::never_starts(object) => Some("it is paused, so it gets no pods".into()),
         kinds::DEPLOYMENT => rollout::missed_deadline(object)
-            .map(|progress| format!("it exceeded its progress deadline: {}", describe(progress))),
+            .map(|progress| format!("it exceeded its progress deadline: {progress}")),
         _ => None,
     }
 }

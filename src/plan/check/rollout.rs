@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::status::{Readiness, staleness};
+use crate::model::k8s::fields::{self, Condition, WorkloadStatus};
 use crate::model::k8s::json::{Json, condition};
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::{ObjectId, REVISION};
@@ -15,20 +16,20 @@ pub fn status(object: &Value) -> Readiness {
         kinds::DAEMON_SET => daemon_set,
         _ => return Readiness::Failed(format!("a {} has no rollout status; use a wait check", id.kind)),
     };
-    if object.number("/status/observedGeneration") == 0 || staleness(object, |_| false).is_some() {
+    let status: WorkloadStatus = fields::read(&object["status"]);
+    if status.observed_generation == 0 || staleness(object, |_| false).is_some() {
         let generation = object.number("/metadata/generation");
         let kind = id.kind.to_lowercase();
         return Readiness::Waiting(format!(
             "Waiting for {kind} spec update to be observed (generation {generation})..."
         ));
     }
-    status_of(&id.name, object)
+    status_of(&id.name, object, &status)
 }
 
 /// The condition of a Deployment that is past its progress deadline.
-pub fn missed_deadline(deployment: &Value) -> Option<&Value> {
-    condition(deployment, "Progressing")
-        .filter(|progress| progress.text("/reason") == "ProgressDeadlineExceeded")
+pub fn missed_deadline(deployment: &Value) -> Option<Condition<'_>> {
+    condition(deployment, "Progressing").filter(|progress| progress.reason == "ProgressDeadlineExceeded")
 }
 
 /// A Deployment that is created paused gets no ReplicaSet.
@@ -48,12 +49,11 @@ pub fn is_on_delete(object: &Value) -> bool {
     object.text("/spec/updateStrategy/type") == "OnDelete"
 }
 
-fn deployment(name: &str, object: &Value) -> Readiness {
+fn deployment(name: &str, object: &Value, status: &WorkloadStatus) -> Readiness {
     let waiting =
         |what| Readiness::Waiting(format!("Waiting for deployment {name:?} rollout to finish: {what}..."));
-    let count = |field| object.number(&format!("/status/{field}"));
     let (wanted, all, updated, available) =
-        (object.wanted_replicas(), count("replicas"), count("updatedReplicas"), count("availableReplicas"));
+        (object.wanted_replicas(), status.replicas, status.updated_replicas, status.available_replicas);
     if never_starts(object) || is_paused(object) && all > updated {
         Readiness::Failed(format!("deployment {name:?} is paused, so it does not roll out"))
     } else if missed_deadline(object).is_some() {
@@ -69,12 +69,12 @@ fn deployment(name: &str, object: &Value) -> Readiness {
     }
 }
 
-fn daemon_set(name: &str, object: &Value) -> Readiness {
+fn daemon_set(name: &str, object: &Value, status: &WorkloadStatus) -> Readiness {
     let waiting =
         |what| Readiness::Waiting(format!("Waiting for daemon set {name:?} rollout to finish: {what}..."));
-    let count = |field| object.number(&format!("/status/{field}"));
-    let (wanted, updated) = (count("desiredNumberScheduled"), count("updatedNumberScheduled"));
-    let available = count(if is_on_delete(object) { "numberReady" } else { "numberAvailable" });
+    let (wanted, updated) =
+        (status.desired_number_scheduled.unwrap_or_default(), status.updated_number_scheduled);
+    let available = if is_on_delete(object) { status.number_ready } else { status.number_available };
     if updated < wanted && !is_on_delete(object) {
         waiting(format!("{updated} out of {wanted} new pods have been updated"))
     } else if available < wanted {
@@ -84,11 +84,9 @@ fn daemon_set(name: &str, object: &Value) -> Readiness {
     }
 }
 
-fn stateful_set(name: &str, object: &Value) -> Readiness {
-    let count = |field| object.number(&format!("/status/{field}"));
-    let (wanted, ready, updated) =
-        (object.wanted_replicas(), count("readyReplicas"), count("updatedReplicas"));
-    let (revision, next) = (object.text("/status/currentRevision"), object.text("/status/updateRevision"));
+fn stateful_set(name: &str, object: &Value, status: &WorkloadStatus) -> Readiness {
+    let (wanted, ready, updated) = (object.wanted_replicas(), status.ready_replicas, status.updated_replicas);
+    let (revision, next) = (status.current_revision, status.update_revision);
     match partition(object) {
         _ if ready < wanted => {
             Readiness::Waiting(format!("Waiting for {} pods to be ready...", wanted - ready))
@@ -108,7 +106,7 @@ fn stateful_set(name: &str, object: &Value) -> Readiness {
         )),
         None => Readiness::Ready(format!(
             "statefulset rolling update complete {} pods at revision {revision}...",
-            count("currentReplicas")
+            status.current_replicas
         )),
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::model::error::ApiError;
+use crate::model::k8s::fields::Condition;
 use crate::model::k8s::json::{Json, condition};
 
 /// How an object stands. Each variant has a line that says so to the user.
@@ -21,31 +22,23 @@ impl From<ApiError> for Readiness {
     }
 }
 
-pub fn describe(condition: &Value) -> String {
-    let state = format!("{}={}", condition.text("/type"), condition.text("/status"));
-    let parts = [state.as_str(), condition.text("/reason"), condition.text("/message")];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+pub fn true_condition<'a>(object: &'a Value, name: &str) -> Option<Condition<'a>> {
+    condition(object, name).filter(Condition::is_true)
 }
 
-pub fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    condition(object, name).filter(|condition| condition.text("/status") == "True")
-}
-
-pub fn false_condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    condition(object, name).filter(|condition| condition.text("/status") == "False")
+pub fn false_condition<'a>(object: &'a Value, name: &str) -> Option<Condition<'a>> {
+    condition(object, name).filter(|condition| condition.status == "False")
 }
 
 /// Why the status is from before the last change, if it is. `counts` picks conditions by type.
 pub fn staleness(object: &Value, counts: impl Fn(&str) -> bool) -> Option<String> {
     let generation = object.number("/metadata/generation");
-    let conditions = object.conditions().iter().filter(|c| counts(c.text("/type")));
-    let observed = |status: &Value| {
-        let observed = &status["observedGeneration"];
-        observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
-    };
+    let number = |observed: &Value| observed.as_i64().or_else(|| observed.as_str()?.parse().ok());
     // A condition's own generation outranks that of the status, for that condition.
-    let of_status = observed(&object["status"]);
-    let of_conditions = conditions.filter_map(|condition| observed(condition).or(of_status));
+    let of_status = number(object.at("/status/observedGeneration"));
+    let conditions = object.conditions().filter(|condition| counts(condition.name));
+    let of_conditions =
+        conditions.filter_map(|condition| number(&condition.observed_generation).or(of_status));
     let oldest = of_conditions.min().or(of_status).filter(|oldest| *oldest < generation)?;
     Some(format!("its status is for generation {oldest}, but the object is at generation {generation}"))
 }

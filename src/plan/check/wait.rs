@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::readiness::failure;
-use super::status::{Readiness, describe, staleness, true_condition};
+use super::status::{Readiness, staleness, true_condition};
 use crate::model::check::WaitFor;
-use crate::model::k8s::json::{Json, condition};
+use crate::model::k8s::json::condition;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 
@@ -32,8 +32,8 @@ pub fn status(object: &Value, wait_for: &WaitFor) -> Readiness {
         WaitFor::Deleted => "it still exists".into(),
         WaitFor::JsonPath(path) => format!("{path} does not hold"),
         WaitFor::Condition { name, status } => match condition(object, name) {
-            Some(found) if found.text("/status").eq_ignore_ascii_case(status) => return met(object),
-            Some(found) => describe(found),
+            Some(found) if found.status.eq_ignore_ascii_case(status) => return met(object),
+            Some(found) => found.to_string(),
             None => format!("it has no {name} condition"),
         },
     };
@@ -52,7 +52,7 @@ fn why_never(object: &Value, wait_for: &WaitFor) -> Option<String> {
         WaitFor::JsonPath(path) if !path.to_lowercase().contains("fail") => failure(object),
         WaitFor::Condition { name, .. } if name.eq_ignore_ascii_case("Failed") => {
             match ObjectId::of(object).group_kind() {
-                kinds::JOB => true_condition(object, "Complete").map(describe),
+                kinds::JOB => true_condition(object, "Complete").map(|found| found.to_string()),
                 _ => None,
             }
         }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::model::k8s::fields::ManagedFieldsEntry;
 use crate::model::k8s::json::{self, Json};
 use crate::model::k8s::object::{last_applied, mode_label};
 use crate::model::mode::{CLIENT_SIDE_MANAGER, CREATE_MANAGER, Mode, SERVER_SIDE_MANAGER};
@@ -11,11 +12,15 @@ pub fn entries(live: &Value) -> &[Value] {
 }
 
 pub fn is_ours(entry: &Value) -> bool {
-    [CLIENT_SIDE_MANAGER, CREATE_MANAGER, SERVER_SIDE_MANAGER].contains(&entry.text("/manager"))
+    [CLIENT_SIDE_MANAGER, CREATE_MANAGER, SERVER_SIDE_MANAGER]
+        .contains(&ManagedFieldsEntry::of(entry).manager)
 }
 
 pub fn is_our_apply(entry: &Value) -> bool {
-    entry.text("/manager") == SERVER_SIDE_MANAGER && entry.text("/operation") == "Apply"
+    matches!(
+        ManagedFieldsEntry::of(entry),
+        ManagedFieldsEntry { manager: SERVER_SIDE_MANAGER, operation: "Apply", .. }
+    )
 }
 
 /// The entry that our last server-side apply left.
@@ -82,7 +87,8 @@ pub fn adopt_created_fields(live: &mut Value) -> bool {
     if our_apply(live).is_some() || !is_our_earlier_write(CREATE_MANAGER, live) {
         return false;
     }
-    let Some(entry) = entries_mut(live).find(|entry| entry.text("/manager") == CREATE_MANAGER) else {
+    let Some(entry) = entries_mut(live).find(|entry| ManagedFieldsEntry::of(entry).manager == CREATE_MANAGER)
+    else {
         return false;
     };
     entry["manager"] = SERVER_SIDE_MANAGER.into();

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::normalize::FieldPath;
 use super::{field, managed_fields};
+use crate::model::k8s::fields::ManagedFieldsEntry;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::object::last_applied;
 use crate::model::mode::{CLIENT_SIDE_MANAGER, SERVER_SIDE_MANAGER};
@@ -45,7 +46,8 @@ fn without<'a>(source: &'a Value, live: &Value, is_no_opinion: IsNoOpinion) -> C
     let (mut source, path) = (Cow::Borrowed(source), FieldPath::root(source));
     if has_any(&source, path) {
         let entries = managed_fields::entries(live).iter();
-        let owners = entries.filter(|entry| !DEFAULTING_MANAGERS.contains(&entry.text("/manager")));
+        let owners =
+            entries.filter(|entry| !DEFAULTING_MANAGERS.contains(&ManagedFieldsEntry::of(entry).manager));
         let owners: Vec<_> = owners.map(|entry| &entry["fieldsV1"]).collect();
         remove(
             source.to_mut(),

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::field::{self, Field};
 use super::managed_fields;
+use crate::model::k8s::fields::ManagedFieldsEntry;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds::{self, GroupKind};
 use crate::model::k8s::object::{ObjectId, last_applied};
@@ -205,11 +206,14 @@ pub fn other_owners<'a>(field: &'a Field, live: &'a Value) -> impl Iterator<Item
 
 /// The manager that owns a field too, and may still want it.
 pub fn holder<'a>(field: &'a Field, live: &'a Value) -> Option<&'a str> {
-    other_owners(field, live).find(|entry| !is_earlier_tool(entry)).map(|entry| entry.text("/manager"))
+    other_owners(field, live)
+        .find(|entry| !is_earlier_tool(entry))
+        .map(|entry| ManagedFieldsEntry::of(entry).manager)
 }
 
 pub fn is_earlier_tool(entry: &Value) -> bool {
-    EARLIER_TOOLS.contains(&entry.text("/manager")) && entry.get("subresource").is_none()
+    EARLIER_TOOLS.contains(&ManagedFieldsEntry::of(entry).manager)
+        && ManagedFieldsEntry::of(entry).subresource.is_empty()
 }
 
 #[cfg(test)]

@@ -229,23 +229,23 @@ impl<'a> Finder<'a> {
             if self.facts.pending.get(&ObjectId::of(object)) == Some(&PendingWrite::Awaited) {
                 return Fate::Gone;
             }
-            let [owner] = object.owner_references() else { break };
-            uid = owner.text("/uid");
+            let [owner] = &object.owner_references()[..] else { break };
+            uid = owner.uid;
             match self.listed_by_uid.get(uid) {
                 Some(listed) => object = listed,
                 None if self.candidates_by_uid.contains_key(uid) => {}
-                None if self.was_listed(&ObjectId::of(owner), object.namespace()) => return Fate::Gone,
+                None if self.was_listed(&owner.id(object.namespace())) => return Fate::Gone,
                 None => break,
             }
         }
         Fate::Stays
     }
 
-    fn was_listed(&self, owner: &ObjectId, namespace: &str) -> bool {
+    fn was_listed(&self, owner: &ObjectId) -> bool {
         let kind = kinds::WORKLOADS.into_iter().find(|kind| *kind == owner.group_kind());
         let is_read =
             |kind, scope: &str| known(self.facts.surroundings.users.get(&(kind, scope.into()))).is_ok();
-        kind.is_some_and(|kind| is_read(kind, namespace) || is_read(kind, ""))
+        kind.is_some_and(|kind| is_read(kind, &owner.namespace) || is_read(kind, ""))
     }
 }
 

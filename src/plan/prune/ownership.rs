@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::marks;
 use crate::model::inventory::InventoryEntry;
+use crate::model::k8s::fields::ManagedFieldsEntry;
 use crate::model::k8s::json::Json;
 use crate::model::k8s::live::{Live, StoredObject};
 use crate::model::k8s::object::{Object, last_applied, mode_label};
@@ -59,7 +60,9 @@ pub fn may_delete_unlisted(source: &Object, live: &Value) -> bool {
     // The source may have been edited since. Someone who fills in a placeholder by hand runs
     // `kubectl apply`, which has another manager, or `kubectl create`, which leaves no annotation.
     let is_created = last_applied(live).is_some_and(|last| mode_label(&last).is_some())
-        && managed_fields::entries(live).iter().any(|entry| entry.text("/manager") == CREATE_MANAGER);
+        && managed_fields::entries(live)
+            .iter()
+            .any(|entry| ManagedFieldsEntry::of(entry).manager == CREATE_MANAGER);
     let intended = InventoryEntry { intent: Some(intent(source)), ..InventoryEntry::default() };
     spec.existing != Existing::Leave || is_applied || is_created || lists(&intended, live)
 }

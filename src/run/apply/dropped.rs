@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use serde_json::Value;
 
 use super::attempt::Attempt;
-use crate::model::k8s::json::Json;
+use crate::model::k8s::fields::ManagedFieldsEntry;
 use crate::plan::apply::change::Change;
 use crate::plan::apply::state::ObjectState;
 use crate::plan::drift::field::Field;
@@ -46,7 +46,8 @@ fn explain(attempt: &Attempt, state: &ObjectState, fields: &[Field], stored: &Va
     let fresh = LazyCell::new(|| attempt.preview_as(state, "yconverge-preview"));
     let mut warnings = Vec::new();
     for field in fields {
-        let any_owner = || stale::other_owners(field, stored).next().map(|entry| entry.text("/manager"));
+        let any_owner =
+            || stale::other_owners(field, stored).next().map(|entry| ManagedFieldsEntry::of(entry).manager);
         let owner = stale::holder(field, stored).or_else(any_owner);
         let is_default =
             fresh.as_ref().map_or(owner.is_none(), |fresh| field.get(fresh) == field.get(stored));

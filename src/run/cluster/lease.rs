@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::write_client::WriteClient;
 use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::inventory::InventoryName;
+use crate::model::k8s::fields::{self, LeaseSpec, ManagedFieldsEntry};
 use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
@@ -95,16 +96,18 @@ impl Lease {
     /// Takes the Lease, or tells who has it.
     fn take(&mut self, client: &Client) -> ApiResult<Option<String>> {
         let (id, sent) = (self.id(), Stopwatch::start());
+        let now = &now(client);
+        let spec = LeaseSpec {
+            holder_identity: &self.holder,
+            lease_duration_seconds: DURATION.as_secs() as i64,
+            acquire_time: now,
+            renew_time: now,
+        };
         let mut lease = json!({
             "apiVersion": leases().api_version,
             "kind": id.kind,
             "metadata": {"namespace": id.namespace, "name": id.name},
-            "spec": {
-                "holderIdentity": self.holder,
-                "leaseDurationSeconds": DURATION.as_secs(),
-                "acquireTime": now(client),
-                "renewTime": now(client),
-            },
+            "spec": spec,
         });
         match WriteClient::real(client, None)
             .create((&id, &leases()), &lease, &WriteParams::OWN)
@@ -145,7 +148,7 @@ impl Lease {
         Ok(client
             .without_retries()
             .get((&self.id(), &leases()))?
-            .filter(|lease| lease.text("/spec/holderIdentity") == self.holder))
+            .filter(|lease| fields::read::<LeaseSpec>(&lease["spec"]).holder_identity == self.holder))
     }
 
     /// An error means that another run may be writing now.
@@ -185,11 +188,14 @@ impl Lease {
 }
 
 fn live_holder(lease: &Value, now: Timestamp) -> Option<&str> {
-    let stamped: Timestamp = lease.text("/spec/renewTime").parse().ok()?;
+    let spec: LeaseSpec = fields::read(&lease["spec"]);
+    let stamped: Timestamp = spec.renew_time.parse().ok()?;
     // A holder whose clock is ahead cannot have renewed later than the server saw it write.
-    let written =
-        managed_fields::entries(lease).iter().filter_map(|entry| entry.text("/time").parse().ok()).max();
-    let is_live = now.as_second()
-        <= stamped.min(written.unwrap_or(stamped)).as_second() + lease.number("/spec/leaseDurationSeconds");
-    Some(lease.text("/spec/holderIdentity")).filter(|holder| is_live && !holder.is_empty())
+    let written = managed_fields::entries(lease)
+        .iter()
+        .filter_map(|entry| ManagedFieldsEntry::of(entry).time.parse().ok())
+        .max();
+    let is_live =
+        now.as_second() <= stamped.min(written.unwrap_or(stamped)).as_second() + spec.lease_duration_seconds;
+    Some(spec.holder_identity).filter(|holder| is_live && !holder.is_empty())
 }
