@@ -107,7 +107,7 @@ fn endpoints_are_back_after_their_service_is_replaced_whichever_comes_first() {
     lab.run("-k app").succeeds().stdout_has("endpoints/db created");
 
     lab.step("app").objects([service.clone().mode("replace"), endpoints().mode("create")]);
-    lab.run("-k app").succeeds().stderr_has("endpoints/db in <ns> went with");
+    lab.run("-k app").succeeds().stderr_has("endpoints/db in <ns> was garbage-collected with service/db");
     assert_eq!(lab.get("endpoints/db")["subsets"][0]["addresses"][0]["ip"], "10.1.2.3");
 
     lab.step("app").objects([service.set("/spec/clusterIP", "None"), endpoints()]);

@@ -145,7 +145,7 @@ pub fn is_deleted_with(user: &ObjectId, needed: &ObjectId) -> bool {
     )
 }
 
-/// The built-in kinds to list for the users of an object. What goes with it is no user.
+/// The built-in kinds to list for the users of an object. Skips kinds that the cluster deletes with it.
 pub fn user_kinds(needed: &ObjectId) -> Vec<GroupKind> {
     let kind = needed.group_kind();
     let mut users: Vec<_> =

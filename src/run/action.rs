@@ -42,7 +42,7 @@ pub fn run_all(ctx: StepContext) -> Result<()> {
 /// How far an action got, also if it then failed.
 #[derive(Default)]
 struct ActionState {
-    /// Its `unless` said so.
+    /// The `unless` command exited non-zero, so the action has work to do.
     has_work: bool,
     /// The name of the field that was run.
     ran: Option<&'static str>,

@@ -15,7 +15,7 @@ pub fn refuse_other(steps: &[Step], name: &str, kubectl: &Kubectl, cancel: &Canc
     let allowed = known.lines().filter(|name| lists().all(|list| list.allows(name)));
     let flags: Vec<_> = allowed.map(|name| format!("--context={name}")).collect();
     let advice = if flags.is_empty() {
-        "no context of the kubeconfig would do for --context".into()
+        "none of your kubeconfig's contexts is allowed".into()
     } else {
         format!("use {}", flags.join(" or "))
     };

@@ -31,7 +31,7 @@ impl<'a> Backoff<'a> {
     }
 
     /// Pauses, and tells whether to try again. The last try comes right at the deadline.
-    pub fn again(&mut self) -> Result<bool, Cancelled> {
+    pub fn sleep_before_retry(&mut self) -> Result<bool, Cancelled> {
         let remaining = self.remaining();
         self.cancel.sleep(self.pause.min(remaining))?;
         self.pause = (self.pause * 2).min(self.max_pause);
@@ -50,7 +50,7 @@ impl<'a> Backoff<'a> {
     ) -> ApiResult<T> {
         loop {
             match call() {
-                Err(error) if may_pass(&error) && self.again().unwrap_or(false) => {}
+                Err(error) if may_pass(&error) && self.sleep_before_retry().unwrap_or(false) => {}
                 result => return result,
             }
         }

@@ -53,7 +53,8 @@ impl RunContext<'_> {
     /// Connects on first use.
     pub fn client(&self) -> Result<Client<'_>> {
         let allow = |name: &str| self.refuse_other_context(name);
-        let connect = || contact::first(self.connection, self.options, self.events, &self.cancel, allow);
+        let connect =
+            || contact::first_contact(self.connection, self.options, self.events, &self.cancel, allow);
         let info = self.cluster.get_or_try(connect)?;
         self.connection.follow_kubeconfig();
         Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel))

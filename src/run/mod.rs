@@ -148,7 +148,7 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
             // The run keeps the result, good or bad.
             scope.spawn(|| run.client());
         }
-        render::ahead(run, summaries)
+        render::render_in_advance(run, summaries)
     })?;
     let skipped = || teardown::render_skipped_dependencies(run);
     if run.command.is_delete() {

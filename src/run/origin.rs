@@ -46,7 +46,7 @@ fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<SourceId, String>> {
         &HelmFacts::default(),
         &run.cancel,
     )?)?;
-    let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_rendered);
+    let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_like_kubectl);
     Ok(objects
         .filter_map(|object| Some((SourceId::of(&object), file_of(&object, &wrapper, step)?)))
         .collect())

@@ -18,7 +18,8 @@ use crate::plan::render::helm;
 /// Warns of the objects that the step is about to take from the inventory of another plan.
 pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[ObjectState]) {
     let Some(store) = ctx.run.inventories.store(ctx.index) else { return };
-    let is_ours = |id, stored| store.entries.get(id).is_some_and(|entry| ownership::covers(entry, stored));
+    let is_ours =
+        |id, stored| store.entries.get(id).is_some_and(|entry| ownership::entry_matches_live(entry, stored));
     let changed = objects.iter().filter(|state| state.is_open_write());
     let found = changed.filter_map(|state| Some((&state.object.id, state.live().stored()?)));
     let own: Vec<_> = ctx.run.steps.iter().flat_map(|step| &step.inventory).collect();
@@ -35,7 +36,7 @@ pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[O
 }
 
 /// Before a write: lists every object that the step may be about to create.
-pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
+pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
     let (Some(writer), Some(mut store)) = (&ctx.run.writer, ctx.run.inventories.store(ctx.index)) else {
         return Ok(());
     };
@@ -52,7 +53,7 @@ pub fn intent(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Res
 }
 
 /// After the writes, good or bad: puts uids in place of intents.
-pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
+pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
     let StepContext { run, index, step, .. } = ctx;
     let (Some(writer), Some(mut store)) = (&run.writer, run.inventories.store(index)) else { return Ok(()) };
     run.cancel.check()?;
@@ -76,7 +77,9 @@ pub fn outcome(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Re
         let is_written =
             state.is_restored || action(state).is_some_and(|action| action != ObjectAction::Skipped);
         match &live {
-            Live::Present(stored) if is_written || ownership::covers(&store.entries[id], stored) => {
+            Live::Present(stored)
+                if is_written || ownership::entry_matches_live(&store.entries[id], stored) =>
+            {
                 let entry = ownership::after_write(
                     &store.entries[id],
                     &state.object,

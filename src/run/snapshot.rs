@@ -18,12 +18,12 @@ impl Snapshot {
     }
 
     /// The same inputs as they are now.
-    pub fn again(&self) -> Self {
+    pub fn refreshed(&self) -> Self {
         Self::of(self.0.keys())
     }
 
     pub fn is_outdated(&self) -> bool {
-        self.again() != *self
+        self.refreshed() != *self
     }
 
     pub fn part(&self, inputs: &Inputs) -> Self {

@@ -62,7 +62,7 @@ fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> 
     }
     let client = run.client()?;
     if let Command::Check(_) = run.command {
-        return without_writes(observe::unread(run, &client, objects));
+        return without_writes(observe::resolve_without_reading(run, &client, objects));
     }
     lock::open_inventories(run, &client, ctx.summaries)?;
     let options = ChangeOptions {
@@ -72,7 +72,7 @@ fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> 
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };
-    let mut objects = observe::first(ctx, &client, objects, &options);
+    let mut objects = observe::fetch_live(ctx, &client, objects, &options);
     run.cancel.check()?;
     if !run.command.is_preview() {
         report::failures(ctx, &objects, Ok(()))?;

@@ -16,7 +16,7 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
     for (index, render) in renders.into_iter().enumerate() {
         let rendered = render::finish(run, index, render, summaries, |_| ())?;
         objects.push(
-            apply::observe::unread(run, &client, rendered.objects)
+            apply::observe::resolve_without_reading(run, &client, rendered.objects)
                 .into_iter()
                 .map(|state| state.object)
                 .collect(),

@@ -105,19 +105,19 @@ pub fn parse(text: &str) -> Result<Header> {
 
 fn excludes(attribute: &str) -> bool {
     match attribute.strip_prefix("@if") {
-        Some(expression) => !holds_without_tags(&mut Tokens(expression).take(200)),
+        Some(expression) => !is_true_without_tags(&mut Tokens(expression).take(200)),
         None => attribute.starts_with("@ignore("),
     }
 }
 
 /// Evaluates `!`, `&&` and `||` up to the closing bracket, with every tag false.
-fn holds_without_tags<'a>(tokens: &mut impl Iterator<Item = Token<'a>>) -> bool {
+fn is_true_without_tags<'a>(tokens: &mut impl Iterator<Item = Token<'a>>) -> bool {
     let (mut any, mut all, mut is_negated) = (false, true, false);
     let mut is_after_operand = false;
     while let Some(token) = tokens.next() {
         let operand = match token {
             Token::Mark(')') => break,
-            Token::Mark('(') => Some(holds_without_tags(tokens)),
+            Token::Mark('(') => Some(is_true_without_tags(tokens)),
             Token::Mark(operator) => {
                 is_negated ^= operator == '!';
                 if operator == '|' && is_after_operand {

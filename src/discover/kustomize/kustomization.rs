@@ -66,7 +66,8 @@ impl Kustomization {
         let Some(path) = NAMES.iter().map(|name| dir.join(name)).find(|path| path.is_file()) else {
             return Ok(None);
         };
-        let value = files::parse(&path, &files::read(&path, files::MAX_SOURCE_BYTES)?, yaml::parse_rendered)?;
+        let value =
+            files::parse(&path, &files::read(&path, files::MAX_SOURCE_BYTES)?, yaml::parse_like_kubectl)?;
         Ok(Some(Self { path, value }))
     }
 

@@ -14,7 +14,11 @@ use crate::model::format::text::{indented, relative, shown};
 use crate::tool::cancel::Cancel;
 use crate::tool::cue::{self, Cue};
 
-pub fn all(files: &[&SettingsFile], command: Command, cancel: &Cancel) -> Result<HashMap<PathBuf, Settings>> {
+pub fn evaluate_all(
+    files: &[&SettingsFile],
+    command: Command,
+    cancel: &Cancel,
+) -> Result<HashMap<PathBuf, Settings>> {
     let mut declared = HashMap::new();
     let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &file in files {

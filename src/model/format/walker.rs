@@ -66,7 +66,7 @@ impl<'a> Walker<'a> {
     }
 
     fn node(&mut self, Event { kind, anchor, tag }: Event, depth: usize, wanted: Wanted) -> Result<Value> {
-        self.spend(&Value::Null, depth)?;
+        self.count_against_limits(&Value::Null, depth)?;
         if wanted.is_some() && depth > 0 {
             self.found = Some(self.parser.line);
         }
@@ -77,7 +77,7 @@ impl<'a> Walker<'a> {
             Kind::Alias(name) => {
                 let value =
                     self.anchors.get(&name).with_context(|| format!("unknown anchor {name}"))?.clone();
-                self.spend(&value, depth)?;
+                self.count_against_limits(&value, depth)?;
                 value
             }
             Kind::List => {
@@ -94,7 +94,7 @@ impl<'a> Walker<'a> {
             value = json!({tag: value});
         }
         if let Some(anchor) = anchor {
-            self.spend(&value, depth)?;
+            self.count_against_limits(&value, depth)?;
             self.anchors.insert(anchor, value.clone());
         }
         Ok(value)
@@ -130,14 +130,14 @@ impl<'a> Walker<'a> {
     }
 
     /// Counts a copy of `value`, which stands at `depth`, against the limits.
-    fn spend(&mut self, value: &Value, depth: usize) -> Result<()> {
+    fn count_against_limits(&mut self, value: &Value, depth: usize) -> Result<()> {
         ensure!(depth <= MAX_DEPTH, "it is nested deeper than the limit of {MAX_DEPTH} levels");
         let bytes = match value {
             Value::Array(items) => {
-                items.iter().try_for_each(|item| self.spend(item, depth + 1)).map(|()| 0)?
+                items.iter().try_for_each(|item| self.count_against_limits(item, depth + 1)).map(|()| 0)?
             }
             Value::Object(fields) => {
-                fields.values().try_for_each(|field| self.spend(field, depth + 1))?;
+                fields.values().try_for_each(|field| self.count_against_limits(field, depth + 1))?;
                 fields.keys().map(|key| BYTES_PER_NODE + key.len()).sum()
             }
             other => other.as_str().map_or(0, str::len),

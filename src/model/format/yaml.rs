@@ -49,7 +49,7 @@ pub fn as_document(value: &Value) -> String {
 }
 
 /// One document as kubectl reads it: a kustomization, or a piece of kustomize's output.
-pub fn parse_rendered(document: &str) -> Result<Value> {
+pub fn parse_like_kubectl(document: &str) -> Result<Value> {
     only(parse_all_as(document, Dialect::Kubectl)?)
 }
 
@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn what_kustomize_leaves_unquoted_stays_a_string() {
         let wide = "0xABCDEF0123456789abcdef";
-        let parsed = parse_rendered(&format!("a: =\nb: <<\nc: 1e999\nd: {wide}\n")).unwrap();
+        let parsed = parse_like_kubectl(&format!("a: =\nb: <<\nc: 1e999\nd: {wide}\n")).unwrap();
         assert_eq!(parsed, json!({"a": "=", "b": "<<", "c": "1e999", "d": wide}));
     }
 

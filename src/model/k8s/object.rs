@@ -208,7 +208,7 @@ impl Object {
 
     #[cfg(test)]
     pub fn from_yaml(text: &str) -> Self {
-        let value = yaml::parse_rendered(text).unwrap();
+        let value = yaml::parse_like_kubectl(text).unwrap();
         Self {
             id: ObjectId::of(&value),
             mode: Self::mode_of(&value).unwrap(),

@@ -7,11 +7,11 @@ use super::resource::{ApiResource, ServedResource};
 /// Whether the part after the first dot, if there is one, allows this API version.
 pub fn allows(typed: &str, api_version: &str) -> bool {
     let (group, version) = split_api_version(api_version);
-    qualifies(typed, group, |typed_version| typed_version == version)
+    matches_group(typed, group, |typed_version| typed_version == version)
 }
 
 /// As in kubectl, the start of a group will do.
-fn qualifies(typed: &str, group: &str, is_version: impl Fn(&str) -> bool) -> bool {
+fn matches_group(typed: &str, group: &str, is_version: impl Fn(&str) -> bool) -> bool {
     let Some((_, qualifier)) = typed.split_once('.') else { return true };
     let is_group =
         |name: &str| group.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
@@ -27,7 +27,7 @@ pub fn can_mean(typed: &str, id: &ObjectId) -> bool {
     let has_name = name == kind
         || plurals.iter().any(|plural| plural == name)
         || kinds::short_name(id.group_kind()) == Some(name);
-    has_name && qualifies(&typed, &id.group, |first| first.starts_with('v'))
+    has_name && matches_group(&typed, &id.group, |first| first.starts_with('v'))
 }
 
 pub fn built_in(typed: &str) -> Option<ApiResource> {

@@ -27,14 +27,14 @@ pub fn explain(state: &ObjectState, error: &ApiError, options: &RunOptions) -> S
             lines.push(format!("Edited: {}", edited.join(", ")));
         }
     }
-    lines.extend(grown_claim(state, &live).or_else(|| way_out(state, error, &live)));
+    lines.extend(grown_claim(state, &live).or_else(|| suggest_fix(state, error, &live)));
     if error.cause == Cause::Immutable {
         lines.extend(claims_to_resize(state, &live, options));
     }
     lines.join("\n")
 }
 
-fn way_out(state: &ObjectState, error: &ApiError, live: &Value) -> Option<String> {
+fn suggest_fix(state: &ObjectState, error: &ApiError, live: &Value) -> Option<String> {
     Some(match error.cause {
         Cause::Immutable if let Some(loss) = delete::own_loss(live) => never_recreated(&loss),
         Cause::Immutable => format!(
@@ -51,7 +51,7 @@ fn way_out(state: &ObjectState, error: &ApiError, live: &Value) -> Option<String
             "Check the apiVersion and kind, or add its CRD to this step or to a dependency.".into()
         }
         Cause::Other | Cause::Unavailable => {
-            return unquoted(state).or_else(|| held_alternative(state, live));
+            return unquoted(state).or_else(|| conflicting_field_of_another_manager(state, live));
         }
         _ => return None,
     })
@@ -125,11 +125,11 @@ fn unquoted(state: &ObjectState) -> Option<String> {
 }
 
 /// The `serverside` mode takes nothing from another manager, not even to make room.
-fn held_alternative(state: &ObjectState, live: &Value) -> Option<String> {
+fn conflicting_field_of_another_manager(state: &ObjectState, live: &Value) -> Option<String> {
     if state.object.mode != Mode::Serverside {
         return None;
     }
-    stale::rivals(state.source(), live).iter().find_map(|field| {
+    stale::conflicting_fields(state.source(), live).iter().find_map(|field| {
         let manager = stale::holder(field, live)?;
         Some(format!(
             "{manager} has set {field}, which rules out the source's choice. Take it with the label \

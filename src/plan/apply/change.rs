@@ -91,7 +91,7 @@ impl Change {
 }
 
 /// The write that brings `object` into a cluster that does not have it.
-fn fresh(object: &Object) -> Box<Write> {
+fn first_write(object: &Object) -> Box<Write> {
     write(object, &Value::Null)
 }
 
@@ -111,16 +111,16 @@ fn write(object: &Object, live: &Value) -> Box<Write> {
 }
 
 pub fn leaves_annotation(object: &Object) -> bool {
-    let write = fresh(object);
+    let write = first_write(object);
     !write.is_oversize && !write.command.is_server_side()
 }
 
 pub fn decide(object: &Object, live: &Live, options: &ChangeOptions) -> Change {
     match (object.mode.spec().existing, live) {
         (Existing::Leave, Live::Present(_)) => Change::Leave,
-        (Existing::Replace, Live::Present(_) | Live::Unknown(_)) => Change::Replace(fresh(object)),
+        (Existing::Replace, Live::Present(_) | Live::Unknown(_)) => Change::Replace(first_write(object)),
         (Existing::Update, Live::Present(stored)) => update(object, &stored.value(), options),
-        _ => Change::Send(fresh(object)),
+        _ => Change::Send(first_write(object)),
     }
 }
 
@@ -132,7 +132,7 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
     if !options.force_apply && is_applied(source, live) {
         return Change::Unchanged;
     }
-    if let Some(field) = stale::sticky(source, live) {
+    if let Some(field) = stale::unremovable_field(source, live) {
         write.refusal = Some(ApiError::new(
             Cause::Immutable,
             format!("{field} has left the source, but the server would keep it"),
@@ -146,7 +146,7 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
         && !kinds::is_built_in_group(&object.id.group)
         && write.preparation.is_none()
         && last_applied(live).is_none()
-        && compare::holds(source, live);
+        && compare::matches_live(source, live);
     if !is_server_side && managed_fields::was_server_side(prepared) {
         // One last server-side apply removes the dropped fields, and leaves the annotation that
         // client-side applies go by from here on.
@@ -160,19 +160,19 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
 
 /// Replaces an object whose immutable field has changed.
 pub fn recreation(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Change {
-    let mut write = fresh(object);
+    let mut write = first_write(object);
     write.body = autoscaled.with_live_count(object, live).or(write.body);
     Change::Replace(write)
 }
 
 /// Whether the live object was created from this source, and has not drifted from it.
 pub fn is_same_source(object: &Object, live: &Value) -> bool {
-    let write = fresh(object);
+    let write = first_write(object);
     let is_same = match object.id.group_kind() {
-        _ if write.is_oversize => compare::holds,
+        _ if write.is_oversize => compare::matches_live,
         // Admission adds to their lists, which would pass for drift.
         kinds::JOB | kinds::POD => |source: &Value, live: &Value| {
-            compare::is_last_applied(source, live) && compare::holds_among_others(source, live)
+            compare::is_last_applied(source, live) && compare::matches_live_with_extra_items(source, live)
         },
         _ => compare::is_applied,
     };
@@ -211,8 +211,8 @@ mod tests {
                 "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{k: '{text}'}}}}"
             ))
         };
-        assert!(!fresh(&holding("x".repeat(250_000))).is_oversize);
-        assert!(fresh(&holding("x".repeat(263_000))).is_oversize);
-        assert!(fresh(&holding("<".repeat(50_000))).is_oversize);
+        assert!(!first_write(&holding("x".repeat(250_000))).is_oversize);
+        assert!(first_write(&holding("x".repeat(263_000))).is_oversize);
+        assert!(first_write(&holding("<".repeat(50_000))).is_oversize);
     }
 }

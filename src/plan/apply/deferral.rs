@@ -11,7 +11,7 @@ pub fn awaits_repair(state: &ObjectState, pending_writes: &PendingWrites) -> boo
     state.deletion().is_none()
         && state.error().is_some_and(|error| {
             matches!(error.detail, Some(Detail::WebhookFailed { .. }))
-                && pending_writes.excuses(&state.object, error)
+                && pending_writes.would_resolve(&state.object, error)
         })
 }
 

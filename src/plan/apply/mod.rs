@@ -2,6 +2,7 @@
 
 pub mod advice;
 pub mod autoscaled;
+pub mod batches;
 pub mod change;
 pub mod corrections;
 pub mod deferral;
@@ -14,4 +15,3 @@ pub mod shape;
 pub mod shards;
 pub mod state;
 pub mod tasks;
-pub mod waves;

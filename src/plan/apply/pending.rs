@@ -123,7 +123,7 @@ impl PendingWrites {
     }
 
     /// Whether a real run would have got `object` past this error.
-    pub fn excuses(&self, object: &Object, error: &ApiError) -> bool {
+    pub fn would_resolve(&self, object: &Object, error: &ApiError) -> bool {
         let has = |effect: Effect| self.effects.contains(&effect);
         match &error.detail {
             Some(Detail::NodePortTaken(port)) => has(Effect::FreesNodePort(*port)),

@@ -27,17 +27,17 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
         preparation.remove_dropped_string_data(&object.value);
     }
     if autoscaled.decides_count(object) {
-        preparation.leave_to_others(&["spec", "replicas"]);
+        preparation.disown_field(&["spec", "replicas"]);
     }
     if corrections::leaves_rules_to_aggregation(object) {
-        preparation.leave_to_others(&["rules"]);
+        preparation.disown_field(&["rules"]);
     }
     // A bare create left no record of the source, so only ownership can tell which fields to drop.
     let is_adopted =
         last_applied(live).is_none() && managed_fields::adopt_created_fields(&mut preparation.stored);
     let before = preparation.stored.clone();
     preparation.adopt_stale_fields(object);
-    preparation.mend_record(object);
+    preparation.repair_last_applied(object);
     if preparation.stored != before {
         let source = corrections::source(object);
         preparation.preview =
@@ -54,7 +54,7 @@ impl Preparation {
         let is_server_side =
             managed_fields::was_server_side(&live) || object.mode.spec().command.is_server_side();
         let mut last = last_applied(&live);
-        for field in stale::rivals(&object.value, &live) {
+        for field in stale::conflicting_fields(&object.value, &live) {
             if object.mode == Mode::Serverside && stale::holder(&field, &live).is_some() {
                 continue;
             }
@@ -64,7 +64,7 @@ impl Preparation {
                 field.copy(&live, last.get_or_insert_with(|| object.value.clone()));
             }
         }
-        for field in stale::dropped(&object.value, &live) {
+        for field in stale::dropped_fields(&object.value, &live) {
             let is_handed_over = field == Field::of(&["spec", "replicas"]);
             if !is_handed_over && stale::other_owners(&field, &live).any(stale::is_earlier_tool) {
                 self.take(&field, stale::is_earlier_tool);
@@ -89,7 +89,7 @@ impl Preparation {
     }
 
     /// What we applied before must not stand in the way of this apply.
-    fn mend_record(&mut self, object: &Object) {
+    fn repair_last_applied(&mut self, object: &Object) {
         if !object.pins_resource_version()
             && let Some(mut last) = last_applied(&self.stored)
             && json::remove(&mut last, &["metadata", "resourceVersion"]).is_some()
@@ -135,7 +135,7 @@ impl Preparation {
     }
 
     /// Strikes a field from the record of what we applied, so that the next apply does not remove it.
-    fn leave_to_others(&mut self, path: &[&str]) {
+    fn disown_field(&mut self, path: &[&str]) {
         let mut last = last_applied(&self.stored).unwrap_or_default();
         let was_recorded = json::remove(&mut last, path).is_some();
         if was_recorded {

@@ -62,7 +62,7 @@ pub fn runs_once(old: &Value) -> bool {
 }
 
 /// A live object without what the server and its controllers have given it.
-pub fn as_new(old: &Value) -> Value {
+pub fn without_server_fields(old: &Value) -> Value {
     let mut new = old.clone();
     json::remove(&mut new, &["status"]);
     for field in
@@ -79,7 +79,7 @@ pub fn as_new(old: &Value) -> Value {
 
 /// A Service without the node ports that the old one holds. The server allocates ports before
 /// it validates, so the clash would hide every real mistake.
-pub fn without_held_ports(new: &Value, old: &Value) -> Option<Value> {
+pub fn without_ports_in_use(new: &Value, old: &Value) -> Option<Value> {
     if ObjectId::of(new).group_kind() != kinds::SERVICE {
         return None;
     }

@@ -40,8 +40,9 @@ fn fallback(state: &ObjectState, error: &ApiError, options: &ChangeOptions) -> O
     let live = state.live().value().unwrap_or_default();
     let with_command =
         |write: &Write, command| Some(Change::Send(Box::new(Write { command, ..write.clone() })));
-    let are_ours = |rivals: &[String]| {
-        !rivals.is_empty() && rivals.iter().all(|rival| managed_fields::is_our_earlier_write(rival, &live))
+    let are_ours = |managers: &[String]| {
+        !managers.is_empty()
+            && managers.iter().all(|manager| managed_fields::is_our_earlier_write(manager, &live))
     };
     let may_recreate = (options.recreate_immutable || helm::is_hook_job(&state.object))
         && !live.is_null()
@@ -50,8 +51,8 @@ fn fallback(state: &ObjectState, error: &ApiError, options: &ChangeOptions) -> O
         (Cause::NeedsSchema, Change::Send(write)) if *write.command == APPLY => {
             with_command(write, &APPLY_WITH_SCHEMA)
         }
-        (Cause::OwnedBy(rivals), Change::Send(write))
-            if *write.command == SERVER_SIDE && are_ours(rivals) =>
+        (Cause::OwnedBy(managers), Change::Send(write))
+            if *write.command == SERVER_SIDE && are_ours(managers) =>
         {
             with_command(write, &FORCE)
         }

@@ -13,7 +13,7 @@ const FREE_TEXT: [&str; 7] =
     ["name", "labels", "annotations", "matchLabels", "selector", "image", "serviceAccountName"];
 
 /// Positions in `objects`. Those of one set differ in free text alone.
-pub fn sets(objects: &[&ObjectState]) -> Vec<Vec<usize>> {
+pub fn group_by_shape(objects: &[&ObjectState]) -> Vec<Vec<usize>> {
     let mut sets: HashMap<Value, Vec<usize>> = HashMap::new();
     for (at, state) in objects.iter().enumerate() {
         sets.entry(shape(state.source().clone())).or_default().push(at);
@@ -78,7 +78,7 @@ mod tests {
         ]
         .map(|container| format!("metadata: {{name: p}}, spec: {{containers: [{{{container}}}]}}"))
         .map(|body| ObjectState::from_yaml(&format!("{{apiVersion: v1, kind: Pod, {body}}}"), None));
-        let mut sets = sets(&Vec::from_iter(&pods));
+        let mut sets = group_by_shape(&Vec::from_iter(&pods));
         sets.sort();
         assert_eq!(sets, [vec![0, 1], vec![2], vec![3], vec![4]]);
     }

@@ -1,4 +1,4 @@
-//! Spreads the objects of a wave over kubectl processes, as each makes its requests one by one.
+//! Spreads the objects of a batch over kubectl processes, as each makes its requests one by one.
 
 use std::collections::BTreeSet;
 

@@ -21,7 +21,7 @@ pub fn time(event: &Value) -> &str {
     times.into_iter().map(|pointer| event.text(pointer)).max().unwrap_or_default()
 }
 
-fn says(event: &Value) -> String {
+fn describe_event(event: &Value) -> String {
     format!("{}: {}", event.text("/reason"), event.text("/message").trim())
 }
 
@@ -38,7 +38,7 @@ pub fn warnings(object: &Value, pods: &[Value], events: &[Value]) -> Vec<String>
     let mut found: Vec<_> =
         events.iter().filter(|event| event["type"] == "Warning").filter(is_about_it).collect();
     found.sort_by_key(|event| std::cmp::Reverse(time(event)));
-    let mut lines: Vec<_> = found.into_iter().map(says).collect();
+    let mut lines: Vec<_> = found.into_iter().map(describe_event).collect();
     lines.dedup();
     lines.truncate(MAX_EVENTS);
     lines

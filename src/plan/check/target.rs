@@ -32,9 +32,9 @@ pub fn follow(
     let custom = rendered.iter().filter(|id| may_be_custom && !kinds::is_built_in_group(&id.group));
     let candidates = if of_kind.is_empty() { custom.collect() } else { of_kind };
     // An overlay's own objects do not get the namespace of its base.
-    let unplaced = (declared.item.namespace.is_none() && declared.placement.namespace_of_objects().is_none())
+    let fallback = (declared.item.namespace.is_none() && declared.placement.namespace_of_objects().is_none())
         .then_some(default);
-    for namespace in [Some(own_namespace), outer.namespace.as_deref(), unplaced].into_iter().flatten() {
+    for namespace in [Some(own_namespace), outer.namespace.as_deref(), fallback].into_iter().flatten() {
         let here = || candidates.iter().filter(|id| [namespace, ""].contains(&id.namespace.as_str()));
         // The author may have had the name in mind from after the directory's own prefix, or before.
         for name in [outer.rename(name), outer.rename(&own.rename(name)), name.clone()] {

@@ -37,7 +37,7 @@ pub fn status(object: &Value, wait_for: &WaitFor) -> Readiness {
             None => format!("it has no {name} condition"),
         },
     };
-    why_never(object, wait_for).map_or(Readiness::Waiting(state), Readiness::Failed)
+    permanent_failure(object, wait_for).map_or(Readiness::Waiting(state), Readiness::Failed)
 }
 
 pub fn awaits_success(wait_for: &WaitFor) -> bool {
@@ -46,7 +46,7 @@ pub fn awaits_success(wait_for: &WaitFor) -> bool {
 }
 
 /// Why a wait that is unmet is going to stay so.
-fn why_never(object: &Value, wait_for: &WaitFor) -> Option<String> {
+fn permanent_failure(object: &Value, wait_for: &WaitFor) -> Option<String> {
     match wait_for {
         // A path to a failure can lag behind the first sign of one.
         WaitFor::JsonPath(path) if !path.to_lowercase().contains("fail") => failure(object),

@@ -9,7 +9,7 @@ use crate::model::k8s::object::{LAST_APPLIED, last_applied};
 
 /// For a client-side apply: the last one sent this source, and its fields still have their values.
 pub fn is_applied(source: &Value, live: &Value) -> bool {
-    is_last_applied(source, live) && holds(&nulls::for_client_side(source, live), live)
+    is_last_applied(source, live) && matches_live(&nulls::for_client_side(source, live), live)
 }
 
 pub fn is_last_applied(source: &Value, live: &Value) -> bool {
@@ -28,7 +28,7 @@ fn comparable(mut source: Value) -> Value {
 }
 
 /// Each field that the source sets has that value in the live object.
-pub fn holds(source: &Value, live: &Value) -> bool {
+pub fn matches_live(source: &Value, live: &Value) -> bool {
     let entries = managed_fields::entries(live);
     let others = entries.iter().filter(|entry| !managed_fields::is_ours(entry));
     let others: Vec<_> = others.map(|entry| entry.at("/fieldsV1")).collect();
@@ -37,8 +37,8 @@ pub fn holds(source: &Value, live: &Value) -> bool {
     !entries.is_empty() && contains(&source, live, &others, FieldPath::root(live))
 }
 
-/// As `holds`, but the live lists may have more items, as admission adds to those of a Pod.
-pub fn holds_among_others(source: &Value, live: &Value) -> bool {
+/// As `matches_live`, but the live lists may have more items, as admission adds to those of a Pod.
+pub fn matches_live_with_extra_items(source: &Value, live: &Value) -> bool {
     fn is_among(source: &Value, live: &Value, path: FieldPath) -> bool {
         match source {
             Value::Array(items) => {
@@ -128,7 +128,7 @@ pub fn is_applied_server_side(source: &Value, live: &Value) -> bool {
     last_applied(live).is_none()
         && entry.api_version() == source.api_version()
         && is_within(&normalize::as_stored(source), live, path)
-        && owns(entry.at("/fieldsV1"), &normalize::ownable(source), live, path)
+        && owns(entry.at("/fieldsV1"), &normalize::ownable_fields(source), live, path)
 }
 
 fn owns(fields: &Value, source: &Value, live: &Value, path: FieldPath) -> bool {

@@ -132,7 +132,7 @@ pub fn is_member(member: &str, item: &Value) -> bool {
 }
 
 /// The item of `list` that has the same keys as `item`, or null.
-pub fn twin<'a>(list: &'a [Value], item: &Value, keys: &[&str]) -> &'a Value {
+pub fn matching_item<'a>(list: &'a [Value], item: &Value, keys: &[&str]) -> &'a Value {
     list.iter().find(|other| item_key(other, keys) == item_key(item, keys)).unwrap_or(&Value::Null)
 }
 

@@ -39,7 +39,7 @@ pub fn was_server_side(live: &Value) -> bool {
         && (live_mode(live).spec().command.is_server_side() || last_applied(live).is_none())
 }
 
-/// Whether `manager` stands for our own write in an earlier mode, and so is no rival.
+/// Whether `manager` stands for our own write in an earlier mode, so that a conflict with it can be forced.
 pub fn is_our_earlier_write(manager: &str, live: &Value) -> bool {
     let was_created = matches!(live_mode(live), Mode::Create | Mode::Replace);
     !was_server_side(live) && (manager == CLIENT_SIDE_MANAGER || manager == CREATE_MANAGER && was_created)

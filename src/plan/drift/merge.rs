@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::field::{item_key, twin};
+use super::field::{item_key, matching_item};
 use super::normalize::{self, FieldPath};
 use super::{nulls, stale};
 use crate::model::k8s::json::Json;
@@ -16,7 +16,7 @@ const SECOND_KEYS: [&str; 2] = ["protocol", "whenUnsatisfiable"];
 /// The live object with the source's fields, and without those that left the source.
 pub fn onto(live: &Value, source: &Value) -> Value {
     let (last, mut live) = (last_applied(live).unwrap_or_default(), live.clone());
-    for field in [stale::rivals(source, &live), stale::dropped(source, &live)].concat() {
+    for field in [stale::conflicting_fields(source, &live), stale::dropped_fields(source, &live)].concat() {
         field.remove(&mut live);
     }
     let [last, source] = [&last, source].map(|side| nulls::for_client_side(side, &live));
@@ -49,11 +49,12 @@ fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
             if let Some(keys) = path.merge_keys()
                 && [wanted, found].iter().all(|list| has_unique_names(list, keys)) =>
         {
-            let ours = wanted
-                .iter()
-                .map(|item| merge(twin(last.list(""), item, keys), item, twin(found, item, keys), path));
-            let is_foreign =
-                |item: &&Value| [wanted, last.list("")].iter().all(|list| twin(list, item, keys).is_null());
+            let ours = wanted.iter().map(|item| {
+                merge(matching_item(last.list(""), item, keys), item, matching_item(found, item, keys), path)
+            });
+            let is_foreign = |item: &&Value| {
+                [wanted, last.list("")].iter().all(|list| matching_item(list, item, keys).is_null())
+            };
             ours.chain(found.iter().filter(is_foreign).cloned()).collect()
         }
         (Value::Array(_), Value::Array(_)) if super::compare::equals(source, live, path) => live.clone(),

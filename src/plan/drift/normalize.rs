@@ -225,7 +225,7 @@ pub fn as_stored(source: &Value) -> Cow<'_, Value> {
 }
 
 /// The part of the source that a manager can own.
-pub fn ownable(source: &Value) -> Value {
+pub fn ownable_fields(source: &Value) -> Value {
     let mut ownable = source.clone();
     for path in [&["apiVersion"][..], &["kind"], &["metadata", "name"], &["metadata", "namespace"]] {
         json::remove(&mut ownable, path);

@@ -84,7 +84,7 @@ fn remove(
         // Any other list is replaced whole, so a null in it is as good as no field.
         (Value::Array(items), Some(keys)) => {
             for item in items {
-                let twins = [last, live].map(|list| field::twin(list.list(""), item, keys));
+                let twins = [last, live].map(|list| field::matching_item(list.list(""), item, keys));
                 remove(item, twins, &owners_of(&|member| field::is_member(member, twins[1])), path, rule);
             }
         }

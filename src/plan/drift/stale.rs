@@ -36,8 +36,11 @@ const VOLUME_SOURCES: &[&str] = &[
 ];
 
 /// The end of a key, and a field under it that may be set only beside this `type`.
-const TYPED: &[(&str, &str, &str)] =
-    &[("trategy", "rollingUpdate", "RollingUpdate"), ("Profile", "localhostProfile", "Localhost")];
+const TYPED: &[(&str, &str, &str)] = &[
+    ("strategy", "rollingUpdate", "RollingUpdate"),
+    ("updateStrategy", "rollingUpdate", "RollingUpdate"),
+    ("Profile", "localhostProfile", "Localhost"),
+];
 
 /// A field, and an older name for it from which the server would bring it back.
 const ALIASES: &[(&str, &str)] = &[("serviceAccountName", "serviceAccount")];
@@ -66,7 +69,7 @@ const EARLIER_TOOLS: [&str; 5] =
     ["helm", "kubectl", "kubectl-create", "kubectl-client-side-apply", "before-first-apply"];
 
 /// The live fields that rule out what the source has chosen, or that bring back what it has dropped.
-pub fn rivals(source: &Value, live: &Value) -> Vec<Field> {
+pub fn conflicting_fields(source: &Value, live: &Value) -> Vec<Field> {
     let id = ObjectId::of(source);
     let mut found = Vec::new();
     if kinds::has_built_in_fields(&id) {
@@ -100,16 +103,16 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn visit(&mut self, source: &Value, live: &Value, key: &str, at: &Field) {
         let is_set = |name: &str| !source[name].is_null();
-        let mut rivals = Vec::new();
+        let mut conflicts = Vec::new();
         for (_, names) in ALTERNATIVES
             .iter()
             .filter(|(end, names)| key.ends_with(end) && names.iter().any(|name| is_set(name)))
         {
-            rivals.extend(names.iter().copied());
+            conflicts.extend(names.iter().copied());
         }
         for (end, name, wanted) in TYPED {
             if key.ends_with(end) && is_set("type") && source["type"] != *wanted {
-                rivals.push(name);
+                conflicts.push(name);
             }
         }
         for (name, alias) in ALIASES {
@@ -117,11 +120,14 @@ impl Walk<'_> {
                 && source[name].text("").is_empty()
                 && self.applied.has(&at.key(name))
             {
-                rivals.push(alias);
+                conflicts.push(alias);
             }
         }
         self.found.extend(
-            rivals.into_iter().filter(|name| !is_set(name) && !live[name].is_null()).map(|name| at.key(name)),
+            conflicts
+                .into_iter()
+                .filter(|name| !is_set(name) && !live[name].is_null())
+                .map(|name| at.key(name)),
         );
         for (key, wanted) in source.entries("") {
             if wanted.is_object() {
@@ -139,7 +145,7 @@ impl Walk<'_> {
 }
 
 /// A field that has left the source, and that only a new object can be without.
-pub fn sticky(source: &Value, live: &Value) -> Option<Field> {
+pub fn unremovable_field(source: &Value, live: &Value) -> Option<Field> {
     let rows = STICKY.iter().filter(|(kind, ..)| *kind == ObjectId::of(source).group_kind());
     rows.map(|(_, keys, value)| (Field::of(keys), value)).find_map(|(field, value)| {
         let is_dropped = field.get(source).is_none_or(|set| set == "") && Applied::of(live).has(&field);
@@ -149,7 +155,7 @@ pub fn sticky(source: &Value, live: &Value) -> Option<Field> {
 }
 
 /// The fields of our last server-side apply that the source no longer has.
-pub fn dropped(source: &Value, live: &Value) -> Vec<Field> {
+pub fn dropped_fields(source: &Value, live: &Value) -> Vec<Field> {
     managed_fields::our_apply(live).map(|entry| missing_from(source, &entry["fieldsV1"])).unwrap_or_default()
 }
 
@@ -189,7 +195,7 @@ pub fn left_source(source: &Value, live: &Value) -> Vec<Field> {
             }
         }
     }
-    let mut found = dropped(source, live);
+    let mut found = dropped_fields(source, live);
     visit(&last_applied(live).unwrap_or_default(), source, &Field::default(), &mut found);
     found.retain(|field| {
         !MEANT_TO_STAY.iter().any(|part| field.to_string().split('.').any(|key| key == *part))
@@ -246,7 +252,10 @@ mod tests {
         for (source, live, expected) in table {
             let [source, live] = [source, live]
                 .map(|spec: String| yaml(&format!("{{apiVersion: apps/v1, spec: {{{spec}}}}}")));
-            assert_eq!(rivals(&source, &live).iter().map(Field::to_string).collect::<String>(), expected);
+            assert_eq!(
+                conflicting_fields(&source, &live).iter().map(Field::to_string).collect::<String>(),
+                expected
+            );
         }
     }
 }

@@ -14,8 +14,8 @@ use crate::model::k8s::json::Json;
 use crate::model::k8s::kinds;
 use crate::model::k8s::object::ObjectId;
 use crate::plan::additions;
+use crate::plan::apply::batches::{self, Batch};
 use crate::plan::apply::groups::{self, Stage};
-use crate::plan::apply::waves::{self, Wave};
 use crate::plan::delete::{DATA_KINDS, Loss};
 
 /// Verdicts that are carried out side by side, each with the position of its candidate.
@@ -184,7 +184,7 @@ struct Turn {
     /// What stays is reported after the step's deletes, since one that fails can add to it.
     stays: bool,
     /// A custom resource goes before the built-in kinds, as it may need its operator to run a finalizer.
-    rank: Option<Reverse<(Stage, Wave, bool)>>,
+    rank: Option<Reverse<(Stage, Batch, bool)>>,
     delay: usize,
 }
 
@@ -192,7 +192,7 @@ impl Turn {
     fn of(Candidate { id, step, .. }: &Candidate, verdict: &Verdict) -> Self {
         let stays = !matches!(verdict, Verdict::Delete(_));
         let rank =
-            Reverse((groups::stage_by_kind(id), waves::wave(id), !kinds::is_built_in_group(&id.group)));
+            Reverse((groups::stage_by_kind(id), batches::batch_of(id), !kinds::is_built_in_group(&id.group)));
         Self { step: Reverse(*step), stays, rank: (!stays).then_some(rank), delay: 0 }
     }
 

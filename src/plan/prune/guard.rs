@@ -20,7 +20,7 @@ pub fn mismatch(rendered: &[&SourceId], default_namespace: &str, inventory: &Inv
     };
     let resolved: HashSet<_> = rendered.iter().map(|id| resolve(id)).collect();
     let (example, _) = inventory.first_key_value()?;
-    let moved = moved(&resolved, inventory);
+    let moved = moving_to_another_namespace(&resolved, inventory);
     // One small object may move among cluster-scoped ones, if the source itself says where to.
     let is_harmless = matches!(moved[..], [only] if !kinds::WORKLOADS.contains(&only.group_kind()))
         && inventory.len() > 2
@@ -36,7 +36,10 @@ pub fn mismatch(rendered: &[&SourceId], default_namespace: &str, inventory: &Inv
 }
 
 /// The listed objects that would end up in another namespace.
-fn moved<'a>(resolved: &HashSet<ObjectId>, inventory: &'a Inventory) -> Vec<&'a ObjectId> {
+fn moving_to_another_namespace<'a>(
+    resolved: &HashSet<ObjectId>,
+    inventory: &'a Inventory,
+) -> Vec<&'a ObjectId> {
     let new: Vec<_> =
         resolved.iter().filter(|id| !id.namespace.is_empty() && !inventory.contains_key(id)).collect();
     let new_names: HashSet<_> = new.iter().map(|id| (&id.kind, &id.name)).collect();

@@ -44,7 +44,7 @@ pub fn lists(entry: &InventoryEntry, live: &Value) -> bool {
 }
 
 /// As `lists`, without parsing the object if its uid tells.
-pub fn covers(entry: &InventoryEntry, stored: &StoredObject) -> bool {
+pub fn entry_matches_live(entry: &InventoryEntry, stored: &StoredObject) -> bool {
     entry.uid.as_ref() == Some(&stored.metadata.uid)
         || entry.intent.is_some() && lists(entry, &stored.value())
 }
@@ -79,8 +79,8 @@ pub fn before_write(
     let Some(stored) = live.stored() else {
         return Some(InventoryEntry { uid: earlier.and_then(|entry| entry.uid), ..intended() });
     };
-    let settled = settled(earlier.as_ref(), object, &stored.metadata.uid);
-    let is_ours = earlier.is_some_and(|entry| covers(&entry, stored));
+    let settled = settled_entry(earlier.as_ref(), object, &stored.metadata.uid);
+    let is_ours = earlier.is_some_and(|entry| entry_matches_live(&entry, stored));
     match change {
         Change::Unchanged => Some(settled),
         // The annotation that would protect it is never going to reach it.
@@ -90,7 +90,7 @@ pub fn before_write(
         {
             None
         }
-        Change::Leave => (is_ours || covers(&intended(), stored)).then_some(settled),
+        Change::Leave => (is_ours || entry_matches_live(&intended(), stored)).then_some(settled),
         Change::Send(_) | Change::Put(_) if is_ours && !may_recreate => Some(settled),
         _ if is_ours => Some(InventoryEntry { intent: Some(intent(object)), ..settled }),
         _ => Some(InventoryEntry { foreign: settled.uid, ..intended() }),
@@ -100,11 +100,11 @@ pub fn before_write(
 /// The entry of an object that has been written. `before` is what the cluster held until then.
 pub fn after_write(earlier: &InventoryEntry, object: &Object, before: &Live, uid: &str) -> InventoryEntry {
     let was_ours = !earlier.is_adopted() && before.value().is_some_and(|live| mode_label(&live).is_some());
-    settled(if was_ours { None } else { Some(earlier) }, object, uid)
+    settled_entry(if was_ours { None } else { Some(earlier) }, object, uid)
 }
 
 /// A server-side source may have added only a part to an object that it found.
-fn settled(earlier: Option<&InventoryEntry>, object: &Object, uid: &str) -> InventoryEntry {
+fn settled_entry(earlier: Option<&InventoryEntry>, object: &Object, uid: &str) -> InventoryEntry {
     let is_adopted = object.mode.spec().command.is_server_side()
         && earlier.is_some_and(|entry| entry.foreign.as_deref() == Some(uid));
     InventoryEntry { foreign: is_adopted.then(|| uid.into()), ..InventoryEntry::on(uid) }
@@ -134,9 +134,9 @@ mod tests {
         let (ours, theirs) = (object(""), object("labels: {team: other}"));
         let entry = entry(&ours, &Live::Missing).unwrap();
         let bare = yaml("metadata: {uid: u}");
-        assert!(covers(&entry, &stored(corrections::with_last_applied(bare.clone(), &ours))));
-        assert!(!covers(&entry, &stored(corrections::with_last_applied(bare.clone(), &theirs))));
-        assert!(!covers(&entry, &stored(bare)));
+        assert!(entry_matches_live(&entry, &stored(corrections::with_last_applied(bare.clone(), &ours))));
+        assert!(!entry_matches_live(&entry, &stored(corrections::with_last_applied(bare.clone(), &theirs))));
+        assert!(!entry_matches_live(&entry, &stored(bare)));
     }
 
     #[test]
@@ -144,7 +144,7 @@ mod tests {
         let [theirs, later] =
             ["u", "v"].map(|uid| stored(yaml(&format!("metadata: {{uid: {uid}, {SERVER_SIDE}}}"))));
         let entry = entry(&object(SERVER_SIDE), &Live::Present(theirs.clone())).unwrap();
-        assert!(!covers(&entry, &theirs) && covers(&entry, &later));
+        assert!(!entry_matches_live(&entry, &theirs) && entry_matches_live(&entry, &later));
     }
 
     #[test]

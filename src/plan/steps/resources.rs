@@ -116,7 +116,7 @@ fn intercepted(rule: &Value) -> Vec<(String, String)> {
 mod tests {
     use super::*;
 
-    fn meet(a: &str, b: &str) -> bool {
+    fn may_be_same(a: &str, b: &str) -> bool {
         let [a, b] = [a, b].map(|text| StepResources::of(&[SourceObject::source_from_yaml(text)], None));
         a.conflicts_with(&b, Some("home"))
     }
@@ -133,10 +133,19 @@ mod tests {
         };
         let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: c},
                     spec: {group: x.test}}";
-        assert!(meet(config, &namespace("home")) && !meet(config, &namespace("away")));
-        assert!(meet(config, &hook("configmaps")) && !meet(config, &hook("secrets")));
-        assert!(meet(crd, "{apiVersion: x.test/v1, kind: Thing, metadata: {name: t}}") && !meet(crd, config));
-        assert!(meet(config, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: home}}"));
-        assert!(!meet(config, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: away}}"));
+        assert!(may_be_same(config, &namespace("home")) && !may_be_same(config, &namespace("away")));
+        assert!(may_be_same(config, &hook("configmaps")) && !may_be_same(config, &hook("secrets")));
+        assert!(
+            may_be_same(crd, "{apiVersion: x.test/v1, kind: Thing, metadata: {name: t}}")
+                && !may_be_same(crd, config)
+        );
+        assert!(may_be_same(
+            config,
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: home}}"
+        ));
+        assert!(!may_be_same(
+            config,
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: away}}"
+        ));
     }
 }

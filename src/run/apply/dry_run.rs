@@ -62,7 +62,7 @@ fn ask_about_fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<ApiResul
         }
     };
     let mut results = vec![Ok(()); objects.len()];
-    let sets = shape::sets(objects);
+    let sets = shape::group_by_shape(objects);
     let firsts = pool::REQUESTS.map(&sets, |set| check(set[0]));
     // After any error, each object of the set gets an answer of its own.
     let mut rest = Vec::new();

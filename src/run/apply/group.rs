@@ -7,13 +7,13 @@ use super::{dry_run, observe, replace, send};
 use crate::plan::apply::groups::{Group, Stage};
 use crate::plan::apply::retry::{self, BeforeWrite, Next};
 use crate::plan::apply::state::{self, ObjectState};
-use crate::plan::apply::{deferral, waves};
+use crate::plan::apply::{batches, deferral};
 use crate::run::record;
 
 /// A real run stops after the batch in which an object fails.
 pub fn write(attempt: &Attempt, objects: &mut [ObjectState], group: &Group) -> Result<()> {
     if attempt.mode.is_dry_run() {
-        let batch = waves::next(objects, &group.members, attempt.mode);
+        let batch = batches::next(objects, &group.members, attempt.mode);
         write_with_retries(attempt, &mut state::pick(objects, &batch));
         return Ok(());
     }
@@ -21,9 +21,9 @@ pub fn write(attempt: &Attempt, objects: &mut [ObjectState], group: &Group) -> R
     state::pick(objects, &blocked).into_iter().for_each(ObjectState::defer);
     while !open.is_empty() && !state::has_failure(objects) {
         if group.stage != Stage::InventoryNamespace {
-            record::intent(attempt.ctx, attempt.client, objects)?;
+            record::record_intents(attempt.ctx, attempt.client, objects)?;
         }
-        let batch = waves::next(objects, &open, attempt.mode);
+        let batch = batches::next(objects, &open, attempt.mode);
         write_with_retries(attempt, &mut state::pick(objects, &batch));
         replace::restore_after_deletes(attempt, objects, &batch, group);
         open = group.members.iter().copied().filter(|at| objects[*at].is_open()).collect();
@@ -60,11 +60,11 @@ pub fn write_with_retries(attempt: &Attempt, batch: &mut [&mut ObjectState]) {
         };
         ctx.run.events.note_retry(ctx.run.options.timeout, &format!("{id}: {error}"));
         ctx.progress(format!("retrying {id}"));
-        if !backoff.again().unwrap_or(false) {
+        if !backoff.sleep_before_retry().unwrap_or(false) {
             return;
         }
         let before: Vec<_> = retries.iter().map(|state| BeforeWrite::of(state)).collect();
-        observe::again(ctx.run, client, options, &mut retries);
+        observe::refetch_live(ctx.run, client, options, &mut retries);
         for (state, before) in retries.into_iter().zip(before) {
             retry::after_reread(state, &before, mode);
         }

@@ -214,15 +214,15 @@ impl<'a> Runner<'a> {
             dry_run::note_unvalidated_kinds(&attempt, &self.objects);
             // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
             if !state::has_failure(&self.objects) {
-                record::intent(ctx, client, &self.objects)?;
+                record::record_intents(ctx, client, &self.objects)?;
             }
             self.refuse_warnings()
         });
         dropped::warn_of_remaining(&attempt, &self.objects);
         let written = report::failures(ctx, &self.objects, written);
-        let recorded = record::outcome(ctx, client, &self.objects);
+        let recorded = record::record_outcomes(ctx, client, &self.objects);
         if ctx.run.command.is_status() {
-            for (id, reason) in check::unready(ctx, &self.objects)? {
+            for (id, reason) in check::unready_objects(ctx, &self.objects)? {
                 ctx.run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
             }
         }

@@ -23,7 +23,7 @@ use crate::run::context::{RunContext, StepContext};
 use crate::tool::pool;
 
 /// Reads the live objects and decides each change. An object that cannot be written has failed already.
-pub fn first(
+pub fn fetch_live(
     ctx: StepContext,
     client: &Client,
     objects: Vec<SourceObject>,
@@ -42,7 +42,12 @@ pub fn first(
 }
 
 /// Reads the objects again, and decides their changes anew.
-pub fn again(run: &RunContext, client: &Client, options: &ChangeOptions, objects: &mut [&mut ObjectState]) {
+pub fn refetch_live(
+    run: &RunContext,
+    client: &Client,
+    options: &ChangeOptions,
+    objects: &mut [&mut ObjectState],
+) {
     let observed = observe(run, client, &Vec::from_iter(objects.iter().map(|state| &state.object.value)));
     for (state, (id, observed)) in objects.iter_mut().zip(observed) {
         state.observe(id, observed, options);
@@ -50,7 +55,11 @@ pub fn again(run: &RunContext, client: &Client, options: &ChangeOptions, objects
 }
 
 /// For `--checks-only` and `--delete`, which need to know only where the objects are.
-pub fn unread(run: &RunContext, client: &Client, objects: Vec<SourceObject>) -> Vec<ObjectState> {
+pub fn resolve_without_reading(
+    run: &RunContext,
+    client: &Client,
+    objects: Vec<SourceObject>,
+) -> Vec<ObjectState> {
     run.discovery.expect_crds(&objects);
     let observed = locate(run, client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
     let state = |(object, (id, observed)): (SourceObject, _)| {
@@ -125,7 +134,7 @@ fn await_deletions(ctx: StepContext, client: &Client, options: &ChangeOptions, o
     ctx.progress(format!("waiting until {} is gone", going[0].object.id));
     await_gone(client, &mut going);
     // A Namespace or a CRD takes other objects with it.
-    again(ctx.run, client, options, &mut Vec::from_iter(objects));
+    refetch_live(ctx.run, client, options, &mut Vec::from_iter(objects));
 }
 
 /// An object that is still being deleted at `--timeout` fails.
@@ -152,7 +161,7 @@ pub fn await_kinds(
     waiting.retain(|state| is_awaited(state));
     await_crds(client, &waiting, backoff.remaining())?;
     loop {
-        again(run, client, options, &mut waiting);
+        refetch_live(run, client, options, &mut waiting);
         waiting.retain(|state| is_awaited(state));
         let Some(first) = waiting.first() else { return Ok(()) };
         ctx.progress(format!("waiting until {} is served", first.object.id.kind));
@@ -161,7 +170,7 @@ pub fn await_kinds(
         {
             run.events.note_retry(run.options.timeout, &format!("{}: {error}", first.object.id));
         }
-        if !backoff.again()? {
+        if !backoff.sleep_before_retry()? {
             break;
         }
     }

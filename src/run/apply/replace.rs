@@ -98,7 +98,7 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
 /// `going` has the objects that are deleted beside this one.
 fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&ObjectId]) -> ApiResult<()> {
     let (id, new) = (&state.object.id, state.source());
-    match attempt.dry_run_create(state, id, replace::without_held_ports(new, old).as_ref().unwrap_or(new)) {
+    match attempt.dry_run_create(state, id, replace::without_ports_in_use(new, old).as_ref().unwrap_or(new)) {
         Err(error) if !replace::is_caused_by_old_object(&error, old) => return Err(error),
         _ => replace::refuse_oversize(new, old)?,
     }
@@ -140,7 +140,7 @@ fn delete(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
     let command = |state: &&ObjectState| {
         if state.object.id.group_kind() == kinds::JOB { &DELETE_PODS_FIRST } else { &DELETE }
     };
-    let outcomes = send::all(attempt, &sent, sent.iter().map(command).collect());
+    let outcomes = send::send_to_kubectl(attempt, &sent, sent.iter().map(command).collect());
     for (state, outcome) in objects.into_iter().zip(outcomes) {
         match outcome {
             Outcome::Line(line) => state.set_deleted(Some(line)),
@@ -208,7 +208,7 @@ pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], bat
         }
     }
     let mut open: Vec<_> = objects.iter_mut().filter(|state| state.is_open()).collect();
-    observe::again(attempt.ctx.run, attempt.client, attempt.options, &mut open);
+    observe::refetch_live(attempt.ctx.run, attempt.client, attempt.options, &mut open);
 }
 
 /// Puts the old object back if the create has failed after its delete.
@@ -227,16 +227,17 @@ fn restore_old_object(attempt: &Attempt, state: &mut ObjectState) {
 
 /// Puts back an object that the cluster has deleted with another. `state` takes the outcome.
 fn restore_tied_object(attempt: &Attempt, state: &mut ObjectState, copy: &Value) {
-    let id = ObjectId::of(copy);
+    let collected =
+        format!("{} was garbage-collected with {}", ObjectId::of(copy).located(), state.object.id);
     match create_again(attempt, copy) {
         Ok(true) => {
-            attempt.ctx.note(format!("{} went with what it belongs to, and has been put back", id.located()));
+            attempt.ctx.note(format!("{collected}, and has been recreated"));
             state.is_restored = true;
         }
         Ok(false) => {}
-        Err(error) => state.fail(ApiError::other(format!(
-            "{id} went with what it belongs to, and could not be put back: {error}"
-        ))),
+        Err(error) => {
+            state.fail(ApiError::other(format!("{collected}, and could not be recreated: {error}")))
+        }
     }
 }
 
@@ -244,10 +245,9 @@ fn restore_tied_object(attempt: &Attempt, state: &mut ObjectState, copy: &Value)
 fn create_again(attempt: &Attempt, old: &Value) -> ApiResult<bool> {
     let client = attempt.client;
     let (id, resource) = (ObjectId::of(old), cascade::resource_of(attempt.ctx.run, client, old)?);
-    match client
-        .backoff()
-        .retry(|| attempt.writes().create((&id, &resource), &replace::as_new(old), &WriteParams::OWN))
-    {
+    match client.backoff().retry(|| {
+        attempt.writes().create((&id, &resource), &replace::without_server_fields(old), &WriteParams::OWN)
+    }) {
         Err(error) if matches!(error.cause, Cause::AlreadyExists | Cause::Conflict) => return Ok(false),
         created => created?,
     };

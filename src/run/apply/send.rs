@@ -9,14 +9,14 @@ use crate::model::options::Validation;
 use crate::model::report::ObjectAction;
 use crate::plan::apply::change::Change;
 use crate::plan::apply::state::ObjectState;
-use crate::plan::apply::{shards, waves};
+use crate::plan::apply::{batches, shards};
 use crate::tool::kubectl::outcome::{self, Outcome};
 use crate::tool::kubectl::{SendOptions, lines};
 
 /// Writes each object with the command of its change.
 pub fn write(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
     let sent: Vec<_> = objects.iter().map(|state| &**state).collect();
-    let outcomes = all(attempt, &sent, waves::commands(&sent));
+    let outcomes = send_to_kubectl(attempt, &sent, batches::commands(&sent));
     for (state, outcome) in objects.into_iter().zip(outcomes) {
         let is_handover = state.change().write().is_some_and(|write| write.is_handover);
         let expected = state.expected_action();
@@ -59,7 +59,7 @@ pub fn put(attempt: &Attempt, mut objects: Vec<&mut ObjectState>) {
 }
 
 /// Gives each object to kubectl with its command. The outcomes are in order, and none is unclear.
-pub fn all(
+pub fn send_to_kubectl(
     attempt: &Attempt,
     objects: &[&ObjectState],
     commands: Vec<&'static KubectlCommand>,

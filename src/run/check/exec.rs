@@ -46,7 +46,7 @@ pub fn run(StepContext { run, .. }: StepContext, declared: &Declared<Check>, com
             Some(earlier) if is_cut_short => earlier,
             _ => (status, tail),
         };
-        if !backoff.again()? {
+        if !backoff.sleep_before_retry()? {
             let output = if tail.is_empty() {
                 ", no output".into()
             } else {

@@ -38,7 +38,7 @@ pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway)
             request(shared, &client, namespace, gateway, &address, backoff.remaining().max(min_limit))
         });
         last = match attempt
-            .and_then(|response| gateway::verify_response(gateway, &response).map_err(not_yet))
+            .and_then(|response| gateway::verify_response(gateway, &response).map_err(pending_error))
         {
             Ok(()) => return Ok(()),
             // A probe that the deadline cut short says less than the one before it.
@@ -47,7 +47,7 @@ pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway)
             Err(error) => bail!(error),
         };
         shared.ctx.progress(format!("{}: {last}", gateway.url));
-        if !backoff.again()? || backoff.remaining().is_zero() {
+        if !backoff.sleep_before_retry()? || backoff.remaining().is_zero() {
             bail!(
                 "timed out after {} requesting {}: {last}",
                 duration::show(declared.item.timeout),
@@ -57,7 +57,7 @@ pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway)
     }
 }
 
-fn not_yet(reason: String) -> ApiError {
+fn pending_error(reason: String) -> ApiError {
     ApiError::new(Cause::Unavailable, reason)
 }
 
@@ -70,7 +70,7 @@ fn address(shared: &CheckContext, client: &Client, gateway: &Gateway) -> ApiResu
         Err(error) if error.cause == Cause::UnknownKind => Vec::new(),
         found => found?,
     };
-    gateway::first_address(&gateways, gateway.class.as_deref()).map_err(not_yet)
+    gateway::first_address(&gateways, gateway.class.as_deref()).map_err(pending_error)
 }
 
 /// The response headers that curl printed.
@@ -125,17 +125,17 @@ fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> ApiResult<
     let output = || match pod.text("/status/containerStatuses/0/state/terminated/message").trim() {
         "" => client.logs(id, gateway::CONTAINER, LogRange::Whole).map_err(|error| match error.cause {
             Cause::Forbidden => error,
-            _ => not_yet(format!("cannot read the probe's log: {error}")),
+            _ => pending_error(format!("cannot read the probe's log: {error}")),
         }),
         message => Ok(message.to_owned()),
     };
     match pod.phase() {
         "Succeeded" => output(),
-        "Failed" => Err(not_yet(format!("the request failed: {}", output()?.trim()))),
+        "Failed" => Err(pending_error(format!("the request failed: {}", output()?.trim()))),
         _ => {
             let troubles = pods::diagnose(std::slice::from_ref(&pod));
             let state = troubles.first().map_or("", |worst| &worst.state);
-            Err(not_yet(format!("{UNFINISHED}: {state}")))
+            Err(pending_error(format!("{UNFINISHED}: {state}")))
         }
     }
 }

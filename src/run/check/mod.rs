@@ -25,7 +25,7 @@ use crate::plan::check::stale_env::{self, ChangedKeys};
 
 pub use self::context::CheckContext;
 pub use self::job::earlier_jobs;
-pub use self::readiness::{await_readiness, unready};
+pub use self::readiness::{await_readiness, unready_objects};
 
 /// For the workloads that read what this step or an earlier one has changed. Gives the step's own changes.
 pub fn note_stale_environments(ctx: StepContext, objects: &[ObjectState]) -> ChangedKeys {

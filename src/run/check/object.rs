@@ -97,7 +97,7 @@ impl ObjectCheck<'_> {
             match self.locate() {
                 Err(error) if error.is_pending() => {
                     self.shared.ctx.progress(format!("{}: {error}", self.target));
-                    if !backoff.again()? {
+                    if !backoff.sleep_before_retry()? {
                         bail!(timed_out(&error.text));
                     }
                 }

@@ -84,7 +84,10 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
 }
 
 /// The objects that exist and were not ready when they were read, each with its reason.
-pub fn unready<'a>(ctx: StepContext<'a>, objects: &'a [ObjectState]) -> Result<Vec<(&'a ObjectId, String)>> {
+pub fn unready_objects<'a>(
+    ctx: StepContext<'a>,
+    objects: &'a [ObjectState],
+) -> Result<Vec<(&'a ObjectId, String)>> {
     let shared = CheckContext { ctx, objects, earlier_jobs: &[], is_fresh: &true.into() };
     let mut check = ReadinessCheck { shared: &shared, client: &shared.client()?, lookups: HashMap::new() };
     let reason = |state: &'a ObjectState| match check.status(state, state.live()) {

@@ -62,10 +62,10 @@ impl Connection {
         has_changed
     }
 
-    /// Takes the kubeconfig as it is now for the one that the proxy has.
+    /// Records the state of the kubeconfig's files. Returns true if it has changed.
     pub fn accept_kubeconfig(&self) -> bool {
         let mut seen = self.kubeconfig.lock();
-        let now = seen.again();
+        let now = seen.refreshed();
         std::mem::replace(&mut *seen, now) != *seen
     }
 }

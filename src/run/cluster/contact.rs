@@ -20,7 +20,7 @@ const RETRY_TIME: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Nothing else asks the cluster before this has ended, and nothing at all if `allow` refuses the context.
-pub fn first(
+pub fn first_contact(
     connection: &Connection,
     options: &RunOptions,
     events: &Events,

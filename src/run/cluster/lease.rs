@@ -87,7 +87,7 @@ impl Lease {
                     return Err(error).with_context(|| format!("cannot lock the inventory {}", self.name));
                 }
             };
-            if !backoff.again()? {
+            if !backoff.sleep_before_retry()? {
                 bail!("cannot lock the inventory {}: {obstacle}", self.name);
             }
         }
@@ -114,7 +114,7 @@ impl Lease {
             .and_then(|reply| reply.json())
         {
             Err(error) if error.cause == Cause::AlreadyExists => {}
-            created => return created.map(|created| self.hold(created, sent)).map(|()| None),
+            created => return created.map(|created| self.remember(created, sent)).map(|()| None),
         }
         let current = client
             .without_retries()
@@ -129,7 +129,7 @@ impl Lease {
         self.update(client, lease).map(|()| None)
     }
 
-    fn hold(&mut self, lease: Value, sent: Stopwatch) {
+    fn remember(&mut self, lease: Value, sent: Stopwatch) {
         (self.held, self.renewed) = (Some(lease), sent);
     }
 
@@ -139,7 +139,7 @@ impl Lease {
         let stored = WriteClient::real(client, None)
             .update((&self.id(), &leases()), &lease, &WriteParams::OWN)?
             .json()?;
-        self.hold(stored, sent);
+        self.remember(stored, sent);
         Ok(())
     }
 

@@ -28,7 +28,7 @@ struct Page<'a> {
 
 /// In the order of `wanted`. A transient error is waited out.
 pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Live> {
-    let mut found = once(client, wanted);
+    let mut found = objects_without_retry(client, wanted);
     let mut backoff = client.backoff();
     loop {
         let is_pending = |at: &usize| matches!(&found[*at], Live::Unknown(error) if error.is_transient());
@@ -38,10 +38,10 @@ pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Live> {
             return found;
         }
         client.events.note_retry(client.options.timeout, &error.text);
-        if !backoff.again().unwrap_or(false) {
+        if !backoff.sleep_before_retry().unwrap_or(false) {
             return found;
         }
-        let again = once(client, &pending.iter().map(|at| wanted[*at]).collect::<Vec<_>>());
+        let again = objects_without_retry(client, &pending.iter().map(|at| wanted[*at]).collect::<Vec<_>>());
         for (at, live) in pending.into_iter().zip(again) {
             found[at] = live;
         }
@@ -58,7 +58,7 @@ pub fn collections(wanted: &[Address]) -> Vec<Vec<usize>> {
 }
 
 /// In the order of `wanted`, with no retry.
-pub fn once(client: &Client, wanted: &[Address]) -> Vec<Live> {
+pub fn objects_without_retry(client: &Client, wanted: &[Address]) -> Vec<Live> {
     let client = &client.without_retries();
     let (many, few): (Vec<_>, Vec<_>) =
         collections(wanted).into_iter().partition(|members| members.len() >= MIN_OBJECTS_FOR_LIST);
@@ -81,7 +81,7 @@ fn by_list(client: &Client, wanted: &[Address], members: &[usize]) -> Option<Vec
     let (first, resource) = wanted[members[0]];
     let reply = match client.list_page(resource, &first.namespace, &[], 2 * members.len() + 10) {
         Err(error) if error.is_transient() => {
-            return Some(members.iter().map(|at| (*at, unread(first, error.clone()))).collect());
+            return Some(members.iter().map(|at| (*at, unreadable(first, error.clone()))).collect());
         }
         reply => reply.ok()?,
     };
@@ -104,11 +104,11 @@ fn by_name(client: &Client, address @ (id, resource): Address) -> Live {
         Ok(Some(Ok(stored))) => Live::Present(stored),
         Ok(Some(Err(error))) => Live::Unknown(api::not_json(error)),
         Ok(None) => Live::Missing,
-        Err(error) => unread(id, error),
+        Err(error) => unreadable(id, error),
     }
 }
 
-fn unread(id: &ObjectId, error: ApiError) -> Live {
+fn unreadable(id: &ObjectId, error: ApiError) -> Live {
     // The kind's API server or conversion webhook is down, and the step may hold the fix.
     let is_unserved = matches!(error.cause, Cause::Unavailable | Cause::UnknownKind)
         && !kinds::is_built_in_group(&id.group);

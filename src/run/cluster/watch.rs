@@ -42,7 +42,7 @@ pub fn until_ready(
     mut status: impl FnMut(usize, &Live) -> Readiness,
 ) -> Result<Vec<(Readiness, Live)>, Cancelled> {
     let deadline = Instant::now() + timeout;
-    let first = read::once(client, objects).into_iter().enumerate();
+    let first = read::objects_without_retry(client, objects).into_iter().enumerate();
     let mut states: Vec<_> = first.map(|(at, live)| (status(at, &live), live)).collect();
     let watched = waiting(&states);
     if !watched.is_empty() && !timeout.is_zero() {
@@ -73,7 +73,7 @@ pub fn until_ready(
         // A last read, for a watch that a gateway has held back.
         let late = waiting(&states);
         let addresses: Vec<_> = late.iter().map(|at| objects[*at]).collect();
-        for (at, live) in late.iter().zip(read::once(client, &addresses)) {
+        for (at, live) in late.iter().zip(read::objects_without_retry(client, &addresses)) {
             states[*at] = (status(*at, &live), live);
         }
     }
@@ -103,7 +103,7 @@ fn send_updates(client: &Client, members: &[(usize, Address)], updates: &Sender<
         // The version comes first, so that no change can fall between the read and the watch.
         let listed = may_watch
             .then(|| client.without_retries().list_page(resource, &first.namespace, &[selector], 1)?.json());
-        for ((at, _), live) in members.iter().zip(read::once(client, &addresses)) {
+        for ((at, _), live) in members.iter().zip(read::objects_without_retry(client, &addresses)) {
             let _ = updates.send((*at, live));
         }
         let on_change = |name: &str, live| {
@@ -116,7 +116,7 @@ fn send_updates(client: &Client, members: &[(usize, Address)], updates: &Sender<
         if let Some(Err(error)) = listed.map(|list| watch(list?)) {
             may_watch = error.is_pending();
         }
-        if backoff.again().is_err() {
+        if backoff.sleep_before_retry().is_err() {
             return;
         }
     }

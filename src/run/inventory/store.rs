@@ -70,7 +70,7 @@ impl InventoryStore {
                     self.stored =
                         version.map(|resource_version| Stored { entries, dependencies, resource_version });
                 }
-                Err(error) if may_pass_after_a_merge(&error) && backoff.again()? => {
+                Err(error) if may_pass_after_a_merge(&error) && backoff.sleep_before_retry()? => {
                     let current = fetch(client, &self.name).context(failure.clone())?;
                     if let Some(theirs) = &current {
                         let base = self.stored.take().unwrap_or_default().entries;

@@ -54,7 +54,7 @@ fn key_of(run: &RunContext, step: &Step, inputs: &Inputs) -> Option<Key> {
     let contents = Snapshot::of(inputs).0;
     let all = format!(
         "{:?}",
-        (&step.dir, flags, variables, programs, kubectl.behind_wrapper(&run.cancel).ok()?, contents)
+        (&step.dir, flags, variables, programs, kubectl.version_behind_wrapper(&run.cancel).ok()?, contents)
     );
     Some(Key(Sha256::digest(all).into()))
 }

@@ -10,8 +10,8 @@ use crate::run::context::RunContext;
 
 pub fn facts(run: &RunContext, step: &Step) -> Result<HelmFacts> {
     // Helm takes one namespace for all the entries that name none.
-    let mut unplaced = step.charts.iter().filter(|chart| chart.namespace.is_none());
-    let namespace = unplaced.find_map(|chart| chart.placement.namespace_of_objects());
+    let mut without_namespace = step.charts.iter().filter(|chart| chart.namespace.is_none());
+    let namespace = without_namespace.find_map(|chart| chart.placement.namespace_of_objects());
     let namespace = namespace.or(run.options.namespace.as_deref()).map(String::from);
     if step.charts.is_empty() || !step.enables_helm || run.command.is_lint() {
         return Ok(HelmFacts { namespace, ..HelmFacts::default() });

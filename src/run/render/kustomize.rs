@@ -30,7 +30,7 @@ pub fn build(run: &RunContext, step: &Step, sources: &Sources, helm: &HelmFacts)
     let name = step.name();
     let failure = match kustomize::parse(finished?) {
         Ok(kustomize::Output { yaml, warnings }) => {
-            let parse = |text: &str| Ok((text.to_owned(), yaml::parse_rendered(text)?));
+            let parse = |text: &str| Ok((text.to_owned(), yaml::parse_like_kubectl(text)?));
             let documents = pool::CORES.map(yaml::documents(&yaml), parse).into_iter().collect::<Result<_>>();
             return Ok(Output {
                 documents: documents.with_context(|| format!("{name}: cannot read the render"))?,

@@ -39,9 +39,9 @@ impl Render {
 }
 
 /// Renders all that can be rendered before the first step starts, and notes it in `summaries`.
-pub fn ahead(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>> {
+pub fn render_in_advance(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>> {
     let renders = pool::Pool::new(run.options.jobs.min(pool::cores() + 1))
-        .map(0..run.steps.len(), |index| one_ahead(run, index));
+        .map(0..run.steps.len(), |index| render_step_in_advance(run, index));
     run.cancel.check()?;
     if !run.command.is_preview() && renders.iter().any(|render| matches!(render, Render::Failed(_))) {
         let error = |render| if let Render::Failed(error) = render { Some(error) } else { None };
@@ -62,7 +62,7 @@ pub fn ahead(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>>
     Ok(renders)
 }
 
-fn one_ahead(run: &RunContext, index: usize) -> Render {
+fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
     let step = &run.steps[index];
     if !run.selected[index] {
         return Render::empty();

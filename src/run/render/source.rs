@@ -49,7 +49,7 @@ pub fn documents(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<
         }
     }
     if !step.commands.is_empty() {
-        return through_commands(run, step, documents, &manifests);
+        return render_through_commands(run, step, documents, &manifests);
     }
     if documents.is_empty() && !run.options.files.is_empty() && !run.options.force_inventory {
         bail!("-f gave no objects");
@@ -58,7 +58,7 @@ pub fn documents(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<
 }
 
 /// Until the commands have run, a manifest may be a template that does not parse.
-fn through_commands(
+fn render_through_commands(
     run: &RunContext,
     step: &Step,
     mut documents: Vec<Document>,

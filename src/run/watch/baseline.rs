@@ -51,7 +51,7 @@ impl Baseline {
             Event::ActionStarted { .. } => self.is_acting = true,
             Event::Action(_) => {
                 self.is_acting = false;
-                self.expected = self.expected.again();
+                self.expected = self.expected.refreshed();
                 // This step and the later ones render from what the action wrote. Their settings
                 // were read before it, though.
                 for (input, digest) in

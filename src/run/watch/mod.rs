@@ -62,7 +62,7 @@ pub fn watch(
     let mut follow_ups = 0;
     while !cancel.is_raised() {
         let began = Instant::now();
-        let (report, baseline) = watch.once(sink);
+        let (report, baseline) = watch.run_once(sink);
         let was_cut_short = report.is_none();
         if !cancel.is_raised()
             && let Some(report) = report
@@ -91,7 +91,7 @@ pub fn watch(
 }
 
 impl Watch<'_> {
-    fn once(&mut self, sink: Sink) -> (Option<Report>, Baseline) {
+    fn run_once(&mut self, sink: Sink) -> (Option<Report>, Baseline) {
         // Taken before the files are read, so that a save during the planning is not missed.
         let before = Snapshot::of(&self.files.inputs);
         let mut inputs = Inputs::new();

@@ -187,7 +187,7 @@ impl Kubectl {
     }
 
     /// The version, if the program is a script or a version manager, which may start another kubectl each day.
-    pub fn behind_wrapper(&self, cancel: &Cancel) -> Result<Option<String>> {
+    pub fn version_behind_wrapper(&self, cancel: &Cancel) -> Result<Option<String>> {
         let real = self.program.canonicalize()?;
         if real.ends_with("kubectl") && real.metadata()?.len() >= MIN_PROGRAM_BYTES {
             return Ok(None);

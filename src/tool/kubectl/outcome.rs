@@ -47,11 +47,14 @@ pub fn parse(command: &KubectlCommand, ids: &[&ObjectId], as_json: bool, finishe
     }
     if finished.status.is_success() {
         result.remarks.extend(errors.drain(..).map(|error| error.error.text));
-        let silence =
-            if command.is_delete() { Outcome::Nothing } else { Outcome::Failed(unexplained(finished)) };
+        let silence = if command.is_delete() {
+            Outcome::Nothing
+        } else {
+            Outcome::Failed(unexplained_failure(finished))
+        };
         result.fill_unclear(&silence);
     } else if errors.is_empty() || !matches!(finished.status, ExitStatus::Exited(_)) {
-        result.fail_call(unexplained(finished));
+        result.fail_call(unexplained_failure(finished));
     } else {
         result.assign_errors(command, ids, errors);
     }
@@ -67,11 +70,11 @@ fn error_of(finished: &Finished) -> ApiError {
     let errors = stderr::parse(&finished.stderr).errors.into_iter().map(|error| error.error);
     match (finished.status, errors.reduce(combine)) {
         (ExitStatus::Exited(_), Some(error)) => error,
-        _ => unexplained(finished),
+        _ => unexplained_failure(finished),
     }
 }
 
-fn unexplained(finished: &Finished) -> ApiError {
+fn unexplained_failure(finished: &Finished) -> ApiError {
     let cause =
         if matches!(finished.status, ExitStatus::TimedOut(_)) { Cause::Connection } else { Cause::Other };
     let parsed = stderr::parse(&finished.stderr);
@@ -93,7 +96,7 @@ fn combine(first: ApiError, second: ApiError) -> ApiError {
     }
 }
 
-fn concerns(subject: &Subject, id: &ObjectId) -> bool {
+fn is_about(subject: &Subject, id: &ObjectId) -> bool {
     subject.kind.as_ref().is_none_or(|kind| type_name::can_mean(kind, id))
         && subject.name.as_ref().is_none_or(|name| *name == id.name)
         && subject.namespace.as_ref().is_none_or(|ns| *ns == id.namespace || id.namespace.is_empty())
@@ -143,12 +146,12 @@ impl CallResult {
 
     fn assign_errors(&mut self, command: &KubectlCommand, ids: &[&ObjectId], errors: Vec<Error>) {
         let suspects: Vec<_> = (0..ids.len()).filter(|i| self.outcomes[*i] == Outcome::Unclear).collect();
-        let mut unplaced = Vec::new();
+        let mut unattributed = Vec::new();
         for error in errors {
             let is_tolerated = error.error.cause != Cause::Conflict
                 && command.tolerated.iter().any(|start| error.opening.starts_with(start));
             let mut fitting =
-                suspects.iter().filter(|i| suspects.len() == 1 || concerns(&error.subject, ids[**i]));
+                suspects.iter().filter(|i| suspects.len() == 1 || is_about(&error.subject, ids[**i]));
             match (fitting.next(), fitting.next()) {
                 (Some(&index), None) => {
                     let outcome = &mut self.outcomes[index];
@@ -160,15 +163,15 @@ impl CallResult {
                     };
                 }
                 _ if is_tolerated => {}
-                _ => unplaced.push(error.error),
+                _ => unattributed.push(error.error),
             }
         }
         let unclear = self.outcomes.iter().filter(|outcome| **outcome == Outcome::Unclear).count();
-        let is_shared = unplaced.iter().all(|error| error.is_transient())
-            || unplaced.len() == unclear && unplaced.iter().all(|error| *error == unplaced[0]);
+        let is_shared = unattributed.iter().all(|error| error.is_transient())
+            || unattributed.len() == unclear && unattributed.iter().all(|error| *error == unattributed[0]);
         if unclear == 0 || is_shared {
-            unplaced.dedup();
-            if let Some(error) = unplaced.into_iter().reduce(combine) {
+            unattributed.dedup();
+            if let Some(error) = unattributed.into_iter().reduce(combine) {
                 self.fail_call(error);
             }
         }

@@ -8,9 +8,9 @@ use crate::model::mode::{self, KubectlCommand};
 use crate::plan::drift::normalize::FieldPath;
 use crate::plan::drift::nulls;
 
-/// Objects of one wave do not depend on each other, so they can be sent side by side.
+/// Objects of one batch do not depend on each other, so they can be sent side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Wave {
+pub enum Batch {
     /// What admission looks up when other objects arrive.
     Rules,
     /// What workloads refer to.
@@ -19,32 +19,32 @@ pub enum Wave {
     Workloads,
 }
 
-pub fn wave(id: &ObjectId) -> Wave {
+pub fn batch_of(id: &ObjectId) -> Batch {
     match id.group_kind() {
         ("", "ResourceQuota" | "LimitRange" | "ServiceAccount") | (RBAC, "Role" | "ClusterRole") => {
-            Wave::Rules
+            Batch::Rules
         }
-        (group, kind) if kinds::is_built_in_group(group) && kind.ends_with("Class") => Wave::Rules,
+        (group, kind) if kinds::is_built_in_group(group) && kind.ends_with("Class") => Batch::Rules,
         kinds::POD | kinds::REPLICATION_CONTROLLER | (ADMISSION, "ValidatingAdmissionPolicyBinding") => {
-            Wave::Workloads
+            Batch::Workloads
         }
-        ("" | RBAC | ADMISSION, _) => Wave::Support,
-        _ => Wave::Workloads,
+        ("" | RBAC | ADMISSION, _) => Batch::Support,
+        _ => Batch::Workloads,
     }
 }
 
 /// The part of a group's open `members` to write now. What needs no write goes with the first part.
 pub fn next(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<usize> {
-    let wave_of = |at: &usize| wave(&objects[*at].object.id);
+    let batch_at = |at: &usize| batch_of(&objects[*at].object.id);
     let mut sorted = members.to_vec();
-    sorted.sort_by_key(wave_of);
+    sorted.sort_by_key(batch_at);
     let writes: Vec<_> = sorted.iter().copied().filter(|at| objects[*at].change().is_write()).collect();
     // One kubectl call keeps the order by itself, and a dry run stores nothing to wait for.
     if mode.is_dry_run() || shards::fit_in_one_call(writes.iter().map(|at| &objects[*at])) {
         return sorted;
     }
-    let first = writes.first().map(wave_of);
-    sorted.retain(|at| !objects[*at].change().is_write() || Some(wave_of(at)) == first);
+    let first = writes.first().map(batch_at);
+    sorted.retain(|at| !objects[*at].change().is_write() || Some(batch_at(at)) == first);
     sorted
 }
 
@@ -58,9 +58,10 @@ pub fn commands(objects: &[&ObjectState]) -> Vec<&'static KubectlCommand> {
             && !nulls::has_any(source, FieldPath::root(source))
     };
     let new = objects.iter().filter(|state| is_new_apply(state)).count();
-    // Two commands run side by side, so objects of several waves have to share one.
-    let is_one_wave = objects.windows(2).all(|pair| wave(&pair[0].object.id) == wave(&pair[1].object.id));
-    let creates = new >= MIN_OBJECTS_FOR_CREATE && (new == objects.len() || is_one_wave);
+    // Two commands run side by side, so objects of several batches have to share one.
+    let is_one_batch =
+        objects.windows(2).all(|pair| batch_of(&pair[0].object.id) == batch_of(&pair[1].object.id));
+    let creates = new >= MIN_OBJECTS_FOR_CREATE && (new == objects.len() || is_one_batch);
     let command = |state: &&ObjectState| {
         if creates && is_new_apply(state) {
             &mode::APPLY_NEW
