@@ -6,17 +6,20 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// Each top folder, with the others that it may import.
-const LAYERS: [(&str, &str); 7] = [
-    ("cli", "output run discover tool model"),
-    ("output", "model"),
-    ("run", "plan discover tool model"),
-    ("plan", "model"),
-    ("discover", "tool model"),
-    ("tool", "model"),
-    ("model", ""),
+/// The top modules, from the lowest up. A module may import those of its own row and of the rows before.
+const LAYERS: [&str; 9] = [
+    "yaml k8s model",
+    // The planner is pure, as nothing that does I/O comes before it.
+    "plan",
+    "sys events output",
+    "kubectl steps options",
+    "cluster",
+    // The context of a run has some of the types of the features that are given it.
+    "context shell check prune",
+    "render",
+    "runner converge",
+    "watch cli",
 ];
-const PHASES: [&str; 6] = ["action", "render", "lock", "apply", "check", "prune"];
 
 /// A module's path from the crate's root.
 type Module = Vec<String>;
@@ -37,13 +40,8 @@ fn read_modules(dir: &Path, module: &[String], found: &mut BTreeMap<Module, Stri
 /// For each module, the modules that it names.
 fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
     let mut modules = BTreeMap::new();
-    for (layer, _) in LAYERS {
-        read_modules(
-            &Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(layer),
-            &[layer.into()],
-            &mut modules,
-        );
-    }
+    read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut modules);
+    modules.retain(|module, _| !["lib", "main", "bin"].contains(&module[0].as_str()));
     let path = Regex::new(r"\b(crate|super|self)((?:::\w+)*)::(?:\{([^}]*)\}|(\w+))").unwrap();
     let imported = |module: &Module, text: &str| {
         let mut found = BTreeSet::new();
@@ -69,17 +67,14 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
 }
 
 #[test]
-fn a_folder_imports_only_those_below_it_and_no_phase_imports_another() {
-    let phase = |module: &Module| {
-        module.get(1).filter(|name| module[0] == "run" && PHASES.contains(&name.as_str())).cloned()
+fn a_module_imports_none_from_a_higher_layer() {
+    let layer = |module: &Module| {
+        let found = LAYERS.iter().position(|row| row.split(' ').any(|name| name == module[0]));
+        found.unwrap_or_else(|| panic!("{} is in no layer", module[0]))
     };
     for (module, targets) in imports() {
-        let (_, allowed) = LAYERS.iter().find(|(layer, _)| *layer == module[0]).unwrap();
         for target in targets {
-            let is_allowed = target[0] == module[0] || allowed.split(' ').any(|layer| layer == target[0]);
-            let crosses_phases =
-                phase(&module).zip(phase(&target)).is_some_and(|(ours, theirs)| ours != theirs);
-            assert!(is_allowed && !crosses_phases, "{} imports {}", module.join("::"), target.join("::"));
+            assert!(layer(&target) <= layer(&module), "{} imports {}", module.join("::"), target.join("::"));
         }
     }
 }

@@ -16,23 +16,26 @@
 
 #![deny(missing_docs)]
 
-// Each module uses only those below it, and `output` and `plan` use only `model`.
-// docs/architecture.md has the map.
+mod check;
 mod cli;
-
-mod options;
-
-mod output;
-
-mod run;
-
-mod plan;
-
-mod discover;
-
-mod tool;
-
+mod cluster;
+mod context;
+mod converge;
+mod events;
+mod k8s;
+mod kubectl;
 mod model;
+mod options;
+mod output;
+mod plan;
+mod prune;
+mod render;
+mod runner;
+mod shell;
+mod steps;
+mod sys;
+mod watch;
+mod yaml;
 
 pub use model::error::UsageError;
 pub use model::event::Event;
@@ -51,7 +54,7 @@ pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Repor
         sink(&Event::Warning(warning.clone()));
     }
     match options.command() {
-        Ok(command) => run::converge(command, &options.run, &options.cancel, &sink),
+        Ok(command) => converge::converge(command, &options.run, &options.cancel, &sink),
         Err(error) => {
             sink(&Event::Error(error.to_string()));
             Report { ok: false, errors: vec![error.to_string()], ..Report::new(false) }

@@ -8,10 +8,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::model::command::{Checks, Command, Show};
+use crate::model::duration;
 use crate::model::error::UsageError;
-use crate::model::format::duration;
 use crate::model::options::RunOptions;
-use crate::tool::cancel::Cancel;
+use crate::sys::cancel::Cancel;
 
 /// Whether a run writes, previews or only verifies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -10,15 +10,15 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 
 use super::{hints, switches};
-use crate::discover::files::MAX_SOURCE_BYTES;
+use crate::k8s::selector::Selector;
+use crate::model::duration;
 use crate::model::error::UsageError;
-use crate::model::format::duration;
 use crate::model::image::ImageOverride;
 use crate::model::input::ManifestSource;
 use crate::model::inventory::{InventoryName, is_dns_label};
-use crate::model::k8s::selector::Selector;
 use crate::model::options::{DEFAULT_JOBS, RunOptions, Validation};
 use crate::options::{Intent, Options};
+use crate::sys::files::MAX_SOURCE_BYTES;
 
 const EXAMPLES: &str = "\
 Examples:

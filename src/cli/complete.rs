@@ -6,9 +6,9 @@ use clap::{Arg, Command, CommandFactory};
 
 use super::args::Args;
 use super::switches::spellings;
+use crate::kubectl::Kubectl;
 use crate::model::options::RunOptions;
-use crate::tool::cancel::Cancel;
-use crate::tool::kubectl::Kubectl;
+use crate::sys::cancel::Cancel;
 
 const FILES: u8 = 0;
 const NO_SPACE: u8 = 2;

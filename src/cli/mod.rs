@@ -16,14 +16,16 @@ use clap::error::ErrorKind;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::args::{Args, Graph, Output, Schema};
-use crate::discover::settings::schema;
+use crate::converge;
 use crate::model::command::Command;
 use crate::model::event::Event;
 use crate::model::options::RunOptions;
 use crate::model::report::Report;
 use crate::output::{self, Format, Printer, graph};
-use crate::run::{self, planning, watch};
-use crate::tool::cancel::Cancel;
+use crate::steps::planning;
+use crate::steps::settings::schema;
+use crate::sys::cancel::Cancel;
+use crate::watch;
 
 const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
@@ -88,7 +90,7 @@ fn perform(args: &Args, command: Command, options: &RunOptions, printer: &Printe
         })?
     } else {
         let began = Instant::now();
-        let report = run::converge(command, options, &cancel, &sink);
+        let report = converge::converge(command, options, &cancel, &sink);
         printer.report(&report, command, began.elapsed());
         Some(report)
     };

@@ -13,8 +13,8 @@ use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::k8s::json::Json;
-use super::k8s::object::ObjectId;
+use crate::k8s::json::Json;
+use crate::k8s::object::ObjectId;
 
 const VERSION: u64 = 1;
 pub const LABEL: &str = "yconverge/inventory";
@@ -220,7 +220,7 @@ mod tests {
     use super::*;
 
     fn fixture(text: &str) -> Value {
-        crate::model::format::yaml::parse_one(text).unwrap()
+        crate::yaml::parse_one(text).unwrap()
     }
 
     #[test]

@@ -2,20 +2,20 @@
 
 pub mod check;
 pub mod command;
+pub mod duration;
 pub mod error;
 pub mod event;
-pub mod format;
 pub mod helm;
 pub mod image;
 pub mod input;
 pub mod inventory;
-pub mod k8s;
 pub mod mode;
 pub mod options;
 pub mod report;
 pub mod secrets;
 pub mod status;
 pub mod step;
+pub mod text;
 
 /// Property tests draw the same cases on every run, unless `SEED` picks others.
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::image::ImageOverride;
 use super::input::ManifestSource;
 use super::inventory::InventoryName;
-use super::k8s::selector::Selector;
+use crate::k8s::selector::Selector;
 
 pub const DEFAULT_JOBS: usize = 16;
 

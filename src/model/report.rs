@@ -3,9 +3,9 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::k8s::object::{ObjectId, split_api_version};
 use super::mode::Mode;
 use super::status::StepStatus;
+use crate::k8s::object::{ObjectId, split_api_version};
 
 /// The result of a run. It serialises to the document that `-o json` prints.
 #[derive(Clone, Debug, Serialize)]

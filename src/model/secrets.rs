@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::Value;
 
-use super::k8s::json::{self, Json};
+use crate::k8s::json::{self, Json};
 
 pub const MASK: &str = "***";
 /// A shorter value, such as `1`, stands in almost any message, and masking it would give it away.

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::k8s::json::Json;
-use super::k8s::object::ObjectId;
+use crate::k8s::json::Json;
+use crate::k8s::object::ObjectId;
 
 const MAX_PATHS_SHOWN: usize = 3;
 

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::check::{Action, Check};
-use super::format::text;
 use super::input::{Input, Inputs, ManifestSource};
 use super::inventory::InventoryName;
+use super::text;
 
 #[derive(Debug, Default)]
 pub struct Step {

@@ -4,7 +4,7 @@ use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::model::k8s::object::ObjectId;
+use crate::k8s::object::ObjectId;
 use crate::model::report::ObjectReport;
 
 pub fn unified(object: &ObjectReport, sides: &[Value; 2]) -> String {

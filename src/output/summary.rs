@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::model::command::Command;
-use crate::model::format::text::count;
 use crate::model::report::{ObjectAction, Report};
+use crate::model::text::count;
 
 pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
     use ObjectAction::*;

@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::drift::field::Field;
 use super::drift::{managed_fields, stale};
-use crate::model::k8s::fields::ManagedFieldsEntry;
-use crate::model::k8s::json::{self, Json};
-use crate::model::k8s::object::{Object, mode_label};
+use crate::k8s::fields::ManagedFieldsEntry;
+use crate::k8s::json::{self, Json};
+use crate::k8s::object::{Object, mode_label};
 use crate::model::mode::CLIENT_SIDE_MANAGER;
 
 pub const MARK: [&str; 3] = ["metadata", "annotations", "yconverge/added-to"];

@@ -1,17 +1,30 @@
 //! Deciding. Everything here is a pure function of the user's objects and the cluster's.
 
 pub mod additions;
-pub mod apply;
-pub mod check;
-pub mod delete;
+pub mod advice;
+pub mod autoscaled;
+pub mod batches;
+pub mod cascade;
+pub mod change;
+mod corrections;
+pub mod deferral;
 pub mod drift;
-pub mod prune;
+pub mod groups;
+pub mod helm;
+pub mod marks;
+pub mod ownership;
+pub mod pending;
+mod preparation;
 pub mod references;
-pub mod render;
-pub mod steps;
+pub mod replace;
+pub mod retry;
+pub mod shape;
+pub mod shards;
+pub mod state;
 pub mod summary;
+pub mod tasks;
 
 #[cfg(test)]
-fn yaml(text: &str) -> serde_json::Value {
-    crate::model::format::yaml::parse_one(text).unwrap()
+pub fn yaml(text: &str) -> serde_json::Value {
+    crate::yaml::parse_one(text).unwrap()
 }

@@ -3,9 +3,9 @@
 
 use serde_json::Value;
 
-use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::{self, GroupKind, RBAC};
-use crate::model::k8s::object::{Object, ObjectId, SourceId};
+use crate::k8s::json::Json;
+use crate::k8s::kinds::{self, GroupKind, RBAC};
+use crate::k8s::object::{Object, ObjectId, SourceId};
 
 /// The name that stands for the default class of a kind.
 const DEFAULT_CLASS: &str = "";

@@ -3,9 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::prune::marks;
-use super::references;
-use crate::model::k8s::object::{ObjectId, SourceId, SourceObject};
+use super::{marks, references};
+use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::model::options::RunOptions;
 
 /// One for each step of the plan. A step that is not rendered has `None`, which is not an empty render.

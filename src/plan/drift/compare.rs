@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 
 use super::normalize::{self, FieldPath};
 use super::{field, managed_fields, nulls};
-use crate::model::k8s::json::{self, Json};
-use crate::model::k8s::object::{LAST_APPLIED, last_applied};
+use crate::k8s::json::{self, Json};
+use crate::k8s::object::{LAST_APPLIED, last_applied};
 
 /// For a client-side apply: the last one sent this source, and its fields still have their values.
 pub fn is_applied(source: &Value, live: &Value) -> bool {

@@ -3,11 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{merge, normalize};
-use crate::model::k8s::json::{self, Json};
-use crate::model::k8s::kinds;
-use crate::model::k8s::object::{
-    LAST_APPLIED, Object, ObjectId, REVISION, TEMPLATE_GENERATION, last_applied,
-};
+use crate::k8s::json::{self, Json};
+use crate::k8s::kinds;
+use crate::k8s::object::{LAST_APPLIED, Object, ObjectId, REVISION, TEMPLATE_GENERATION, last_applied};
 use crate::model::secrets::MASK;
 
 const SERVER_METADATA: [&str; 8] = [

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::k8s::json::{self, Json};
+use crate::k8s::json::{self, Json};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Field(Vec<String>);

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::model::k8s::fields::ManagedFieldsEntry;
-use crate::model::k8s::json::{self, Json};
-use crate::model::k8s::object::{last_applied, mode_label};
+use crate::k8s::fields::ManagedFieldsEntry;
+use crate::k8s::json::{self, Json};
+use crate::k8s::object::{last_applied, mode_label};
 use crate::model::mode::{CLIENT_SIDE_MANAGER, CREATE_MANAGER, Mode, SERVER_SIDE_MANAGER};
 
 pub fn entries(live: &Value) -> &[Value] {

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::field::{item_key, matching_item};
 use super::normalize::{self, FieldPath};
 use super::{nulls, stale};
-use crate::model::k8s::json::Json;
-use crate::model::k8s::object::last_applied;
+use crate::k8s::json::Json;
+use crate::k8s::object::last_applied;
 
 /// The merge keys that the server goes by, and kubectl leaves out.
 const SECOND_KEYS: [&str; 2] = ["protocol", "whenUnsatisfiable"];
@@ -82,8 +82,8 @@ fn has_unique_names(list: &[Value], keys: &[&str]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::k8s::json;
-    use crate::model::k8s::object::LAST_APPLIED;
+    use crate::k8s::json;
+    use crate::k8s::object::LAST_APPLIED;
     use crate::plan::yaml;
 
     #[test]

@@ -9,9 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::merge_keys;
-use crate::model::k8s::json::{self, Json};
-use crate::model::k8s::object::ObjectId;
-use crate::model::k8s::{kinds, quantity};
+use crate::k8s::json::{self, Json};
+use crate::k8s::object::ObjectId;
+use crate::k8s::{kinds, quantity};
 
 /// Maps whose keys the user chooses, and whose values are kept to the letter.
 const FREE_MAPS: &[&str] = &[

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::normalize::FieldPath;
 use super::{field, managed_fields};
-use crate::model::k8s::fields::ManagedFieldsEntry;
-use crate::model::k8s::json::Json;
-use crate::model::k8s::object::last_applied;
+use crate::k8s::fields::ManagedFieldsEntry;
+use crate::k8s::json::Json;
+use crate::k8s::object::last_applied;
 use crate::model::mode::{CLIENT_SIDE_MANAGER, SERVER_SIDE_MANAGER};
 
 /// A default counts as the field of whoever wrote the object, and what admission adds is nobody's.

@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::field::{self, Field};
 use super::managed_fields;
-use crate::model::k8s::fields::ManagedFieldsEntry;
-use crate::model::k8s::json::Json;
-use crate::model::k8s::kinds::{self, GroupKind};
-use crate::model::k8s::object::{ObjectId, last_applied};
+use crate::k8s::fields::ManagedFieldsEntry;
+use crate::k8s::json::Json;
+use crate::k8s::kinds::{self, GroupKind};
+use crate::k8s::object::{ObjectId, last_applied};
 
 /// The end of a key, and the fields under it of which only one may be set.
 const ALTERNATIVES: &[(&str, &[&str])] = &[

@@ -1,0 +1,70 @@
+//! An `exec` check: a command that is run until it passes.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::cluster::backoff::Backoff;
+use crate::context::StepContext;
+use crate::model::check::Check;
+use crate::model::duration;
+use crate::model::step::Declared;
+use crate::model::text::{count, indented};
+use crate::shell::Environment;
+use crate::sys::process::ExitStatus;
+
+const LINES_SHOWN: usize = 15;
+const MAX_LINE_LENGTH: usize = 400;
+/// The try that starts at the deadline gets this long.
+const MIN_ATTEMPT_TIME: Duration = Duration::from_millis(250);
+
+pub fn run(StepContext { run, .. }: StepContext, declared: &Declared<Check>, command: &str) -> Result<()> {
+    let timeout = declared.item.timeout;
+    let environment = Environment::new(run, declared.item.namespace.as_deref(), &declared.placement)?;
+    let mut backoff = Backoff::new(timeout, &run.wind_down);
+    // A timeout of zero means one try, as it does for `kubectl wait`.
+    let mut limit = if timeout.is_zero() { run.options.timeout } else { timeout };
+    let mut last: Option<(ExitStatus, VecDeque<String>)> = None;
+    let mut attempts = 0;
+    loop {
+        let mut tail = VecDeque::new();
+        let status = environment.command(command, limit).stream(&run.wind_down, |line| {
+            let line = run.events.secrets.mask(line);
+            tracing::debug!("{line}");
+            tail.push_back(line.chars().take(MAX_LINE_LENGTH).collect());
+            tail.drain(..tail.len().saturating_sub(LINES_SHOWN));
+        })?;
+        attempts += 1;
+        if status.is_success() {
+            return Ok(());
+        }
+        // A try that the deadline cut short may say less than the one before it.
+        let is_cut_short =
+            matches!(status, ExitStatus::TimedOut(_)) && (tail.is_empty() || limit == MIN_ATTEMPT_TIME);
+        let (status, tail) = match last.take() {
+            Some(earlier) if is_cut_short => earlier,
+            _ => (status, tail),
+        };
+        if !backoff.sleep_before_retry()? {
+            let output = if tail.is_empty() {
+                ", no output".into()
+            } else {
+                format!(":\n{}", indented(&Vec::from(tail).join("\n")))
+            };
+            match status {
+                ExitStatus::TimedOut(_) => bail!(
+                    "the command {}{output}",
+                    ExitStatus::TimedOut(if attempts == 1 { limit } else { timeout })
+                ),
+                _ => bail!(
+                    "timed out after {} and {}; {status}{output}",
+                    duration::show(timeout),
+                    count(attempts, "attempt")
+                ),
+            }
+        }
+        last = Some((status, tail));
+        limit = backoff.remaining().max(MIN_ATTEMPT_TIME);
+    }
+}

@@ -1,0 +1,74 @@
+//! A pod reads its environment once, so it misses a change to a ConfigMap or Secret.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use crate::k8s::json::Json;
+use crate::k8s::kinds;
+use crate::k8s::object::ObjectId;
+use crate::model::options::RunOptions;
+use crate::model::text;
+use crate::plan::drift::field::Field;
+use crate::plan::drift::stale::Applied;
+use crate::plan::drift::{compare, normalize};
+use crate::plan::state::ObjectState;
+
+/// The keys that a run has changed, by ConfigMap or Secret.
+pub type ChangedKeys = HashMap<ObjectId, BTreeSet<String>>;
+
+/// `None` unless the step has written an existing ConfigMap or Secret.
+pub fn changed_keys(state: &ObjectState) -> Option<(ObjectId, BTreeSet<String>)> {
+    let id = &state.object.id;
+    if !matches!(id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET) || !state.change().is_write() {
+        return None;
+    }
+    let (old, new) = (state.live().value()?, normalize::as_stored(state.source()));
+    let applied = Applied::of(&old);
+    // An update leaves the keys that others have added.
+    let is_ours = |key: &&String| {
+        state.is_replacement()
+            || ["data", "stringData"].iter().any(|map| applied.has(&Field::of(&[map, key])))
+    };
+    let [old_keys, new_keys] = [&old, &*new].map(|side| side.entries("/data").map(|(key, _)| key));
+    let keys = old_keys.filter(is_ours).chain(new_keys);
+    Some((id.clone(), keys.filter(|key| old["data"][key] != new["data"][key]).cloned().collect()))
+}
+
+/// For a workload that reads a changed key into its environment, and does not roll.
+pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &RunOptions) -> Option<String> {
+    let id = &state.object.id;
+    if changed.is_empty() || !kinds::ROLLOUT_KINDS.contains(&id.group_kind()) {
+        return None;
+    }
+    let live = state.live().value()?;
+    let rolls = state.deletion().is_some()
+        || state.change().is_write() && !compare::has_same_template(state.source(), &live);
+    if rolls || live.at("/spec/replicas") == 0 {
+        return None;
+    }
+    let reads = |entry: &Value| {
+        let ways = [
+            ("/configMapRef", "ConfigMap"),
+            ("/secretRef", "Secret"),
+            ("/valueFrom/configMapKeyRef", "ConfigMap"),
+            ("/valueFrom/secretKeyRef", "Secret"),
+        ];
+        ways.into_iter().find_map(|(pointer, kind)| {
+            let reference = entry.at(pointer);
+            let (source, keys) =
+                changed.get_key_value(&ObjectId::new("", kind, &id.namespace, reference.text("/name")))?;
+            keys.iter().any(|key| reference.get("key").is_none_or(|read| read == key)).then_some(source)
+        })
+    };
+    let containers = ["containers", "initContainers"]
+        .into_iter()
+        .flat_map(|list| live.at("/spec/template/spec")[list].list(""));
+    let source = containers
+        .flat_map(|container| [container.list("/envFrom"), container.list("/env")])
+        .flatten()
+        .find_map(reads)?;
+    let (source, name) = (source.kubectl_name(), id.kubectl_name());
+    let restart = text::kubectl(options, &id.namespace, &format!("rollout restart {name}"));
+    Some(format!("the pods of {name} keep the old values of {source} in their environment; run: {restart}"))
+}

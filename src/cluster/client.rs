@@ -1,0 +1,312 @@
+//! Reads from the API server, through the proxy. A `Client` cannot write.
+
+use std::io::{BufRead, BufReader};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use jiff::fmt::rfc2822;
+use serde_json::Value;
+use ureq::http::Response;
+
+use super::backoff::Backoff;
+use super::connection::{ClusterInfo, Connection};
+use crate::events::Events;
+use crate::k8s::json::{self, Json};
+use crate::k8s::kinds;
+use crate::k8s::object::ObjectId;
+use crate::k8s::resource::{Address, ApiResource};
+use crate::kubectl::api::{self, Query, Reply, no_answer};
+use crate::kubectl::context::Login;
+use crate::kubectl::proxy::Instance;
+use crate::kubectl::{Call, LogRange, status};
+use crate::model::error::{ApiError, ApiResult, Cause};
+use crate::model::options::RunOptions;
+use crate::sys::cancel::Cancel;
+use crate::sys::clock::Stopwatch;
+use crate::sys::http::{self, Request};
+
+/// As in kubectl.
+const MAX_REDIRECTS: usize = 10;
+const PAGE_SIZE: usize = 500;
+const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(5);
+/// A watch that the network has dropped without a word is noticed after this long.
+const WATCH_TIME: Duration = Duration::from_secs(10);
+
+const ONLY_METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Clone)]
+pub struct Client<'a> {
+    pub connection: &'a Connection,
+    pub info: &'a ClusterInfo,
+    pub options: &'a RunOptions,
+    pub events: &'a Events<'a>,
+    pub cancel: Cancel,
+    max_silence: Duration,
+    /// The bound of a loop of retries.
+    retry_time: Duration,
+    retries_reads: bool,
+    skips_queue: bool,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(
+        connection: &'a Connection,
+        info: &'a ClusterInfo,
+        options: &'a RunOptions,
+        events: &'a Events<'a>,
+        cancel: &Cancel,
+    ) -> Self {
+        let max_silence = connection.kubectl.timeout() + info.login_time;
+        Self {
+            connection,
+            info,
+            options,
+            events,
+            cancel: cancel.clone(),
+            max_silence,
+            retry_time: options.timeout,
+            retries_reads: true,
+            skips_queue: false,
+        }
+    }
+
+    /// The same client, for work that stops on another flag.
+    pub fn stopped_by(&self, cancel: &Cancel) -> Self {
+        Self { cancel: cancel.clone(), ..*self }
+    }
+
+    /// For a caller that polls by itself, or whose answer is not worth a wait.
+    pub fn without_retries(&self) -> Self {
+        Self { retries_reads: false, ..self.clone() }
+    }
+
+    pub fn with_timeouts(&self, max_silence: Duration, retry_time: Duration) -> Self {
+        Self { max_silence, retry_time, ..self.clone() }
+    }
+
+    /// For short calls that must not queue behind others and must outlive a cancellation.
+    pub fn for_housekeeping(&self) -> Self {
+        Self {
+            cancel: Cancel::default(),
+            max_silence: HOUSEKEEPING_TIMEOUT,
+            retry_time: Duration::from_secs(2),
+            skips_queue: true,
+            ..*self
+        }
+    }
+
+    /// The namespace of objects and checks that name none.
+    pub fn namespace(&self) -> &'a str {
+        &self.info.context.namespace
+    }
+
+    /// The time by the API server's clock, to within a second.
+    pub fn server_time(&self) -> Timestamp {
+        let known = *self.connection.server_time.lock();
+        known.and_then(|(date, seen)| date.checked_add(seen.elapsed()).ok()).unwrap_or_else(Timestamp::now)
+    }
+
+    pub fn backoff(&self) -> Backoff<'_> {
+        Backoff::new(self.retry_time, &self.cancel)
+    }
+
+    pub fn get_path(&self, path: &str) -> ApiResult<Value> {
+        self.read(&Request::get(path.into()), None)?.json()
+    }
+
+    /// `None` only if the API server says that the object does not exist.
+    pub fn get_text(&self, (id, resource): Address) -> ApiResult<Option<String>> {
+        match self.read(&Request::get(resource.path(id)), Some(&id.name)) {
+            Err(error) if error.cause == Cause::NotFound => Ok(None),
+            reply => Ok(Some(reply?.body)),
+        }
+    }
+
+    pub fn get(&self, address: Address) -> ApiResult<Option<Value>> {
+        self.get_text(address)?.map(|body| serde_json::from_str(&body).map_err(api::not_json)).transpose()
+    }
+
+    /// Only if the server says so. A user may have no right to ask.
+    pub fn lacks_namespace(&self, name: &str) -> bool {
+        let namespaces = kinds::resource(kinds::NAMESPACE);
+        matches!(self.get_text((&namespaces.id("", name), &namespaces)), Ok(None))
+    }
+
+    /// One page of at most `limit` objects. An empty `namespace` means all of them.
+    pub fn list_page(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        query: &Query,
+        limit: usize,
+    ) -> ApiResult<Reply> {
+        self.read(&api::page(resource, namespace, query, limit), None)
+    }
+
+    /// Every page. `query` has the selectors.
+    pub fn list(&self, resource: &ApiResource, namespace: &str, query: &Query) -> ApiResult<Vec<Value>> {
+        self.all_pages(resource, |token| {
+            api::page(resource, namespace, &[query, &[token]].concat(), PAGE_SIZE)
+        })
+    }
+
+    /// As `list`, with nothing but the metadata of each object.
+    pub fn list_metadata(&self, resource: &ApiResource, namespace: &str) -> ApiResult<Vec<Value>> {
+        self.all_pages(resource, |token| Request {
+            accept: ONLY_METADATA,
+            ..api::page(resource, namespace, &[token], PAGE_SIZE)
+        })
+    }
+
+    /// The objects of all namespaces if the user may list those, else those of `namespace`, else none.
+    pub fn list_visible(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        query: &Query,
+    ) -> ApiResult<Vec<Value>> {
+        for scope in ["", namespace] {
+            match self.list(resource, scope, query) {
+                Err(error) if error.cause == Cause::Forbidden => {}
+                listed => return listed,
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn all_pages(
+        &self,
+        resource: &ApiResource,
+        request: impl Fn((&str, &str)) -> Request,
+    ) -> ApiResult<Vec<Value>> {
+        let (mut objects, mut token) = (Vec::new(), String::new());
+        loop {
+            let mut page = self.read(&request(("continue", &token)), None)?.json()?;
+            if !page.kind().ends_with("List") {
+                return Err(ApiError::other("the reply is not a list"));
+            }
+            token = page.text("/metadata/continue").into();
+            for item in page["items"].as_array_mut().into_iter().flatten() {
+                // The items of a list have neither field.
+                json::set(item, &["apiVersion"], resource.api_version.as_str().into());
+                json::set(item, &["kind"], resource.kind.as_str().into());
+                objects.push(item.take());
+            }
+            if token.is_empty() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// Passes on the events of one watch, until the server ends it.
+    pub fn watch(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        query: &Query,
+        mut on_event: impl FnMut(&str),
+    ) -> ApiResult<()> {
+        let seconds = WATCH_TIME.as_secs().to_string();
+        let watch = [("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
+        let request = api::collection(resource, namespace, &[query, &watch].concat());
+        let (response, _proxy) = self
+            .with_timeouts(WATCH_TIME + HOUSEKEEPING_TIMEOUT, self.retry_time)
+            .open(&request, None, &|| Ok(()))?;
+        for line in BufReader::new(response.into_body().into_reader()).lines() {
+            on_event(&line.map_err(no_answer)?);
+        }
+        Ok(())
+    }
+
+    /// Every read comes through here, and is repeated for as long as its error is transient.
+    pub(super) fn read(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
+        let may_pass = |error: &ApiError| self.retries_reads && error.is_transient();
+        self.backoff().retry_if(may_pass, || self.request_if(request, name, &|| Ok(())))
+    }
+
+    /// `name` is that of the object that the request is about. `allow` is asked just before each try is sent.
+    pub(super) fn request_if(
+        &self,
+        request: &Request,
+        name: Option<&str>,
+        allow: &dyn Fn() -> ApiResult<()>,
+    ) -> ApiResult<Reply> {
+        let exchange = || {
+            let (response, _proxy) = self.open(request, name, allow)?;
+            Reply::read(response)
+        };
+        if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) }
+    }
+
+    /// A successful response, whose body has yet to be read.
+    fn open(
+        &self,
+        request: &Request,
+        name: Option<&str>,
+        allow: &dyn Fn() -> ApiResult<()>,
+    ) -> ApiResult<(Response<ureq::Body>, Arc<Instance>)> {
+        let (proxy, deadline) = (&self.connection.proxy, Instant::now() + self.retry_time);
+        let mut may_log_in_again = self.info.version.is_some();
+        let (mut url, mut redirects) = (self.info.context.url(&request.path).map_err(ApiError::other)?, 0);
+        loop {
+            let (stream, instance) =
+                proxy.connect(&self.info.context.selection(), &self.cancel).map_err(ApiError::other)?;
+            allow()?;
+            let response =
+                http::send(stream, request, &url, self.max_silence, &self.cancel).map_err(no_answer)?;
+            let code = response.status().as_u16();
+            tracing::debug!("{} {} {code}", request.method, request.path);
+            let header = |name| response.headers().get(name).and_then(|header| header.to_str().ok());
+            if response.status().is_success() {
+                if let Some(date) =
+                    header("Date").and_then(|date| rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
+                {
+                    *self.connection.server_time.lock() = Some((date, Stopwatch::start()));
+                }
+                return Ok((response, instance));
+            }
+            if let (301..=303 | 307 | 308, Some(location), ..MAX_REDIRECTS) =
+                (code, header("Location"), redirects)
+            {
+                (url, redirects) = (api::redirect(&url, &request.method, code, location)?, redirects + 1);
+                continue;
+            }
+            let retry_after = header("Retry-After").and_then(|seconds| seconds.parse().ok());
+            let error = status::error(code, &Reply::read(response)?.body, name);
+            match retry_after.map(|seconds: u32| Duration::from_secs(seconds.max(1).into())) {
+                // Credentials that worked have expired.
+                _ if error.cause == Cause::Unauthorized && std::mem::take(&mut may_log_in_again) => {
+                    proxy.retire_instance(&instance)
+                }
+                Some(pause) if error.is_transient() => {
+                    let remaining = deadline.saturating_duration_since(Instant::now());
+                    self.events.note_retry(self.retry_time, &error.text);
+                    if self.cancel.sleep(pause.min(remaining)).is_err() || pause > remaining {
+                        return Err(error);
+                    }
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange) -> ApiResult<String> {
+        self.call_kubectl(|call| self.connection.kubectl.logs(pod, container, range, call))
+    }
+
+    /// The live lines stay out of the way of a login that asks or prints.
+    pub(super) fn call_kubectl<T>(&self, work: impl FnOnce(&Call) -> T) -> T {
+        let ClusterInfo { context, login_time, .. } = self.info;
+        let paused = std::cell::OnceCell::new();
+        if context.login == Login::Interactive {
+            paused.get_or_init(|| self.events.pause_progress());
+        }
+        let on_login_output = &|line: &str| {
+            paused.get_or_init(|| self.events.pause_progress());
+            self.events.login_output(line);
+        };
+        work(&Call { context, login_time: *login_time, cancel: &self.cancel, on_login_output })
+    }
+}

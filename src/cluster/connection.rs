@@ -1,0 +1,71 @@
+//! The connection to the cluster, for one run or for the whole of a watch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::k8s::version::Version;
+use crate::kubectl::Kubectl;
+use crate::kubectl::context::{self, KubeContext};
+use crate::kubectl::proxy::Proxy;
+use crate::model::input::Input;
+use crate::model::options::RunOptions;
+use crate::sys::clock::Stopwatch;
+use crate::sys::pool::{MAX_REQUESTS, Semaphore};
+use crate::sys::snapshot::Snapshot;
+
+pub struct Connection {
+    pub kubectl: Arc<Kubectl>,
+    pub proxy: Proxy,
+    pub requests: Semaphore,
+    /// The kubeconfig as the proxy has read it.
+    kubeconfig: Mutex<Snapshot>,
+    /// The `Date` of the latest reply, and when that came.
+    pub server_time: Mutex<Option<(Timestamp, Stopwatch)>>,
+    /// What the first contact found, for the next run of a watch.
+    pub known: Mutex<Option<Arc<ClusterInfo>>>,
+}
+
+pub struct ClusterInfo {
+    pub context: KubeContext,
+    /// `None` if the server does not tell.
+    pub version: Option<Version>,
+    /// How much longer a call may take for having to log in.
+    pub login_time: Duration,
+}
+
+impl Connection {
+    pub fn new(options: &RunOptions) -> Result<Self> {
+        let kubectl = Arc::new(Kubectl::find(options)?);
+        let files: Vec<_> = context::kubeconfig_files(options).into_iter().map(Input::File).collect();
+        Ok(Self {
+            proxy: Proxy::new(kubectl.clone()),
+            kubectl,
+            requests: Semaphore::new(MAX_REQUESTS),
+            kubeconfig: Mutex::new(Snapshot::of(&files)),
+            server_time: Mutex::default(),
+            known: Mutex::default(),
+        })
+    }
+
+    /// Each writing kubectl reads the kubeconfig anew, and the proxy must not be left on another
+    /// cluster or with older credentials. Tells whether there was a change.
+    pub fn follow_kubeconfig(&self) -> bool {
+        let has_changed = self.accept_kubeconfig();
+        if has_changed {
+            self.proxy.retire();
+            *self.known.lock() = None;
+        }
+        has_changed
+    }
+
+    /// Records the state of the kubeconfig's files. Returns true if it has changed.
+    pub fn accept_kubeconfig(&self) -> bool {
+        let mut seen = self.kubeconfig.lock();
+        let now = seen.refreshed();
+        std::mem::replace(&mut *seen, now) != *seen
+    }
+}

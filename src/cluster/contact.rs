@@ -1,0 +1,94 @@
+//! The first contact: resolves the kube context, logs in, and checks that the server answers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use super::client::Client;
+use super::connection::{ClusterInfo, Connection};
+use crate::events::Events;
+use crate::k8s::version::Version;
+use crate::kubectl::LOGIN_TIMEOUT;
+use crate::kubectl::context::{self, KubeContext, Login, Selection};
+use crate::model::error::Cause;
+use crate::model::options::RunOptions;
+use crate::sys::cancel::Cancel;
+
+/// Enough to get past a dropped connection, and little enough not to keep a person waiting.
+const RETRY_TIME: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Nothing else asks the cluster before this has ended, and nothing at all if `allow` refuses the context.
+pub fn first_contact(
+    connection: &Connection,
+    options: &RunOptions,
+    events: &Events,
+    cancel: &Cancel,
+    allow: impl Fn(&str) -> Result<()>,
+) -> Result<Arc<ClusterInfo>> {
+    connection.follow_kubeconfig();
+    if let Some(known) = connection.known.lock().clone() {
+        events.set_context(&known.context.name);
+        return allow(&known.context.name).map(|()| known);
+    }
+    let context = resolve_context(connection, options, cancel)?;
+    events.set_context(&context.name);
+    allow(&context.name)?;
+    if options.context.is_none() {
+        events.note(format!("using the current context, {}", context.name));
+    }
+    let has_plugin = context.login != Login::Static;
+    let _paused = has_plugin.then(|| events.pause_progress());
+    let mut info = ClusterInfo { context, version: None, login_time: Duration::ZERO };
+    let began = Instant::now();
+    let client = Client::new(connection, &info, options, events, cancel);
+    let client = client.with_timeouts(if has_plugin { LOGIN_TIMEOUT } else { ANSWER_TIMEOUT }, RETRY_TIME);
+    match client.get_path("/version") {
+        Ok(version) => info.version = Version::of(&version),
+        // The server is there, and the run's own requests will tell what they may do.
+        Err(error) if matches!(error.cause, Cause::Forbidden | Cause::UnknownKind | Cause::Unavailable) => {}
+        Err(error) => {
+            connection.proxy.retire();
+            bail!(
+                "cannot reach the cluster of context {} at {}: {error}",
+                info.context.name,
+                info.context.server
+            )
+        }
+    }
+    if has_plugin {
+        info.login_time = 2 * began.elapsed();
+        // Some plugins store their token in the kubeconfig.
+        connection.accept_kubeconfig();
+    }
+    Ok(connection.known.lock().insert(Arc::new(info)).clone())
+}
+
+/// The proxy takes as long to start as the context to resolve, so the two run side by side.
+fn resolve_context(connection: &Connection, options: &RunOptions, cancel: &Cancel) -> Result<KubeContext> {
+    if context::kubeconfig_files(options).iter().any(|file| file.is_file()) {
+        connection
+            .proxy
+            .start(&Selection { kubeconfig: options.kubeconfig.clone(), context: options.context.clone() })?;
+    }
+    let context = connection.kubectl.context(options.context.as_deref(), cancel);
+    let is_same_kubeconfig = context.as_ref().is_ok_and(|context| context.kubeconfig == options.kubeconfig);
+    if connection.follow_kubeconfig() || !is_same_kubeconfig {
+        connection.proxy.retire();
+    }
+    context
+}
+
+pub fn warn_of_version_skew(client: &Client) {
+    if let Some(server) = &client.info.version
+        && let Some(kubectl) = client.connection.kubectl.version(&client.cancel)
+        && kubectl.minor.abs_diff(server.minor) > 1
+    {
+        client.events.warn(format!(
+            "kubectl is {} and the server is {}; a version skew of more than one minor version is \
+             unsupported, and may be the cause",
+            kubectl.text, server.text
+        ));
+    }
+}

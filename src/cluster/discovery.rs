@@ -1,0 +1,196 @@
+//! Where the server keeps each kind, and whether it has a namespace.
+
+use std::collections::{BTreeSet, HashMap};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::client::Client;
+use crate::k8s::discovery::{aggregated_resources, api_versions, defined_by, listed_resources};
+use crate::k8s::json::Json;
+use crate::k8s::object::{ObjectId, SourceObject, split_api_version};
+use crate::k8s::resource::{self, ApiResource, ServedResource};
+use crate::k8s::{kinds, type_name};
+use crate::model::error::{ApiError, ApiResult, Cause};
+use crate::sys::http::Request;
+use crate::sys::pool;
+
+/// An API version and a kind.
+pub type Gvk = (String, String);
+
+/// From Kubernetes 1.30 this gets every resource in one reply. An older server lists only its groups.
+const AGGREGATED: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+
+#[derive(Default)]
+pub struct Discovery {
+    /// Only what was found: what is not served now may be in a moment.
+    served: Mutex<HashMap<Gvk, ApiResource>>,
+    /// What the types of checks have meant so far.
+    by_typed_name: Mutex<HashMap<String, ApiResource>>,
+    /// The resources that the CRDs of the steps so far define.
+    defined: Mutex<HashMap<Gvk, ApiResource>>,
+}
+
+pub fn gvk_of(object: &Value) -> Gvk {
+    (object.api_version().into(), object.kind().into())
+}
+
+impl Discovery {
+    pub fn expect_crds(&self, objects: &[SourceObject]) {
+        for resource in objects.iter().flat_map(|object| defined_by(&object.value)) {
+            self.defined.lock().insert((resource.api_version.clone(), resource.kind.clone()), resource);
+        }
+    }
+
+    /// The resource of a kind that a CRD of the plan defines.
+    pub fn expected(&self, gvk: &Gvk) -> Option<ApiResource> {
+        self.defined.lock().get(gvk).cloned()
+    }
+
+    /// Whether a kind has a namespace, if that is known without a request.
+    pub fn is_namespaced(&self, api_version: &str, kind: &str) -> Option<bool> {
+        let gvk = (api_version.into(), kind.into());
+        let resource = self.known(&gvk).or_else(|| self.expected(&gvk));
+        resource
+            .or_else(|| kinds::built_in((split_api_version(api_version).0, kind)))
+            .map(|found| found.namespaced)
+    }
+
+    fn known(&self, gvk @ (api_version, kind): &Gvk) -> Option<ApiResource> {
+        let built_in = kinds::built_in((split_api_version(api_version).0, kind));
+        built_in
+            .filter(|resource| resource.api_version == *api_version)
+            .or_else(|| self.served.lock().get(gvk).cloned())
+    }
+
+    /// Asks the server about each API version at most once.
+    pub fn resolve(&self, client: &Client, gvks: BTreeSet<Gvk>) -> HashMap<Gvk, ApiResult<ApiResource>> {
+        let unknown: BTreeSet<_> =
+            gvks.iter().filter(|gvk| self.known(gvk).is_none()).map(|(api_version, _)| api_version).collect();
+        let asked = pool::REQUESTS.map(unknown, |api_version| {
+            // An API that is down is not waited for here, as the step may be about to repair it.
+            let is_disconnected = |error: &ApiError| error.cause == Cause::Connection;
+            (
+                api_version,
+                client.backoff().retry_if(is_disconnected, || self.fetch(client, api_version)).err(),
+            )
+        });
+        let errors: HashMap<_, _> = asked.into_iter().collect();
+        let resolve = |gvk @ (api_version, kind): &Gvk| {
+            self.known(gvk).ok_or_else(|| match errors.get(api_version) {
+                Some(Some(error)) if error.cause != Cause::UnknownKind => error.clone(),
+                _ => ApiError::new(
+                    Cause::UnknownKind,
+                    format!("no matches for kind {kind:?} in version {api_version:?}"),
+                ),
+            })
+        };
+        gvks.iter().map(|gvk| (gvk.clone(), resolve(gvk))).collect()
+    }
+
+    pub fn resolve_one(&self, client: &Client, gvk: Gvk) -> ApiResult<ApiResource> {
+        self.resolve(client, [gvk.clone()].into())[&gvk].clone()
+    }
+
+    fn fetch(&self, client: &Client, api_version: &str) -> ApiResult<Vec<ServedResource>> {
+        let listing = client.without_retries().get_path(&resource::api_path(api_version))?;
+        let entries = listed_resources(api_version, &listing);
+        for ServedResource { resource, .. } in &entries {
+            self.served.lock().insert((api_version.into(), resource.kind.clone()), resource.clone());
+        }
+        Ok(entries)
+    }
+
+    /// The resource that a check's `TYPE` means to kubectl.
+    pub fn find_type(&self, client: &Client, typed: &str) -> ApiResult<ApiResource> {
+        if let Some(resource) =
+            type_name::built_in(typed).or_else(|| self.by_typed_name.lock().get(typed).cloned())
+        {
+            return Ok(resource);
+        }
+        let served = self.all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
+        let Some(found) = type_name::resolve(typed, &served) else {
+            let text = format!("the server doesn't have a resource type {typed:?}");
+            return Err(ApiError::new(Cause::UnknownKind, text));
+        };
+        self.by_typed_name.lock().insert(typed.into(), found.clone());
+        Ok(found.clone())
+    }
+
+    /// The APIs that the server has, and those that the steps so far define.
+    pub fn api_names(&self, client: &Client) -> ApiResult<BTreeSet<String>> {
+        let served = self.all(client, |_| true)?.into_iter().map(|served| served.resource);
+        Ok(served
+            .chain(self.defined.lock().values().cloned())
+            .flat_map(|resource| resource.api_names())
+            .collect())
+    }
+
+    /// A kind stands once for each of its versions.
+    pub fn namespaced(&self, client: &Client) -> ApiResult<Vec<ApiResource>> {
+        let served = kinds::all_built_in().into_iter().chain(self.all(client, |_| true)?);
+        Ok(served.map(|served| served.resource).filter(|resource| resource.namespaced).collect())
+    }
+
+    /// Every resource. An older server is asked only about the API versions that `is_wanted` picks.
+    fn all(&self, client: &Client, is_wanted: impl Fn(&str) -> bool) -> ApiResult<Vec<ServedResource>> {
+        let groups =
+            client.read(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) }, None)?.json()?;
+        let mut listed = vec!["v1".to_owned()];
+        listed.extend(groups.list("/groups").iter().flat_map(api_versions));
+        listed.retain(|api_version| is_wanted(api_version));
+        // A group that is down must not hide the others.
+        let listings =
+            pool::REQUESTS.map(&listed, |api_version| self.fetch(client, api_version).unwrap_or_default());
+        Ok(listings
+            .into_iter()
+            .flatten()
+            .chain(groups.list("/items").iter().flat_map(aggregated_resources))
+            .collect())
+    }
+
+    /// A kind in the most preferred version that serves it. `None` means that it is gone for certain,
+    /// which takes the server's own lists: a 404 could be a gateway's.
+    pub fn preferred(&self, client: &Client, id: &ObjectId) -> ApiResult<Option<ApiResource>> {
+        if let Some(resource) = kinds::built_in(id.group_kind()) {
+            return Ok(Some(resource));
+        }
+        let groups = client.get_path("/apis")?;
+        if groups.kind() != "APIGroupList" {
+            return Err(ApiError::other("the reply is not the API server's list of groups"));
+        }
+        let versions = groups.list("/groups").iter().flat_map(api_versions).chain(["v1".into()]);
+        let mut first_error = None;
+        for api_version in versions.filter(|api_version| split_api_version(api_version).0 == id.group) {
+            let served = self.fetch(client, &api_version);
+            match served.map(|served| served.iter().find(|entry| entry.resource.kind == id.kind).cloned()) {
+                Ok(Some(found)) => return Ok(Some(found.resource)),
+                Ok(None) => {}
+                // A version stays in the list for a moment after its CRD has gone.
+                Err(error) if error.cause == Cause::UnknownKind => {
+                    first_error = first_error.or(Some(ApiError { cause: Cause::Unavailable, ..error }))
+                }
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        match first_error {
+            Some(error) => Err(error),
+            None if still_has_crd(client, id)? => {
+                Err(ApiError::other("its CRD exists but serves no version"))
+            }
+            None => Ok(None),
+        }
+    }
+}
+
+fn still_has_crd(client: &Client, id: &ObjectId) -> ApiResult<bool> {
+    match client.list(&kinds::resource(kinds::CRD), "", &[]) {
+        Ok(crds) => Ok(crds
+            .iter()
+            .any(|crd| (crd.text("/spec/group"), crd.text("/spec/names/kind")) == id.group_kind())),
+        // A user who is confined to a namespace has only discovery to go by.
+        Err(error) if error.cause == Cause::Forbidden => Ok(false),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,174 @@
+//! Waits for objects by watching them, or by polling where a watch is not allowed.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::backoff::Backoff;
+use super::client::Client;
+use super::{deletion, read};
+use crate::k8s::json::Json;
+use crate::k8s::live::{Live, Metadata, StoredObject};
+use crate::k8s::object::ObjectId;
+use crate::k8s::resource::{Address, ApiResource};
+use crate::k8s::selector;
+use crate::k8s::status::Readiness;
+use crate::model::duration;
+use crate::model::error::{ApiError, ApiResult};
+use crate::sys::cancel::{Cancelled, TICK};
+
+/// An object's readiness can also depend on what is not watched, such as its events.
+const REEVALUATION: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+/// Asks `status` about each object, by position, whenever it has changed. Ends when all are ready,
+/// when one has failed, or at the timeout, and gives how each then stands.
+pub fn until_ready(
+    client: &Client,
+    objects: &[Address],
+    timeout: Duration,
+    mut status: impl FnMut(usize, &Live) -> Readiness,
+) -> Result<Vec<(Readiness, Live)>, Cancelled> {
+    let deadline = Instant::now() + timeout;
+    let first = read::objects_without_retry(client, objects).into_iter().enumerate();
+    let mut states: Vec<_> = first.map(|(at, live)| (status(at, &live), live)).collect();
+    let watched = waiting(&states);
+    if !watched.is_empty() && !timeout.is_zero() {
+        let addresses: Vec<_> = watched.iter().map(|at| objects[*at]).collect();
+        let (sender, updates) = mpsc::channel();
+        let watcher = client.stopped_by(&client.cancel.child());
+        thread::scope(|scope| {
+            for members in read::collections(&addresses) {
+                let (watcher, sender) = (&watcher, sender.clone());
+                let members: Vec<_> = members.into_iter().map(|at| (watched[at], addresses[at])).collect();
+                scope.spawn(move || send_updates(watcher, &members, &sender));
+            }
+            let mut evaluated = Instant::now();
+            while !waiting(&states).is_empty() && Instant::now() < deadline && !client.cancel.is_raised() {
+                if let Ok((at, live)) = updates.recv_timeout(TICK)
+                    && matches!(states[at].0, Readiness::Waiting(_))
+                {
+                    states[at] = (status(at, &live), live);
+                } else if evaluated.elapsed() > REEVALUATION {
+                    for at in waiting(&states) {
+                        states[at].0 = status(at, &states[at].1);
+                    }
+                    evaluated = Instant::now();
+                }
+            }
+            watcher.cancel.raise();
+        });
+        // A last read, for a watch that a gateway has held back.
+        let late = waiting(&states);
+        let addresses: Vec<_> = late.iter().map(|at| objects[*at]).collect();
+        for (at, live) in late.iter().zip(read::objects_without_retry(client, &addresses)) {
+            states[*at] = (status(*at, &live), live);
+        }
+    }
+    client.cancel.check().map(|()| states)
+}
+
+/// The objects that are still worth waiting for. After a failure, none is.
+fn waiting(states: &[(Readiness, Live)]) -> Vec<usize> {
+    if states.iter().any(|(readiness, _)| matches!(readiness, Readiness::Failed(_))) {
+        return Vec::new();
+    }
+    (0..states.len()).filter(|at| matches!(states[*at].0, Readiness::Waiting(_))).collect()
+}
+
+/// Sends the states of `members`, which are of one resource and namespace, until it is cancelled.
+fn send_updates(client: &Client, members: &[(usize, Address)], updates: &Sender<(usize, Live)>) {
+    let (first, resource) = members[0].1;
+    // Someone whose rights cover only this name may still watch it.
+    let selector =
+        if members.len() == 1 { selector::field("metadata.name", &first.name) } else { String::new() };
+    let selector = ("fieldSelector", selector.as_str());
+    let addresses: Vec<_> = members.iter().map(|(_, address)| *address).collect();
+    let positions: HashMap<_, _> = members.iter().map(|(at, (id, _))| (id.name.as_str(), *at)).collect();
+    let mut may_watch = true;
+    let mut backoff = Backoff::polling(duration::MAX, &client.cancel);
+    loop {
+        // The version comes first, so that no change can fall between the read and the watch.
+        let listed = may_watch
+            .then(|| client.without_retries().list_page(resource, &first.namespace, &[selector], 1)?.json());
+        for ((at, _), live) in members.iter().zip(read::objects_without_retry(client, &addresses)) {
+            let _ = updates.send((*at, live));
+        }
+        let on_change = |name: &str, live| {
+            if let Some(at) = positions.get(name) {
+                let _ = updates.send((*at, live));
+            }
+        };
+        let watch =
+            |list: Value| watch_from(client, members[0].1, selector, list.resource_version(), on_change);
+        if let Some(Err(error)) = listed.map(|list| watch(list?)) {
+            may_watch = error.is_pending();
+        }
+        if backoff.sleep_before_retry().is_err() {
+            return;
+        }
+    }
+}
+
+/// Watches the collection of an object, and resumes for as long as the server knows the version.
+fn watch_from(
+    client: &Client,
+    (id, resource): Address,
+    selector: (&str, &str),
+    version: &str,
+    on_change: impl Fn(&str, Live),
+) -> ApiResult<()> {
+    let mut version = Some(version.to_owned());
+    while let Some(from) = version.clone() {
+        client.watch(resource, &id.namespace, &[selector, ("resourceVersion", &from)], |line| {
+            let event = parse_event(line, resource);
+            version = event.as_ref().map(|(metadata, _)| metadata.resource_version.clone());
+            if let Some((metadata, Some(live))) = event {
+                on_change(&metadata.name, live);
+            }
+        })?;
+        // A server that ends each watch at once must not be asked in a tight loop.
+        client.cancel.sleep(5 * TICK).map_err(ApiError::other)?;
+    }
+    Ok(())
+}
+
+/// `None` for an error, such as an expired version. A bookmark has no state.
+fn parse_event(line: &str, resource: &ApiResource) -> Option<(Metadata, Option<Live>)> {
+    let event: WatchEvent = serde_json::from_str(line).ok()?;
+    let stored = StoredObject::of(resource, event.object.get().into()).ok()?;
+    let metadata = stored.metadata.clone();
+    match event.r#type {
+        "ADDED" | "MODIFIED" => Some((metadata, Some(Live::Present(stored)))),
+        "DELETED" => Some((metadata, Some(Live::Missing))),
+        "BOOKMARK" => Some((metadata, None)),
+        _ => None,
+    }
+}
+
+/// Waits until no object of `objects` is being deleted. Those that stay get an error.
+pub fn await_gone(client: &Client, objects: &[Address]) -> HashMap<ObjectId, ApiError> {
+    let timeout = client.options.timeout;
+    let states = until_ready(client, objects, timeout, |_, live| deletion::status(live, timeout));
+    let states = states.unwrap_or_else(|cancelled| {
+        vec![(Readiness::Failed(cancelled.to_string()), Live::Missing); objects.len()]
+    });
+    let stuck = objects.iter().zip(states).filter_map(|((id, _), (readiness, _))| match readiness {
+        Readiness::Ready(_) => None,
+        Readiness::Waiting(reason) | Readiness::Failed(reason) => {
+            Some(((*id).clone(), ApiError::other(reason)))
+        }
+    });
+    stuck.collect()
+}

@@ -1,0 +1,163 @@
+//! What the phases of a run share.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::check::stale_env::ChangedKeys;
+use crate::cluster::client::Client;
+use crate::cluster::connection::{ClusterInfo, Connection};
+use crate::cluster::discovery::Discovery;
+use crate::cluster::write_client::WriteClient;
+use crate::cluster::writer::Writer;
+use crate::cluster::{allowed_contexts, contact};
+use crate::events::Events;
+use crate::k8s::object::ObjectId;
+use crate::kubectl::context::KubeContext;
+use crate::model::command::Command;
+use crate::model::error::OnceResult;
+use crate::model::event::Event;
+use crate::model::options::RunOptions;
+use crate::model::step::Step;
+use crate::plan::pending::PendingWrites;
+use crate::plan::summary::{Desired, RenderSummary, Summaries};
+use crate::prune::candidates::PendingWrite;
+use crate::prune::inventories::Inventories;
+use crate::sys::cancel::Cancel;
+use crate::sys::pool::Pool;
+
+pub struct RunContext<'a> {
+    pub command: Command,
+    pub options: &'a RunOptions,
+    pub steps: &'a [Step],
+    /// A watch leaves out the steps whose inputs are as they were.
+    pub selected: &'a [bool],
+    pub events: &'a Events<'a>,
+    /// Stops everything at once.
+    pub cancel: Cancel,
+    /// Stops checks and starts no more steps, but lets writes and actions finish.
+    pub wind_down: Cancel,
+    pub connection: &'a Connection,
+    /// Set at the first contact. The run then stays with that context.
+    pub cluster: OnceResult<Arc<ClusterInfo>>,
+    /// The threads that write, which `--jobs` bounds.
+    pub jobs: Pool,
+    pub discovery: Discovery,
+    pub inventories: Inventories,
+    pub writer: Option<Writer>,
+}
+
+impl RunContext<'_> {
+    /// Connects on first use.
+    pub fn client(&self) -> Result<Client<'_>> {
+        let allow = |name: &str| self.refuse_other_context(name);
+        let connect =
+            || contact::first_contact(self.connection, self.options, self.events, &self.cancel, allow);
+        let info = self.cluster.get_or_try(connect)?;
+        self.connection.follow_kubeconfig();
+        Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel))
+    }
+
+    /// Its writes are dry runs if the run has no `Writer`.
+    pub fn write_client<'c>(&'c self, client: &'c Client<'c>) -> WriteClient<'c> {
+        self.writer.as_ref().map_or(WriteClient::dry_run(client), |writer| writer.client(client))
+    }
+
+    pub fn refuse_other_context(&self, name: &str) -> Result<()> {
+        allowed_contexts::refuse_other(self.steps, name, &self.connection.kubectl, &self.cancel)
+    }
+
+    /// The client, if the run has connected.
+    pub fn connected_client(&self) -> Option<Client<'_>> {
+        self.pinned_context().and_then(|_| self.client().ok())
+    }
+
+    pub fn pinned_context(&self) -> Option<&KubeContext> {
+        Some(&self.cluster.get()?.context)
+    }
+
+    pub fn announce(&self, index: usize) {
+        let step = &self.steps[index];
+        let (dir, total) = (step.name(), self.steps.len());
+        self.events.emit(index, Event::Step { dir, number: index + 1, total, is_target: step.is_target });
+    }
+
+    /// The objects of a render by their ids in the cluster, going by what discovery has found so far.
+    pub fn resolve<'s>(&self, client: &Client, summary: &'s RenderSummary) -> Desired<'s> {
+        summary.resolve(client.namespace(), |object| {
+            self.discovery.is_namespaced(&object.api_version, &object.id.kind)
+        })
+    }
+
+    pub fn selected_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
+        self.steps.iter().enumerate().filter(|(index, _)| self.selected[*index])
+    }
+
+    pub fn runs_actions(&self, step: &Step) -> bool {
+        self.command.runs_actions() && !step.actions.is_empty()
+    }
+}
+
+/// A run, as seen from one of its steps.
+#[derive(Clone, Copy)]
+pub struct StepContext<'a> {
+    pub run: &'a RunContext<'a>,
+    pub index: usize,
+    pub step: &'a Step,
+    /// The renders that were known when the step began, and its own.
+    pub summaries: &'a Summaries,
+    /// The changes of the steps that had ended when this one began.
+    pub earlier: &'a StepChanges,
+}
+
+impl StepContext<'_> {
+    pub fn emit(&self, event: Event) {
+        self.run.events.emit(self.index, event);
+    }
+
+    pub fn note(&self, text: impl AsRef<str>) {
+        self.run.events.note(text);
+    }
+
+    pub fn warn(&self, text: impl AsRef<str>) {
+        self.run.events.warn(text);
+    }
+
+    pub fn progress(&self, activity: impl AsRef<str>) {
+        self.run.events.progress(self.step.name(), Some(activity.as_ref()));
+    }
+}
+
+/// What a step gives back.
+pub struct StepResult {
+    pub outcome: Result<()>,
+    /// A step that has failed can have some too.
+    pub changes: StepChanges,
+}
+
+impl From<anyhow::Error> for StepResult {
+    fn from(error: anyhow::Error) -> Self {
+        Self { outcome: Err(error), changes: StepChanges::default() }
+    }
+}
+
+/// What steps have changed, or would have in a preview, as far as later steps and the prune have to know.
+#[derive(Clone, Default)]
+pub struct StepChanges {
+    pub changed_keys: ChangedKeys,
+    /// The rest is only for previews.
+    pub pending_writes: PendingWrites,
+    pub previewed_writes: HashMap<ObjectId, PendingWrite>,
+    /// The generated objects that a diff has shown beside their successors.
+    pub predecessors: HashSet<ObjectId>,
+}
+
+impl StepChanges {
+    pub fn extend(&mut self, later: Self) {
+        self.changed_keys.extend(later.changed_keys);
+        self.pending_writes.extend(later.pending_writes);
+        self.previewed_writes.extend(later.previewed_writes);
+        self.predecessors.extend(later.predecessors);
+    }
+}

@@ -1,0 +1,198 @@
+//! A whole run, from the first render to the last prune or delete.
+
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result};
+
+use crate::cluster::connection::Connection;
+use crate::cluster::contact;
+use crate::cluster::discovery::Discovery;
+use crate::cluster::writer::Writer;
+use crate::context::RunContext;
+use crate::events::{Events, Sink};
+use crate::model::check::CheckKind;
+use crate::model::command::Command;
+use crate::model::error::OnceResult;
+use crate::model::input::Inputs;
+use crate::model::options::RunOptions;
+use crate::model::report::Report;
+use crate::model::step::Step;
+use crate::model::text;
+use crate::plan::summary::{RenderSummary, Summaries};
+use crate::prune::inventories::Inventories;
+use crate::prune::{self, lock};
+use crate::render::{self, Render, unmatched};
+use crate::runner::{observe, scheduler};
+use crate::steps::planning;
+use crate::sys::cancel::Cancel;
+use crate::sys::pool::Pool;
+
+/// The two ways to stop a run. `wind_down` is a child of `cancel`.
+pub struct Stop {
+    pub cancel: Cancel,
+    pub wind_down: Cancel,
+}
+
+impl Stop {
+    pub fn under(parent: &Cancel) -> Self {
+        let cancel = parent.child();
+        Self { wind_down: cancel.child(), cancel }
+    }
+}
+
+pub fn converge(command: Command, options: &RunOptions, cancel: &Cancel, sink: Sink) -> Report {
+    let events = Events::new(command, sink);
+    let run = || -> Result<()> {
+        let steps = planning::steps(command, options, &mut Inputs::new(), cancel)?;
+        let (selected, connection) = (vec![true; steps.len()], Connection::new(options)?);
+        run_steps(
+            (command, options),
+            &steps,
+            &selected,
+            &connection,
+            &mut vec![None; steps.len()],
+            &Stop::under(cancel),
+            &events,
+        );
+        Ok(())
+    };
+    if let Err(error) = run() {
+        events.fail(None, &error);
+    }
+    events.finish(cancel)
+}
+
+/// Tells for each step whether it ran and succeeded. A watch brings the `summaries` of the steps that it leaves out.
+pub fn run_steps<'a>(
+    (command, options): (Command, &'a RunOptions),
+    steps: &'a [Step],
+    selected: &'a [bool],
+    connection: &'a Connection,
+    summaries: &mut Summaries,
+    stop: &Stop,
+    events: &'a Events<'a>,
+) -> Vec<bool> {
+    for input in steps.iter().flat_map(|step| &step.inputs) {
+        for name in text::shown(input.path()).split('/') {
+            events.secrets.learn_name(name);
+        }
+    }
+    let run = RunContext {
+        command,
+        options,
+        steps,
+        selected,
+        events,
+        cancel: stop.cancel.clone(),
+        wind_down: stop.wind_down.clone(),
+        connection,
+        cluster: OnceResult::default(),
+        jobs: Pool::new(options.jobs),
+        discovery: Discovery::default(),
+        inventories: Inventories::default(),
+        writer: Writer::for_command(command),
+    };
+    let outcome = connection.proxy.with_login_output(
+        |line| events.login_output(line),
+        || lock::while_renewing(&run, || run_phases(&run, summaries)),
+    );
+    if events.has_failed() || outcome.is_err() {
+        // The next run of a watch asks again whether the cluster is there.
+        *connection.known.lock() = None;
+        if let Some(client) = run.connected_client() {
+            contact::warn_of_version_skew(&client);
+        }
+    }
+    outcome.unwrap_or_else(|error| {
+        if !stop.wind_down.is_raised() {
+            events.fail(None, &error);
+        }
+        vec![false; steps.len()]
+    })
+}
+
+fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> {
+    for warning in run.selected_steps().flat_map(|(_, step)| &step.warnings) {
+        run.events.warn(warning);
+    }
+    refuse_other_context_early(run)?;
+    let connects_early = can_connect_early(run);
+    let renders = thread::scope(|scope| {
+        if connects_early {
+            // The run keeps the result, good or bad.
+            scope.spawn(|| run.client());
+        }
+        render::render_in_advance(run, summaries)
+    })?;
+    let skipped = || render_skipped_dependencies(run);
+    if run.command.is_delete() {
+        return delete(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
+    }
+    if connects_early && !matches!(run.command, Command::Check(_)) {
+        lock::open_inventories(run, &run.client()?, summaries)?;
+    }
+    let (succeeded, changes) = scheduler::run(run, renders, summaries);
+    run.events.flush();
+    run.cancel.check()?;
+    unmatched::warn_of_namespace(run, summaries);
+    match run.command {
+        Command::Apply { .. } | Command::Preview { .. } => {
+            prune::after_steps(run, summaries, &succeeded, &changes, &skipped)?
+        }
+        Command::Lint { prune: true } => {
+            run.events.note("what would be pruned depends on the cluster; use --dry-run=server")
+        }
+        _ => {}
+    }
+    Ok(succeeded)
+}
+
+/// Before any command runs. With no context yet, an action may bring one, which the first contact checks.
+fn refuse_other_context_early(run: &RunContext) -> Result<()> {
+    if run.command.is_lint() || run.steps.iter().all(|step| step.contexts.is_empty()) {
+        return Ok(());
+    }
+    let current = || run.connection.kubectl.context(None, &run.cancel).ok().map(|context| context.name);
+    run.options.context.clone().or_else(current).map_or(Ok(()), |name| run.refuse_other_context(&name))
+}
+
+/// An action may create the cluster or switch the context, so a plan with one connects later.
+fn can_connect_early(run: &RunContext) -> bool {
+    let needs_cluster = |step: &Step| {
+        step.has_source() || step.checks.iter().any(|c| !matches!(c.item.kind, CheckKind::Exec { .. }))
+    };
+    !run.command.is_lint()
+        && run.selected_steps().any(|(_, step)| needs_cluster(step))
+        && !run.selected_steps().any(|(_, step)| run.runs_actions(step))
+}
+
+pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {
+    let client = run.client()?;
+    let mut objects = Vec::new();
+    for (index, render) in renders.into_iter().enumerate() {
+        let rendered = render::finish(run, index, render, summaries, |_| ())?;
+        objects.push(
+            observe::resolve_without_reading(run, &client, rendered.objects)
+                .into_iter()
+                .map(|state| state.object)
+                .collect(),
+        );
+    }
+    lock::open_inventories(run, &client, summaries)?;
+    run.events.flush();
+    prune::delete_targets(run, &client, summaries, &objects, &|| render_skipped_dependencies(run))
+}
+
+/// What `--skip-deps` leaves out is not written, but its objects must not be deleted either.
+pub fn render_skipped_dependencies(run: &RunContext) -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>> {
+    let render = |step: Step| {
+        let summary =
+            render::now(run, &step).and_then(|rendered| rendered.summary.context("it was not rendered"));
+        (step, summary)
+    };
+    Ok(planning::skipped_dependencies(run.command, run.options, &run.cancel)?
+        .into_iter()
+        .map(render)
+        .collect())
+}

@@ -1,0 +1,15 @@
+//! Kubernetes objects, kinds and the small languages around them.
+
+pub mod discovery;
+pub mod fields;
+pub mod json;
+pub mod kinds;
+pub mod live;
+pub mod object;
+pub mod params;
+pub mod quantity;
+pub mod resource;
+pub mod selector;
+pub mod status;
+pub mod type_name;
+pub mod version;

@@ -1,0 +1,122 @@
+//! Which cluster kubectl talks to, and as whom.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::k8s::json::Json;
+use crate::model::options::RunOptions;
+
+/// The name of the context that a pod's service account stands for.
+pub const IN_CLUSTER: &str = "in-cluster";
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// The flags that pick a context.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KubeContext {
+    pub name: String,
+    /// For objects and checks that have none: `-n`, else the context's own.
+    pub namespace: String,
+    pub server: String,
+    pub login: Login,
+    /// The file of `--kubeconfig`, or the one that was made for a pod.
+    pub kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Login {
+    /// A token or a certificate.
+    Static,
+    /// A credential plugin, which may take a while, print and ask.
+    Plugin,
+    /// A credential plugin that says that it always asks on the terminal.
+    Interactive,
+}
+
+impl KubeContext {
+    /// `config` is a kubeconfig with one context.
+    pub fn from_config(config: &Value, options: &RunOptions) -> Result<Self> {
+        let own_namespace =
+            Some(config.text("/contexts/0/context/namespace")).filter(|name| !name.is_empty());
+        let login = match config.at("/users/0/user/exec") {
+            Value::Null => Login::Static,
+            plugin if plugin["interactiveMode"] == "Always" && io::stdin().is_terminal() => {
+                Login::Interactive
+            }
+            _ => Login::Plugin,
+        };
+        let name = config.text("/contexts/0/name");
+        match config.text("/clusters/0/cluster/server") {
+            // kubectl would try localhost:8080.
+            "" => bail!("the context {name} has no server"),
+            server => Ok(Self {
+                name: name.into(),
+                namespace: options.namespace.as_deref().or(own_namespace).unwrap_or("default").into(),
+                server: server.into(),
+                login,
+                kubeconfig: options.kubeconfig.clone(),
+            }),
+        }
+    }
+
+    /// Where a request for `path` goes. kubectl takes a bare `host:port` for a server too.
+    pub fn url(&self, path: &str) -> Result<Url, url::ParseError> {
+        let scheme = if self.server.contains("://") { "" } else { "https://" };
+        Url::parse(&format!("{scheme}{}{path}", self.server.trim_end_matches('/')))
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection { kubeconfig: self.kubeconfig.clone(), context: Some(self.name.clone()) }
+    }
+}
+
+/// In a pod, a kubeconfig for its service account. kubectl finds that account by itself, but goes
+/// to localhost:8080 instead once it gets a flag such as `--as`. The token stays in its own file.
+pub fn in_cluster_config() -> Option<Value> {
+    let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    let file = |name| Some(Path::new(SERVICE_ACCOUNT).join(name)).filter(|path| path.is_file());
+    let namespace = variable("POD_NAMESPACE").or_else(|| fs::read_to_string(file("namespace")?).ok());
+    let cluster =
+        json!({"server": format!("https://{host}:{port}"), "certificate-authority": file("ca.crt")});
+    let context =
+        json!({"cluster": IN_CLUSTER, "user": IN_CLUSTER, "namespace": namespace.unwrap_or_default().trim()});
+    Some(json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": IN_CLUSTER,
+        "clusters": [{"name": IN_CLUSTER, "cluster": cluster}],
+        "users": [{"name": IN_CLUSTER, "user": {"tokenFile": file("token")?}}],
+        "contexts": [{"name": IN_CLUSTER, "context": context}],
+    }))
+}
+
+/// The files that kubectl reads its kubeconfig from.
+pub fn kubeconfig_files(options: &RunOptions) -> Vec<PathBuf> {
+    match named_kubeconfig_files(options) {
+        named if named.is_empty() => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+        named => named,
+    }
+}
+
+/// The file of `--kubeconfig`, or else those of `KUBECONFIG`.
+pub fn named_kubeconfig_files(options: &RunOptions) -> Vec<PathBuf> {
+    match (&options.kubeconfig, env::var_os("KUBECONFIG")) {
+        (Some(file), _) => vec![file.clone()],
+        (None, Some(paths)) if !paths.is_empty() => {
+            env::split_paths(&paths).filter(|path| path != "").collect()
+        }
+        (None, _) => Vec::new(),
+    }
+}

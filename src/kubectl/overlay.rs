@@ -1,0 +1,126 @@
+//! A kubeconfig of one file for a user's command, where the user has several files or another current context.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tempfile::{NamedTempFile, TempDir, TempPath};
+
+use super::Kubectl;
+use crate::k8s::json::Json;
+use crate::sys::private_dir;
+use crate::yaml;
+
+const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
+const CURRENT: &str = "current-context";
+/// The fields of an entry that may be relative to its file. So may a `command` that has a slash.
+const PATHS: [&str; 4] =
+    ["/cluster/certificate-authority", "/user/client-certificate", "/user/client-key", "/user/tokenFile"];
+
+/// A private copy of the user's files, merged as kubectl merges them.
+pub struct Overlay<'a> {
+    kubectl: &'a Kubectl,
+    dir: TempDir,
+    /// The user's files, each with what it held.
+    sources: Vec<(PathBuf, Value)>,
+    copy: Value,
+    /// Whether the copy has another current context than the user's files.
+    is_switched: bool,
+}
+
+impl<'a> Overlay<'a> {
+    /// `None` if `files` is one file that will do as it is.
+    pub fn new(kubectl: &'a Kubectl, context: Option<&str>, files: &[PathBuf]) -> Result<Option<Self>> {
+        let texts = files.iter().flat_map(fs::read_to_string);
+        let mut configs = texts.flat_map(|text| yaml::parse_one(text.trim_start_matches('\u{feff}')));
+        let current = configs.find_map(|config| config.get(CURRENT).filter(|name| *name != "").cloned());
+        let is_switched = context.is_some_and(|name| current.as_ref().is_none_or(|current| current != name));
+        if files.is_empty() || files.len() == 1 && !is_switched {
+            return Ok(None);
+        }
+        let current = context.map(Value::from).or(current);
+        let (mut sources, mut copy) =
+            (Vec::new(), json!({"apiVersion": "v1", "kind": "Config", CURRENT: current}));
+        for file in files.iter().flat_map(path::absolute) {
+            let config: Value = serde_json::from_str(&kubectl.view_config(&[&file], "json")?)?;
+            for list in LISTS {
+                let new = config[list].list("").iter().filter(|entry| !has_name(&copy[list], entry));
+                let new = new.map(|entry| with_absolute_paths(entry.clone(), &file));
+                copy[list] = copy[list].list("").iter().cloned().chain(new).collect();
+            }
+            sources.push((file, config));
+        }
+        // As for kubectl, what is new goes to the first file that exists.
+        sources.sort_by_key(|(file, _)| !file.exists());
+        let overlay = Self { kubectl, dir: private_dir::create()?, sources, copy, is_switched };
+        fs::write(overlay.path(), overlay.copy.to_string())?;
+        Ok(Some(overlay))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.path().join("kubeconfig")
+    }
+
+    /// What a command such as kind has added or changed in the copy is the user's to keep.
+    pub fn hand_over_changes(&self) -> Result<()> {
+        let text = fs::read_to_string(self.path()).unwrap_or_default();
+        if serde_json::from_str(&text).is_ok_and(|config: Value| config == self.copy) {
+            return Ok(());
+        }
+        let edited: Value = serde_json::from_str(&self.kubectl.view_config(&[&self.path()], "json")?)?;
+        let mut changes = vec![json!({}); self.sources.len()];
+        for list in LISTS {
+            for entry in
+                edited[list].list("").iter().filter(|entry| !self.copy[list].list("").contains(entry))
+            {
+                let home = self.sources.iter().position(|(_, config)| has_name(&config[list], entry));
+                let entries = &mut changes[home.unwrap_or(0)][list];
+                *entries = entries.list("").iter().chain([entry]).cloned().collect();
+            }
+        }
+        if !self.is_switched && edited[CURRENT] != self.copy[CURRENT] && edited[CURRENT] != "" {
+            changes[0][CURRENT] = edited[CURRENT].clone();
+        }
+        for ((file, _), change) in self.sources.iter().zip(changes).filter(|(_, change)| *change != json!({}))
+        {
+            self.merge_into(file, &change).with_context(|| {
+                format!("cannot store the command's kubeconfig entries in {}", file.display())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// kubectl merges and formats the file, under the lock that its own writes take. `kubectl config set`
+    /// would show credentials in the list of processes.
+    fn merge_into(&self, file: &Path, change: &Value) -> Result<()> {
+        let lock = file.with_added_extension("lock");
+        File::create_new(&lock).with_context(|| format!("cannot create {}", lock.display()))?;
+        let _removed_at_the_end = TempPath::try_from_path(lock)?;
+        let change_file = self.dir.path().join("change");
+        fs::write(&change_file, change.to_string())?;
+        let merged = self.kubectl.view_config(&[&change_file, file], "yaml")?;
+        let target = file.canonicalize().unwrap_or_else(|_| file.into());
+        let mut new = NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
+        new.write_all(merged.as_bytes())?;
+        if let Ok(old) = target.metadata() {
+            new.as_file().set_permissions(old.permissions())?;
+        }
+        Ok(new.persist(target).map(drop)?)
+    }
+}
+
+fn has_name(list: &Value, entry: &Value) -> bool {
+    list.list("").iter().any(|other| other["name"] == entry["name"])
+}
+
+fn with_absolute_paths(mut entry: Value, file: &Path) -> Value {
+    let command = Some("/user/exec/command").filter(|pointer| entry.text(pointer).contains('/'));
+    for pointer in PATHS.into_iter().chain(command) {
+        if let Some(Value::String(path)) = entry.pointer_mut(pointer) {
+            *path = file.parent().unwrap_or(file).join(&path).display().to_string();
+        }
+    }
+    entry
+}

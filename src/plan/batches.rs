@@ -1,0 +1,112 @@
+//! The order inside a group.
+
+use super::drift::normalize::FieldPath;
+use super::drift::nulls;
+use super::shards;
+use super::state::{ObjectState, WriteMode};
+use crate::k8s::kinds::{self, ADMISSION, RBAC};
+use crate::k8s::object::ObjectId;
+use crate::model::mode::{self, KubectlCommand};
+
+/// Objects of one batch do not depend on each other, so they can be sent side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Batch {
+    /// What admission looks up when other objects arrive.
+    Rules,
+    /// What workloads refer to.
+    Support,
+    /// Workloads, and custom resources, which may be anything.
+    Workloads,
+}
+
+pub fn batch_of(id: &ObjectId) -> Batch {
+    match id.group_kind() {
+        ("", "ResourceQuota" | "LimitRange" | "ServiceAccount") | (RBAC, "Role" | "ClusterRole") => {
+            Batch::Rules
+        }
+        (group, kind) if kinds::is_built_in_group(group) && kind.ends_with("Class") => Batch::Rules,
+        kinds::POD | kinds::REPLICATION_CONTROLLER | (ADMISSION, "ValidatingAdmissionPolicyBinding") => {
+            Batch::Workloads
+        }
+        ("" | RBAC | ADMISSION, _) => Batch::Support,
+        _ => Batch::Workloads,
+    }
+}
+
+/// The part of a group's open `members` to write now. What needs no write goes with the first part.
+pub fn next(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<usize> {
+    let batch_at = |at: &usize| batch_of(&objects[*at].object.id);
+    let mut sorted = members.to_vec();
+    sorted.sort_by_key(batch_at);
+    let writes: Vec<_> = sorted.iter().copied().filter(|at| objects[*at].change().is_write()).collect();
+    // One kubectl call keeps the order by itself, and a dry run stores nothing to wait for.
+    if mode.is_dry_run() || shards::fit_in_one_call(writes.iter().map(|at| &objects[*at])) {
+        return sorted;
+    }
+    let first = writes.first().map(batch_at);
+    sorted.retain(|at| !objects[*at].change().is_write() || Some(batch_at(at)) == first);
+    sorted
+}
+
+/// The command for each object. Enough new plain objects go by `kubectl create`, which is quicker.
+/// One with a null does not, since only an apply drops that.
+pub fn commands(objects: &[&ObjectState]) -> Vec<&'static KubectlCommand> {
+    let is_new_apply = |state: &ObjectState| {
+        let source = state.source();
+        state.command() == Some(&mode::APPLY)
+            && !state.may_exist()
+            && !nulls::has_any(source, FieldPath::root(source))
+    };
+    let new = objects.iter().filter(|state| is_new_apply(state)).count();
+    // Two commands run side by side, so objects of several batches have to share one.
+    let is_one_batch =
+        objects.windows(2).all(|pair| batch_of(&pair[0].object.id) == batch_of(&pair[1].object.id));
+    let creates = new >= MIN_OBJECTS_FOR_CREATE && (new == objects.len() || is_one_batch);
+    let command = |state: &&ObjectState| {
+        if creates && is_new_apply(state) {
+            &mode::APPLY_NEW
+        } else {
+            state.command().unwrap_or(&mode::APPLY)
+        }
+    };
+    objects.iter().map(command).collect()
+}
+
+/// Fewer are not worth a kubectl process of their own.
+const MIN_OBJECTS_FOR_CREATE: usize = 5;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// New objects of these kinds, each in the namespace that follows its `@`.
+    fn new_objects(kinds: &str) -> Vec<ObjectState> {
+        let state = |word: &str| {
+            let (kind, namespace) = word.split_once('@').unwrap_or((word, "shop"));
+            ObjectState::from_yaml(
+                &format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a, namespace: {namespace}}}}}"),
+                None,
+            )
+        };
+        kinds.split(' ').map(state).collect()
+    }
+
+    #[test]
+    fn a_group_is_split_only_if_one_call_cannot_keep_its_order() {
+        for (kinds, mode, expected) in [
+            ("Pod Secret ServiceAccount", WriteMode::Apply, vec![2, 1, 0]),
+            ("Pod Secret@other ServiceAccount", WriteMode::Apply, vec![2]),
+            ("Pod Secret@other ServiceAccount", WriteMode::DryRun, vec![2, 1, 0]),
+        ] {
+            assert_eq!(next(&new_objects(kinds), &[0, 1, 2], mode), expected, "{kinds}");
+        }
+    }
+
+    #[test]
+    fn five_new_objects_are_created_and_four_are_applied() {
+        let objects = new_objects("Secret Secret Secret Secret Pod");
+        let objects: Vec<_> = objects.iter().collect();
+        assert_eq!(commands(&objects), [&mode::APPLY_NEW; 5]);
+        assert_eq!(commands(&objects[1..]), [&mode::APPLY; 4]);
+    }
+}

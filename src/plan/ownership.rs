@@ -1,0 +1,160 @@
+//! Tells the objects that a step has applied from someone else's under the same names.
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::change::{self, Change};
+use super::drift::managed_fields;
+use super::{corrections, marks};
+use crate::k8s::fields::ManagedFieldsEntry;
+use crate::k8s::json::Json;
+use crate::k8s::live::{Live, StoredObject};
+use crate::k8s::object::{Object, last_applied, mode_label};
+use crate::model::inventory::InventoryEntry;
+use crate::model::mode::{CREATE_MANAGER, Existing};
+
+/// The intent of a write that leaves no last-applied annotation.
+const UNANNOTATED: &str = "unannotated";
+
+/// Recognises what a write of `object` leaves behind, before its uid is known.
+fn intent(object: &Object) -> String {
+    if change::leaves_annotation(object) { source_digest(object) } else { UNANNOTATED.into() }
+}
+
+pub fn source_digest(object: &Object) -> String {
+    digest(&serde_json::from_str(&corrections::last_applied_text(object)).unwrap_or_default())
+}
+
+fn digest(last_applied: &Value) -> String {
+    hex::encode(&Sha256::digest(last_applied.to_string())[..8])
+}
+
+/// Whether the live object is the one that the entry is about.
+pub fn lists(entry: &InventoryEntry, live: &Value) -> bool {
+    let is_intended = |intent: &String| match last_applied(live) {
+        Some(last) => digest(&last) == *intent,
+        None => {
+            intent == UNANNOTATED
+                && entry.foreign.as_deref() != Some(live.uid())
+                && (managed_fields::our_apply(live).is_some() || mode_label(live).is_some())
+        }
+    };
+    entry.uid.as_deref() == Some(live.uid()) || entry.intent.as_ref().is_some_and(is_intended)
+}
+
+/// As `lists`, without parsing the object if its uid tells.
+pub fn entry_matches_live(entry: &InventoryEntry, stored: &StoredObject) -> bool {
+    entry.uid.as_ref() == Some(&stored.metadata.uid)
+        || entry.intent.is_some() && lists(entry, &stored.value())
+}
+
+/// Whether `--delete` may take a rendered object that no inventory lists. As `kubectl delete` does, it
+/// takes what a run would overwrite. In the other modes, a run must have written the object.
+pub fn may_delete_unlisted(source: &Object, live: &Value) -> bool {
+    let is_applied = managed_fields::our_apply(live).is_some();
+    let spec = source.mode.spec();
+    if spec.command.is_server_side() {
+        return is_applied || mode_label(live).is_some();
+    }
+    // The source may have been edited since. Someone who fills in a placeholder by hand runs
+    // `kubectl apply`, which has another manager, or `kubectl create`, which leaves no annotation.
+    let is_created = last_applied(live).is_some_and(|last| mode_label(&last).is_some())
+        && managed_fields::entries(live)
+            .iter()
+            .any(|entry| ManagedFieldsEntry::of(entry).manager == CREATE_MANAGER);
+    let intended = InventoryEntry { intent: Some(intent(source)), ..InventoryEntry::default() };
+    spec.existing != Existing::Leave || is_applied || is_created || lists(&intended, live)
+}
+
+/// What the inventory has to say about an object while its change is under way.
+pub fn before_write(
+    earlier: Option<InventoryEntry>,
+    object: &Object,
+    live: &Live,
+    change: &Change,
+    may_recreate: bool,
+) -> Option<InventoryEntry> {
+    let intended = || InventoryEntry { intent: Some(intent(object)), ..InventoryEntry::default() };
+    let Some(stored) = live.stored() else {
+        return Some(InventoryEntry { uid: earlier.and_then(|entry| entry.uid), ..intended() });
+    };
+    let settled = settled_entry(earlier.as_ref(), object, &stored.metadata.uid);
+    let is_ours = earlier.is_some_and(|entry| entry_matches_live(&entry, stored));
+    match change {
+        Change::Unchanged => Some(settled),
+        // The annotation that would protect it is never going to reach it.
+        Change::Leave
+            if marks::against_delete(&object.value).is_some()
+                && marks::against_delete(&stored.value()).is_none() =>
+        {
+            None
+        }
+        Change::Leave => (is_ours || entry_matches_live(&intended(), stored)).then_some(settled),
+        Change::Send(_) | Change::Put(_) if is_ours && !may_recreate => Some(settled),
+        _ if is_ours => Some(InventoryEntry { intent: Some(intent(object)), ..settled }),
+        _ => Some(InventoryEntry { foreign: settled.uid, ..intended() }),
+    }
+}
+
+/// The entry of an object that has been written. `before` is what the cluster held until then.
+pub fn after_write(earlier: &InventoryEntry, object: &Object, before: &Live, uid: &str) -> InventoryEntry {
+    let was_ours = !earlier.is_adopted() && before.value().is_some_and(|live| mode_label(&live).is_some());
+    settled_entry(if was_ours { None } else { Some(earlier) }, object, uid)
+}
+
+/// A server-side source may have added only a part to an object that it found.
+fn settled_entry(earlier: Option<&InventoryEntry>, object: &Object, uid: &str) -> InventoryEntry {
+    let is_adopted = object.mode.spec().command.is_server_side()
+        && earlier.is_some_and(|entry| entry.foreign.as_deref() == Some(uid));
+    InventoryEntry { foreign: is_adopted.then(|| uid.into()), ..InventoryEntry::on(uid) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    const SERVER_SIDE: &str = "labels: {yolean.se/converge-mode: serverside}";
+
+    fn object(metadata: &str) -> Object {
+        Object::from_yaml(&format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a, {metadata}}}}}"))
+    }
+
+    fn stored(value: Value) -> StoredObject {
+        StoredObject::from_value(&value)
+    }
+
+    fn entry(object: &Object, live: &Live) -> Option<InventoryEntry> {
+        before_write(None, object, live, &change::decide(object, live, &Default::default()), false)
+    }
+
+    #[test]
+    fn an_interrupted_write_is_recognised_by_its_source() {
+        let (ours, theirs) = (object(""), object("labels: {team: other}"));
+        let entry = entry(&ours, &Live::Missing).unwrap();
+        let bare = yaml("metadata: {uid: u}");
+        assert!(entry_matches_live(&entry, &stored(corrections::with_last_applied(bare.clone(), &ours))));
+        assert!(!entry_matches_live(&entry, &stored(corrections::with_last_applied(bare.clone(), &theirs))));
+        assert!(!entry_matches_live(&entry, &stored(bare)));
+    }
+
+    #[test]
+    fn an_intent_does_not_take_an_object_that_was_there_before() {
+        let [theirs, later] =
+            ["u", "v"].map(|uid| stored(yaml(&format!("metadata: {{uid: {uid}, {SERVER_SIDE}}}"))));
+        let entry = entry(&object(SERVER_SIDE), &Live::Present(theirs.clone())).unwrap();
+        assert!(!entry_matches_live(&entry, &theirs) && entry_matches_live(&entry, &later));
+    }
+
+    #[test]
+    fn a_create_object_is_claimed_only_if_we_made_it_and_may_prune_it() {
+        const CREATE: &str = "labels: {yolean.se/converge-mode: create}";
+        let ours = object(CREATE);
+        let bare = yaml("metadata: {uid: u}");
+        let made = Live::Present(stored(corrections::with_last_applied(bare.clone(), &ours)));
+        assert_eq!(entry(&ours, &made), Some(InventoryEntry::on("u")));
+        assert_eq!(entry(&ours, &Live::Present(stored(bare))), None);
+        let exempt = object(&format!("{CREATE}, annotations: {{yconverge/prune: 'false'}}"));
+        assert_eq!(before_write(Some(InventoryEntry::on("u")), &exempt, &made, &Change::Leave, false), None);
+    }
+}

@@ -1,0 +1,162 @@
+//! What to do after a write has failed.
+
+use super::change::{self, Change, ChangeOptions, Write};
+use super::drift::managed_fields;
+use super::state::{ObjectState, WriteMode};
+use super::{cascade, helm};
+use crate::model::error::{ApiError, Cause, Detail};
+use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
+use crate::model::report::ObjectAction;
+
+#[derive(Debug)]
+pub enum Next {
+    /// Try this other change at once.
+    Fallback(Change),
+    /// Pause, read the object again, and try again.
+    Retry,
+    Fail,
+}
+
+pub fn after_error(state: &ObjectState, error: &ApiError, mode: WriteMode, options: &ChangeOptions) -> Next {
+    if let Some(change) = fallback(state, error, options) {
+        return Next::Fallback(change);
+    }
+    let may_pass = match error.cause {
+        Cause::Conflict => !state.object.pins_resource_version(),
+        Cause::AlreadyExists | Cause::Unavailable | Cause::Connection => true,
+        // A preview has written no CRD that could be about to appear.
+        Cause::UnknownKind => mode != WriteMode::DryRun,
+        // The quota's controller has yet to notice that the old object is gone.
+        Cause::Forbidden => {
+            state.deletion().is_some() && matches!(error.detail, Some(Detail::QuotaExceeded { .. }))
+        }
+        _ => false,
+    };
+    if may_pass { Next::Retry } else { Next::Fail }
+}
+
+fn fallback(state: &ObjectState, error: &ApiError, options: &ChangeOptions) -> Option<Change> {
+    let live = state.live().value().unwrap_or_default();
+    let with_command =
+        |write: &Write, command| Some(Change::Send(Box::new(Write { command, ..write.clone() })));
+    let are_ours = |managers: &[String]| {
+        !managers.is_empty()
+            && managers.iter().all(|manager| managed_fields::is_our_earlier_write(manager, &live))
+    };
+    let may_recreate = (options.recreate_immutable || helm::is_hook_job(&state.object))
+        && !live.is_null()
+        && cascade::own_loss(&live).is_none();
+    match (&error.cause, state.change()) {
+        (Cause::NeedsSchema, Change::Send(write)) if *write.command == APPLY => {
+            with_command(write, &APPLY_WITH_SCHEMA)
+        }
+        (Cause::OwnedBy(managers), Change::Send(write))
+            if *write.command == SERVER_SIDE && are_ours(managers) =>
+        {
+            with_command(write, &FORCE)
+        }
+        (Cause::Immutable, Change::Send(_) | Change::Put(_)) if may_recreate => {
+            Some(change::recreation(&state.object, &live, &options.autoscaled))
+        }
+        _ => None,
+    }
+}
+
+/// What was known about an object when its write was sent.
+pub struct BeforeWrite {
+    action: ObjectAction,
+    uid: Option<String>,
+}
+
+impl BeforeWrite {
+    pub fn of(state: &ObjectState) -> Self {
+        Self { action: state.expected_action(), uid: state.live().uid().map(Into::into) }
+    }
+}
+
+/// For an object that has been read again. A write that got no answer may have landed.
+pub fn after_reread(state: &mut ObjectState, before: &BeforeWrite, mode: WriteMode) {
+    let has_landed = || match state.change() {
+        Change::Unchanged => true,
+        Change::Leave | Change::Replace(_) => {
+            state.live().uid() != before.uid.as_deref() && state.has_same_source()
+        }
+        Change::Send(_) | Change::Put(_) => false,
+    };
+    if mode.is_dry_run() {
+        state.reopen();
+    } else if state.live().is_being_deleted() {
+        state.fail(ApiError::new(Cause::Conflict, "it is being deleted"));
+    } else if has_landed() {
+        state.succeed(before.action, None);
+    } else {
+        state.reopen();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state(kind: &str, metadata: &str, manager: &str) -> ObjectState {
+        let object =
+            |metadata: &str| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a, {metadata}}}}}");
+        let live = object(&format!("uid: u, managedFields: [{{manager: {manager}}}]"));
+        ObjectState::from_yaml(&object(metadata), Some(&live))
+    }
+
+    fn next(state: &ObjectState, cause: Cause, mode: WriteMode, recreate_immutable: bool) -> String {
+        let options = ChangeOptions { recreate_immutable, ..ChangeOptions::default() };
+        match after_error(state, &ApiError::new(cause, ""), mode, &options) {
+            Next::Fallback(Change::Send(write)) => write.command.args.join(" "),
+            Next::Fallback(Change::Replace(_)) => "Replace".into(),
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn each_error_is_retried_worked_around_or_final() {
+        let plain = state("ConfigMap", "", "other");
+        let pinned = state("ConfigMap", "resourceVersion: '1'", "other");
+        let server_side = state("ConfigMap", "labels: {yolean.se/converge-mode: serverside}", "other");
+        let owned_by = |managers: &str| Cause::OwnedBy(managers.split(' ').map(Into::into).collect());
+        let table = [
+            (&plain, Cause::Conflict, "Retry"),
+            (&pinned, Cause::Conflict, "Fail"),
+            (&plain, Cause::AlreadyExists, "Retry"),
+            (&plain, Cause::Unavailable, "Retry"),
+            (&plain, Cause::Connection, "Retry"),
+            (&plain, Cause::UnknownKind, "Retry"),
+            (&plain, Cause::Forbidden, "Fail"),
+            (&plain, Cause::NotFound, "Fail"),
+            (&plain, Cause::Immutable, "Fail"),
+            (&plain, Cause::Other, "Fail"),
+            (&plain, Cause::NeedsSchema, "apply"),
+            (&server_side, owned_by("kubectl-client-side-apply"), &FORCE.args.join(" ")),
+            (&server_side, owned_by("kubectl-client-side-apply kubectl-patch"), "Fail"),
+        ];
+        for (state, cause, expected) in table {
+            assert_eq!(next(state, cause.clone(), WriteMode::Apply, false), expected, "{cause:?}");
+        }
+        assert_eq!(next(&plain, Cause::UnknownKind, WriteMode::DryRun, false), "Fail");
+    }
+
+    #[test]
+    fn the_flag_recreates_only_what_holds_no_data() {
+        for (kind, expected) in [("ConfigMap", "Replace"), ("PersistentVolumeClaim", "Fail")] {
+            assert_eq!(next(&state(kind, "", "other"), Cause::Immutable, WriteMode::Apply, true), expected);
+        }
+    }
+
+    #[test]
+    fn a_full_quota_is_waited_out_only_after_our_own_delete() {
+        let detail = Some(Detail::QuotaExceeded { quota: "q".into(), usage: Vec::new() });
+        let error = ApiError { detail, ..ApiError::new(Cause::Forbidden, "") };
+        let next =
+            |state: &ObjectState| after_error(state, &error, WriteMode::Apply, &ChangeOptions::default());
+        let mut pod = state("Pod", "", "other");
+        assert!(matches!(next(&pod), Next::Fail));
+        pod.set_deleted(Some(String::new()));
+        assert!(matches!(next(&pod), Next::Retry));
+    }
+}

@@ -1,0 +1,289 @@
+//! One object on its way into the cluster.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::additions;
+use super::cascade::Cascade;
+use super::change::{self, Change, ChangeOptions};
+use crate::k8s::json::Json;
+use crate::k8s::live::Live;
+use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::resource::{Address, ApiResource};
+use crate::model::error::{ApiError, ApiResult};
+use crate::model::mode::KubectlCommand;
+use crate::model::report::ObjectAction;
+use crate::yaml;
+
+/// What a write is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WriteMode {
+    Apply,
+    /// The dry run before a step's real writes. Only its failures count.
+    Preflight,
+    /// `--dry-run=server` and `--diff`.
+    DryRun,
+}
+
+impl WriteMode {
+    pub fn is_dry_run(self) -> bool {
+        self != WriteMode::Apply
+    }
+}
+
+/// What the cluster has for an object.
+pub struct Observed {
+    /// `None` while the server does not offer the kind.
+    pub resource: Option<ApiResource>,
+    /// The resource that a CRD of the plan defines for the kind, if one does.
+    pub planned: Option<ApiResource>,
+    pub live: Live,
+}
+
+/// A successful end.
+#[derive(Clone, Debug)]
+pub struct Done {
+    pub action: ObjectAction,
+    /// kubectl's line, if kubectl wrote the object.
+    pub line: Option<String>,
+    /// In a diff, what the server would store, if it could tell.
+    pub stored: Option<Value>,
+}
+
+pub struct ObjectState {
+    pub object: Object,
+    observed: Observed,
+    change: Change,
+    /// `None` until the server has been asked. It is false if the server could not tell.
+    pub has_valid_fields: Option<bool>,
+    /// What the delete of a replaced object involves. `None` until its replacement is validated.
+    pub cascade: Option<Box<Cascade>>,
+    /// The line for the delete, and what was deleted.
+    deletion: Option<(String, Live)>,
+    /// The deleted object has been put back from a copy.
+    pub is_restored: bool,
+    is_deferred: bool,
+    outcome: Option<ApiResult<Done>>,
+}
+
+impl ObjectState {
+    pub fn new(mut object: Object, observed: Observed, options: &ChangeOptions) -> Self {
+        mark_addition(&mut object, &observed.live, options);
+        let change = change::decide(&object, &observed.live, options);
+        Self {
+            object,
+            observed,
+            change,
+            has_valid_fields: None,
+            cascade: None,
+            deletion: None,
+            is_restored: false,
+            is_deferred: false,
+            outcome: None,
+        }
+    }
+
+    /// Takes in a newer read, whose id differs if the kind has turned out to be cluster-scoped, and decides the change anew.
+    pub fn observe(&mut self, id: ObjectId, observed: Observed, options: &ChangeOptions) {
+        self.object.id = id;
+        mark_addition(&mut self.object, &observed.live, options);
+        self.change = change::decide(&self.object, &observed.live, options);
+        self.observed = observed;
+    }
+
+    pub fn replace_source(&mut self, source: Value, options: &ChangeOptions) {
+        self.object.set_value(source);
+        self.change = change::decide(&self.object, self.live(), options);
+    }
+
+    /// `stored` is for a diff: what the server would store, if it could tell.
+    pub fn succeed(&mut self, action: ObjectAction, stored: Option<Value>) {
+        self.outcome = Some(Ok(Done { action, line: None, stored }));
+    }
+
+    pub fn succeed_with_line(&mut self, action: ObjectAction, line: String) {
+        self.outcome = Some(Ok(Done { action, line: Some(line), stored: None }));
+    }
+
+    pub fn fail(&mut self, error: ApiError) {
+        self.outcome = Some(Err(error));
+    }
+
+    /// Sets the object aside until the rest of the step is written.
+    pub fn defer(&mut self) {
+        (self.is_deferred, self.outcome) = (true, None);
+    }
+
+    /// Drops the outcome, so that the change is tried again.
+    pub fn reopen(&mut self) {
+        (self.outcome, self.is_deferred) = (None, false);
+        // What a delete would take along is found out anew, just before it.
+        if self.deletion.is_none() {
+            self.cascade = None;
+        }
+    }
+
+    pub fn retry_with(&mut self, change: Change) {
+        self.change = change;
+        self.reopen();
+    }
+
+    /// The write's `Preparation` has been stored.
+    pub fn set_prepared(&mut self) {
+        if let Change::Send(write) = &mut self.change {
+            write.preparation = None;
+        }
+    }
+
+    /// The old object has been deleted, and `line` says so. With no line, it was gone already.
+    pub fn set_deleted(&mut self, line: Option<String>) {
+        match line {
+            Some(line) => self.deletion = Some((line, self.live().clone())),
+            None if self.deletion.is_none() => self.observed.live = Live::Missing,
+            None => {}
+        }
+    }
+
+    /// As last read, which is before the write.
+    pub fn live(&self) -> &Live {
+        &self.observed.live
+    }
+
+    pub fn resource(&self) -> Option<&ApiResource> {
+        self.observed.resource.as_ref()
+    }
+
+    pub fn address(&self) -> Option<Address<'_>> {
+        Some((&self.object.id, self.resource()?))
+    }
+
+    pub fn change(&self) -> &Change {
+        &self.change
+    }
+
+    pub fn command(&self) -> Option<&'static KubectlCommand> {
+        self.change.write().map(|write| write.command)
+    }
+
+    /// What is sent, as a value.
+    pub fn source(&self) -> &Value {
+        self.change.write().and_then(|write| write.body.as_ref()).unwrap_or(&self.object.value)
+    }
+
+    /// What is sent, as YAML.
+    pub fn document(&self) -> Cow<'_, str> {
+        let body = self.change.write().and_then(|write| write.body.as_ref());
+        body.map_or(Cow::Borrowed(self.object.text.as_str()), |body| yaml::as_document(body).into())
+    }
+
+    /// The line for the delete of the old object, once that has happened.
+    pub fn deletion(&self) -> Option<&str> {
+        self.deletion.as_ref().map(|(line, _)| line.as_str())
+    }
+
+    pub fn deleted_object(&self) -> Option<Value> {
+        self.deletion.as_ref()?.1.value()
+    }
+
+    pub fn done(&self) -> Option<&Done> {
+        self.outcome.as_ref()?.as_ref().ok()
+    }
+
+    pub fn error(&self) -> Option<&ApiError> {
+        self.outcome.as_ref()?.as_ref().err()
+    }
+
+    /// Whether it has no outcome yet, and is not set aside.
+    pub fn is_open(&self) -> bool {
+        self.outcome.is_none() && !self.is_deferred
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.is_deferred
+    }
+
+    pub fn is_open_write(&self) -> bool {
+        self.is_open() && self.change.is_write()
+    }
+
+    pub fn is_replacement(&self) -> bool {
+        matches!(self.change, Change::Replace(_))
+    }
+
+    pub fn is_unserved(&self) -> bool {
+        matches!(self.live(), Live::Unserved(_))
+    }
+
+    pub fn planned_resource(&self) -> Option<&ApiResource> {
+        self.observed.planned.as_ref()
+    }
+
+    /// Whether the object's kind is not served yet, and a CRD of the plan defines it.
+    pub fn awaits_planned_crd(&self) -> bool {
+        self.resource().is_none() && self.planned_resource().is_some()
+    }
+
+    /// An object that could not be read counts as existing.
+    pub fn may_exist(&self) -> bool {
+        matches!(self.live(), Live::Present(_) | Live::Unknown(_))
+    }
+
+    /// Whether the live object was made from this source, and has not drifted.
+    pub fn has_same_source(&self) -> bool {
+        self.live().value().is_some_and(|live| change::is_same_source(&self.object, &live))
+    }
+
+    /// What a successful write amounts to, going by what was there.
+    pub fn expected_action(&self) -> ObjectAction {
+        if self.deletion.is_some() {
+            ObjectAction::Replaced
+        } else if self.may_exist() {
+            ObjectAction::Configured
+        } else {
+            ObjectAction::Created
+        }
+    }
+
+    #[cfg(test)]
+    pub fn from_yaml(source: &str, live: Option<&str>) -> Self {
+        let stored = |text| crate::k8s::live::StoredObject::from_value(&crate::plan::yaml(text));
+        let live = live.map_or(Live::Missing, |text| Live::Present(stored(text)));
+        Self::new(
+            Object::from_yaml(source),
+            Observed { resource: None, planned: None, live },
+            &ChangeOptions::default(),
+        )
+    }
+}
+
+pub fn has_failure(objects: &[ObjectState]) -> bool {
+    objects.iter().any(|state| state.error().is_some())
+}
+
+pub fn positions(objects: &[ObjectState], is_chosen: impl Fn(&ObjectState) -> bool) -> Vec<usize> {
+    (0..objects.len()).filter(|at| is_chosen(&objects[*at])).collect()
+}
+
+/// The objects at these positions, in that order.
+pub fn pick<'a>(objects: &'a mut [ObjectState], positions: &[usize]) -> Vec<&'a mut ObjectState> {
+    let mut all: Vec<_> = objects.iter_mut().map(Some).collect();
+    positions.iter().filter_map(|at| all[*at].take()).collect()
+}
+
+/// The chosen objects of a batch that have no outcome yet.
+pub fn open<'a>(
+    batch: &'a mut [&mut ObjectState],
+    is_chosen: impl Fn(&ObjectState) -> bool,
+) -> Vec<&'a mut ObjectState> {
+    batch.iter_mut().map(|state| &mut **state).filter(|state| state.is_open() && is_chosen(state)).collect()
+}
+
+fn mark_addition(object: &mut Object, live: &Live, options: &ChangeOptions) {
+    if object.mode.spec().command.is_server_side()
+        && let Some(live) = live.value()
+        && let Some(marked) = additions::marked_source(object, &live, options.own_uids.contains(live.uid()))
+    {
+        object.set_value(marked);
+    }
+}

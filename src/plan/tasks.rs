@@ -1,0 +1,208 @@
+//! The plan of a step: its objects and their live state in, and a list of tasks out.
+
+use std::collections::VecDeque;
+use std::ops::RangeBounds;
+
+use super::groups::{self, Group, Stage};
+use super::state::{self, ObjectState};
+use crate::model::options::RunOptions;
+
+/// Objects are known by their positions in the step.
+#[derive(Debug)]
+pub enum Task {
+    /// The server checks the fields of all that is still to be written, and tries these with a dry run.
+    Preflight(Vec<usize>),
+    Write(Group),
+    /// Takes the Lease of an inventory whose Namespace the step has just created.
+    LockInventory,
+    /// Waits until the plan's CRDs for these objects are served. What remains is then planned again.
+    AwaitCrds(Vec<usize>),
+    /// Writes the members of these groups that a webhook has blocked, now that it may be repaired.
+    WriteDeferred(Vec<Group>),
+    /// Waits until something else, such as an operator of the step, serves the kinds of these objects.
+    AwaitKinds(Vec<usize>),
+    /// Reports the end of the writes, and records it in the inventory.
+    Record,
+    /// `--wait`
+    AwaitReady,
+    /// The check with this position in the step.
+    Check(usize),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct PlanOptions<'a> {
+    /// It is false for the lint, under `--checks-only`, and for a step with neither objects nor an inventory.
+    pub applies: bool,
+    pub inventory_namespace: Option<&'a str>,
+    pub warnings_as_errors: bool,
+    pub awaits_readiness: bool,
+    pub checks: usize,
+}
+
+/// The tasks that remain, in order. A group whose objects are all done is left out.
+pub fn plan(objects: &[ObjectState], options: PlanOptions) -> VecDeque<Task> {
+    let mut tasks = if options.applies { writes(objects, options).into() } else { VecDeque::new() };
+    tasks.extend((options.awaits_readiness && !objects.is_empty()).then_some(Task::AwaitReady));
+    tasks.extend((0..options.checks).map(Task::Check));
+    tasks
+}
+
+fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
+    let rendered: Vec<_> = objects.iter().map(|state| &state.object).collect();
+    let is_unserved = |at: usize| objects[at].is_unserved() && !objects[at].awaits_planned_crd();
+    let mut groups = groups::plan(&rendered, options.inventory_namespace, is_unserved);
+    groups.retain(|group| group.members.iter().any(|at| objects[*at].done().is_none()));
+    let write = |stage| select(&groups, stage..=stage).into_iter().map(Task::Write);
+
+    let mut tasks = Vec::new();
+    if members(&groups, ..=Stage::Definitions).iter().any(|at| objects[*at].change().is_write()) {
+        // The rest is tried once its Namespaces and CRDs are in, unless a warning has to stop those too.
+        let last = if options.warnings_as_errors { Stage::Webhooks } else { Stage::Definitions };
+        tasks.push(Task::Preflight(members(&groups, ..=last)));
+    }
+    tasks.extend(write(Stage::InventoryNamespace));
+    tasks.extend(options.inventory_namespace.map(|_| Task::LockInventory));
+    tasks.extend(write(Stage::Definitions));
+    let awaiting_crds = state::positions(objects, ObjectState::awaits_planned_crd);
+    tasks.extend((!awaiting_crds.is_empty()).then_some(Task::AwaitCrds(awaiting_crds)));
+
+    let main = select(&groups, Stage::MAIN);
+    if !groups.is_empty() {
+        tasks.push(Task::Preflight(members(&main, ..)));
+    }
+    tasks.extend(main.iter().cloned().map(Task::Write));
+    tasks.extend((!main.is_empty()).then_some(Task::WriteDeferred(main)));
+
+    let unserved = members(&groups, Stage::UnservedKinds..);
+    if !unserved.is_empty() {
+        tasks.extend([Task::AwaitKinds(unserved.clone()), Task::Preflight(unserved)]);
+        tasks.extend(write(Stage::UnservedKinds));
+    }
+    tasks.push(Task::Record);
+    tasks
+}
+
+fn select(groups: &[Group], stages: impl RangeBounds<Stage>) -> Vec<Group> {
+    groups.iter().filter(|group| stages.contains(&group.stage)).cloned().collect()
+}
+
+fn members(groups: &[Group], stages: impl RangeBounds<Stage>) -> Vec<usize> {
+    select(groups, stages).into_iter().flat_map(|group| group.members).collect()
+}
+
+/// The `candidates` of a preflight that are worth a dry run, in render order. New objects often need
+/// each other, so they are tried only for their warnings.
+pub fn worth_a_dry_run(
+    objects: &[ObjectState],
+    mut candidates: Vec<usize>,
+    options: &RunOptions,
+) -> Vec<usize> {
+    candidates.sort();
+    candidates.retain(|at| {
+        let state = &objects[*at];
+        state.is_open_write() && !state.is_unserved() && (state.may_exist() || options.warnings_as_errors)
+    });
+    // A single write that the server refuses leaves nothing half done.
+    if let [only] = candidates[..] {
+        let has_preparation = objects[only].change().write().is_some_and(|write| write.preparation.is_some());
+        if !has_preparation && !options.recreate_immutable && !options.warnings_as_errors {
+            return Vec::new();
+        }
+    }
+    candidates
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::k8s::live::Live;
+    use crate::k8s::object::Object;
+    use crate::k8s::resource::ApiResource;
+    use crate::model::error::ApiError;
+    use crate::model::report::ObjectAction;
+    use crate::plan::state::Observed;
+
+    /// Each new object is `KIND` or `KIND=MODE`. The plan has a CRD for `Planned`, and none for `Unserved`.
+    fn new_objects(words: &str) -> Vec<ObjectState> {
+        let state = |word: &str| {
+            let (kind, mode) = word.split_once('=').map_or((word, None), |(kind, mode)| (kind, Some(mode)));
+            let api_version = if kind == "APIService" { "apiregistration.k8s.io/v1" } else { "v1" };
+            let labels = mode.map(|mode| format!("yolean.se/converge-mode: {mode}")).unwrap_or_default();
+            let source = format!(
+                "{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: a, labels: {{{labels}}}}}}}"
+            );
+            let live = if ["Planned", "Unserved"].contains(&kind) {
+                Live::Unserved(ApiError::other(""))
+            } else {
+                Live::Missing
+            };
+            let planned = (kind == "Planned").then(|| ApiResource::namespaced("v1", kind, ""));
+            ObjectState::new(
+                Object::from_yaml(&source),
+                Observed { resource: None, planned, live },
+                &Default::default(),
+            )
+        };
+        words.split_whitespace().map(state).collect()
+    }
+
+    fn planned(objects: &[ObjectState], options: PlanOptions) -> String {
+        let show = |task| match task {
+            Task::Write(group) => format!("{:?}{:?}", group.mode, group.members),
+            Task::WriteDeferred(_) => "WriteDeferred".into(),
+            other => format!("{other:?}").replace(['(', ')'], ""),
+        };
+        Vec::from_iter(plan(objects, options).into_iter().map(show)).join(" ")
+    }
+
+    #[test]
+    fn the_tasks_of_a_step_come_in_order() {
+        let usual = PlanOptions { applies: true, ..PlanOptions::default() };
+        let with_checks = PlanOptions { awaits_readiness: true, checks: 2, ..usual };
+        let table = [
+            ("Secret Secret=create", usual, "Preflight[1, 0] Create[1] Apply[0] WriteDeferred Record"),
+            ("Secret Namespace", usual, "Preflight[1] Apply[1] Preflight[0] Apply[0] WriteDeferred Record"),
+            (
+                "Secret Namespace",
+                PlanOptions { warnings_as_errors: true, ..usual },
+                "Preflight[1, 0] Apply[1] Preflight[0] Apply[0] WriteDeferred Record",
+            ),
+            (
+                "Secret Namespace",
+                PlanOptions { inventory_namespace: Some("a"), ..usual },
+                "Preflight[1] Apply[1] LockInventory Preflight[0] Apply[0] WriteDeferred Record",
+            ),
+            ("Planned", usual, "AwaitCrds[0] Preflight[0] Apply[0] WriteDeferred Record"),
+            (
+                "Unserved APIService Secret",
+                usual,
+                "Preflight[2, 1] Apply[2] Apply[1] WriteDeferred AwaitKinds[0] Preflight[0] Apply[0] Record",
+            ),
+            ("Secret", with_checks, "Preflight[0] Apply[0] WriteDeferred Record AwaitReady Check0 Check1"),
+            ("Secret", PlanOptions { applies: false, ..with_checks }, "AwaitReady Check0 Check1"),
+            ("", with_checks, "Record Check0 Check1"),
+        ];
+        for (objects, options, expected) in table {
+            assert_eq!(planned(&new_objects(objects), options), expected);
+        }
+    }
+
+    #[test]
+    fn planning_again_leaves_out_what_is_done() {
+        let mut objects = new_objects("Secret Namespace");
+        objects[1].succeed(ObjectAction::Created, None);
+        let options = PlanOptions { applies: true, ..PlanOptions::default() };
+        assert_eq!(planned(&objects, options), "Preflight[0] Apply[0] WriteDeferred Record");
+    }
+
+    #[test]
+    fn two_changes_to_existing_objects_are_tried_and_one_is_not() {
+        let source = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
+        let objects = [Some(source), None, Some(source)].map(|live| ObjectState::from_yaml(source, live));
+        let (usual, strict) =
+            (RunOptions::default(), RunOptions { warnings_as_errors: true, ..RunOptions::default() });
+        assert_eq!(worth_a_dry_run(&objects, vec![2, 1, 0], &usual), [0, 2]);
+        assert_eq!(worth_a_dry_run(&objects, vec![0, 1], &usual), [0; 0]);
+        assert_eq!(worth_a_dry_run(&objects, vec![1], &strict), [1]);
+    }
+}

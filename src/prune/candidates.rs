@@ -1,0 +1,189 @@
+//! The objects that are up for deletion, and what is known about them and their surroundings.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+
+use super::verdict::{Removal, Verdict};
+use crate::k8s::kinds::GroupKind;
+use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::resource::ApiResource;
+use crate::k8s::selector::Selector;
+use crate::model::error::{ApiError, ApiResult};
+use crate::model::inventory::{Inventory, InventoryEntry, InventoryName, OtherInventories};
+use crate::plan::cascade::Neighbours;
+use crate::plan::summary::{Desired, ObjectSummary};
+
+/// What the steps of a plan want and list. `candidates` follows from that alone.
+pub struct Prune<'a> {
+    pub removal: Removal,
+    pub selector: Option<&'a Selector>,
+    pub steps: Vec<PruneStep<'a>>,
+    /// In the order of their ids.
+    pub candidates: Vec<Candidate<'a>>,
+}
+
+pub struct PruneStep<'a> {
+    pub name: String,
+    pub role: Role<'a>,
+    pub desired: Desired<'a>,
+    pub inventory: Option<(InventoryName, Inventory)>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    /// The run has applied the step, so what its inventory lists beyond its render is left over.
+    Applied,
+    /// The step is a target of `--delete`, which takes these objects and those of its inventory.
+    Deleted(&'a [Object]),
+    /// The step has failed or was left out. It loses nothing, and what it renders stays.
+    Untouched,
+}
+
+pub struct Candidate<'a> {
+    pub id: ObjectId,
+    /// The earliest step that lists or renders it.
+    pub step: usize,
+    /// Each entry comes with the step whose inventory has it.
+    pub entries: Vec<(usize, InventoryEntry)>,
+    /// Under `--delete`, what a target renders.
+    pub source: Option<&'a Object>,
+    /// A step that still wants the object.
+    pub wanted_by: Option<usize>,
+}
+
+impl<'a> Prune<'a> {
+    pub fn new(removal: Removal, selector: Option<&'a Selector>, steps: Vec<PruneStep<'a>>) -> Self {
+        let mut found = BTreeMap::new();
+        for (index, step) in steps.iter().enumerate() {
+            let entries = step.inventory.iter().flat_map(|(_, entries)| entries);
+            let (sources, entries): (&[Object], Vec<_>) = match step.role {
+                Role::Applied => (&[], entries.filter(|(id, _)| !step.desired.contains_key(id)).collect()),
+                Role::Deleted(sources) => (sources, entries.collect()),
+                Role::Untouched => continue,
+            };
+            let new = |id: &ObjectId| Candidate {
+                id: id.clone(),
+                step: index,
+                entries: Vec::new(),
+                source: None,
+                wanted_by: None,
+            };
+            for (id, entry) in entries {
+                found.entry(id.clone()).or_insert_with(|| new(id)).entries.push((index, entry.clone()));
+            }
+            for source in sources {
+                let candidate = found.entry(source.id.clone()).or_insert_with(|| new(&source.id));
+                // Of two sources for one object, the one with a keep mark counts.
+                if candidate.source.is_none()
+                    || step.desired.get(&source.id).is_some_and(|it| it.has_keep_mark)
+                {
+                    candidate.source = Some(source);
+                }
+            }
+        }
+        let mut prune =
+            Self { removal, selector, steps: Vec::new(), candidates: found.into_values().collect() };
+        steps.into_iter().for_each(|step| prune.add_step(step));
+        prune
+    }
+
+    /// A step that is added later, such as a skipped dependency, brings no candidates of its own.
+    pub fn add_step(&mut self, step: PruneStep<'a>) {
+        for (id, _) in step.wanted() {
+            let Some(at) = self.position(id) else { continue };
+            // An applied step can take the entry over, and the more so if it has an inventory.
+            let rank = |step: &PruneStep| (matches!(step.role, Role::Applied), step.inventory.is_some());
+            if self.candidates[at].wanted_by.is_none_or(|earlier| rank(&self.steps[earlier]) < rank(&step)) {
+                self.candidates[at].wanted_by = Some(self.steps.len());
+            }
+        }
+        self.steps.push(step);
+    }
+
+    pub fn position(&self, id: &ObjectId) -> Option<usize> {
+        self.candidates.binary_search_by(|candidate| candidate.id.cmp(id)).ok()
+    }
+
+    /// Whether the candidate has moved to a step that the run has applied.
+    pub fn has_moved(&self, candidate: &Candidate) -> bool {
+        candidate.wanted_by.is_some_and(|step| matches!(self.steps[step].role, Role::Applied))
+    }
+
+    /// The objects that the steps want to stay.
+    pub fn wanted(&self) -> impl Iterator<Item = (&ObjectId, &ObjectSummary)> {
+        self.steps.iter().flat_map(PruneStep::wanted)
+    }
+}
+
+impl PruneStep<'_> {
+    /// A target of `--delete` wants only what `-l` leaves out.
+    fn wanted(&self) -> impl Iterator<Item = (&ObjectId, &ObjectSummary)> {
+        let is_deleted = matches!(self.role, Role::Deleted(_));
+        self.desired
+            .iter()
+            .map(|(id, object)| (id, *object))
+            .filter(move |(_, object)| !(is_deleted && object.is_selected))
+    }
+}
+
+/// What the cluster has said. A fact that is missing, or could not be read, keeps its object.
+pub struct Facts {
+    /// `None` for a candidate that is gone for certain.
+    pub live: HashMap<ObjectId, ApiResult<Option<(ApiResource, Value)>>>,
+    pub other_inventories: ApiResult<OtherInventories>,
+    pub surroundings: Surroundings,
+    /// In a preview, the objects that a real run would have written by now.
+    pub pending: HashMap<ObjectId, PendingWrite>,
+    /// The candidates that the run is done with.
+    pub settled: HashMap<ObjectId, Settled>,
+    /// An object that is still being deleted, and may need what would go after it.
+    pub stuck: Option<ObjectId>,
+}
+
+/// The facts that are read only for a candidate which could be deleted.
+#[derive(Default)]
+pub struct Surroundings {
+    /// The objects that may use a candidate, by kind and namespace.
+    pub users: BTreeMap<(GroupKind, String), ApiResult<Vec<Value>>>,
+    /// By namespace, which is empty for the cluster-scoped candidates.
+    pub neighbours: HashMap<String, ApiResult<Neighbours>>,
+    /// The metadata of all that a Namespace or a CRD has.
+    pub contents: HashMap<ObjectId, ApiResult<Vec<Value>>>,
+}
+
+pub enum Settled {
+    Deleted,
+    /// The verdict stands in every later plan.
+    As(Verdict),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum PendingWrite {
+    Sent,
+    /// The step has checks or `--wait`, so the old pods would have made way too.
+    Awaited,
+}
+
+impl Surroundings {
+    pub fn update(&mut self, newer: Self) {
+        self.users.extend(newer.users);
+        self.neighbours.extend(newer.neighbours);
+        self.contents.extend(newer.contents);
+    }
+}
+
+impl Facts {
+    pub fn is_deleted(&self, id: &ObjectId) -> bool {
+        matches!(self.settled.get(id), Some(Settled::Deleted))
+    }
+
+    pub fn live(&self, id: &ObjectId) -> Option<&Value> {
+        self.live.get(id)?.as_ref().ok()?.as_ref().map(|(_, live)| live)
+    }
+}
+
+/// A fact that nobody has read counts as one that could not be read.
+pub fn known<T>(fact: Option<&ApiResult<T>>) -> ApiResult<&T> {
+    fact.ok_or_else(|| ApiError::other("it was not read"))?.as_ref().map_err(Clone::clone)
+}

@@ -1,0 +1,201 @@
+//! The one place that decides what `--prune` and `--delete` delete, and in which order.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::candidates::{Candidate, Facts, Prune, Settled, known};
+use super::needs::{self, Needs};
+use super::verdict::{KeepReason, Removal, Verdict};
+use crate::k8s::json::Json;
+use crate::k8s::kinds;
+use crate::k8s::object::ObjectId;
+use crate::model::inventory::InventoryName;
+use crate::plan::batches::{self, Batch};
+use crate::plan::cascade::{DATA_KINDS, Loss};
+use crate::plan::groups::{self, Stage};
+use crate::plan::{additions, marks, ownership};
+
+/// Verdicts that are carried out side by side, each with the position of its candidate.
+pub struct Round {
+    /// The step in whose turn the round comes.
+    pub step: usize,
+    pub verdicts: Vec<(usize, Verdict)>,
+}
+
+/// Gives each candidate that is not settled yet its verdict. The rounds are in order.
+pub fn plan_prune(prune: &Prune, facts: &Facts) -> Vec<Round> {
+    let judge = |candidate| {
+        judge_alone(prune, candidate, facts).unwrap_or_else(|| judge_surroundings(prune, candidate, facts))
+    };
+    let mut verdicts: Vec<_> = prune.candidates.iter().map(judge).collect();
+    let needs = Needs::find(prune, facts, &verdicts);
+    needs.keep_what_is_needed(prune, &mut verdicts);
+    leave_to_other_deletes(prune, &mut verdicts);
+
+    let own_turn = |at: usize| Turn::of(&prune.candidates[at], &verdicts[at]);
+    let turns = needs.put_users_first(&verdicts, own_turn, Turn::next);
+    let mut rounds: BTreeMap<Turn, Vec<_>> = BTreeMap::new();
+    for (at, (turn, verdict)) in turns.into_iter().zip(verdicts).enumerate() {
+        if !facts.settled.contains_key(&prune.candidates[at].id) {
+            rounds.entry(turn).or_default().push((at, verdict));
+        }
+    }
+    rounds.into_iter().map(|(turn, verdicts)| Round { step: turn.step.0, verdicts }).collect()
+}
+
+/// The verdict, unless it depends on the object's surroundings.
+pub fn judge_alone(prune: &Prune, candidate: &Candidate, facts: &Facts) -> Option<Verdict> {
+    match facts.settled.get(&candidate.id) {
+        Some(Settled::Deleted) => return Some(Verdict::Forget),
+        Some(Settled::As(verdict)) => return Some(verdict.clone()),
+        None => {}
+    }
+    if let Some(step) = candidate.wanted_by {
+        return Some(judge_wanted(prune, candidate, step, facts));
+    }
+    let live = match known(facts.live.get(&candidate.id)) {
+        Ok(Some((_, live))) => live,
+        Ok(None) => return Some(Verdict::Forget),
+        Err(error) => return Some(Verdict::Unreadable(error)),
+    };
+    if candidate.source.is_none()
+        && prune.selector.is_some_and(|selector| !selector.matches(&live["metadata"]["labels"]))
+    {
+        return Some(Verdict::Ignore);
+    }
+    if !is_listed(candidate, live)
+        && !candidate.source.is_some_and(|source| ownership::may_delete_unlisted(source, live))
+    {
+        let reason =
+            if candidate.source.is_some() { KeepReason::NeverApplied } else { KeepReason::Recreated };
+        return Some(Verdict::Keep(reason));
+    }
+    match facts.other_inventories.as_ref().map(|others| others.listing(&candidate.id, live.uid())) {
+        Ok(Some(other)) => return Some(Verdict::Keep(KeepReason::ListedBy(other.clone()))),
+        Err(error) => return Some(Verdict::Unreadable(error.clone())),
+        Ok(None) => {}
+    }
+    match (reason_to_keep(prune.removal, candidate, live), prune.removal) {
+        (Some(_), Removal::None) => Some(Verdict::Ignore),
+        (None, Removal::None) => Some(Verdict::LeftOver),
+        (reason, _) => reason.map(Verdict::Keep),
+    }
+}
+
+fn is_listed(candidate: &Candidate, live: &Value) -> bool {
+    candidate.entries.iter().any(|(_, entry)| ownership::lists(entry, live))
+}
+
+/// For an object that the source of `step` still has.
+fn judge_wanted(prune: &Prune, candidate: &Candidate, step: usize, facts: &Facts) -> Verdict {
+    let name = prune.steps[step].name.clone();
+    if prune.has_moved(candidate) {
+        // The keep mark of a `create` object never reaches the cluster, so no inventory may list one.
+        let has_keep_mark = prune.steps[step].desired.get(&candidate.id).is_some_and(|it| it.has_keep_mark);
+        return match known(facts.live.get(&candidate.id)) {
+            Ok(Some((_, live))) if is_listed(candidate, live) && !has_keep_mark => Verdict::HandOver(step),
+            Ok(_) => Verdict::Forget,
+            Err(_) => Verdict::Ignore,
+        };
+    }
+    match (prune.removal, other_listing(candidate, facts)) {
+        _ if step == candidate.step => Verdict::Ignore,
+        (Removal::Delete | Removal::DeleteData, _) => Verdict::Keep(KeepReason::SharedWith(name)),
+        (_, Some(_)) => Verdict::Forget,
+        (Removal::Prune, None) => Verdict::Keep(KeepReason::MovedTo(name)),
+        (Removal::None, None) => Verdict::Ignore,
+    }
+}
+
+fn other_listing<'a>(candidate: &Candidate, facts: &'a Facts) -> Option<&'a InventoryName> {
+    let uid = candidate.entries.iter().find_map(|(_, entry)| entry.uid.as_deref())?;
+    facts.other_inventories.as_ref().ok()?.listing(&candidate.id, uid)
+}
+
+/// Why an object of ours stays for good.
+fn reason_to_keep(removal: Removal, candidate: &Candidate, live: &Value) -> Option<KeepReason> {
+    let was_found = candidate.entries.iter().any(|(_, entry)| entry.is_adopted());
+    if let Some(author) = additions::author(live, was_found) {
+        return Some(KeepReason::Precious(Loss::FieldsOf(author.into()), removal));
+    }
+    let is_kept_data = DATA_KINDS.contains(&candidate.id.group_kind()) && removal != Removal::DeleteData;
+    let data = is_kept_data.then_some(KeepReason::Precious(Loss::OwnData, removal));
+    if removal.is_delete() {
+        let source = candidate.source.map(|source| &source.value);
+        source.into_iter().chain([live]).find_map(marks::against_delete).map(KeepReason::Marked).or(data)
+    } else {
+        data.or(marks::against_prune(live).map(KeepReason::Marked))
+    }
+}
+
+/// Whether something still needs the object is decided later, for all candidates at once.
+fn judge_surroundings(prune: &Prune, Candidate { id, .. }: &Candidate, facts: &Facts) -> Verdict {
+    let judge = || {
+        if let Some(stuck) = &facts.stuck {
+            return Err(KeepReason::Behind(stuck.clone()));
+        }
+        let around = &facts.surroundings;
+        if needs::is_container(id) {
+            known(around.contents.get(id)).map_err(|error| KeepReason::Unknown("what is in it", error))?;
+        }
+        needs::require_user_lists(id, around)
+            .map_err(|error| KeepReason::Unknown("whether it is in use", error))?;
+        let live = facts.live(id).unwrap_or(&Value::Null);
+        let cascade =
+            known(around.neighbours.get(&id.namespace)).and_then(|neighbours| neighbours.cascade(live));
+        let cascade = cascade.map_err(|error| KeepReason::Unknown("what would go with it", error))?;
+        match cascade.loss.clone() {
+            Some(loss) if prune.removal != Removal::DeleteData => {
+                Err(KeepReason::WouldTake(loss, prune.removal))
+            }
+            _ => Ok(cascade),
+        }
+    };
+    judge().map_or_else(Verdict::Keep, Verdict::Delete)
+}
+
+/// An object that is deleted anyway, by itself or with its Namespace, is neither detached nor said to stay.
+fn leave_to_other_deletes(prune: &Prune, verdicts: &mut [Verdict]) {
+    let is_deleted: Vec<_> = verdicts.iter().map(|verdict| matches!(verdict, Verdict::Delete(_))).collect();
+    let goes = |id: &ObjectId| {
+        [id, &kinds::namespace_id(&id.namespace)]
+            .iter()
+            .any(|id| prune.position(id).is_some_and(|at| is_deleted[at]))
+    };
+    for (verdict, candidate) in verdicts.iter_mut().zip(&prune.candidates) {
+        match verdict {
+            Verdict::Delete(cascade) => {
+                cascade.detached.retain(|dependent| !goes(&ObjectId::of(dependent)));
+                cascade.left_claims.retain(|claim| !goes(claim));
+            }
+            Verdict::Keep(_) if goes(&candidate.id) => *verdict = Verdict::Forget,
+            _ => {}
+        }
+    }
+}
+
+/// Objects go in the reverse of the order in which they came.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    step: Reverse<usize>,
+    /// What stays is reported after the step's deletes, since one that fails can add to it.
+    stays: bool,
+    /// A custom resource goes before the built-in kinds, as it may need its operator to run a finalizer.
+    rank: Option<Reverse<(Stage, Batch, bool)>>,
+    delay: usize,
+}
+
+impl Turn {
+    fn of(Candidate { id, step, .. }: &Candidate, verdict: &Verdict) -> Self {
+        let stays = !matches!(verdict, Verdict::Delete(_));
+        let rank =
+            Reverse((groups::stage_by_kind(id), batches::batch_of(id), !kinds::is_built_in_group(&id.group)));
+        Self { step: Reverse(*step), stays, rank: (!stays).then_some(rank), delay: 0 }
+    }
+
+    fn next(self) -> Self {
+        Self { delay: self.delay + 1, ..self }
+    }
+}

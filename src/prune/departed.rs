@@ -1,0 +1,76 @@
+//! A step remembers the inventories of its dependencies, so that one that leaves the plan is named.
+
+use std::cell::LazyCell;
+
+use anyhow::Result;
+
+use super::inventories;
+use crate::cluster::client::Client;
+use crate::context::RunContext;
+use crate::k8s::kinds;
+use crate::k8s::object::ObjectId;
+use crate::model::inventory::{self, InventoryName};
+use crate::model::text;
+use crate::plan::summary::{Desired, Summaries};
+
+/// Names the dependencies of these steps that have left the plan. One that is gone is forgotten, and
+/// so is one that another plan still depends on.
+pub fn note_dependencies(
+    run: &RunContext,
+    client: &Client,
+    summaries: &Summaries,
+    steps: impl Iterator<Item = usize>,
+) -> Result<()> {
+    let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
+    let others = LazyCell::new(|| inventories::load_others(client, &own).unwrap_or_default());
+    let desired: LazyCell<Desired, _> = LazyCell::new(|| {
+        summaries.iter().flatten().flat_map(|summary| run.resolve(client, summary)).collect()
+    });
+    for index in steps.filter(|_| !run.options.skip_deps) {
+        let Some(mut names) = run.inventories.store(index).map(|store| store.dependencies.clone()) else {
+            continue;
+        };
+        names.retain(|name| {
+            if own.contains(&name) {
+                return true;
+            }
+            let stored = client.get((&name.id(), &kinds::resource(kinds::CONFIG_MAP)));
+            if matches!(stored, Ok(None)) || others.depend_on(name) {
+                return false;
+            }
+            let listed = stored.ok().flatten().and_then(|stored| inventory::entries(&stored).ok());
+            let at_risk = listed.into_iter().flatten().find(|(id, _)| is_at_risk(run, &desired, id));
+            run.events.note(note(run, index, name, at_risk.map(|(id, _)| id)));
+            true
+        });
+        if let (Some(writer), Some(mut store)) = (&run.writer, run.inventories.store(index)) {
+            store.dependencies = names;
+            store.save(writer, client)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the plan has the object, and none of its inventories would keep that from a delete.
+fn is_at_risk(run: &RunContext, desired: &Desired, id: &ObjectId) -> bool {
+    let is_listed = |index| run.inventories.store(index).is_some_and(|store| store.entries.contains_key(id));
+    desired.contains_key(id) && !(0..run.steps.len()).any(is_listed)
+}
+
+fn note(run: &RunContext, index: usize, name: &InventoryName, at_risk: Option<ObjectId>) -> String {
+    let step = run.steps[index].name();
+    if let Some(id) = at_risk {
+        let command = text::kubectl(run.options, &name.namespace, &format!("delete configmap {}", name.name));
+        return format!(
+            "no dependency of {step} has the inventory {name} any more, but the plan still has {}, which \
+             it lists; to drop the list and keep the objects, run: {command}",
+            id.located()
+        );
+    }
+    let command =
+        text::with_cluster_flags(run.options, format!("kubectl yconverge --delete --inventory={name}"));
+    format!(
+        "{step} no longer depends on the step with the inventory {name}; to delete that step's objects, \
+         run: {command}"
+    )
+}

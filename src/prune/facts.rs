@@ -1,0 +1,115 @@
+//! Reads what the plan of a prune has to know, each list once for all the steps.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::candidates::{Facts, Prune, Surroundings};
+use super::verdict::Removal;
+use super::{decide, inventories, needs, neighbours};
+use crate::cluster::client::Client;
+use crate::cluster::read;
+use crate::context::RunContext;
+use crate::k8s::json::Json;
+use crate::k8s::live::Live;
+use crate::k8s::object::ObjectId;
+use crate::k8s::resource::ApiResource;
+use crate::k8s::{discovery, kinds};
+use crate::model::error::{ApiResult, Cause};
+use crate::sys::pool;
+
+/// Reads the candidates and the other inventories, but not the surroundings yet.
+pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Facts {
+    let own: Vec<_> = prune.steps.iter().filter_map(|step| Some(&step.inventory.as_ref()?.0)).collect();
+    Facts {
+        live: read_live(run, client, prune),
+        other_inventories: inventories::load_others(client, &own),
+        surroundings: Surroundings::default(),
+        pending: HashMap::new(),
+        settled: HashMap::new(),
+        stuck: None,
+    }
+}
+
+fn read_live(
+    run: &RunContext,
+    client: &Client,
+    prune: &Prune,
+) -> HashMap<ObjectId, ApiResult<Option<(ApiResource, Value)>>> {
+    let (mut live, mut resources, mut located) = (HashMap::new(), HashMap::new(), Vec::new());
+    let candidates = prune.candidates.iter().filter(|it| it.wanted_by.is_none() || prune.has_moved(it));
+    for id in candidates.map(|candidate| &candidate.id) {
+        let once = || run.discovery.preferred(&client.without_retries(), id);
+        // Only to name an object, an API that is down is not worth waiting for.
+        let resolve = || if prune.removal == Removal::None { once() } else { client.backoff().retry(once) };
+        match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
+            Ok(Some(resource)) => located.push((id, resource)),
+            gone_or_down => _ = live.insert(id.clone(), gone_or_down.map(|_| None)),
+        }
+    }
+    let found = read::objects(client, &Vec::from_iter(located.iter().map(|(id, resource)| (*id, resource))));
+    for ((id, resource), found) in located.into_iter().zip(found) {
+        let found = match found {
+            Live::Unserved(error) | Live::Unknown(error) => Err(error),
+            found => Ok(found.value().map(|value| (resource, value))),
+        };
+        live.insert(id.clone(), found);
+    }
+    live
+}
+
+/// Reads afresh what lies around those of the candidates at these positions that could still be deleted.
+pub fn read_surroundings(
+    run: &RunContext,
+    client: &Client,
+    prune: &Prune,
+    facts: &Facts,
+    positions: &[usize],
+) -> Surroundings {
+    let open = positions
+        .iter()
+        .map(|at| &prune.candidates[*at])
+        .filter(|candidate| decide::judge_alone(prune, candidate, facts).is_none());
+    let ids: Vec<_> = open.map(|candidate| &candidate.id).collect();
+    if ids.is_empty() || facts.stuck.is_some() {
+        return Surroundings::default();
+    }
+    let lists: BTreeSet<_> = ids.iter().flat_map(|id| needs::user_lists(id)).collect();
+    let users = pool::REQUESTS.map(lists, |(kind, namespace)| {
+        let listed = client.list(&kinds::resource(kind), &namespace, &[]);
+        ((kind, namespace), listed)
+    });
+    // Any candidate may turn out to stay, and must then not be garbage-collected with its owner.
+    let owned = prune.candidates.iter().filter(|it| it.wanted_by.is_none() && !facts.is_deleted(&it.id));
+    let owned = owned.filter_map(|it| {
+        Some((facts.live(&it.id).filter(|live| !live.owner_references().is_empty())?.api_version(), &it.id))
+    });
+    let wanted = prune.wanted().map(|(id, object)| (object.api_version.as_str(), id));
+    let containers = ids.iter().filter(|id| needs::is_container(id));
+    Surroundings {
+        users: users.into_iter().collect(),
+        neighbours: neighbours::read_neighbours(run, client, &ids, wanted.chain(owned)),
+        contents: containers
+            .filter_map(|id| Some(((*id).clone(), read_contents(run, client, facts.live(id)?))))
+            .collect(),
+    }
+}
+
+/// Lists every kind in a Namespace, or the objects of a CRD.
+fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiResult<Vec<Value>> {
+    let (mut resources, namespace) = if ObjectId::of(container).group_kind() == kinds::NAMESPACE {
+        (run.discovery.namespaced(client)?, container.name())
+    } else {
+        (discovery::defined_by(container), "")
+    };
+    let mut seen = HashSet::new();
+    resources.retain(|resource| resource.kind != kinds::EVENT.1 && seen.insert(resource.id("", "")));
+    let lists = pool::REQUESTS.map(&resources, |resource| {
+        match client.list_metadata(resource, namespace) {
+            // The kind cannot be listed, or not by this user.
+            Err(error) if !error.is_transient() && error.cause != Cause::Unauthorized => Ok(Vec::new()),
+            listed => listed,
+        }
+    });
+    Ok(lists.into_iter().collect::<ApiResult<Vec<_>>>()?.concat())
+}

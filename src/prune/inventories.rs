@@ -1,0 +1,193 @@
+//! The inventories of a run, each with its ConfigMap, and those of other plans.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::cluster::client::Client;
+use crate::cluster::write_client::WriteClient;
+use crate::cluster::writer::Writer;
+use crate::k8s::json::Json;
+use crate::k8s::kinds;
+use crate::k8s::params::{DeleteParams, WriteParams};
+use crate::model::error::{ApiError, ApiResult, Cause, Detail, OnceResult};
+use crate::model::inventory::{self, Inventory, InventoryName, OtherInventories};
+use crate::sys::cancel::Cancel;
+
+/// By the step's position in the plan.
+pub type Stores = HashMap<usize, Mutex<InventoryStore>>;
+
+#[derive(Default)]
+pub struct Inventories {
+    stores: OnceResult<Stores>,
+    own_uids: OnceLock<Arc<HashSet<String>>>,
+}
+
+impl Inventories {
+    pub fn open_once(&self, open: impl FnOnce() -> Result<Stores>) -> Result<()> {
+        self.stores.get_or_try(open).map(drop)
+    }
+
+    /// `None` for a step that has no inventory.
+    pub fn store(&self, step: usize) -> Option<MutexGuard<'_, InventoryStore>> {
+        self.stores.get()?.get(&step).map(Mutex::lock)
+    }
+
+    /// The uids of the objects that the plan had created or taken over when the run began.
+    pub fn own_uids(&self) -> Arc<HashSet<String>> {
+        let stores = self.stores.get().into_iter().flat_map(HashMap::values);
+        self.own_uids
+            .get_or_init(|| Arc::new(stores.flat_map(|store| store.lock().own_uids()).collect()))
+            .clone()
+    }
+
+    /// For an inventory whose namespace did not exist when the others were locked.
+    pub fn acquire_late(&self, writer: &Writer, client: &Client, step: usize, cancel: &Cancel) -> Result<()> {
+        let Some(mut store) = self.store(step) else { return Ok(()) };
+        if writer.has_lease(&store.name) {
+            return Ok(());
+        }
+        if !writer.acquire(client, &store.name, cancel)? {
+            return Err(missing_namespace(&store.name));
+        }
+        *store = InventoryStore::load(client, &store.name)?;
+        Ok(())
+    }
+}
+
+pub fn missing_namespace(name: &InventoryName) -> anyhow::Error {
+    anyhow!("the namespace of the inventory {name} does not exist; add it to the step, or name another")
+}
+
+pub struct InventoryStore {
+    pub name: InventoryName,
+    pub entries: Inventory,
+    /// The inventories that the step's direct dependencies have had.
+    pub dependencies: BTreeSet<InventoryName>,
+    stored: Option<Stored>,
+}
+
+/// What the cluster has.
+#[derive(Clone, Default)]
+struct Stored {
+    entries: Inventory,
+    dependencies: BTreeSet<InventoryName>,
+    resource_version: String,
+}
+
+impl InventoryStore {
+    pub fn load(client: &Client, name: &InventoryName) -> Result<Self> {
+        let stored = fetch(client, name).with_context(|| format!("cannot read the inventory {name}"))?;
+        let Stored { entries, dependencies, .. } = stored.clone().unwrap_or_default();
+        Ok(Self { name: name.clone(), entries, dependencies, stored })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// The uids of the objects that the step has created or taken over.
+    pub fn own_uids(&self) -> HashSet<String> {
+        self.entries
+            .values()
+            .filter(|entry| !entry.is_adopted())
+            .filter_map(|entry| entry.uid.clone())
+            .collect()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.dependencies.is_empty()
+    }
+
+    fn is_saved(&self) -> bool {
+        let is_same =
+            |stored: &Stored| stored.entries == self.entries && stored.dependencies == self.dependencies;
+        self.stored.as_ref().map_or(self.is_empty(), is_same)
+    }
+
+    /// Writes only if something has changed. An inventory that is left empty is deleted.
+    pub fn save(&mut self, writer: &Writer, client: &Client) -> Result<()> {
+        let failure = format!("cannot write the inventory {}", self.name);
+        let mut backoff = client.backoff();
+        while !self.is_saved() {
+            match self.write(writer.client(client)) {
+                Ok(version) => {
+                    let (entries, dependencies) = (self.entries.clone(), self.dependencies.clone());
+                    self.stored =
+                        version.map(|resource_version| Stored { entries, dependencies, resource_version });
+                }
+                Err(error) if may_pass_after_a_merge(&error) && backoff.sleep_before_retry()? => {
+                    let current = fetch(client, &self.name).context(failure.clone())?;
+                    if let Some(theirs) = &current {
+                        let base = self.stored.take().unwrap_or_default().entries;
+                        self.entries = inventory::merge(&base, &self.entries, theirs.entries.clone());
+                    }
+                    self.stored = current;
+                }
+                Err(error) => return Err(error).context(failure),
+            }
+        }
+        Ok(())
+    }
+
+    /// The new resourceVersion, if the ConfigMap is still there.
+    fn write(&self, client: WriteClient) -> ApiResult<Option<String>> {
+        let mut config_map = inventory::to_config_map(&self.name, &self.entries, &self.dependencies)
+            .map_err(ApiError::other)?;
+        let address = (&self.name.id(), &kinds::resource(kinds::CONFIG_MAP));
+        let written = match &self.stored {
+            None => client.create(address, &config_map, &WriteParams::OWN)?,
+            Some(Stored { resource_version: version, .. }) if self.is_empty() => {
+                client.delete(
+                    address,
+                    &DeleteParams { resource_version: Some(version), ..DeleteParams::default() },
+                )?;
+                return Ok(None);
+            }
+            Some(Stored { resource_version: version, .. }) => {
+                config_map["metadata"]["resourceVersion"] = version.as_str().into();
+                client.update(address, &config_map, &WriteParams::OWN)?
+            }
+        };
+        Ok(Some(written.json()?.resource_version().into()))
+    }
+}
+
+/// A clash is with a write of our own that got no answer, or with someone who ignores the Lease.
+fn may_pass_after_a_merge(error: &ApiError) -> bool {
+    let is_clash = matches!(error.cause, Cause::Conflict | Cause::AlreadyExists | Cause::NotFound);
+    error.is_transient() || is_clash && !error.has(&Detail::MissingNamespace)
+}
+
+fn fetch(client: &Client, name: &InventoryName) -> Result<Option<Stored>> {
+    let stored = client.get((&name.id(), &kinds::resource(kinds::CONFIG_MAP)))?;
+    stored
+        .map(|stored| {
+            Ok(Stored {
+                entries: inventory::from_config_map(&stored)?,
+                dependencies: inventory::dependencies(&stored),
+                resource_version: stored.resource_version().into(),
+            })
+        })
+        .transpose()
+}
+
+/// All that the user may list besides `own`: those of every namespace, or else those beside `own`.
+pub fn load_others(client: &Client, own: &[&InventoryName]) -> ApiResult<OtherInventories> {
+    let list = |namespace| {
+        let query = [("labelSelector", inventory::LABEL)];
+        match client.list(&kinds::resource(kinds::CONFIG_MAP), namespace, &query) {
+            Err(error) if error.cause == Cause::Forbidden => Ok(None),
+            listed => listed.map(Some),
+        }
+    };
+    let mut namespaces: BTreeSet<_> = own.iter().map(|name| name.namespace.as_str()).collect();
+    namespaces.extend(own.is_empty().then(|| client.namespace()));
+    let lists = match list("")? {
+        Some(all) => vec![Some(all)],
+        None => namespaces.into_iter().map(list).collect::<ApiResult<_>>()?,
+    };
+    Ok(OtherInventories::among(lists.iter().flatten().flatten(), own))
+}

@@ -1,0 +1,176 @@
+//! The end of a run: what an inventory lists and its step no longer renders is handed over,
+//! forgotten, kept or pruned. `--delete` does the same with all that its targets have.
+
+pub mod candidates;
+mod decide;
+mod departed;
+mod facts;
+mod guard;
+pub mod inventories;
+pub mod lock;
+mod needs;
+pub mod neighbours;
+mod pruner;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use self::candidates::{Prune, PruneStep, Role};
+use self::pruner::Pruner;
+use self::verdict::{Removal, Verdict};
+use crate::cluster::client::Client;
+use crate::context::{RunContext, StepChanges};
+use crate::k8s::object::Object;
+use crate::model::error::MultiError;
+use crate::model::step::Step;
+use crate::plan::summary::{RenderSummary, Summaries};
+
+/// Renders the dependencies that `--skip-deps` has left out. It is called only if something could go.
+pub type RenderSkipped<'a> = &'a dyn Fn() -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>>;
+
+pub fn after_steps(
+    run: &RunContext,
+    summaries: &Summaries,
+    succeeded: &[bool],
+    changes: &StepChanges,
+    skipped: RenderSkipped,
+) -> Result<()> {
+    let Some(client) = &run.connected_client() else { return Ok(()) };
+    if run.steps.iter().all(|step| step.inventory.is_none()) {
+        return Ok(());
+    }
+    departed::note_dependencies(
+        run,
+        client,
+        summaries,
+        (0..run.steps.len()).filter(|index| succeeded[*index]),
+    )?;
+    if run.options.selector.is_some() {
+        if run.command.has_prune() {
+            run.events.note("nothing is pruned in a run with -l");
+        }
+        return Ok(());
+    }
+    let role = |index: usize| if succeeded[index] { Role::Applied } else { Role::Untouched };
+    let mut prune = Prune::new(Removal::of(run.command), None, steps(run, client, summaries, role));
+    let is_whole = !run.events.has_failed()
+        && run.selected_steps().all(|(index, _)| succeeded[index])
+        && summaries.iter().all(Option::is_some);
+    // After a failure, entries are only handed over. `--status` deletes nothing, and names what it can.
+    if !is_whole && !run.command.is_status() {
+        let candidates = std::mem::take(&mut prune.candidates);
+        prune.candidates = candidates.into_iter().filter(|candidate| prune.has_moved(candidate)).collect();
+    }
+    carry_out(run, client, prune, changes, skipped)
+}
+
+/// `objects` has those that each step renders and `-l` selects.
+pub fn delete_targets(
+    run: &RunContext,
+    client: &Client,
+    summaries: &Summaries,
+    objects: &[Vec<Object>],
+    skipped: RenderSkipped,
+) -> Result<()> {
+    departed::note_dependencies(run, client, summaries, 0..run.steps.len())?;
+    let role = |index: usize| {
+        if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
+    };
+    let prune = Prune::new(
+        Removal::of(run.command),
+        run.options.selector.as_ref(),
+        steps(run, client, summaries, role),
+    );
+    carry_out(run, client, prune, &StepChanges::default(), skipped)
+}
+
+fn steps<'a>(
+    run: &RunContext,
+    client: &Client,
+    summaries: &'a Summaries,
+    role: impl Fn(usize) -> Role<'a>,
+) -> Vec<PruneStep<'a>> {
+    let step = |(index, summary): (usize, &'a Option<Arc<RenderSummary>>)| PruneStep {
+        name: run.steps[index].name(),
+        // A step that is not rendered must not pass for one that renders nothing.
+        role: if summary.is_some() { role(index) } else { Role::Untouched },
+        desired: summary.as_ref().map(|summary| run.resolve(client, summary)).unwrap_or_default(),
+        inventory: run.inventories.store(index).map(|store| (store.name.clone(), store.entries.clone())),
+    };
+    summaries.iter().enumerate().map(step).collect()
+}
+
+fn carry_out(
+    run: &RunContext,
+    client: &Client,
+    prune: Prune,
+    changes: &StepChanges,
+    skipped: RenderSkipped,
+) -> Result<()> {
+    if prune.candidates.is_empty() && !prune.removal.is_delete() {
+        return Ok(());
+    }
+    let mut facts = facts::read_candidates(run, client, &prune);
+    facts.pending.clone_from(&changes.previewed_writes);
+    let could_go =
+        |candidate| matches!(decide::judge_alone(&prune, candidate, &facts), None | Some(Verdict::LeftOver));
+    let skipped = if run.options.skip_deps && prune.candidates.iter().any(could_go) {
+        usable_renders(run, skipped()?, prune.removal)?
+    } else {
+        Vec::new()
+    };
+    let mut prune = prune;
+    for (name, summary) in &skipped {
+        run.discovery.resolve(
+            client,
+            summary.objects.iter().map(|it| (it.api_version.clone(), it.id.kind.clone())).collect(),
+        );
+        prune.add_step(PruneStep {
+            name: name.clone(),
+            role: Role::Untouched,
+            desired: run.resolve(client, summary),
+            inventory: None,
+        });
+    }
+    let pruned =
+        Pruner { run, client, prune: &prune, facts, predecessors: &changes.predecessors, errors: Vec::new() }
+            .run();
+    run.cancel.check()?;
+    let mut errors = Vec::from_iter(pruned.err());
+    if let Some(writer) = &run.writer {
+        let touched =
+            (0..run.steps.len()).filter(|index| !matches!(prune.steps[*index].role, Role::Untouched));
+        for mut store in touched.filter_map(|index| run.inventories.store(index)) {
+            if prune.removal.is_delete() && prune.selector.is_none() && store.entries.is_empty() {
+                store.dependencies.clear();
+            }
+            errors.extend(store.save(writer, client).err());
+        }
+    }
+    MultiError::result(errors)
+}
+
+/// A skipped dependency that cannot be rendered stops every delete, unless it has an inventory to go by.
+fn usable_renders(
+    run: &RunContext,
+    renders: Vec<(Step, Result<Arc<RenderSummary>>)>,
+    removal: Removal,
+) -> Result<Vec<(String, Arc<RenderSummary>)>> {
+    let mut usable = Vec::new();
+    for (step, summary) in renders {
+        let name = step.name();
+        match summary {
+            Ok(summary) => usable.push((name, summary)),
+            Err(_) if removal == Removal::None => {}
+            Err(error) if step.inventory.is_some() => {
+                run.events.warn(format!("only the inventory of the skipped dependency {name} tells what it has, as it does not render: {error:#}"));
+            }
+            Err(error) => return Err(error).context(format!("nothing is deleted, as the skipped dependency {name} may have the same objects and does not render")),
+        }
+    }
+    Ok(usable)
+}

@@ -1,0 +1,253 @@
+//! Carries out the plan of a prune, round by round. It decides nothing.
+
+use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+use super::candidates::{Candidate, Facts, Prune, Role, Settled};
+use super::decide::{Round, plan_prune};
+use super::verdict::{KeepReason, Removal, Verdict};
+use super::{facts, neighbours};
+use crate::cluster::client::Client;
+use crate::cluster::watch;
+use crate::context::RunContext;
+use crate::k8s::json::{self, Json};
+use crate::k8s::kinds;
+use crate::k8s::object::ObjectId;
+use crate::k8s::params::DeleteParams;
+use crate::k8s::resource::ApiResource;
+use crate::kubectl::lines;
+use crate::model::error::{ApiError, ApiResult, Cause, Detail, MultiError};
+use crate::model::event::Event;
+use crate::model::inventory::InventoryEntry;
+use crate::model::mode::Mode;
+use crate::model::report::{ObjectAction, ObjectReport};
+use crate::model::status::Problem;
+use crate::model::text::{self, count, indented};
+use crate::plan::additions;
+use crate::plan::cascade::Cascade;
+use crate::plan::drift::managed_fields;
+use crate::sys::pool;
+
+/// An object can get a new user or dependent while an earlier round waits, so older facts are read again.
+const MAX_AGE_OF_FACTS: Duration = Duration::from_secs(1);
+
+pub struct Pruner<'a> {
+    pub run: &'a RunContext<'a>,
+    pub client: &'a Client<'a>,
+    pub prune: &'a Prune<'a>,
+    pub facts: Facts,
+    /// A diff has shown these beside their successors already.
+    pub predecessors: &'a HashSet<ObjectId>,
+    pub errors: Vec<anyhow::Error>,
+}
+
+impl Pruner<'_> {
+    pub fn run(mut self) -> Result<()> {
+        let Self { run, prune, .. } = self;
+        let all = Vec::from_iter(0..prune.candidates.len());
+        let (mut rounds, mut read_at) = (self.plan_with_fresh_facts(&all), Instant::now());
+        let mut fresh: HashSet<_> = all.into_iter().collect();
+        for (index, step) in prune.steps.iter().enumerate().rev() {
+            if let Role::Deleted(_) = step.role {
+                run.announce(index);
+            }
+            loop {
+                run.cancel.check()?;
+                // Only this step's facts are read again, so that the cost stays linear in the steps.
+                let due =
+                    rounds.iter().take_while(|round| round.step >= index).flat_map(|round| &round.verdicts);
+                let stale: Vec<_> = due.map(|(at, _)| *at).filter(|at| fresh.insert(*at)).collect();
+                if !stale.is_empty() {
+                    rounds = self.plan_with_fresh_facts(&stale);
+                    continue;
+                }
+                let Some(round) = rounds.pop_front_if(|round| round.step >= index) else { break };
+                if !self.carry_out(round) || read_at.elapsed() > MAX_AGE_OF_FACTS {
+                    fresh.clear();
+                    read_at = Instant::now();
+                }
+            }
+            // What failed to go may need the steps before it.
+            if prune.removal.is_delete() && !self.errors.is_empty() && run.writer.is_some() {
+                break;
+            }
+        }
+        MultiError::result(self.errors)
+    }
+
+    fn plan_with_fresh_facts(&mut self, positions: &[usize]) -> VecDeque<Round> {
+        let read = facts::read_surroundings(self.run, self.client, self.prune, &self.facts, positions);
+        self.facts.surroundings.update(read);
+        plan_prune(self.prune, &self.facts).into()
+    }
+
+    /// Tells whether every object that was to be deleted is gone.
+    fn carry_out(&mut self, round: Round) -> bool {
+        let (mut deletes, mut leftovers) = (Vec::new(), Vec::new());
+        for (at, verdict) in round.verdicts {
+            let candidate = &self.prune.candidates[at];
+            // An object counts as staying until its delete has succeeded.
+            let standing = if let Verdict::Delete(_) = verdict { Verdict::Ignore } else { verdict.clone() };
+            self.facts.settled.insert(candidate.id.clone(), Settled::As(standing));
+            match verdict {
+                Verdict::Delete(cascade) => deletes.push((candidate, cascade)),
+                Verdict::Keep(reason) => self.keep(candidate, &reason),
+                Verdict::LeftOver => leftovers.push(&candidate.id),
+                Verdict::Forget => self.forget(candidate),
+                Verdict::HandOver(step) => self.hand_over(candidate, step),
+                Verdict::Unreadable(error) => self.fail(candidate, &error),
+                Verdict::Ignore => {}
+            }
+        }
+        self.note_leftovers(round.step, &leftovers);
+        deletes.is_empty() || self.delete(round.step, &deletes)
+    }
+
+    fn keep(&self, candidate: &Candidate, reason: &KeepReason) {
+        let duration = if reason.is_for_good() { "" } else { " for now" };
+        self.run.events.note(format!("{} is kept{duration}: {reason}", candidate.id.located()));
+        if reason.is_for_good() {
+            self.forget(candidate);
+        }
+    }
+
+    fn forget(&self, candidate: &Candidate) {
+        if let Err(error) = self.mark_addition(candidate) {
+            let id = candidate.id.located();
+            return self
+                .run
+                .events
+                .warn(format!("{id} stays listed, as it cannot be marked as someone else's: {error}"));
+        }
+        for mut store in candidate.entries.iter().filter_map(|(step, _)| self.run.inventories.store(*step)) {
+            store.entries.remove(&candidate.id);
+        }
+    }
+
+    /// The entry may be the only evidence that the source only added to the object.
+    fn mark_addition(&self, Candidate { id, entries, .. }: &Candidate) -> ApiResult<()> {
+        let Some((resource, live)) = self.found(id) else { return Ok(()) };
+        let was_found =
+            entries.iter().any(|(_, entry)| entry.is_adopted() && entry.uid.as_deref() == Some(live.uid()));
+        if additions::author(live, was_found).is_none() || additions::author(live, false).is_some() {
+            return Ok(());
+        }
+        let mut patch = serde_json::json!({"metadata": {"uid": live.uid()}});
+        json::set(&mut patch, &additions::MARK, "true".into());
+        self.client
+            .backoff()
+            .retry(|| self.run.write_client(self.client).patch((id, resource), &patch))
+            .map(drop)
+    }
+
+    /// The new inventory is stored before the old one loses the entry, so that a kill loses nothing.
+    fn hand_over(&mut self, candidate: &Candidate, step: usize) {
+        if let (Some(writer), Some(mut store)) = (&self.run.writer, self.run.inventories.store(step))
+            && let Some(live) = self.facts.live(&candidate.id)
+        {
+            store.entries.entry(candidate.id.clone()).or_insert_with(|| InventoryEntry::on(live.uid()));
+            if let Err(error) = store.save(writer, self.client) {
+                return self.errors.push(error);
+            }
+        }
+        self.forget(candidate);
+    }
+
+    fn note_leftovers(&self, index: usize, ids: &[&ObjectId]) {
+        if self.run.command.is_status() {
+            let reason = "it has left the source; --prune deletes it once nothing needs it";
+            for id in ids {
+                self.run.events.add_finding(index, id, Problem::LeftOver, reason);
+            }
+        } else if !ids.is_empty() {
+            let (step, objects) = (&self.prune.steps[index].name, count(ids.len(), "object"));
+            let lines = indented(&ids.iter().map(|id| id.located()).collect::<Vec<_>>().join("\n"));
+            self.run.events.note(format!("{step}: {objects} left the source; --prune deletes:\n{lines}"));
+        }
+    }
+
+    fn delete(&mut self, step: usize, deletes: &[(&Candidate, Cascade)]) -> bool {
+        let Self { run, client, prune, .. } = *self;
+        run.events.progress(prune.steps[step].name.clone(), Some("deleting"));
+        if let Some(writer) = &run.writer {
+            // A Lease that goes with its Namespace would pass for one that was taken.
+            writer.release(client, |name| {
+                deletes.iter().any(|(it, _)| it.id == kinds::namespace_id(&name.namespace))
+            });
+        }
+        let writes = run.write_client(client);
+        let results = pool::REQUESTS.map(deletes, |(Candidate { id, .. }, cascade)| {
+            let (resource, live) = self.found(id).ok_or_else(|| ApiError::other("it was not read"))?;
+            neighbours::detach(run, writes, id, cascade)?;
+            let params = DeleteParams { uid: Some(live.uid()), ..DeleteParams::default() };
+            client.backoff().retry(|| writes.delete((id, resource), &params)).map(|()| (id, resource))
+        });
+        let deleted: Vec<_> = results.iter().flatten().copied().filter(|_| !writes.is_dry_run()).collect();
+        let stuck = watch::await_gone(client, &deleted);
+        let results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
+        self.facts.stuck = stuck.keys().min().cloned();
+        run.events.progress(prune.steps[step].name.clone(), None);
+
+        for ((candidate, cascade), result) in deletes.iter().zip(results) {
+            match stuck.get(&candidate.id).cloned().map_or(result, Err) {
+                Err(error) if error.has(&Detail::UidMismatch) => self.keep(candidate, &KeepReason::Recreated),
+                Err(error) if error.cause != Cause::NotFound => self.fail(candidate, &error),
+                _ => {
+                    self.report(candidate, cascade);
+                    self.facts.settled.insert(candidate.id.clone(), Settled::Deleted);
+                    self.forget(candidate);
+                }
+            }
+        }
+        deletes.iter().all(|(candidate, _)| self.facts.is_deleted(&candidate.id))
+    }
+
+    fn found(&self, id: &ObjectId) -> Option<&(ApiResource, Value)> {
+        self.facts.live.get(id)?.as_ref().ok()?.as_ref()
+    }
+
+    fn report(&self, Candidate { id, step, .. }: &Candidate, cascade: &Cascade) {
+        let Self { run, .. } = self;
+        let live = self.facts.live(id).unwrap_or(&Value::Null);
+        let action =
+            if self.prune.removal.is_delete() { ObjectAction::Deleted } else { ObjectAction::Pruned };
+        let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
+        report.line = lines::for_action(id, report.mode, action, run.command.is_preview());
+        if run.command.is_diff() {
+            run.events.attach_diff(&mut report, live.clone(), Value::Null);
+            if self.predecessors.contains(id) {
+                report.sides = None;
+            }
+        }
+        run.events.emit(*step, Event::Object(report));
+        if !cascade.left_claims.is_empty() {
+            let names: Vec<_> = cascade.left_claims.iter().map(|claim| claim.name.as_str()).collect();
+            let command =
+                text::kubectl(run.options, &id.namespace, &format!("delete pvc {}", names.join(" ")));
+            let (set, claims) = (id.located(), count(names.len(), "PVC"));
+            run.events.note(format!("{set} leaves {claims} behind; to delete the data, run: {command}"));
+        }
+    }
+
+    /// The entry stays, so the next run tries again.
+    fn fail(&mut self, Candidate { id, step, .. }: &Candidate, error: &ApiError) {
+        let (name, located) = (&self.prune.steps[*step].name, id.located());
+        let verb = match self.prune.removal {
+            Removal::None => {
+                return self.run.events.note(format!(
+                    "{name}: {located} left the source and awaits --prune, but cannot be read: {error}"
+                ));
+            }
+            Removal::Prune => "prune",
+            Removal::Delete | Removal::DeleteData => "delete",
+        };
+        let error = format!("{name}: cannot {verb} {located}: {error}");
+        let api_version = self.facts.live(id).map_or("", Json::api_version);
+        let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
+        self.run.events.emit(*step, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
+        self.errors.push(anyhow!(error));
+    }
+}

@@ -1,0 +1,171 @@
+//! When each step is rendered: ahead of the first write if it can be, and else at its turn.
+
+mod cache;
+mod charts;
+mod images;
+mod kustomize;
+mod lint;
+mod objects;
+pub mod origin;
+mod sealed_cache;
+mod source;
+pub mod unmatched;
+
+use anyhow::{Context, Result};
+
+use crate::check::{job, target};
+use crate::context::RunContext;
+use crate::model::command::Command;
+use crate::model::error::MultiError;
+use crate::model::step::Step;
+use crate::plan::summary::Summaries;
+use crate::steps::kustomize::sources::Sources;
+use crate::steps::manifests;
+use crate::sys::files::MissingInput;
+use crate::sys::pool;
+use crate::sys::snapshot::Snapshot;
+
+pub use self::objects::{Rendered, render as now};
+
+pub enum Render {
+    /// The snapshot has the inputs as they were, where an earlier step's action could rewrite them.
+    Done(Box<Rendered>, Option<Snapshot>),
+    /// The step is rendered just before it runs, as its inputs may not exist yet.
+    Later,
+    /// A preview goes on with the other steps.
+    Failed(anyhow::Error),
+}
+
+impl Render {
+    fn empty() -> Self {
+        Self::Done(Box::default(), None)
+    }
+}
+
+/// Renders all that can be rendered before the first step starts, and notes it in `summaries`.
+pub fn render_in_advance(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>> {
+    let renders = pool::Pool::new(run.options.jobs.min(pool::cores() + 1))
+        .map(0..run.steps.len(), |index| render_step_in_advance(run, index));
+    run.cancel.check()?;
+    if !run.command.is_preview() && renders.iter().any(|render| matches!(render, Render::Failed(_))) {
+        let error = |render| if let Render::Failed(error) = render { Some(error) } else { None };
+        return MultiError::result(renders.into_iter().filter_map(error).collect()).map(|()| Vec::new());
+    }
+    for (index, _) in run.selected_steps() {
+        if let Render::Done(rendered, _) = &renders[index] {
+            summaries[index].clone_from(&rendered.summary);
+        }
+    }
+    let is_empty =
+        |render: &Render| matches!(render, Render::Done(rendered, _) if rendered.objects.is_empty());
+    if renders.iter().all(is_empty) {
+        unmatched::refuse_selector(run)?;
+    }
+    unmatched::refuse_images(run, summaries)?;
+    unmatched::warn_of_namespace(run, summaries);
+    Ok(renders)
+}
+
+fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
+    let step = &run.steps[index];
+    if !run.selected[index] {
+        return Render::empty();
+    }
+    if !is_needed(run, step) {
+        learn_secrets(run, step);
+        return Render::empty();
+    }
+    let is_lint = run.command.is_lint();
+    let has_action_before =
+        |end: usize| run.selected_steps().any(|(other, step)| other < end && run.runs_actions(step));
+    let uses_helm = !step.charts.is_empty() && step.enables_helm;
+    // A command may use what the dependencies bring, and a chart needs the cluster that an action may make.
+    let has_late_inputs = step.has_remote_resource
+        || !step.commands.is_empty() && (!step.depends_on.is_empty() || has_action_before(index))
+        || uses_helm && has_action_before(run.steps.len());
+    if run.runs_actions(step) || has_late_inputs && !is_lint {
+        learn_secrets(run, step);
+        return Render::Later;
+    }
+    let snapshot = has_action_before(index).then(|| Snapshot::of(&step.inputs));
+    match now(run, step) {
+        Ok(rendered) => Render::Done(rendered.into(), snapshot),
+        Err(error) if error.is::<MissingInput>() && awaits_action(run.steps, index) => match run.command {
+            Command::Lint { .. } | Command::Check(_) => {
+                run.events.note(format!(
+                    "{} is not rendered, as an action may have to run first: {error}",
+                    step.name()
+                ));
+                Render::empty()
+            }
+            _ => Render::Later,
+        },
+        // A chart may insist on an API that a dependency has yet to bring.
+        Err(_) if uses_helm && !step.depends_on.is_empty() && !is_lint => Render::Later,
+        Err(error) => Render::Failed(error),
+    }
+}
+
+/// For a step that is not rendered before a command runs, which may print one of its values.
+fn learn_secrets(run: &RunContext, step: &Step) {
+    if let Ok(sources) = Sources::find(&step.dir) {
+        sources.learn_secrets(&run.events.secrets);
+    }
+    for manifest in manifests::read_all(&step.manifests).unwrap_or_default() {
+        manifest.learn_secrets(&run.events.secrets);
+    }
+}
+
+/// Checks alone need the objects only to find one that an overlay has renamed, or a Job that is gone.
+fn is_needed(run: &RunContext, step: &Step) -> bool {
+    let Command::Check(checks) = run.command else { return true };
+    checks.readiness
+        || run.options.selector.is_some()
+        || step
+            .checks
+            .iter()
+            .any(|declared| target::may_move(declared) || job::may_need_source(&declared.item))
+}
+
+/// Whether the step, or one that it depends on, has an action that may write a missing file.
+fn awaits_action(steps: &[Step], index: usize) -> bool {
+    let mut awaits = Vec::new();
+    for step in &steps[..=index] {
+        awaits.push(!step.actions.is_empty() || step.depends_on.iter().any(|earlier| awaits[*earlier]));
+    }
+    awaits[index]
+}
+
+/// The step's objects, now that its turn has come. `on_render` is called if it renders now.
+pub fn finish(
+    run: &RunContext,
+    index: usize,
+    render: Render,
+    summaries: &mut Summaries,
+    on_render: impl FnOnce(&Rendered),
+) -> Result<Rendered> {
+    let step = &run.steps[index];
+    let has_new_apis = |rendered: &Rendered| -> Result<_> {
+        Ok(index > 0 && !rendered.helm.apis.is_empty() && charts::facts(run, step)? != rendered.helm)
+    };
+    let rendered = match render {
+        Render::Failed(error) => return Err(error),
+        Render::Done(rendered, snapshot)
+            if !snapshot.as_ref().is_some_and(Snapshot::is_outdated) && !has_new_apis(&rendered)? =>
+        {
+            return Ok(*rendered);
+        }
+        Render::Done(..) | Render::Later => match now(run, step) {
+            Err(error)
+                if error.is::<MissingInput>() && run.command.is_preview() && !step.actions.is_empty() =>
+            {
+                return Err(error).context("cannot preview a step whose inputs its action has yet to write");
+            }
+            rendered => rendered?,
+        },
+    };
+    on_render(&rendered);
+    summaries[index].clone_from(&rendered.summary);
+    unmatched::refuse_images(run, summaries)?;
+    Ok(rendered)
+}

@@ -1,0 +1,142 @@
+//! A step's documents, from its kustomization or its manifests and through its `render` commands.
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use super::{cache, kustomize};
+use crate::context::RunContext;
+use crate::model::check::ACTION_TIMEOUT;
+use crate::model::helm::HelmFacts;
+use crate::model::step::{Declared, Step};
+use crate::model::text::{indented, shown};
+use crate::shell::Environment;
+use crate::steps::kustomize::sources::Sources;
+use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest};
+use crate::steps::variables::Variables;
+use crate::sys::files::MAX_SOURCE_BYTES;
+use crate::yaml;
+
+const STDERR_LINES_SHOWN: usize = 15;
+
+pub struct Document {
+    /// What kubectl gets.
+    pub text: String,
+    pub value: Value,
+    /// `FILE:LINE`. kustomize does not tell.
+    pub origin: Option<String>,
+}
+
+impl Document {
+    pub fn of(value: Value, origin: Option<String>) -> Self {
+        Self { text: yaml::as_document(&value), value, origin }
+    }
+}
+
+pub fn documents(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<Document>> {
+    let variables = Variables::of(step);
+    for message in &variables.unset {
+        run.events.note(format!("{message}, and an apply would refuse that"));
+    }
+    let mut documents = if step.has_kustomization { run_kustomize(run, step, helm)? } else { Vec::new() };
+    let mut manifests = manifests::read_all(&step.manifests)?;
+    manifests.iter().try_for_each(|manifest| refuse_short(run, manifest))?;
+    // A command gets a manifest as it is written, unless that has a variable to fill in.
+    let must_parse = |manifest: &mut Manifest| step.commands.is_empty() || variables.are_in(&manifest.text);
+    documents.extend(parse(&manifests.extract_if(.., must_parse).collect::<Vec<_>>())?);
+    for document in &mut documents {
+        if let Some(filled) = variables.fill(&document.value) {
+            *document = Document::of(filled, document.origin.take());
+        }
+    }
+    if !step.commands.is_empty() {
+        return render_through_commands(run, step, documents, &manifests);
+    }
+    if documents.is_empty() && !run.options.files.is_empty() && !run.options.force_inventory {
+        bail!("-f gave no objects");
+    }
+    Ok(documents)
+}
+
+/// Until the commands have run, a manifest may be a template that does not parse.
+fn render_through_commands(
+    run: &RunContext,
+    step: &Step,
+    mut documents: Vec<Document>,
+    manifests: &[Manifest],
+) -> Result<Vec<Document>> {
+    if run.command.is_lint() {
+        run.events.note(format!(
+            "{} is listed without what its `render` command makes, as a lint runs no command",
+            step.name()
+        ));
+        documents.extend(manifests.chunks(1).flat_map(parse).flatten());
+        return Ok(documents);
+    }
+    let mut texts = Vec::new();
+    for document in &documents {
+        run.events.secrets.learn(&document.value);
+        texts.push(document.text.as_str());
+    }
+    for manifest in manifests {
+        manifest.learn_secrets(&run.events.secrets);
+        texts.push(&manifest.text);
+    }
+    let mut stream = Manifest { name: String::new(), text: texts.join("---\n"), if_empty: None };
+    for declared in &step.commands {
+        stream = run_command(run, declared, stream.text)?;
+        refuse_short(run, &stream)?;
+    }
+    parse(&[stream])
+}
+
+/// A source that came out short must not pass for one whose objects were removed.
+fn refuse_short(run: &RunContext, manifest: &Manifest) -> Result<()> {
+    if let Some(fault) = manifest.if_empty
+        && !run.options.force_inventory
+        && manifest.objects().is_ok_and(|objects| objects.is_empty())
+    {
+        bail!("{} {fault}; to go on without it, pass --force-inventory", manifest.name);
+    }
+    Ok(())
+}
+
+fn parse(manifests: &[Manifest]) -> Result<Vec<Document>> {
+    let mut documents = Vec::new();
+    for manifest in manifests {
+        for (origin, value) in manifest.objects()? {
+            documents.push(Document::of(value, Some(origin)));
+        }
+    }
+    Ok(documents)
+}
+
+fn run_kustomize(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<Document>> {
+    let mut sources = Sources::find(&step.dir)?;
+    sources.refuse_missing()?;
+    let output = cache::reuse_or(run, step, &sources, || kustomize::build(run, step, &sources, helm))?;
+    for warning in output.warnings {
+        run.events.warn(format!("{}: {warning}", step.name()));
+    }
+    Ok(output.documents.into_iter().map(|(text, value)| Document { text, value, origin: None }).collect())
+}
+
+fn run_command(run: &RunContext, declared: &Declared<String>, stdin: String) -> Result<Manifest> {
+    let Declared { item: command, file, placement } = declared;
+    let environment = Environment::new(run, None, placement)?;
+    let process = environment.command(command, ACTION_TIMEOUT);
+    let finished = process.dir(file.parent().unwrap_or(file)).filter(stdin, MAX_SOURCE_BYTES, &run.cancel);
+    let finished = finished.with_context(|| format!("the `render` command of {}", shown(file)))?;
+    let output = Manifest::decode(&format!("the output of `render` in {}", shown(file)), &finished.stdout)?;
+    // Its stderr, or an error about its output, may quote a Secret that it has made.
+    output.learn_secrets(&run.events.secrets);
+    let said: Vec<_> = finished.stderr.lines().collect();
+    let said = said[said.len().saturating_sub(STDERR_LINES_SHOWN)..].join("\n");
+    if !finished.status.is_success() {
+        let said = if said.is_empty() { String::new() } else { format!(":\n{}", indented(&said)) };
+        bail!("the `render` command of {} failed ({}){said}", shown(file), finished.status);
+    }
+    if !said.is_empty() {
+        run.events.note(said);
+    }
+    Ok(Manifest { if_empty: Some(COMMAND_MAY_HAVE_FAILED), ..output })
+}

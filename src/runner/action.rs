@@ -1,0 +1,80 @@
+//! A step's `before` actions.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+
+use crate::context::StepContext;
+use crate::model::check::Action;
+use crate::model::duration;
+use crate::model::event::Event;
+use crate::model::report::ActionReport;
+use crate::model::step::Declared;
+use crate::model::text::shown;
+use crate::shell::Environment;
+use crate::sys::process::ExitStatus;
+
+pub fn run_all(ctx: StepContext) -> Result<()> {
+    let total = ctx.step.actions.len();
+    for (declared, number) in ctx.step.actions.iter().zip(1..) {
+        let description = declared.item.description.clone();
+        ctx.emit(Event::ActionStarted { number, total, description: description.clone() });
+        ctx.progress(format!("before {number}/{total} {description}"));
+        let began = Instant::now();
+        let mut state = ActionState::default();
+        let result = run_one(ctx, declared, &mut state);
+        ctx.emit(Event::Action(ActionReport {
+            description: description.clone(),
+            ran: state.ran.map(Into::into),
+            is_difference: state.has_work && ctx.run.command.is_diff(),
+            ok: result.is_ok(),
+            seconds: duration::seconds(began.elapsed()),
+            error: result.as_ref().err().map(|error| format!("{error:#}")),
+        }));
+        let file = shown(&declared.file);
+        result.with_context(|| {
+            format!("{}: action {number}/{total} {description:?} of {file} failed", ctx.step.name())
+        })?;
+    }
+    Ok(())
+}
+
+/// How far an action got, also if it then failed.
+#[derive(Default)]
+struct ActionState {
+    /// The `unless` command exited non-zero, so the action has work to do.
+    has_work: bool,
+    /// The name of the field that was run.
+    ran: Option<&'static str>,
+}
+
+fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionState) -> Result<()> {
+    let StepContext { run, index, .. } = ctx;
+    let Action { command, unless, preview, timeout, description } = &declared.item;
+    let environment = Environment::new(run, None, &declared.placement)?;
+    let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
+    let process = |command| environment.command(command, *timeout).dir(dir);
+    if let Some(unless) = unless {
+        match process(unless)
+            .stream(&run.cancel, |line| tracing::debug!("{}", run.events.secrets.mask(line)))?
+        {
+            ExitStatus::Exited(0) => return Ok(()),
+            ExitStatus::Exited(_) => state.has_work = true,
+            // No answer is not a "no": the command may be costly to repeat.
+            other => bail!("its `unless` gave no answer: {other}"),
+        }
+    }
+    let (field, command) = match preview {
+        _ if !run.command.is_preview() => ("command", command),
+        Some(preview) => ("preview", preview),
+        None => {
+            run.events.note(format!("a real run would run the action {description:?}, which has no preview"));
+            return Ok(());
+        }
+    };
+    state.ran = Some(field);
+    match process(command).stream(&run.cancel, |line| run.events.emit_output(index, line))? {
+        ExitStatus::Exited(0) => Ok(()),
+        status => bail!("{status}"),
+    }
+}

@@ -1,0 +1,61 @@
+//! Checks that what has left the source has left the cluster, whatever the field is.
+
+use std::cell::LazyCell;
+
+use serde_json::Value;
+
+use super::attempt::Attempt;
+use crate::k8s::fields::ManagedFieldsEntry;
+use crate::plan::change::Change;
+use crate::plan::drift::field::Field;
+use crate::plan::drift::stale;
+use crate::plan::state::ObjectState;
+use crate::sys::pool;
+
+pub fn warn_of_remaining(attempt: &Attempt, objects: &[ObjectState]) {
+    let is_updated = |state: &&ObjectState| {
+        state.done().is_some() && matches!(state.change(), Change::Send(_) | Change::Put(_))
+    };
+    let warnings = pool::REQUESTS.map(objects.iter().filter(is_updated), |state| {
+        remaining(attempt, state).map(|(fields, stored)| explain(attempt, state, &fields, &stored))
+    });
+    for warning in warnings.into_iter().flatten().flatten() {
+        attempt.ctx.warn(warning);
+    }
+}
+
+/// The fields that have left the source and kept their values, and the object that has them.
+fn remaining(attempt: &Attempt, state: &ObjectState) -> Option<(Vec<Field>, Value)> {
+    let before = state.live().value()?;
+    let mut fields = stale::left_source(state.source(), &before);
+    if fields.is_empty() {
+        return None;
+    }
+    // A preview has stored nothing, so it knows only of the fields that another manager holds.
+    if attempt.mode.is_dry_run() {
+        fields.retain(|field| field.get(&before).is_some() && stale::holder(field, &before).is_some());
+        return Some((fields, before));
+    }
+    let stored = attempt.client.without_retries().get(state.address()?).ok()??;
+    fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&before) == Some(value)));
+    Some((fields, stored))
+}
+
+fn explain(attempt: &Attempt, state: &ObjectState, fields: &[Field], stored: &Value) -> Vec<String> {
+    // A new object of this source shows which values are only defaults.
+    let fresh = LazyCell::new(|| attempt.preview_as(state, "yconverge-preview"));
+    let mut warnings = Vec::new();
+    for field in fields {
+        let any_owner =
+            || stale::other_owners(field, stored).next().map(|entry| ManagedFieldsEntry::of(entry).manager);
+        let owner = stale::holder(field, stored).or_else(any_owner);
+        let is_default =
+            fresh.as_ref().map_or(owner.is_none(), |fresh| field.get(fresh) == field.get(stored));
+        if !is_default {
+            let reason = owner.map_or("the server keeps it".into(), |owner| format!("{owner} owns it too"));
+            warnings
+                .push(format!("{}: {field} has left the source, but stays, as {reason}", state.object.id));
+        }
+    }
+    warnings
+}

@@ -1,0 +1,293 @@
+//! The runner: one loop over the tasks of a step. A preview runs the same list against a dry run.
+
+mod action;
+mod attempt;
+mod bindings;
+mod dropped;
+mod dry_run;
+mod group;
+pub mod observe;
+mod record;
+mod replace;
+mod report;
+pub mod scheduler;
+mod send;
+mod step;
+
+use std::cell::{Cell, OnceCell};
+use std::collections::VecDeque;
+
+use anyhow::{Result, bail};
+
+use self::attempt::{Attempt, Counters};
+use crate::check::{self, CheckContext};
+use crate::cluster::client::Client;
+use crate::context::{StepChanges, StepContext, StepResult};
+use crate::model::command::Command;
+use crate::model::status::Problem;
+use crate::plan::change::ChangeOptions;
+use crate::plan::deferral;
+use crate::plan::groups::{Group, Stage};
+use crate::plan::pending::PendingWrites;
+use crate::plan::state::{self, ObjectState, WriteMode};
+use crate::plan::tasks::{self, PlanOptions, Task};
+use crate::prune::candidates::PendingWrite;
+
+pub struct Runner<'a> {
+    /// In render order. Tasks name them by position.
+    objects: Vec<ObjectState>,
+    shared: Shared<'a>,
+    changes: StepChanges,
+    /// The uids of Jobs whose events are from before this run.
+    earlier_jobs: Vec<String>,
+    /// Nothing has been written, run or waited for since the objects were read.
+    is_fresh: Cell<bool>,
+    /// The step has begun to write, and has yet to record how that ended.
+    owes_record: bool,
+}
+
+/// What every write of a step needs.
+struct Shared<'a> {
+    ctx: StepContext<'a>,
+    /// A step with nothing but `exec` checks never connects.
+    client: OnceCell<Client<'a>>,
+    options: ChangeOptions,
+    /// What a real run would have written before the objects that a dry run is trying.
+    pending_writes: PendingWrites,
+    counters: Counters,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(
+        ctx: StepContext<'a>,
+        objects: Vec<ObjectState>,
+        options: ChangeOptions,
+        earlier_jobs: Vec<String>,
+    ) -> Self {
+        let (client, counters) = (OnceCell::new(), Counters::new(objects.len()));
+        let shared = Shared { ctx, client, options, pending_writes: PendingWrites::default(), counters };
+        let mut runner = Self {
+            objects,
+            shared,
+            changes: StepChanges::default(),
+            earlier_jobs,
+            is_fresh: false.into(),
+            owes_record: false,
+        };
+        runner.owes_record = runner.plan_options().applies;
+        if ctx.run.command.is_preview() {
+            runner.take_in_earlier_previews();
+        }
+        runner
+    }
+
+    pub fn run(mut self) -> StepResult {
+        let mut outcome = self.run_tasks();
+        if self.owes_record {
+            outcome = self.record(outcome);
+        }
+        StepResult { outcome, changes: self.changes }
+    }
+
+    /// A real run stops after the task in which an object fails. A preview goes on, to report them all.
+    fn run_tasks(&mut self) -> Result<()> {
+        let mut tasks = self.plan();
+        while let Some(task) = tasks.pop_front() {
+            match task {
+                Task::Preflight(members) => self.preflight(members)?,
+                Task::Write(group) => self.write_group(&group, Stage::MAIN.contains(&group.stage))?,
+                Task::LockInventory => self.lock_inventory()?,
+                Task::AwaitCrds(_) | Task::AwaitKinds(_) if self.is_preview() => {}
+                Task::AwaitCrds(members) => {
+                    self.await_kinds(members, ObjectState::awaits_planned_crd)?;
+                    tasks = self.plan();
+                }
+                Task::WriteDeferred(groups) => self.write_deferred(&groups)?,
+                Task::AwaitKinds(members) => self.await_kinds(members, ObjectState::is_unserved)?,
+                Task::Record => self.record(Ok(()))?,
+                Task::AwaitReady => check::await_readiness(&self.checks())?,
+                Task::Check(position) => check::run(&self.checks(), position)?,
+            }
+            if self.has_to_stop() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn plan(&self) -> VecDeque<Task> {
+        tasks::plan(&self.objects, self.plan_options())
+    }
+
+    fn plan_options(&self) -> PlanOptions<'a> {
+        let StepContext { run, step, .. } = self.shared.ctx;
+        PlanOptions {
+            applies: matches!(run.command, Command::Apply { .. } | Command::Preview { .. })
+                && (!self.objects.is_empty() || step.inventory.is_some()),
+            inventory_namespace: step.inventory_namespace(),
+            warnings_as_errors: run.options.warnings_as_errors,
+            awaits_readiness: run.command.checks().readiness,
+            checks: if run.command.checks().declared { step.checks.len() } else { 0 },
+        }
+    }
+
+    fn is_preview(&self) -> bool {
+        self.shared.ctx.run.command.is_preview()
+    }
+
+    fn has_to_stop(&self) -> bool {
+        !self.is_preview() && state::has_failure(&self.objects)
+    }
+
+    /// The earlier steps of a preview have stored nothing, so the live objects do not show their writes.
+    fn take_in_earlier_previews(&mut self) {
+        let pending = &mut self.shared.pending_writes;
+        pending.clone_from(&self.shared.ctx.earlier.pending_writes);
+        for state in self.objects.iter_mut().filter(|state| state.is_open_write()) {
+            if let Some(change) = pending.change_after_earlier_step(&state.object) {
+                state.retry_with(change);
+            }
+        }
+        self.changes.pending_writes = PendingWrites::of(&self.objects);
+        pending.extend(self.changes.pending_writes.clone());
+    }
+
+    /// A preview only checks the fields here, as all its writes are dry runs.
+    fn preflight(&mut self, candidates: Vec<usize>) -> Result<()> {
+        if self.is_preview() {
+            dry_run::validate_fields(&self.shared.attempt()?, &mut self.objects);
+            return Ok(());
+        }
+        self.shared.pending_writes = PendingWrites::of(&self.objects);
+        let attempt = Attempt { mode: WriteMode::Preflight, ..self.shared.attempt()? };
+        dry_run::validate_fields(&attempt, &mut self.objects);
+        let tried = tasks::worth_a_dry_run(&self.objects, candidates, attempt.ctx.run.options);
+        if tried.is_empty() {
+            return Ok(());
+        }
+        attempt.ctx.progress("trying the changes with a dry run");
+        let mut tried = state::pick(&mut self.objects, &tried);
+        group::write_with_retries(&attempt, &mut tried);
+        tried.into_iter().filter(|state| state.error().is_none()).for_each(ObjectState::reopen);
+        self.refuse_warnings()
+    }
+
+    /// `may_defer` lets what a dead webhook blocks be set aside, if the step may be about to repair it.
+    fn write_group(&mut self, group: &Group, may_defer: bool) -> Result<()> {
+        let attempt = Attempt { may_defer: may_defer && !self.is_preview(), ..self.shared.attempt()? };
+        let written = group::write(&attempt, &mut self.objects, group);
+        self.changes.predecessors.extend(report::group(attempt.ctx, group, &self.objects));
+        attempt.ctx.run.cancel.check()?;
+        written
+    }
+
+    fn write_deferred(&mut self, groups: &[Group]) -> Result<()> {
+        let deferred = deferral::groups(groups, &self.objects);
+        self.objects.iter_mut().filter(|state| state.is_deferred()).for_each(ObjectState::reopen);
+        for group in &deferred {
+            if !self.has_to_stop() {
+                self.write_group(group, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lock_inventory(&self) -> Result<()> {
+        let StepContext { run, index, .. } = self.shared.ctx;
+        let Some(writer) = &run.writer else { return Ok(()) };
+        run.inventories.acquire_late(writer, self.shared.client()?, index, &run.wind_down)
+    }
+
+    fn await_kinds(&mut self, members: Vec<usize>, is_awaited: fn(&ObjectState) -> bool) -> Result<()> {
+        let Shared { ctx, options, .. } = &self.shared;
+        observe::await_kinds(
+            *ctx,
+            self.shared.client()?,
+            options,
+            state::pick(&mut self.objects, &members),
+            is_awaited,
+        )
+    }
+
+    /// Ends the writes, however they went: `written` has the error that cut them short, if one did.
+    fn record(&mut self, written: Result<()>) -> Result<()> {
+        self.owes_record = false;
+        let attempt = self.shared.attempt()?;
+        let Attempt { ctx, client, .. } = attempt;
+        let written = written.and_then(|()| {
+            dry_run::note_unvalidated_kinds(&attempt, &self.objects);
+            // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
+            if !state::has_failure(&self.objects) {
+                record::record_intents(ctx, client, &self.objects)?;
+            }
+            self.refuse_warnings()
+        });
+        dropped::warn_of_remaining(&attempt, &self.objects);
+        let written = report::failures(ctx, &self.objects, written);
+        let recorded = record::record_outcomes(ctx, client, &self.objects);
+        if ctx.run.command.is_status() {
+            for (id, reason) in check::unready_objects(ctx, &self.objects)? {
+                ctx.run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
+            }
+        }
+        written.and(recorded)?;
+
+        self.sum_up_changes();
+        Ok(())
+    }
+
+    fn sum_up_changes(&mut self) {
+        let ctx = self.shared.ctx;
+        let written: Vec<_> = self.objects.iter().filter(|state| state.change().is_write()).collect();
+        self.is_fresh.set(written.is_empty());
+        if !ctx.run.command.is_status() {
+            self.changes.changed_keys = check::note_stale_environments(ctx, &self.objects);
+        }
+        if let Command::Preview { checks, .. } = ctx.run.command {
+            let is_awaited = checks.readiness || checks.declared && !ctx.step.checks.is_empty();
+            let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
+            self.changes.previewed_writes =
+                written.iter().map(|state| (state.object.id.clone(), write)).collect();
+        }
+    }
+
+    /// An object's own error comes first, and stops the step by itself.
+    fn refuse_warnings(&self) -> Result<()> {
+        let Shared { ctx, counters, .. } = &self.shared;
+        if ctx.run.options.warnings_as_errors
+            && counters.has_server_warning()
+            && !state::has_failure(&self.objects)
+        {
+            bail!("{}: the server gave warnings, and --warnings-as-errors is set", ctx.step.name());
+        }
+        Ok(())
+    }
+
+    fn checks(&self) -> CheckContext<'_> {
+        let Self { objects, earlier_jobs, is_fresh, .. } = self;
+        CheckContext { ctx: self.shared.ctx, objects, earlier_jobs, is_fresh }
+    }
+}
+
+impl<'a> Shared<'a> {
+    fn client(&self) -> Result<&Client<'a>> {
+        match self.client.get() {
+            Some(client) => Ok(client),
+            None => self.ctx.run.client().map(|client| self.client.get_or_init(|| client)),
+        }
+    }
+
+    fn attempt(&self) -> Result<Attempt<'_>> {
+        let Self { ctx, options, pending_writes, counters, .. } = self;
+        let mode = if ctx.run.writer.is_some() { WriteMode::Apply } else { WriteMode::DryRun };
+        Ok(Attempt {
+            ctx: *ctx,
+            client: self.client()?,
+            options,
+            pending_writes,
+            counters,
+            mode,
+            may_defer: false,
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! Finds out what the cluster has for a step's objects, and waits for what has to happen before a write.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::check::readiness::{self, Facts};
+use crate::cluster::backoff::Backoff;
+use crate::cluster::client::Client;
+use crate::cluster::discovery::gvk_of;
+use crate::cluster::{read, watch};
+use crate::context::{RunContext, StepContext};
+use crate::k8s::json::Json;
+use crate::k8s::kinds;
+use crate::k8s::live::Live;
+use crate::k8s::object::{ObjectId, SourceId, SourceObject};
+use crate::k8s::status::Readiness;
+use crate::model::error::{ApiError, Cause};
+use crate::plan::change::ChangeOptions;
+use crate::plan::state::{ObjectState, Observed};
+use crate::sys::pool;
+
+/// Reads the live objects and decides each change. An object that cannot be written has failed already.
+pub fn fetch_live(
+    ctx: StepContext,
+    client: &Client,
+    objects: Vec<SourceObject>,
+    options: &ChangeOptions,
+) -> Vec<ObjectState> {
+    ctx.progress(format!("reading {} objects", objects.len()));
+    ctx.run.discovery.expect_crds(&objects);
+    let observed = observe(ctx.run, client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
+    // Comparing is real work where a step has large CRDs.
+    let state =
+        |(object, (id, observed)): (SourceObject, _)| ObjectState::new(object.with_id(id), observed, options);
+    let mut objects = pool::CORES.map(objects.into_iter().zip(observed), state);
+    await_deletions(ctx, client, options, &mut objects);
+    refuse_unwritable(ctx.run, &mut objects);
+    objects
+}
+
+/// Reads the objects again, and decides their changes anew.
+pub fn refetch_live(
+    run: &RunContext,
+    client: &Client,
+    options: &ChangeOptions,
+    objects: &mut [&mut ObjectState],
+) {
+    let observed = observe(run, client, &Vec::from_iter(objects.iter().map(|state| &state.object.value)));
+    for (state, (id, observed)) in objects.iter_mut().zip(observed) {
+        state.observe(id, observed, options);
+    }
+}
+
+/// For `--checks-only` and `--delete`, which need to know only where the objects are.
+pub fn resolve_without_reading(
+    run: &RunContext,
+    client: &Client,
+    objects: Vec<SourceObject>,
+) -> Vec<ObjectState> {
+    run.discovery.expect_crds(&objects);
+    let observed = locate(run, client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
+    let state = |(object, (id, observed)): (SourceObject, _)| {
+        ObjectState::new(object.with_id(id), observed, &ChangeOptions::default())
+    };
+    objects.into_iter().zip(observed).map(state).collect()
+}
+
+fn observe(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
+    let mut observed = locate(run, client, sources);
+    let served = observed.iter().filter_map(|(id, at)| Some((id, at.resource.as_ref()?)));
+    let found = read::objects(client, &served.collect::<Vec<_>>());
+    for ((_, observed), live) in observed.iter_mut().filter(|(_, at)| at.resource.is_some()).zip(found) {
+        observed.live = live;
+    }
+    observed
+}
+
+/// Finds the id and the resource of each object. An unknown kind is taken to have a namespace.
+fn locate(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
+    let resources = run.discovery.resolve(client, sources.iter().map(|source| gvk_of(source)).collect());
+    let locate = |source: &&Value| {
+        let gvk = gvk_of(source);
+        let (resource, live) = match resources[&gvk].clone() {
+            Ok(resource) => (Some(resource), Live::Unknown(ApiError::other("it was not read"))),
+            Err(error) => (None, Live::Unserved(error)),
+        };
+        let observed = Observed { resource, planned: run.discovery.expected(&gvk), live };
+        let is_namespaced = run.discovery.is_namespaced(source.api_version(), source.kind());
+        (SourceId::of(source).resolve(is_namespaced.unwrap_or(true), client.namespace()), observed)
+    };
+    sources.iter().map(locate).collect()
+}
+
+fn refuse_unwritable(run: &RunContext, objects: &mut [ObjectState]) {
+    let inventories: Vec<_> =
+        run.steps.iter().filter_map(|step| Some(step.inventory.as_ref()?.id())).collect();
+    let mut seen = HashSet::new();
+    for state in objects {
+        let id = &state.object.id;
+        let refusal = match state.live() {
+            _ if !seen.insert(id.clone()) => {
+                ApiError::other("it is rendered twice, once with its namespace and once without")
+            }
+            _ if inventories.contains(id) => {
+                ApiError::other("an inventory of the plan has the same name; rename one of them")
+            }
+            Live::Unserved(error)
+                if error.cause == Cause::UnknownKind && kinds::is_built_in_group(&id.group) =>
+            {
+                error.clone()
+            }
+            // A blind write would skip the corrections and the promises of its mode.
+            Live::Unknown(error) if error.is_transient() || run.command.is_diff() => error.clone(),
+            _ => continue,
+        };
+        state.fail(refusal);
+    }
+}
+
+/// An apply to an object that is being deleted reports success, and then the object goes.
+fn await_deletions(ctx: StepContext, client: &Client, options: &ChangeOptions, objects: &mut [ObjectState]) {
+    let is_preview = ctx.run.command.is_preview();
+    let mut going: Vec<_> = objects.iter_mut().filter(|state| state.live().is_being_deleted()).collect();
+    let tense = if is_preview { "a real run would wait" } else { "waiting" };
+    for state in &going {
+        ctx.note(format!("{} is being deleted; {tense} until it is gone", state.object.id));
+    }
+    if going.is_empty() || is_preview {
+        return;
+    }
+    ctx.progress(format!("waiting until {} is gone", going[0].object.id));
+    await_gone(client, &mut going);
+    // A Namespace or a CRD takes other objects with it.
+    refetch_live(ctx.run, client, options, &mut Vec::from_iter(objects));
+}
+
+/// An object that is still being deleted at `--timeout` fails.
+pub fn await_gone(client: &Client, objects: &mut [&mut ObjectState]) {
+    let mut stuck =
+        watch::await_gone(client, &Vec::from_iter(objects.iter().filter_map(|state| state.address())));
+    for state in objects {
+        if let Some(error) = stuck.remove(&state.object.id) {
+            state.fail(error);
+        }
+    }
+}
+
+/// Waits until the server offers the kinds of the objects, which is when `is_awaited` turns false.
+pub fn await_kinds(
+    ctx: StepContext,
+    client: &Client,
+    options: &ChangeOptions,
+    mut waiting: Vec<&mut ObjectState>,
+    is_awaited: fn(&ObjectState) -> bool,
+) -> Result<()> {
+    let run = ctx.run;
+    let mut backoff = Backoff::polling(run.options.timeout, &run.cancel);
+    waiting.retain(|state| is_awaited(state));
+    await_crds(client, &waiting, backoff.remaining())?;
+    loop {
+        refetch_live(run, client, options, &mut waiting);
+        waiting.retain(|state| is_awaited(state));
+        let Some(first) = waiting.first() else { return Ok(()) };
+        ctx.progress(format!("waiting until {} is served", first.object.id.kind));
+        if let Live::Unserved(error) = first.live()
+            && !first.awaits_planned_crd()
+        {
+            run.events.note_retry(run.options.timeout, &format!("{}: {error}", first.object.id));
+        }
+        if !backoff.sleep_before_retry()? {
+            break;
+        }
+    }
+    for state in waiting {
+        if let Live::Unserved(error) = state.live() {
+            state.fail(error.clone());
+        }
+    }
+    Ok(())
+}
+
+/// Waits until the plan's CRDs for these objects are established, or have failed to be.
+fn await_crds(client: &Client, objects: &[&mut ObjectState], timeout: Duration) -> Result<()> {
+    let ids: BTreeSet<_> =
+        objects.iter().filter_map(|state| Some(state.planned_resource()?.crd_id())).collect();
+    let crds = kinds::resource(kinds::CRD);
+    let addresses: Vec<_> = ids.iter().map(|id| (id, &crds)).collect();
+    watch::until_ready(client, &addresses, timeout, |_, live| match live.value() {
+        Some(crd) => readiness::status(&crd, Facts::default()),
+        // Discovery has the last word.
+        None => Readiness::Ready(String::new()),
+    })?;
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! Keeps a step's inventory true through an apply, wherever that is cut off.
+
+use std::cell::LazyCell;
+
+use anyhow::Result;
+
+use crate::cluster::client::Client;
+use crate::cluster::read;
+use crate::context::StepContext;
+use crate::k8s::live::Live;
+use crate::model::error::ApiError;
+use crate::model::report::ObjectAction;
+use crate::plan::state::ObjectState;
+use crate::plan::{helm, ownership};
+use crate::prune::inventories;
+
+/// Warns of the objects that the step is about to take from the inventory of another plan.
+pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[ObjectState]) {
+    let Some(store) = ctx.run.inventories.store(ctx.index) else { return };
+    let is_ours =
+        |id, stored| store.entries.get(id).is_some_and(|entry| ownership::entry_matches_live(entry, stored));
+    let changed = objects.iter().filter(|state| state.is_open_write());
+    let found = changed.filter_map(|state| Some((&state.object.id, state.live().stored()?)));
+    let own: Vec<_> = ctx.run.steps.iter().flat_map(|step| &step.inventory).collect();
+    let others = LazyCell::new(|| inventories::load_others(client, &own).unwrap_or_default());
+    for (id, stored) in found.filter(|(id, stored)| !is_ours(*id, *stored)) {
+        if let Some(other) = others.listing(id, &stored.metadata.uid) {
+            ctx.warn(format!(
+                "{} changes {}, which the inventory {other} lists too",
+                ctx.step.name(),
+                id.located()
+            ));
+        }
+    }
+}
+
+/// Before a write: lists every object that the step may be about to create.
+pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
+    let (Some(writer), Some(mut store)) = (&ctx.run.writer, ctx.run.inventories.store(ctx.index)) else {
+        return Ok(());
+    };
+    for state in objects.iter().filter(|state| state.resource().is_some()) {
+        let may_recreate = ctx.run.options.recreate_immutable || helm::is_hook_job(&state.object);
+        let earlier = store.entries.remove(&state.object.id);
+        if let Some(entry) =
+            ownership::before_write(earlier, &state.object, state.live(), state.change(), may_recreate)
+        {
+            store.entries.insert(state.object.id.clone(), entry);
+        }
+    }
+    store.save(writer, client)
+}
+
+/// After the writes, good or bad: puts uids in place of intents.
+pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
+    let StepContext { run, index, step, .. } = ctx;
+    let (Some(writer), Some(mut store)) = (&run.writer, run.inventories.store(index)) else { return Ok(()) };
+    run.cancel.check()?;
+    if writer.has_lease(&store.name) {
+        store
+            .dependencies
+            .extend(step.depends_on.iter().filter_map(|earlier| run.steps[*earlier].inventory.clone()));
+    }
+    let action = |state: &ObjectState| state.done().map(|done| done.action);
+    let may_have_new_uid = |state: &&ObjectState| {
+        let entry = store.entries.get(&state.object.id);
+        state.resource().is_some()
+            && entry.is_some_and(|entry| {
+                entry.intent.is_some() || state.is_restored || action(state) == Some(ObjectAction::Created)
+            })
+    };
+    let unsure: Vec<_> = objects.iter().filter(may_have_new_uid).collect();
+    let found = read::objects(client, &unsure.iter().filter_map(|state| state.address()).collect::<Vec<_>>());
+    for (state, live) in unsure.into_iter().zip(found) {
+        let id = &state.object.id;
+        let is_written =
+            state.is_restored || action(state).is_some_and(|action| action != ObjectAction::Skipped);
+        match &live {
+            Live::Present(stored)
+                if is_written || ownership::entry_matches_live(&store.entries[id], stored) =>
+            {
+                let entry = ownership::after_write(
+                    &store.entries[id],
+                    &state.object,
+                    state.live(),
+                    &stored.metadata.uid,
+                );
+                store.entries.insert(id.clone(), entry);
+            }
+            // A write that got no answer may yet land.
+            Live::Missing if state.error().is_some_and(ApiError::is_transient) => {}
+            Live::Present(_) | Live::Missing => _ = store.entries.remove(id),
+            Live::Unserved(_) | Live::Unknown(_) => {}
+        }
+    }
+    store.save(writer, client)
+}

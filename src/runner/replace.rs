@@ -1,0 +1,260 @@
+//! What surrounds the create of a replacement: validating it, deleting the old object, and putting
+//! that back if the create fails.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::attempt::Attempt;
+use super::{observe, send};
+use crate::context::StepContext;
+use crate::k8s::json::Json;
+use crate::k8s::kinds;
+use crate::k8s::object::ObjectId;
+use crate::k8s::params::{DeleteParams, WriteParams};
+use crate::kubectl::lines;
+use crate::kubectl::outcome::Outcome;
+use crate::model::error::{ApiError, ApiResult, Cause};
+use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
+use crate::plan::cascade::Cascade;
+use crate::plan::groups::Group;
+use crate::plan::state::{self, ObjectState, WriteMode};
+use crate::plan::{advice, replace};
+use crate::prune::candidates::known;
+use crate::prune::neighbours;
+use crate::sys::pool;
+
+/// The objects that are still open afterwards can be created. A dry run ends here for all of them.
+pub fn delete_old_objects(attempt: &Attempt, objects: &mut [&mut ObjectState]) {
+    if objects.is_empty() {
+        return;
+    }
+    validate(attempt, state::open(objects, |state| state.cascade.is_none()));
+    // The dry run before a step's writes tries no delete.
+    if attempt.mode != WriteMode::Preflight {
+        state::open(objects, |_| true).into_iter().for_each(|state| detach(attempt, state));
+        delete(attempt, state::open(objects, |_| true));
+    }
+    match attempt.mode {
+        WriteMode::Apply => {
+            observe::await_gone(attempt.client, &mut state::open(objects, |_| true));
+            state::open(objects, |_| true).into_iter().for_each(|state| delete_tied(attempt, state));
+        }
+        _ if attempt.is_diff() => preview_under_alias(attempt, state::open(objects, |_| true)),
+        _ => state::open(objects, |_| true)
+            .into_iter()
+            .for_each(|state| state.succeed(state.expected_action(), None)),
+    }
+}
+
+/// Finds out, while the old objects are still there, whether they may go and the new ones can come.
+fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
+    let ids: Vec<_> = objects.iter().map(|state| state.object.id.clone()).collect();
+    let ids = Vec::from_iter(&ids);
+    let StepContext { run, summaries, .. } = attempt.ctx;
+    let desired: Vec<_> =
+        summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
+    let replaced: HashSet<_> = ids.iter().collect();
+    let staying = desired.iter().flatten().filter(|(id, _)| !replaced.contains(id));
+    let neighbours = neighbours::read_neighbours(
+        run,
+        attempt.client,
+        &ids,
+        staying.map(|(id, object)| (object.api_version.as_str(), id)),
+    );
+    let validate = |state: &mut ObjectState| {
+        let old = state.live().value().unwrap_or_default();
+        if let Err(error) = can_create(attempt, state, &old, &ids) {
+            return attempt.fail(state, error);
+        }
+        let is_wanted = state.object.mode == Mode::Replace;
+        let warn = |reason: String| {
+            attempt.ctx.warn(format!("{} is replaced, although {reason}", state.object.id.located()))
+        };
+        let cascade =
+            match known(neighbours.get(&state.object.id.namespace)).and_then(|around| around.cascade(&old)) {
+                Ok(cascade) => cascade,
+                Err(error) if is_wanted && !error.is_transient() => {
+                    warn(format!("it is not known what goes with it: {error}"));
+                    Cascade::default()
+                }
+                Err(error) => {
+                    return state.fail(error.reworded(format!("cannot tell what would go with it: {error}")));
+                }
+            };
+        match &cascade.loss {
+            Some(loss) if is_wanted => warn(loss.to_string()),
+            Some(loss) => return state.fail(ApiError::other(advice::never_recreated(loss))),
+            None => {}
+        }
+        for advice in advice::claims_to_resize(state, &old, attempt.ctx.run.options) {
+            attempt.ctx.warn(format!("{}: {advice}", state.object.id));
+        }
+        state.cascade = Some(cascade.into());
+    };
+    pool::REQUESTS.map(objects, validate);
+}
+
+/// `going` has the objects that are deleted beside this one.
+fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&ObjectId]) -> ApiResult<()> {
+    let (id, new) = (&state.object.id, state.source());
+    match attempt.dry_run_create(state, id, replace::without_ports_in_use(new, old).as_ref().unwrap_or(new)) {
+        Err(error) if !replace::is_caused_by_old_object(&error, old) => return Err(error),
+        _ => replace::refuse_oversize(new, old)?,
+    }
+    let mut new_ips = replace::cluster_ips(new);
+    new_ips.retain(|ip| !replace::cluster_ips(old).contains(ip));
+    if new_ips.is_empty() {
+        return Ok(());
+    }
+    for service in attempt.client.list_visible(&kinds::resource(kinds::SERVICE), &id.namespace, &[])? {
+        let holder = ObjectId::of(&service);
+        if let Some(ip) = replace::cluster_ips(&service).into_iter().find(|ip| new_ips.contains(ip))
+            && !going.contains(&&holder)
+        {
+            return Err(ApiError::other(format!(
+                "the clusterIP {ip} is already allocated to {}",
+                holder.located()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Saves what the old object would take along.
+fn detach(attempt: &Attempt, state: &mut ObjectState) {
+    if let Some(cascade) = &state.cascade
+        && let Err(error) = neighbours::detach(attempt.ctx.run, attempt.writes(), &state.object.id, cascade)
+    {
+        state.fail(error);
+    }
+}
+
+/// The `replace` group is deleted by kubectl. An object that is recreated is deleted by its uid.
+fn delete(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
+    if !objects.iter().all(|state| state.object.mode == Mode::Replace) {
+        attempt.ctx.run.jobs.map(objects, |state| delete_by_uid(attempt, state));
+        return;
+    }
+    let sent: Vec<_> = objects.iter().map(|state| &**state).collect();
+    let command = |state: &&ObjectState| {
+        if state.object.id.group_kind() == kinds::JOB { &DELETE_PODS_FIRST } else { &DELETE }
+    };
+    let outcomes = send::send_to_kubectl(attempt, &sent, sent.iter().map(command).collect());
+    for (state, outcome) in objects.into_iter().zip(outcomes) {
+        match outcome {
+            Outcome::Line(line) => state.set_deleted(Some(line)),
+            Outcome::Failed(error) => state.fail(error),
+            _ => state.set_deleted(None),
+        }
+    }
+}
+
+fn delete_by_uid(attempt: &Attempt, state: &mut ObjectState) {
+    let Some(address) = state.address() else { return state.set_deleted(None) };
+    let params = DeleteParams {
+        uid: state.live().uid(),
+        propagation: replace::propagation(state.source(), &state.live().value().unwrap_or_default()),
+        ..DeleteParams::default()
+    };
+    match attempt.writes().delete(address, &params) {
+        Err(error) if error.cause != Cause::NotFound => state.fail(error),
+        _ => state.set_deleted(Some(lines::deleted(&state.object.id, attempt.mode.is_dry_run()))),
+    }
+}
+
+/// Deletes what is tied to the deleted object, rather than race with the controller that would.
+fn delete_tied(attempt: &Attempt, state: &ObjectState) {
+    for tied in state.cascade.iter().flat_map(|cascade| &cascade.tied) {
+        if let Ok(resource) = neighbours::resource_of(attempt.ctx.run, attempt.client, tied) {
+            let params = DeleteParams { uid: Some(tied.uid()), ..DeleteParams::default() };
+            let _mostly_gone_already = attempt.writes().delete((&ObjectId::of(tied), &resource), &params);
+        }
+    }
+}
+
+/// The server tells what it would store only for a name that is free, and not while the old object
+/// has a port or the quota.
+fn preview_under_alias(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
+    pool::REQUESTS.map(objects.into_iter().enumerate(), |(at, state)| {
+        let alias = format!("yconverge-preview-{at}");
+        let mut stored = attempt.preview_as(state, &alias);
+        if let Some(stored) = &mut stored {
+            replace::rename(stored, &alias, &state.object.id.name);
+        }
+        state.succeed(state.expected_action(), stored);
+    });
+}
+
+/// Brings back what the deletes of a batch have taken and nothing has created again. No earlier read
+/// counts after a delete, so the open objects are read again.
+pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], batch: &[usize], group: &Group) {
+    let deleted: Vec<_> = batch.iter().copied().filter(|at| objects[*at].deletion().is_some()).collect();
+    if deleted.is_empty() || attempt.ctx.run.cancel.is_raised() {
+        return;
+    }
+    deleted.iter().for_each(|at| restore_old_object(attempt, &mut objects[*at]));
+    for at in deleted {
+        for copy in objects[at].cascade.as_ref().map(|cascade| cascade.tied.clone()).unwrap_or_default() {
+            let own = objects.iter().position(|state| state.object.id == ObjectId::of(&copy));
+            let is_to_come = |at: &usize| {
+                objects[*at].is_open() || group.members.contains(at) && !objects[*at].change().is_write()
+            };
+            // The step creates its own objects from their source, unless it is past them or has failed.
+            match own.filter(is_to_come) {
+                Some(own) if !state::has_failure(objects) => objects[own].reopen(),
+                _ => restore_tied_object(attempt, &mut objects[own.unwrap_or(at)], &copy),
+            }
+        }
+    }
+    let mut open: Vec<_> = objects.iter_mut().filter(|state| state.is_open()).collect();
+    observe::refetch_live(attempt.ctx.run, attempt.client, attempt.options, &mut open);
+}
+
+/// Puts the old object back if the create has failed after its delete.
+fn restore_old_object(attempt: &Attempt, state: &mut ObjectState) {
+    let (Some(error), Some(old)) = (state.error().cloned(), state.deleted_object()) else { return };
+    let restored = if replace::runs_once(&old) { None } else { Some(create_again(attempt, &old)) };
+    state.is_restored |= restored == Some(Ok(true));
+    let fate = match restored {
+        None => "is not put back, as that would run it again".into(),
+        Some(Ok(true)) => "has been put back".into(),
+        Some(Ok(false)) => return,
+        Some(Err(failure)) => format!("could not be put back: {failure}"),
+    };
+    state.fail(error.reworded(format!("{error}\nThe old object was deleted, and {fate}.")));
+}
+
+/// Puts back an object that the cluster has deleted with another. `state` takes the outcome.
+fn restore_tied_object(attempt: &Attempt, state: &mut ObjectState, copy: &Value) {
+    let collected =
+        format!("{} was garbage-collected with {}", ObjectId::of(copy).located(), state.object.id);
+    match create_again(attempt, copy) {
+        Ok(true) => {
+            attempt.ctx.note(format!("{collected}, and has been recreated"));
+            state.is_restored = true;
+        }
+        Ok(false) => {}
+        Err(error) => {
+            state.fail(ApiError::other(format!("{collected}, and could not be recreated: {error}")))
+        }
+    }
+}
+
+/// `false` if the name is taken.
+fn create_again(attempt: &Attempt, old: &Value) -> ApiResult<bool> {
+    let client = attempt.client;
+    let (id, resource) = (ObjectId::of(old), neighbours::resource_of(attempt.ctx.run, client, old)?);
+    match client.backoff().retry(|| {
+        attempt.writes().create((&id, &resource), &replace::without_server_fields(old), &WriteParams::OWN)
+    }) {
+        Err(error) if matches!(error.cause, Cause::AlreadyExists | Cause::Conflict) => return Ok(false),
+        created => created?,
+    };
+    // The create has made us the manager of every field, which would be a conflict for the next apply.
+    let managers = json!({"metadata": {"managedFields": old.at("/metadata/managedFields")}});
+    if let Err(error) = attempt.writes().patch((&id, &resource), &managers) {
+        attempt.ctx.warn(format!("cannot give {} its field managers back: {error}", id.located()));
+    }
+    Ok(true)
+}

@@ -1,0 +1,181 @@
+//! Tells what became of a step's objects.
+
+use std::cell::LazyCell;
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+use crate::context::StepContext;
+use crate::k8s::json::Json;
+use crate::k8s::kinds;
+use crate::k8s::object::{Object, ObjectId, SourceObject};
+use crate::kubectl::lines;
+use crate::model::error::{ApiError, Detail, MultiError};
+use crate::model::event::Event;
+use crate::model::report::{ObjectAction, ObjectReport};
+use crate::model::text::{self, indented};
+use crate::plan::drift::diff;
+use crate::plan::groups::{self, Group};
+use crate::plan::state::{self, Done, ObjectState};
+use crate::plan::{advice, references};
+use crate::render::origin::Origins;
+
+fn report_of(object: &Object, action: ObjectAction) -> ObjectReport {
+    ObjectReport::new(&object.id, object.api_version(), object.mode, action)
+}
+
+/// `--dry-run=client`: what each group would get, with no cluster to ask.
+pub fn list(ctx: StepContext, objects: Vec<SourceObject>) {
+    let default_namespace = ctx.run.options.namespace.as_deref().unwrap_or_default();
+    let with_guessed_id = |object: SourceObject| {
+        let id = kinds::guess_id(&object.id, default_namespace);
+        object.with_id(id)
+    };
+    let objects: Vec<_> = objects.into_iter().map(with_guessed_id).collect();
+    for group in groups::plan(&Vec::from_iter(&objects), ctx.step.inventory_namespace(), |_| false) {
+        for object in group.members.iter().map(|at| &objects[*at]) {
+            let line = Some(format!("{} (dry run)", object.id.kubectl_name()));
+            ctx.emit(Event::Group(group.mode));
+            ctx.emit(Event::Object(ObjectReport { line, ..report_of(object, ObjectAction::Skipped) }));
+        }
+    }
+}
+
+/// In render order, whichever way the objects were sent. `failures` reports the failed ones.
+/// Gives the generated objects that a diff has shown beside their successors.
+pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<ObjectId> {
+    let (mode, objects) = (group.mode, Vec::from_iter(group.members.iter().map(|at| &all[*at])));
+    let mut predecessors = Vec::new();
+    let (events, command) = (ctx.run.events, ctx.run.command);
+    ctx.emit(Event::Group(mode));
+    if !command.is_diff() {
+        for line in objects.iter().filter_map(|state| deletion_line(state)) {
+            events.emit_line(ctx.index, line);
+        }
+    }
+    for state in objects {
+        let (object, Some(done)) = (&state.object, state.done()) else { continue };
+        if let Some(write) = state.change().write()
+            && write.is_oversize
+            && done.action != ObjectAction::Unchanged
+        {
+            let how = if write.command.is_server_side() {
+                "is applied server-side"
+            } else {
+                "is created without it"
+            };
+            events.note(format!("{} is too large for the last-applied annotation, so it {how}", object.id));
+        }
+        let mut report = report_of(object, done.action);
+        if !command.is_diff() {
+            report.line = done
+                .line
+                .clone()
+                .or_else(|| lines::for_action(&object.id, mode, done.action, command.is_preview()));
+        } else if !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped) {
+            let [before, after] = diff_sides(state, done);
+            let earlier = if before.is_null() { find_predecessor(ctx, state, all) } else { None };
+            predecessors.extend(earlier.iter().map(ObjectId::of));
+            let shown = earlier.and_then(|earlier| events.masked_sides(earlier, after.clone()));
+            if !events.attach_diff(&mut report, before, after) {
+                report.action = ObjectAction::Unchanged;
+            }
+            report.sides = shown.or(report.sides);
+        }
+        ctx.emit(Event::Object(report));
+    }
+    predecessors
+}
+
+/// A preview that could not validate a replacement has not tried its delete either.
+fn deletion_line(state: &ObjectState) -> Option<String> {
+    let is_replaced = state.done().is_some_and(|done| done.action == ObjectAction::Replaced);
+    state.deletion().map(Into::into).or_else(|| is_replaced.then(|| lines::deleted(&state.object.id, true)))
+}
+
+/// The live object, and what a real run would make of it.
+fn diff_sides(state: &ObjectState, done: &Done) -> [Value; 2] {
+    let live = if state.live().is_being_deleted() { None } else { state.live().value() };
+    let mut after = done.stored.clone().unwrap_or_else(|| diff::predict(&state.object, live.as_ref()));
+    if let (Some(write), Some(live)) = (state.change().write(), &live) {
+        if write.command.is_server_side() && !write.is_handover {
+            after = diff::finish_migration(&after, &state.object, live);
+        }
+        if let Some(preparation) = &write.preparation {
+            preparation.apply_to(&mut after);
+        }
+    }
+    [live.unwrap_or_default(), after]
+}
+
+/// In a diff, a generated ConfigMap or Secret is compared with the live one that has another hash, if
+/// the step's workloads use that one or its inventory lists it.
+fn find_predecessor(ctx: StepContext, state: &ObjectState, objects: &[ObjectState]) -> Option<Value> {
+    let (new, resource) = state.address()?;
+    let unhashed = new.without_hash()?;
+    let is_earlier = |id: &ObjectId| id != new && id.without_hash().as_ref() == Some(&unhashed);
+    let changed = objects.iter().filter(|other| other.change().is_write());
+    let mut used = changed.flat_map(|other| {
+        references::of(&other.live().value().unwrap_or_default(), &other.object.id.namespace)
+    });
+    let listed = || ctx.run.inventories.store(ctx.index)?.entries.keys().find(|id| is_earlier(id)).cloned();
+    let earlier = used.find(is_earlier).or_else(listed)?;
+    let live = ctx.run.connected_client()?.without_retries().get((&earlier, resource)).ok()??;
+    ctx.run.events.secrets.learn(&live);
+    Some(live)
+}
+
+/// The errors of the failed objects, each with its source file, and then that of the step as a whole.
+pub fn failures(ctx: StepContext, objects: &[ObjectState], result: Result<()>) -> Result<()> {
+    if result.is_ok() && !state::has_failure(objects) {
+        return Ok(());
+    }
+    ctx.run.cancel.check()?;
+    let origins = LazyCell::new(|| Origins::of(ctx.run, ctx.step));
+    let mut errors = Vec::new();
+    for state in objects {
+        let (object, Some(error)) = (&state.object, state.error()) else { continue };
+        let lines = [advice::explain(state, error, ctx.run.options)]
+            .into_iter()
+            .chain(node_port_advice(ctx, state, error, objects));
+        let text = lines.collect::<Vec<_>>().join("\n");
+        let text = if text.contains('\n') { format!("\n{}", indented(&text)) } else { format!(" {text}") };
+        let message = format!(
+            "{}: {}:{text}",
+            object.origin.as_deref().unwrap_or_else(|| origins.source_of(&object.value)),
+            object.id
+        );
+        ctx.emit(Event::Object(ObjectReport {
+            error: Some(message.clone()),
+            ..report_of(object, ObjectAction::Failed)
+        }));
+        errors.push(anyhow!(message));
+    }
+    errors.extend(result.err());
+    MultiError::result(errors)
+}
+
+/// Names the Service that has the node port which an object was refused for.
+fn node_port_advice(
+    ctx: StepContext,
+    state: &ObjectState,
+    error: &ApiError,
+    objects: &[ObjectState],
+) -> Option<String> {
+    let Some(Detail::NodePortTaken(port)) = error.detail else { return None };
+    let client = ctx.run.connected_client()?;
+    let services =
+        client.list_visible(&kinds::resource(kinds::SERVICE), &state.object.id.namespace, &[]).ok()?;
+    let holder = services
+        .iter()
+        .find(|service| service.list("/spec/ports").iter().any(|held| held["nodePort"] == port))?;
+    let id = ObjectId::of(holder);
+    let is_listed = ctx.run.inventories.store(ctx.index).is_some_and(|store| store.entries.contains_key(&id));
+    let way_out = if is_listed && objects.iter().all(|other| other.object.id != id) {
+        let command = text::kubectl(ctx.run.options, &id.namespace, &format!("delete service {}", id.name));
+        format!("It has left the source, but a prune comes last. Run: {command}")
+    } else {
+        "Choose another, or delete that Service.".into()
+    };
+    Some(format!("{} holds the port. {way_out}", id.located()))
+}

@@ -1,0 +1,114 @@
+//! One step from start to end: its actions, its render and the read of its objects, and then the runner.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Runner, action, bindings, observe, record, report};
+use crate::check;
+use crate::context::{RunContext, StepChanges, StepContext, StepResult};
+use crate::k8s::object::{SourceId, SourceObject};
+use crate::model::command::Command;
+use crate::plan::autoscaled::Autoscaled;
+use crate::plan::change::ChangeOptions;
+use crate::plan::helm;
+use crate::plan::state::ObjectState;
+use crate::plan::summary::RenderSummary;
+use crate::prune::lock;
+use crate::render::{self, Render, Rendered};
+use crate::sys::cancel::Cancelled;
+
+/// `on_render` is called if the step renders now.
+pub fn run(
+    run: &RunContext,
+    index: usize,
+    render: Render,
+    mut summaries: Vec<Option<Arc<RenderSummary>>>,
+    earlier: &StepChanges,
+    on_render: impl FnOnce(&Rendered),
+) -> StepResult {
+    let step = &run.steps[index];
+    run.announce(index);
+    let work = || {
+        if run.runs_actions(step) {
+            action::run_all(StepContext { run, index, step, summaries: &summaries, earlier })?;
+        }
+        let rendered = render::finish(run, index, render, &mut summaries, on_render)?;
+        let ctx = StepContext { run, index, step, summaries: &summaries, earlier };
+        anyhow::Ok(prepare(ctx, rendered)?.run())
+    };
+    let result = work().unwrap_or_else(StepResult::from);
+    run.events.progress(step.name(), None);
+    if let Err(error) = &result.outcome
+        && !run.cancel.is_raised()
+        && !error.is::<Cancelled>()
+    {
+        run.events.fail(Some(index), error);
+    }
+    run.events.finish_step(index);
+    result
+}
+
+/// Reads the live objects, and refuses the step for what is wrong already.
+fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> Result<Runner> {
+    let StepContext { run, step, .. } = ctx;
+    let without_writes = |objects| Ok(Runner::new(ctx, objects, ChangeOptions::default(), Vec::new()));
+    if run.command.is_lint() {
+        report::list(ctx, objects);
+        return without_writes(Vec::new());
+    }
+    if objects.is_empty() && step.inventory.is_none() {
+        return without_writes(Vec::new());
+    }
+    let client = run.client()?;
+    if let Command::Check(_) = run.command {
+        return without_writes(observe::resolve_without_reading(run, &client, objects));
+    }
+    lock::open_inventories(run, &client, ctx.summaries)?;
+    let options = ChangeOptions {
+        // An autoscaler counts even if `-l` leaves it out.
+        autoscaled: Autoscaled::among(objects.iter().chain(&unselected), client.namespace()),
+        own_uids: run.inventories.own_uids(),
+        force_apply: run.options.force_apply,
+        recreate_immutable: run.options.recreate_immutable,
+    };
+    let mut objects = observe::fetch_live(ctx, &client, objects, &options);
+    run.cancel.check()?;
+    if !run.command.is_preview() {
+        report::failures(ctx, &objects, Ok(()))?;
+    }
+    if !step.charts.is_empty() && objects.iter().any(|state| state.is_open_write() && state.may_exist()) {
+        keep_random_values(ctx, &mut objects, &render::now(run, step)?.objects, &options);
+    }
+    let earlier_jobs = check::earlier_jobs(ctx, &client, &objects)?;
+    lock::refuse_wrong_directory(ctx, &client)?;
+    record::warn_of_other_inventories(ctx, &client, &objects);
+    bindings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
+    for warning in objects.iter().filter_map(|state| options.autoscaled.warning(&state.object)) {
+        ctx.warn(warning);
+    }
+    Ok(Runner::new(ctx, objects, options, earlier_jobs))
+}
+
+/// A chart's `lookup` finds nothing, so the values that it generates differ in a second render.
+fn keep_random_values(
+    ctx: StepContext,
+    objects: &mut [ObjectState],
+    second_render: &[SourceObject],
+    options: &ChangeOptions,
+) {
+    let second: HashMap<_, _> = second_render.iter().map(|object| (&object.id, &object.value)).collect();
+    for state in objects.iter_mut().filter(|state| state.is_open_write()) {
+        let mut source = state.object.value.clone();
+        let (Some(second), Some(live)) = (second.get(&SourceId::of(&source)), state.live().value()) else {
+            continue;
+        };
+        let kept = helm::keep_random_values(&mut source, second, &live).join(", ");
+        if !kept.is_empty() {
+            let id = state.object.id.located();
+            ctx.note(format!("{id} keeps its live {kept}, which the chart makes at random"));
+            state.replace_source(source, options);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! A user's command, with the environment that checks and actions are promised.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::context::RunContext;
+use crate::events::Events;
+use crate::kubectl::context;
+use crate::kubectl::overlay::Overlay;
+use crate::model::step::Placement;
+use crate::sys::process::Process;
+
+pub struct Environment<'a> {
+    events: &'a Events<'a>,
+    /// It lets a bare kubectl reach the run's context, and a tool take `KUBECONFIG` for one file.
+    overlay: Option<Overlay<'a>>,
+    context: String,
+    namespace: String,
+    /// `None` if kubectl is to use its default.
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Drop for Environment<'_> {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.overlay.as_ref().map(Overlay::hand_over_changes) {
+            self.events.warn(format!("{error:#}"));
+        }
+    }
+}
+
+impl<'a> Environment<'a> {
+    /// `namespace` is the command's own, if it has one.
+    pub fn new(run: &RunContext<'a>, namespace: Option<&str>, placement: &Placement) -> Result<Self> {
+        let options = run.options;
+        // The context is not pinned here, as the command may be about to make the cluster.
+        let current = || run.connection.kubectl.context(options.context.as_deref(), &run.cancel).ok();
+        let context = run.pinned_context().cloned().or_else(current);
+        let default = context.as_ref().map(|context| &context.namespace).or(options.namespace.as_ref());
+        let namespace =
+            namespace.or(placement.namespace()).or(default.map(String::as_str)).unwrap_or("default");
+        let mut environment = Self {
+            events: run.events,
+            overlay: None,
+            context: options.context.clone().unwrap_or_default(),
+            namespace: namespace.into(),
+            kubeconfig: context::named_kubeconfig_files(options).pop(),
+        };
+        match context {
+            // A pod's context exists only in the kubeconfig that comes with pinning it.
+            Some(pod) if pod.kubeconfig != options.kubeconfig => match run.pinned_context() {
+                Some(_) => (environment.context, environment.kubeconfig) = (pod.name, pod.kubeconfig),
+                None => environment.context.clear(),
+            },
+            context => {
+                let (name, files) = (context.map(|context| context.name), context::kubeconfig_files(options));
+                environment.overlay = Overlay::new(&run.connection.kubectl, name.as_deref(), &files)?;
+                environment.kubeconfig =
+                    environment.overlay.as_ref().map(Overlay::path).or(environment.kubeconfig.take());
+                environment.context = name.or(options.context.clone()).unwrap_or_default();
+            }
+        }
+        Ok(environment)
+    }
+
+    pub fn command(&self, command: &str, limit: Duration) -> Process {
+        let process = Process::shell(command, limit, &self.events.secrets)
+            .env("CONTEXT", &self.context)
+            .env("NAMESPACE", &self.namespace)
+            .env("NS_GUESS", &self.namespace);
+        // An action runs in another directory, where a relative path would name another file.
+        match self.kubeconfig.as_ref().map(std::path::absolute) {
+            Some(Ok(path)) => process.env("KUBECONFIG", path),
+            _ => process,
+        }
+    }
+}

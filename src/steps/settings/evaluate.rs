@@ -1,0 +1,122 @@
+//! Gets the values of settings files, with as few `cue` processes as possible.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Map, Value, json};
+
+use super::cue::{self, Cue};
+use super::file::{Content, SettingsFile};
+use super::parse::Settings;
+use crate::model::command::Command;
+use crate::model::text::{indented, relative, shown};
+use crate::steps::cue::package::{OTHER_FIELDS, Package};
+use crate::sys::cancel::Cancel;
+
+pub fn evaluate_all(
+    files: &[&SettingsFile],
+    command: Command,
+    cancel: &Cancel,
+) -> Result<HashMap<PathBuf, Settings>> {
+    let mut declared = HashMap::new();
+    let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &file in files {
+        match &file.content {
+            Content::Yaml(value) => _ = declared.insert(file.path.clone(), file.declared(value)?),
+            Content::Cue(package) => {
+                let root = package.name.as_ref().and(package.module.as_ref()).map(|module| &module.root);
+                modules.entry(root).or_default().push((file, package));
+            }
+        }
+    }
+    // Only checks need cue. A run that has no use for them works without it.
+    let needs_checks = command.checks().declared || command.is_lint();
+    let needs_cue =
+        modules.values().flatten().any(|(_, package)| needs_checks || package.may_have_other_settings);
+    let cue = match Cue::find() {
+        Ok(cue) => cue,
+        Err(error) if needs_cue => return Err(error),
+        Err(_) => return Ok(declared),
+    };
+    for (root, members) in modules {
+        let packages: Vec<_> = members.iter().map(|(_, package)| *package).collect();
+        // One bad package fails the whole call, so then each is asked alone, to name the file.
+        let mut together =
+            root.and_then(|root| export_all(&cue, root, &packages, cancel).ok()).into_iter().flatten();
+        for (file, package) in members {
+            let value = together.next().map_or_else(|| export_one(&cue, package, cancel), Ok);
+            let settings = value.and_then(as_settings).with_context(|| shown(&file.path))?;
+            declared.insert(file.path.clone(), file.declared(&settings)?);
+        }
+    }
+    Ok(declared)
+}
+
+fn export_all(cue: &Cue, root: &Path, packages: &[&Package], cancel: &Cancel) -> Result<Vec<Value>> {
+    let argument = |package: &&Package| {
+        format!(
+            "./{}:{}",
+            relative(&package.dir, root).display(),
+            package.name.as_deref().unwrap_or_default()
+        )
+    };
+    let arguments: Vec<_> = packages.iter().map(argument).collect();
+    cue.export(root, &arguments.iter().map(String::as_str).collect::<Vec<_>>(), None, cancel)
+}
+
+fn export_one(cue: &Cue, package: &Package, cancel: &Cancel) -> Result<Value> {
+    let argument = package.name.as_ref().map_or("yconverge.cue".into(), |name| format!(".:{name}"));
+    let export =
+        |field| cue.export(&package.dir, &[&argument], field, cancel).map(|mut values| values.remove(0));
+    // The fields that we do not read need not be concrete, so after a failure ours are asked for one by one.
+    let value = export(None).or_else(|whole_error| {
+        let mut fields = Map::new();
+        for field in ["step"].into_iter().chain(OTHER_FIELDS) {
+            match export(Some(field)) {
+                Ok(value) => _ = fields.insert(field.into(), value),
+                Err(error) if cue::is_absent(&error, field) && field != "step" => {}
+                Err(error) => return Err(if cue::is_absent(&error, field) { whole_error } else { error }),
+            }
+        }
+        Ok(fields.into())
+    });
+    cancel.check()?;
+    value.map_err(|error| anyhow::anyhow!("it does not evaluate:\n{}", indented(&format!("{error:#}"))))
+}
+
+/// Gives a CUE package the shape of a `yconverge.yaml`.
+fn as_settings(package: Value) -> Result<Value> {
+    let no_checks = json!({"checks": []});
+    let Some(step) = package.get("step").or(package.get("yconverge").map(|_| &no_checks)) else {
+        bail!("it has no top-level field `step`; for a step without checks, write `step: checks: []`");
+    };
+    let fields = step.as_object().context("`step` must be a struct with `checks`")?;
+    // A vendored schema may add fields of its own, but then it has `checks` too.
+    for field in fields.keys().map(String::as_str).filter(|field| *field != "checks") {
+        match field {
+            "before" | "inventory" | "contexts" | "manifests" | "variables" | "render" | "inputs"
+            | "enableHelm" => {
+                bail!("`{field}` belongs at the top level, in the struct `yconverge` beside `step`")
+            }
+            "dependsOn" => bail!("`dependsOn` is for yconverge.yaml; in CUE, import the directory"),
+            _ if !fields.contains_key("checks") => bail!("unknown field `step.{field}`, expected `checks`"),
+            _ => {}
+        }
+    }
+    let mut settings = package
+        .get("yconverge")
+        .map_or(Some(Map::new()), |own| own.as_object().cloned())
+        .context("`yconverge` must be a struct")?;
+    if settings.contains_key("dependsOn") || settings.contains_key("checks") {
+        bail!(
+            "`yconverge` takes neither `dependsOn` nor `checks`; import the directory, or use `step: checks`"
+        );
+    }
+    // Beside the struct, a top-level `before` or `inventory` counts unless the struct has its own.
+    for field in ["before", "inventory"] {
+        settings.entry(field).or_insert_with(|| package[field].clone());
+    }
+    settings.insert("checks".into(), step["checks"].clone());
+    Ok(settings.into())
+}
