@@ -8,17 +8,17 @@ use anyhow::Result;
 use crate::check::stale_env::ChangedKeys;
 use crate::cluster::client::Client;
 use crate::cluster::connection::{ClusterInfo, Connection};
+use crate::cluster::contact;
 use crate::cluster::discovery::Discovery;
 use crate::cluster::write_client::WriteClient;
 use crate::cluster::writer::Writer;
-use crate::cluster::{allowed_contexts, contact};
 use crate::events::Events;
 use crate::k8s::object::ObjectId;
 use crate::kubectl::context::KubeContext;
 use crate::model::command::Command;
 use crate::model::error::OnceResult;
-use crate::model::event::Event;
 use crate::model::options::RunOptions;
+use crate::model::report::Event;
 use crate::model::step::Step;
 use crate::plan::pending::PendingWrites;
 use crate::plan::summary::{Desired, RenderSummary, Summaries};
@@ -65,7 +65,7 @@ impl RunContext<'_> {
     }
 
     pub fn refuse_other_context(&self, name: &str) -> Result<()> {
-        allowed_contexts::refuse_other(self.steps, name, &self.connection.kubectl, &self.cancel)
+        contact::refuse_other_context(self.steps, name, &self.connection.kubectl, &self.cancel)
     }
 
     /// The client, if the run has connected.

@@ -22,7 +22,7 @@ use crate::model::text;
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::prune::inventories::Inventories;
 use crate::prune::{self, lock};
-use crate::render::{self, Render, unmatched};
+use crate::render::{self, Render};
 use crate::runner::{observe, scheduler};
 use crate::steps::planning;
 use crate::sys::cancel::Cancel;
@@ -135,7 +135,7 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
     let (succeeded, changes) = scheduler::run(run, renders, summaries);
     run.events.flush();
     run.cancel.check()?;
-    unmatched::warn_of_namespace(run, summaries);
+    render::warn_of_unused_namespace(run, summaries);
     match run.command {
         Command::Apply { .. } | Command::Preview { .. } => {
             prune::after_steps(run, summaries, &succeeded, &changes, &skipped)?

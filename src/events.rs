@@ -11,10 +11,8 @@ use crate::k8s::object::ObjectId;
 use crate::model::command::Command;
 use crate::model::duration;
 use crate::model::error::{MultiError, UsageError};
-use crate::model::event::Event;
-use crate::model::report::{ObjectReport, Report, StepReport};
+use crate::model::report::{Event, Finding, ObjectReport, Problem, Report, StepReport, StepStatus};
 use crate::model::secrets::Secrets;
-use crate::model::status::{Finding, Problem, StepStatus};
 use crate::plan::drift::diff;
 use crate::sys::cancel::{Cancel, Cancelled};
 

@@ -38,9 +38,8 @@ mod watch;
 mod yaml;
 
 pub use model::error::UsageError;
-pub use model::event::Event;
 pub use model::mode::Mode;
-pub use model::report::{ActionReport, CheckReport, ObjectAction, ObjectReport, Report, StepReport};
+pub use model::report::{ActionReport, CheckReport, Event, ObjectAction, ObjectReport, Report, StepReport};
 pub use options::{CancellationToken, Intent, Options};
 
 /// Runs to the end, and tells how it went. A failure is a report whose `ok` is false.

@@ -5,8 +5,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::context::CheckContext;
-use super::jsonpath::JsonPathCondition;
-use super::{diagnosis, wait};
+use super::explain;
+use super::wait::{self, JsonPathCondition};
 use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::k8s::json::Json;
@@ -70,7 +70,7 @@ const OUTCOMES: [(&str, &str); 6] = [
 pub fn from_events(name: &str, events: &[Value], earlier: &[String]) -> Option<Value> {
     let uid = |event: &Value| event.text("/involvedObject/uid").to_owned();
     let events: Vec<_> = events.iter().filter(|event| !earlier.contains(&uid(event))).collect();
-    let newest = events.iter().max_by_key(|event| (diagnosis::time(event), event.name()))?;
+    let newest = events.iter().max_by_key(|event| (explain::event_time(event), event.name()))?;
     let condition = events.iter().filter(|event| uid(event) == uid(newest)).find_map(|event| {
         let (reason, outcome) = OUTCOMES.iter().find(|(reason, _)| event["reason"] == *reason)?;
         Some(json!({"type": outcome, "status": "True", "reason": reason, "message": event["message"]}))

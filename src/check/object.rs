@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::context::CheckContext;
 use super::job::{self, finished as finished_job};
-use super::jsonpath::JsonPathCondition;
 use super::pods::PodMonitor;
-use super::{explain, rollout, target, wait};
+use super::wait::{self, JsonPathCondition};
+use super::{explain, rollout, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
 use crate::cluster::watch;

@@ -9,9 +9,9 @@ use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::model::options::RunOptions;
 use crate::model::text;
-use crate::plan::drift::field::Field;
+use crate::plan::drift::managed_fields::Field;
 use crate::plan::drift::stale::Applied;
-use crate::plan::drift::{compare, normalize};
+use crate::plan::drift::{self, normalize};
 use crate::plan::state::ObjectState;
 
 /// The keys that a run has changed, by ConfigMap or Secret.
@@ -43,7 +43,7 @@ pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &RunOptions) ->
     }
     let live = state.live().value()?;
     let rolls = state.deletion().is_some()
-        || state.change().is_write() && !compare::has_same_template(state.source(), &live);
+        || state.change().is_write() && !drift::has_same_template(state.source(), &live);
     if rolls || live.at("/spec/replicas") == 0 {
         return None;
     }

@@ -9,14 +9,12 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 
-use super::{hints, switches};
 use crate::k8s::selector::Selector;
 use crate::model::duration;
 use crate::model::error::UsageError;
-use crate::model::image::ImageOverride;
 use crate::model::input::ManifestSource;
 use crate::model::inventory::{InventoryName, is_dns_label};
-use crate::model::options::{DEFAULT_JOBS, RunOptions, Validation};
+use crate::model::options::{DEFAULT_JOBS, ImageOverride, RunOptions, Validation};
 use crate::options::{Intent, Options};
 use crate::sys::files::MAX_SOURCE_BYTES;
 
@@ -253,9 +251,9 @@ impl Options {
 impl Args {
     /// `words` are without the program's name.
     pub fn from_words(words: Vec<OsString>) -> Result<Self, clap::Error> {
-        let words = switches::as_bare_flags(&Self::command(), words);
+        let words = as_bare_flags(&Self::command(), words);
         Self::try_parse_from([OsString::new()].iter().chain(&words)).map_err(|error| {
-            match hints::for_words(&words) {
+            match hint_for_kubectl_flags(&words) {
                 Some(hint) if error.use_stderr() => Self::command().error(ErrorKind::UnknownArgument, hint),
                 _ => error,
             }
@@ -351,5 +349,78 @@ impl Args {
             warning: self.warning(),
             ..Options::default()
         })
+    }
+}
+
+const TRUE: [&str; 6] = ["1", "t", "T", "true", "True", "TRUE"];
+const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
+
+/// The long and the short form of a flag, with their dashes.
+pub fn switch_spellings(arg: &clap::Arg) -> impl Iterator<Item = String> {
+    let long = arg.get_long().map(|long| format!("--{long}"));
+    long.into_iter().chain(arg.get_short().map(|short| format!("-{short}")))
+}
+
+/// Leaves each switch bare, or out. The last word about it wins.
+pub fn as_bare_flags(command: &clap::Command, words: Vec<OsString>) -> Vec<OsString> {
+    let switches =
+        command.get_arguments().filter(|arg| !arg.get_action().takes_values() || arg.is_require_equals_set());
+    let switches: Vec<Vec<_>> = switches.map(|arg| switch_spellings(arg).collect()).collect();
+    let flag_of = |word: &OsString| {
+        word.to_str().and_then(|word| word.split('=').next()).unwrap_or_default().to_owned()
+    };
+    let mut bare = Vec::new();
+    for word in words {
+        let value = word.to_str().and_then(|word| word.split_once('=')).map_or("", |(_, value)| value);
+        match switches.iter().find(|spellings| spellings.contains(&flag_of(&word))) {
+            Some(_) if TRUE.contains(&value) => bare.push(flag_of(&word).into()),
+            Some(spellings) if FALSE.contains(&value) => {
+                bare.retain(|earlier| !spellings.contains(&flag_of(earlier)))
+            }
+            _ => bare.push(word),
+        }
+    }
+    bare
+}
+
+const HINTS: &[(&[&str], &str)] = &[
+    (&["--force-conflicts"], "give the object the label yolean.se/converge-mode: serverside-force"),
+    (&["--server-side", "--field-manager"], "give the objects the label yolean.se/converge-mode: serverside"),
+    (&["--force"], "use --recreate-immutable, or give the object the label yolean.se/converge-mode: replace"),
+    (&["-R", "--recursive"], "name the files in yconverge.yaml, with `manifests: [\"**/*.yaml\"]`"),
+    (&["-v", "--v"], "use -v with no level, which shows every command and request"),
+    (
+        &["--all", "--prune-allowlist", "--applyset"],
+        "--prune goes by an inventory; name one with --inventory",
+    ),
+];
+
+/// For the first word that is such a flag.
+pub fn hint_for_kubectl_flags(words: &[OsString]) -> Option<String> {
+    words.iter().filter_map(|word| word.to_str()).filter(|word| *word != "-v").find_map(|word| {
+        let (_, hint) =
+            HINTS.iter().find(|(flags, _)| flags.iter().any(|flag| word.split('=').next() == Some(flag)))?;
+        Some(format!("{word} is a flag of kubectl, and not of this plugin; {hint}"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Args, *};
+
+    #[test]
+    fn the_last_word_wins() {
+        for (typed, meant) in [
+            ("--prune --wait --prune=false", "--wait"),
+            ("--prune=false --prune=1", "--prune"),
+            ("-v --verbose=F --diff --diff=0 --print-deps=tree --print-deps=false", ""),
+            ("--validate=false --prune=maybe", "--validate=false --prune=maybe"),
+        ] {
+            assert_eq!(
+                as_bare_flags(&Args::command(), typed.split(' ').map(Into::into).collect())
+                    .join(" ".as_ref()),
+                meant
+            );
+        }
     }
 }

@@ -4,8 +4,7 @@ use std::ffi::OsString;
 
 use clap::{Arg, Command, CommandFactory};
 
-use super::args::Args;
-use super::switches::spellings;
+use super::args::{Args, switch_spellings};
 use crate::kubectl::Kubectl;
 use crate::model::options::RunOptions;
 use crate::sys::cancel::Cancel;
@@ -38,13 +37,13 @@ pub fn candidates(words: &[OsString]) -> String {
 }
 
 fn find<'a>(command: &'a Command, flag: &str) -> Option<&'a Arg> {
-    command.get_arguments().find(|arg| spellings(arg).any(|spelling| spelling == flag))
+    command.get_arguments().find(|arg| switch_spellings(arg).any(|spelling| spelling == flag))
 }
 
 fn flags(command: &Command, typed: &str) -> Vec<String> {
     let described = |arg: &Arg| {
         let help = arg.get_help().map(ToString::to_string).unwrap_or_default();
-        spellings(arg)
+        switch_spellings(arg)
             .filter(|flag| flag.starts_with(typed))
             .map(|flag| format!("{flag}\t{help}"))
             .collect::<Vec<_>>()

@@ -2,8 +2,6 @@
 
 mod args;
 mod complete;
-mod hints;
-mod switches;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -18,12 +16,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use self::args::{Args, Graph, Output, Schema};
 use crate::converge;
 use crate::model::command::Command;
-use crate::model::event::Event;
 use crate::model::options::RunOptions;
-use crate::model::report::Report;
+use crate::model::report::{Event, Report};
 use crate::output::{self, Format, Printer, graph};
 use crate::steps::planning;
-use crate::steps::settings::schema;
+use crate::steps::settings::spec;
 use crate::sys::cancel::Cancel;
 use crate::watch;
 
@@ -40,8 +37,8 @@ pub fn main() -> ExitCode {
     if let Some(schema) = args.schema {
         let printer = Printer::new(Format::Lines, false);
         printer.stdout(&match schema {
-            Schema::Json => schema::json(),
-            Schema::Cue => schema::CUE.into(),
+            Schema::Json => spec::json_schema(),
+            Schema::Cue => spec::CUE_SCHEMA.into(),
         });
         return ExitCode::from(if printer.close() { 0 } else { FAILURE });
     }

@@ -19,11 +19,10 @@ use crate::k8s::resource::{Address, ApiResource};
 use crate::kubectl::api::{self, Query, Reply, no_answer};
 use crate::kubectl::context::Login;
 use crate::kubectl::proxy::Instance;
-use crate::kubectl::{Call, LogRange, status};
+use crate::kubectl::{Call, LogRange};
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::options::RunOptions;
-use crate::sys::cancel::Cancel;
-use crate::sys::clock::Stopwatch;
+use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::http::{self, Request};
 
 /// As in kubectl.
@@ -274,7 +273,7 @@ impl<'a> Client<'a> {
                 continue;
             }
             let retry_after = header("Retry-After").and_then(|seconds| seconds.parse().ok());
-            let error = status::error(code, &Reply::read(response)?.body, name);
+            let error = api::parse_error(code, &Reply::read(response)?.body, name);
             match retry_after.map(|seconds: u32| Duration::from_secs(seconds.max(1).into())) {
                 // Credentials that worked have expired.
                 _ if error.cause == Cause::Unauthorized && std::mem::take(&mut may_log_in_again) => {

@@ -7,15 +7,15 @@ use anyhow::Result;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::k8s::version::Version;
+use crate::k8s::params::Version;
 use crate::kubectl::Kubectl;
 use crate::kubectl::context::{self, KubeContext};
 use crate::kubectl::proxy::Proxy;
 use crate::model::input::Input;
 use crate::model::options::RunOptions;
-use crate::sys::clock::Stopwatch;
+use crate::sys::cancel::Stopwatch;
+use crate::sys::files::Snapshot;
 use crate::sys::pool::{MAX_REQUESTS, Semaphore};
-use crate::sys::snapshot::Snapshot;
 
 pub struct Connection {
     pub kubectl: Arc<Kubectl>,

@@ -8,11 +8,13 @@ use anyhow::{Result, bail};
 use super::client::Client;
 use super::connection::{ClusterInfo, Connection};
 use crate::events::Events;
-use crate::k8s::version::Version;
-use crate::kubectl::LOGIN_TIMEOUT;
+use crate::k8s::params::Version;
 use crate::kubectl::context::{self, KubeContext, Login, Selection};
+use crate::kubectl::{Kubectl, LOGIN_TIMEOUT};
 use crate::model::error::Cause;
 use crate::model::options::RunOptions;
+use crate::model::step::Step;
+use crate::model::text::shown;
 use crate::sys::cancel::Cancel;
 
 /// Enough to get past a dropped connection, and little enough not to keep a person waiting.
@@ -91,4 +93,24 @@ pub fn warn_of_version_skew(client: &Client) {
             kubectl.text, server.text
         ));
     }
+}
+
+/// Every list of the plan has to allow the context.
+pub fn refuse_other_context(steps: &[Step], name: &str, kubectl: &Kubectl, cancel: &Cancel) -> Result<()> {
+    let lists = || steps.iter().flat_map(|step| &step.contexts);
+    let Some(refusing) = lists().find(|list| !list.allows(name)) else { return Ok(()) };
+    let known = kubectl.context_names(cancel).unwrap_or_default();
+    let allowed = known.lines().filter(|name| lists().all(|list| list.allows(name)));
+    let flags: Vec<_> = allowed.map(|name| format!("--context={name}")).collect();
+    let advice = if flags.is_empty() {
+        "none of your kubeconfig's contexts is allowed".into()
+    } else {
+        format!("use {}", flags.join(" or "))
+    };
+    let patterns: Vec<_> = refusing.patterns.iter().map(glob::Pattern::as_str).collect();
+    bail!(
+        "{} allows only the contexts [{}], and this run is for {name}; {advice}",
+        shown(&refusing.file),
+        patterns.join(", ")
+    )
 }

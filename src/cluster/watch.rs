@@ -11,7 +11,8 @@ use serde_json::value::RawValue;
 
 use super::backoff::Backoff;
 use super::client::Client;
-use super::{deletion, read};
+use super::read;
+use crate::k8s::fields::Condition;
 use crate::k8s::json::Json;
 use crate::k8s::live::{Live, Metadata, StoredObject};
 use crate::k8s::object::ObjectId;
@@ -160,7 +161,7 @@ fn parse_event(line: &str, resource: &ApiResource) -> Option<(Metadata, Option<L
 /// Waits until no object of `objects` is being deleted. Those that stay get an error.
 pub fn await_gone(client: &Client, objects: &[Address]) -> HashMap<ObjectId, ApiError> {
     let timeout = client.options.timeout;
-    let states = until_ready(client, objects, timeout, |_, live| deletion::status(live, timeout));
+    let states = until_ready(client, objects, timeout, |_, live| deletion_status(live, timeout));
     let states = states.unwrap_or_else(|cancelled| {
         vec![(Readiness::Failed(cancelled.to_string()), Live::Missing); objects.len()]
     });
@@ -171,4 +172,32 @@ pub fn await_gone(client: &Client, objects: &[Address]) -> HashMap<ObjectId, Api
         }
     });
     stuck.collect()
+}
+
+/// The object is "ready" when it is gone. The reason is worded for the end of `timeout`.
+pub fn deletion_status(live: &Live, timeout: Duration) -> Readiness {
+    let unsure = |error| Readiness::Waiting(format!("cannot tell whether it is gone: {error}"));
+    match live {
+        Live::Unknown(error) if error.is_pending() => unsure(error),
+        Live::Unserved(error) if error.is_transient() => unsure(error),
+        Live::Present(stored) if live.is_being_deleted() => {
+            let (timeout, obstacle) = (duration::show(timeout), obstacle(&stored.value()));
+            Readiness::Waiting(format!("still being deleted after {timeout}: {obstacle}"))
+        }
+        _ => Readiness::Ready("gone".into()),
+    }
+}
+
+fn obstacle(object: &Value) -> String {
+    let finalizers = object.list("/metadata/finalizers").iter().chain(object.list("/spec/finalizers"));
+    let finalizers: Vec<_> = finalizers.map(|finalizer| finalizer.text("")).collect();
+    let conditions: Vec<_> =
+        object.conditions().filter(Condition::is_true).map(|found| found.message).collect();
+    match finalizers[..] {
+        // A Namespace's own finalizer says nothing, and its conditions name those inside it.
+        _ if object.kind() == "Namespace" && !conditions.is_empty() => conditions.join("; "),
+        [] => "its grace period has not ended".into(),
+        ["foregroundDeletion"] => "the finalizer foregroundDeletion waits for its pods to end".into(),
+        _ => format!("it is held by the finalizer {}", finalizers.join(", ")),
+    }
 }

@@ -1,6 +1,5 @@
 //! Kubernetes objects, kinds and the small languages around them.
 
-pub mod discovery;
 pub mod fields;
 pub mod json;
 pub mod kinds;
@@ -12,4 +11,3 @@ pub mod resource;
 pub mod selector;
 pub mod status;
 pub mod type_name;
-pub mod version;

@@ -1,7 +1,8 @@
-//! The options of requests to the API server.
+//! The options of requests to the API server, and the version that decides which of them it knows.
 
 use serde_json::{Value, json};
 
+use super::json::Json;
 use crate::model::options::Validation;
 
 /// For a create or an update.
@@ -50,5 +51,20 @@ impl DeleteParams<'_> {
             "propagationPolicy": self.propagation,
             "dryRun": if is_dry_run { json!(["All"]) } else { json!([]) },
         })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub minor: u32,
+    /// Such as `v1.34.3-eks-1`.
+    pub text: String,
+}
+
+impl Version {
+    /// `info` has the shape of the server's `/version`.
+    pub fn of(info: &Value) -> Option<Self> {
+        let text = info.text("/gitVersion");
+        Some(Self { minor: text.split('.').nth(1)?.parse().ok()?, text: text.into() })
     }
 }

@@ -1,15 +1,16 @@
-//! Which cluster kubectl talks to, and as whom.
+//! Which cluster kubectl talks to, as whom, and with which parts of the user's kuberc.
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use url::Url;
 
 use crate::k8s::json::Json;
 use crate::model::options::RunOptions;
+use crate::yaml;
 
 /// The name of the context that a pod's service account stands for.
 pub const IN_CLUSTER: &str = "in-cluster";
@@ -119,4 +120,37 @@ pub fn named_kubeconfig_files(options: &RunOptions) -> Vec<PathBuf> {
         }
         (None, _) => Vec::new(),
     }
+}
+
+/// The first kubectl that has `credentialPluginPolicy`.
+pub const MIN_MINOR_VERSION_FOR_KUBERC: u32 = 35;
+
+/// The user's kuberc without its defaults and aliases, if it has a policy.
+pub fn kuberc_policy() -> Result<Option<String>> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+    let is_off = variable("KUBECTL_KUBERC").is_some_and(|value| value.eq_ignore_ascii_case("false"));
+    let path = match variable("KUBERC") {
+        Some(path) => PathBuf::from(path),
+        None => env::home_dir().unwrap_or_default().join(".kube/kuberc"),
+    };
+    if is_off || path == Path::new("off") || !path.exists() {
+        return Ok(None);
+    }
+    let read = || only_policy(&fs::read_to_string(&path)?);
+    read().with_context(|| {
+        format!("cannot read the kuberc {}, which may limit credential plugins", path.display())
+    })
+}
+
+fn only_policy(text: &str) -> Result<Option<String>> {
+    let mut documents = yaml::parse_all(text.trim_start_matches('\u{feff}'))?;
+    for fields in documents.iter_mut().filter_map(Value::as_object_mut) {
+        fields.retain(|name, _| name != "defaults" && name != "aliases" && name != "overrides");
+    }
+    let has_policy = documents
+        .iter()
+        .flat_map(|document| document.entries(""))
+        .any(|(name, _)| name.starts_with("credentialPlugin"));
+    Ok(has_policy
+        .then(|| documents.iter().map(|document| format!("---\n{}", yaml::as_document(document))).collect()))
 }

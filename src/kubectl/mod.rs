@@ -4,15 +4,11 @@
 pub mod api;
 pub mod classify;
 pub mod context;
-mod kuberc;
-pub mod kustomize;
-pub mod lines;
 mod login;
 pub mod outcome;
 pub mod overlay;
 pub mod proxy;
-pub mod status;
-mod stderr;
+pub mod stderr;
 
 use std::env;
 use std::ffi::OsString;
@@ -29,13 +25,12 @@ use self::login::{KnownLines, Splitter};
 use self::outcome::answer;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
-use crate::k8s::version::Version;
+use crate::k8s::params::Version;
 use crate::model::duration;
 use crate::model::error::{ApiError, ApiResult, OnceResult};
-use crate::model::helm::HelmFacts;
 use crate::model::mode::KubectlCommand;
 use crate::model::options::{RunOptions, Validation};
-use crate::model::step::Step;
+use crate::model::step::{HelmFacts, Step};
 use crate::sys::cancel::Cancel;
 use crate::sys::pool::Semaphore;
 use crate::sys::private_dir::PrivateFiles;
@@ -339,9 +334,10 @@ impl Kubectl {
     /// A kuberc with nothing but the user's policy on credential plugins, if there is one to keep.
     fn kuberc(&self) -> Result<Option<&Path>> {
         let is_too_old = || {
-            self.version(&Cancel::default()).is_some_and(|version| version.minor < kuberc::MIN_MINOR_VERSION)
+            self.version(&Cancel::default())
+                .is_some_and(|version| version.minor < context::MIN_MINOR_VERSION_FOR_KUBERC)
         };
-        let make = || match kuberc::policy() {
+        let make = || match context::kuberc_policy() {
             Ok(None) => Ok(None),
             _ if is_too_old() => Ok(None),
             policy => policy?.map(|text| self.files.write("kuberc", &text)).transpose(),

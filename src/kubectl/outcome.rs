@@ -8,7 +8,8 @@ use super::stderr::{self, Error, Subject};
 use crate::k8s::object::ObjectId;
 use crate::k8s::{json, type_name};
 use crate::model::error::{ApiError, ApiResult, Cause};
-use crate::model::mode::KubectlCommand;
+use crate::model::mode::{KubectlCommand, Mode};
+use crate::model::report::ObjectAction;
 use crate::sys::process::{ExitStatus, Finished};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -195,6 +196,40 @@ impl CallResult {
             *outcome = with.clone();
         }
     }
+}
+
+const SERVER_DRY_RUN: &str = " (server dry run)";
+
+fn suffix(is_dry_run: bool) -> &'static str {
+    if is_dry_run { SERVER_DRY_RUN } else { "" }
+}
+
+/// What a line such as `configmap/a created` says, if it is more than "changed".
+pub fn action_of_line(line: &str) -> Option<ObjectAction> {
+    match line.trim_end_matches(SERVER_DRY_RUN).rsplit(' ').next() {
+        Some("unchanged") => Some(ObjectAction::Unchanged),
+        Some("created") => Some(ObjectAction::Created),
+        _ => None,
+    }
+}
+
+/// The line that kubectl would print. An object that is left alone has none.
+pub fn line_for_action(id: &ObjectId, mode: Mode, action: ObjectAction, is_dry_run: bool) -> Option<String> {
+    let word = match action {
+        ObjectAction::Skipped => return None,
+        ObjectAction::Unchanged | ObjectAction::Pruned | ObjectAction::Deleted => action.word(),
+        _ if mode.spec().command.is_server_side() => "serverside-applied",
+        ObjectAction::Replaced => "created",
+        _ => action.word(),
+    };
+    Some(format!("{} {word}{}", id.kubectl_name(), suffix(is_dry_run)))
+}
+
+/// As kubectl 1.34 words a delete.
+pub fn deleted_line(id: &ObjectId, is_dry_run: bool) -> String {
+    let from =
+        if id.namespace.is_empty() { String::new() } else { format!(" from {} namespace", id.namespace) };
+    format!("{} \"{}\" deleted{from}{}", id.kubectl_kind(), id.name, suffix(is_dry_run))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use regex::Regex;
 use super::classify::{self, pattern};
 use crate::k8s::object::LAST_APPLIED;
 use crate::model::error::ApiError;
+use crate::sys::process::{ExitStatus, Finished};
 
 #[derive(Debug, Default)]
 pub struct Stderr {
@@ -211,5 +212,46 @@ pub mod tests {
             prop_assert_eq!(errors.len(), 1);
             prop_assert_eq!(&errors[0].error.text, text.trim());
         }
+    }
+}
+
+// kustomize quotes a whole inline patch, which may hold a Secret's value.
+pattern!(CONFIG, r"(?s) with config: `\n.*\n`");
+pattern!(PATCH, r#"\[patch: "(?:[^"\\]|\\.)*"\]"#);
+
+pub struct KustomizeOutput {
+    pub yaml: String,
+    pub warnings: Vec<String>,
+}
+
+pub enum KustomizeFailure {
+    NeedsHelm,
+    /// This kubectl lacks `--helm-kube-version` and `--helm-api-versions`.
+    TakesNoHelmFacts,
+    /// A file lies outside its kustomization's directory.
+    LoadRestricted(String),
+    Other(ExitStatus, String),
+}
+
+pub fn parse_kustomize(finished: Finished) -> Result<KustomizeOutput, KustomizeFailure> {
+    let said = finished.stderr.trim().trim_start_matches("error: ");
+    if finished.status.is_success() {
+        let lines = said.lines().filter(|line| !line.trim().is_empty());
+        let warnings = lines.map(|line| line.trim_start_matches("# ").trim_start_matches("Warning: ").into());
+        Ok(KustomizeOutput { warnings: warnings.collect(), yaml: finished.stdout })
+    } else if said == "kustomization.yaml is empty" {
+        Ok(KustomizeOutput { yaml: String::new(), warnings: vec![said.into()] })
+    } else if said.contains("must specify --enable-helm") {
+        Err(KustomizeFailure::NeedsHelm)
+    } else if said.starts_with("unknown flag: --helm-") {
+        Err(KustomizeFailure::TakesNoHelmFacts)
+    } else if said.contains("is not in or below") {
+        Err(KustomizeFailure::LoadRestricted(said.into()))
+    } else {
+        // After an error in a file, kustomize tries the file as a directory, and reports that too.
+        let said =
+            said.trim_end_matches(": file is not directory").replace(": must build at directory:", " in");
+        let said = CONFIG.replace(&said, "");
+        Err(KustomizeFailure::Other(finished.status, PATCH.replace_all(&said, "[an inline patch]").into()))
     }
 }

@@ -4,16 +4,12 @@ pub mod check;
 pub mod command;
 pub mod duration;
 pub mod error;
-pub mod event;
-pub mod helm;
-pub mod image;
 pub mod input;
 pub mod inventory;
 pub mod mode;
 pub mod options;
 pub mod report;
 pub mod secrets;
-pub mod status;
 pub mod step;
 pub mod text;
 

@@ -1,10 +1,11 @@
-//! The result of a run. Serialised, these types are the JSON format that docs/previews.md promises.
+//! What a run tells as it goes, and its result. Serialised, these types are the JSON format that
+//! docs/previews.md describes.
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::mode::Mode;
-use super::status::StepStatus;
+use crate::k8s::json::Json;
 use crate::k8s::object::{ObjectId, split_api_version};
 
 /// The result of a run. It serialises to the document that `-o json` prints.
@@ -197,4 +198,122 @@ pub struct ActionReport {
     /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+const MAX_PATHS_SHOWN: usize = 3;
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepStatus {
+    pub objects: usize,
+    pub differ: usize,
+    pub not_ready: usize,
+    pub left_over: usize,
+    /// The step had an error, so its counts may be too low.
+    pub failed: bool,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    #[serde(flatten)]
+    pub id: ObjectId,
+    pub problem: Problem,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Problem {
+    Differs,
+    NotReady,
+    LeftOver,
+}
+
+impl Finding {
+    pub fn new(id: &ObjectId, problem: Problem, reason: &str) -> Self {
+        Self { id: id.clone(), problem, reason: reason.into() }
+    }
+
+    pub fn of_patch(id: &ObjectId, patch: &Value) -> Self {
+        let paths: Vec<_> = patch.list("").iter().map(|operation| operation.text("/path")).collect();
+        let reason = match paths.split_at(paths.len().min(MAX_PATHS_SHOWN)) {
+            ([""], _) => "it does not exist".into(),
+            (shown, []) => format!("at {}", shown.join(", ")),
+            (shown, more) => format!("at {} and {} more", shown.join(", "), more.len()),
+        };
+        Self::new(id, Problem::Differs, &reason)
+    }
+}
+
+impl StepStatus {
+    pub fn new(objects: usize, findings: Vec<Finding>, failed: bool) -> Self {
+        let [differ, not_ready, left_over] = [Problem::Differs, Problem::NotReady, Problem::LeftOver]
+            .map(|problem| findings.iter().filter(|finding| finding.problem == problem).count());
+        Self { objects, differ, not_ready, left_over, failed, findings }
+    }
+}
+
+/// One thing that happened. Events arrive in plan order, however the steps overlap, except for
+/// those marked as immediate. Secret values are already masked.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A step begins. The events up to the next one belong to it, but for pruned objects,
+    /// which come after all the steps.
+    #[non_exhaustive]
+    Step {
+        /// Its directory, relative to the working directory.
+        dir: String,
+        /// Its place in the plan, from 1. The last is a target.
+        number: usize,
+        /// How many steps the plan has.
+        total: usize,
+        /// It was asked for, and is not only a dependency.
+        is_target: bool,
+    },
+    /// A `before` action begins.
+    #[non_exhaustive]
+    ActionStarted {
+        /// Its place in the step, from 1.
+        number: usize,
+        /// How many actions the step has.
+        total: usize,
+        /// Its description.
+        description: String,
+    },
+    /// A `before` action has ended.
+    Action(ActionReport),
+    /// The objects that follow have this mode.
+    Group(Mode),
+    /// What became of an object.
+    Object(ObjectReport),
+    /// A check begins.
+    #[non_exhaustive]
+    CheckStarted {
+        /// Its place in the step, from 1.
+        number: usize,
+        /// How many checks the step has.
+        total: usize,
+        /// `wait`, `rollout`, `exec` or `gateway`.
+        kind: String,
+    },
+    /// A check has ended.
+    Check(CheckReport),
+    /// A line from kubectl or from an action.
+    Output(String),
+    /// Something that the user may want to know. Immediate.
+    Note(String),
+    /// A warning, most often the server's. Immediate.
+    Warning(String),
+    /// Why the run fails. There can be several.
+    Error(String),
+    /// What a running step is doing. Immediate.
+    #[non_exhaustive]
+    Progress {
+        /// The step's directory.
+        dir: String,
+        /// A few words for people, or `None` once there is nothing to show.
+        activity: Option<String>,
+    },
 }

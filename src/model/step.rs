@@ -1,6 +1,6 @@
 //! A step of the plan: one directory, with everything that it inherits from its bases.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use super::check::{Action, Check};
@@ -138,4 +138,13 @@ pub struct StepNode {
     pub bases: HashSet<PathBuf>,
     /// As declared, the bases' first.
     pub depends_on: Vec<PathBuf>,
+}
+
+/// What a chart sees as `.Release.Namespace` and `.Capabilities`.
+#[derive(Clone, Default, PartialEq)]
+pub struct HelmFacts {
+    pub namespace: Option<String>,
+    pub version: Option<String>,
+    /// Each `GROUP/VERSION` and `GROUP/VERSION/KIND`.
+    pub apis: BTreeSet<String>,
 }

@@ -3,7 +3,6 @@
 mod diff;
 pub mod graph;
 mod progress;
-mod status;
 mod summary;
 mod yaml;
 
@@ -15,9 +14,8 @@ use parking_lot::Mutex;
 
 use self::progress::Progress;
 use crate::model::command::Command;
-use crate::model::event::Event;
 use crate::model::mode::Mode;
-use crate::model::report::{ObjectAction, ObjectReport, Report};
+use crate::model::report::{Event, ObjectAction, ObjectReport, Report};
 
 const HEADER: Style = AnsiColor::Cyan.on_default().bold();
 const ERROR: Style = AnsiColor::Red.on_default().bold();
@@ -168,7 +166,7 @@ impl Printer {
         let document = match self.format {
             Format::Json => serde_json::to_string_pretty(report).map(|json| json + "\n").ok(),
             Format::Yaml => yaml::to_string(report).ok(),
-            Format::Status if !report.steps.is_empty() => return self.stdout(&status::table(report)),
+            Format::Status if !report.steps.is_empty() => return self.stdout(&summary::status_table(report)),
             _ => None,
         };
         if let Some(document) = document {

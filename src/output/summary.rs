@@ -1,9 +1,9 @@
-//! The line that ends every run.
+//! What ends a run: the table of `--status`, and the summary line.
 
 use std::time::Duration;
 
 use crate::model::command::Command;
-use crate::model::report::{ObjectAction, Report};
+use crate::model::report::{ObjectAction, Problem, Report};
 use crate::model::text::count;
 
 pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
@@ -36,4 +36,30 @@ pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
     let outcome = if parts.is_empty() { "nothing to do".into() } else { parts.join(", ") };
     let suffix = if report.dry_run { " (dry run)" } else { "" };
     format!("{} in {:.1}s: {outcome}{suffix}", count(report.steps.len(), "step"), elapsed.as_secs_f64())
+}
+
+pub fn status_table(report: &Report) -> String {
+    let steps: Vec<_> =
+        report.steps.iter().filter_map(|step| Some((&step.dir, step.status.as_ref()?))).collect();
+    let width = steps.iter().map(|(dir, _)| dir.chars().count()).fold("STEP".len(), usize::max);
+    let mut lines = vec![format!("{:width$}  OBJECTS  DIFFER  NOT READY  LEFT OVER", "STEP")];
+    for (dir, status) in &steps {
+        let counts = format!(
+            "{:>7}  {:>6}  {:>9}  {:>9}",
+            status.objects, status.differ, status.not_ready, status.left_over
+        );
+        lines.push(format!("{dir:width$}  {counts}{}", if status.failed { "  error" } else { "" }));
+    }
+    for (dir, status) in steps.iter().filter(|(_, status)| !status.findings.is_empty()) {
+        lines.push(format!("\n{dir}"));
+        for finding in &status.findings {
+            let problem = match finding.problem {
+                Problem::Differs => "differs",
+                Problem::NotReady => "is not ready",
+                Problem::LeftOver => "is left over",
+            };
+            lines.push(format!("  {} {problem}\n    {}", finding.id.located(), finding.reason));
+        }
+    }
+    lines.join("\n") + "\n"
 }

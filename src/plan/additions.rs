@@ -3,8 +3,8 @@
 
 use serde_json::Value;
 
-use super::drift::field::Field;
-use super::drift::{managed_fields, stale};
+use super::drift::managed_fields::{self, Field};
+use super::drift::stale;
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::{Object, mode_label};

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::cascade::{self, Loss};
-use super::drift::{compare, stale};
+use super::drift::{self, stale};
 use super::state::ObjectState;
 use crate::k8s::json::Json;
 use crate::k8s::{kinds, quantity};
@@ -22,7 +22,7 @@ pub fn explain(state: &ObjectState, error: &ApiError, options: &RunOptions) -> S
     let mut lines = vec![error.text.clone()];
     // For some kinds the server names only the fields that may change.
     if error.cause == Cause::Immutable && error.has(&Detail::SpecForbidden) && !live.is_null() {
-        let edited = compare::differing_spec_fields(state.source(), &live);
+        let edited = drift::differing_spec_fields(state.source(), &live);
         if !edited.is_empty() {
             lines.push(format!("Edited: {}", edited.join(", ")));
         }

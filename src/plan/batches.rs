@@ -1,8 +1,9 @@
-//! The order inside a group.
+//! The order inside a group, and how a batch is spread over kubectl processes.
+
+use std::collections::BTreeSet;
 
 use super::drift::normalize::FieldPath;
 use super::drift::nulls;
-use super::shards;
 use super::state::{ObjectState, WriteMode};
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::k8s::object::ObjectId;
@@ -40,7 +41,7 @@ pub fn next(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<
     sorted.sort_by_key(batch_at);
     let writes: Vec<_> = sorted.iter().copied().filter(|at| objects[*at].change().is_write()).collect();
     // One kubectl call keeps the order by itself, and a dry run stores nothing to wait for.
-    if mode.is_dry_run() || shards::fit_in_one_call(writes.iter().map(|at| &objects[*at])) {
+    if mode.is_dry_run() || fit_in_one_call(writes.iter().map(|at| &objects[*at])) {
         return sorted;
     }
     let first = writes.first().map(batch_at);
@@ -74,6 +75,24 @@ pub fn commands(objects: &[&ObjectState]) -> Vec<&'static KubectlCommand> {
 
 /// Fewer are not worth a kubectl process of their own.
 const MIN_OBJECTS_FOR_CREATE: usize = 5;
+
+/// Starting one more kubectl costs about as much as this many writes.
+const SHARD_SIZE: usize = 24;
+/// Keeps a call that prints only at its end from passing for one that hangs.
+const MAX_SHARD_SIZE: usize = 200;
+
+/// Splits `items` evenly over up to `jobs` processes.
+pub fn split_into_shards<T>(items: &[T], jobs: usize) -> std::slice::Chunks<'_, T> {
+    let count = items.len().div_ceil(SHARD_SIZE).clamp(1, jobs.max(1));
+    items.chunks(items.len().div_ceil(count).clamp(1, MAX_SHARD_SIZE))
+}
+
+pub fn fit_in_one_call<'a>(writes: impl ExactSizeIterator<Item = &'a ObjectState> + Clone) -> bool {
+    let commands: BTreeSet<_> = writes.clone().map(ObjectState::command).collect();
+    let namespaces = writes.clone().map(|state| &state.object.id.namespace);
+    let namespaces: BTreeSet<_> = namespaces.filter(|name| !name.is_empty()).collect();
+    writes.len() <= SHARD_SIZE && commands.len() <= 1 && namespaces.len() <= 1
+}
 
 #[cfg(test)]
 mod tests {

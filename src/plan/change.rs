@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::autoscaled::Autoscaled;
-use super::corrections;
-use super::drift::{compare, diff, managed_fields, stale};
+use super::corrections::{self, Autoscaled};
+use super::drift::{self, diff, managed_fields, stale};
 use super::preparation::{self, Preparation};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
@@ -128,7 +127,7 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
     let mut write = write(object, live);
     let source = write.body.as_ref().unwrap_or(&object.value);
     let is_server_side = write.command.is_server_side();
-    let is_applied = if is_server_side { compare::is_applied_server_side } else { compare::is_applied };
+    let is_applied = if is_server_side { drift::is_applied_server_side } else { drift::is_applied };
     if !options.force_apply && is_applied(source, live) {
         return Change::Unchanged;
     }
@@ -146,7 +145,7 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
         && !kinds::is_built_in_group(&object.id.group)
         && write.preparation.is_none()
         && last_applied(live).is_none()
-        && compare::matches_live(source, live);
+        && drift::matches_live(source, live);
     if !is_server_side && managed_fields::was_server_side(prepared) {
         // One last server-side apply removes the dropped fields, and leaves the annotation that
         // client-side applies go by from here on.
@@ -169,12 +168,12 @@ pub fn recreation(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Cha
 pub fn is_same_source(object: &Object, live: &Value) -> bool {
     let write = first_write(object);
     let is_same = match object.id.group_kind() {
-        _ if write.is_oversize => compare::matches_live,
+        _ if write.is_oversize => drift::matches_live,
         // Admission adds to their lists, which would pass for drift.
         kinds::JOB | kinds::POD => |source: &Value, live: &Value| {
-            compare::is_last_applied(source, live) && compare::matches_live_with_extra_items(source, live)
+            drift::is_last_applied(source, live) && drift::matches_live_with_extra_items(source, live)
         },
-        _ => compare::is_applied,
+        _ => drift::is_applied,
     };
     is_same(write.body.as_ref().unwrap_or(&object.value), live)
 }

@@ -2,6 +2,7 @@
 //! No other object's bytes are touched.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use super::drift::normalize::FieldPath;
 use super::drift::{merge, nulls};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds::{self, RBAC};
-use crate::k8s::object::{LAST_APPLIED, Object, last_applied};
+use crate::k8s::object::{LAST_APPLIED, Object, ObjectId, SourceObject, last_applied};
 
 /// What to send in place of the source. Empty rules would blank the aggregated ones.
 pub fn source(object: &Object) -> Option<Value> {
@@ -62,4 +63,48 @@ pub fn last_applied_text(object: &Object) -> String {
 pub fn with_last_applied(mut value: Value, object: &Object) -> Value {
     json::set(&mut value, &LAST_APPLIED, last_applied_text(object).into());
     value
+}
+
+/// The kind, namespace and name of the workloads that a step's HorizontalPodAutoscalers scale.
+#[derive(Default)]
+pub struct Autoscaled(HashSet<(String, String, String)>);
+
+impl Autoscaled {
+    pub fn among<'a>(objects: impl Iterator<Item = &'a SourceObject>, default_namespace: &str) -> Self {
+        let scalers = objects.filter(|o| o.id.group_kind() == ("autoscaling", "HorizontalPodAutoscaler"));
+        let target = |scaler: &SourceObject| {
+            let text = |field| scaler.value.text(&format!("/spec/scaleTargetRef/{field}")).to_owned();
+            (text("kind"), scaler.id.resolve(true, default_namespace).namespace, text("name"))
+        };
+        Self(scalers.map(target).collect())
+    }
+
+    fn contains(&self, id: &ObjectId) -> bool {
+        self.0.contains(&(id.kind.clone(), id.namespace.clone(), id.name.clone()))
+    }
+
+    pub fn decides_count(&self, object: &Object) -> bool {
+        self.contains(&object.id) && object.value.pointer("/spec/replicas").is_none()
+    }
+
+    /// The source of a workload that is created anew, and must not start from one replica.
+    pub fn with_live_count(&self, object: &Object, live: &Value) -> Option<Value> {
+        if !self.decides_count(object) {
+            return None;
+        }
+        let count = live.pointer("/spec/replicas")?;
+        let mut source = object.value.clone();
+        json::set(&mut source, &["spec", "replicas"], count.clone());
+        Some(source)
+    }
+
+    pub fn warning(&self, object: &Object) -> Option<String> {
+        (self.contains(&object.id) && !object.value.at("/spec/replicas").is_null()).then(|| {
+            format!(
+                "{} sets replicas and has a HorizontalPodAutoscaler, so each run resets the count; \
+                 drop replicas from the source",
+                object.id
+            )
+        })
+    }
 }

@@ -1,17 +1,14 @@
-//! Deciding. Everything here is a pure function of the user's objects and the cluster's.
+//! The planner. Everything here is a pure function of the user's objects and the cluster's.
 
 pub mod additions;
 pub mod advice;
-pub mod autoscaled;
 pub mod batches;
 pub mod cascade;
 pub mod change;
-mod corrections;
-pub mod deferral;
+pub mod corrections;
 pub mod drift;
 pub mod groups;
 pub mod helm;
-pub mod marks;
 pub mod ownership;
 pub mod pending;
 mod preparation;
@@ -19,7 +16,6 @@ pub mod references;
 pub mod replace;
 pub mod retry;
 pub mod shape;
-pub mod shards;
 pub mod state;
 pub mod summary;
 pub mod tasks;

@@ -2,10 +2,9 @@
 
 use serde_json::Value;
 
-use super::autoscaled::Autoscaled;
-use super::corrections;
-use super::drift::field::Field;
-use super::drift::{managed_fields, merge, nulls, stale};
+use super::corrections::{self, Autoscaled};
+use super::drift::managed_fields::{self, Field};
+use super::drift::{merge, nulls, stale};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, Object, last_applied};

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{marks, references};
+use super::{ownership, references};
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::model::options::RunOptions;
 
@@ -36,7 +36,7 @@ impl RenderSummary {
             api_version: object.api_version().into(),
             needs: references::as_written(&object.value),
             is_selected: options.selects(&object.value),
-            has_keep_mark: marks::against_delete(&object.value).is_some(),
+            has_keep_mark: ownership::mark_against_delete(&object.value).is_some(),
         };
         Self { objects: objects.iter().map(summarize).collect(), matched_images }
     }

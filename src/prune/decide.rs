@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::candidates::{Candidate, Facts, Prune, Settled, known};
+use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Settled, Verdict, known};
 use super::needs::{self, Needs};
-use super::verdict::{KeepReason, Removal, Verdict};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
@@ -15,7 +14,7 @@ use crate::model::inventory::InventoryName;
 use crate::plan::batches::{self, Batch};
 use crate::plan::cascade::{DATA_KINDS, Loss};
 use crate::plan::groups::{self, Stage};
-use crate::plan::{additions, marks, ownership};
+use crate::plan::{additions, ownership};
 
 /// Verdicts that are carried out side by side, each with the position of its candidate.
 pub struct Round {
@@ -124,9 +123,14 @@ fn reason_to_keep(removal: Removal, candidate: &Candidate, live: &Value) -> Opti
     let data = is_kept_data.then_some(KeepReason::Precious(Loss::OwnData, removal));
     if removal.is_delete() {
         let source = candidate.source.map(|source| &source.value);
-        source.into_iter().chain([live]).find_map(marks::against_delete).map(KeepReason::Marked).or(data)
+        source
+            .into_iter()
+            .chain([live])
+            .find_map(ownership::mark_against_delete)
+            .map(KeepReason::Marked)
+            .or(data)
     } else {
-        data.or(marks::against_prune(live).map(KeepReason::Marked))
+        data.or(ownership::mark_against_prune(live).map(KeepReason::Marked))
     }
 }
 

@@ -4,17 +4,16 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::candidates::{Facts, Prune, Surroundings};
-use super::verdict::Removal;
+use super::candidates::{Facts, Prune, Removal, Surroundings};
 use super::{decide, inventories, needs, neighbours};
 use crate::cluster::client::Client;
 use crate::cluster::read;
 use crate::context::RunContext;
 use crate::k8s::json::Json;
+use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
-use crate::k8s::{discovery, kinds};
 use crate::model::error::{ApiResult, Cause};
 use crate::sys::pool;
 
@@ -100,7 +99,7 @@ fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiRes
     let (mut resources, namespace) = if ObjectId::of(container).group_kind() == kinds::NAMESPACE {
         (run.discovery.namespaced(client)?, container.name())
     } else {
-        (discovery::defined_by(container), "")
+        (kinds::defined_by(container), "")
     };
     let mut seen = HashSet::new();
     resources.retain(|resource| resource.kind != kinds::EVENT.1 && seen.insert(resource.id("", "")));

@@ -5,7 +5,6 @@ pub mod candidates;
 mod decide;
 mod departed;
 mod facts;
-mod guard;
 pub mod inventories;
 pub mod lock;
 mod needs;
@@ -13,15 +12,13 @@ pub mod neighbours;
 mod pruner;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use self::candidates::{Prune, PruneStep, Role};
+use self::candidates::{Prune, PruneStep, Removal, Role, Verdict};
 use self::pruner::Pruner;
-use self::verdict::{Removal, Verdict};
 use crate::cluster::client::Client;
 use crate::context::{RunContext, StepChanges};
 use crate::k8s::object::Object;

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
-use super::candidates::{Candidate, Facts, Prune, Role, Settled};
+use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Role, Settled, Verdict};
 use super::decide::{Round, plan_prune};
-use super::verdict::{KeepReason, Removal, Verdict};
 use super::{facts, neighbours};
 use crate::cluster::client::Client;
 use crate::cluster::watch;
@@ -18,13 +17,11 @@ use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::DeleteParams;
 use crate::k8s::resource::ApiResource;
-use crate::kubectl::lines;
+use crate::kubectl::outcome;
 use crate::model::error::{ApiError, ApiResult, Cause, Detail, MultiError};
-use crate::model::event::Event;
 use crate::model::inventory::InventoryEntry;
 use crate::model::mode::Mode;
-use crate::model::report::{ObjectAction, ObjectReport};
-use crate::model::status::Problem;
+use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::model::text::{self, count, indented};
 use crate::plan::additions;
 use crate::plan::cascade::Cascade;
@@ -215,7 +212,7 @@ impl Pruner<'_> {
         let action =
             if self.prune.removal.is_delete() { ObjectAction::Deleted } else { ObjectAction::Pruned };
         let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
-        report.line = lines::for_action(id, report.mode, action, run.command.is_preview());
+        report.line = outcome::line_for_action(id, report.mode, action, run.command.is_preview());
         if run.command.is_diff() {
             run.events.attach_diff(&mut report, live.clone(), Value::Null);
             if self.predecessors.contains(id) {

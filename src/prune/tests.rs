@@ -4,10 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::candidates::{Facts, Prune, PruneStep, Role, Settled, Surroundings};
+use super::candidates::{Facts, Prune, PruneStep, Removal, Role, Settled, Surroundings, Verdict};
 use super::decide::plan_prune;
 use super::needs;
-use super::verdict::{Removal, Verdict};
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::{Object, ObjectId, SourceObject};
 use crate::k8s::resource::ApiResource;

@@ -1,29 +1,23 @@
 //! When each step is rendered: ahead of the first write if it can be, and else at its turn.
 
 mod cache;
-mod charts;
-mod images;
 mod kustomize;
-mod lint;
 mod objects;
 pub mod origin;
-mod sealed_cache;
 mod source;
-pub mod unmatched;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use crate::check::{job, target};
 use crate::context::RunContext;
 use crate::model::command::Command;
 use crate::model::error::MultiError;
 use crate::model::step::Step;
-use crate::plan::summary::Summaries;
-use crate::steps::kustomize::sources::Sources;
+use crate::plan::summary::{self, ObjectSummary, Summaries};
 use crate::steps::manifests;
-use crate::sys::files::MissingInput;
+use crate::steps::sources::Sources;
+use crate::sys::files::{MissingInput, Snapshot};
 use crate::sys::pool;
-use crate::sys::snapshot::Snapshot;
 
 pub use self::objects::{Rendered, render as now};
 
@@ -59,10 +53,10 @@ pub fn render_in_advance(run: &RunContext, summaries: &mut Summaries) -> Result<
     let is_empty =
         |render: &Render| matches!(render, Render::Done(rendered, _) if rendered.objects.is_empty());
     if renders.iter().all(is_empty) {
-        unmatched::refuse_selector(run)?;
+        refuse_unmatched_selector(run)?;
     }
-    unmatched::refuse_images(run, summaries)?;
-    unmatched::warn_of_namespace(run, summaries);
+    refuse_unmatched_images(run, summaries)?;
+    warn_of_unused_namespace(run, summaries);
     Ok(renders)
 }
 
@@ -146,7 +140,7 @@ pub fn finish(
 ) -> Result<Rendered> {
     let step = &run.steps[index];
     let has_new_apis = |rendered: &Rendered| -> Result<_> {
-        Ok(index > 0 && !rendered.helm.apis.is_empty() && charts::facts(run, step)? != rendered.helm)
+        Ok(index > 0 && !rendered.helm.apis.is_empty() && kustomize::helm_facts(run, step)? != rendered.helm)
     };
     let rendered = match render {
         Render::Failed(error) => return Err(error),
@@ -166,6 +160,45 @@ pub fn finish(
     };
     on_render(&rendered);
     summaries[index].clone_from(&rendered.summary);
-    unmatched::refuse_images(run, summaries)?;
+    refuse_unmatched_images(run, summaries)?;
     Ok(rendered)
+}
+
+/// A custom kind counts as namespaced until a step has looked it up.
+pub fn warn_of_unused_namespace(run: &RunContext, summaries: &Summaries) {
+    let Some(wanted) = &run.options.namespace else { return };
+    let is_namespaced = |object: &&ObjectSummary| {
+        run.discovery.is_namespaced(&object.api_version, &object.id.kind) != Some(false)
+    };
+    let mut namespaces =
+        summary::all_objects(summaries).filter(is_namespaced).map(|object| &object.id.namespace).peekable();
+    if summaries.iter().all(Option::is_some)
+        && namespaces.peek().is_some()
+        && namespaces.all(|written| written.as_ref().is_some_and(|written| written != wanted))
+    {
+        run.events.warn(format!("-n {wanted} moves nothing, as every object names another namespace"));
+    }
+}
+
+/// Call this when no step has an object.
+pub fn refuse_unmatched_selector(run: &RunContext) -> Result<()> {
+    match &run.options.selector {
+        Some(selector) if !run.selected.contains(&false) && !run.options.has_only_an_inventory() => {
+            bail!("the selector {selector} matches no object in any step")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Does nothing until every step is rendered.
+pub fn refuse_unmatched_images(run: &RunContext, summaries: &Summaries) -> Result<()> {
+    let is_all_rendered = summaries.iter().all(Option::is_some)
+        && (!run.command.is_lint() || run.steps.iter().all(|step| step.commands.is_empty()));
+    let is_matched = |name| summaries.iter().flatten().any(|summary| summary.matched_images.contains(name));
+    match run.options.images.iter().find(|image| !is_matched(&image.name)) {
+        Some(image) if is_all_rendered && !run.selected.contains(&false) => {
+            bail!("--image {} matches no container in any step", image.name)
+        }
+        _ => Ok(()),
+    }
 }

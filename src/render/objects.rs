@@ -5,16 +5,20 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
 
+use super::kustomize;
 use super::origin::Origins;
 use super::source::{self, Document};
-use super::{charts, images, lint};
 use crate::context::RunContext;
-use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
-use crate::k8s::{discovery, kinds};
+use crate::k8s::json::{self, Json};
+use crate::k8s::kinds;
+use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject, mode_label};
 use crate::model::error::MultiError;
-use crate::model::helm::HelmFacts;
-use crate::model::step::Step;
+use crate::model::mode::MODE_LABEL;
+use crate::model::options::{self, ImageOverride};
+use crate::model::step::{HelmFacts, Step};
 use crate::plan::helm;
 use crate::plan::summary::RenderSummary;
 
@@ -39,20 +43,20 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     let summary = Some(RenderSummary::of(&objects, run.options, matched_images).into());
     let (objects, unselected): (Vec<_>, _) =
         objects.into_iter().partition(|object| run.options.selects(&object.value));
-    for warning in objects.iter().filter_map(lint::warning) {
+    for warning in objects.iter().filter_map(lint_warning) {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
-    charts::warn_of_missed_namespace(run, step, &objects, &helm);
+    kustomize::warn_of_missed_namespace(run, step, &objects, &helm);
     Ok(Rendered { objects, unselected, helm, summary })
 }
 
 fn with_facts(run: &RunContext, step: &Step) -> Result<(Vec<Document>, HelmFacts)> {
-    let facts = charts::facts(run, step)?;
+    let facts = kustomize::helm_facts(run, step)?;
     let documents = source::documents(run, step, &facts)?;
     // Helm installs a chart's CRDs before it renders the rest, so the first run equals the second.
     let mut with_own = facts.clone();
     if !facts.apis.is_empty() {
-        let defined = documents.iter().flat_map(|document| discovery::defined_by(&document.value));
+        let defined = documents.iter().flat_map(|document| kinds::defined_by(&document.value));
         with_own.apis.extend(defined.flat_map(|resource| resource.api_names()));
     }
     Ok((if with_own == facts { documents } else { source::documents(run, step, &with_own)? }, facts))
@@ -78,7 +82,7 @@ fn edit(
         !run.options.images.is_empty() && ObjectId::of(&document.value).group_kind() != kinds::CRD
     };
     for document in documents.iter_mut().filter(may_have_images) {
-        let matched = images::set(&mut document.value, &run.options.images);
+        let matched = set_image(&mut document.value, &run.options.images);
         if !matched.is_empty() {
             *document = Document::of(document.value.take(), document.origin.take());
             matched_images.extend(matched.into_iter().map(String::from));
@@ -107,7 +111,7 @@ fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<
     for Document { text, value, origin } in documents {
         let id = SourceId::of(&value);
         let first = origin.clone().and_then(|origin| seen.insert(id.clone(), origin));
-        let error = match (Object::mode_of(&value), first, lint::refusal(&value)) {
+        let error = match (Object::mode_of(&value), first, lint_error(&value)) {
             (Err(_), ..) if is_unfinished => continue,
             (Err(error), ..) => error.to_string(),
             (_, Some(first), _) => format!("it is given twice, first at {first}"),
@@ -123,4 +127,77 @@ fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<
         ));
     }
     MultiError::result(errors).map(|()| objects)
+}
+
+/// Gives the names that matched.
+pub fn set_image<'a>(value: &mut Value, overrides: &'a [ImageOverride]) -> Vec<&'a str> {
+    let mut matched = Vec::new();
+    for (key, field) in value.as_object_mut().into_iter().flatten() {
+        let is_container_list = ["containers", "initContainers"].contains(&key.as_str());
+        for container in field.as_array_mut().into_iter().flatten() {
+            if is_container_list
+                && let Some(Value::String(image)) = container.get_mut("image")
+                && let Some(last) = overrides.iter().rfind(|wanted| wanted.name == options::name(image))
+            {
+                image.clone_from(&last.reference);
+                matched.push(last.name.as_str());
+            }
+        }
+        matched.extend(set_image(field, overrides));
+    }
+    for item in value.as_array_mut().into_iter().flatten() {
+        matched.extend(set_image(item, overrides));
+    }
+    matched
+}
+
+const SOPS_VALUE: &str = "ENC[AES256_GCM,data:";
+
+/// Other kinds may carry ciphertext on purpose, for an operator to decrypt.
+pub fn lint_error(object: &Value) -> Option<String> {
+    let has_ciphertext = |text: &str| {
+        let decoded = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_default();
+        text.contains(SOPS_VALUE) || String::from_utf8_lossy(&decoded).contains(SOPS_VALUE)
+    };
+    let mut values = object.entries("/stringData").chain(object.entries("/data"));
+    let what = if object.kind().starts_with(SOPS_VALUE) {
+        "it".into()
+    } else if ObjectId::of(object).group_kind() == kinds::SECRET {
+        format!("its key {}", values.find(|(_, value)| has_ciphertext(value.text("")))?.0)
+    } else {
+        return None;
+    };
+    Some(format!(
+        "{what} is still encrypted with SOPS; decrypt it with a command under `render` in yconverge.yaml"
+    ))
+}
+
+pub fn lint_warning(SourceObject { id, value, .. }: &SourceObject) -> Option<String> {
+    let is_misplaced =
+        json::get(value, &["metadata", "annotations", MODE_LABEL]).is_some() && mode_label(value).is_none();
+    is_misplaced.then(|| format!("{id} has {MODE_LABEL} as an annotation, which is ignored; make it a label"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    #[test]
+    fn a_name_matches_whatever_its_tag_or_digest_and_nothing_longer() {
+        let pod = |images: [&str; 4]| {
+            let [first, rest @ ..] = images.map(|image| format!("{{image: '{image}'}}"));
+            yaml(&format!(
+                "spec: {{tasks: [{{initContainers: [{first}], containers: [{}]}}]}}",
+                rest.join(", ")
+            ))
+        };
+        let mut object =
+            pod(["host:5000/app", "host:5000/app:1@sha256:ab", "host:5000/app-x:1", "host:5000/x/app"]);
+        set_image(
+            &mut object,
+            &["host:5000/app=old".parse().unwrap(), "host:5000/app=new:2".parse().unwrap()],
+        );
+        assert_eq!(object, pod(["new:2", "new:2", "host:5000/app-x:1", "host:5000/x/app"]));
+    }
 }

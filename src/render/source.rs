@@ -6,13 +6,11 @@ use serde_json::Value;
 use super::{cache, kustomize};
 use crate::context::RunContext;
 use crate::model::check::ACTION_TIMEOUT;
-use crate::model::helm::HelmFacts;
-use crate::model::step::{Declared, Step};
+use crate::model::step::{Declared, HelmFacts, Step};
 use crate::model::text::{indented, shown};
 use crate::shell::Environment;
-use crate::steps::kustomize::sources::Sources;
-use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest};
-use crate::steps::variables::Variables;
+use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest, Variables};
+use crate::steps::sources::Sources;
 use crate::sys::files::MAX_SOURCE_BYTES;
 use crate::yaml;
 

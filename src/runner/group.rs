@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::attempt::Attempt;
 use super::{dry_run, observe, record, replace, send};
+use crate::plan::batches;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::retry::{self, BeforeWrite, Next};
 use crate::plan::state::{self, ObjectState};
-use crate::plan::{batches, deferral};
 
 /// A real run stops after the batch in which an object fails.
 pub fn write(attempt: &Attempt, objects: &mut [ObjectState], group: &Group) -> Result<()> {
@@ -16,7 +16,7 @@ pub fn write(attempt: &Attempt, objects: &mut [ObjectState], group: &Group) -> R
         write_with_retries(attempt, &mut state::pick(objects, &batch));
         return Ok(());
     }
-    let (blocked, mut open) = deferral::split(&group.members, objects);
+    let (blocked, mut open) = retry::split_off_deferred(&group.members, objects);
     state::pick(objects, &blocked).into_iter().for_each(ObjectState::defer);
     while !open.is_empty() && !state::has_failure(objects) {
         if group.stage != Stage::InventoryNamespace {
@@ -38,7 +38,7 @@ pub fn write_with_retries(attempt: &Attempt, batch: &mut [&mut ObjectState]) {
         write_once(attempt, batch);
         let (mut retries, mut has_fallback) = (Vec::new(), false);
         for state in batch.iter_mut().map(|state| &mut **state) {
-            if attempt.may_defer && deferral::awaits_repair(state, attempt.pending_writes) {
+            if attempt.may_defer && retry::awaits_repair(state, attempt.pending_writes) {
                 state.defer();
             }
             match state.error().map(|error| retry::after_error(state, error, mode, options)) {

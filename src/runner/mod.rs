@@ -2,8 +2,6 @@
 
 mod action;
 mod attempt;
-mod bindings;
-mod dropped;
 mod dry_run;
 mod group;
 pub mod observe;
@@ -13,6 +11,7 @@ mod report;
 pub mod scheduler;
 mod send;
 mod step;
+mod warnings;
 
 use std::cell::{Cell, OnceCell};
 use std::collections::VecDeque;
@@ -24,11 +23,11 @@ use crate::check::{self, CheckContext};
 use crate::cluster::client::Client;
 use crate::context::{StepChanges, StepContext, StepResult};
 use crate::model::command::Command;
-use crate::model::status::Problem;
+use crate::model::report::Problem;
 use crate::plan::change::ChangeOptions;
-use crate::plan::deferral;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::pending::PendingWrites;
+use crate::plan::retry;
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::plan::tasks::{self, PlanOptions, Task};
 use crate::prune::candidates::PendingWrite;
@@ -182,7 +181,7 @@ impl<'a> Runner<'a> {
     }
 
     fn write_deferred(&mut self, groups: &[Group]) -> Result<()> {
-        let deferred = deferral::groups(groups, &self.objects);
+        let deferred = retry::deferred_groups(groups, &self.objects);
         self.objects.iter_mut().filter(|state| state.is_deferred()).for_each(ObjectState::reopen);
         for group in &deferred {
             if !self.has_to_stop() {
@@ -222,7 +221,7 @@ impl<'a> Runner<'a> {
             }
             self.refuse_warnings()
         });
-        dropped::warn_of_remaining(&attempt, &self.objects);
+        warnings::warn_of_remaining(&attempt, &self.objects);
         let written = report::failures(ctx, &self.objects, written);
         let recorded = record::record_outcomes(ctx, client, &self.objects);
         if ctx.run.command.is_status() {

@@ -12,8 +12,7 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::{DeleteParams, WriteParams};
-use crate::kubectl::lines;
-use crate::kubectl::outcome::Outcome;
+use crate::kubectl::outcome::{self, Outcome};
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::plan::cascade::Cascade;
@@ -159,7 +158,7 @@ fn delete_by_uid(attempt: &Attempt, state: &mut ObjectState) {
     };
     match attempt.writes().delete(address, &params) {
         Err(error) if error.cause != Cause::NotFound => state.fail(error),
-        _ => state.set_deleted(Some(lines::deleted(&state.object.id, attempt.mode.is_dry_run()))),
+        _ => state.set_deleted(Some(outcome::deleted_line(&state.object.id, attempt.mode.is_dry_run()))),
     }
 }
 

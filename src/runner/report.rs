@@ -9,10 +9,9 @@ use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId, SourceObject};
-use crate::kubectl::lines;
+use crate::kubectl::outcome;
 use crate::model::error::{ApiError, Detail, MultiError};
-use crate::model::event::Event;
-use crate::model::report::{ObjectAction, ObjectReport};
+use crate::model::report::{Event, ObjectAction, ObjectReport};
 use crate::model::text::{self, indented};
 use crate::plan::drift::diff;
 use crate::plan::groups::{self, Group};
@@ -71,7 +70,7 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
             report.line = done
                 .line
                 .clone()
-                .or_else(|| lines::for_action(&object.id, mode, done.action, command.is_preview()));
+                .or_else(|| outcome::line_for_action(&object.id, mode, done.action, command.is_preview()));
         } else if !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped) {
             let [before, after] = diff_sides(state, done);
             let earlier = if before.is_null() { find_predecessor(ctx, state, all) } else { None };
@@ -90,7 +89,10 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
 /// A preview that could not validate a replacement has not tried its delete either.
 fn deletion_line(state: &ObjectState) -> Option<String> {
     let is_replaced = state.done().is_some_and(|done| done.action == ObjectAction::Replaced);
-    state.deletion().map(Into::into).or_else(|| is_replaced.then(|| lines::deleted(&state.object.id, true)))
+    state
+        .deletion()
+        .map(Into::into)
+        .or_else(|| is_replaced.then(|| outcome::deleted_line(&state.object.id, true)))
 }
 
 /// The live object, and what a real run would make of it.

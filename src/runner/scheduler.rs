@@ -8,7 +8,7 @@ use std::thread;
 use super::step;
 use crate::context::{RunContext, StepChanges, StepResult};
 use crate::plan::summary::{RenderSummary, Summaries};
-use crate::render::{Render, Rendered, unmatched};
+use crate::render::{self, Render, Rendered};
 use crate::steps::resources::StepResources;
 use crate::steps::schedule::{Schedule, ScheduledStep, StepState};
 
@@ -76,7 +76,7 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
         schedule.steps.iter().flat_map(|step| &step.resources).any(|resources| !resources.is_empty());
     if !has_objects
         && !succeeded.contains(&false)
-        && let Err(error) = unmatched::refuse_selector(run)
+        && let Err(error) = render::refuse_unmatched_selector(run)
     {
         run.events.fail(Some(run.steps.len()), &error);
     }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use super::attempt::Attempt;
 use crate::k8s::params::WriteParams;
+use crate::kubectl::SendOptions;
 use crate::kubectl::outcome::{self, Outcome};
-use crate::kubectl::{SendOptions, lines};
 use crate::model::mode::{CLIENT_SIDE_MANAGER, KubectlCommand};
 use crate::model::options::Validation;
 use crate::model::report::ObjectAction;
+use crate::plan::batches;
 use crate::plan::change::Change;
 use crate::plan::state::ObjectState;
-use crate::plan::{batches, shards};
 
 /// Writes each object with the command of its change.
 pub fn write(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
@@ -22,7 +22,7 @@ pub fn write(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
         let expected = state.expected_action();
         match outcome {
             Outcome::Line(line) if !is_handover => {
-                let said = if state.deletion().is_some() { None } else { lines::action(&line) };
+                let said = if state.deletion().is_some() { None } else { outcome::action_of_line(&line) };
                 state.succeed_with_line(said.unwrap_or(expected), line);
             }
             Outcome::Failed(error) => attempt.fail(state, error),
@@ -109,7 +109,8 @@ fn into_calls(
         by_options.entry(options).or_default().push(at);
     }
     let calls = by_options.iter().flat_map(|(options, members)| {
-        shards::split(members, attempt.ctx.run.options.jobs).map(|shard| (*options, shard.to_vec()))
+        batches::split_into_shards(members, attempt.ctx.run.options.jobs)
+            .map(|shard| (*options, shard.to_vec()))
     });
     calls.collect()
 }

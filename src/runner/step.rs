@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Runner, action, bindings, observe, record, report};
+use super::{Runner, action, observe, record, report, warnings};
 use crate::check;
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::k8s::object::{SourceId, SourceObject};
 use crate::model::command::Command;
-use crate::plan::autoscaled::Autoscaled;
 use crate::plan::change::ChangeOptions;
+use crate::plan::corrections::Autoscaled;
 use crate::plan::helm;
 use crate::plan::state::ObjectState;
 use crate::plan::summary::RenderSummary;
@@ -84,7 +84,7 @@ fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> 
     let earlier_jobs = check::earlier_jobs(ctx, &client, &objects)?;
     lock::refuse_wrong_directory(ctx, &client)?;
     record::warn_of_other_inventories(ctx, &client, &objects);
-    bindings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
+    warnings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
     for warning in objects.iter().filter_map(|state| options.autoscaled.warning(&state.object)) {
         ctx.warn(warning);
     }

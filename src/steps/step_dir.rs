@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::kustomize::kustomization;
+use super::kustomization;
 use crate::model::input::{Glob, Input, Inputs, WILDCARDS};
 use crate::model::text::shown;
 use crate::sys::files;

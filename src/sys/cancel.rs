@@ -1,8 +1,8 @@
-//! Asking work to stop.
+//! Asking work to stop, and measuring how long it has taken.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 /// How often blocked work looks for a cancellation.
 pub const TICK: Duration = Duration::from_millis(20);
@@ -54,5 +54,19 @@ impl Cancel {
             std::thread::sleep(left.min(TICK));
         }
         self.check()
+    }
+}
+
+/// `Instant` stands still during a suspend, and the wall clock can be set back. One of them is right.
+#[derive(Clone, Copy)]
+pub struct Stopwatch(Instant, SystemTime);
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self(Instant::now(), SystemTime::now())
+    }
+
+    pub fn elapsed(self) -> Duration {
+        self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
     }
 }

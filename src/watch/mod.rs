@@ -1,6 +1,5 @@
 //! `--watch`: converges again whenever an input of the plan changes.
 
-mod baseline;
 mod files;
 
 use std::collections::HashMap;
@@ -11,21 +10,19 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use self::baseline::Baseline;
-use self::files::Files;
+use self::files::{Baseline, Files};
 use crate::cluster::connection::Connection;
 use crate::converge::{Stop, run_steps};
 use crate::events::{Events, Sink};
 use crate::model::command::Command;
-use crate::model::event::Event;
 use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
-use crate::model::report::Report;
+use crate::model::report::{Event, Report};
 use crate::model::step::Step;
 use crate::plan::summary::RenderSummary;
 use crate::steps::planning;
 use crate::sys::cancel::Cancel;
-use crate::sys::snapshot::Snapshot;
+use crate::sys::files::Snapshot;
 
 const MAX_FOLLOW_UPS: usize = 2;
 

@@ -3,8 +3,7 @@
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::scalar::Dialect;
-use super::walker::{DUPLICATE_KEY, Walker, has_cause};
+use super::walker::{DUPLICATE_KEY, Dialect, Walker, has_cause};
 use crate::yaml;
 
 /// Each document that is not empty, with its first line. A broken one does not hide those after it.

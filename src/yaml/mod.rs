@@ -2,14 +2,12 @@
 
 mod libyaml;
 pub mod manifest;
-pub mod scalar;
 pub mod walker;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use self::scalar::Dialect;
-use self::walker::Walker;
+use self::walker::{Dialect, Walker};
 
 /// Cuts a stream at its `---` and `...` lines. The pieces keep their bytes; blank ones are dropped.
 pub fn documents(stream: &str) -> Vec<&str> {

@@ -95,3 +95,142 @@ pub fn adopt_created_fields(live: &mut Value) -> bool {
     entry["operation"] = "Apply".into();
     true
 }
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Field(Vec<String>);
+
+impl Field {
+    pub fn of(keys: &[&str]) -> Self {
+        keys.iter().fold(Self::default(), |field, key| field.key(key))
+    }
+
+    pub fn key(&self, key: &str) -> Self {
+        self.member(&format!("f:{key}"))
+    }
+
+    pub fn item(&self, name: &str) -> Self {
+        self.member(&format!("k:{}", json!({"name": name})))
+    }
+
+    /// `member` is a key of a field set.
+    pub fn member(&self, member: &str) -> Self {
+        Self([&self.0[..], &[member.into()]].concat())
+    }
+
+    pub fn get<'a>(&self, object: &'a Value) -> Option<&'a Value> {
+        self.0.iter().try_fold(object, |value, member| child(value, member))
+    }
+
+    fn parent_mut<'a>(&self, mut value: &'a mut Value) -> Option<(&'a mut Value, &str)> {
+        let (last, parents) = self.0.split_last()?;
+        for member in parents {
+            value = match member.strip_prefix("f:") {
+                Some(key) => value.get_mut(key)?,
+                None => value.as_array_mut()?.iter_mut().find(|item| is_member(member, item))?,
+            };
+        }
+        Some((value, last))
+    }
+
+    pub fn remove(&self, object: &mut Value) {
+        match self.parent_mut(object) {
+            Some((Value::Array(items), member)) => items.retain(|item| !is_member(member, item)),
+            Some((Value::Object(fields), member)) => _ = fields.remove(&member[2..]),
+            _ => {}
+        }
+    }
+
+    /// Gives `object` the value that `live` has, with the maps and items that lead to it.
+    pub fn copy(&self, live: &Value, mut object: &mut Value) {
+        let Some(value) = self.get(live) else { return };
+        for member in &self.0 {
+            object = match member.strip_prefix("f:") {
+                Some(key) if object.is_object() || object.is_null() => &mut object[key],
+                Some(_) => return,
+                None => {
+                    let mut items = object.take().as_array().cloned().unwrap_or_default();
+                    let at = items.iter().position(|item| is_member(member, item)).unwrap_or_else(|| {
+                        items.push(serde_json::from_str(&member[2..]).unwrap_or_default());
+                        items.len() - 1
+                    });
+                    *object = items.into();
+                    &mut object[at]
+                }
+            };
+        }
+        object.clone_from(value);
+    }
+
+    /// `entry` is one of `managedFields`, here and below.
+    pub fn is_owned_by(&self, entry: &Value) -> bool {
+        json::get(&entry["fieldsV1"], &self.0).is_some()
+    }
+
+    /// The entry gets all that lies below the field too, or an apply would leave that behind.
+    pub fn give_to(&self, entry: &mut Value, value: &Value) {
+        fn field_set(value: &Value) -> Value {
+            let members = value.entries("").map(|(key, field)| (format!("f:{key}"), field_set(field)));
+            members
+                .chain(value.is_object().then(|| (".".into(), json!({}))))
+                .collect::<serde_json::Map<_, _>>()
+                .into()
+        }
+        if !self.is_owned_by(entry) {
+            json::set(&mut entry["fieldsV1"], &self.0, field_set(value));
+        }
+    }
+
+    pub fn take_from(&self, entry: &mut Value) {
+        let fields = &mut entry["fieldsV1"];
+        // A parent that is left empty would read as owned whole.
+        for length in (1..=self.0.len()).rev() {
+            let is_empty = |set: &Value| set.entries("").next().is_none();
+            if length < self.0.len() && !json::get(fields, &self.0[..length]).is_some_and(is_empty)
+                || json::remove(fields, &self.0[..length]).is_none()
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// As `spec.containers[main].image`.
+impl std::fmt::Display for Field {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let shown = |member: &String| match member.strip_prefix("f:") {
+            Some(key) => format!(".{key}"),
+            None => format!("[{}]", member[2..].trim_start_matches("{\"name\":\"").trim_end_matches("\"}")),
+        };
+        f.write_str(self.0.iter().map(shown).collect::<String>().trim_start_matches('.'))
+    }
+}
+
+pub fn child<'a>(value: &'a Value, member: &str) -> Option<&'a Value> {
+    match member.strip_prefix("f:") {
+        Some(key) => value.get(key).filter(|child| !child.is_null()),
+        None => value.list("").iter().find(|item| is_member(member, item)),
+    }
+}
+
+/// Whether a list item is the one that `k:{"name":"main"}` or `v:"text"` stands for.
+pub fn is_member(member: &str, item: &Value) -> bool {
+    let Some(key) = member.get(2..).and_then(|json| serde_json::from_str::<Value>(json).ok()) else {
+        return false;
+    };
+    // A source may leave out the protocol of a port, which is part of its key.
+    let has =
+        |(field, value): (&String, &Value)| item[field] == *value || item[field].is_null() && value == "TCP";
+    if member.starts_with("k:") { key.entries("").all(has) } else { key == *item }
+}
+
+/// The item of `list` that has the same keys as `item`, or null.
+pub fn matching_item<'a>(list: &'a [Value], item: &Value, keys: &[&str]) -> &'a Value {
+    list.iter().find(|other| item_key(other, keys) == item_key(item, keys)).unwrap_or(&Value::Null)
+}
+
+/// What tells a list item from the others.
+pub fn item_key(item: &Value, keys: &[&str]) -> Value {
+    let field =
+        |key: &&str| if *key == "protocol" && item[key].is_null() { "TCP".into() } else { item[key].clone() };
+    if keys.is_empty() { item.clone() } else { keys.iter().map(field).collect() }
+}

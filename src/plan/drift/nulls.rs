@@ -5,8 +5,8 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::managed_fields;
 use super::normalize::FieldPath;
-use super::{field, managed_fields};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::Json;
 use crate::k8s::object::last_applied;
@@ -84,8 +84,14 @@ fn remove(
         // Any other list is replaced whole, so a null in it is as good as no field.
         (Value::Array(items), Some(keys)) => {
             for item in items {
-                let twins = [last, live].map(|list| field::matching_item(list.list(""), item, keys));
-                remove(item, twins, &owners_of(&|member| field::is_member(member, twins[1])), path, rule);
+                let twins = [last, live].map(|list| managed_fields::matching_item(list.list(""), item, keys));
+                remove(
+                    item,
+                    twins,
+                    &owners_of(&|member| managed_fields::is_member(member, twins[1])),
+                    path,
+                    rule,
+                );
             }
         }
         _ => {}

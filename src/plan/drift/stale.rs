@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::field::{self, Field};
-use super::managed_fields;
+use super::managed_fields::{self, Field};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, GroupKind};
@@ -163,7 +162,7 @@ pub fn dropped_fields(source: &Value, live: &Value) -> Vec<Field> {
 pub fn missing_from(source: &Value, fields: &Value) -> Vec<Field> {
     fn visit(fields: &Value, source: &Value, at: &Field, found: &mut Vec<Field>) {
         for (member, below) in fields.entries("").filter(|(member, _)| *member != ".") {
-            match field::child(source, member) {
+            match managed_fields::child(source, member) {
                 // Of a map, only our own keys go. An item goes whole.
                 None if !member.starts_with("f:") || below.entries("").next().is_none() => {
                     found.push(at.member(member))

@@ -1,18 +1,20 @@
 //! Gets the values of settings files, with as few `cue` processes as possible.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value, json};
 
-use super::cue::{self, Cue};
-use super::file::{Content, SettingsFile};
 use super::parse::Settings;
+use super::{Content, SettingsFile};
 use crate::model::command::Command;
 use crate::model::text::{indented, relative, shown};
-use crate::steps::cue::package::{OTHER_FIELDS, Package};
+use crate::steps::cue::{OTHER_FIELDS, Package};
 use crate::sys::cancel::Cancel;
+use crate::sys::process::{self, Limit, Process};
 
 pub fn evaluate_all(
     files: &[&SettingsFile],
@@ -75,8 +77,8 @@ fn export_one(cue: &Cue, package: &Package, cancel: &Cancel) -> Result<Value> {
         for field in ["step"].into_iter().chain(OTHER_FIELDS) {
             match export(Some(field)) {
                 Ok(value) => _ = fields.insert(field.into(), value),
-                Err(error) if cue::is_absent(&error, field) && field != "step" => {}
-                Err(error) => return Err(if cue::is_absent(&error, field) { whole_error } else { error }),
+                Err(error) if is_absent(&error, field) && field != "step" => {}
+                Err(error) => return Err(if is_absent(&error, field) { whole_error } else { error }),
             }
         }
         Ok(fields.into())
@@ -119,4 +121,47 @@ fn as_settings(package: Value) -> Result<Value> {
     }
     settings.insert("checks".into(), step["checks"].clone());
     Ok(settings.into())
+}
+
+const LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Cue(PathBuf);
+
+/// Whether the export of one field failed because the package has no such field.
+pub fn is_absent(error: &anyhow::Error, field: &str) -> bool {
+    error.to_string().starts_with(&format!("reference \"{field}\" not found"))
+}
+
+impl Cue {
+    pub fn find() -> Result<Self> {
+        let advice = "yconverge.cue files need it. Install it from \
+                      https://cuelang.org/docs/introduction/installation/";
+        process::find("cue", advice).map(Self)
+    }
+
+    /// One value for each of `packages`, which are relative to the module at `root`.
+    pub fn export(
+        &self,
+        root: &Path,
+        packages: &[&str],
+        field: Option<&str>,
+        cancel: &Cancel,
+    ) -> Result<Vec<Value>> {
+        let mut args = vec![OsString::from("export"), "--out=json".into()];
+        args.extend(field.map(|field| format!("--expression={field}").into()));
+        args.extend(packages.iter().map(OsString::from));
+        let finished = Process::new(&self.0, args, Limit::Total(LIMIT)).dir(root).capture("", cancel)?;
+        if !finished.status.is_success() {
+            match finished.stderr.trim_end() {
+                "" => bail!("cue: {}", finished.status),
+                message => bail!("{message}"),
+            }
+        }
+        let values = serde_json::Deserializer::from_str(&finished.stdout).into_iter();
+        let values: Vec<Value> = values.collect::<Result<_, _>>()?;
+        if values.len() != packages.len() {
+            bail!("cue gave {} values for {} packages", values.len(), packages.len());
+        }
+        Ok(values)
+    }
 }

@@ -5,16 +5,15 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::kustomization::{FileKind, Kustomization};
+use super::step_dir::SETTINGS_NAMES;
 use super::tree::Tree;
 use crate::k8s::json::Json;
 use crate::model::input::{Input, Inputs};
 use crate::model::secrets::Secrets;
 use crate::model::text::shown;
-use crate::steps::step_dir::SETTINGS_NAMES;
 use crate::sys::files::{self, MissingInput};
 use crate::yaml;
-use crate::yaml::scalar::Dialect;
-use crate::yaml::walker::{TOO_MANY_ALIASES, has_cause};
+use crate::yaml::walker::{Dialect, TOO_MANY_ALIASES, has_cause};
 
 /// The files as they are now, which may be after an action has written some.
 pub struct Sources(Tree);

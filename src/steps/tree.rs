@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::kustomization::{self, FileKind, Kustomization};
+use super::step_dir;
 use crate::model::input::{Input, Inputs};
 use crate::model::step::Placement;
 use crate::model::text::shown;
-use crate::steps::step_dir;
 use crate::sys::files::{self, MissingInput};
 
 const MAX_DEPTH: usize = 100;
