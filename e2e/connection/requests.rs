@@ -1,9 +1,9 @@
 //! What stands between kubectl and the API server on a real cluster.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use lab::{crd, deployment, json, secret, thing};
+use lab::{configmap, crd, deployment, json, secret, thing};
 
 use crate::support::{configmaps, lab, listed, tracked, with_a_leftover};
 
@@ -123,4 +123,59 @@ fn a_reply_may_have_hundreds_of_warnings() {
     lab.step("app").objects([secret("a", "1")]);
 
     lab.run("-k app").succeeds().stderr_has("0000 is odd").stderr_has("0499 is odd");
+}
+
+#[test]
+fn an_aggregated_api_gets_no_dry_run_that_the_user_did_not_ask_for() {
+    let lab = lab();
+    let group = "<ns>.example.test";
+    lab.step("crds").objects([crd(group)]);
+    lab.run("crds --wait").succeeds();
+    let proxy = lab.reverse_proxy("");
+    let dry_runs = Arc::new(Mutex::new(Vec::new()));
+    let seen = dry_runs.clone();
+    proxy.handle(move |request| {
+        if request.path.contains("dryRun") {
+            seen.lock().unwrap().push(request.path.clone());
+        }
+        if request.path.contains("/apiservices/") {
+            request.reply(200, &[], r#"{"spec": {"service": {"name": "api"}}}"#);
+        } else {
+            request.forward();
+        }
+    });
+
+    for version in ["1", "2"] {
+        let things = [thing(group, "a"), thing(group, "b"), thing(group, "c").mode("replace")];
+        lab.step("app").objects(things.map(|thing| thing.label("version", version)));
+        lab.run("app").succeeds();
+    }
+
+    assert_eq!(*dry_runs.lock().unwrap(), [""; 0]);
+}
+
+#[test]
+fn a_webhook_that_refuses_dry_runs_stops_a_preview_but_no_real_run() {
+    let lab = lab();
+    let objects =
+        |value| [configmap("a", value), configmap("b", value), configmap("c", value).mode("replace")];
+    lab.step("app").objects(objects("1"));
+    lab.run("app").succeeds();
+    // No such webhook can be registered any more, but one from an old cluster lives on.
+    let proxy = lab.reverse_proxy("");
+    proxy.handle(|request| {
+        let message = r#"admission webhook "old.example.test" does not support dry run"#;
+        let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 400, "reason": "BadRequest", "message": message});
+        if request.path.contains("dryRun") {
+            request.reply(400, &["Content-Type: application/json"], &status.to_string());
+        } else {
+            request.forward();
+        }
+    });
+    lab.step("app").objects(objects("2"));
+
+    lab.run("app --dry-run=server").fails().stderr_has("does not support dry run");
+    lab.run("app").succeeds().stderr_has("configmap/c in <ns> is replaced without a dry run");
+
+    assert_eq!(["a", "b", "c"].map(|name| lab.value(name)), ["2"; 3]);
 }

@@ -30,6 +30,8 @@ pub struct Discovery {
     by_typed_name: Mutex<HashMap<String, ApiResource>>,
     /// The resources that the CRDs of the steps so far define.
     defined: Mutex<HashMap<Gvk, ApiResource>>,
+    /// By API version.
+    aggregated: Mutex<HashMap<String, bool>>,
 }
 
 pub fn gvk_of(object: &Value) -> Gvk {
@@ -100,6 +102,18 @@ impl Discovery {
             self.served.lock().insert((api_version.into(), resource.kind.clone()), resource.clone());
         }
         Ok(entries)
+    }
+
+    /// Whether a server of its own has the API version. A user who may not ask is told that none does.
+    pub fn is_aggregated(&self, client: &Client, api_version: &str) -> bool {
+        let ((group, version), services) =
+            (split_api_version(api_version), kinds::resource(kinds::API_SERVICE));
+        let ask = || {
+            let found = client.get((&services.id("", &format!("{version}.{group}")), &services));
+            found.is_ok_and(|found| found.is_some_and(|service| service.at("/spec/service").is_object()))
+        };
+        !kinds::is_built_in_group(group)
+            && *self.aggregated.lock().entry(api_version.into()).or_insert_with(ask)
     }
 
     /// The resource that a check's `TYPE` means to kubectl.

@@ -107,6 +107,8 @@ fn detail(text: &str) -> Option<Detail> {
             ["namespaces", _] => Detail::MissingNamespace,
             [kind, name] => Detail::MissingObject { kind: kind.into(), name: name.into() },
         })
+    } else if text.contains("does not support dry run") {
+        Some(Detail::NoDryRun)
     } else if text.contains("is being terminated") {
         Some(Detail::NamespaceTerminating)
     } else if text.contains("denied") && text.contains("namespace") {

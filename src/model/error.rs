@@ -51,6 +51,8 @@ pub enum Detail {
     NamespaceTerminating,
     /// An admission policy refused the object, and mentioned its namespace.
     DeniedInNamespace,
+    /// A webhook or an aggregated API does not support dry runs.
+    NoDryRun,
     /// A delete's precondition found another object under the name.
     UidMismatch,
     QuotaExceeded {

@@ -11,7 +11,7 @@ use crate::k8s::json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::WriteParams;
 use crate::kubectl::api::Reply;
-use crate::model::error::{ApiError, ApiResult};
+use crate::model::error::{ApiError, ApiResult, Detail};
 use crate::model::mode::CREATE_MANAGER;
 use crate::model::report::ObjectAction;
 use crate::plan::change::ChangeOptions;
@@ -59,14 +59,26 @@ impl Attempt<'_> {
             let id = &state.object.id;
             let what = format!("{id}, which needs something that the plan has yet to write: {error}");
             self.assume_success(state, Some(what));
+        } else if self.mode == WriteMode::Preflight && error.has(&Detail::NoDryRun) {
+            self.assume_success(state, None);
         } else {
             state.fail(error);
         }
     }
 
+    /// An aggregated API may ignore `dryRun` and store the object, so it gets no dry run of our own accord.
+    pub fn allow_dry_run(&self, state: &ObjectState) -> ApiResult<()> {
+        if self.ctx.run.discovery.is_aggregated(self.client, state.object.api_version()) {
+            let error = ApiError::other("its API is aggregated, and may not support dry runs");
+            return Err(ApiError { detail: Some(Detail::NoDryRun), ..error });
+        }
+        Ok(())
+    }
+
     /// Asks the server what it would store for a new object. `id` may differ from the object's own.
     pub fn dry_run_create(&self, state: &ObjectState, id: &ObjectId, body: &Value) -> ApiResult<Reply> {
         let resource = state.resource().ok_or_else(|| ApiError::other("its kind is not served"))?;
+        self.allow_dry_run(state)?;
         let params = WriteParams { manager: CREATE_MANAGER, validation: self.ctx.run.options.validation };
         WriteClient::dry_run(self.client).create((id, resource), body, &params)
     }

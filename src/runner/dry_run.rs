@@ -55,6 +55,7 @@ fn ask_about_fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<ApiResul
             return Ok(());
         }
         let address = objects[at].address().ok_or_else(|| ApiError::other("its kind is not served"))?;
+        attempt.allow_dry_run(objects[at])?;
         // Fields are checked first, so a create can stand in for an update.
         match WriteClient::dry_run(client).create(address, objects[at].source(), &params) {
             Err(error) if !comes_after_decoding(&error) => Err(error),
@@ -168,6 +169,9 @@ pub fn try_in_fallback_namespace(attempt: &Attempt, objects: Vec<&mut ObjectStat
             Err(error) if error.cause == Cause::Forbidden || error.has(&Detail::DeniedInNamespace) => {
                 let what = format!("{id} in full, as it was tried in the namespace {fallback}: {error}");
                 attempt.assume_success(state, Some(what))
+            }
+            Err(error) if error.has(&Detail::NoDryRun) => {
+                attempt.assume_success(state, Some(format!("{id}: {error}")))
             }
             // AlreadyExists comes after validation, so the object is valid.
             Err(error) if error.cause == Cause::AlreadyExists => state.succeed(ObjectAction::Created, None),

@@ -160,7 +160,8 @@ impl<'a> Runner<'a> {
         self.shared.pending_writes = PendingWrites::of(&self.objects);
         let attempt = Attempt { mode: WriteMode::Preflight, ..self.shared.attempt()? };
         dry_run::validate_fields(&attempt, &mut self.objects);
-        let tried = tasks::worth_a_dry_run(&self.objects, candidates, attempt.ctx.run.options);
+        let mut tried = tasks::worth_a_dry_run(&self.objects, candidates, attempt.ctx.run.options);
+        tried.retain(|at| attempt.allow_dry_run(&self.objects[*at]).is_ok());
         if tried.is_empty() {
             return Ok(());
         }

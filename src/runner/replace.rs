@@ -13,7 +13,7 @@ use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::kubectl::outcome::{self, Outcome};
-use crate::model::error::{ApiError, ApiResult, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::plan::cascade::Cascade;
 use crate::plan::groups::Group;
@@ -98,6 +98,10 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
 fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&ObjectId]) -> ApiResult<()> {
     let (id, new) = (&state.object.id, state.source());
     match attempt.dry_run_create(state, id, replace::without_ports_in_use(new, old).as_ref().unwrap_or(new)) {
+        Err(error) if error.has(&Detail::NoDryRun) => {
+            attempt.ctx.warn(format!("{} is replaced without a dry run: {error}", id.located()));
+            replace::refuse_oversize(new, old)?
+        }
         Err(error) if !replace::is_caused_by_old_object(&error, old) => return Err(error),
         _ => replace::refuse_oversize(new, old)?,
     }
