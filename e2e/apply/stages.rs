@@ -1,6 +1,6 @@
 //! What has to come first or last, whatever its mode, for one run to install a tree.
 
-use lab::{Lab, claim, configmap, crd, job, json, namespace, object, secret, thing};
+use lab::{Lab, claim, configmap, crd, deployment, job, json, namespace, object, secret, thing};
 
 use crate::support::{PLUGIN, dead_webhook, lab};
 
@@ -121,4 +121,63 @@ fn what_a_replaced_namespace_or_crd_takes_with_it_is_created_again() {
     lab.run("-k app").succeeds().stdout_has("configmap/a created").stdout_has("example.test/t created");
 
     assert!(lab.has("configmap/a -n <ns>-preview") && lab.has("things.<ns>.example.test/t"));
+}
+
+#[test]
+fn a_namespace_that_nothing_could_bring_is_refused_before_any_write() {
+    let lab = lab();
+    lab.step("app").objects([
+        configmap("here", "1"),
+        configmap("a", "1").namespace("<ns>-new"),
+        deployment("web").namespace("<ns>-new"),
+    ]);
+
+    for flags in ["", "--dry-run=server", "--validate=false"] {
+        let outcome = lab.run(&format!("app {flags}")).fails().wrote_nothing();
+        assert_eq!(
+            outcome
+                .stderr_has("run: kubectl create namespace <ns>-new")
+                .stderr()
+                .matches("does not exist")
+                .count(),
+            1
+        );
+    }
+}
+
+#[test]
+fn a_project_goes_before_its_contents_and_an_operator_before_what_needs_its_namespace() {
+    let project = || thing(GROUP, "<ns>-new");
+    for (bringer, name) in
+        [(project(), "things.<ns>.example.test/<ns>-new"), (deployment("operator"), "deployment/operator")]
+    {
+        let lab = lab();
+        let contents = configmap("a", "1").namespace("<ns>-new").mode("create");
+        lab.step("crds").objects([crd(GROUP).set("/spec/scope", "Cluster")]);
+        lab.run("crds --wait").succeeds();
+        lab.step("app").objects([contents, bringer]);
+        lab.run("app --dry-run=server").succeeds().stdout_has("configmap/a created");
+
+        let mut run = lab.start("app");
+        run.wait_until("what brings the namespace is there", |_| lab.has(name));
+        lab.create(namespace("<ns>-new"));
+
+        run.finish().succeeds().stdout_has("configmap/a created");
+    }
+}
+
+#[test]
+fn a_namespace_that_an_earlier_step_may_bring_is_awaited_before_any_write() {
+    let lab = lab();
+    lab.step("operator").objects([deployment("operator")]);
+    lab.step("app")
+        .objects([configmap("here", "1"), configmap("a", "1").namespace("<ns>-new")])
+        .depends_on(["../operator"]);
+    lab.run("app --timeout=1s").fails().stderr_has("kubectl create namespace <ns>-new");
+    assert!(!lab.has("configmap/here"));
+
+    let mut run = lab.start("app");
+    run.wait_for("does not exist yet");
+    lab.create(namespace("<ns>-new"));
+    run.finish().succeeds().stdout_has("configmap/a created");
 }

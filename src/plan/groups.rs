@@ -16,18 +16,21 @@ pub enum Stage {
     InventoryNamespace,
     /// Namespaces and CRDs.
     Definitions,
+    /// Custom objects that bring a missing namespace.
+    Projects,
     /// What another object needs as it is created, where its own mode would bring it too late.
     Prerequisites,
     Main,
     /// Webhooks and APIServices, which would block the objects that serve them.
     Webhooks,
-    /// Kinds that nothing serves yet. An operator or an APIService of the step may be about to.
+    /// Kinds that nothing serves yet, and objects whose namespace is missing. An operator or an
+    /// APIService of the step may be about to bring them.
     UnservedKinds,
 }
 
 impl Stage {
     /// The stages between the step's own CRDs and the kinds that nothing serves yet.
-    pub const MAIN: RangeInclusive<Stage> = Stage::Prerequisites..=Stage::Webhooks;
+    pub const MAIN: RangeInclusive<Stage> = Stage::Projects..=Stage::Webhooks;
 }
 
 /// The objects of one stage that have one mode.
@@ -39,18 +42,18 @@ pub struct Group {
     pub members: Vec<usize>,
 }
 
-/// The groups that have members, in the order in which they are written. `is_unserved` tells, by
-/// position, the objects whose kind neither the server nor a CRD of the plan has.
+/// The groups that have members, in the order in which they are written. `live_stage` gives, by
+/// position, the stage of an object for which the state of the cluster decides it.
 pub fn plan(
     objects: &[&Object],
     inventory_namespace: Option<&str>,
-    is_unserved: impl Fn(usize) -> bool,
+    live_stage: impl Fn(usize) -> Option<Stage>,
 ) -> Vec<Group> {
     let prerequisites = prerequisites(objects);
     let mut groups: BTreeMap<(Stage, Mode), Vec<usize>> = BTreeMap::new();
     for (at, Object { id, mode, .. }) in objects.iter().enumerate() {
-        let stage = if is_unserved(at) {
-            Stage::UnservedKinds
+        let stage = if let Some(stage) = live_stage(at) {
+            stage
         } else if id.group_kind() == kinds::NAMESPACE && Some(id.name.as_str()) == inventory_namespace {
             Stage::InventoryNamespace
         } else if prerequisites.contains(id) {
@@ -61,6 +64,11 @@ pub fn plan(
         groups.entry((stage, *mode)).or_default().push(at);
     }
     groups.into_iter().map(|((stage, mode), members)| Group { stage, mode, members }).collect()
+}
+
+/// A cluster-scoped custom object may bring the namespace of its name, as an OpenShift Project does.
+pub fn is_project_for(id: &ObjectId, namespace: &str) -> bool {
+    id.name == namespace && id.namespace.is_empty() && !kinds::is_built_in_group(&id.group)
 }
 
 pub fn stage_by_kind(id: &ObjectId) -> Stage {
@@ -123,7 +131,9 @@ mod tests {
             ))
         };
         let objects: Vec<_> = objects.split(' ').map(object).collect();
-        let groups = plan(&Vec::from_iter(&objects), Some("a"), |at| objects[at].id.kind == "Unserved");
+        let groups = plan(&Vec::from_iter(&objects), Some("a"), |at| {
+            (objects[at].id.kind == "Unserved").then_some(Stage::UnservedKinds)
+        });
         groups
             .iter()
             .map(|Group { stage, mode, members }| format!("{stage:?} {mode:?} {members:?}"))
@@ -173,7 +183,7 @@ mod tests {
             "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: a}}",
         ]
         .map(Object::from_yaml);
-        let groups = plan(&objects.each_ref(), None, |_| false);
+        let groups = plan(&objects.each_ref(), None, |_| None);
         let members: Vec<_> = groups.iter().map(|group| &group.members[..]).collect();
         assert_eq!(members, [&[5][..], &[1, 2, 3], &[0], &[4], &[6]]);
     }

@@ -25,6 +25,7 @@ pub fn after_error(state: &ObjectState, error: &ApiError, mode: WriteMode, optio
         return Next::Fallback(change);
     }
     let may_pass = match error.cause {
+        _ if state.awaits_namespace(error) => mode == WriteMode::Apply,
         Cause::Conflict => !state.object.pins_resource_version(),
         Cause::AlreadyExists | Cause::Unavailable | Cause::Connection => true,
         // A preview has written no CRD that could be about to appear.

@@ -11,7 +11,7 @@ use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::{Address, ApiResource};
-use crate::model::error::{ApiError, ApiResult};
+use crate::model::error::{ApiError, ApiResult, Detail};
 use crate::model::mode::KubectlCommand;
 use crate::model::report::ObjectAction;
 use crate::yaml;
@@ -51,6 +51,14 @@ pub struct Done {
     pub stored: Option<Value>,
 }
 
+/// What may bring a namespace that no source has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AwaitedNamespace {
+    /// A cluster-scoped custom object of its name, such as an OpenShift Project.
+    FromProject,
+    FromOperator,
+}
+
 pub struct ObjectState {
     pub object: Object,
     observed: Observed,
@@ -63,6 +71,7 @@ pub struct ObjectState {
     deletion: Option<(String, Live)>,
     /// The deleted object has been put back from a copy.
     pub is_restored: bool,
+    pub awaited_namespace: Option<AwaitedNamespace>,
     is_deferred: bool,
     outcome: Option<ApiResult<Done>>,
 }
@@ -79,6 +88,7 @@ impl ObjectState {
             cascade: None,
             deletion: None,
             is_restored: false,
+            awaited_namespace: None,
             is_deferred: false,
             outcome: None,
         }
@@ -95,6 +105,11 @@ impl ObjectState {
     pub fn replace_source(&mut self, source: Value, options: &ChangeOptions) {
         self.object.set_value(source);
         self.change = change::decide(&self.object, self.live(), options);
+    }
+
+    /// Whether the error is only that of a namespace which is expected to come.
+    pub fn awaits_namespace(&self, error: &ApiError) -> bool {
+        self.awaited_namespace.is_some() && error.has(&Detail::MissingNamespace)
     }
 
     /// `stored` is for a diff: what the server would store, if it could tell.

@@ -1,10 +1,10 @@
 //! The plan of a step: its objects and their live state in, and a list of tasks out.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::RangeBounds;
 
 use super::groups::{self, Group, Stage};
-use super::state::{self, ObjectState};
+use super::state::{self, AwaitedNamespace, ObjectState};
 use crate::model::options::RunOptions;
 
 /// Objects are known by their positions in the step.
@@ -49,8 +49,20 @@ pub fn plan(objects: &[ObjectState], options: PlanOptions) -> VecDeque<Task> {
 
 fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
     let rendered: Vec<_> = objects.iter().map(|state| &state.object).collect();
-    let is_unserved = |at: usize| objects[at].is_unserved() && !objects[at].awaits_planned_crd();
-    let mut groups = groups::plan(&rendered, options.inventory_namespace, is_unserved);
+    let awaited =
+        objects.iter().filter(|state| state.awaited_namespace == Some(AwaitedNamespace::FromProject));
+    let awaited: BTreeSet<_> = awaited.map(|state| &state.object.id.namespace).collect();
+    let live_stage = |at: usize| match &objects[at] {
+        state if state.is_unserved() && !state.awaits_planned_crd() => Some(Stage::UnservedKinds),
+        state if state.awaited_namespace == Some(AwaitedNamespace::FromOperator) => {
+            Some(Stage::UnservedKinds)
+        }
+        state => awaited
+            .iter()
+            .any(|name| groups::is_project_for(&state.object.id, name))
+            .then_some(Stage::Projects),
+    };
+    let mut groups = groups::plan(&rendered, options.inventory_namespace, live_stage);
     groups.retain(|group| group.members.iter().any(|at| objects[*at].done().is_none()));
     let write = |stage| select(&groups, stage..=stage).into_iter().map(Task::Write);
 

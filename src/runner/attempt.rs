@@ -55,7 +55,9 @@ impl Attempt<'_> {
 
     /// An error fails the object, unless only a dry run would meet it.
     pub fn fail(&self, state: &mut ObjectState, error: ApiError) {
-        if self.mode.is_dry_run() && self.pending_writes.would_resolve(&state.object, &error) {
+        let would_pass =
+            state.awaits_namespace(&error) || self.pending_writes.would_resolve(&state.object, &error);
+        if self.mode.is_dry_run() && would_pass {
             let id = &state.object.id;
             let what = format!("{id}, which needs something that the plan has yet to write: {error}");
             self.assume_success(state, Some(what));

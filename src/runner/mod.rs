@@ -4,6 +4,7 @@ mod action;
 mod attempt;
 mod dry_run;
 mod group;
+mod namespaces;
 pub mod observe;
 mod record;
 mod replace;

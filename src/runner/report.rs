@@ -31,7 +31,7 @@ pub fn list(ctx: StepContext, objects: Vec<SourceObject>) {
         object.with_id(id)
     };
     let objects: Vec<_> = objects.into_iter().map(with_guessed_id).collect();
-    for group in groups::plan(&Vec::from_iter(&objects), ctx.step.inventory_namespace(), |_| false) {
+    for group in groups::plan(&Vec::from_iter(&objects), ctx.step.inventory_namespace(), |_| None) {
         for object in group.members.iter().map(|at| &objects[*at]) {
             let line = Some(format!("{} (dry run)", object.id.kubectl_name()));
             ctx.emit(Event::Group(group.mode));

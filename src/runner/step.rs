@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Runner, action, observe, record, report, warnings};
+use super::{Runner, action, namespaces, observe, record, report, warnings};
 use crate::check;
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::k8s::object::{SourceId, SourceObject};
@@ -77,6 +77,9 @@ fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> 
     run.cancel.check()?;
     if !run.command.is_preview() {
         report::failures(ctx, &objects, Ok(()))?;
+    }
+    if !run.command.is_status() {
+        namespaces::refuse_or_await(ctx, &client, &mut objects)?;
     }
     if !step.charts.is_empty() && objects.iter().any(|state| state.is_open_write() && state.may_exist()) {
         keep_random_values(ctx, &mut objects, &render::now(run, step)?.objects, &options);

@@ -1,0 +1,79 @@
+//! Namespaces that a step's objects are in, and that neither the cluster nor the step has.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+
+use crate::cluster::backoff::Backoff;
+use crate::cluster::client::Client;
+use crate::context::StepContext;
+use crate::k8s::kinds;
+use crate::k8s::live::Live;
+use crate::model::text;
+use crate::plan::state::{AwaitedNamespace, ObjectState};
+use crate::plan::{groups, summary};
+use crate::sys::pool;
+
+/// Refuses the step before its first write, unless something in the plan could bring the namespaces.
+pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectState]) -> Result<()> {
+    let StepContext { run, step, index, summaries, .. } = ctx;
+    let missing = find_missing(ctx, client, objects);
+    let is_missing = |state: &ObjectState| missing.contains(&state.object.id.namespace);
+    let has_operator =
+        objects.iter().any(|state| !is_missing(state) && may_be_operator(state.object.id.group_kind()));
+    let follows_operator =
+        summary::all_objects(&summaries[..index]).any(|object| may_be_operator(object.id.group_kind()));
+    let skips_action =
+        run.command.is_preview() && run.steps[..=index].iter().any(|it| !it.actions.is_empty());
+    for name in &missing {
+        let command = text::with_cluster_flags(run.options, format!("kubectl create namespace {name}"));
+        let fault = format!("{}: the namespace {name} does not exist", step.name());
+        let advice = format!("add it to the source, or run: {command}");
+        let has_project = objects.iter().any(|state| groups::is_project_for(&state.object.id, name));
+        if !has_project && (has_operator || follows_operator || skips_action) {
+            ctx.note(format!("{fault} yet; unless something in the plan creates it, {advice}"));
+        }
+        if has_project || has_operator || run.command.is_preview() && (follows_operator || skips_action) {
+            let awaited =
+                if has_project { AwaitedNamespace::FromProject } else { AwaitedNamespace::FromOperator };
+            for state in objects.iter_mut().filter(|state| state.object.id.namespace == *name) {
+                state.awaited_namespace = Some(awaited);
+            }
+        } else if !follows_operator || !appears(ctx, client, name)? {
+            bail!("{fault}; {advice}");
+        }
+    }
+    Ok(())
+}
+
+fn find_missing(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Vec<String> {
+    let new = objects.iter().filter(|state| matches!(state.live(), Live::Missing));
+    let mut names: BTreeSet<_> = new.map(|state| state.object.id.namespace.as_str()).collect();
+    for state in objects {
+        let id = &state.object.id;
+        if id.group_kind() == kinds::NAMESPACE {
+            names.remove(id.name.as_str());
+        } else if state.live().uid().is_some() {
+            names.remove(id.namespace.as_str());
+        }
+    }
+    names.retain(|name| !name.is_empty() && !ctx.earlier.pending_writes.has_namespace(name));
+    let missing = pool::REQUESTS.map(names, |name| client.lacks_namespace(name).then(|| name.to_owned()));
+    missing.into_iter().flatten().collect()
+}
+
+/// A workload may be an operator, and a custom resource may tell one what to do.
+fn may_be_operator(kind: (&str, &str)) -> bool {
+    kinds::WORKLOADS.contains(&kind) || !kinds::is_built_in_group(kind.0)
+}
+
+fn appears(ctx: StepContext, client: &Client, name: &str) -> Result<bool> {
+    let mut backoff = Backoff::polling(ctx.run.options.timeout, &ctx.run.wind_down);
+    ctx.progress(format!("waiting for the namespace {name}"));
+    while backoff.sleep_before_retry()? {
+        if !client.lacks_namespace(name) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
