@@ -56,3 +56,13 @@ fn a_value_in_place_of_a_name_is_refused_and_not_shown() {
         .stderr_has("app/yconverge.yaml:2: variables")
         .never_says("made-up");
 }
+
+#[test]
+fn the_lint_does_not_judge_a_mode_that_an_unset_variable_gives() {
+    let lab = Lab::offline(PLUGIN);
+    lab.step("app")
+        .objects([configmap("a", "1").mode("${UNSET_MODE}")])
+        .setting("variables", json!(["UNSET_MODE"]));
+
+    lab.run("app --dry-run=client").succeeds().stderr_has("UNSET_MODE is not set");
+}

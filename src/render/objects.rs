@@ -21,6 +21,7 @@ use crate::model::options::{self, ImageOverride};
 use crate::model::step::{HelmFacts, Step};
 use crate::plan::helm;
 use crate::plan::summary::RenderSummary;
+use crate::steps::manifests::Variables;
 
 #[derive(Default)]
 pub struct Rendered {
@@ -105,7 +106,8 @@ fn edit(
 }
 
 fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<SourceObject>> {
-    let is_unfinished = run.command.is_lint() && !step.commands.is_empty();
+    let is_unfinished =
+        run.command.is_lint() && !(step.commands.is_empty() && Variables::of(step).unset.is_empty());
     let origins = LazyCell::new(|| Origins::of(run, step));
     let (mut objects, mut errors, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
     for Document { text, value, origin } in documents {
