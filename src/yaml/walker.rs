@@ -75,8 +75,11 @@ impl<'a> Walker<'a> {
         let mut value = match kind {
             Kind::Scalar { text, is_plain } => self.dialect.value(text, is_plain, tag.as_deref())?,
             Kind::Alias(name) => {
-                let value =
-                    self.anchors.get(&name).with_context(|| format!("unknown anchor {name}"))?.clone();
+                let value = self
+                    .anchors
+                    .get(&name)
+                    .with_context(|| "unknown anchor; a value that starts with `*` needs quotes")?
+                    .clone();
                 self.count_against_limits(&value, depth)?;
                 value
             }
