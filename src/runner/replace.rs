@@ -198,6 +198,7 @@ pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], bat
     }
     deleted.iter().for_each(|at| restore_old_object(attempt, &mut objects[*at]));
     for at in deleted {
+        let owner = objects[at].object.id.kubectl_name();
         for copy in objects[at].cascade.as_ref().map(|cascade| cascade.tied.clone()).unwrap_or_default() {
             let own = objects.iter().position(|state| state.object.id == ObjectId::of(&copy));
             let is_to_come = |at: &usize| {
@@ -206,7 +207,7 @@ pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], bat
             // The step creates its own objects from their source, unless it is past them or has failed.
             match own.filter(is_to_come) {
                 Some(own) if !state::has_failure(objects) => objects[own].reopen(),
-                _ => restore_tied_object(attempt, &mut objects[own.unwrap_or(at)], &copy),
+                _ => restore_tied_object(attempt, &mut objects[own.unwrap_or(at)], &copy, &owner),
             }
         }
     }
@@ -229,9 +230,8 @@ fn restore_old_object(attempt: &Attempt, state: &mut ObjectState) {
 }
 
 /// Puts back an object that the cluster has deleted with another. `state` takes the outcome.
-fn restore_tied_object(attempt: &Attempt, state: &mut ObjectState, copy: &Value) {
-    let collected =
-        format!("{} was garbage-collected with {}", ObjectId::of(copy).located(), state.object.id);
+fn restore_tied_object(attempt: &Attempt, state: &mut ObjectState, copy: &Value, owner: &str) {
+    let collected = format!("{} was garbage-collected with {owner}", ObjectId::of(copy).located());
     match create_again(attempt, copy) {
         Ok(true) => {
             attempt.ctx.note(format!("{collected}, and has been recreated"));
