@@ -9,6 +9,7 @@ use crate::cluster::read;
 use crate::context::StepContext;
 use crate::k8s::live::Live;
 use crate::model::error::ApiError;
+use crate::model::inventory::InventoryEntry;
 use crate::model::report::ObjectAction;
 use crate::plan::state::ObjectState;
 use crate::plan::{helm, ownership};
@@ -36,12 +37,16 @@ pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[O
 
 /// Before a write: lists every object that the step may be about to create.
 pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
+    let own_uids = ctx.run.inventories.own_uids();
     let (Some(writer), Some(mut store)) = (&ctx.run.writer, ctx.run.inventories.store(ctx.index)) else {
         return Ok(());
     };
     for state in objects.iter().filter(|state| state.resource().is_some()) {
         let may_recreate = ctx.run.options.recreate_immutable || helm::is_hook_job(&state.object);
-        let earlier = store.entries.remove(&state.object.id);
+        // What comes from another step of the plan must not pass for someone else's that we add to.
+        let is_server_side = state.object.mode.spec().command.is_server_side();
+        let own = state.live().uid().filter(|uid| is_server_side && own_uids.contains(*uid));
+        let earlier = store.entries.remove(&state.object.id).or(own.map(InventoryEntry::on));
         if let Some(entry) =
             ownership::before_write(earlier, &state.object, state.live(), state.change(), may_recreate)
         {
