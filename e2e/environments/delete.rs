@@ -208,6 +208,8 @@ fn no_delete_is_advised_for_an_inventory_whose_objects_the_plan_still_has() {
     lab.write("db/yconverge.yaml", "{}");
 
     lab.run("app").succeeds().stderr_has("kubectl -n <ns> delete configmap db-list").stderr_lacks("--delete");
+    lab.write("db/objects.yaml", "kind: [");
+    lab.run("app --dry-run=server").fails().stderr_lacks("--delete");
 }
 
 #[test]
@@ -231,7 +233,7 @@ fn a_watch_names_an_app_that_leaves_and_a_delete_with_a_selector_does_not_forget
     let lab = lab();
     for name in ["one", "two"] {
         lab.step(&format!("apps/{name}"))
-            .objects(configmaps(name))
+            .objects([configmap(name, "1").label("tier", "web")])
             .setting("inventory", format!("<ns>/{name}-list"));
     }
     lab.write("all/yconverge.yaml", "{inventory: <ns>/all-list, dependsOn: [../apps/*]}");

@@ -21,12 +21,16 @@ pub fn note_dependencies(
     summaries: &Summaries,
     steps: impl Iterator<Item = usize>,
 ) -> Result<()> {
+    // A step that is not rendered may have any of the objects.
+    if run.options.skip_deps || summaries.iter().any(Option::is_none) {
+        return Ok(());
+    }
     let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
     let others = LazyCell::new(|| inventories::load_others(client, &own).unwrap_or_default());
     let desired: LazyCell<Desired, _> = LazyCell::new(|| {
         summaries.iter().flatten().flat_map(|summary| run.resolve(client, summary)).collect()
     });
-    for index in steps.filter(|_| !run.options.skip_deps) {
+    for index in steps {
         let Some(mut names) = run.inventories.store(index).map(|store| store.dependencies.clone()) else {
             continue;
         };
@@ -61,11 +65,17 @@ fn note(run: &RunContext, index: usize, name: &InventoryName, at_risk: Option<Ob
     let step = run.steps[index].name();
     if let Some(id) = at_risk {
         let command = text::kubectl(run.options, &name.namespace, &format!("delete configmap {}", name.name));
-        return format!(
-            "no dependency of {step} has the inventory {name} any more, but the plan still has {}, which \
-             it lists; to drop the list and keep the objects, run: {command}",
+        let fault = format!(
+            "no dependency of {step} has the inventory {name} any more, but the plan still has {}, \
+             which it lists",
             id.located()
         );
+        // A real run may list the object elsewhere, and can then advise the delete.
+        return if run.command.is_preview() {
+            fault
+        } else {
+            format!("{fault}; to drop the list and keep the objects, run: {command}")
+        };
     }
     let command =
         text::with_cluster_flags(run.options, format!("kubectl yconverge --delete --inventory={name}"));
