@@ -179,3 +179,24 @@ fn a_webhook_that_refuses_dry_runs_stops_a_preview_but_no_real_run() {
 
     assert_eq!(["a", "b", "c"].map(|name| lab.value(name)), ["2"; 3]);
 }
+
+#[test]
+fn a_list_whose_token_has_expired_starts_again() {
+    let lab = with_a_leftover();
+    let (proxy, first_page) = (lab.reverse_proxy(""), Mutex::new(Some(())));
+    proxy.handle(move |request| {
+        if request.path.contains("continue=old") {
+            request.reply(
+                410,
+                &[],
+                r#"{"kind": "Status", "status": "Failure", "reason": "Expired", "code": 410}"#,
+            );
+        } else if request.path.contains("/pods?") && first_page.lock().unwrap().take().is_some() {
+            request.reply(200, &[], r#"{"kind": "PodList", "metadata": {"continue": "old"}, "items": []}"#);
+        } else {
+            request.forward();
+        }
+    });
+
+    lab.run("app --prune --timeout=10s").succeeds().stdout_has("configmap/old pruned");
+}

@@ -175,7 +175,16 @@ impl<'a> Client<'a> {
         Ok(Vec::new())
     }
 
+    /// A retry starts from the first page, as the token for a later one may have expired.
     fn all_pages(
+        &self,
+        resource: &ApiResource,
+        request: impl Fn((&str, &str)) -> Request,
+    ) -> ApiResult<Vec<Value>> {
+        self.retry_read(|| self.without_retries().read_pages(resource, &request))
+    }
+
+    fn read_pages(
         &self,
         resource: &ApiResource,
         request: impl Fn((&str, &str)) -> Request,
@@ -219,10 +228,13 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
-    /// Every read comes through here, and is repeated for as long as its error is transient.
     pub(super) fn read(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
-        let may_pass = |error: &ApiError| self.retries_reads && error.is_transient();
-        self.backoff().retry_if(may_pass, || self.request_if(request, name, &|| Ok(())))
+        self.retry_read(|| self.request_if(request, name, &|| Ok(())))
+    }
+
+    /// Every read is repeated here, for as long as its error is transient.
+    fn retry_read<T>(&self, read: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
+        self.backoff().retry_if(|error| self.retries_reads && error.is_transient(), read)
     }
 
     /// `name` is that of the object that the request is about. `allow` is asked just before each try is sent.
