@@ -174,3 +174,16 @@ fn the_client_dry_run_finds_a_bad_mode_a_bad_render_and_bad_settings() {
         lab.run(&format!("-k {dir} --dry-run=client")).fails().stderr_has(complaint);
     }
 }
+
+#[test]
+fn a_node_port_that_a_sibling_step_gives_up_is_free() {
+    let lab = lab();
+    let exposed = |name| service(name).set("/spec/type", "NodePort");
+    lab.step("a").objects([exposed("a")]);
+    lab.run("a").succeeds();
+    let port = lab.get("service/a")["spec"]["ports"][0]["nodePort"].take();
+    lab.step("a").objects([service("a").set("/spec/type", "ClusterIP")]);
+    lab.step("b").objects([exposed("b").set("/spec/ports/0/nodePort", port)]);
+
+    lab.run("a b --dry-run=server").succeeds().stdout_has("service/b created");
+}

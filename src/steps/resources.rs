@@ -23,6 +23,8 @@ pub struct StepResources {
     governs: HashSet<Option<String>>,
     /// The group and plural that its CRDs, APIServices and webhooks bear on. Either may be `*`.
     intercepts: HashSet<(String, String)>,
+    /// It names a node port, which a Service of another step may have to give up first.
+    has_node_port: bool,
 }
 
 impl StepResources {
@@ -47,6 +49,10 @@ impl StepResources {
             match id.group_kind() {
                 kinds::NAMESPACE => _ = resources.governs.insert(Some(id.name.clone())),
                 ("", "ResourceQuota" | "LimitRange") => _ = resources.governs.insert(namespace),
+                kinds::SERVICE => {
+                    resources.has_node_port |=
+                        value.list("/spec/ports").iter().any(|port| port["nodePort"].is_number())
+                }
                 kinds::CRD | kinds::API_SERVICE => {
                     _ = resources.intercepts.insert((value.text("/spec/group").into(), "*".into()));
                 }
@@ -85,6 +91,7 @@ impl StepResources {
         self.objects.iter().any(|id| has(&other.objects, id) || has(&other.references, id))
             || other.references.iter().any(|id| has(&self.objects, id))
             || self.governs.iter().any(|ours| other.namespaces.iter().any(|theirs| is_same(ours, theirs)))
+            || self.has_node_port && other.has_kind("", "services")
             || self.intercepts.iter().any(|(group, plural)| other.has_kind(group, plural))
     }
 
