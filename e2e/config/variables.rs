@@ -66,3 +66,16 @@ fn the_lint_does_not_judge_a_mode_that_an_unset_variable_gives() {
 
     lab.run("app --dry-run=client").succeeds().stderr_has("UNSET_MODE is not set");
 }
+
+#[test]
+fn a_value_that_fills_a_secret_is_masked_before_the_step_is_rendered() {
+    let lab = lab();
+    lab.step("app")
+        .objects([lab::secret("db", "${DB_PASSWORD}")])
+        .setting("variables", json!(["DB_PASSWORD"]))
+        .setting("before", crate::support::action("echo it is $DB_PASSWORD"));
+
+    let outcome = lab.command("app").env("DB_PASSWORD", "made-up-password").run();
+
+    outcome.succeeds().stderr_has("it is ***").never_says("made-up-password");
+}

@@ -167,6 +167,14 @@ impl Secrets {
         }
     }
 
+    /// Takes in what the known values become when `fill` has put in their variables.
+    pub fn learn_filled(&self, fill: impl Fn(&str) -> String) {
+        let spellings = self.0.lock().spellings.clone();
+        for spelling in spellings.iter().filter(|spelling| spelling.contains("${")) {
+            self.learn_value(&fill(spelling));
+        }
+    }
+
     pub fn mask(&self, text: &str) -> String {
         let mut known = self.0.lock();
         let Some(mut found) = known.find(text) else { return MASK.into() };

@@ -108,6 +108,8 @@ fn learn_secrets(run: &RunContext, step: &Step) {
     for manifest in manifests::read_all(&step.manifests).unwrap_or_default() {
         manifest.learn_secrets(&run.events.secrets);
     }
+    let variables = manifests::Variables::of(step);
+    run.events.secrets.learn_filled(|text| variables.fill_text(text));
 }
 
 /// Checks alone need the objects only to find one that an overlay has renamed, or a Job that is gone.

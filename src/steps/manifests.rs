@@ -183,20 +183,24 @@ impl Variables {
         PLACEHOLDER.captures_iter(text).any(|found| self.values.contains_key(&found[1]))
     }
 
+    pub fn fill_text(&self, text: &str) -> String {
+        let value = |found: &Captures| self.values.get(&found[1]).map_or(&found[0], |value| value).to_owned();
+        PLACEHOLDER.replace_all(text, value).into()
+    }
+
     /// The object with its strings filled in, if that changes it.
     pub fn fill(&self, object: &Value) -> Option<Value> {
-        let value = |found: &Captures| self.values.get(&found[1]).map_or(&found[0], |value| value).to_owned();
         let mut filled = (!self.values.is_empty()).then(|| object.clone())?;
         // What a `secretGenerator` was given is in base64 by now.
         if let Some(data) = filled.get_mut("data").filter(|_| object.kind() == "Secret") {
             json::edit_strings(data, &|encoded| {
                 let bytes = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).unwrap_or_default();
                 if let Some(text) = String::from_utf8(bytes).ok().filter(|text| self.are_in(text)) {
-                    *encoded = BASE64_STANDARD.encode(&*PLACEHOLDER.replace_all(&text, value));
+                    *encoded = BASE64_STANDARD.encode(self.fill_text(&text));
                 }
             });
         }
-        json::edit_strings(&mut filled, &|text| *text = PLACEHOLDER.replace_all(text, value).into());
+        json::edit_strings(&mut filled, &|text| *text = self.fill_text(text));
         (filled != *object).then_some(filled)
     }
 }
