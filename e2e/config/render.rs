@@ -145,3 +145,25 @@ fn a_mode_that_is_an_annotation_gets_a_warning() {
 
     lab.run("-k app --dry-run=client").succeeds().stderr_has("make it a label");
 }
+
+#[test]
+fn nothing_is_pruned_while_a_background_job_could_print_more() {
+    let lab = crate::support::with_a_leftover();
+    let app = |render| crate::support::tracked(&lab, "app", [configmap("a", "1")]).setting("render", render);
+
+    app("cat; sleep 6 &");
+    lab.run("app --prune").succeeds().stderr_has("nothing is pruned").stdout_lacks("pruned");
+    app("cat; sleep 6 >/dev/null &");
+    lab.run("app --prune").succeeds().stdout_has("configmap/old pruned");
+}
+
+#[test]
+fn a_filter_may_get_no_objects_if_a_later_command_makes_them() {
+    let lab = lab();
+    lab.write("base/kustomization.yaml", "{resources: [], namePrefix: ''}");
+    lab.write("base/yconverge.yaml", "render: cat");
+    lab.write("app/a.json", Value::from(configmap("a", "1")).to_string());
+    lab.step("app").resource("../base").setting("render", "cat - a.json");
+
+    lab.run("app").succeeds().prints(["configmap/a created"]);
+}

@@ -15,6 +15,8 @@ pub struct RenderSummary {
     pub objects: Vec<ObjectSummary>,
     /// The names of `--image` that the step has.
     pub matched_images: HashSet<String>,
+    /// A `render` command may have had more to print.
+    pub may_be_short: bool,
 }
 
 pub struct ObjectSummary {
@@ -38,7 +40,7 @@ impl RenderSummary {
             is_selected: options.selects(&object.value),
             has_keep_mark: ownership::mark_against_delete(&object.value).is_some(),
         };
-        Self { objects: objects.iter().map(summarize).collect(), matched_images }
+        Self { objects: objects.iter().map(summarize).collect(), matched_images, may_be_short: false }
     }
 
     /// An object whose scope `is_namespaced` cannot tell stands under both of the ids that it could have.

@@ -56,7 +56,7 @@ pub fn after_steps(
     let mut prune = Prune::new(Removal::of(run.command), None, steps(run, client, summaries, role));
     let is_whole = !run.events.has_failed()
         && run.selected_steps().all(|(index, _)| succeeded[index])
-        && summaries.iter().all(Option::is_some);
+        && summaries.iter().all(|summary| summary.as_ref().is_some_and(|summary| !summary.may_be_short));
     // After a failure, entries are only handed over. `--status` deletes nothing, and names what it can.
     if !is_whole && !run.command.is_status() {
         let candidates = std::mem::take(&mut prune.candidates);

@@ -36,12 +36,15 @@ pub struct Rendered {
 
 pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     run.events.progress(step.name(), Some("rendering"));
-    let documents = with_facts(run, step);
+    let mut may_be_short = false;
+    let documents = with_facts(run, step, &mut may_be_short);
     run.events.progress(step.name(), None);
     let (documents, helm) = documents?;
     let mut matched_images = HashSet::new();
     let objects = route(run, step, edit(run, step, documents, &mut matched_images)?)?;
-    let summary = Some(RenderSummary::of(&objects, run.options, matched_images).into());
+    let summary = Some(
+        RenderSummary { may_be_short, ..RenderSummary::of(&objects, run.options, matched_images) }.into(),
+    );
     let (objects, unselected): (Vec<_>, _) =
         objects.into_iter().partition(|object| run.options.selects(&object.value));
     for warning in objects.iter().filter_map(lint_warning) {
@@ -51,16 +54,19 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     Ok(Rendered { objects, unselected, helm, summary })
 }
 
-fn with_facts(run: &RunContext, step: &Step) -> Result<(Vec<Document>, HelmFacts)> {
+fn with_facts(run: &RunContext, step: &Step, may_be_short: &mut bool) -> Result<(Vec<Document>, HelmFacts)> {
     let facts = kustomize::helm_facts(run, step)?;
-    let documents = source::documents(run, step, &facts)?;
+    let documents = source::documents(run, step, &facts, may_be_short)?;
     // Helm installs a chart's CRDs before it renders the rest, so the first run equals the second.
     let mut with_own = facts.clone();
     if !facts.apis.is_empty() {
         let defined = documents.iter().flat_map(|document| kinds::defined_by(&document.value));
         with_own.apis.extend(defined.flat_map(|resource| resource.api_names()));
     }
-    Ok((if with_own == facts { documents } else { source::documents(run, step, &with_own)? }, facts))
+    Ok((
+        if with_own == facts { documents } else { source::documents(run, step, &with_own, may_be_short)? },
+        facts,
+    ))
 }
 
 /// A document that nothing changes keeps its bytes.

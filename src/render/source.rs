@@ -30,7 +30,13 @@ impl Document {
     }
 }
 
-pub fn documents(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<Document>> {
+/// `may_be_short` is set if a command leaves a process running that could have printed more.
+pub fn documents(
+    run: &RunContext,
+    step: &Step,
+    helm: &HelmFacts,
+    may_be_short: &mut bool,
+) -> Result<Vec<Document>> {
     let variables = Variables::of(step);
     for message in &variables.unset {
         run.events.note(format!("{message}, and an apply would refuse that"));
@@ -47,7 +53,7 @@ pub fn documents(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<
         }
     }
     if !step.commands.is_empty() {
-        return render_through_commands(run, step, documents, &manifests);
+        return render_through_commands(run, step, documents, &manifests, may_be_short);
     }
     if documents.is_empty() && !run.options.files.is_empty() && !run.options.force_inventory {
         bail!("-f gave no objects");
@@ -61,6 +67,7 @@ fn render_through_commands(
     step: &Step,
     mut documents: Vec<Document>,
     manifests: &[Manifest],
+    may_be_short: &mut bool,
 ) -> Result<Vec<Document>> {
     if run.command.is_lint() {
         run.events.note(format!(
@@ -80,9 +87,13 @@ fn render_through_commands(
         texts.push(&manifest.text);
     }
     let mut stream = Manifest { name: String::new(), text: texts.join("---\n"), if_empty: None };
-    for declared in &step.commands {
-        stream = run_command(run, declared, stream.text)?;
-        refuse_short(run, &stream)?;
+    for (at, declared) in step.commands.iter().enumerate() {
+        let needs_output = !stream.text.trim().is_empty() || at + 1 == step.commands.len();
+        stream = run_command(run, declared, stream.text, may_be_short)?;
+        // A filter that gets nothing prints nothing, and a later command may still make the objects.
+        if needs_output {
+            refuse_short(run, &stream)?;
+        }
     }
     parse(&[stream])
 }
@@ -118,12 +129,25 @@ fn run_kustomize(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<
     Ok(output.documents.into_iter().map(|(text, value)| Document { text, value, origin: None }).collect())
 }
 
-fn run_command(run: &RunContext, declared: &Declared<String>, stdin: String) -> Result<Manifest> {
+fn run_command(
+    run: &RunContext,
+    declared: &Declared<String>,
+    stdin: String,
+    may_be_short: &mut bool,
+) -> Result<Manifest> {
     let Declared { item: command, file, placement } = declared;
     let environment = Environment::new(run, None, placement)?;
     let process = environment.command(command, ACTION_TIMEOUT);
     let finished = process.dir(file.parent().unwrap_or(file)).filter(stdin, MAX_SOURCE_BYTES, &run.cancel);
-    let finished = finished.with_context(|| format!("the `render` command of {}", shown(file)))?;
+    let (finished, is_open) = finished.with_context(|| format!("the `render` command of {}", shown(file)))?;
+    *may_be_short |= is_open;
+    if is_open && run.command.has_prune() {
+        run.events.warn(format!(
+            "nothing is pruned, as the `render` command of {} left a process running that could print more \
+             objects; redirect its stdout, or wait for it",
+            shown(file)
+        ));
+    }
     let output = Manifest::decode(&format!("the output of `render` in {}", shown(file)), &finished.stdout)?;
     // Its stderr, or an error about its output, may quote a Secret that it has made.
     output.learn_secrets(&run.events.secrets);

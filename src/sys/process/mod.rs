@@ -173,7 +173,9 @@ impl Process {
     }
 
     /// Runs a user's command whose stdout is data, of up to `limit` bytes. Only the end of its stderr is kept.
-    pub fn filter(self, stdin: String, limit: u64, cancel: &Cancel) -> Result<Finished<Vec<u8>>> {
+    /// The flag tells that a process which it left running could still have added to stdout.
+    pub fn filter(self, stdin: String, limit: u64, cancel: &Cancel) -> Result<(Finished<Vec<u8>>, bool)> {
+        let mut is_open = true;
         let (marker, stop) = (ChildMarker::new(), cancel.child());
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         // A helper may keep stdin open too, so nothing waits for this thread.
@@ -186,6 +188,7 @@ impl Process {
             &stop,
             |stream, bytes| {
                 match stream {
+                    Stream::Stdout if bytes.is_empty() => is_open = false,
                     Stream::Stdout => stdout.extend(bytes),
                     Stream::Stderr => stderr.extend(bytes),
                 }
@@ -205,7 +208,7 @@ impl Process {
         let lines = stderr
             .split_inclusive(|byte| *byte == b'\n')
             .skip(usize::from(stderr.len() == MAX_FILTER_STDERR));
-        Ok(Finished { status, stdout, stderr: lines.map(String::from_utf8_lossy).collect() })
+        Ok((Finished { status, stdout, stderr: lines.map(String::from_utf8_lossy).collect() }, is_open))
     }
 
     /// Runs to the end, and passes on the lines of both streams as they come. Only a command
