@@ -77,3 +77,30 @@ fn a_null_is_no_opinion_on_what_the_cluster_filled_in_and_removes_what_someone_s
         assert_eq!(lab.get(name)["spec"]["storageClassName"], "fast");
     }
 }
+
+#[test]
+fn a_null_removes_a_key_that_came_by_string_data() {
+    let lab = lab();
+    let secret = || lab::object("v1", "Secret", "s").set("/stringData/a", "made-up");
+    lab.step("app").objects([secret().set("/stringData/b", "made-up")]);
+    lab.run("app").succeeds();
+
+    lab.step("app").objects([secret().set("/data/b", Value::Null)]);
+    lab.run("app").succeeds();
+
+    assert_eq!(lab.get("secret/s")["data"].get("b"), None);
+}
+
+#[test]
+fn a_class_that_an_earlier_server_side_apply_owns_stays_beside_a_null() {
+    let lab = lab();
+    let data = |class: Value| claim("data").set("/spec/storageClassName", class).mode("serverside");
+    lab.step("app").objects([data("fast".into())]);
+    lab.run("app").succeeds();
+
+    lab.step("app").objects([data(Value::Null).label("version", "2")]);
+    lab.run("app").succeeds();
+
+    assert_eq!(lab.get("pvc/data")["spec"]["storageClassName"], "fast");
+    lab.run("app").succeeds().wrote_nothing();
+}

@@ -31,6 +31,14 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
     if corrections::leaves_rules_to_aggregation(object) {
         preparation.disown_field(&["rules"]);
     }
+    // A server-side apply may own these by an earlier null, and they can never be removed.
+    for field in
+        ["storageClassName", "volumeName"].into_iter().filter(|_| object.id.group_kind() == kinds::PVC)
+    {
+        if object.value["spec"].get(field).is_some_and(Value::is_null) && !live["spec"][field].is_null() {
+            preparation.disown_field(&["spec", field]);
+        }
+    }
     // A bare create left no record of the source, so only ownership can tell which fields to drop.
     let is_adopted =
         last_applied(live).is_none() && managed_fields::adopt_created_fields(&mut preparation.stored);
@@ -126,7 +134,7 @@ impl Preparation {
             earlier.extend(owned.entries("").filter_map(|(key, _)| Some(key.strip_prefix("f:")?.to_owned())));
         }
         for key in earlier {
-            let is_wanted = ["stringData", "data"].iter().any(|map| source[map].get(&key).is_some());
+            let is_wanted = ["stringData", "data"].iter().any(|map| !source[map][&key].is_null());
             if !is_wanted && json::remove(&mut self.stored, &["data", &key]).is_some() {
                 self.kept_paths.push(vec!["data".into(), key]);
             }
