@@ -156,7 +156,7 @@ fn a_project_goes_before_its_contents_and_an_operator_before_what_needs_its_name
         lab.step("crds").objects([crd(GROUP).set("/spec/scope", "Cluster")]);
         lab.run("crds --wait").succeeds();
         lab.step("app").objects([contents, bringer]);
-        lab.run("app --dry-run=server").succeeds().stdout_has("configmap/a created");
+        lab.run("app --dry-run=server").exits(if name.starts_with("things") { 0 } else { 1 });
 
         let mut run = lab.start("app");
         run.wait_until("what brings the namespace is there", |_| lab.has(name));

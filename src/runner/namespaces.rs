@@ -19,21 +19,21 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
     let StepContext { run, step, index, summaries, .. } = ctx;
     let missing = find_missing(ctx, client, objects);
     let is_missing = |state: &ObjectState| missing.contains(&state.object.id.namespace);
-    let has_operator =
-        objects.iter().any(|state| !is_missing(state) && may_be_operator(state.object.id.group_kind()));
-    let follows_operator =
-        summary::all_objects(&summaries[..index]).any(|object| may_be_operator(object.id.group_kind()));
-    let skips_action =
-        run.command.is_preview() && run.steps[..=index].iter().any(|it| !it.actions.is_empty());
+    // A preview cannot tell what an operator would do, just as with a kind that is not served.
+    let may_wait = !run.command.is_preview();
+    let has_operator = may_wait
+        && objects.iter().any(|state| !is_missing(state) && may_be_operator(state.object.id.group_kind()));
+    let follows_operator = may_wait
+        && summary::all_objects(&summaries[..index]).any(|object| may_be_operator(object.id.group_kind()));
     for name in &missing {
         let command = text::with_cluster_flags(run.options, format!("kubectl create namespace {name}"));
         let fault = format!("{}: the namespace {name} does not exist", step.name());
         let advice = format!("add it to the source, or run: {command}");
         let has_project = objects.iter().any(|state| groups::is_project_for(&state.object.id, name));
-        if !has_project && (has_operator || follows_operator || skips_action) {
+        if !has_project && (has_operator || follows_operator) {
             ctx.note(format!("{fault} yet; unless something in the plan creates it, {advice}"));
         }
-        if has_project || has_operator || run.command.is_preview() && (follows_operator || skips_action) {
+        if has_project || has_operator {
             let awaited =
                 if has_project { AwaitedNamespace::FromProject } else { AwaitedNamespace::FromOperator };
             for state in objects.iter_mut().filter(|state| state.object.id.namespace == *name) {
