@@ -31,18 +31,18 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
     if corrections::leaves_rules_to_aggregation(object) {
         preparation.disown_field(&["rules"]);
     }
-    // A server-side apply may own these by an earlier null, and they can never be removed.
-    for field in
-        ["storageClassName", "volumeName"].into_iter().filter(|_| object.id.group_kind() == kinds::PVC)
-    {
-        if object.value["spec"].get(field).is_some_and(Value::is_null) && !live["spec"][field].is_null() {
-            preparation.disown_field(&["spec", field]);
-        }
-    }
     // A bare create left no record of the source, so only ownership can tell which fields to drop.
     let is_adopted =
         last_applied(live).is_none() && managed_fields::adopt_created_fields(&mut preparation.stored);
     let before = preparation.stored.clone();
+    if object.id.group_kind() == kinds::PVC && object.mode.spec().command.is_server_side() {
+        // An earlier null may have made these ours, and they can never be removed.
+        for field in ["storageClassName", "volumeName"] {
+            if object.value["spec"].get(field).is_some_and(Value::is_null) {
+                preparation.disown_field(&["spec", field]);
+            }
+        }
+    }
     preparation.adopt_stale_fields(object);
     preparation.repair_last_applied(object);
     if preparation.stored != before {
