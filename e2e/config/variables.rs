@@ -77,5 +77,5 @@ fn a_value_that_fills_a_secret_is_masked_before_the_step_is_rendered() {
 
     let outcome = lab.command("app").env("DB_PASSWORD", "made-up-password").run();
 
-    outcome.succeeds().stderr_has("it is ***").never_says("made-up-password");
+    outcome.succeeds().stdout_has("it is ***").never_says("made-up-password");
 }

@@ -39,6 +39,9 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
             for state in objects.iter_mut().filter(|state| state.object.id.namespace == *name) {
                 state.awaited_namespace = Some(awaited);
             }
+        } else if !may_wait {
+            // The preview goes on, and fails for each object, so that it reports the other errors too.
+            ctx.note(format!("{fault}; {advice}"));
         } else if !follows_operator || !appears(ctx, client, name)? {
             bail!("{fault}; {advice}");
         }
