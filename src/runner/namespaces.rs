@@ -61,6 +61,14 @@ fn find_missing(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> V
         }
     }
     names.retain(|name| !name.is_empty() && !ctx.earlier.pending_writes.has_namespace(name));
+    // A dependency has been applied by now, so asking about its namespaces would only cost time.
+    if !names.is_empty() && !ctx.run.command.is_preview() {
+        for summary in ctx.step.depends_on.iter().flat_map(|earlier| &ctx.summaries[*earlier]) {
+            for (id, _) in ctx.run.resolve(client, summary).into_iter().filter(|(_, it)| it.is_selected) {
+                names.remove(if id.group_kind() == kinds::NAMESPACE { &*id.name } else { &*id.namespace });
+            }
+        }
+    }
     let missing = pool::REQUESTS.map(names, |name| client.lacks_namespace(name).then(|| name.to_owned()));
     missing.into_iter().flatten().collect()
 }
