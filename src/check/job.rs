@@ -21,9 +21,7 @@ use crate::plan::state::ObjectState;
 /// Before the apply: the uids of the Jobs whose events must not count.
 pub fn earlier_jobs(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<Vec<String>> {
     let options = ctx.run.options;
-    let checks = ctx.run.command.checks();
-    let is_checked = checks.readiness || checks.declared && !ctx.step.checks.is_empty();
-    if !is_checked {
+    if !ctx.run.command.checks().apply_to(ctx.step) {
         return Ok(Vec::new());
     }
     let deletes_itself = |state: &&ObjectState| {

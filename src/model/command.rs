@@ -1,5 +1,7 @@
 //! The kind of a run, which is worked out once from its flags.
 
+use super::step::Step;
+
 /// Each variant has only the settings that make sense for it, so that a run of checks cannot prune.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Command {
@@ -41,6 +43,13 @@ pub struct Checks {
     pub readiness: bool,
     /// The checks of the settings files, which `--skip-checks` turns off.
     pub declared: bool,
+}
+
+impl Checks {
+    /// Whether anything follows the writes of this step.
+    pub fn apply_to(self, step: &Step) -> bool {
+        self.readiness || self.declared && !step.checks.is_empty()
+    }
 }
 
 impl Command {

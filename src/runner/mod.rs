@@ -245,8 +245,7 @@ impl<'a> Runner<'a> {
             self.changes.changed_keys = check::note_stale_environments(ctx, &self.objects);
         }
         if let Command::Preview { checks, .. } = ctx.run.command {
-            let is_awaited = checks.readiness || checks.declared && !ctx.step.checks.is_empty();
-            let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
+            let write = if checks.apply_to(ctx.step) { PendingWrite::Awaited } else { PendingWrite::Sent };
             self.changes.previewed_writes =
                 written.iter().map(|state| (state.object.id.clone(), write)).collect();
         }
