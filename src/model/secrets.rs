@@ -169,9 +169,10 @@ impl Secrets {
 
     /// Takes in what the known values become when `fill` has put in their variables.
     pub fn learn_filled(&self, fill: impl Fn(&str) -> String) {
-        let spellings = self.0.lock().spellings.clone();
-        for spelling in spellings.iter().filter(|spelling| spelling.contains("${")) {
-            self.learn_value(&fill(spelling));
+        let unfilled: Vec<_> =
+            self.0.lock().spellings.iter().filter(|it| it.contains("${")).cloned().collect();
+        for spelling in unfilled {
+            self.learn_value(&fill(&spelling));
         }
     }
 

@@ -18,6 +18,9 @@ use crate::sys::pool;
 pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectState]) -> Result<()> {
     let StepContext { run, step, index, summaries, .. } = ctx;
     let missing = find_missing(ctx, client, objects);
+    if missing.is_empty() {
+        return Ok(());
+    }
     let is_missing = |state: &ObjectState| missing.contains(&state.object.id.namespace);
     // A preview cannot tell what an operator would do, just as with a kind that is not served.
     let may_wait = !run.command.is_preview();
