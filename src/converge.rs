@@ -148,7 +148,7 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
     Ok(succeeded)
 }
 
-/// Before any command runs. With no context yet, an action may bring one, which the first contact checks.
+/// Checks `contexts` before any command runs. If an action has yet to bring the context, the first contact checks it.
 fn refuse_other_context_early(run: &RunContext) -> Result<()> {
     if run.command.is_lint() || run.steps.iter().all(|step| step.contexts.is_empty()) {
         return Ok(());

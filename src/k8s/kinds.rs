@@ -135,6 +135,11 @@ pub fn short_name(group_kind: (&str, &str)) -> Option<&'static str> {
     row(group_kind).map(|(.., short_name)| *short_name).filter(|name| !name.is_empty())
 }
 
+/// Other objects can exist only after one of these, and are deleted with it.
+pub fn is_namespace_or_crd(id: &ObjectId) -> bool {
+    matches!(id.group_kind(), NAMESPACE | CRD)
+}
+
 /// No CRD can add a kind to such a group, so waiting for one is pointless.
 pub fn is_built_in_group(group: &str) -> bool {
     !group.contains('.') || BUILT_IN.iter().any(|((known, _), ..)| *known == group)

@@ -74,11 +74,11 @@ pub struct InventoryEntry {
 }
 
 impl InventoryEntry {
-    pub fn on(uid: &str) -> Self {
+    pub fn with_uid(uid: &str) -> Self {
         Self { uid: Some(uid.into()), ..Self::default() }
     }
 
-    pub fn is_adopted(&self) -> bool {
+    pub fn was_created_by_others(&self) -> bool {
         self.foreign.is_some() && self.foreign == self.uid
     }
 }
@@ -249,7 +249,7 @@ mod tests {
         let noise = |seed: String| hex::encode(Sha256::digest(seed));
         let entry = |n| {
             let name: String = (0..3).map(|part| noise(format!("{n}.{part}"))).collect();
-            let entry = InventoryEntry::on(&noise(format!("{n}"))[..36]);
+            let entry = InventoryEntry::with_uid(&noise(format!("{n}"))[..36]);
             (ObjectId::new("apps", "Deployment", "shop", &name), entry)
         };
         let inventory: Inventory = (0..5000).map(entry).collect();

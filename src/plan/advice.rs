@@ -130,7 +130,7 @@ fn conflicting_field_of_another_manager(state: &ObjectState, live: &Value) -> Op
         return None;
     }
     stale::conflicting_fields(state.source(), live).iter().find_map(|field| {
-        let manager = stale::holder(field, live)?;
+        let manager = stale::other_field_manager(field, live)?;
         Some(format!(
             "{manager} has set {field}, which rules out the source's choice. Take it with the label \
              {MODE_LABEL}: serverside-force."

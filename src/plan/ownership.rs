@@ -31,7 +31,7 @@ fn digest(last_applied: &Value) -> String {
 }
 
 /// Whether the live object is the one that the entry is about.
-pub fn lists(entry: &InventoryEntry, live: &Value) -> bool {
+pub fn entry_matches(entry: &InventoryEntry, live: &Value) -> bool {
     let is_intended = |intent: &String| match last_applied(live) {
         Some(last) => digest(&last) == *intent,
         None => {
@@ -46,7 +46,7 @@ pub fn lists(entry: &InventoryEntry, live: &Value) -> bool {
 /// As `lists`, without parsing the object if its uid tells.
 pub fn entry_matches_live(entry: &InventoryEntry, stored: &StoredObject) -> bool {
     entry.uid.as_ref() == Some(&stored.metadata.uid)
-        || entry.intent.is_some() && lists(entry, &stored.value())
+        || entry.intent.is_some() && entry_matches(entry, &stored.value())
 }
 
 /// Whether `--delete` may take a rendered object that no inventory lists. As `kubectl delete` does, it
@@ -64,7 +64,7 @@ pub fn may_delete_unlisted(source: &Object, live: &Value) -> bool {
             .iter()
             .any(|entry| ManagedFieldsEntry::of(entry).manager == CREATE_MANAGER);
     let intended = InventoryEntry { intent: Some(intent(source)), ..InventoryEntry::default() };
-    spec.existing != Existing::Leave || is_applied || is_created || lists(&intended, live)
+    spec.existing != Existing::Leave || is_applied || is_created || entry_matches(&intended, live)
 }
 
 /// What the inventory has to say about an object while its change is under way.
@@ -99,15 +99,16 @@ pub fn before_write(
 
 /// The entry of an object that has been written. `before` is what the cluster held until then.
 pub fn after_write(earlier: &InventoryEntry, object: &Object, before: &Live, uid: &str) -> InventoryEntry {
-    let was_ours = !earlier.is_adopted() && before.value().is_some_and(|live| mode_label(&live).is_some());
+    let was_ours =
+        !earlier.was_created_by_others() && before.value().is_some_and(|live| mode_label(&live).is_some());
     settled_entry(if was_ours { None } else { Some(earlier) }, object, uid)
 }
 
 /// A server-side source may have added only a part to an object that it found.
 fn settled_entry(earlier: Option<&InventoryEntry>, object: &Object, uid: &str) -> InventoryEntry {
-    let is_adopted = object.mode.spec().command.is_server_side()
+    let is_addition = object.mode.spec().command.is_server_side()
         && earlier.is_some_and(|entry| entry.foreign.as_deref() == Some(uid));
-    InventoryEntry { foreign: is_adopted.then(|| uid.into()), ..InventoryEntry::on(uid) }
+    InventoryEntry { foreign: is_addition.then(|| uid.into()), ..InventoryEntry::with_uid(uid) }
 }
 
 /// The key of an annotation or label, and one entry of its value.
@@ -182,10 +183,13 @@ mod tests {
         let ours = object(CREATE);
         let bare = yaml("metadata: {uid: u}");
         let made = Live::Present(stored(corrections::with_last_applied(bare.clone(), &ours)));
-        assert_eq!(entry(&ours, &made), Some(InventoryEntry::on("u")));
+        assert_eq!(entry(&ours, &made), Some(InventoryEntry::with_uid("u")));
         assert_eq!(entry(&ours, &Live::Present(stored(bare))), None);
         let exempt = object(&format!("{CREATE}, annotations: {{yconverge/prune: 'false'}}"));
-        assert_eq!(before_write(Some(InventoryEntry::on("u")), &exempt, &made, &Change::Leave, false), None);
+        assert_eq!(
+            before_write(Some(InventoryEntry::with_uid("u")), &exempt, &made, &Change::Leave, false),
+            None
+        );
     }
 
     #[test]

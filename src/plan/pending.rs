@@ -84,7 +84,7 @@ impl PendingWrites {
         self.effects.extend(later.effects);
     }
 
-    /// Nothing, if an earlier step would have brought the same object.
+    /// Gives a change that writes nothing, if an earlier step of the preview would have written this object.
     pub fn change_after_earlier_step(&self, object: &Object) -> Option<Change> {
         match (object.mode.spec().existing, self.sources.get(&object.id)?) {
             (Existing::Leave, _) => Some(Change::Leave),

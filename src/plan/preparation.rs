@@ -62,7 +62,7 @@ impl Preparation {
             managed_fields::was_server_side(&live) || object.mode.spec().command.is_server_side();
         let mut last = last_applied(&live);
         for field in stale::conflicting_fields(&object.value, &live) {
-            if object.mode == Mode::Serverside && stale::holder(&field, &live).is_some() {
+            if object.mode == Mode::Serverside && stale::other_field_manager(&field, &live).is_some() {
                 continue;
             }
             if is_server_side {

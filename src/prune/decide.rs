@@ -84,7 +84,7 @@ pub fn judge_alone(prune: &Prune, candidate: &Candidate, facts: &Facts) -> Optio
 }
 
 fn is_listed(candidate: &Candidate, live: &Value) -> bool {
-    candidate.entries.iter().any(|(_, entry)| ownership::lists(entry, live))
+    candidate.entries.iter().any(|(_, entry)| ownership::entry_matches(entry, live))
 }
 
 /// For an object that the source of `step` still has.
@@ -115,7 +115,7 @@ fn other_listing<'a>(candidate: &Candidate, facts: &'a Facts) -> Option<&'a Inve
 
 /// Why an object of ours stays for good.
 fn reason_to_keep(removal: Removal, candidate: &Candidate, live: &Value) -> Option<KeepReason> {
-    let was_found = candidate.entries.iter().any(|(_, entry)| entry.is_adopted());
+    let was_found = candidate.entries.iter().any(|(_, entry)| entry.was_created_by_others());
     if let Some(author) = additions::author(live, was_found) {
         return Some(KeepReason::Precious(Loss::FieldsOf(author.into()), removal));
     }
@@ -141,7 +141,7 @@ fn judge_surroundings(prune: &Prune, Candidate { id, .. }: &Candidate, facts: &F
             return Err(KeepReason::Behind(stuck.clone()));
         }
         let around = &facts.surroundings;
-        if needs::is_container(id) {
+        if kinds::is_namespace_or_crd(id) {
             known(around.contents.get(id)).map_err(|error| KeepReason::Unknown("what is in it", error))?;
         }
         needs::require_user_lists(id, around)

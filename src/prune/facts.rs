@@ -84,7 +84,7 @@ pub fn read_surroundings(
         Some((facts.live(&it.id).filter(|live| !live.owner_references().is_empty())?.api_version(), &it.id))
     });
     let wanted = prune.wanted().map(|(id, object)| (object.api_version.as_str(), id));
-    let containers = ids.iter().filter(|id| needs::is_container(id));
+    let containers = ids.iter().filter(|id| kinds::is_namespace_or_crd(id));
     Surroundings {
         users: users.into_iter().collect(),
         neighbours: neighbours::read_neighbours(run, client, &ids, wanted.chain(owned)),

@@ -92,7 +92,7 @@ impl InventoryStore {
     pub fn own_uids(&self) -> HashSet<String> {
         self.entries
             .values()
-            .filter(|entry| !entry.is_adopted())
+            .filter(|entry| !entry.was_created_by_others())
             .filter_map(|entry| entry.uid.clone())
             .collect()
     }

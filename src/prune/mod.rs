@@ -120,6 +120,7 @@ fn carry_out(
     } else {
         Vec::new()
     };
+    // The new binding has a shorter lifetime, so it can borrow from `skipped`.
     let mut prune = prune;
     for (name, summary) in &skipped {
         run.discovery.resolve(

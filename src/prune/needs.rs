@@ -14,11 +14,6 @@ use crate::plan::{additions, ownership, references};
 /// This bounds a circle of owner references. A pod is two owners away from its Deployment.
 const MAX_OWNERS: usize = 8;
 
-/// A Namespace and a CRD take every object of theirs along.
-pub fn is_container(id: &ObjectId) -> bool {
-    matches!(id.group_kind(), kinds::NAMESPACE | kinds::CRD)
-}
-
 /// The kinds and namespaces to list for the users of an object.
 pub fn user_lists(id: &ObjectId) -> Vec<(GroupKind, String)> {
     references::user_kinds(id).into_iter().map(|kind| (kind, id.namespace.clone())).collect()
@@ -98,7 +93,7 @@ impl Needs {
         while let Some(user) = staying.pop_front() {
             for Need { user, needed, .. } in by_user.get(&user).into_iter().flatten() {
                 if let Verdict::Delete(_) = verdicts[*needed] {
-                    let reason = if is_container(&prune.candidates[*needed].id) {
+                    let reason = if kinds::is_namespace_or_crd(&prune.candidates[*needed].id) {
                         KeepReason::Contains
                     } else {
                         KeepReason::UsedBy

@@ -127,8 +127,9 @@ impl Pruner<'_> {
     /// The entry may be the only evidence that the source only added to the object.
     fn mark_addition(&self, Candidate { id, entries, .. }: &Candidate) -> ApiResult<()> {
         let Some((resource, live)) = self.found(id) else { return Ok(()) };
-        let was_found =
-            entries.iter().any(|(_, entry)| entry.is_adopted() && entry.uid.as_deref() == Some(live.uid()));
+        let was_found = entries
+            .iter()
+            .any(|(_, entry)| entry.was_created_by_others() && entry.uid.as_deref() == Some(live.uid()));
         if additions::author(live, was_found).is_none() || additions::author(live, false).is_some() {
             return Ok(());
         }
@@ -145,7 +146,7 @@ impl Pruner<'_> {
         if let (Some(writer), Some(mut store)) = (&self.run.writer, self.run.inventories.store(step))
             && let Some(live) = self.facts.live(&candidate.id)
         {
-            store.entries.entry(candidate.id.clone()).or_insert_with(|| InventoryEntry::on(live.uid()));
+            store.entries.entry(candidate.id.clone()).or_insert_with(|| InventoryEntry::with_uid(live.uid()));
             if let Err(error) = store.save(writer, self.client) {
                 return self.errors.push(error);
             }

@@ -57,7 +57,7 @@ fn objects(list: &str) -> Vec<Value> {
 }
 
 fn listing(list: &str) -> Inventory {
-    objects(list).iter().map(|it| (ObjectId::of(it), InventoryEntry::on(it.name()))).collect()
+    objects(list).iter().map(|it| (ObjectId::of(it), InventoryEntry::with_uid(it.name()))).collect()
 }
 
 /// The plan has the steps `db` and `app`, in that order. Each field is a list for `objects`.

@@ -46,7 +46,7 @@ pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]
         // What comes from another step of the plan must not pass for someone else's that we add to.
         let is_server_side = state.object.mode.spec().command.is_server_side();
         let own = state.live().uid().filter(|uid| is_server_side && own_uids.contains(*uid));
-        let earlier = store.entries.remove(&state.object.id).or(own.map(InventoryEntry::on));
+        let earlier = store.entries.remove(&state.object.id).or(own.map(InventoryEntry::with_uid));
         if let Some(entry) =
             ownership::before_write(earlier, &state.object, state.live(), state.change(), may_recreate)
         {

@@ -37,7 +37,9 @@ fn remaining(attempt: &Attempt, state: &ObjectState) -> Option<(Vec<Field>, Valu
     }
     // A preview has stored nothing, so it knows only of the fields that another manager holds.
     if attempt.mode.is_dry_run() {
-        fields.retain(|field| field.get(&before).is_some() && stale::holder(field, &before).is_some());
+        fields.retain(|field| {
+            field.get(&before).is_some() && stale::other_field_manager(field, &before).is_some()
+        });
         return Some((fields, before));
     }
     let stored = attempt.client.without_retries().get(state.address()?).ok()??;
@@ -52,7 +54,7 @@ fn explain(attempt: &Attempt, state: &ObjectState, fields: &[Field], stored: &Va
     for field in fields {
         let any_owner =
             || stale::other_owners(field, stored).next().map(|entry| ManagedFieldsEntry::of(entry).manager);
-        let owner = stale::holder(field, stored).or_else(any_owner);
+        let owner = stale::other_field_manager(field, stored).or_else(any_owner);
         let is_default =
             fresh.as_ref().map_or(owner.is_none(), |fresh| field.get(fresh) == field.get(stored));
         if !is_default {

@@ -45,7 +45,7 @@ const TYPED: &[(&str, &str, &str)] = &[
 const ALIASES: &[(&str, &str)] = &[("serviceAccountName", "serviceAccount")];
 
 /// A value that the server keeps when it is dropped, and that no update can change.
-const STICKY: &[(GroupKind, &[&str], &str)] = &[(kinds::SERVICE, &["spec", "clusterIP"], "None")];
+const UNREMOVABLE_FIELDS: &[(GroupKind, &[&str], &str)] = &[(kinds::SERVICE, &["spec", "clusterIP"], "None")];
 
 /// The server or a controller fills these in, and a source drops them to let it.
 const MEANT_TO_STAY: &[&str] = &[
@@ -145,7 +145,7 @@ impl Walk<'_> {
 
 /// A field that has left the source, and that only a new object can be without.
 pub fn unremovable_field(source: &Value, live: &Value) -> Option<Field> {
-    let rows = STICKY.iter().filter(|(kind, ..)| *kind == ObjectId::of(source).group_kind());
+    let rows = UNREMOVABLE_FIELDS.iter().filter(|(kind, ..)| *kind == ObjectId::of(source).group_kind());
     rows.map(|(_, keys, value)| (Field::of(keys), value)).find_map(|(field, value)| {
         let is_dropped = field.get(source).is_none_or(|set| set == "") && Applied::of(live).has(&field);
         (is_dropped && field.get(live)? == value && source.text("/spec/type") != "ExternalName")
@@ -210,7 +210,7 @@ pub fn other_owners<'a>(field: &'a Field, live: &'a Value) -> impl Iterator<Item
 }
 
 /// The manager that owns a field too, and may still want it.
-pub fn holder<'a>(field: &'a Field, live: &'a Value) -> Option<&'a str> {
+pub fn other_field_manager<'a>(field: &'a Field, live: &'a Value) -> Option<&'a str> {
     other_owners(field, live)
         .find(|entry| !is_earlier_tool(entry))
         .map(|entry| ManagedFieldsEntry::of(entry).manager)
