@@ -20,7 +20,7 @@ pub enum Intent {
     /// Make the cluster match, and run the checks.
     #[default]
     Apply,
-    /// Plan, render and route, with no cluster.
+    /// Plan, render and list the objects of each group, with no cluster.
     ClientDryRun,
     /// Have the server judge each change, and write nothing.
     ServerDryRun,
@@ -132,7 +132,7 @@ impl Options {
         Self { cancel: token.0.clone(), ..self }
     }
 
-    /// Lets `edit_objects` add, change or drop a step's rendered objects before they are routed.
+    /// Lets `edit_objects` add, change or drop a step's rendered objects before they are split into groups.
     ///
     /// It gets the step's absolute directory, and may be called for several steps at once.
     /// An error from it counts as a failed render.

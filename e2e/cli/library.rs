@@ -108,7 +108,7 @@ fn events_come_in_the_order_of_the_lines_of_the_command_line() {
 }
 
 #[test]
-fn the_hook_adds_changes_and_drops_objects_before_they_are_routed() {
+fn the_hook_adds_changes_and_drops_objects_before_they_are_grouped() {
     with_program(
         || {
             let options = Options::new("app").prune(true).edit_objects(|_, objects| {

@@ -18,7 +18,7 @@ fn every_run_ends_with_one_line_of_counts_on_stderr() {
     lab.step("app").objects(configmaps("a b")).depends_on(["../db"]).checks([exec("true")]);
 
     for (flags, line) in [
-        ("--dry-run=client", "2 steps in _s: 3 routed (dry run)"),
+        ("--dry-run=client", "2 steps in _s: 3 objects rendered (dry run, not compared with a cluster)"),
         ("--diff", "2 steps in _s: 2 created, 1 configured, 3 differences (dry run)"),
         ("", "2 steps in _s: 2 created, 1 configured, 2 checks passed"),
         ("--skip-checks -o json", "2 steps in _s: 3 unchanged"),

@@ -125,7 +125,7 @@ fn a_mistake_is_named_with_its_file_and_line() {
     let lab = lab();
     let good = text(configmap("a", "1"));
     for (second, said) in [
-        ("replicas: 3".into(), "no Kubernetes manifest"),
+        ("replicas: 3".into(), "not a Kubernetes manifest"),
         (good.clone(), "given twice, first at app/all.yaml:1"),
         (text(configmap("b", "1").set("/dta", 1)), "unknown field"),
         ("a: b: c".into(), "not allowed"),

@@ -10,7 +10,7 @@ fn commands_filter_the_objects_base_first_and_previews_see_the_result() {
     lab.step("base").objects([configmap("a", "ONE")]).setting("render", "sed s/ONE/TWO/");
     lab.step("app").resource("../base").setting("render", "touch ran; sed s/TWO/$CONTEXT/");
 
-    lab.run("-k app --dry-run=client").succeeds().stderr_has("a lint runs no command");
+    lab.run("-k app --dry-run=client").succeeds().stderr_has("--dry-run=client runs no command");
     assert!(!lab.path("app/ran").exists());
     lab.run("-k app --diff").exits(1).stdout_has("key: lab");
     lab.run("-k app").succeeds();

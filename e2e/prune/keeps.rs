@@ -27,7 +27,7 @@ fn what_holds_data_or_is_annotated_is_kept_with_a_reason() {
         .stderr_has("/things.<ns>.example.test is kept: deleting")
         .stderr_has("persistentvolume/<ns>-disk is kept: deleting")
         .stderr_has("persistentvolumeclaim/data in <ns> is kept: deleting")
-        .stderr_has("configmap/pinned in <ns> is kept: it has the mark yconverge/prune");
+        .stderr_has("configmap/pinned in <ns> is kept: it has the keep mark yconverge/prune");
 
     let deletes = outcome.writes().into_iter().filter(|write| write.starts_with("delete"));
     assert_eq!(deletes.collect::<Vec<_>>(), ["delete leases/yconverge-app-list"]);

@@ -139,7 +139,7 @@ pub struct Args {
     /// Delete the objects of the targets, and their inventories
     #[arg(long, conflicts_with_all = ["watch", "checks_only"], help_heading = "Pruning")]
     delete: bool,
-    /// With --delete, also delete Namespaces, CRDs, volumes and claims
+    /// With --delete, also delete Namespaces, CRDs, PersistentVolumes and PVCs
     #[arg(long, help_heading = "Pruning")]
     delete_data: bool,
     /// The inventory of the target. With --delete, it needs no directory

@@ -10,16 +10,17 @@ pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
     use ObjectAction::*;
     let mut parts = Vec::new();
     for action in [Created, Configured, Replaced, Unchanged, Skipped, Pruned, Deleted, Failed] {
-        let word = if command.is_lint() { "routed" } else { action.word() };
-        let number = report.objects().filter(|object| object.action == action).count();
-        if number > 0 {
-            parts.push(format!("{number} {word}"));
+        match report.objects().filter(|object| object.action == action).count() {
+            0 => {}
+            number if command.is_lint() => parts.push(format!("{} rendered", count(number, "object"))),
+            number => parts.push(format!("{number} {}", action.word())),
         }
     }
     let actions =
         report.steps.iter().flat_map(|step| &step.actions).filter(|action| action.ran.is_some()).count();
     if actions > 0 {
-        parts.push(format!("{} run", count(actions, "action")));
+        let word = if report.dry_run { "previewed" } else { "run" };
+        parts.push(format!("{} {word}", count(actions, "action")));
     }
     for (ok, word) in [(true, "passed"), (false, "failed")] {
         let number = report.steps.iter().flat_map(|step| &step.checks).filter(|check| check.ok == ok).count();
@@ -34,7 +35,11 @@ pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
         parts.push(count(report.errors.len(), "error"));
     }
     let outcome = if parts.is_empty() { "nothing to do".into() } else { parts.join(", ") };
-    let suffix = if report.dry_run { " (dry run)" } else { "" };
+    let suffix = match report.dry_run {
+        true if command.is_lint() => " (dry run, not compared with a cluster)",
+        true => " (dry run)",
+        false => "",
+    };
     format!("{} in {:.1}s: {outcome}{suffix}", count(report.steps.len(), "step"), elapsed.as_secs_f64())
 }
 

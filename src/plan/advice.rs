@@ -42,10 +42,10 @@ fn suggest_fix(state: &ObjectState, error: &ApiError, live: &Value) -> Option<St
              {MODE_LABEL}: replace, or pass --recreate-immutable to delete and recreate it."
         ),
         Cause::OwnedBy(_) => format!(
-            "Drop the fields from the source, or take them with the label {MODE_LABEL}: serverside-force."
+            "Remove the fields from the manifest, or take them with the label {MODE_LABEL}: serverside-force."
         ),
         Cause::Conflict if state.object.pins_resource_version() => {
-            "Drop metadata.resourceVersion from the source.".into()
+            "Remove metadata.resourceVersion from the manifest.".into()
         }
         Cause::UnknownKind => {
             "Check the apiVersion and kind, or add its CRD to this step or to a dependency.".into()
@@ -72,7 +72,7 @@ fn grown_claim(state: &ObjectState, live: &Value) -> Option<String> {
     let has_grown = state.object.id.group_kind() == kinds::PVC && size(live)? > size(state.source())?;
     has_grown.then(|| {
         format!(
-            "The claim has grown to {} in the cluster, and cannot shrink. Put that size in the source.",
+            "The PVC has grown to {} in the cluster, and cannot shrink. Put that size in the manifest.",
             live.text(STORAGE)
         )
     })
@@ -93,7 +93,7 @@ pub fn claims_to_resize(state: &ObjectState, live: &Value, options: &RunOptions)
         let patch = json!({"spec": {"resources": {"requests": {"storage": template.at(STORAGE)}}}});
         let command =
             text::kubectl(options, &id.namespace, &format!("patch pvc {} -p '{patch}'", claims.join(" ")));
-        Some(format!("A new template does not resize the claims that exist. Run: {command}"))
+        Some(format!("A new template does not resize the PVCs that exist. Run: {command}"))
     };
     state.source().list(TEMPLATES).iter().filter_map(advice).collect()
 }
@@ -132,7 +132,7 @@ fn conflicting_field_of_another_manager(state: &ObjectState, live: &Value) -> Op
     stale::conflicting_fields(state.source(), live).iter().find_map(|field| {
         let manager = stale::other_field_manager(field, live)?;
         Some(format!(
-            "{manager} has set {field}, which rules out the source's choice. Take it with the label \
+            "{manager} has set {field}, which rules out the manifest's choice. Take it with the label \
              {MODE_LABEL}: serverside-force."
         ))
     })

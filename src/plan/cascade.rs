@@ -59,13 +59,13 @@ impl fmt::Display for Loss {
         match self {
             Loss::OwnData => f.write_str("deleting it could destroy data"),
             Loss::Claims => {
-                f.write_str("its claims and their data would be deleted with it (whenDeleted: Delete)")
+                f.write_str("its PVCs and their data would be deleted with it (whenDeleted: Delete)")
             }
             Loss::Dependent(id) => {
                 write!(f, "it owns {}, whose data would be deleted with it", id.kubectl_name())
             }
             Loss::FieldsOf(manager) => {
-                write!(f, "the source only added to it, and the rest belongs to {manager}")
+                write!(f, "your manifest only added to it, and the rest belongs to {manager}")
             }
         }
     }

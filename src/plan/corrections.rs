@@ -102,7 +102,7 @@ impl Autoscaled {
         (self.contains(&object.id) && !object.value.at("/spec/replicas").is_null()).then(|| {
             format!(
                 "{} sets replicas and has a HorizontalPodAutoscaler, so each run resets the count; \
-                 drop replicas from the source",
+                 remove replicas from the manifest",
                 object.id
             )
         })

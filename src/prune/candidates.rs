@@ -267,10 +267,10 @@ impl fmt::Display for KeepReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NeverApplied => {
-                f.write_str("someone else created it, and the source was never applied to it")
+                f.write_str("someone else created it, and your manifest was never applied to it")
             }
             Self::Recreated => f.write_str("someone else has created it since it was applied"),
-            Self::Marked(mark) => write!(f, "it has the mark {mark}"),
+            Self::Marked(mark) => write!(f, "it has the keep mark {mark}"),
             Self::ListedBy(inventory) => write!(f, "the inventory {inventory} lists it too"),
             Self::SharedWith(step) => write!(f, "the source of {step} has it too"),
             Self::Precious(loss @ Loss::FieldsOf(_), _) => write!(f, "{loss}"),

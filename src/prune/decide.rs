@@ -149,7 +149,8 @@ fn judge_surroundings(prune: &Prune, Candidate { id, .. }: &Candidate, facts: &F
         let live = facts.live(id).unwrap_or(&Value::Null);
         let cascade =
             known(around.neighbours.get(&id.namespace)).and_then(|neighbours| neighbours.cascade(live));
-        let cascade = cascade.map_err(|error| KeepReason::Unknown("what would go with it", error))?;
+        let cascade =
+            cascade.map_err(|error| KeepReason::Unknown("what would be garbage-collected with it", error))?;
         match cascade.loss.clone() {
             Some(loss) if prune.removal != Removal::DeleteData => {
                 Err(KeepReason::WouldTake(loss, prune.removal))

@@ -185,7 +185,7 @@ fn each_reason_keeps_an_object_from_a_prune() {
                 Case { live: "cm/a uid=new", ..lists("cm/a") },
                 "keep a: someone else has created it since it was applied",
             ),
-            (lists("cm/a marked"), "keep a: it has the mark yconverge/prune: \"false\""),
+            (lists("cm/a marked"), "keep a: it has the keep mark yconverge/prune: \"false\""),
             (
                 Case { others_list: "cm/a", ..lists("cm/a") },
                 "keep a: the inventory default/theirs lists it too",
@@ -193,7 +193,7 @@ fn each_reason_keeps_an_object_from_a_prune() {
             (lists("pvc/a"), "keep a: deleting it could destroy data; delete it by hand"),
             (
                 lists("cm/a added-to"),
-                "keep a: the source only added to it, and the rest belongs to someone else",
+                "keep a: your manifest only added to it, and the rest belongs to someone else",
             ),
             (Case { db_renders: "cm/a", ..lists("cm/a") }, "HandOver(0) a"),
             (
@@ -215,7 +215,7 @@ fn each_reason_keeps_an_object_from_a_prune() {
             ),
             (
                 with_facts(|facts| _ = facts.surroundings.neighbours.insert("shop".into(), down())),
-                "keep a: cannot tell what would go with it: down",
+                "keep a: cannot tell what would be garbage-collected with it: down",
             ),
             (with_facts(|facts| facts.stuck = Some(id("pod/p"))), "keep a: pod/p has to go first"),
             (with_facts(|facts| facts.other_inventories = down()), "Unreadable a"),
@@ -229,7 +229,7 @@ fn each_reason_keeps_an_object_from_a_prune() {
 #[test]
 fn each_reason_keeps_an_object_from_a_delete() {
     let found = |app_renders| Case { app_renders, live: "cm/a", ..Case::default() };
-    let never_applied = "keep a: someone else created it, and the source was never applied to it";
+    let never_applied = "keep a: someone else created it, and your manifest was never applied to it";
     check(
         Removal::Delete,
         [
@@ -237,8 +237,11 @@ fn each_reason_keeps_an_object_from_a_delete() {
             (found("cm/a mode=create"), never_applied),
             (found("cm/a mode=serverside"), never_applied),
             (Case { app_renders: "cm/a mode=create", ..lists("cm/a") }, "delete a"),
-            (found("cm/a marked"), "keep a: it has the mark yconverge/prune: \"false\""),
-            (lists("cm/a argo"), "keep a: it has the mark argocd.argoproj.io/sync-options: \"Delete=false\""),
+            (found("cm/a marked"), "keep a: it has the keep mark yconverge/prune: \"false\""),
+            (
+                lists("cm/a argo"),
+                "keep a: it has the keep mark argocd.argoproj.io/sync-options: \"Delete=false\"",
+            ),
             (lists("pvc/a"), "keep a: deleting it could destroy data; --delete-data deletes it too"),
             (
                 Case { db_renders: "issuer/a namespace=shop", ..lists("issuer/a") },
@@ -257,7 +260,7 @@ fn each_reason_keeps_an_object_from_a_delete() {
             (lists("ns/shop, pvc/a"), "delete a | delete shop"),
             (
                 lists("pvc/a added-to"),
-                "keep a: the source only added to it, and the rest belongs to someone else",
+                "keep a: your manifest only added to it, and the rest belongs to someone else",
             ),
             (Case { db_renders: "cm/a", ..lists("ns/shop") }, holds_namespace),
             (Case { others_list: "cm/a", ..lists("ns/shop") }, holds_namespace),
@@ -305,7 +308,7 @@ fn a_user_that_goes_holds_nothing_back_and_goes_first() {
             (lists("cm/a, cm/b owner=a"), "delete a, delete b"),
             (
                 lists("cm/a, cm/b owner=a marked"),
-                "delete a without b | keep b: it has the mark yconverge/prune: \"false\"",
+                "delete a without b | keep b: it has the keep mark yconverge/prune: \"false\"",
             ),
         ],
     );

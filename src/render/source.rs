@@ -71,7 +71,7 @@ fn render_through_commands(
 ) -> Result<Vec<Document>> {
     if run.command.is_lint() {
         run.events.note(format!(
-            "{} is listed without what its `render` command makes, as a lint runs no command",
+            "{} is listed without what its `render` command makes, as --dry-run=client runs no command",
             step.name()
         ));
         documents.extend(manifests.chunks(1).flat_map(parse).flatten());

@@ -60,7 +60,7 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
             ExitStatus::Exited(0) => return Ok(()),
             ExitStatus::Exited(_) => state.has_work = true,
             // No answer is not a "no": the command may be costly to repeat.
-            other => bail!("its `unless` gave no answer: {other}"),
+            other => bail!("its `unless` command did not finish: {other}"),
         }
     }
     let (field, command) = match preview {

@@ -70,17 +70,20 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
         let warn = |reason: String| {
             attempt.ctx.warn(format!("{} is replaced, although {reason}", state.object.id.located()))
         };
-        let cascade =
-            match known(neighbours.get(&state.object.id.namespace)).and_then(|around| around.cascade(&old)) {
-                Ok(cascade) => cascade,
-                Err(error) if is_wanted && !error.is_transient() => {
-                    warn(format!("it is not known what goes with it: {error}"));
-                    Cascade::default()
-                }
-                Err(error) => {
-                    return state.fail(error.reworded(format!("cannot tell what would go with it: {error}")));
-                }
-            };
+        let cascade = match known(neighbours.get(&state.object.id.namespace))
+            .and_then(|around| around.cascade(&old))
+        {
+            Ok(cascade) => cascade,
+            Err(error) if is_wanted && !error.is_transient() => {
+                warn(format!("it is not known what is garbage-collected with it: {error}"));
+                Cascade::default()
+            }
+            Err(error) => {
+                return state.fail(
+                    error.reworded(format!("cannot tell what would be garbage-collected with it: {error}")),
+                );
+            }
+        };
         match &cascade.loss {
             Some(loss) if is_wanted => warn(loss.to_string()),
             Some(loss) => return state.fail(ApiError::other(advice::never_recreated(loss))),
@@ -124,7 +127,7 @@ fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&Obj
     Ok(())
 }
 
-/// Saves what the old object would take along.
+/// Removes the owner references of the objects that must not be garbage-collected with the old one.
 fn detach(attempt: &Attempt, state: &mut ObjectState) {
     if let Some(cascade) = &state.cascade
         && let Err(error) = neighbours::detach(attempt.ctx.run, attempt.writes(), &state.object.id, cascade)

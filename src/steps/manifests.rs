@@ -23,7 +23,7 @@ use crate::yaml::manifest;
 pub struct Manifest {
     pub name: String,
     pub text: String,
-    /// Why it would be a fault, and no wish of its author, if it had no objects.
+    /// The error to report if it has no objects. `None` means that it may be empty.
     pub if_empty: Option<&'static str>,
 }
 
@@ -139,7 +139,7 @@ impl Manifest {
 
 fn items(mut document: Value) -> Result<Vec<Value>> {
     if !document.is_object() || document.kind().is_empty() {
-        bail!("this is no Kubernetes manifest, as it has no kind");
+        bail!("this is not a Kubernetes manifest, as it has no kind");
     }
     let item_kind = document.kind().strip_suffix("List").map(String::from);
     let (Some(item_kind), Some(_)) = (item_kind, document.get("items")) else { return Ok(vec![document]) };

@@ -93,8 +93,9 @@ fn plain(text: &str) -> Result<String, String> {
 }
 
 fn patterns(field: &str, list: Vec<Text>) -> Result<Vec<Pattern>> {
-    let pattern =
-        |text: &str| Pattern::new(text).map_err(|error| format!("{text:?} is no pattern: {}", error.msg));
+    let pattern = |text: &str| {
+        Pattern::new(text).map_err(|error| format!("{text:?} is not a valid pattern: {}", error.msg))
+    };
     list.into_iter().map(|text| required(field, text, pattern)).collect()
 }
 
