@@ -49,7 +49,7 @@ pub use options::{CancellationToken, Intent, Options};
 pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Report {
     let on_event = parking_lot::Mutex::new(on_event);
     let sink = |event: &Event| on_event.lock()(event);
-    if let Some(warning) = &options.warning {
+    for warning in &options.warnings {
         sink(&Event::Warning(warning.clone()));
     }
     match options.command() {

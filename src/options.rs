@@ -61,8 +61,8 @@ pub struct Options {
     pub(crate) skip_checks: bool,
     pub(crate) run: RunOptions,
     pub(crate) cancel: Cancel,
-    /// The run begins with this warning about its flags.
-    pub(crate) warning: Option<String>,
+    /// The run begins with these warnings about its arguments.
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Options {

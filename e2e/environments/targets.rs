@@ -28,6 +28,28 @@ fn several_targets_share_a_plan_whose_dependencies_can_be_left_out() {
 }
 
 #[test]
+fn the_files_that_a_shell_pattern_matches_beside_directories_are_passed_over() {
+    let lab = Lab::offline(PLUGIN);
+    lab.step("apps/web").objects(configmaps("web"));
+    for file in ["OWNERS", "README.md", "kustomization.yaml", "renovate.json"] {
+        lab.write(format!("apps/{file}"), "{}");
+    }
+
+    lab.symlink("apps/broken", "nowhere");
+
+    for flag in ["", "-k"] {
+        lab.sh(&format!("kubectl yconverge {flag} apps/* --dry-run=client"))
+            .succeeds()
+            .prints(["configmap/web (dry run)"])
+            .stderr_has("apps/renovate.json is left out, as it is not a directory; to apply a file, use -f")
+            .stderr_has("apps/broken is left out")
+            .stderr_lacks("README.md");
+    }
+    lab.run("apps/web apps/mistyped --dry-run=client").fails().stderr_has("cannot open the directory");
+    lab.run("apps/renovate.json --dry-run=client").fails().stderr_has("is not a directory");
+}
+
+#[test]
 fn a_pattern_names_steps_in_sorted_order_and_must_match_one() {
     let lab = Lab::offline(PLUGIN);
     for dir in ["apps/b", "apps/a", "odd/[a]", "odd/a"] {

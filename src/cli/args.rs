@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -260,34 +260,33 @@ impl Args {
         })
     }
 
-    /// As in kubectl, the last `-k` wins.
-    fn warning(&self) -> Option<String> {
-        let (last, earlier) = self.kustomize_dir.split_last()?;
-        let left_out: Vec<_> =
-            earlier.iter().filter(|dir| *dir != last).map(|dir| dir.display().to_string()).collect();
-        (!left_out.is_empty()).then(|| {
+    /// Names the arguments that are left out, if they may have been meant.
+    fn warnings(&self) -> Vec<String> {
+        let earlier = self.kustomize_dir.iter().filter(|dir| Some(*dir) != self.kustomize_dir.last());
+        let earlier = earlier.map(|dir| {
             format!(
                 "the last -k wins, so {} is left out; to converge several directories, name them without -k",
-                left_out.join(", ")
+                dir.display()
             )
-        })
+        });
+        let may_be_meant = |path: &&PathBuf| {
+            !path.exists()
+                || path.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|it| end == *it))
+        };
+        let files = self.named().filter(|path| self.is_stray(path)).filter(may_be_meant).map(|file| {
+            format!("{} is left out, as it is not a directory; to apply a file, use -f", file.display())
+        });
+        earlier.chain(files).collect()
     }
 
-    fn targets(&self) -> Vec<PathBuf> {
-        // The shell's `apps/*` also matches a README.
-        let is_stray = |path: &&PathBuf| {
-            path.is_file()
-                && self.dirs.iter().any(|dir| dir.is_dir())
-                && path
-                    .extension()
-                    .is_none_or(|end| !["yaml", "yml", "json"].contains(&&*end.to_string_lossy()))
-        };
-        self.kustomize_dir
-            .last()
-            .into_iter()
-            .chain(self.dirs.iter().filter(|path| !is_stray(path)))
-            .cloned()
-            .collect()
+    /// As in kubectl, the last `-k` wins.
+    fn named(&self) -> impl Iterator<Item = &PathBuf> {
+        self.kustomize_dir.last().into_iter().chain(&self.dirs)
+    }
+
+    /// The shell's `apps/*` also matches what lies beside the directories, such as a README or a broken link.
+    fn is_stray(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok() && !path.is_dir() && self.named().any(|dir| dir.is_dir())
     }
 
     pub fn options(&self) -> Result<Options, &'static str> {
@@ -310,7 +309,7 @@ impl Args {
         // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
         let runs_nothing = self.checks_only && self.dry_run.is_some_and(|dry_run| dry_run != DryRun::None);
         let run = RunOptions {
-            targets: self.targets(),
+            targets: self.named().filter(|path| !self.is_stray(path)).cloned().collect(),
             skip_deps: self.skip_deps,
             files: self.filename.iter().map(manifest_source).collect::<Result<_, _>>()?,
             images: self.image.clone(),
@@ -346,7 +345,7 @@ impl Args {
             wait,
             skip_checks,
             run,
-            warning: self.warning(),
+            warnings: self.warnings(),
             ..Options::default()
         })
     }

@@ -56,8 +56,8 @@ pub fn main() -> ExitCode {
         None => Format::Lines,
     };
     let printer = Printer::new(format, !args.verbose);
-    if let Some(warning) = options.warning.clone() {
-        printer.event(&Event::Warning(warning));
+    for warning in &options.warnings {
+        printer.event(&Event::Warning(warning.clone()));
     }
     let failure = if command.is_diff() { USAGE_ERROR } else { FAILURE };
     let code = perform(&args, command, &options.run, &printer).unwrap_or_else(|error| {
