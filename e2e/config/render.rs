@@ -158,6 +158,19 @@ fn nothing_is_pruned_while_a_background_job_could_print_more() {
 }
 
 #[test]
+fn nothing_is_deleted_while_a_background_job_of_a_dependency_could_print_more() {
+    let lab = crate::support::with_a_leftover();
+    lab.step("db").objects([configmap("db", "1")]).setting("render", "cat; sleep 6 &");
+    crate::support::tracked(&lab, "app", [configmap("a", "1")]).depends_on(["../db"]);
+
+    for flags in ["--prune --skip-deps", "--delete"] {
+        lab.run(&format!("app {flags}")).fails().stderr_has("may have more objects to print");
+    }
+
+    assert!(lab.has("configmap/a") && lab.has("configmap/old"));
+}
+
+#[test]
 fn a_filter_may_get_no_objects_if_a_later_command_makes_them() {
     let lab = lab();
     lab.write("base/kustomization.yaml", "{resources: [], namePrefix: ''}");

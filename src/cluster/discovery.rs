@@ -31,7 +31,7 @@ pub struct Discovery {
     /// The resources that the CRDs of the steps so far define.
     defined: Mutex<HashMap<Gvk, ApiResource>>,
     /// By API version.
-    aggregated: Mutex<HashMap<String, bool>>,
+    aggregated: Mutex<HashMap<String, ApiResult<bool>>>,
 }
 
 pub fn gvk_of(object: &Value) -> Gvk {
@@ -105,15 +105,19 @@ impl Discovery {
     }
 
     /// Whether a server of its own has the API version. A user who may not ask is told that none does.
-    pub fn is_aggregated(&self, client: &Client, api_version: &str) -> bool {
+    pub fn is_aggregated(&self, client: &Client, api_version: &str) -> ApiResult<bool> {
         let ((group, version), services) =
             (split_api_version(api_version), kinds::resource(kinds::API_SERVICE));
-        let ask = || {
-            let found = client.get((&services.id("", &format!("{version}.{group}")), &services));
-            found.is_ok_and(|found| found.is_some_and(|service| service.at("/spec/service").is_object()))
+        if kinds::is_built_in_group(group) {
+            return Ok(false);
+        }
+        // The lock is kept during the request, so that the objects of a kind share one.
+        let mut known = self.aggregated.lock();
+        let ask = || match client.get((&services.id("", &format!("{version}.{group}")), &services)) {
+            Err(error) if error.is_transient() => Err(error),
+            found => Ok(found.ok().flatten().is_some_and(|service| service.at("/spec/service").is_object())),
         };
-        !kinds::is_built_in_group(group)
-            && *self.aggregated.lock().entry(api_version.into()).or_insert_with(ask)
+        known.entry(api_version.into()).or_insert_with(ask).clone()
     }
 
     /// The resource that a check's `TYPE` means to kubectl.
@@ -154,10 +158,17 @@ impl Discovery {
         let mut listed = vec!["v1".to_owned()];
         listed.extend(groups.list("/groups").iter().flat_map(api_versions));
         listed.retain(|api_version| is_wanted(api_version));
-        // A group that is down must not hide the others.
-        let listings =
-            pool::REQUESTS.map(&listed, |api_version| self.fetch(client, api_version).unwrap_or_default());
+        // A group that is down must not hide the others, and a dropped connection must not hide a group.
+        let is_dropped = |error: &ApiError| error.cause == Cause::Connection;
+        let listings = pool::REQUESTS.map(&listed, |api_version| {
+            match client.backoff().retry_if(is_dropped, || self.fetch(client, api_version)) {
+                Err(error) if is_dropped(&error) => Err(error),
+                listing => Ok(listing.unwrap_or_default()),
+            }
+        });
         Ok(listings
+            .into_iter()
+            .collect::<ApiResult<Vec<_>>>()?
             .into_iter()
             .flatten()
             .chain(groups.list("/items").iter().flat_map(aggregated_resources))

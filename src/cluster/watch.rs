@@ -161,14 +161,18 @@ fn parse_event(line: &str, resource: &ApiResource) -> Option<(Metadata, Option<L
 /// Waits until no object of `objects` is being deleted. Those that stay get an error.
 pub fn await_gone(client: &Client, objects: &[Address]) -> HashMap<ObjectId, ApiError> {
     let timeout = client.options.timeout;
-    let states = until_ready(client, objects, timeout, |_, live| deletion_status(live, timeout));
-    let states = states.unwrap_or_else(|cancelled| {
-        vec![(Readiness::Failed(cancelled.to_string()), Live::Missing); objects.len()]
+    // The states are kept here, so that an interrupt does not lose those of the objects that are gone.
+    let mut states = vec![Readiness::Waiting(String::new()); objects.len()];
+    let ended = until_ready(client, objects, timeout, |at, live| {
+        if !client.cancel.is_raised() {
+            states[at] = deletion_status(live, timeout);
+        }
+        states[at].clone()
     });
-    let stuck = objects.iter().zip(states).filter_map(|((id, _), (readiness, _))| match readiness {
+    let stuck = objects.iter().zip(states).filter_map(|((id, _), readiness)| match readiness {
         Readiness::Ready(_) => None,
         Readiness::Waiting(reason) | Readiness::Failed(reason) => {
-            Some(((*id).clone(), ApiError::other(reason)))
+            Some(((*id).clone(), ended.as_ref().map_or_else(ApiError::other, |_| ApiError::other(reason))))
         }
     });
     stuck.collect()

@@ -26,7 +26,7 @@ pub fn note_dependencies(
         return Ok(());
     }
     let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
-    let others = LazyCell::new(|| inventories::load_others(client, &own).unwrap_or_default());
+    let others = LazyCell::new(|| inventories::load_others(client, &own));
     let desired: LazyCell<Desired, _> = LazyCell::new(|| {
         summaries.iter().flatten().flat_map(|summary| run.resolve(client, summary)).collect()
     });
@@ -39,10 +39,14 @@ pub fn note_dependencies(
                 return true;
             }
             let stored = client.get((&name.id(), &kinds::resource(kinds::CONFIG_MAP)));
-            if matches!(stored, Ok(None)) || others.depend_on(name) {
-                return false;
-            }
-            let listed = stored.ok().flatten().and_then(|stored| inventory::entries(&stored).ok());
+            let stored = match (stored, &*others) {
+                (Ok(None), _) => return false,
+                (_, Ok(others)) if others.depend_on(name) => return false,
+                // A delete is advised only on facts that could be read.
+                (Err(_), _) | (_, Err(_)) => return true,
+                (Ok(Some(stored)), Ok(_)) => stored,
+            };
+            let listed = inventory::entries(&stored).ok();
             let at_risk = listed.into_iter().flatten().find(|(id, _)| is_at_risk(run, &desired, id));
             run.events.note(note(run, index, name, at_risk.map(|(id, _)| id)));
             true

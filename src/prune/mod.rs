@@ -15,7 +15,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use self::candidates::{Prune, PruneStep, Removal, Role, Verdict};
 use self::pruner::Pruner;
@@ -73,6 +73,11 @@ pub fn delete_targets(
     objects: &[Vec<Object>],
     skipped: RenderSkipped,
 ) -> Result<()> {
+    for (step, summary) in run.steps.iter().zip(summaries).filter(|(step, _)| !step.is_target) {
+        summary.as_deref().map_or(Ok(()), refuse_short).with_context(|| {
+            format!("nothing is deleted, as the dependency {} may have the same objects", step.name())
+        })?;
+    }
     departed::note_dependencies(run, client, summaries, 0..run.steps.len())?;
     let role = |index: usize| {
         if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
@@ -116,7 +121,11 @@ fn carry_out(
     let could_go =
         |candidate| matches!(decide::judge_alone(&prune, candidate, &facts), None | Some(Verdict::LeftOver));
     let skipped = if run.options.skip_deps && prune.candidates.iter().any(could_go) {
-        usable_renders(run, skipped()?, prune.removal)?
+        match skipped() {
+            // A run that only names what is left over must not fail on a step that it leaves out.
+            Err(_) if prune.removal == Removal::None => Vec::new(),
+            renders => usable_renders(run, renders?, prune.removal)?,
+        }
     } else {
         Vec::new()
     };
@@ -161,6 +170,7 @@ fn usable_renders(
     let mut usable = Vec::new();
     for (step, summary) in renders {
         let name = step.name();
+        let summary = summary.and_then(|summary| refuse_short(&summary).map(|()| summary));
         match summary {
             Ok(summary) => usable.push((name, summary)),
             Err(_) if removal == Removal::None => {}
@@ -171,4 +181,9 @@ fn usable_renders(
         }
     }
     Ok(usable)
+}
+
+fn refuse_short(summary: &RenderSummary) -> Result<()> {
+    ensure!(!summary.may_be_short, "its `render` command may have more objects to print");
+    Ok(())
 }

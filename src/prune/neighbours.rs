@@ -146,9 +146,11 @@ pub fn detach(run: &RunContext, writes: WriteClient, owner: &ObjectId, cascade: 
                 let held = id.kubectl_name();
                 return Err(error.reworded(format!("it owns {held}, which has to stay: {error}")));
             }
-            _ => run.events.note(format!(
-                "{} is detached from its owner {}, so that it stays",
+            Err(_) => {}
+            Ok(_) => run.events.note(format!(
+                "{} {} detached from its owner {}, so that it stays",
                 id.located(),
+                if writes.is_dry_run() { "would be" } else { "is" },
                 owner.kubectl_name()
             )),
         }

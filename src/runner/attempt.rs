@@ -70,7 +70,7 @@ impl Attempt<'_> {
 
     /// An aggregated API may ignore `dryRun` and store the object, so it gets no dry run of our own accord.
     pub fn allow_dry_run(&self, state: &ObjectState) -> ApiResult<()> {
-        if self.ctx.run.discovery.is_aggregated(self.client, state.object.api_version()) {
+        if self.ctx.run.discovery.is_aggregated(self.client, state.object.api_version())? {
             let error = ApiError::other("its API is aggregated, and may not support dry runs");
             return Err(ApiError { detail: Some(Detail::NoDryRun), ..error });
         }
