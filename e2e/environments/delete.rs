@@ -75,6 +75,39 @@ fn a_namespace_and_a_crd_stay_for_a_marked_object_that_no_inventory_lists() {
 }
 
 #[test]
+fn a_failed_list_keeps_a_namespace_unless_the_user_cannot_list_that_kind_at_all() {
+    let status = |reason: &str| json!({"kind": "Status", "reason": reason, "message": "no"}).to_string();
+    let table = [
+        (400, "the gateway is confused".to_owned(), true),
+        (200, "{}".to_owned(), true),
+        (403, status("Forbidden"), false),
+        (404, status("NotFound"), false),
+        (405, status("MethodNotAllowed"), false),
+    ];
+    for (code, body, stays) in table {
+        let lab = lab();
+        lab.step("app").objects([namespace("<ns>-home")]);
+        lab.run("app").succeeds();
+        let proxy = lab.reverse_proxy("");
+        proxy.handle(move |request| {
+            if request.path.contains("-home/secrets") {
+                request.reply(code, &["Content-Type: application/json"], &body);
+            } else {
+                request.forward();
+            }
+        });
+
+        let run = lab.run("app --delete --delete-data");
+
+        if stays {
+            run.stderr_has("what is in it").wrote_nothing();
+        } else {
+            run.succeeds().prints(["namespace/<ns>-home deleted"]);
+        }
+    }
+}
+
+#[test]
 fn a_selector_and_the_lease_hold_for_a_delete() {
     let lab = with_a_leftover();
     tracked(&lab, "app", [configmap("a", "1"), configmap("b", "1").label("goes", "yes")]);

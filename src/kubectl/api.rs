@@ -99,6 +99,7 @@ pub fn parse_error(code: u16, body: &str, name: Option<&str>) -> ApiError {
         }
         // The path is not served, or a gateway misses something of its own.
         404 if missing.is_empty() || name.is_some() => ApiError { cause: Cause::UnknownKind, ..error },
+        405 => ApiError { detail: Some(Detail::MethodNotAllowed), ..error },
         // A version or a continue token has expired, so the list has to start again.
         410 => ApiError { cause: Cause::Unavailable, ..error },
         429 | 500..

@@ -53,6 +53,8 @@ pub enum Detail {
     DeniedInNamespace,
     /// A webhook or an aggregated API does not support dry runs.
     NoDryRun,
+    /// The resource lacks the verb, as a kind that can only be created lacks `list`.
+    MethodNotAllowed,
     /// A delete's precondition found another object under the name.
     UidMismatch,
     QuotaExceeded {

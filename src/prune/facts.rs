@@ -14,7 +14,8 @@ use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
-use crate::model::error::{ApiResult, Cause};
+use crate::model::error::{ApiError, ApiResult, Cause, Detail};
+
 use crate::sys::pool;
 
 /// Reads the candidates and the other inventories, but not the surroundings yet.
@@ -103,12 +104,15 @@ fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiRes
     };
     let mut seen = HashSet::new();
     resources.retain(|resource| resource.kind != kinds::EVENT.1 && seen.insert(resource.id("", "")));
-    let lists = pool::REQUESTS.map(&resources, |resource| {
-        match client.list_metadata(resource, namespace) {
-            // The kind cannot be listed, or not by this user.
-            Err(error) if !error.is_transient() && error.cause != Cause::Unauthorized => Ok(Vec::new()),
-            listed => listed,
-        }
+    let lists = pool::REQUESTS.map(&resources, |resource| match client.list_metadata(resource, namespace) {
+        Err(error) if cannot_be_listed(&error) => Ok(Vec::new()),
+        listed => listed,
     });
     Ok(lists.into_iter().collect::<ApiResult<Vec<_>>>()?.concat())
+}
+
+/// Whether the kind has no list, or none for this user. After any other error, the contents are unknown.
+fn cannot_be_listed(error: &ApiError) -> bool {
+    matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::UnknownKind)
+        || error.has(&Detail::MethodNotAllowed)
 }
