@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::api::Api;
@@ -16,7 +17,7 @@ const PODS: &str = "/api/v1/pods";
 pub enum Pod {
     /// Running and ready.
     Ready,
-    /// Running, and failing its readiness probe.
+    /// Running, and failing its readiness probe, which only an event tells.
     Unready,
     /// Ended with status 0. This is final.
     Succeeded,
@@ -24,8 +25,10 @@ pub enum Pod {
     Failed,
     /// Its containers have not started, for a reason such as `ImagePullBackOff`.
     Waiting(&'static str),
-    /// In `CrashLoopBackOff`, after three exits with status 1.
+    /// In `CrashLoopBackOff`, after three restarts and a run of five minutes that ended with status 1.
     Crashing,
+    /// The same pod at its next start. It is ready, as it has no probe.
+    Restarted,
     /// No node has room for it.
     Unschedulable,
 }
@@ -106,6 +109,10 @@ impl Kubelet {
         });
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
         self.api.patch(&path, &change);
+        if let Pod::Unready = state {
+            // This is refused once the event exists.
+            self.api.create(&format!("/api/v1/namespaces/{namespace}/events"), &failed_probe(pod));
+        }
     }
 }
 
@@ -117,35 +124,57 @@ fn named_after(name: &str, owner: &str) -> bool {
 /// It has no pod IP, so that the API server never has an address to call.
 fn status(pod: &Value, state: Pod) -> Value {
     let time = &pod["metadata"]["creationTimestamp"];
+    let created: Timestamp = time.as_str().unwrap().parse().unwrap();
+    let earlier = (created - SignedDuration::from_mins(5)).to_string();
     let waiting = |reason| json!({"waiting": {"reason": reason, "message": "set by the test"}});
-    let ended =
-        |code, reason| json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": time}});
+    let ended = |code, reason| {
+        let end = json!({"exitCode": code, "reason": reason, "startedAt": earlier, "finishedAt": time});
+        json!({"terminated": end})
+    };
     let (phase, container_state) = match state {
-        Pod::Ready | Pod::Unready => ("Running", json!({"running": {"startedAt": time}})),
+        Pod::Ready | Pod::Unready | Pod::Restarted => ("Running", json!({"running": {"startedAt": time}})),
         Pod::Succeeded => ("Succeeded", ended(0, "Completed")),
         Pod::Failed => ("Failed", ended(1, "Error")),
         Pod::Waiting(reason) => ("Pending", waiting(reason)),
         Pod::Crashing => ("Running", waiting("CrashLoopBackOff")),
         Pod::Unschedulable => return unschedulable(),
     };
-    let ready = matches!(state, Pod::Ready);
+    let ready = matches!(state, Pod::Ready | Pod::Restarted);
     let (restarts, last_state) = match state {
         Pod::Crashing => (3, ended(1, "Error")),
+        Pod::Restarted => (4, ended(1, "Error")),
         _ => (0, json!({})),
     };
     let container_status = |container: &Value| {
         json!({
             "name": container["name"], "image": container["image"], "imageID": "",
-            "ready": ready, "state": container_state,
+            "ready": ready, "started": container_state["running"].is_object(), "state": container_state,
             "restartCount": restarts, "lastState": last_state,
         })
     };
     let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
-    let readiness = if ready { "True" } else { "False" };
+    let condition = |name, holds| {
+        let status = if holds { "True" } else { "False" };
+        json!({"type": name, "status": status, "lastTransitionTime": time})
+    };
+    let has_sandbox = !matches!(state, Pod::Succeeded | Pod::Failed | Pod::Waiting("ContainerCreating"));
     json!({
         "phase": phase,
-        "conditions": [{"type": "Ready", "status": readiness, "lastTransitionTime": time}],
+        "conditions": [condition("Ready", ready), condition("PodReadyToStartContainers", has_sandbox)],
         "containerStatuses": containers.map(container_status).collect::<Value>(),
+    })
+}
+
+fn failed_probe(pod: &Value) -> Value {
+    let (metadata, container) = (&pod["metadata"], pod["spec"]["containers"][0]["name"].as_str().unwrap());
+    json!({
+        "metadata": {"name": metadata["uid"]},
+        "involvedObject": {
+            "kind": "Pod", "namespace": metadata["namespace"], "name": metadata["name"],
+            "uid": metadata["uid"], "fieldPath": format!("spec.containers{{{container}}}"),
+        },
+        "type": "Warning", "reason": "Unhealthy", "message": "Readiness probe failed: set by the test",
+        "firstTimestamp": metadata["creationTimestamp"], "lastTimestamp": metadata["creationTimestamp"],
     })
 }
 
