@@ -1,27 +1,26 @@
 //! `--wait`: until every object of a step is ready.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
 use super::context::CheckContext;
-use super::pods::PodMonitor;
+use super::monitor::{self, PodMonitor, Scrutiny};
 use super::readiness::{self, Facts};
-use super::{columns, explain, job};
+use super::{columns, diagnosis, job};
 use crate::cluster::client::Client;
-use crate::cluster::watch;
 use crate::context::StepContext;
 use crate::k8s::json::{Json, condition};
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, split_api_version};
 use crate::k8s::status::Readiness;
-use crate::model::check::first_line;
 use crate::model::duration;
 use crate::model::error::{ApiResult, Cause, MultiError};
 use crate::model::text::indented;
 use crate::plan::state::ObjectState;
+use crate::sys::pool;
 
 /// More would bury the first, and each costs several requests.
 const MAX_EXPLAINED: usize = 3;
@@ -36,9 +35,21 @@ struct ReadinessCheck<'a> {
 pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
     let (ctx, client, timeout) = (shared.ctx, shared.client()?, shared.ctx.run.options.timeout);
     let mut check = ReadinessCheck { shared, client: &client, lookups: HashMap::new() };
+    let mut monitor = PodMonitor::new(&client, Scrutiny::Crashes);
     let mut pending: Vec<_> = shared.objects.iter().collect();
+    // The pods of the workloads that the step leaves alone are read side by side, and not one by one below.
+    let is_ready_as_read = |state: &&&ObjectState| {
+        (shared.is_fresh.get() || is_workload(state) && !state.change().is_write())
+            && matches!(check.status(state, state.live()), Readiness::Ready(_))
+    };
+    let ready: Vec<_> = pending.iter().filter(is_ready_as_read).copied().collect();
+    let crashing = monitor.find_crashing(workloads(&ready));
     if shared.is_fresh.get() {
-        pending.retain(|state| !matches!(check.status(state, state.live()), Readiness::Ready(_)));
+        let is_done = ready.len() == pending.len() && crashing.is_empty();
+        // A workload stays in a wait that goes on, as it may yet crash.
+        let passed = ready.iter().filter(|state| is_done || !is_workload(state));
+        let passed: HashSet<_> = passed.map(|state| &state.object.id).collect();
+        pending.retain(|state| !passed.contains(&state.object.id));
     }
     if pending.is_empty() {
         return Ok(());
@@ -48,23 +59,16 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
         bail!("{}: {} is not ready, as the server does not have its kind", ctx.step.name(), state.object.id);
     }
     let addresses: Vec<_> = pending.iter().filter_map(|state| state.address()).collect();
-    let mut pods = PodMonitor::default();
-    let (total, mut unready) = (shared.objects.len(), BTreeMap::new());
-    let states = watch::until_ready(&client, &addresses, timeout, |at, live| {
-        let readiness = pods.explain(&client, live, check.status(pending[at], live));
-        match &readiness {
-            Readiness::Waiting(state) => unready.insert(at, first_line(state)),
-            _ => unready.remove(&at),
-        };
-        if let Some((first, state)) = unready.first_key_value() {
-            ctx.progress(format!(
-                "{} of {total} objects ready; {}: {state}",
-                total - unready.len(),
-                pending[*first].object.id
-            ));
-        }
-        readiness
-    })?;
+    let total = shared.objects.len();
+    let states = monitor.until_ready(
+        &addresses,
+        timeout,
+        |at, live| check.status(pending[at], live),
+        |unready, at, state| {
+            let name = pending[at].object.id.kubectl_name();
+            ctx.progress(format!("{}/{total} ready; {name}: {state}", total - unready));
+        },
+    )?;
     let has_failure = states.iter().any(|(readiness, _)| matches!(readiness, Readiness::Failed(_)));
     let mut errors = Vec::new();
     for (state, (readiness, live)) in pending.iter().zip(states) {
@@ -75,8 +79,9 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
             }
             _ => continue,
         };
-        let object = if errors.len() < MAX_EXPLAINED { live.value() } else { None };
-        let causes = explain::with_causes(&client, reason, object.as_ref());
+        let is_explained = errors.len() < MAX_EXPLAINED;
+        let causes = if is_explained { monitor.explain(&state.object.id, &live, reason) } else { reason };
+
         errors.push(anyhow!("{}: {} {verdict}:\n{}", ctx.step.name(), state.object.id, indented(&causes)));
     }
     MultiError::result(errors)
@@ -88,12 +93,28 @@ pub fn unready_objects<'a>(
     objects: &'a [ObjectState],
 ) -> Result<Vec<(&'a ObjectId, String)>> {
     let shared = CheckContext { ctx, objects, earlier_jobs: &[], is_fresh: &true.into() };
-    let mut check = ReadinessCheck { shared: &shared, client: &shared.client()?, lookups: HashMap::new() };
-    let reason = |state: &'a ObjectState| match check.status(state, state.live()) {
-        Readiness::Ready(_) => None,
-        Readiness::Waiting(reason) | Readiness::Failed(reason) => Some((&state.object.id, reason)),
-    };
-    Ok(objects.iter().filter(|state| state.live().stored().is_some()).filter_map(reason).collect())
+    let client = &shared.client()?;
+    let mut check = ReadinessCheck { shared: &shared, client, lookups: HashMap::new() };
+    let existing = objects.iter().filter(|state| state.live().stored().is_some());
+    let states: Vec<_> = existing.map(|state| (state, check.status(state, state.live()))).collect();
+    let reasons = pool::REQUESTS.map(states, |(state, readiness)| {
+        let (id, mut monitor) = (&state.object.id, PodMonitor::new(client, Scrutiny::Crashes));
+        let reason = match readiness {
+            Readiness::Ready(_) if monitor.find_crashing(workloads(&[state])).is_empty() => return None,
+            Readiness::Ready(_) => diagnosis::NOT_STAYING_UP.into(),
+            Readiness::Waiting(reason) | Readiness::Failed(reason) => reason,
+        };
+        Some((id, monitor.explain(id, state.live(), reason)))
+    });
+    Ok(reasons.into_iter().flatten().collect())
+}
+
+fn is_workload(state: &ObjectState) -> bool {
+    monitor::keeps_running(&state.object.id)
+}
+
+fn workloads(states: &[&ObjectState]) -> impl Iterator<Item = Value> {
+    states.iter().filter(|state| is_workload(state)).filter_map(|state| state.live().value())
 }
 
 impl ReadinessCheck<'_> {

@@ -6,10 +6,11 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::context::CheckContext;
-use super::{pods, target};
+use super::monitor::{PodMonitor, Scrutiny};
+use super::{diagnosis, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
-use crate::cluster::{watch, write_client};
+use crate::cluster::write_client;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
@@ -97,24 +98,29 @@ fn request(
     {
         return Err(error.clone());
     }
-    let response = created.and_then(|_| await_response(client, &id, limit));
+    let response = created.and_then(|_| await_response(shared, client, &id, limit));
     if let Err(error) = write_client::delete_probe_pod(&housekeeping, &id) {
         shared.ctx.warn(format!("cannot remove the probe {id}: {error}"));
     }
     response
 }
 
-fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> ApiResult<String> {
+fn await_response(
+    shared: &CheckContext,
+    client: &Client,
+    id: &ObjectId,
+    limit: Duration,
+) -> ApiResult<String> {
     let has_ended = |_, live: &Live| match live {
         Live::Unknown(error) => error.clone().into(),
-        _ if live.value().is_some_and(|pod| ["Succeeded", "Failed"].contains(&pod.phase())) => {
-            Readiness::Ready(String::new())
-        }
-        _ => Readiness::Waiting(String::new()),
+        _ if live.value().and_then(|pod| has_succeeded(&pod)).is_some() => Readiness::Ready(String::new()),
+        _ => Readiness::Waiting("it has not ended".into()),
     };
-    let states = watch::until_ready(client, &[(id, &kinds::resource(kinds::POD))], limit, has_ended)
-        .map_err(ApiError::other)?;
-    let pod = match &states[0].1 {
+    let on_progress = |_, _, state: &str| shared.ctx.progress(format!("the probe pod: {state}"));
+    let mut monitor = PodMonitor::new(client, Scrutiny::WhileWaiting);
+    let states = monitor.until_ready(&[(id, &kinds::resource(kinds::POD))], limit, has_ended, on_progress);
+    let (readiness, live) = &states.map_err(ApiError::other)?[0];
+    let pod = match live {
         Live::Unknown(error) => return Err(error.clone()),
         live => live.value().unwrap_or_default(),
     };
@@ -125,14 +131,23 @@ fn await_response(client: &Client, id: &ObjectId, limit: Duration) -> ApiResult<
         }),
         message => Ok(message.to_owned()),
     };
-    match pod.phase() {
-        "Succeeded" => output(),
-        "Failed" => Err(pending_error(format!("the request failed: {}", output()?.trim()))),
-        _ => {
-            let troubles = pods::diagnose(std::slice::from_ref(&pod));
-            let state = troubles.first().map_or("", |worst| &worst.state);
-            Err(pending_error(format!("{UNFINISHED}: {state}")))
+    match (has_succeeded(&pod), readiness) {
+        (Some(true), _) => output(),
+        (Some(false), _) => Err(pending_error(format!("the request failed: {}", output()?.trim()))),
+        (None, Readiness::Failed(reason)) => {
+            Err(ApiError::other(format!("the probe cannot start: {reason}")))
         }
+        (None, _) => Err(pending_error(monitor.explain(id, live, UNFINISHED.into()))),
+    }
+}
+
+/// `None` until curl has ended. The pod's phase follows only some seconds later.
+fn has_succeeded(pod: &Value) -> Option<bool> {
+    let curl = diagnosis::containers(pod).find(|container| container.status.name == CONTAINER);
+    match pod.phase() {
+        "Succeeded" => Some(true),
+        "Failed" => Some(false),
+        _ => Some(curl?.status.state.terminated?.exit_code == 0),
     }
 }
 

@@ -3,13 +3,18 @@
 mod await_ready;
 mod columns;
 mod context;
+mod diagnosis;
 mod exec;
 mod explain;
 mod gateway;
 pub mod job;
+mod logs;
+mod monitor;
 mod object;
 mod pods;
 pub mod readiness;
+
+mod restarts;
 mod rollout;
 pub mod stale_env;
 pub mod target;

@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 
 use super::context::CheckContext;
 use super::job::{self, finished as finished_job};
-use super::pods::PodMonitor;
+use super::monitor::{PodMonitor, Scrutiny};
 use super::wait::{self, JsonPathCondition};
-use super::{explain, rollout, target};
+use super::{rollout, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
-use crate::cluster::watch;
 use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
@@ -21,7 +20,7 @@ use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
 use crate::k8s::status::Readiness;
-use crate::model::check::{Check, ResourceRef, WaitFor, first_line};
+use crate::model::check::{Check, ResourceRef, WaitFor};
 use crate::model::duration;
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::step::Declared;
@@ -36,7 +35,6 @@ struct ObjectCheck<'a> {
     wait_for: Option<&'a WaitFor>,
     /// The resourceVersion that a jsonpath was last found unmet at, so that it is not run again.
     unmet_at: RefCell<String>,
-    pods: RefCell<PodMonitor>,
 }
 
 pub fn run<'a>(
@@ -53,15 +51,7 @@ pub fn run<'a>(
         unselected.map(|object| kinds::guess_id(&object.id, client.namespace())).collect();
     let rendered: Vec<_> = shared.objects.iter().map(|state| &state.object.id).chain(&unselected).collect();
     let (target, namespace) = target::follow(declared, target, &rendered, client.namespace());
-    let check = ObjectCheck {
-        shared,
-        client,
-        target,
-        namespace,
-        wait_for,
-        unmet_at: RefCell::default(),
-        pods: RefCell::default(),
-    };
+    let check = ObjectCheck { shared, client, target, namespace, wait_for, unmet_at: RefCell::default() };
     let lines = match check.passes_as_read() {
         Some(line) => vec![line],
         None => {
@@ -104,12 +94,21 @@ impl ObjectCheck<'_> {
             }
         };
         let addresses: Vec<_> = located.iter().map(|(id, resource)| (id, resource)).collect();
-        let states = watch::until_ready(&self.client, &addresses, backoff.remaining(), |at, live| {
-            self.status(&located[at].0, live)
-        })?;
+        let scrutiny = match self.wait_for {
+            None => Scrutiny::CrashesAfterWaiting,
+            Some(wait_for) if wait::awaits_success(wait_for) => Scrutiny::WhileWaiting,
+            Some(_) => Scrutiny::AtFailure,
+        };
+        let mut monitor = PodMonitor::new(&self.client, scrutiny);
+        let states = monitor.until_ready(
+            &addresses,
+            backoff.remaining(),
+            |at, live| self.status(&located[at].0, live),
+            |_, at, state| self.shared.ctx.progress(format!("{}: {state}", located[at].0.kubectl_name())),
+        )?;
         let mut lines = Vec::new();
         let has_failure = states.iter().any(|(readiness, _)| matches!(readiness, Readiness::Failed(_)));
-        for (readiness, live) in states {
+        for ((id, _), (readiness, live)) in located.iter().zip(states) {
             let reason = match readiness {
                 Readiness::Ready(line) => {
                     lines.push(line);
@@ -119,7 +118,7 @@ impl ObjectCheck<'_> {
                 Readiness::Waiting(state) => timed_out(&state),
                 Readiness::Failed(reason) => format!("{}: {reason}", self.target),
             };
-            bail!(explain::with_causes(&self.client, reason, live.value().as_ref()));
+            bail!(monitor.explain(id, &live, reason));
         }
         Ok(lines)
     }
@@ -150,16 +149,9 @@ impl ObjectCheck<'_> {
             Live::Missing => self.status_of_missing(id),
             Live::Unserved(error) | Live::Unknown(error) => Err(error.clone()),
         };
-        let mut readiness = readiness.unwrap_or_else(Readiness::from);
+        let readiness = readiness.unwrap_or_else(Readiness::from);
         if let (Readiness::Waiting(state), None, Some(_)) = (&readiness, self.wait_for, live.stored()) {
             self.shared.ctx.note(state);
-        }
-        // Any other wait may be for the very trouble that the pods are in.
-        if self.wait_for.is_none_or(wait::awaits_success) {
-            readiness = self.pods.borrow_mut().explain(&self.client, live, readiness);
-        }
-        if let Readiness::Waiting(state) = &readiness {
-            self.shared.ctx.progress(format!("{}: {}", self.target, first_line(state)));
         }
         readiness
     }

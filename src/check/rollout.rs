@@ -49,6 +49,11 @@ pub fn is_on_delete(object: &Value) -> bool {
     object.text("/spec/updateStrategy/type") == "OnDelete"
 }
 
+/// The live line names the workload already, and has little room.
+pub fn without_preamble(state: &str) -> &str {
+    state.split_once("rollout to finish: ").map_or(state, |(_, rest)| rest)
+}
+
 fn deployment(name: &str, object: &Value, status: &WorkloadStatus) -> Readiness {
     let waiting =
         |what| Readiness::Waiting(format!("Waiting for deployment {name:?} rollout to finish: {what}..."));

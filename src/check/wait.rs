@@ -41,8 +41,15 @@ pub fn status(object: &Value, wait_for: &WaitFor) -> Readiness {
 }
 
 pub fn awaits_success(wait_for: &WaitFor) -> bool {
-    let WaitFor::Condition { name, status } = wait_for else { return false };
-    status.eq_ignore_ascii_case("True") && !name.eq_ignore_ascii_case("Failed")
+    match wait_for {
+        WaitFor::Condition { name, status } => {
+            status.eq_ignore_ascii_case("True") && !name.eq_ignore_ascii_case("Failed")
+        }
+        WaitFor::JsonPath(path) => {
+            path.contains("status.succeeded") || path.contains("status.completionTime")
+        }
+        WaitFor::Created | WaitFor::Deleted => false,
+    }
 }
 
 /// Why a wait that is unmet is going to stay so.

@@ -19,7 +19,8 @@ use crate::k8s::resource::{Address, ApiResource};
 use crate::kubectl::api::{self, Query, Reply, no_answer};
 use crate::kubectl::context::Login;
 use crate::kubectl::proxy::Instance;
-use crate::kubectl::{Call, LogRange};
+use crate::kubectl::{Call, LOG_LINES, LogRange};
+use crate::model::duration;
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::options::RunOptions;
 use crate::sys::cancel::{Cancel, Stopwatch};
@@ -305,6 +306,24 @@ impl<'a> Client<'a> {
 
     pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange) -> ApiResult<String> {
         self.call_kubectl(|call| self.connection.kubectl.logs(pod, container, range, call))
+    }
+
+    /// Passes on the last lines of a container's log and all that follow, until the container ends.
+    pub fn follow_log(
+        &self,
+        pod: &ObjectId,
+        container: &str,
+        mut on_line: impl FnMut(&str),
+    ) -> ApiResult<()> {
+        let path = kinds::resource(kinds::POD).path(pod);
+        let request =
+            Request::get(format!("{path}/log?container={container}&follow=true&tailLines={LOG_LINES}"));
+        let (response, _proxy) =
+            self.with_timeouts(duration::MAX, self.retry_time).open(&request, None, &|| Ok(()))?;
+        for line in BufReader::new(response.into_body().into_reader()).split(b'\n') {
+            on_line(&String::from_utf8_lossy(&line.map_err(no_answer)?));
+        }
+        Ok(())
     }
 
     /// The live lines stay out of the way of a login that asks or prints.

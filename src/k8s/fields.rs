@@ -97,6 +97,10 @@ pub struct WorkloadStatus<'a> {
 pub struct ContainerStatus<'a> {
     pub name: &'a str,
     pub ready: bool,
+    /// Its startup probe has passed, if it has one.
+    #[serde(deserialize_with = "lenient")]
+    pub started: bool,
+    pub restart_count: i64,
     #[serde(borrow)]
     pub state: ContainerState<'a>,
     pub last_state: ContainerState<'a>,
@@ -107,7 +111,8 @@ pub struct ContainerStatus<'a> {
 pub struct ContainerState<'a> {
     #[serde(borrow)]
     pub waiting: StateDetails<'a>,
-    pub terminated: StateDetails<'a>,
+    pub running: StateDetails<'a>,
+    pub terminated: Option<StateDetails<'a>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -116,6 +121,22 @@ pub struct StateDetails<'a> {
     pub reason: &'a str,
     pub message: &'a str,
     pub exit_code: i64,
+    #[serde(deserialize_with = "lenient")]
+    pub started_at: &'a str,
+    #[serde(deserialize_with = "lenient")]
+    pub finished_at: &'a str,
+}
+
+impl StateDetails<'_> {
+    /// When a run began. One that could not start has the year 1970 there, so its end stands in.
+    pub fn start(&self) -> Option<i64> {
+        seconds(self.started_at).filter(|start| *start > 0).or(seconds(self.finished_at))
+    }
+}
+
+/// A Kubernetes timestamp as Unix time.
+pub fn seconds(timestamp: &str) -> Option<i64> {
+    timestamp.parse().ok().map(jiff::Timestamp::as_second)
 }
 
 #[derive(Default, Deserialize, Serialize)]

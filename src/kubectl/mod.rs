@@ -39,7 +39,9 @@ use crate::sys::process::{self, Finished, Limit, Process};
 /// A short `--timeout` must not cut off a call that is merely slow.
 const MIN_TIMEOUT: Duration = Duration::from_secs(15);
 const RENDER_TIMEOUT: Duration = Duration::from_secs(600);
-const LOGS_TIMEOUT: Duration = Duration::from_secs(5);
+const LOGS_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many of a log's last lines are shown.
+pub const LOG_LINES: usize = 10;
 /// Long enough for a person to log in through a credential plugin.
 pub const LOGIN_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -256,10 +258,11 @@ impl Kubectl {
     pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange, call: &Call) -> ApiResult<String> {
         let (namespace, container) =
             (format!("--namespace={}", pod.namespace), format!("--container={container}"));
+        let tail = format!("--tail={LOG_LINES}");
         let flags: &[&str] = match range {
             LogRange::Whole => &[],
-            LogRange::Tail { is_previous: false } => &["--tail=10"],
-            LogRange::Tail { is_previous: true } => &["--tail=10", "--previous=true"],
+            LogRange::Tail { is_previous: false } => &[&tail],
+            LogRange::Tail { is_previous: true } => &[&tail, "--previous=true"],
         };
         let args = [&["logs", &namespace, &container], flags].concat();
         let limit = Limit::Total(LOGS_TIMEOUT + call.login_time);

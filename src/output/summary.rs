@@ -63,7 +63,8 @@ pub fn status_table(report: &Report) -> String {
                 Problem::NotReady => "is not ready",
                 Problem::LeftOver => "is left over",
             };
-            lines.push(format!("  {} {problem}\n    {}", finding.id.located(), finding.reason));
+            let reason = finding.reason.replace('\n', "\n    ");
+            lines.push(format!("  {} {problem}\n    {reason}", finding.id.located()));
         }
     }
     lines.join("\n") + "\n"
