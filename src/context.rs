@@ -146,6 +146,7 @@ impl From<anyhow::Error> for StepResult {
 #[derive(Clone, Default)]
 pub struct StepChanges {
     pub changed_keys: ChangedKeys,
+    pub changed: HashSet<ObjectId>,
     /// The rest is only for previews.
     pub pending_writes: PendingWrites,
     pub previewed_writes: HashMap<ObjectId, PendingWrite>,
@@ -156,6 +157,7 @@ pub struct StepChanges {
 impl StepChanges {
     pub fn extend(&mut self, later: Self) {
         self.changed_keys.extend(later.changed_keys);
+        self.changed.extend(later.changed);
         self.pending_writes.extend(later.pending_writes);
         self.previewed_writes.extend(later.previewed_writes);
         self.predecessors.extend(later.predecessors);

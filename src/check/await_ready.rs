@@ -125,7 +125,7 @@ impl ReadinessCheck<'_> {
     fn try_status(&mut self, state: &ObjectState, live: &Live) -> ApiResult<Readiness> {
         let id = &state.object.id;
         let object = match live {
-            Live::Present(stored) => Some(stored.value()),
+            Live::Present(stored) => Some(self.shared.without_outdated_deadline(stored.value())),
             Live::Missing if id.group_kind() == kinds::JOB => job::finished(self.shared, self.client, id)?,
             Live::Missing => None,
             Live::Unserved(error) | Live::Unknown(error) => return Err(error.clone()),

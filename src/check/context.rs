@@ -1,10 +1,14 @@
 //! What the checks of a step share.
 
 use anyhow::Result;
+use serde_json::Value;
 
+use super::rollout;
 use crate::cluster::client::Client;
 use crate::context::StepContext;
+use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
+use crate::plan::references;
 use crate::plan::state::ObjectState;
 
 pub struct CheckContext<'a> {
@@ -24,5 +28,42 @@ impl<'a> CheckContext<'a> {
 
     pub fn rendered(&self, id: &ObjectId) -> Option<&'a ObjectState> {
         self.objects.iter().find(|state| state.object.id == *id)
+    }
+
+    /// A Deployment keeps the condition of a missed progress deadline until a pod gets ready. If this run
+    /// has since changed something that the pods need, the condition is no verdict, and is taken out.
+    pub fn without_outdated_deadline(&self, mut object: Value) -> Value {
+        let missed = |object: &Value| {
+            let conditions = object.list("/status/conditions");
+            conditions.iter().find(|condition| condition["reason"] == rollout::DEADLINE_EXCEEDED).cloned()
+        };
+        let Some(condition) = missed(&object).filter(|_| !self.ctx.run.command.is_preview()) else {
+            return object;
+        };
+        let before_writes = self.rendered(&ObjectId::of(&object)).map(|state| state.live().value());
+        if before_writes.is_none_or(|before| before.as_ref().and_then(missed).as_ref() == Some(&condition))
+            && self.has_changed_a_need(&object)
+            && let Some(conditions) = object["status"]["conditions"].as_array_mut()
+        {
+            conditions.retain(|other| *other != condition);
+        }
+        object
+    }
+
+    fn has_changed_a_need(&self, workload: &Value) -> bool {
+        let id = ObjectId::of(workload);
+        let objects: Vec<_> = self.objects.iter().map(|state| &state.object).collect();
+        let mut needs = match self.rendered(&id) {
+            Some(state) => references::with_grants(&state.object, &objects),
+            None => references::of(workload, &id.namespace),
+        };
+        // A claim needs its class, and a ServiceAccount its pull secret.
+        let rendered: Vec<_> = needs.iter().filter_map(|need| self.rendered(need)).collect();
+        needs.extend(rendered.iter().flat_map(|state| references::of(&state.object.value, &id.namespace)));
+        let own = self.objects.iter().filter(|state| state.has_changed()).map(|state| &state.object.id);
+        own.chain(&self.ctx.earlier.changed).any(|changed| {
+            let is_limit = ["ResourceQuota", "LimitRange"].contains(&changed.kind.as_str());
+            *changed == id || needs.contains(changed) || is_limit && changed.namespace == id.namespace
+        })
     }
 }

@@ -145,7 +145,7 @@ impl ObjectCheck<'_> {
 
     fn status(&self, id: &ObjectId, live: &Live) -> Readiness {
         let readiness = match live {
-            Live::Present(stored) => self.status_of(&stored.value()),
+            Live::Present(stored) => self.status_of(&self.shared.without_outdated_deadline(stored.value())),
             Live::Missing => self.status_of_missing(id),
             Live::Unserved(error) | Live::Unknown(error) => Err(error.clone()),
         };

@@ -8,6 +8,8 @@ use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, REVISION};
 use crate::k8s::status::{Readiness, staleness};
 
+pub const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
+
 pub fn status(object: &Value) -> Readiness {
     let id = ObjectId::of(object);
     let status_of = match id.group_kind() {
@@ -29,7 +31,7 @@ pub fn status(object: &Value) -> Readiness {
 
 /// The condition of a Deployment that is past its progress deadline.
 pub fn missed_deadline(deployment: &Value) -> Option<Condition<'_>> {
-    condition(deployment, "Progressing").filter(|progress| progress.reason == "ProgressDeadlineExceeded")
+    condition(deployment, "Progressing").filter(|progress| progress.reason == DEADLINE_EXCEEDED)
 }
 
 /// A Deployment that is created paused gets no ReplicaSet.

@@ -205,6 +205,12 @@ impl ObjectState {
         self.outcome.as_ref()?.as_ref().ok()
     }
 
+    /// Whether a write has changed the object, or would have in a preview.
+    pub fn has_changed(&self) -> bool {
+        self.done()
+            .is_some_and(|done| !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped))
+    }
+
     pub fn error(&self) -> Option<&ApiError> {
         self.outcome.as_ref()?.as_ref().err()
     }

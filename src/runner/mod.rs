@@ -243,6 +243,8 @@ impl<'a> Runner<'a> {
         self.is_fresh.set(written.is_empty());
         if !ctx.run.command.is_status() {
             self.changes.changed_keys = check::note_stale_environments(ctx, &self.objects);
+            let changed = self.objects.iter().filter(|state| state.has_changed());
+            self.changes.changed = changed.map(|state| state.object.id.clone()).collect();
         }
         if let Command::Preview { checks, .. } = ctx.run.command {
             let write = if checks.apply_to(ctx.step) { PendingWrite::Awaited } else { PendingWrite::Sent };
