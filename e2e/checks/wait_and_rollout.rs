@@ -92,7 +92,10 @@ fn an_on_delete_statefulset_rolls_out_by_its_ready_replicas() {
     run.finish().succeeds();
 
     lab.step("app").objects([db.image("example.test/app:2")]);
-    lab.run("-k app").succeeds().stdout_has("statefulset \"db\" successfully rolled out");
+    let kept = "statefulset.apps/db keeps 1 pod of an earlier revision";
+    lab.run("-k app").succeeds().stdout_has("statefulset \"db\" successfully rolled out").stderr_has(kept);
+    lab.step("app").checks([]);
+    lab.run("-k app --wait").succeeds().stderr_has(kept);
 }
 
 #[test]

@@ -52,6 +52,7 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
         pending.retain(|state| !passed.contains(&state.object.id));
     }
     if pending.is_empty() {
+        workloads(&ready).for_each(|object| shared.note_outdated_pods(&object));
         return Ok(());
     }
     shared.is_fresh.set(false);
@@ -77,7 +78,11 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
             Readiness::Waiting(reason) if !has_failure => {
                 (format!("is not ready after {}", duration::show(timeout)), reason)
             }
-            _ => continue,
+            Readiness::Waiting(_) => continue,
+            Readiness::Ready(_) => {
+                live.value().inspect(|object| shared.note_outdated_pods(object));
+                continue;
+            }
         };
         let is_explained = errors.len() < MAX_EXPLAINED;
         let causes = if is_explained { monitor.explain(&state.object.id, &live, reason) } else { reason };

@@ -8,6 +8,7 @@ use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
+use crate::model::text::count;
 use crate::plan::references;
 use crate::plan::state::ObjectState;
 
@@ -28,6 +29,16 @@ impl<'a> CheckContext<'a> {
 
     pub fn rendered(&self, id: &ObjectId) -> Option<&'a ObjectState> {
         self.objects.iter().find(|state| state.object.id == *id)
+    }
+
+    /// For a workload that has passed a wait.
+    pub fn note_outdated_pods(&self, object: &Value) {
+        if let outdated @ 1.. = rollout::outdated_pods(object) {
+            let (name, pods) = (ObjectId::of(object).kubectl_name(), count(outdated, "pod"));
+            self.ctx.note(format!(
+                "{name} keeps {pods} of an earlier revision, as its update strategy is OnDelete"
+            ));
+        }
     }
 
     /// A Deployment keeps the condition of a missed progress deadline until a pod gets ready. If this run

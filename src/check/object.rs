@@ -171,7 +171,13 @@ impl ObjectCheck<'_> {
     }
 
     fn status_of(&self, object: &Value) -> ApiResult<Readiness> {
-        let Some(wait_for) = self.wait_for else { return Ok(rollout::status(object)) };
+        let Some(wait_for) = self.wait_for else {
+            let readiness = rollout::status(object);
+            if let Readiness::Ready(_) = readiness {
+                self.shared.note_outdated_pods(object);
+            }
+            return Ok(readiness);
+        };
         if let Some(reason) = wait::stale_reason(object, wait_for) {
             return Ok(Readiness::Waiting(reason));
         }

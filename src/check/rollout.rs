@@ -56,6 +56,14 @@ pub fn without_preamble(state: &str) -> &str {
     state.split_once("rollout to finish: ").map_or(state, |(_, rest)| rest)
 }
 
+/// How many pods the OnDelete strategy has left at an earlier revision.
+pub fn outdated_pods(object: &Value) -> usize {
+    let status: WorkloadStatus = fields::read(&object["status"]);
+    let all = status.replicas + status.current_number_scheduled;
+    let outdated = all - status.updated_replicas - status.updated_number_scheduled;
+    if is_on_delete(object) { outdated.try_into().unwrap_or_default() } else { 0 }
+}
+
 fn deployment(name: &str, object: &Value, status: &WorkloadStatus) -> Readiness {
     let waiting =
         |what| Readiness::Waiting(format!("Waiting for deployment {name:?} rollout to finish: {what}..."));
