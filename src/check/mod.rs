@@ -13,7 +13,8 @@ mod monitor;
 mod object;
 mod pods;
 pub mod readiness;
-
+#[cfg(test)]
+mod replay;
 mod restarts;
 mod rollout;
 pub mod stale_env;
