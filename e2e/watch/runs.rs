@@ -107,7 +107,7 @@ fn a_save_cancels_a_long_check_and_ctrl_c_leaves_nothing_behind() {
     watch.wait_until("the check runs again", |_| pids().len() == 2);
     assert_eq!(lab.value("a"), "second");
     assert!(!is_alive(pids()[0]));
-    watch.ctrl_c().exits(130).stderr_lacks("error");
+    watch.ctrl_c().exits(130).stderr_lacks("error").stderr_has("\n\nsaved app/");
     eventually("the check has ended", || !is_alive(pids()[1]));
     assert_eq!(lab.kubectl("get leases --output=name"), "");
     lab.sh("ls -A $TMPDIR").succeeds().prints_nothing();

@@ -81,6 +81,8 @@ impl Printer {
             Event::Object(object) => self.object(state, object),
             Event::Output(_) if is_terse && state.is_checking => {}
             Event::Output(line) => self.line(state, Some(line)),
+            // A watch keeps its screen for results, and the live line says how far a rollout is.
+            Event::Note(text) if is_terse && self.progress.is_some() && is_rollout_progress(text) => {}
             Event::Note(text) => self.stderr(&format!("{QUIET}{text}{QUIET:#}")),
             Event::Warning(text) => self.stderr(&format!("{WARNING}Warning:{WARNING:#} {text}")),
             Event::Error(text) => self.error(text),
@@ -181,6 +183,11 @@ impl Printer {
         let error = self.state.lock().stdout_error.take();
         error.inspect(|error| self.error(&format!("cannot write to stdout: {error}"))).is_none()
     }
+}
+
+/// Whether a note is one of the lines that `kubectl rollout status` prints while it waits.
+fn is_rollout_progress(note: &str) -> bool {
+    note.starts_with("Waiting for ") || note.starts_with("waiting for statefulset")
 }
 
 fn header(text: &str) -> String {

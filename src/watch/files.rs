@@ -11,6 +11,7 @@ use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use crate::model::input::{Input, Inputs};
 use crate::model::report::Event;
 use crate::model::step::Step;
+use crate::model::text::shown;
 use crate::sys::cancel::TICK;
 use crate::sys::files::Snapshot;
 
@@ -110,6 +111,20 @@ impl Baseline {
 
     pub fn is_outdated(&self) -> bool {
         self.expected.is_outdated()
+    }
+
+    /// Names the first input that has been saved, and counts the others.
+    pub fn changed_files(&self) -> Option<String> {
+        let now = self.expected.refreshed();
+        let mut changed = now.0.iter().filter(|(input, digest)| self.expected.0.get(input) != Some(digest));
+        let first = match changed.next()?.0 {
+            Input::File(path) | Input::Tree(path) | Input::CuePackage(path) => shown(path),
+            Input::Glob(glob) => glob.pattern.clone(),
+        };
+        Some(match changed.count() {
+            0 => first,
+            more => format!("{first} and {more} more"),
+        })
     }
 
     /// Tells whether there has been a save, and forgets what the steps that it touches rendered from.

@@ -84,6 +84,9 @@ pub fn watch(
             has_changed = watch.files.may_have_changed() && baseline.is_outdated();
         }
         watch.files.debounce();
+        if let Some(files) = baseline.changed_files().filter(|_| !cancel.is_raised()) {
+            sink(&Event::Note(format!("\nsaved {files}")));
+        }
     }
     Ok(None)
 }
