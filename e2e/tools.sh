@@ -8,7 +8,7 @@ set -eu
 programs="etcd kube-apiserver kube-controller-manager kubectl cue helm tofu curl"
 packages="kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 cue=0.16.1"
 packages="$packages kubernetes-helm=3.19.0 opentofu=1.11.5"
-prefix="$(cd "$(dirname "$0")/.." && pwd)/target/tools"
+root=$(cd "$(dirname "$0")/.." && pwd)
 
 has() {
     command -v "$1" >/dev/null
@@ -34,34 +34,15 @@ objection() {
     esac
 }
 
-install() {
-    for installer in micromamba mamba conda; do
-        has $installer || continue
-        echo "$1, so $installer is installing the test tools in $prefix" >&2
-        rm -rf "$prefix"
-        extra=$(has curl || echo curl)
-        # shellcheck disable=SC2086 # each package is a word
-        $installer create --yes --quiet --prefix "$prefix" \
-            --override-channels --channel conda-forge $packages $extra >&2
-        # Written last, so that an install that was cut short is done again.
-        echo "$packages" >"$prefix/pins"
-        return
-    done
-    cat >&2 <<END
-error: $1, and there is no micromamba, mamba or conda to install the test tools with.
-Install micromamba, a single program that needs no set-up, and try again:
-    https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html
-    (with Homebrew: brew install micromamba)
-Or put all of these on PATH, with helm at version 3:
-    $programs
-END
-    exit 1
-}
-
 [ $# -gt 0 ] || { echo "usage: $0 COMMAND [ARGUMENT...]" >&2; exit 2; }
 reason=$(objection)
 if [ -n "$reason" ]; then
-    [ "$(cat "$prefix/pins" 2>/dev/null)" = "$packages" ] || install "$reason"
-    export PATH="$prefix/bin:$PATH"
+    has curl || packages="$packages curl"
+    # shellcheck disable=SC2086 # Each package is a word.
+    "$root/.ci/install-tools.sh" "$root/target/tools" $packages || {
+        echo "They are needed because $reason. It is enough to put these on PATH: $programs" >&2
+        exit 1
+    }
+    export PATH="$root/target/tools/bin:$PATH"
 fi
 exec "$@"
