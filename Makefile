@@ -7,7 +7,7 @@ WORKLOADS ?=
 # Where the archive will be downloaded from, for the krew manifest. Empty means where it was built.
 DIST_URL ?=
 
-.PHONY: build lint check-macos unit test demo bench dist clean
+.PHONY: build lint check-macos unit test test-node demo bench dist clean
 
 build:
 	cargo build --locked --release --package kubectl-yconverge
@@ -25,6 +25,9 @@ unit:
 
 test:
 	e2e/tools.sh cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ONLY)
+
+test-node:
+	e2e/node/cluster.sh e2e/tools.sh cargo test --locked --test node -- --test-threads=3 $(ONLY)
 
 demo:
 	cargo build --locked --bins --example demo
