@@ -9,6 +9,7 @@ pub mod corrections;
 pub mod drift;
 pub mod groups;
 pub mod helm;
+pub mod order;
 pub mod ownership;
 pub mod pending;
 mod preparation;

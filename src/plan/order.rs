@@ -1,0 +1,244 @@
+//! The annotations that order the objects of a step, in our spelling and in those of Argo CD and Helm.
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use self::Occasion::{Always, Install, Upgrade};
+use self::Phase::{After, Before, Main};
+use crate::k8s::json::{self, Json};
+use crate::k8s::kinds;
+use crate::k8s::object::ObjectId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Before,
+    Main,
+    After,
+}
+
+impl Phase {
+    pub fn word(self) -> &'static str {
+        match self {
+            Before => "pre",
+            Main => "sync",
+            After => "post",
+        }
+    }
+}
+
+/// The runs that a hook is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Occasion {
+    Always,
+    Install,
+    Upgrade,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DeletePolicy {
+    BeforeCreation,
+    Succeeded,
+    Failed,
+}
+
+struct Spelling {
+    wave: &'static str,
+    hook: &'static str,
+    events: &'static [(&'static str, Phase, Occasion)],
+    left_out: &'static [&'static str],
+    /// Helm passes over words that it does not know, and over the weight of an object that is no hook.
+    is_helm: bool,
+}
+
+/// Where an object has the annotations of several tools, the first of them counts.
+const SPELLINGS: [Spelling; 3] = [
+    Spelling {
+        wave: "yconverge/wave",
+        hook: "yconverge/hook",
+        events: &[("pre", Before, Always), ("post", After, Always)],
+        left_out: &[],
+        is_helm: false,
+    },
+    Spelling {
+        wave: "argocd.argoproj.io/sync-wave",
+        hook: "argocd.argoproj.io/hook",
+        events: &[("PreSync", Before, Always), ("Sync", Main, Always), ("PostSync", After, Always)],
+        left_out: &["PreDelete", "PostDelete", "SyncFail", SKIP],
+        is_helm: false,
+    },
+    Spelling {
+        wave: "helm.sh/hook-weight",
+        hook: "helm.sh/hook",
+        events: &[
+            ("crd-install", Before, Always),
+            ("pre-install", Before, Install),
+            ("pre-upgrade", Before, Upgrade),
+            ("post-install", After, Install),
+            ("post-upgrade", After, Upgrade),
+        ],
+        left_out: &[],
+        is_helm: true,
+    },
+];
+
+const SKIP: &str = "Skip";
+
+const POLICY_KEYS: [&str; 2] = ["argocd.argoproj.io/hook-delete-policy", "helm.sh/hook-delete-policy"];
+/// The word of each of the `POLICY_KEYS` for a policy.
+const POLICIES: [([&str; 2], DeletePolicy); 3] = [
+    (["BeforeHookCreation", "before-hook-creation"], DeletePolicy::BeforeCreation),
+    (["HookSucceeded", "hook-succeeded"], DeletePolicy::Succeeded),
+    (["HookFailed", "hook-failed"], DeletePolicy::Failed),
+];
+
+/// What an object's annotations say about its place in the step.
+#[derive(Default)]
+pub struct Order {
+    pub wave: Option<i64>,
+    pub hook: Option<HookSpec>,
+    /// The hook annotation of an object that is only for a delete, a failure, a rollback or a test.
+    pub left_out: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HookSpec {
+    pub events: Vec<(Phase, Occasion)>,
+    pub policies: Vec<DeletePolicy>,
+    pub is_helm: bool,
+}
+
+impl Order {
+    /// For an object of a render, which has refused every bad annotation.
+    pub fn of(object: &Value) -> Self {
+        Self::parse(object).unwrap_or_default()
+    }
+
+    pub fn parse(object: &Value) -> Result<Self> {
+        let mut hook = None;
+        if let Some(spelling) = SPELLINGS.iter().find(|spelling| annotation(object, spelling.hook).is_some())
+        {
+            let text = text(object, spelling.hook)?;
+            let events = events(spelling, text)?;
+            if events.is_empty() {
+                return Ok(Self { left_out: Some(text.into()), ..Self::default() });
+            }
+            // Deleting a Namespace or a CRD would destroy data, so one that is marked as a hook only goes first.
+            if kinds::is_namespace_or_crd(&ObjectId::of(object)) {
+                return Ok(Self::default());
+            }
+            hook = Some(HookSpec { events, policies: policies(object)?, is_helm: spelling.is_helm });
+        }
+        let mut wave = None;
+        for Spelling { wave: key, .. } in SPELLINGS.iter().filter(|it| hook.is_some() || !it.is_helm) {
+            let number = text(object, key)?;
+            if wave.is_none() && !number.is_empty() {
+                let parsed = number.parse().ok();
+                wave = Some(parsed.with_context(|| format!("{key} is {number:?}; use a whole number"))?);
+            }
+        }
+        Ok(Self { wave, hook, left_out: None })
+    }
+}
+
+pub fn is_hook(object: &Value) -> bool {
+    Order::of(object).hook.is_some()
+}
+
+/// Argo CD neither applies nor prunes such an object.
+pub fn is_skipped(object: &Value) -> bool {
+    Order::of(object).left_out.is_some_and(|words| words.eq_ignore_ascii_case(SKIP))
+}
+
+fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    json::get(object, &["metadata", "annotations", key]).filter(|value| !value.is_null())
+}
+
+fn text<'a>(object: &'a Value, key: &str) -> Result<&'a str> {
+    match annotation(object, key) {
+        Some(value) if !value.is_string() => {
+            bail!("{key} is {value}, which is not a string; put it in quotes")
+        }
+        _ => Ok(object.annotation(key).unwrap_or_default().trim()),
+    }
+}
+
+fn events(spelling: &Spelling, text: &str) -> Result<Vec<(Phase, Occasion)>> {
+    let mut events = Vec::new();
+    for word in text.split(',').map(str::trim) {
+        let is_word = |known: &&str| known.eq_ignore_ascii_case(word);
+        if let Some((_, phase, occasion)) = spelling.events.iter().find(|(known, ..)| is_word(known)) {
+            events.push((*phase, *occasion));
+        } else if !spelling.is_helm && !spelling.left_out.iter().any(is_word) {
+            let known = spelling.events.iter().map(|(known, ..)| known).chain(spelling.left_out);
+            bail!("{} is {text:?}; use one of {}", spelling.hook, Vec::from_iter(known.copied()).join(", "));
+        }
+    }
+    Ok(events)
+}
+
+fn policies(object: &Value) -> Result<Vec<DeletePolicy>> {
+    for (tool, key) in POLICY_KEYS.into_iter().enumerate() {
+        let mut policies = Vec::new();
+        for word in text(object, key)?.split(',').map(str::trim).filter(|word| !word.is_empty()) {
+            match POLICIES.iter().find(|(words, _)| words[tool].eq_ignore_ascii_case(word)) {
+                Some((_, policy)) => policies.push(*policy),
+                None if key.starts_with("helm.sh/") => {}
+                None => {
+                    bail!("{key} is {word:?}; use one of {}", POLICIES.map(|(it, _)| it[tool]).join(", "))
+                }
+            }
+        }
+        if !policies.is_empty() {
+            return Ok(policies);
+        }
+    }
+    Ok(vec![DeletePolicy::BeforeCreation])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    fn read(kind: &str, annotations: &str) -> String {
+        let annotations = annotations.replace("argo/", "argocd.argoproj.io/");
+        let object =
+            yaml(&format!("{{apiVersion: v1, kind: {kind}, metadata: {{annotations: {{{annotations}}}}}}}"));
+        match Order::parse(&object) {
+            Ok(Order { left_out: Some(words), .. }) => format!("left out for {words}"),
+            Ok(Order { wave, hook: Some(hook), .. }) => {
+                format!("{wave:?} {:?} {:?}", hook.events, hook.policies)
+            }
+            Ok(Order { wave, .. }) => format!("{wave:?}"),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn each_spelling_is_read_as_its_tool_reads_it() {
+        let table = [
+            ("", "None"),
+            ("yconverge/wave: ' -2', argo/sync-wave: '5'", "Some(-2)"),
+            ("helm.sh/hook-weight: '5'", "None"),
+            ("yconverge/hook: post, helm.sh/hook: test", "None [(After, Always)] [BeforeCreation]"),
+            (
+                "argo/hook: 'Sync,SyncFail', argo/hook-delete-policy: HookFailed",
+                "None [(Main, Always)] [Failed]",
+            ),
+            (
+                "helm.sh/hook: 'Pre-Upgrade, odd', helm.sh/hook-weight: '3', helm.sh/hook-delete-policy: odd",
+                "Some(3) [(Before, Upgrade)] [BeforeCreation]",
+            ),
+            ("argo/hook: PostDelete", "left out for PostDelete"),
+            ("helm.sh/hook: test, helm.sh/hook-weight: heavy", "left out for test"),
+            ("yconverge/wave: '1.5'", "yconverge/wave is \"1.5\"; use a whole number"),
+            ("yconverge/wave: 1", "yconverge/wave is 1, which is not a string; put it in quotes"),
+            ("yconverge/hook: before", "yconverge/hook is \"before\"; use one of pre, post"),
+        ];
+        for (annotations, expected) in table {
+            assert_eq!(read("Pod", annotations), expected);
+        }
+        assert!(read("Pod", "argo/hook: Sync, argo/hook-delete-policy: Done").contains("HookSucceeded"));
+        assert_eq!(read("Namespace", "argo/hook: PreSync, argo/sync-wave: '4'"), "None");
+    }
+}
