@@ -5,6 +5,7 @@ pub mod client;
 pub mod connection;
 pub mod contact;
 pub mod discovery;
+pub mod markers;
 pub mod read;
 pub mod watch;
 pub mod write_client;
