@@ -145,7 +145,7 @@ pub fn last_applied(live: &Value) -> Option<Value> {
 pub type SourceObject = Object<SourceId>;
 
 /// A rendered object, with the id that it has in the cluster.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Object<Id = ObjectId> {
     pub id: Id,
     pub mode: Mode,

@@ -71,6 +71,9 @@ pub struct InventoryEntry {
     /// same uid if a server-side apply has added to that object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub foreign: Option<String>,
+    /// For a hook, which may be gone: a digest of the source that it last had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 impl InventoryEntry {

@@ -7,8 +7,10 @@ pub mod cascade;
 pub mod change;
 pub mod corrections;
 pub mod drift;
+pub mod due;
 pub mod groups;
 pub mod helm;
+pub mod hooks;
 pub mod order;
 pub mod ownership;
 pub mod pending;
@@ -20,6 +22,7 @@ pub mod shape;
 pub mod state;
 pub mod summary;
 pub mod tasks;
+pub mod waves;
 
 #[cfg(test)]
 pub fn yaml(text: &str) -> serde_json::Value {

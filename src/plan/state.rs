@@ -7,11 +7,14 @@ use serde_json::Value;
 use super::additions;
 use super::cascade::Cascade;
 use super::change::{self, Change, ChangeOptions};
+use super::hooks::{self, Hook};
+use super::order::Phase;
 use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::{Address, ApiResource};
 use crate::model::error::{ApiError, ApiResult, Detail};
+use crate::model::marker::Marker;
 use crate::model::mode::KubectlCommand;
 use crate::model::report::ObjectAction;
 use crate::yaml;
@@ -33,6 +36,7 @@ impl WriteMode {
 }
 
 /// What the cluster has for an object.
+#[derive(Clone)]
 pub struct Observed {
     /// `None` while the server does not offer the kind.
     pub resource: Option<ApiResource>,
@@ -59,8 +63,12 @@ pub enum AwaitedNamespace {
     FromOperator,
 }
 
+#[derive(Clone)]
 pub struct ObjectState {
     pub object: Object,
+    /// The position of its wave in the step.
+    pub wave: usize,
+    pub hook: Option<Box<Hook>>,
     observed: Observed,
     change: Change,
     /// `None` until the server has been asked. It is false if the server could not tell.
@@ -79,9 +87,12 @@ pub struct ObjectState {
 impl ObjectState {
     pub fn new(mut object: Object, observed: Observed, options: &ChangeOptions) -> Self {
         mark_addition(&mut object, &observed.live, options);
-        let change = change::decide(&object, &observed.live, options);
+        let hook: Option<Box<Hook>> = None;
+        let change = decide(&object, hook.as_deref(), &observed.live, options);
         Self {
             object,
+            wave: 0,
+            hook,
             observed,
             change,
             has_valid_fields: None,
@@ -98,13 +109,40 @@ impl ObjectState {
     pub fn observe(&mut self, id: ObjectId, observed: Observed, options: &ChangeOptions) {
         self.object.id = id;
         mark_addition(&mut self.object, &observed.live, options);
-        self.change = change::decide(&self.object, &observed.live, options);
+        self.change = decide(&self.object, self.hook.as_deref(), &observed.live, options);
         self.observed = observed;
     }
 
     pub fn replace_source(&mut self, source: Value, options: &ChangeOptions) {
         self.object.set_value(source);
-        self.change = change::decide(&self.object, self.live(), options);
+        self.change = decide(&self.object, self.hook.as_deref(), self.live(), options);
+    }
+
+    /// `is_marked` says that the cluster has the marker already.
+    pub fn make_due(
+        &mut self,
+        phase: Phase,
+        is_marked: bool,
+        marker: Option<Marker>,
+        options: &ChangeOptions,
+    ) {
+        if let Some(hook) = &mut self.hook {
+            (hook.due, hook.is_marked, hook.marker) = (Some(phase), is_marked, marker);
+            self.change = hook.change(&self.object, &self.observed.live, options);
+        }
+    }
+
+    pub fn due_hook(&self) -> Option<&Hook> {
+        self.hook.as_deref().filter(|hook| hook.due.is_some())
+    }
+
+    /// Whether it is a hook that is not due, which a run leaves as it is, there or gone.
+    pub fn is_idle_hook(&self) -> bool {
+        self.hook.is_some() && self.due_hook().is_none()
+    }
+
+    pub fn is_hook_job(&self) -> bool {
+        self.hook.is_some() && hooks::is_job(&self.object.id)
     }
 
     /// Whether the error is only that of a namespace which is expected to come.
@@ -233,7 +271,7 @@ impl ObjectState {
     }
 
     pub fn is_unserved(&self) -> bool {
-        matches!(self.live(), Live::Unserved(_))
+        matches!(self.live(), Live::Unserved(_)) && !self.is_idle_hook()
     }
 
     pub fn planned_resource(&self) -> Option<&ApiResource> {
@@ -242,7 +280,7 @@ impl ObjectState {
 
     /// Whether the object's kind is not served yet, and a CRD of the plan defines it.
     pub fn awaits_planned_crd(&self) -> bool {
-        self.resource().is_none() && self.planned_resource().is_some()
+        self.resource().is_none() && self.planned_resource().is_some() && !self.is_idle_hook()
     }
 
     /// An object that could not be read counts as existing.
@@ -298,6 +336,10 @@ pub fn open<'a>(
     is_chosen: impl Fn(&ObjectState) -> bool,
 ) -> Vec<&'a mut ObjectState> {
     batch.iter_mut().map(|state| &mut **state).filter(|state| state.is_open() && is_chosen(state)).collect()
+}
+
+fn decide(object: &Object, hook: Option<&Hook>, live: &Live, options: &ChangeOptions) -> Change {
+    hook.map_or_else(|| change::decide(object, live, options), |hook| hook.change(object, live, options))
 }
 
 fn mark_addition(object: &mut Object, live: &Live, options: &ChangeOptions) {

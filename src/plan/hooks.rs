@@ -1,0 +1,85 @@
+//! One hook of a step, and what its run does to the object.
+
+use serde_json::Value;
+
+use super::change::{self, Change, ChangeOptions};
+use super::order::{self, DeletePolicy, HookSpec, Phase};
+use super::{cascade, ownership};
+use crate::k8s::json::Json;
+use crate::k8s::kinds;
+use crate::k8s::live::Live;
+use crate::k8s::object::{Object, ObjectId};
+use crate::k8s::status::true_condition;
+use crate::model::marker::Marker;
+use crate::model::mode::Mode;
+
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub spec: HookSpec,
+    /// The phase in which it runs. A hook that is due in two phases stands twice among the step's objects.
+    pub due: Option<Phase>,
+    /// What the cluster is to have for as long as the hook is due.
+    pub marker: Option<Marker>,
+    pub is_marked: bool,
+    /// Its source differs from one render to the next, so a difference shows no edit.
+    pub is_random: bool,
+    pub has_passed: bool,
+    /// Its delete policy has been carried out.
+    pub is_cleaned_up: bool,
+}
+
+impl Hook {
+    pub fn new(spec: HookSpec) -> Self {
+        Self {
+            spec,
+            due: None,
+            marker: None,
+            is_marked: false,
+            is_random: false,
+            has_passed: false,
+            is_cleaned_up: false,
+        }
+    }
+
+    pub fn change(&self, object: &Object, live: &Live, options: &ChangeOptions) -> Change {
+        match (self.due, live.value()) {
+            (None, Some(live)) if change::is_same_source(object, &live) => Change::Unchanged,
+            (None, _) => Change::Leave,
+            (Some(_), Some(live)) if self.is_made_anew(object, &live) => {
+                change::recreation(object, &live, &options.autoscaled)
+            }
+            (Some(_), _) => change::decide(object, live, options),
+        }
+    }
+
+    /// A Job runs only once, so the old one has to go whatever its policy is. The mode `create` keeps
+    /// all but a Job that has failed.
+    fn is_made_anew(&self, object: &Object, live: &Value) -> bool {
+        let has_policy = self.spec.policies.contains(&DeletePolicy::BeforeCreation);
+        match object.mode {
+            Mode::Create => is_job(&object.id) && has_failed(live),
+            _ => is_job(&object.id) || has_policy && reason_to_keep(live).is_none(),
+        }
+    }
+}
+
+/// Whether a hook of this kind does its work and then ends. Other hooks mostly serve those.
+pub fn is_job(id: &ObjectId) -> bool {
+    matches!(id.group_kind(), kinds::JOB | kinds::POD)
+}
+
+pub fn has_succeeded(job: &Value) -> bool {
+    job.phase() == "Succeeded" || true_condition(job, "Complete").is_some()
+}
+
+pub fn has_failed(job: &Value) -> bool {
+    job.phase() == "Failed"
+        || ["Failed", "FailureTarget"].iter().any(|name| true_condition(job, name).is_some())
+}
+
+/// Why no delete policy may take the live object, as far as the object alone can tell.
+pub fn reason_to_keep(live: &Value) -> Option<String> {
+    let marked = || ownership::mark_against_prune(live).map(|mark| format!("it has the keep mark {mark}"));
+    let foreign = || (!order::is_hook(live)).then(|| "the live object has no hook annotation".into());
+    cascade::own_loss(live).map(|loss| loss.to_string()).or_else(marked).or_else(foreign)
+}

@@ -1,0 +1,108 @@
+//! Sorts the objects of a step into waves, and tells what each wave has to wait for.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::order::{Order, Phase};
+use super::references;
+use super::state::{self, ObjectState};
+use crate::k8s::kinds;
+use crate::k8s::live::Live;
+use crate::k8s::object::{Object, ObjectId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Wave {
+    phase: Phase,
+    number: i64,
+    /// Helm runs the hooks of one weight one after another.
+    turn: usize,
+}
+
+/// Gives each object the position of its wave. A step with no hook and no wave has one wave.
+pub fn assign(objects: &mut [ObjectState], inventory_namespace: Option<&str>) {
+    let numbers: Vec<_> = objects.iter().map(|state| Order::of(&state.object.value).wave).collect();
+    let wave_of =
+        |(state, number): (&ObjectState, &Option<i64>)| match state.hook.as_ref().map(|hook| hook.due) {
+            Some(None) => Wave { phase: Phase::Main, number: 0, turn: 0 },
+            due => Wave { phase: due.flatten().unwrap_or(Phase::Main), number: number.unwrap_or(0), turn: 0 },
+        };
+    let mut waves: Vec<_> = objects.iter().zip(&numbers).map(wave_of).collect();
+    take_turns(objects, &mut waves);
+    bring_forward_needs(objects, &numbers, &mut waves);
+    let Some(first) = waves.iter().min().copied() else { return };
+    for at in state::positions(objects, |state| kinds::is_namespace_or_crd(&state.object.id)) {
+        let definition = &objects[at];
+        let has_inventory =
+            inventory_namespace.is_some_and(|name| definition.object.id == kinds::namespace_id(name));
+        waves[at] = if numbers[at].is_none() || has_inventory {
+            first
+        } else {
+            let users = state::positions(objects, |user| defines(definition, &user.object.id));
+            users.into_iter().map(|user| waves[user]).fold(waves[at], Wave::min)
+        };
+    }
+    let sorted = Vec::from_iter(BTreeSet::from_iter(&waves));
+    for (state, wave) in objects.iter_mut().zip(&waves) {
+        state.wave = sorted.partition_point(|earlier| *earlier < wave);
+    }
+}
+
+/// The order as far as the sources alone tell it, with each hook in its first phase.
+pub fn of_sources(objects: &[Object]) -> Vec<Vec<&Object>> {
+    let mut waves: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for object in objects {
+        let Order { wave, hook, .. } = Order::of(&object.value);
+        let phase = hook.into_iter().flat_map(|hook| hook.events).map(|(phase, _)| phase).min();
+        let is_first = wave.is_none() && kinds::is_namespace_or_crd(&object.id);
+        waves.entry((!is_first, phase.unwrap_or(Phase::Main), wave.unwrap_or(0))).or_default().push(object);
+    }
+    waves.into_values().collect()
+}
+
+/// Helm goes by weight and then by name. It waits for each Job and Pod, and for nothing else.
+fn take_turns(objects: &[ObjectState], waves: &mut [Wave]) {
+    let mut hooks = state::positions(objects, |state| state.due_hook().is_some_and(|hook| hook.spec.is_helm));
+    hooks.sort_by_key(|at| (waves[*at], &objects[*at].object.id.name, objects[*at].is_hook_job()));
+    let mut turn = 1;
+    for at in hooks {
+        let is_job = usize::from(objects[at].is_hook_job());
+        waves[at].turn = turn + is_job;
+        turn += 2 * is_job;
+    }
+}
+
+/// A hook could not start without an object that is missing and has no wave, such as a generated ConfigMap.
+fn bring_forward_needs(objects: &[ObjectState], numbers: &[Option<i64>], waves: &mut [Wave]) {
+    let jobs = state::positions(objects, |state| state.due_hook().is_some() && state.is_hook_job());
+    if jobs.is_empty() {
+        return;
+    }
+    let rendered: Vec<_> = objects.iter().map(|state| &state.object).collect();
+    let missing =
+        state::positions(objects, |state| state.hook.is_none() && matches!(state.live(), Live::Missing));
+    let movable: HashMap<_, _> =
+        missing.into_iter().filter(|at| numbers[*at].is_none()).map(|at| (&rendered[at].id, at)).collect();
+    for job in jobs {
+        for at in references::with_grants(rendered[job], &rendered).iter().filter_map(|id| movable.get(id)) {
+            waves[*at] = waves[*at].min(waves[job]);
+        }
+    }
+}
+
+fn defines(definition: &ObjectState, user: &ObjectId) -> bool {
+    let kinds = kinds::defined_by(&definition.object.value);
+    definition.object.id == kinds::namespace_id(&user.namespace)
+        || kinds.iter().any(|resource| resource.id(&user.namespace, &user.name) == *user)
+}
+
+/// The members of a wave that have to be ready before the step goes on. A hook is awaited for its own sake.
+/// Any other object is awaited only by a later write, and by that of a Helm hook only with `--wait`.
+pub fn awaited(objects: &[ObjectState], wave: usize, awaits_readiness: bool) -> Vec<usize> {
+    let is_helm = |state: &ObjectState| state.hook.as_ref().is_some_and(|hook| hook.spec.is_helm);
+    let mut later = objects.iter().filter(|state| state.wave > wave && state.change().is_write());
+    let has_follower = later.any(|state| awaits_readiness || !is_helm(state));
+    let is_awaited = |state: &ObjectState| match &state.hook {
+        Some(hook) => hook.due.is_some() && (state.is_hook_job() || !hook.spec.is_helm),
+        None => has_follower,
+    };
+    state::positions(objects, |state| state.wave == wave && is_awaited(state))
+}
