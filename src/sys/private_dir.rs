@@ -11,15 +11,20 @@ use tempfile::TempDir;
 /// The path of a Unix socket is limited to about 100 bytes, and ours adds 30 to its parent's.
 const MAX_PARENT_LENGTH: usize = 64;
 
-/// `TMPDIR` may be missing or very long, and a container's `/tmp` read-only.
 pub fn create() -> Result<TempDir> {
-    let parents = [env::temp_dir(), "/tmp".into(), "/dev/shm".into()];
-    let mut fitting =
-        parents.iter().filter(|dir| dir.is_absolute() && dir.as_os_str().len() <= MAX_PARENT_LENGTH);
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("yconverge-").permissions(fs::Permissions::from_mode(0o700));
-    let dir = fitting.find_map(|parent| builder.tempdir_in(parent).ok());
-    dir.context("cannot make a temporary directory; set TMPDIR to a short path that you may write to")
+    candidates()
+        .next()
+        .context("cannot make a temporary directory; set TMPDIR to a short path that you may write to")
+}
+
+/// Makes one directory after another, as `TMPDIR` may be missing or very long, and a container's `/tmp` read-only.
+pub fn candidates() -> impl Iterator<Item = TempDir> {
+    let parents = [env::temp_dir(), "/tmp".into(), "/dev/shm".into()].into_iter().chain(env::home_dir());
+    let fitting = parents.filter(|dir| dir.is_absolute() && dir.as_os_str().len() <= MAX_PARENT_LENGTH);
+    let only_user = || fs::Permissions::from_mode(0o700);
+    fitting.flat_map(move |parent| {
+        tempfile::Builder::new().prefix("yconverge-").permissions(only_user()).tempdir_in(parent)
+    })
 }
 
 /// Files for child processes to read, in a directory that is made on first use.
