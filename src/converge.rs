@@ -171,7 +171,7 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
     let client = run.client()?;
     let mut objects = Vec::new();
     for (index, render) in renders.into_iter().enumerate() {
-        let rendered = render::finish(run, index, render, summaries, |_| ())?;
+        let rendered = render::finish(run, index, render, summaries, false, |_| ())?;
         objects.push(
             observe::resolve_without_reading(run, &client, rendered.objects)
                 .into_iter()

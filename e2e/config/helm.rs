@@ -43,7 +43,11 @@ fn a_broken_template_is_named() {
     with_chart(&lab);
     lab.write("app/charts/shop/templates/bad.yaml", "{{ .Values.no.such }}");
 
-    lab.run("-k app --dry-run=client --enable-helm").fails().stderr_has("templates/bad.yaml");
+    lab.run("-k app --dry-run=client --enable-helm")
+        .fails()
+        .stderr_has("templates/bad.yaml")
+        .stderr_lacks("--namespace");
+    lab.run("app/charts/shop --dry-run=client").fails().stderr_has("name it under `helmCharts`");
 }
 
 #[test]
@@ -51,7 +55,7 @@ fn a_missing_helm_is_named() {
     let lab = Lab::offline(PLUGIN).without("helm");
     with_chart(&lab);
 
-    lab.run("-k app --dry-run=client --enable-helm").fails().stderr_has("\"helm\"").stderr_has("PATH");
+    lab.run("-k app --dry-run=client --enable-helm").fails().stderr_has("helm is not on PATH");
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub fn follow(
     let own_namespace = namespace(declared, default);
     let unmoved = (target.clone(), own_namespace.to_owned());
     let Some(name) = &target.name else { return unmoved };
-    let (own, outer) = (&declared.placement.own, &declared.placement.outer);
+    let outer = &declared.placement.outer;
     let of_kind: Vec<_> = rendered.iter().filter(|id| type_name::can_mean(&target.kind, id)).collect();
     // A short name that a CRD defines is unknown to us.
     let may_be_custom = type_name::built_in(&target.kind).is_none();
@@ -37,7 +37,7 @@ pub fn follow(
     for namespace in [Some(own_namespace), outer.namespace.as_deref(), fallback].into_iter().flatten() {
         let here = || candidates.iter().filter(|id| [namespace, ""].contains(&id.namespace.as_str()));
         // The author may have had the name in mind from after the directory's own prefix, or before.
-        for name in [outer.rename(name), outer.rename(&own.rename(name)), name.clone()] {
+        for name in [outer.rename(name), declared.placement.rename(name), name.clone()] {
             let is_hashed = |id: &ObjectId| id.without_hash().is_some_and(|unhashed| unhashed.name == name);
             if let Some(id) = here().find(|id| id.name == name).or_else(|| here().find(|id| is_hashed(id))) {
                 return (

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::context::{KubeContext, Login, Selection};
+use self::helm::HelmCommand;
 use self::login::{KnownLines, Splitter};
 use self::outcome::answer;
 use crate::k8s::json::Json;
@@ -31,7 +32,7 @@ use crate::model::duration;
 use crate::model::error::{ApiError, ApiResult, OnceResult};
 use crate::model::mode::KubectlCommand;
 use crate::model::options::{RunOptions, Validation};
-use crate::model::step::{HelmFacts, Step};
+use crate::model::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::pool::Semaphore;
 use crate::sys::private_dir::PrivateFiles;
@@ -117,22 +118,21 @@ impl Kubectl {
         &self,
         dir: &Path,
         step: &Step,
-        helm: &HelmFacts,
+        helm: Option<&HelmCommand>,
         cancel: &Cancel,
     ) -> ApiResult<Finished> {
         let mut args = vec![OsString::from("kustomize"), dir.into()];
         if step.enables_helm {
             args.push("--enable-helm".into());
-            args.extend(helm.version.iter().map(|version| format!("--helm-kube-version={version}").into()));
-            args.extend(helm.apis.iter().map(|api| format!("--helm-api-versions={api}").into()));
+            args.extend(helm.iter().flat_map(|helm| ["--helm-command".into(), helm.path().into()]));
         }
         if self.options.load_outside_root {
             args.push("--load-restrictor=LoadRestrictionsNone".into());
         }
         let timeout = if step.has_remote_resource { self.timeout() } else { RENDER_TIMEOUT };
         let mut process = self.process(args, Limit::Total(timeout));
-        if let Some(namespace) = &helm.namespace {
-            process = process.env("HELM_NAMESPACE", namespace);
+        if helm.is_some() {
+            process = process.through_shell(r#"exec "$@" 3>&2"#, []);
         }
         self.capture(process, "", cancel)
     }

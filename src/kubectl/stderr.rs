@@ -226,8 +226,6 @@ pub struct KustomizeOutput {
 
 pub enum KustomizeFailure {
     NeedsHelm,
-    /// This kubectl lacks `--helm-kube-version` and `--helm-api-versions`.
-    TakesNoHelmFacts,
     /// A file lies outside its kustomization's directory.
     LoadRestricted(String),
     Other(ExitStatus, String),
@@ -243,8 +241,6 @@ pub fn parse_kustomize(finished: Finished) -> Result<KustomizeOutput, KustomizeF
         Ok(KustomizeOutput { yaml: String::new(), warnings: vec![said.into()] })
     } else if said.contains("must specify --enable-helm") {
         Err(KustomizeFailure::NeedsHelm)
-    } else if said.starts_with("unknown flag: --helm-") {
-        Err(KustomizeFailure::TakesNoHelmFacts)
     } else if said.contains("is not in or below") {
         Err(KustomizeFailure::LoadRestricted(said.into()))
     } else {

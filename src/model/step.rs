@@ -1,6 +1,6 @@
 //! A step of the plan: one directory, with everything that it inherits from its bases.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::check::{Action, Check};
@@ -24,6 +24,9 @@ pub struct Step {
     pub variables: Vec<Declared<String>>,
     /// The `render` commands, base first.
     pub commands: Vec<Declared<String>>,
+    /// What its own kustomization does to its objects.
+    pub placement: Placement,
+    /// In the order in which kustomize is likely to render them.
     pub charts: Vec<Chart>,
     pub enables_helm: bool,
     pub has_remote_resource: bool,
@@ -82,6 +85,8 @@ impl ContextList {
 /// An entry of `helmCharts`.
 #[derive(Clone, Debug)]
 pub struct Chart {
+    pub name: String,
+    pub release: Option<String>,
     pub namespace: Option<String>,
     pub placement: Placement,
 }
@@ -98,6 +103,10 @@ pub struct Placement {
 }
 
 impl Placement {
+    pub fn rename(&self, name: &str) -> String {
+        self.outer.rename(&self.own.rename(name))
+    }
+
     /// For checks and commands.
     pub fn namespace(&self) -> Option<&str> {
         self.namespace_of_objects().or(self.inner_namespace.as_deref())
@@ -138,13 +147,4 @@ pub struct StepNode {
     pub bases: HashSet<PathBuf>,
     /// As declared, the bases' first.
     pub depends_on: Vec<PathBuf>,
-}
-
-/// What a chart sees as `.Release.Namespace` and `.Capabilities`.
-#[derive(Clone, Default, PartialEq)]
-pub struct HelmFacts {
-    pub namespace: Option<String>,
-    pub version: Option<String>,
-    /// Each `GROUP/VERSION` and `GROUP/VERSION/KIND`.
-    pub apis: BTreeSet<String>,
 }

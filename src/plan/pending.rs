@@ -79,6 +79,10 @@ impl PendingWrites {
         pending
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.sources.is_empty()
+    }
+
     pub fn extend(&mut self, later: Self) {
         self.sources.extend(later.sources);
         self.effects.extend(later.effects);

@@ -115,7 +115,7 @@ fn owners_of(object: &Value) -> Vec<Wanted> {
         .collect()
 }
 
-fn read_each(run: &RunContext, client: &Client, wanted: BTreeSet<Wanted>) -> Vec<(ObjectId, Live)> {
+pub fn read_each(run: &RunContext, client: &Client, wanted: BTreeSet<Wanted>) -> Vec<(ObjectId, Live)> {
     let gvk = |(api_version, id): &Wanted| -> Gvk { (api_version.clone(), id.kind.clone()) };
     let resources = run.discovery.resolve(client, wanted.iter().map(gvk).collect());
     let (mut located, mut found) = (Vec::new(), Vec::new());

@@ -1,9 +1,11 @@
 //! When each step is rendered: ahead of the first write if it can be, and else at its turn.
 
 mod cache;
+mod charts;
 mod kustomize;
 mod objects;
 pub mod origin;
+mod releases;
 mod source;
 
 use anyhow::{Context, Result, bail};
@@ -20,6 +22,7 @@ use crate::sys::files::{MissingInput, Snapshot};
 use crate::sys::pool;
 
 pub use self::objects::{Rendered, render as now};
+pub use self::releases::Release;
 
 pub enum Render {
     /// The snapshot has the inputs as they were, where an earlier step's action could rewrite them.
@@ -132,22 +135,25 @@ fn awaits_action(steps: &[Step], index: usize) -> bool {
     awaits[index]
 }
 
-/// The step's objects, now that its turn has come. `on_render` is called if it renders now.
+/// The step's objects, now that its turn has come. `follows_writes` says that an earlier step has changed
+/// something, or would have in a preview. `on_render` is called if it renders now.
 pub fn finish(
     run: &RunContext,
     index: usize,
     render: Render,
     summaries: &mut Summaries,
+    follows_writes: bool,
     on_render: impl FnOnce(&Rendered),
 ) -> Result<Rendered> {
     let step = &run.steps[index];
-    let has_new_apis = |rendered: &Rendered| -> Result<_> {
-        Ok(index > 0 && !rendered.helm.apis.is_empty() && kustomize::helm_facts(run, step)? != rendered.helm)
+    let has_stale_chart = |rendered: &Rendered| {
+        let objects = Vec::from_iter(rendered.objects.iter().chain(&rendered.unselected).map(|it| &it.value));
+        rendered.charts.is_outdated(run, &objects, follows_writes)
     };
     let rendered = match render {
         Render::Failed(error) => return Err(error),
         Render::Done(rendered, snapshot)
-            if !snapshot.as_ref().is_some_and(Snapshot::is_outdated) && !has_new_apis(&rendered)? =>
+            if !snapshot.as_ref().is_some_and(Snapshot::is_outdated) && !has_stale_chart(&rendered)? =>
         {
             return Ok(*rendered);
         }

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::kustomize;
+use super::charts::{self, Charts};
 use super::origin::Origins;
 use super::source::{self, Document};
 use crate::context::RunContext;
@@ -18,7 +18,7 @@ use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject, mode_label};
 use crate::model::error::MultiError;
 use crate::model::mode::MODE_LABEL;
 use crate::model::options::{self, ImageOverride};
-use crate::model::step::{HelmFacts, Step};
+use crate::model::step::Step;
 use crate::plan::helm;
 use crate::plan::summary::RenderSummary;
 use crate::steps::manifests::Variables;
@@ -28,8 +28,7 @@ pub struct Rendered {
     /// The objects that `-l` selects.
     pub objects: Vec<SourceObject>,
     pub unselected: Vec<SourceObject>,
-    /// What its charts were told.
-    pub helm: HelmFacts,
+    pub charts: Charts,
     /// `None` stands for a step that did not need to be rendered.
     pub summary: Option<Arc<RenderSummary>>,
 }
@@ -37,9 +36,10 @@ pub struct Rendered {
 pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     run.events.progress(step.name(), Some("rendering"));
     let mut may_be_short = false;
-    let documents = with_facts(run, step, &mut may_be_short);
+    let documents =
+        Charts::render(run, step, |charts| source::documents(run, step, charts, &mut may_be_short));
     run.events.progress(step.name(), None);
-    let (documents, helm) = documents?;
+    let (documents, charts) = documents?;
     let mut matched_images = HashSet::new();
     let objects = route(run, step, edit(run, step, documents, &mut matched_images)?)?;
     let summary = Some(
@@ -50,23 +50,8 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     for warning in objects.iter().filter_map(lint_warning) {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
-    kustomize::warn_of_missed_namespace(run, step, &objects, &helm);
-    Ok(Rendered { objects, unselected, helm, summary })
-}
-
-fn with_facts(run: &RunContext, step: &Step, may_be_short: &mut bool) -> Result<(Vec<Document>, HelmFacts)> {
-    let facts = kustomize::helm_facts(run, step)?;
-    let documents = source::documents(run, step, &facts, may_be_short)?;
-    // Helm installs a chart's CRDs before it renders the rest, so the first run equals the second.
-    let mut with_own = facts.clone();
-    if !facts.apis.is_empty() {
-        let defined = documents.iter().flat_map(|document| kinds::defined_by(&document.value));
-        with_own.apis.extend(defined.flat_map(|resource| resource.api_names()));
-    }
-    Ok((
-        if with_own == facts { documents } else { source::documents(run, step, &with_own, may_be_short)? },
-        facts,
-    ))
+    charts::warn_of_missed_namespace(run, step, &objects);
+    Ok(Rendered { objects, unselected, charts, summary })
 }
 
 /// A document that nothing changes keeps its bytes.

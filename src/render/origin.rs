@@ -11,7 +11,7 @@ use crate::k8s::json::Json;
 use crate::k8s::object::SourceId;
 use crate::kubectl::outcome;
 use crate::model::input::Input;
-use crate::model::step::{HelmFacts, Step};
+use crate::model::step::Step;
 use crate::model::text::{relative, shown};
 use crate::sys::private_dir;
 use crate::yaml;
@@ -39,12 +39,7 @@ fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<SourceId, String>> {
     let kustomization =
         json!({"resources": [relative(&step.dir, &wrapper)], "buildMetadata": ["originAnnotations"]});
     std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
-    let rendered = outcome::answer(run.connection.kubectl.kustomize(
-        &wrapper,
-        step,
-        &HelmFacts::default(),
-        &run.cancel,
-    )?)?;
+    let rendered = outcome::answer(run.connection.kubectl.kustomize(&wrapper, step, None, &run.cancel)?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_like_kubectl);
     Ok(objects
         .filter_map(|object| Some((SourceId::of(&object), file_of(&object, &wrapper, step)?)))

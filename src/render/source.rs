@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
+use super::charts::Charts;
 use super::{cache, kustomize};
 use crate::context::RunContext;
 use crate::model::check::ACTION_TIMEOUT;
-use crate::model::step::{Declared, HelmFacts, Step};
+use crate::model::step::{Declared, Step};
 use crate::model::text::{indented, shown};
 use crate::shell::Environment;
 use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest, Variables};
@@ -30,18 +31,24 @@ impl Document {
     }
 }
 
+impl AsRef<Value> for Document {
+    fn as_ref(&self) -> &Value {
+        &self.value
+    }
+}
+
 /// `may_be_short` is set if a command leaves a process running that could have printed more.
 pub fn documents(
     run: &RunContext,
     step: &Step,
-    helm: &HelmFacts,
+    charts: &mut Charts,
     may_be_short: &mut bool,
 ) -> Result<Vec<Document>> {
     let variables = Variables::of(step);
     for message in &variables.unset {
         run.events.note(format!("{message}, and an apply would refuse that"));
     }
-    let mut documents = if step.has_kustomization { run_kustomize(run, step, helm)? } else { Vec::new() };
+    let mut documents = if step.has_kustomization { run_kustomize(run, step, charts)? } else { Vec::new() };
     let mut manifests = manifests::read_all(&step.manifests)?;
     manifests.iter().try_for_each(|manifest| refuse_short(run, manifest))?;
     // A command gets a manifest as it is written, unless that has a variable to fill in.
@@ -119,10 +126,10 @@ fn parse(manifests: &[Manifest]) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
-fn run_kustomize(run: &RunContext, step: &Step, helm: &HelmFacts) -> Result<Vec<Document>> {
+fn run_kustomize(run: &RunContext, step: &Step, charts: &mut Charts) -> Result<Vec<Document>> {
     let mut sources = Sources::find(&step.dir)?;
     sources.refuse_missing()?;
-    let output = cache::reuse_or(run, step, &sources, || kustomize::build(run, step, &sources, helm))?;
+    let output = cache::reuse_or(run, step, &sources, || kustomize::build(run, step, &sources, charts))?;
     for warning in output.warnings {
         run.events.warn(format!("{}: {warning}", step.name()));
     }

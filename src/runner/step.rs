@@ -34,7 +34,9 @@ pub fn run(
         if run.runs_actions(step) {
             action::run_all(StepContext { run, index, step, summaries: &summaries, earlier })?;
         }
-        let rendered = render::finish(run, index, render, &mut summaries, on_render)?;
+        let follows_writes = !earlier.changed.is_empty() || !earlier.pending_writes.is_empty();
+        let rendered = render::finish(run, index, render, &mut summaries, follows_writes, on_render)?;
+        rendered.charts.warn_of_missing_crds(run, step)?;
         let ctx = StepContext { run, index, step, summaries: &summaries, earlier };
         anyhow::Ok(prepare(ctx, rendered)?.run())
     };

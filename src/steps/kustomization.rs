@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::k8s::json::Json;
-use crate::model::step::Transform;
+use crate::model::step::{Chart, Placement, Transform};
 use crate::sys::files;
 use crate::yaml;
 
@@ -126,12 +126,18 @@ impl Kustomization {
         fields.iter().flat_map(|field| self.strings(field)).filter(|entry| is_inline(entry)).collect()
     }
 
-    pub fn chart_namespaces(&self) -> Vec<Option<String>> {
-        self.value
-            .list("/helmCharts")
-            .iter()
-            .map(|chart| chart["namespace"].as_str().map(Into::into))
-            .collect()
+    /// Only the whole tree can tell the placement of an entry.
+    pub fn chart_entries(&self) -> Vec<Chart> {
+        let entry = |chart| {
+            let text = |field| strings(chart, field).pop().filter(|text| !text.is_empty()).map(String::from);
+            Chart {
+                name: text("name").unwrap_or_default(),
+                release: text("releaseName"),
+                namespace: text("namespace"),
+                placement: Placement::default(),
+            }
+        };
+        self.value.list("/helmCharts").iter().map(entry).collect()
     }
 
     /// The directories of its Helm charts, and whether one comes from a repository.

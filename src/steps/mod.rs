@@ -60,6 +60,7 @@ impl Repository {
     }
 
     fn add(&mut self, dir: PathBuf, is_target: bool, seen: &mut Inputs) -> Result<&StepNode> {
+        step_dir::refuse_chart(&dir)?;
         let mut tree = Tree::walk(&dir, seen)?;
         let mut depends_on = Vec::new();
         for member in &tree.members {
@@ -126,10 +127,13 @@ impl Repository {
             ..Step::default()
         };
         for member in &tree.members {
-            step.charts.extend(member.charts.iter().map(|namespace| Chart {
-                namespace: namespace.clone(),
-                placement: member.placement.clone(),
-            }));
+            step.charts.extend(
+                member
+                    .charts
+                    .iter()
+                    .map(|chart| Chart { placement: member.placement.clone(), ..chart.clone() }),
+            );
+            step.placement.clone_from(&member.placement);
         }
         if !step_dir::is_step(dir) {
             step.add_manifests(ManifestSource::Globs(step_dir::manifest_globs(dir), None));
@@ -144,6 +148,7 @@ pub fn step_of_files(sources: &[ManifestSource]) -> Result<Step> {
     for source in sources {
         step.add_manifests(match source {
             ManifestSource::File(dir) if dir.is_dir() => {
+                step_dir::refuse_chart(dir)?;
                 if Tree::walk(dir, &mut Inputs::new())?.has_kustomization {
                     bail!("{} has a kustomization; use -k in place of -f", shown(dir));
                 } else if !step_dir::has_manifest_files(dir, &mut Inputs::new()) {

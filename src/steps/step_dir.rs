@@ -30,6 +30,17 @@ pub fn has_manifest_files(dir: &Path, seen: &mut Inputs) -> bool {
     manifest_globs(dir).iter().flat_map(files::expand).any(|path| path.is_file())
 }
 
+/// A chart's files would otherwise pass for manifests.
+pub fn refuse_chart(dir: &Path) -> Result<()> {
+    if !is_step(dir) && dir.join("Chart.yaml").is_file() {
+        bail!(
+            "{} is a Helm chart; name it under `helmCharts` in a kustomization.yaml, and pass that directory with --enable-helm",
+            shown(dir)
+        );
+    }
+    Ok(())
+}
+
 /// The steps that an entry of `dependsOn` names, in sorted order. A directory of that very name wins.
 pub fn resolve_pattern(from: &Path, entry: &str, seen: &mut Inputs) -> Result<Vec<PathBuf>> {
     if !entry.contains(WILDCARDS) || from.join(entry).is_dir() {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::kustomization::{self, FileKind, Kustomization};
 use super::step_dir;
 use crate::model::input::{Input, Inputs};
-use crate::model::step::Placement;
+use crate::model::step::{Chart, Placement};
 use crate::model::text::shown;
 use crate::sys::files::{self, MissingInput};
 
@@ -32,8 +32,7 @@ pub struct Tree {
 pub struct Member {
     pub dir: PathBuf,
     pub placement: Placement,
-    /// The `namespace` of each of its `helmCharts`.
-    pub charts: Vec<Option<String>>,
+    pub charts: Vec<Chart>,
 }
 
 impl Tree {
@@ -74,7 +73,7 @@ impl Tree {
                 }
             }
             (member.placement.own, member.charts) =
-                (kustomization.transform(), kustomization.chart_namespaces());
+                (kustomization.transform(), kustomization.chart_entries());
             for inner in &mut self.members[first..] {
                 inner.placement.outer.wrap(&member.placement.own);
             }
