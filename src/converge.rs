@@ -6,9 +6,9 @@ use std::thread;
 use anyhow::{Context, Result};
 
 use crate::cluster::connection::Connection;
-use crate::cluster::contact;
 use crate::cluster::discovery::Discovery;
 use crate::cluster::writer::Writer;
+use crate::cluster::{contact, markers};
 use crate::context::RunContext;
 use crate::events::{Events, Sink};
 use crate::model::check::CheckKind;
@@ -23,6 +23,7 @@ use crate::plan::summary::{RenderSummary, Summaries};
 use crate::prune::inventories::Inventories;
 use crate::prune::{self, lock};
 use crate::render::{self, Render};
+use crate::runner::due_hooks::HookFacts;
 use crate::runner::{observe, scheduler};
 use crate::steps::planning;
 use crate::sys::cancel::Cancel;
@@ -169,9 +170,13 @@ fn can_connect_early(run: &RunContext) -> bool {
 
 pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {
     let client = run.client()?;
-    let mut objects = Vec::new();
+    let (mut objects, mut hooks) = (Vec::new(), Vec::new());
     for (index, render) in renders.into_iter().enumerate() {
-        let rendered = render::finish(run, index, render, summaries, false, |_| ())?;
+        let (step, rendered) =
+            (&run.steps[index], render::finish(run, index, render, summaries, false, |_| ())?);
+        if step.is_target && run.writer.is_some() && run.options.selector.is_none() {
+            hooks.push(HookFacts::of(run, &client, step, &rendered)?);
+        }
         objects.push(
             observe::resolve_without_reading(run, &client, rendered.objects)
                 .into_iter()
@@ -180,8 +185,14 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
         );
     }
     lock::open_inventories(run, &client, summaries)?;
+    // A run that has held the Leases until now may have added a marker.
+    let mut pending = Vec::new();
+    for facts in hooks {
+        pending.extend(facts.read_markers(&client)?.own_markers().cloned());
+    }
     run.events.flush();
-    prune::delete_targets(run, &client, summaries, &objects, &|| render_skipped_dependencies(run))
+    prune::delete_targets(run, &client, summaries, &objects, &|| render_skipped_dependencies(run))?;
+    markers::delete(run.write_client(&client), &pending)
 }
 
 /// What `--skip-deps` leaves out is not written, but its objects must not be deleted either.

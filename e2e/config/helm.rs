@@ -1,6 +1,6 @@
 //! Helm charts, and `--load-restrictor`.
 
-use lab::{Lab, Value, configmap, crd, job, json, namespace};
+use lab::{Lab, Value, configmap, crd, json, namespace};
 
 use crate::support::{PLUGIN, lab, with_chart};
 
@@ -72,24 +72,6 @@ fn a_file_outside_the_directory_needs_the_load_restrictor_lifted_and_the_error_s
 
 fn template(lab: &Lab, name: &str, text: impl AsRef<str>) {
     lab.write(format!("app/charts/shop/templates/{name}.yaml"), text);
-}
-
-#[test]
-fn only_install_hooks_are_applied_and_a_changed_hook_job_is_recreated() {
-    let lab = lab();
-    with_chart(&lab);
-    let hook = |name, hooks, image| {
-        Value::from(job(name).image(image).annotation("helm.sh/hook", hooks)).to_string()
-    };
-    template(&lab, "wipe", hook("wipe", "pre-delete, pre-rollback", "one"));
-    template(&lab, "migrate", hook("migrate", "pre-rollback,pre-upgrade", "one"));
-    lab.run("-k app --enable-helm").succeeds().stderr_has("job.batch/wipe is left out").stdout_lacks("wipe");
-    let uid = lab.uid("job/migrate");
-
-    template(&lab, "migrate", hook("migrate", "pre-upgrade", "two"));
-    lab.run("-k app --enable-helm").succeeds();
-
-    assert_ne!(lab.uid("job/migrate"), uid);
 }
 
 #[test]

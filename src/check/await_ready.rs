@@ -1,4 +1,4 @@
-//! `--wait`: until every object of a step is ready.
+//! Waits until objects of a step are ready.
 
 use std::collections::{HashMap, HashSet};
 
@@ -19,6 +19,7 @@ use crate::k8s::status::Readiness;
 use crate::model::duration;
 use crate::model::error::{ApiResult, Cause, MultiError};
 use crate::model::text::indented;
+use crate::plan::hooks;
 use crate::plan::state::ObjectState;
 use crate::sys::pool;
 
@@ -32,11 +33,12 @@ struct ReadinessCheck<'a> {
     lookups: HashMap<ObjectId, Option<Value>>,
 }
 
-pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
+/// `members` are positions among the step's objects.
+pub fn await_readiness<'a>(shared: &'a CheckContext<'a>, members: &[usize]) -> Result<()> {
     let (ctx, client, timeout) = (shared.ctx, shared.client()?, shared.ctx.run.options.timeout);
     let mut check = ReadinessCheck { shared, client: &client, lookups: HashMap::new() };
     let mut monitor = PodMonitor::new(&client, Scrutiny::Crashes);
-    let mut pending: Vec<_> = shared.objects.iter().collect();
+    let mut pending: Vec<_> = members.iter().map(|at| &shared.objects[*at]).collect();
     // The pods of the workloads that the step leaves alone are read side by side, and not one by one below.
     let is_ready_as_read = |state: &&&ObjectState| {
         (shared.is_fresh.get() || is_workload(state) && !state.change().is_write())
@@ -60,7 +62,7 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
         bail!("{}: {} is not ready, as the server does not have its kind", ctx.step.name(), state.object.id);
     }
     let addresses: Vec<_> = pending.iter().filter_map(|state| state.address()).collect();
-    let total = shared.objects.len();
+    let total = members.len();
     let states = monitor.until_ready(
         &addresses,
         timeout,
@@ -74,6 +76,7 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
     let mut errors = Vec::new();
     for (state, (readiness, live)) in pending.iter().zip(states) {
         let (verdict, reason) = match readiness {
+            Readiness::Failed(reason) if state.is_hook_job() => ("has failed".into(), reason),
             Readiness::Failed(reason) => ("will not become ready".into(), reason),
             Readiness::Waiting(reason) if !has_failure => {
                 (format!("is not ready after {}", duration::show(timeout)), reason)
@@ -86,8 +89,13 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>) -> Result<()> {
         };
         let is_explained = errors.len() < MAX_EXPLAINED;
         let causes = if is_explained { monitor.explain(&state.object.id, &live, reason) } else { reason };
-
-        errors.push(anyhow!("{}: {} {verdict}:\n{}", ctx.step.name(), state.object.id, indented(&causes)));
+        let role = if state.hook.is_some() { "the hook " } else { "" };
+        errors.push(anyhow!(
+            "{}: {role}{} {verdict}:\n{}",
+            ctx.step.name(),
+            state.object.id,
+            indented(&causes)
+        ));
     }
     MultiError::result(errors)
 }
@@ -100,11 +108,16 @@ pub fn unready_objects<'a>(
     let shared = CheckContext { ctx, objects, earlier_jobs: &[], is_fresh: &true.into() };
     let client = &shared.client()?;
     let mut check = ReadinessCheck { shared: &shared, client, lookups: HashMap::new() };
-    let existing = objects.iter().filter(|state| state.live().stored().is_some());
+    let existing = objects.iter().filter(|state| {
+        state.hook.as_ref().map_or(state.live().stored().is_some(), |hook| hook.due.is_some())
+    });
     let states: Vec<_> = existing.map(|state| (state, check.status(state, state.live()))).collect();
     let reasons = pool::REQUESTS.map(states, |(state, readiness)| {
         let (id, mut monitor) = (&state.object.id, PodMonitor::new(client, Scrutiny::Crashes));
         let reason = match readiness {
+            _ if state.hook.is_some() && !state.live().value().is_some_and(|job| hooks::has_failed(&job)) => {
+                return Some((id, "this hook has yet to run".into()));
+            }
             Readiness::Ready(_) if monitor.find_crashing(workloads(&[state])).is_empty() => return None,
             Readiness::Ready(_) => diagnosis::NOT_STAYING_UP.into(),
             Readiness::Waiting(reason) | Readiness::Failed(reason) => reason,
@@ -115,7 +128,7 @@ pub fn unready_objects<'a>(
 }
 
 fn is_workload(state: &ObjectState) -> bool {
-    monitor::keeps_running(&state.object.id)
+    monitor::keeps_running(&state.object.id) && !state.is_hook_job()
 }
 
 fn workloads(states: &[&ObjectState]) -> impl Iterator<Item = Value> {
@@ -136,6 +149,9 @@ impl ReadinessCheck<'_> {
             Live::Unserved(error) | Live::Unknown(error) => return Err(error.clone()),
         };
         let Some(object) = object else { return Ok(Readiness::Waiting("it does not exist".into())) };
+        if state.is_hook_job() && !hooks::has_succeeded(&object) && readiness::failure(&object).is_none() {
+            return Ok(Readiness::Waiting("it has not ended yet".into()));
+        }
         let mut facts = Facts::default();
         if id.group_kind() == kinds::PVC && object.phase() == "Pending" {
             facts.binds_on_first_use = self.binds_on_first_use(&object)?;

@@ -8,30 +8,27 @@ use super::context::CheckContext;
 use super::explain;
 use super::wait::{self, JsonPathCondition};
 use crate::cluster::client::Client;
-use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::status::{Readiness, true_condition};
 use crate::k8s::{kinds, selector, type_name};
 use crate::model::check::{Check, CheckKind, WaitFor};
 use crate::model::error::{ApiResult, Cause};
-use crate::model::mode::Mode;
 use crate::plan::state::ObjectState;
 
 /// Before the apply: the uids of the Jobs whose events must not count.
-pub fn earlier_jobs(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<Vec<String>> {
-    let options = ctx.run.options;
-    if !ctx.run.command.checks().apply_to(ctx.step) {
-        return Ok(Vec::new());
-    }
-    let deletes_itself = |state: &&ObjectState| {
+pub fn earlier_jobs<'a>(
+    client: &Client,
+    objects: impl Iterator<Item = &'a ObjectState>,
+) -> Result<Vec<String>> {
+    let may_go = |state: &&ObjectState| {
         state.object.id.group_kind() == kinds::JOB
-            && !state.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
+            && (state.hook.is_some() || !state.object.value.at("/spec/ttlSecondsAfterFinished").is_null())
     };
     let mut uids = Vec::new();
-    for state in objects.iter().filter(deletes_itself) {
+    for state in objects.filter(may_go) {
         let id = &state.object.id;
-        let is_replaced = state.object.mode == Mode::Replace || options.recreate_immutable;
+        let is_replaced = state.is_replacement() || client.options.recreate_immutable;
         let events = match events(client, id) {
             // Then the check cannot read them either.
             Err(error) if error.cause == Cause::Forbidden => Vec::new(),

@@ -189,6 +189,13 @@ impl ObjectCheck<'_> {
             "" => Readiness::Waiting("not found".into()),
             namespace => Readiness::Waiting(format!("not found in the namespace {namespace}")),
         };
+        // Checks come after the hooks, so one that is gone has passed or was not due.
+        if self.shared.ctx.run.writer.is_some()
+            && self.shared.rendered(id).is_some_and(|state| state.hook.is_some())
+        {
+            self.shared.ctx.note(format!("{} is a hook that is gone, so its check passes", id.located()));
+            return Ok(Readiness::Ready(String::new()));
+        }
         let wait_for = match self.wait_for {
             Some(WaitFor::Deleted) => return Ok(Readiness::Ready(String::new())),
             Some(wait_for) => wait_for,

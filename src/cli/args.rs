@@ -102,7 +102,7 @@ pub struct Args {
     /// Apply, and run no declared checks
     #[arg(long, help_heading = "Checks")]
     skip_checks: bool,
-    /// The bound of --wait and of each retry loop. A check has a timeout of its own
+    /// How long --wait, a hook and each retry loop may take. A check has its own timeout
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "60s")]
     #[arg(help_heading = "Checks")]
     timeout: Duration,

@@ -90,6 +90,9 @@ pub struct ObjectReport {
     pub mode: Mode,
     /// What was done.
     pub action: ObjectAction,
+    /// The phase in which a hook runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) hook: Option<&'static str>,
     /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -117,6 +120,7 @@ impl ObjectReport {
             name: id.name.clone(),
             mode,
             action,
+            hook: None,
             error: None,
             patch: None,
             line: None,

@@ -6,7 +6,7 @@ use super::drift::managed_fields;
 use super::groups::{self, Group};
 use super::pending::PendingWrites;
 use super::state::{ObjectState, WriteMode};
-use super::{cascade, helm, references};
+use super::{cascade, references};
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::model::report::ObjectAction;
@@ -47,9 +47,7 @@ fn fallback(state: &ObjectState, error: &ApiError, options: &ChangeOptions) -> O
         !managers.is_empty()
             && managers.iter().all(|manager| managed_fields::is_our_earlier_write(manager, &live))
     };
-    let may_recreate = (options.recreate_immutable || helm::is_hook_job(&state.object))
-        && !live.is_null()
-        && cascade::own_loss(&live).is_none();
+    let may_recreate = options.recreate_immutable && !live.is_null() && cascade::own_loss(&live).is_none();
     match (&error.cause, state.change()) {
         (Cause::NeedsSchema, Change::Send(write)) if *write.command == APPLY => {
             with_command(write, &APPLY_WITH_SCHEMA)

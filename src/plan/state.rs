@@ -8,7 +8,7 @@ use super::additions;
 use super::cascade::Cascade;
 use super::change::{self, Change, ChangeOptions};
 use super::hooks::{self, Hook};
-use super::order::Phase;
+use super::order::{Order, Phase};
 use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
@@ -87,7 +87,7 @@ pub struct ObjectState {
 impl ObjectState {
     pub fn new(mut object: Object, observed: Observed, options: &ChangeOptions) -> Self {
         mark_addition(&mut object, &observed.live, options);
-        let hook: Option<Box<Hook>> = None;
+        let hook = Order::of(&object.value).hook.map(|spec| Box::new(Hook::new(spec)));
         let change = decide(&object, hook.as_deref(), &observed.live, options);
         Self {
             object,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{ownership, references};
+use super::{order, ownership, references};
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::model::options::RunOptions;
 
@@ -23,7 +23,7 @@ pub struct ObjectSummary {
     pub id: SourceId,
     pub api_version: String,
     pub needs: Vec<SourceId>,
-    /// By `-l`.
+    /// It is false for an object that `-l` or an annotation leaves alone.
     pub is_selected: bool,
     pub has_keep_mark: bool,
 }
@@ -37,7 +37,7 @@ impl RenderSummary {
             id: object.id.clone(),
             api_version: object.api_version().into(),
             needs: references::as_written(&object.value),
-            is_selected: options.selects(&object.value),
+            is_selected: is_selected(object, options),
             has_keep_mark: ownership::mark_against_delete(&object.value).is_some(),
         };
         Self { objects: objects.iter().map(summarize).collect(), matched_images, may_be_short: false }
@@ -57,6 +57,10 @@ impl RenderSummary {
         }
         desired
     }
+}
+
+pub fn is_selected(object: &SourceObject, options: &RunOptions) -> bool {
+    options.selects(&object.value) && !order::is_skipped(&object.value)
 }
 
 /// The objects of every step that is rendered.

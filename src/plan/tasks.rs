@@ -5,6 +5,8 @@ use std::ops::RangeBounds;
 
 use super::groups::{self, Group, Stage};
 use super::state::{self, AwaitedNamespace, ObjectState};
+use super::waves;
+use crate::k8s::kinds;
 use crate::model::options::RunOptions;
 
 /// Objects are known by their positions in the step.
@@ -21,10 +23,14 @@ pub enum Task {
     WriteDeferred(Vec<Group>),
     /// Waits until something else, such as an operator of the step, serves the kinds of these objects.
     AwaitKinds(Vec<usize>),
+    /// Takes the markers off the hooks of the wave, which have passed, and carries out delete policies.
+    EndHooks,
+    /// Reads the objects of the next wave again if the cluster has changed, and plans that wave.
+    NextWave,
     /// Reports the end of the writes, and records it in the inventory.
     Record,
-    /// `--wait`
-    AwaitReady,
+    /// Waits until these objects are ready.
+    AwaitReady(Vec<usize>),
     /// The check with this position in the step.
     Check(usize),
 }
@@ -33,26 +39,44 @@ pub enum Task {
 pub struct PlanOptions<'a> {
     /// It is false for the lint, under `--checks-only`, and for a step with neither objects nor an inventory.
     pub applies: bool,
+    /// The position of the wave to plan.
+    pub wave: usize,
     pub inventory_namespace: Option<&'a str>,
     pub warnings_as_errors: bool,
     pub awaits_readiness: bool,
     pub checks: usize,
 }
 
-/// The tasks that remain, in order. A group whose objects are all done is left out.
+/// The tasks that remain of a wave, and after the last wave those that end the step. A group whose objects
+/// are all done is left out.
 pub fn plan(objects: &[ObjectState], options: PlanOptions) -> VecDeque<Task> {
-    let mut tasks = if options.applies { writes(objects, options).into() } else { VecDeque::new() };
-    tasks.extend((options.awaits_readiness && !objects.is_empty()).then_some(Task::AwaitReady));
+    let (mut tasks, wave) = (VecDeque::new(), options.wave);
+    let await_ready = |members: Vec<usize>| (!members.is_empty()).then_some(Task::AwaitReady(members));
+    if options.applies {
+        tasks.extend(writes(objects, options));
+        tasks.extend(await_ready(waves::awaited(objects, wave, options.awaits_readiness)));
+        let has_hooks = objects.iter().any(|state| state.wave == wave && state.due_hook().is_some());
+        tasks.extend(has_hooks.then_some(Task::EndHooks));
+        if objects.iter().any(|state| state.wave > wave) {
+            tasks.push_back(Task::NextWave);
+            return tasks;
+        }
+        tasks.push_back(Task::Record);
+    }
+    if options.awaits_readiness {
+        tasks.extend(await_ready(state::positions(objects, |state| state.hook.is_none())));
+    }
     tasks.extend((0..options.checks).map(Task::Check));
     tasks
 }
 
 fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
-    let rendered: Vec<_> = objects.iter().map(|state| &state.object).collect();
+    let in_wave = state::positions(objects, |state| state.wave == options.wave);
+    let rendered: Vec<_> = in_wave.iter().map(|at| &objects[*at].object).collect();
     let awaited =
         objects.iter().filter(|state| state.awaited_namespace == Some(AwaitedNamespace::FromProject));
     let awaited: BTreeSet<_> = awaited.map(|state| &state.object.id.namespace).collect();
-    let live_stage = |at: usize| match &objects[at] {
+    let live_stage = |at: usize| match &objects[in_wave[at]] {
         state if state.is_unserved() && !state.awaits_planned_crd() => Some(Stage::UnservedKinds),
         state if state.awaited_namespace == Some(AwaitedNamespace::FromOperator) => {
             Some(Stage::UnservedKinds)
@@ -63,6 +87,7 @@ fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
             .then_some(Stage::Projects),
     };
     let mut groups = groups::plan(&rendered, options.inventory_namespace, live_stage);
+    groups.iter_mut().flat_map(|group| &mut group.members).for_each(|at| *at = in_wave[*at]);
     groups.retain(|group| group.members.iter().any(|at| objects[*at].done().is_none()));
     let write = |stage| select(&groups, stage..=stage).into_iter().map(Task::Write);
 
@@ -75,12 +100,17 @@ fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
     tasks.extend(write(Stage::InventoryNamespace));
     tasks.extend(options.inventory_namespace.map(|_| Task::LockInventory));
     tasks.extend(write(Stage::Definitions));
-    let awaiting_crds = state::positions(objects, ObjectState::awaits_planned_crd);
+    let awaiting_crds =
+        state::positions(objects, |state| state.wave == options.wave && state.awaits_planned_crd());
     tasks.extend((!awaiting_crds.is_empty()).then_some(Task::AwaitCrds(awaiting_crds)));
 
     let main = select(&groups, Stage::MAIN);
     if !groups.is_empty() {
-        tasks.push(Task::Preflight(members(&main, ..)));
+        // A mistake in a later wave should not wait until a migration has run.
+        let later = state::positions(objects, |state| {
+            options.wave == 0 && state.wave > 0 && state.hook.is_none() && can_be_tried_early(state)
+        });
+        tasks.push(Task::Preflight([members(&main, ..), later].concat()));
     }
     tasks.extend(main.iter().cloned().map(Task::Write));
     tasks.extend((!main.is_empty()).then_some(Task::WriteDeferred(main)));
@@ -90,8 +120,12 @@ fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
         tasks.extend([Task::AwaitKinds(unserved.clone()), Task::Preflight(unserved)]);
         tasks.extend(write(Stage::UnservedKinds));
     }
-    tasks.push(Task::Record);
     tasks
+}
+
+/// Whether the server can judge an object before the earlier waves are in. Those may change a custom kind.
+pub fn can_be_tried_early(state: &ObjectState) -> bool {
+    kinds::is_built_in_group(&state.object.id.group)
 }
 
 fn select(groups: &[Group], stages: impl RangeBounds<Stage>) -> Vec<Group> {
@@ -117,7 +151,9 @@ pub fn worth_a_dry_run(
     // A single write that the server refuses leaves nothing half done.
     if let [only] = candidates[..] {
         let has_preparation = objects[only].change().write().is_some_and(|write| write.preparation.is_some());
-        if !has_preparation && !options.recreate_immutable && !options.warnings_as_errors {
+        let follows_write =
+            objects.iter().any(|state| state.is_open_write() && state.wave < objects[only].wave);
+        if !has_preparation && !follows_write && !options.recreate_immutable && !options.warnings_as_errors {
             return Vec::new();
         }
     }
@@ -190,8 +226,8 @@ mod tests {
                 usual,
                 "Preflight[2, 1] Apply[2] Apply[1] WriteDeferred AwaitKinds[0] Preflight[0] Apply[0] Record",
             ),
-            ("Secret", with_checks, "Preflight[0] Apply[0] WriteDeferred Record AwaitReady Check0 Check1"),
-            ("Secret", PlanOptions { applies: false, ..with_checks }, "AwaitReady Check0 Check1"),
+            ("Secret", with_checks, "Preflight[0] Apply[0] WriteDeferred Record AwaitReady[0] Check0 Check1"),
+            ("Secret", PlanOptions { applies: false, ..with_checks }, "AwaitReady[0] Check0 Check1"),
             ("", with_checks, "Record Check0 Check1"),
         ];
         for (objects, options, expected) in table {

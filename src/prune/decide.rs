@@ -14,6 +14,7 @@ use crate::model::inventory::InventoryName;
 use crate::plan::batches::{self, Batch};
 use crate::plan::cascade::{DATA_KINDS, Loss};
 use crate::plan::groups::{self, Stage};
+use crate::plan::order::Order;
 use crate::plan::{additions, ownership};
 
 /// Verdicts that are carried out side by side, each with the position of its candidate.
@@ -62,6 +63,10 @@ pub fn judge_alone(prune: &Prune, candidate: &Candidate, facts: &Facts) -> Optio
     if candidate.source.is_none()
         && prune.selector.is_some_and(|selector| !selector.matches(&live["metadata"]["labels"]))
     {
+        return Some(Verdict::Ignore);
+    }
+    // A chart may render a hook only until it has run, so Helm never takes one for a leftover.
+    if !prune.removal.is_delete() && Order::of(live).hook.is_some_and(|hook| hook.is_helm) {
         return Some(Verdict::Ignore);
     }
     if !is_listed(candidate, live)

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::charts::{self, Charts};
 use super::origin::Origins;
@@ -19,8 +20,8 @@ use crate::model::error::MultiError;
 use crate::model::mode::MODE_LABEL;
 use crate::model::options::{self, ImageOverride};
 use crate::model::step::Step;
-use crate::plan::helm;
-use crate::plan::summary::RenderSummary;
+use crate::plan::order::{self, Order};
+use crate::plan::summary::{self, RenderSummary};
 use crate::steps::manifests::Variables;
 
 #[derive(Default)]
@@ -41,12 +42,12 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     run.events.progress(step.name(), None);
     let (documents, charts) = documents?;
     let mut matched_images = HashSet::new();
-    let objects = route(run, step, edit(run, step, documents, &mut matched_images)?)?;
+    let objects = to_objects(run, step, edit(run, step, documents, &mut matched_images)?)?;
     let summary = Some(
         RenderSummary { may_be_short, ..RenderSummary::of(&objects, run.options, matched_images) }.into(),
     );
     let (objects, unselected): (Vec<_>, _) =
-        objects.into_iter().partition(|object| run.options.selects(&object.value));
+        objects.into_iter().partition(|object| summary::is_selected(object, run.options));
     for warning in objects.iter().filter_map(lint_warning) {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
@@ -62,14 +63,20 @@ fn edit(
     matched_images: &mut HashSet<String>,
 ) -> Result<Vec<Document>> {
     documents.retain(|Document { value, .. }| {
-        let Some(hooks) = helm::unwanted_hooks(value) else { return true };
-        run.events.note(format!(
-            "{}: {} is left out, as it is a Helm hook for {hooks}",
-            step.name(),
-            ObjectId::of(value).kubectl_name()
-        ));
-        false
+        let Some(events) = Order::of(value).left_out else { return true };
+        if run.command.is_delete() {
+            return false;
+        }
+        let (step, mut id) = (step.name(), ObjectId::of(value));
+        if id.name.is_empty() {
+            id.name = value.text("/metadata/generateName").into();
+        }
+        run.events
+            .note(format!("{step}: {} is left out, as its hook annotation is {events}", id.kubectl_name()));
+        // The summary keeps a skipped object from a prune.
+        order::is_skipped(value) && !value.name().is_empty()
     });
+    name_hooks(step, &mut documents);
     let may_have_images = |document: &&mut Document| {
         !run.options.images.is_empty() && ObjectId::of(&document.value).group_kind() != kinds::CRD
     };
@@ -96,7 +103,38 @@ fn edit(
     Ok(documents)
 }
 
-fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<SourceObject>> {
+/// Gives each hook with a `generateName` a name that is the same in every run, so that one run can find and
+/// replace the hook of another.
+fn name_hooks(step: &Step, documents: &mut [Document]) {
+    let prefix = |document: &Document| document.value.text("/metadata/generateName").to_owned();
+    let is_unnamed =
+        |it: &Document| it.value.name().is_empty() && !prefix(it).is_empty() && order::is_hook(&it.value);
+    if !documents.iter().any(is_unnamed) {
+        return;
+    }
+    let (key, mut seen) = (step_key(step, documents.iter().map(|it| &it.value)), HashMap::new());
+    for document in documents.iter_mut().filter(|document| is_unnamed(document)) {
+        let prefix = prefix(document);
+        let number = seen.entry(prefix.clone()).and_modify(|number| *number += 1).or_insert(0);
+        // The API server shortens the prefix in the same way.
+        let name = format!("{prefix:.58}{:.5}", hex::encode(Sha256::digest(format!("{key} {number}"))));
+        json::set(&mut document.value, &["metadata", "name"], name.into());
+        *document = Document::of(document.value.take(), document.origin.take());
+    }
+}
+
+/// Tells a step from others in the cluster, wherever it is checked out: by its inventory, or else by one of its
+/// objects, or else by the name of its directory.
+fn step_key<'a>(step: &Step, objects: impl Iterator<Item = &'a Value>) -> String {
+    let ids = objects.filter(|object| !order::is_hook(object)).map(ObjectId::of);
+    let lasting = ids.filter(|id| !kinds::is_namespace_or_crd(id) && id.without_hash().is_none());
+    let inventory = step.inventory.as_ref().map(|inventory| format!("inventory {inventory}"));
+    inventory
+        .or_else(|| lasting.min().map(|id| id.located()))
+        .unwrap_or_else(|| step.dir.file_name().unwrap_or_default().display().to_string())
+}
+
+fn to_objects(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<SourceObject>> {
     let is_unfinished =
         run.command.is_lint() && !(step.commands.is_empty() && Variables::of(step).unset.is_empty());
     let origins = LazyCell::new(|| Origins::of(run, step));
@@ -104,7 +142,8 @@ fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<
     for Document { text, value, origin } in documents {
         let id = SourceId::of(&value);
         let first = origin.clone().and_then(|origin| seen.insert(id.clone(), origin));
-        let error = match (Object::mode_of(&value), first, lint_error(&value)) {
+        let error = match (Object::mode_of(&value), first, order_error(&value).or_else(|| lint_error(&value)))
+        {
             (Err(_), ..) if is_unfinished => continue,
             (Err(error), ..) => error.to_string(),
             (_, Some(first), _) => format!("it is given twice, first at {first}"),
@@ -120,6 +159,10 @@ fn route(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<
         ));
     }
     MultiError::result(errors).map(|()| objects)
+}
+
+fn order_error(object: &Value) -> Option<String> {
+    Order::parse(object).err().map(|error| error.to_string())
 }
 
 /// Gives the names that matched.

@@ -14,8 +14,8 @@ use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::options::Validation;
 use crate::model::report::ObjectAction;
 use crate::plan::change::Change;
-use crate::plan::shape;
 use crate::plan::state::{ObjectState, WriteMode};
+use crate::plan::{shape, tasks};
 use crate::sys::pool;
 
 /// An older server ignores `fieldValidation`.
@@ -24,7 +24,7 @@ const NAMESPACE: [&str; 2] = ["metadata", "namespace"];
 
 /// Has the server look for unknown fields, so that kubectl need not parse the server's schemas, which is
 /// most of what a call costs. kubectl validates what this leaves out, such as an object of a new CRD.
-pub fn validate_fields(attempt: &Attempt, objects: &mut [ObjectState]) {
+pub fn validate_fields(attempt: &Attempt, objects: &mut [ObjectState], wave: usize) {
     let level = attempt.ctx.run.options.validation;
     let is_supported =
         attempt.client.info.version.as_ref().is_some_and(|version| version.minor >= MIN_MINOR_VERSION);
@@ -34,6 +34,7 @@ pub fn validate_fields(attempt: &Attempt, objects: &mut [ObjectState]) {
     let is_due = |state: &&mut ObjectState| {
         state.is_open_write()
             && state.has_valid_fields.is_none()
+            && (state.wave <= wave || tasks::can_be_tried_early(state))
             && !state.is_unserved()
             && !attempt.pending_writes.has_kind(&state.object.id)
     };
@@ -112,13 +113,18 @@ pub fn settle_without_request(attempt: &Attempt, mut objects: Vec<&mut ObjectSta
 fn known_action(attempt: &Attempt, state: &ObjectState) -> Option<ObjectAction> {
     match state.change() {
         // A real run would wait until it is gone.
-        _ if attempt.mode == WriteMode::DryRun && state.live().is_being_deleted() => {
+        _ if attempt.mode == WriteMode::DryRun
+            && state.live().is_being_deleted()
+            && !state.is_idle_hook() =>
+        {
             Some(ObjectAction::Created)
         }
         Change::Unchanged => Some(ObjectAction::Unchanged),
         Change::Leave => Some(ObjectAction::Skipped),
         // An oversize object has no record of its source, so only the server can show a dropped key.
-        Change::Replace(write) if attempt.is_diff() && !write.is_oversize && state.has_same_source() => {
+        Change::Replace(write)
+            if attempt.is_diff() && !write.is_oversize && state.hook.is_none() && state.has_same_source() =>
+        {
             Some(ObjectAction::Unchanged)
         }
         _ => None,

@@ -3,7 +3,9 @@
 mod action;
 mod attempt;
 mod dry_run;
+pub mod due_hooks;
 mod group;
+mod hooks;
 mod namespaces;
 pub mod observe;
 mod record;
@@ -15,27 +17,34 @@ mod step;
 mod warnings;
 
 use std::cell::{Cell, OnceCell};
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use anyhow::{Result, bail};
 
 use self::attempt::{Attempt, Counters};
+use self::due_hooks::OtherMarkers;
 use crate::check::{self, CheckContext};
 use crate::cluster::client::Client;
+use crate::cluster::markers;
 use crate::context::{StepChanges, StepContext, StepResult};
 use crate::model::command::Command;
+use crate::model::error::Cause;
 use crate::model::report::Problem;
 use crate::plan::change::ChangeOptions;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::pending::PendingWrites;
-use crate::plan::retry;
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::plan::tasks::{self, PlanOptions, Task};
+use crate::plan::{retry, waves};
 use crate::prune::candidates::PendingWrite;
+use crate::sys::cancel::Cancelled;
 
 pub struct Runner<'a> {
     /// In render order. Tasks name them by position.
     objects: Vec<ObjectState>,
+    /// The position of the wave that is being written.
+    wave: usize,
+    other_markers: OtherMarkers,
     shared: Shared<'a>,
     changes: StepChanges,
     /// The uids of Jobs whose events are from before this run.
@@ -62,15 +71,17 @@ impl<'a> Runner<'a> {
         ctx: StepContext<'a>,
         objects: Vec<ObjectState>,
         options: ChangeOptions,
-        earlier_jobs: Vec<String>,
+        other_markers: OtherMarkers,
     ) -> Self {
         let (client, counters) = (OnceCell::new(), Counters::new(objects.len()));
         let shared = Shared { ctx, client, options, pending_writes: PendingWrites::default(), counters };
         let mut runner = Self {
             objects,
+            wave: 0,
+            other_markers,
             shared,
             changes: StepChanges::default(),
-            earlier_jobs,
+            earlier_jobs: Vec::new(),
             is_fresh: false.into(),
             owes_record: false,
         };
@@ -91,21 +102,28 @@ impl<'a> Runner<'a> {
 
     /// A real run stops after the task in which an object fails. A preview goes on, to report them all.
     fn run_tasks(&mut self) -> Result<()> {
+        self.find_earlier_jobs(&state::positions(&self.objects, |state| state.hook.is_none()))?;
         let mut tasks = self.plan();
         while let Some(task) = tasks.pop_front() {
             match task {
                 Task::Preflight(members) => self.preflight(members)?,
                 Task::Write(group) => self.write_group(&group, Stage::MAIN.contains(&group.stage))?,
                 Task::LockInventory => self.lock_inventory()?,
-                Task::AwaitCrds(_) | Task::AwaitKinds(_) if self.is_preview() => {}
+                Task::AwaitCrds(_) | Task::AwaitKinds(_) | Task::AwaitReady(_) | Task::EndHooks
+                    if self.is_preview() => {}
                 Task::AwaitCrds(members) => {
                     self.await_kinds(members, ObjectState::awaits_planned_crd)?;
                     tasks = self.plan();
                 }
                 Task::WriteDeferred(groups) => self.write_deferred(&groups)?,
                 Task::AwaitKinds(members) => self.await_kinds(members, ObjectState::is_unserved)?,
+                Task::EndHooks => hooks::end_wave(&self.shared.attempt()?, &mut self.objects, self.wave)?,
+                Task::NextWave => {
+                    self.begin_next_wave()?;
+                    tasks = self.plan();
+                }
                 Task::Record => self.record(Ok(()))?,
-                Task::AwaitReady => check::await_readiness(&self.checks())?,
+                Task::AwaitReady(members) => check::await_readiness(&self.checks(), &members)?,
                 Task::Check(position) => check::run(&self.checks(), position)?,
             }
             if self.has_to_stop() {
@@ -124,6 +142,7 @@ impl<'a> Runner<'a> {
         PlanOptions {
             applies: matches!(run.command, Command::Apply { .. } | Command::Preview { .. })
                 && (!self.objects.is_empty() || step.inventory.is_some()),
+            wave: self.wave,
             inventory_namespace: step.inventory_namespace(),
             warnings_as_errors: run.options.warnings_as_errors,
             awaits_readiness: run.command.checks().readiness,
@@ -155,26 +174,38 @@ impl<'a> Runner<'a> {
     /// A preview only checks the fields here, as all its writes are dry runs.
     fn preflight(&mut self, candidates: Vec<usize>) -> Result<()> {
         if self.is_preview() {
-            dry_run::validate_fields(&self.shared.attempt()?, &mut self.objects);
+            dry_run::validate_fields(&self.shared.attempt()?, &mut self.objects, usize::MAX);
             return Ok(());
         }
         self.shared.pending_writes = PendingWrites::of(&self.objects);
         let attempt = Attempt { mode: WriteMode::Preflight, ..self.shared.attempt()? };
-        dry_run::validate_fields(&attempt, &mut self.objects);
+        dry_run::validate_fields(&attempt, &mut self.objects, self.wave);
         let mut tried = tasks::worth_a_dry_run(&self.objects, candidates, attempt.ctx.run.options);
         tried.retain(|at| attempt.allow_dry_run(&self.objects[*at]).is_ok());
         if tried.is_empty() {
             return Ok(());
         }
         attempt.ctx.progress("trying the changes with a dry run");
+        let first_job =
+            self.objects.iter().filter(|it| it.is_hook_job() && it.is_open_write()).map(|it| it.wave).min();
         let mut tried = state::pick(&mut self.objects, &tried);
         group::write_with_retries(&attempt, &mut tried);
-        tried.into_iter().filter(|state| state.error().is_none()).for_each(ObjectState::reopen);
+        // A hook may be there to delete the object whose immutable field changes.
+        let may_pass = |state: &&mut ObjectState| {
+            let follows_job = first_job.is_some_and(|wave| wave < state.wave);
+            state.error().is_none_or(|error| follows_job && error.cause == Cause::Immutable)
+        };
+        tried.into_iter().filter(may_pass).for_each(ObjectState::reopen);
         self.refuse_warnings()
     }
 
     /// `may_defer` lets what a dead webhook blocks be set aside, if the step may be about to repair it.
     fn write_group(&mut self, group: &Group, may_defer: bool) -> Result<()> {
+        if !self.is_preview() && group.members.iter().any(|at| self.objects[*at].is_open_write()) {
+            hooks::mark(&self.shared.attempt()?, &mut self.objects, &mut self.other_markers.postponed)?;
+            let due = group.members.iter().copied().filter(|at| self.objects[*at].due_hook().is_some());
+            self.find_earlier_jobs(&Vec::from_iter(due))?;
+        }
         let attempt = Attempt { may_defer: may_defer && !self.is_preview(), ..self.shared.attempt()? };
         let written = group::write(&attempt, &mut self.objects, group);
         self.changes.predecessors.extend(report::group(attempt.ctx, group, &self.objects));
@@ -189,6 +220,38 @@ impl<'a> Runner<'a> {
             if !self.has_to_stop() {
                 self.write_group(group, false)?;
             }
+        }
+        Ok(())
+    }
+
+    fn begin_next_wave(&mut self) -> Result<()> {
+        self.wave += 1;
+        if !self.is_preview() && self.objects.iter().any(ObjectState::has_changed) {
+            let members =
+                state::positions(&self.objects, |state| state.wave == self.wave && !state.is_idle_hook());
+            let Shared { ctx, options, .. } = &self.shared;
+            observe::fetch_wave(
+                *ctx,
+                self.shared.client()?,
+                options,
+                &mut state::pick(&mut self.objects, &members),
+            );
+        }
+        Ok(())
+    }
+
+    /// Before their writes: finds the earlier runs of these Jobs, if anything is going to wait for them.
+    fn find_earlier_jobs(&mut self, members: &[usize]) -> Result<()> {
+        let StepContext { run, step, .. } = self.shared.ctx;
+        let has_order = || {
+            self.objects
+                .iter()
+                .any(|state| state.change().is_write() && (state.wave > 0 || state.hook.is_some()))
+        };
+        if run.writer.is_some() && !members.is_empty() && (run.command.checks().apply_to(step) || has_order())
+        {
+            let chosen = members.iter().map(|at| &self.objects[*at]);
+            self.earlier_jobs.extend(check::earlier_jobs(self.shared.client()?, chosen)?);
         }
         Ok(())
     }
@@ -213,6 +276,7 @@ impl<'a> Runner<'a> {
     /// Ends the writes, however they went: `written` has the error that cut them short, if one did.
     fn record(&mut self, written: Result<()>) -> Result<()> {
         self.owes_record = false;
+        let is_preview = self.is_preview();
         let attempt = self.shared.attempt()?;
         let Attempt { ctx, client, .. } = attempt;
         let written = written.and_then(|()| {
@@ -220,16 +284,33 @@ impl<'a> Runner<'a> {
             // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
             if !state::has_failure(&self.objects) {
                 record::record_intents(ctx, client, &self.objects)?;
+                if !is_preview {
+                    markers::delete(attempt.writes(), &self.other_markers.unused)?;
+                }
             }
             self.refuse_warnings()
         });
         warnings::warn_of_remaining(&attempt, &self.objects);
         let written = report::failures(ctx, &self.objects, written);
+        if written.as_ref().is_err_and(|error| !error.is::<Cancelled>())
+            && !is_preview
+            && let Err(error) = hooks::end_failed_step(&attempt, &mut self.objects)
+        {
+            ctx.warn(format!("{error:#}"));
+        }
+        if is_preview && !ctx.run.command.is_status() {
+            report::note_due_hooks(ctx, &self.objects);
+        }
         let recorded = record::record_outcomes(ctx, client, &self.objects);
         if ctx.run.command.is_status() {
             for (id, reason) in check::unready_objects(ctx, &self.objects)? {
                 ctx.run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
             }
+        }
+        if let (Err(_), Err(error)) = (&written, &recorded)
+            && !ctx.run.cancel.is_raised()
+        {
+            ctx.warn(format!("{error:#}"));
         }
         written.and(recorded)?;
 
@@ -239,17 +320,21 @@ impl<'a> Runner<'a> {
 
     fn sum_up_changes(&mut self) {
         let ctx = self.shared.ctx;
-        let written: Vec<_> = self.objects.iter().filter(|state| state.change().is_write()).collect();
-        self.is_fresh.set(written.is_empty());
+        self.is_fresh.set(!self.objects.iter().any(|state| state.change().is_write()));
         if !ctx.run.command.is_status() {
             self.changes.changed_keys = check::note_stale_environments(ctx, &self.objects);
             let changed = self.objects.iter().filter(|state| state.has_changed());
             self.changes.changed = changed.map(|state| state.object.id.clone()).collect();
         }
         if let Command::Preview { checks, .. } = ctx.run.command {
-            let write = if checks.apply_to(ctx.step) { PendingWrite::Awaited } else { PendingWrite::Sent };
-            self.changes.previewed_writes =
-                written.iter().map(|state| (state.object.id.clone(), write)).collect();
+            let last = self.objects.iter().map(|state| state.wave).max().unwrap_or_default();
+            let awaited: HashSet<_> =
+                (0..last).flat_map(|wave| waves::awaited(&self.objects, wave, false)).collect();
+            for at in state::positions(&self.objects, |state| state.change().is_write()) {
+                let is_awaited = checks.apply_to(ctx.step) || awaited.contains(&at);
+                let write = if is_awaited { PendingWrite::Awaited } else { PendingWrite::Sent };
+                self.changes.previewed_writes.insert(self.objects[at].object.id.clone(), write);
+            }
         }
     }
 

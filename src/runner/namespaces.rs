@@ -53,7 +53,7 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
 }
 
 fn find_missing(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Vec<String> {
-    let new = objects.iter().filter(|state| matches!(state.live(), Live::Missing));
+    let new = objects.iter().filter(|state| matches!(state.live(), Live::Missing) && !state.is_idle_hook());
     let mut names: BTreeSet<_> = new.map(|state| state.object.id.namespace.as_str()).collect();
     for state in objects {
         let id = &state.object.id;

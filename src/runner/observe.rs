@@ -19,7 +19,7 @@ use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::k8s::status::Readiness;
 use crate::model::error::{ApiError, Cause};
 use crate::plan::change::ChangeOptions;
-use crate::plan::state::{ObjectState, Observed};
+use crate::plan::state::{self, ObjectState, Observed};
 use crate::sys::pool;
 
 /// Reads the live objects and decides each change. An object that cannot be written has failed already.
@@ -36,9 +36,22 @@ pub fn fetch_live(
     let state =
         |(object, (id, observed)): (SourceObject, _)| ObjectState::new(object.with_id(id), observed, options);
     let mut objects = pool::CORES.map(objects.into_iter().zip(observed), state);
-    await_deletions(ctx, client, options, &mut objects);
-    refuse_unwritable(ctx.run, &mut objects);
+    let mut all = Vec::from_iter(&mut objects);
+    await_deletions(ctx, client, options, &mut all);
+    refuse_unwritable(ctx.run, &mut all);
     objects
+}
+
+/// As `fetch_live`, for the objects of a wave whose turn has come. A hook may have changed or deleted them.
+pub fn fetch_wave(
+    ctx: StepContext,
+    client: &Client,
+    options: &ChangeOptions,
+    objects: &mut [&mut ObjectState],
+) {
+    refetch_live(ctx.run, client, options, objects);
+    await_deletions(ctx, client, options, objects);
+    refuse_unwritable(ctx.run, objects);
 }
 
 /// Reads the objects again, and decides their changes anew.
@@ -94,7 +107,7 @@ fn locate(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectI
     sources.iter().map(locate).collect()
 }
 
-fn refuse_unwritable(run: &RunContext, objects: &mut [ObjectState]) {
+fn refuse_unwritable(run: &RunContext, objects: &mut [&mut ObjectState]) {
     let inventories: Vec<_> =
         run.steps.iter().filter_map(|step| Some(step.inventory.as_ref()?.id())).collect();
     let mut seen = HashSet::new();
@@ -121,9 +134,14 @@ fn refuse_unwritable(run: &RunContext, objects: &mut [ObjectState]) {
 }
 
 /// An apply to an object that is being deleted reports success, and then the object goes.
-fn await_deletions(ctx: StepContext, client: &Client, options: &ChangeOptions, objects: &mut [ObjectState]) {
+fn await_deletions(
+    ctx: StepContext,
+    client: &Client,
+    options: &ChangeOptions,
+    objects: &mut [&mut ObjectState],
+) {
     let is_preview = ctx.run.command.is_preview();
-    let mut going: Vec<_> = objects.iter_mut().filter(|state| state.live().is_being_deleted()).collect();
+    let mut going = state::open(objects, |state| state.live().is_being_deleted() && !state.is_idle_hook());
     let tense = if is_preview { "a real run would wait" } else { "waiting" };
     for state in &going {
         ctx.note(format!("{} is being deleted; {tense} until it is gone", state.object.id));
@@ -134,7 +152,7 @@ fn await_deletions(ctx: StepContext, client: &Client, options: &ChangeOptions, o
     ctx.progress(format!("waiting until {} is gone", going[0].object.id));
     await_gone(client, &mut going);
     // A Namespace or a CRD takes other objects with it.
-    refetch_live(ctx.run, client, options, &mut Vec::from_iter(objects));
+    refetch_live(ctx.run, client, options, objects);
 }
 
 /// An object that is still being deleted at `--timeout` fails.

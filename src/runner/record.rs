@@ -12,7 +12,7 @@ use crate::model::error::ApiError;
 use crate::model::inventory::InventoryEntry;
 use crate::model::report::ObjectAction;
 use crate::plan::state::ObjectState;
-use crate::plan::{helm, ownership};
+use crate::plan::{due, ownership};
 use crate::prune::inventories;
 
 /// Warns of the objects that the step is about to take from the inventory of another plan.
@@ -41,16 +41,19 @@ pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]
     let (Some(writer), Some(mut store)) = (&ctx.run.writer, ctx.run.inventories.store(ctx.index)) else {
         return Ok(());
     };
-    for state in objects.iter().filter(|state| state.resource().is_some()) {
-        let may_recreate = ctx.run.options.recreate_immutable || helm::is_hook_job(&state.object);
+    let is_listable =
+        |state: &&ObjectState| state.resource().is_some() && (state.may_exist() || !state.is_idle_hook());
+    for state in objects.iter().filter(is_listable) {
+        let may_recreate = ctx.run.options.recreate_immutable;
         // What comes from another step of the plan must not pass for someone else's that we add to.
         let is_server_side = state.object.mode.spec().command.is_server_side();
         let own = state.live().uid().filter(|uid| is_server_side && own_uids.contains(*uid));
         let earlier = store.entries.remove(&state.object.id).or(own.map(InventoryEntry::with_uid));
+        let source = earlier.as_ref().and_then(|entry| entry.source.clone());
         if let Some(entry) =
             ownership::before_write(earlier, &state.object, state.live(), state.change(), may_recreate)
         {
-            store.entries.insert(state.object.id.clone(), entry);
+            store.entries.insert(state.object.id.clone(), InventoryEntry { source, ..entry });
         }
     }
     store.save(writer, client)
@@ -78,24 +81,29 @@ pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState
     let found = read::objects(client, &unsure.iter().filter_map(|state| state.address()).collect::<Vec<_>>());
     for (state, live) in unsure.into_iter().zip(found) {
         let id = &state.object.id;
+        let Some(earlier) = store.entries.get(id).cloned() else { continue };
         let is_written =
             state.is_restored || action(state).is_some_and(|action| action != ObjectAction::Skipped);
         match &live {
-            Live::Present(stored)
-                if is_written || ownership::entry_matches_live(&store.entries[id], stored) =>
-            {
-                let entry = ownership::after_write(
-                    &store.entries[id],
-                    &state.object,
-                    state.live(),
-                    &stored.metadata.uid,
-                );
-                store.entries.insert(id.clone(), entry);
+            Live::Present(stored) if is_written || ownership::entry_matches_live(&earlier, stored) => {
+                let entry =
+                    ownership::after_write(&earlier, &state.object, state.live(), &stored.metadata.uid);
+                store.entries.insert(id.clone(), InventoryEntry { source: earlier.source, ..entry });
             }
             // A write that got no answer may yet land.
             Live::Missing if state.error().is_some_and(ApiError::is_transient) => {}
             Live::Present(_) | Live::Missing => _ = store.entries.remove(id),
             Live::Unserved(_) | Live::Unknown(_) => {}
+        }
+    }
+    // A run with nothing to write must leave the inventory as it is.
+    if objects.iter().any(ObjectState::has_changed) {
+        let is_settled = |state: &&ObjectState| {
+            state.hook.as_ref().is_some_and(|hook| hook.due.is_none() || hook.has_passed)
+        };
+        for state in objects.iter().filter(is_settled) {
+            store.entries.entry(state.object.id.clone()).or_default().source =
+                due::source_digest(&state.object);
         }
     }
     store.save(writer, client)

@@ -1,7 +1,7 @@
 //! What surrounds the create of a replacement: validating it, deleting the old object, and putting
 //! that back if the create fails.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::kubectl::outcome::{self, Outcome};
 use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
-use crate::plan::cascade::Cascade;
+use crate::plan::cascade::{Cascade, Neighbours};
 use crate::plan::groups::Group;
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::plan::{advice, replace};
@@ -50,17 +50,7 @@ pub fn delete_old_objects(attempt: &Attempt, objects: &mut [&mut ObjectState]) {
 fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
     let ids: Vec<_> = objects.iter().map(|state| state.object.id.clone()).collect();
     let ids = Vec::from_iter(&ids);
-    let StepContext { run, summaries, .. } = attempt.ctx;
-    let desired: Vec<_> =
-        summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
-    let replaced: HashSet<_> = ids.iter().collect();
-    let staying = desired.iter().flatten().filter(|(id, _)| !replaced.contains(id));
-    let neighbours = neighbours::read_neighbours(
-        run,
-        attempt.client,
-        &ids,
-        staying.map(|(id, object)| (object.api_version.as_str(), id)),
-    );
+    let neighbours = read_neighbours(attempt, &ids);
     let validate = |state: &mut ObjectState| {
         let old = state.live().value().unwrap_or_default();
         if let Err(error) = can_create(attempt, state, &old, &ids) {
@@ -89,12 +79,33 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
             Some(loss) => return state.fail(ApiError::other(advice::never_recreated(loss))),
             None => {}
         }
+        if state.object.id.group_kind() == kinds::JOB
+            && old.number("/status/active") > 0
+            && !attempt.ctx.run.command.is_status()
+        {
+            warn("it is still running".into());
+        }
         for advice in advice::claims_to_resize(state, &old, attempt.ctx.run.options) {
             attempt.ctx.warn(format!("{}: {advice}", state.object.id));
         }
         state.cascade = Some(cascade.into());
     };
     pool::REQUESTS.map(objects, validate);
+}
+
+/// What could go with these objects. The rest of the plan has to stay.
+pub fn read_neighbours(attempt: &Attempt, ids: &[&ObjectId]) -> HashMap<String, ApiResult<Neighbours>> {
+    let StepContext { run, summaries, .. } = attempt.ctx;
+    let desired: Vec<_> =
+        summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
+    let going: HashSet<_> = ids.iter().copied().collect();
+    let staying = desired.iter().flatten().filter(|(id, _)| !going.contains(id));
+    neighbours::read_neighbours(
+        run,
+        attempt.client,
+        ids,
+        staying.map(|(id, object)| (object.api_version.as_str(), id)),
+    )
 }
 
 /// `going` has the objects that are deleted beside this one.

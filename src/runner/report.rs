@@ -15,8 +15,9 @@ use crate::model::report::{Event, ObjectAction, ObjectReport};
 use crate::model::text::{self, indented};
 use crate::plan::drift::diff;
 use crate::plan::groups::{self, Group};
+use crate::plan::order::Phase;
 use crate::plan::state::{self, Done, ObjectState};
-use crate::plan::{advice, references};
+use crate::plan::{advice, due, references, waves};
 use crate::render::origin::Origins;
 
 fn report_of(object: &Object, action: ObjectAction) -> ObjectReport {
@@ -31,11 +32,13 @@ pub fn list(ctx: StepContext, objects: Vec<SourceObject>) {
         object.with_id(id)
     };
     let objects: Vec<_> = objects.into_iter().map(with_guessed_id).collect();
-    for group in groups::plan(&Vec::from_iter(&objects), ctx.step.inventory_namespace(), |_| None) {
-        for object in group.members.iter().map(|at| &objects[*at]) {
-            let line = Some(format!("{} (dry run)", object.id.kubectl_name()));
-            ctx.emit(Event::Group(group.mode));
-            ctx.emit(Event::Object(ObjectReport { line, ..report_of(object, ObjectAction::Skipped) }));
+    for wave in waves::of_sources(&objects) {
+        for group in groups::plan(&wave, ctx.step.inventory_namespace(), |_| None) {
+            for object in group.members.iter().map(|at| wave[*at]) {
+                let line = Some(format!("{} (dry run)", object.id.kubectl_name()));
+                ctx.emit(Event::Group(group.mode));
+                ctx.emit(Event::Object(ObjectReport { line, ..report_of(object, ObjectAction::Skipped) }));
+            }
         }
     }
 }
@@ -66,17 +69,25 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
             events.note(format!("{} is too large for the last-applied annotation, so it {how}", object.id));
         }
         let mut report = report_of(object, done.action);
+        report.hook = state.hook.as_ref().and_then(|hook| hook.due).map(Phase::word);
         if !command.is_diff() {
             report.line = done
                 .line
                 .clone()
                 .or_else(|| outcome::line_for_action(&object.id, mode, done.action, command.is_preview()));
+        } else if command.is_status() && state.hook.is_some() {
+            // The status names a due hook as one that is not ready.
+            report.action = ObjectAction::Skipped;
         } else if !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped) {
             let [before, after] = diff_sides(state, done);
             let earlier = if before.is_null() { find_predecessor(ctx, state, all) } else { None };
             predecessors.extend(earlier.iter().map(ObjectId::of));
             let shown = earlier.and_then(|earlier| events.masked_sides(earlier, after.clone()));
-            if !events.attach_diff(&mut report, before, after) {
+            let anew = state.due_hook().map(|_| after.clone());
+            // A hook that runs again with the same source is shown as a new object.
+            if !events.attach_diff(&mut report, before, after)
+                && !anew.is_some_and(|after| events.attach_diff(&mut report, Value::Null, after))
+            {
                 report.action = ObjectAction::Unchanged;
             }
             report.sides = shown.or(report.sides);
@@ -84,6 +95,20 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
         ctx.emit(Event::Object(report));
     }
     predecessors
+}
+
+pub fn note_due_hooks(ctx: StepContext, objects: &[ObjectState]) {
+    let mut hooks: Vec<_> =
+        objects.iter().filter_map(|state| Some((state, state.hook.as_ref()?.due?))).collect();
+    hooks.sort_by_key(|(state, _)| state.wave);
+    let titles: Vec<_> = hooks.iter().map(|(state, phase)| due::title(&state.object.id, *phase)).collect();
+    if !titles.is_empty() {
+        ctx.note(format!(
+            "{}: these hooks would run, in this order:\n{}",
+            ctx.step.name(),
+            indented(&titles.join("\n"))
+        ));
+    }
 }
 
 /// A preview that could not validate a replacement has not tried its delete either.

@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::thread;
 
 use anyhow::Result;
 
+use super::due_hooks::{self, HookFacts, OtherMarkers};
 use super::{Runner, action, namespaces, observe, record, report, warnings};
-use crate::check;
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::k8s::object::{SourceId, SourceObject};
 use crate::model::command::Command;
 use crate::plan::change::ChangeOptions;
 use crate::plan::corrections::Autoscaled;
-use crate::plan::helm;
 use crate::plan::state::ObjectState;
 use crate::plan::summary::RenderSummary;
+use crate::plan::{helm, order};
 use crate::prune::lock;
 use crate::render::{self, Render, Rendered};
 use crate::sys::cancel::Cancelled;
@@ -53,21 +54,24 @@ pub fn run(
 }
 
 /// Reads the live objects, and refuses the step for what is wrong already.
-fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> Result<Runner> {
+fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     let StepContext { run, step, .. } = ctx;
-    let without_writes = |objects| Ok(Runner::new(ctx, objects, ChangeOptions::default(), Vec::new()));
+    let without_writes =
+        |objects| Ok(Runner::new(ctx, objects, ChangeOptions::default(), OtherMarkers::default()));
     if run.command.is_lint() {
-        report::list(ctx, objects);
+        report::list(ctx, rendered.objects);
         return without_writes(Vec::new());
     }
-    if objects.is_empty() && step.inventory.is_none() {
+    if rendered.objects.is_empty() && step.inventory.is_none() {
         return without_writes(Vec::new());
     }
     let client = run.client()?;
     if let Command::Check(_) = run.command {
-        return without_writes(observe::resolve_without_reading(run, &client, objects));
+        return without_writes(observe::resolve_without_reading(run, &client, rendered.objects));
     }
     lock::open_inventories(run, &client, ctx.summaries)?;
+    let facts = HookFacts::of(run, &client, step, &rendered)?;
+    let Rendered { objects, unselected, .. } = rendered;
     let options = ChangeOptions {
         // An autoscaler counts even if `-l` leaves it out.
         autoscaled: Autoscaled::among(objects.iter().chain(&unselected), client.namespace()),
@@ -75,25 +79,30 @@ fn prepare(ctx: StepContext, Rendered { objects, unselected, .. }: Rendered) -> 
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };
-    let mut objects = observe::fetch_live(ctx, &client, objects, &options);
+    let (mut objects, facts) = thread::scope(|scope| {
+        let facts = scope.spawn(|| facts.read_markers(&client));
+        (observe::fetch_live(ctx, &client, objects, &options), facts.join())
+    });
     run.cancel.check()?;
+    let facts = facts.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    if !step.charts.is_empty() && objects.iter().any(|state| state.is_open_write() && state.may_exist()) {
+        keep_random_values(ctx, &mut objects, &render::now(run, step)?.objects, &options);
+    }
+    let left_out = unselected.into_iter().filter(|object| order::is_hook(&object.value)).collect();
+    let other_markers = due_hooks::schedule(ctx, &client, &options, facts, &mut objects, left_out);
     if !run.command.is_preview() {
         report::failures(ctx, &objects, Ok(()))?;
     }
     if !run.command.is_status() {
         namespaces::refuse_or_await(ctx, &client, &mut objects)?;
     }
-    if !step.charts.is_empty() && objects.iter().any(|state| state.is_open_write() && state.may_exist()) {
-        keep_random_values(ctx, &mut objects, &render::now(run, step)?.objects, &options);
-    }
-    let earlier_jobs = check::earlier_jobs(ctx, &client, &objects)?;
     lock::refuse_wrong_directory(ctx, &client)?;
     record::warn_of_other_inventories(ctx, &client, &objects);
     warnings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
     for warning in objects.iter().filter_map(|state| options.autoscaled.warning(&state.object)) {
         ctx.warn(warning);
     }
-    Ok(Runner::new(ctx, objects, options, earlier_jobs))
+    Ok(Runner::new(ctx, objects, options, other_markers))
 }
 
 /// A chart's `lookup` finds nothing, so the values that it generates differ in a second render.

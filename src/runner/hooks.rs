@@ -1,0 +1,153 @@
+//! What surrounds the write of a due hook: its marker before, and its delete policy afterwards.
+
+use anyhow::{Context, Result};
+
+use super::attempt::Attempt;
+use super::replace;
+use crate::cluster::{markers, read};
+use crate::k8s::json::Json;
+use crate::k8s::live::Live;
+use crate::k8s::params::DeleteParams;
+use crate::kubectl::outcome;
+use crate::model::error::{ApiResult, Cause, Detail};
+use crate::model::marker::Marker;
+use crate::plan::due;
+use crate::plan::hooks::{self, Hook};
+use crate::plan::order::DeletePolicy;
+use crate::plan::state::{self, ObjectState};
+use crate::prune::candidates::known;
+use crate::prune::neighbours;
+use crate::sys::pool;
+
+/// Before any write: stores the marker of each due hook whose namespace is there.
+pub fn mark(attempt: &Attempt, objects: &mut [ObjectState], postponed: &mut Vec<Marker>) -> Result<()> {
+    for marker in std::mem::take(postponed) {
+        if store(attempt, &marker)? == Stored::NotYet {
+            postponed.push(marker);
+        }
+    }
+    let unmarked = objects
+        .iter_mut()
+        .flat_map(|state| &mut state.hook)
+        .filter(|hook| !hook.is_marked && hook.marker.is_some());
+    let mark = |hook: &mut Box<Hook>| {
+        match hook.marker.as_ref().map(|marker| store(attempt, marker)).transpose()? {
+            Some(Stored::Yes) => hook.is_marked = true,
+            Some(Stored::Forbidden) => hook.marker = None,
+            _ => {}
+        }
+        Ok(())
+    };
+    pool::REQUESTS.map(unmarked, mark).into_iter().collect()
+}
+
+#[derive(PartialEq)]
+enum Stored {
+    Yes,
+    /// Its namespace has yet to be created.
+    NotYet,
+    Forbidden,
+}
+
+fn store(attempt: &Attempt, marker: &Marker) -> Result<Stored> {
+    let hook = &marker.hook;
+    match markers::create(attempt.writes(), marker) {
+        Ok(()) => Ok(Stored::Yes),
+        Err(error) if error.has(&Detail::MissingNamespace) => Ok(Stored::NotYet),
+        Err(error) if error.cause == Cause::Forbidden => {
+            attempt
+                .ctx
+                .warn(format!("cannot record that the hook {hook} is pending, so a later run may not repeat it if it fails now: {error}"));
+            Ok(Stored::Forbidden)
+        }
+        Err(error) => Err(error).with_context(|| format!("cannot mark the hook {hook} as pending")),
+    }
+}
+
+/// The hooks of a wave have passed. Those that no later hook needs are cleaned up.
+pub fn end_wave(attempt: &Attempt, objects: &mut [ObjectState], wave: usize) -> Result<()> {
+    for hook in objects.iter_mut().filter(|state| state.wave == wave).flat_map(|state| &mut state.hook) {
+        hook.has_passed = hook.due.is_some();
+    }
+    unmark(attempt, objects, |state, hook| hook.has_passed && state.is_hook_job())?;
+    for at in due::finished(objects, wave) {
+        clean_up(attempt, &mut objects[at], DeletePolicy::Succeeded);
+    }
+    unmark(attempt, objects, |_, hook| hook.is_cleaned_up)
+}
+
+/// After a failure: finds out how the Jobs that were started have ended. Helm takes a timeout for a failure,
+/// and also cleans up after the hooks that have passed.
+pub fn end_failed_step(attempt: &Attempt, objects: &mut [ObjectState]) -> Result<()> {
+    let is_started =
+        |state: &ObjectState| state.done().is_some() && state.due_hook().is_some_and(|it| !it.is_cleaned_up);
+    let started = state::positions(objects, is_started);
+    for state in state::pick(objects, &started).into_iter().rev() {
+        let live = read_again(attempt, state).value().filter(|_| state.is_hook_job());
+        let Some(hook) = &mut state.hook else { continue };
+        hook.has_passed |= live.as_ref().is_some_and(hooks::has_succeeded);
+        // Without a marker, the failed Job is all that keeps the hook due.
+        if !hook.has_passed
+            && hook.is_marked
+            && live.is_some_and(|job| hook.spec.is_helm || hooks::has_failed(&job))
+        {
+            clean_up(attempt, state, DeletePolicy::Failed);
+        } else if hook.has_passed && hook.spec.is_helm {
+            clean_up(attempt, state, DeletePolicy::Succeeded);
+        }
+    }
+    unmark(attempt, objects, |state, hook| hook.has_passed && state.is_hook_job())
+}
+
+fn unmark(
+    attempt: &Attempt,
+    objects: &mut [ObjectState],
+    is_chosen: impl Fn(&ObjectState, &Hook) -> bool,
+) -> Result<()> {
+    let chosen =
+        objects.iter_mut().filter(|state| state.due_hook().is_some_and(|hook| is_chosen(state, hook)));
+    let taken: Vec<_> = chosen.filter_map(|state| state.hook.as_mut()?.marker.take()).collect();
+    markers::delete(attempt.writes(), &taken)
+}
+
+fn read_again(attempt: &Attempt, state: &ObjectState) -> Live {
+    read::objects(attempt.client, &Vec::from_iter(state.address())).pop().unwrap_or(Live::Missing)
+}
+
+/// A hook that cannot be deleted has still done its work, so that is only a warning.
+fn clean_up(attempt: &Attempt, state: &mut ObjectState, policy: DeletePolicy) {
+    let Some(hook) = &mut state.hook else { return };
+    hook.is_cleaned_up = true;
+    if hook.spec.policies.contains(&policy) {
+        let id = state.object.id.located();
+        match delete(attempt, state) {
+            Ok(None) => {}
+            Ok(Some(reason)) => {
+                attempt.ctx.note(format!("{id} is kept, despite its delete policy: {reason}"))
+            }
+            Err(error) => attempt.ctx.warn(format!("cannot delete the hook {id}: {error}")),
+        }
+    }
+}
+
+/// Gives the reason if the rule for deletes keeps the object.
+fn delete(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<String>> {
+    let (id, live) = (&state.object.id, read_again(attempt, state));
+    if let Live::Unknown(error) = live {
+        return Err(error);
+    }
+    let (Some(address), Some(live)) = (state.address(), live.value()) else { return Ok(None) };
+    let cascade = known(replace::read_neighbours(attempt, &[id]).get(&id.namespace))?.cascade(&live)?;
+    if let Some(reason) =
+        cascade.loss.as_ref().map(ToString::to_string).or_else(|| hooks::reason_to_keep(&live))
+    {
+        return Ok(Some(reason));
+    }
+    neighbours::detach(attempt.ctx.run, attempt.writes(), id, &cascade)?;
+    let params = DeleteParams { uid: Some(live.uid()), ..DeleteParams::default() };
+    match attempt.client.backoff().retry(|| attempt.writes().delete(address, &params)) {
+        Err(error) if error.cause != Cause::NotFound => return Err(error),
+        _ => attempt.ctx.run.events.emit_line(attempt.ctx.index, outcome::deleted_line(id, false)),
+    }
+    Ok(None)
+}
