@@ -10,6 +10,7 @@ mod config;
 mod connection;
 mod environments;
 mod lab_self_test;
+mod order;
 mod preview;
 mod prune;
 mod support;
