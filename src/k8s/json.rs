@@ -98,6 +98,10 @@ pub fn get<'a>(value: &'a Value, path: &[impl AsRef<str>]) -> Option<&'a Value> 
     path.iter().try_fold(value, |value, key| value.get(key.as_ref()))
 }
 
+pub fn child_pointer(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
 pub fn remove(value: &mut Value, path: &[impl AsRef<str>]) -> Option<Value> {
     let (last, parents) = path.split_last()?;
     let parent = parents.iter().try_fold(value, |value, key| value.get_mut(key.as_ref()))?;

@@ -8,6 +8,7 @@ mod group;
 mod hooks;
 mod namespaces;
 pub mod observe;
+mod random;
 mod record;
 mod replace;
 mod report;

@@ -7,15 +7,15 @@ use std::thread;
 use anyhow::Result;
 
 use super::due_hooks::{self, HookFacts, OtherMarkers};
-use super::{Runner, action, namespaces, observe, record, report, warnings};
+use super::{Runner, action, namespaces, observe, random, record, report, warnings};
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
-use crate::k8s::object::{SourceId, SourceObject};
+use crate::k8s::kinds;
 use crate::model::command::Command;
 use crate::plan::change::ChangeOptions;
 use crate::plan::corrections::Autoscaled;
+use crate::plan::order;
 use crate::plan::state::ObjectState;
 use crate::plan::summary::RenderSummary;
-use crate::plan::{helm, order};
 use crate::prune::lock;
 use crate::render::{self, Render, Rendered};
 use crate::sys::cancel::Cancelled;
@@ -71,7 +71,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     }
     lock::open_inventories(run, &client, ctx.summaries)?;
     let facts = HookFacts::of(run, &client, step, &rendered)?;
-    let Rendered { objects, unselected, .. } = rendered;
+    let Rendered { objects, unselected, charts, .. } = rendered;
     let options = ChangeOptions {
         // An autoscaler counts even if `-l` leaves it out.
         autoscaled: Autoscaled::among(objects.iter().chain(&unselected), client.namespace()),
@@ -85,11 +85,19 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     });
     run.cancel.check()?;
     let facts = facts.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    if !step.charts.is_empty() && objects.iter().any(|state| state.is_open_write() && state.may_exist()) {
-        keep_random_values(ctx, &mut objects, &render::now(run, step)?.objects, &options);
-    }
+    let has_work = || objects.iter().any(ObjectState::is_open_write) || facts.may_run_a_hook(ctx, &objects);
+    let has_live = !unselected.is_empty()
+        || objects.iter().any(|it| it.may_exist() && !kinds::is_namespace_or_crd(&it.object.id));
+    let refusals = if !charts.releases.is_empty() && has_live && has_work() {
+        random::keep_values(ctx, &client, &options, &mut objects, &unselected)?
+    } else {
+        HashMap::new()
+    };
     let left_out = unselected.into_iter().filter(|object| order::is_hook(&object.value)).collect();
     let other_markers = due_hooks::schedule(ctx, &client, &options, facts, &mut objects, left_out);
+    for state in objects.iter_mut().filter(|state| state.is_open_write()) {
+        refusals.get(&state.object.id).into_iter().for_each(|error| state.fail(error.clone()));
+    }
     if !run.command.is_preview() {
         report::failures(ctx, &objects, Ok(()))?;
     }
@@ -103,26 +111,4 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         ctx.warn(warning);
     }
     Ok(Runner::new(ctx, objects, options, other_markers))
-}
-
-/// A chart's `lookup` finds nothing, so the values that it generates differ in a second render.
-fn keep_random_values(
-    ctx: StepContext,
-    objects: &mut [ObjectState],
-    second_render: &[SourceObject],
-    options: &ChangeOptions,
-) {
-    let second: HashMap<_, _> = second_render.iter().map(|object| (&object.id, &object.value)).collect();
-    for state in objects.iter_mut().filter(|state| state.is_open_write()) {
-        let mut source = state.object.value.clone();
-        let (Some(second), Some(live)) = (second.get(&SourceId::of(&source)), state.live().value()) else {
-            continue;
-        };
-        let kept = helm::keep_random_values(&mut source, second, &live).join(", ");
-        if !kept.is_empty() {
-            let id = state.object.id.located();
-            ctx.note(format!("{id} keeps its live {kept}, which the chart makes at random"));
-            state.replace_source(source, options);
-        }
-    }
 }

@@ -1,0 +1,397 @@
+//! Finds the values that a chart makes at random, by comparing two renders, and decides which live ones stay.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use regex::Regex;
+use serde_json::Value;
+use similar::{Algorithm, DiffTag};
+
+use crate::k8s::json::{self, Json};
+
+/// Two renders of an object. `live` is null for a new one.
+pub struct Renders<'a> {
+    pub first: &'a Value,
+    pub second: &'a Value,
+    pub live: Value,
+}
+
+pub struct RandomField {
+    /// The position of its object.
+    pub object: usize,
+    pub pointer: String,
+    /// As it is shown: `data.password`.
+    pub path: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Keep(Value),
+    /// A checksum is there to restart pods, so its live value stays only while no configuration changes.
+    Checksum(Value),
+    /// Nothing in the cluster depends on it.
+    Fresh,
+    /// A text that gets new random values, and keeps the live ones that it shares with other fields.
+    PartlyFresh(Value),
+    /// The source has changed around a random part.
+    Edited,
+    /// It may be made from a value that this other field keeps, or should equal it.
+    TiedTo(usize, String),
+}
+
+/// A field that differs between the renders. Its texts are decoded.
+#[derive(Clone, Default)]
+struct Difference {
+    object: usize,
+    pointer: String,
+    path: String,
+    is_encoded: bool,
+    first: String,
+    second: String,
+    live: Option<String>,
+    live_value: Value,
+}
+
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)-----BEGIN.*?-----END[^\n]*|[[:alnum:]]+|."));
+/// What a chart computes from another value: a digest, or an entry of htpasswd.
+static DIGEST: LazyLock<Regex> = LazyLock::new(|| regex(r"[0-9a-f]{32}|\$2[aby]\$"));
+const PEM: &str = "-----BEGIN";
+
+fn regex(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// `objects` are those of one chart.
+pub fn judge(objects: &[Renders]) -> Vec<RandomField> {
+    let mut differences = Vec::new();
+    for (object, Renders { first, second, live }) in objects.iter().enumerate() {
+        let mut live = live.clone();
+        if live.kind() == "Secret" {
+            let data = live
+                .entries("/data")
+                .filter_map(|(key, value)| Some((key.clone(), decode(value.as_str()?)?)));
+            live["stringData"] = data.collect();
+        }
+        let is_secret = first.kind() == "Secret";
+        find(
+            first,
+            second,
+            &live,
+            Difference { object, ..Difference::default() },
+            is_secret,
+            &mut differences,
+        );
+    }
+    // A whole value comes before the texts that contain it, and what the cluster has before what is new.
+    differences.sort_by_cached_key(|it| (it.live.is_none(), !it.is_whole()));
+    let mut kept = Vec::new();
+    let mut field = |difference: Difference| {
+        let is_config = ["ConfigMap", "Secret"].contains(&objects[difference.object].first.kind());
+        let is_checksum = difference.path.to_lowercase().contains("checksum")
+            || difference.path.contains("template.metadata");
+        let verdict = difference.judge(is_checksum && !is_config, &kept);
+        let Difference { object, pointer, path, .. } = difference.clone();
+        if verdict == Verdict::Keep(difference.live_value.clone()) && difference.live_value.is_string() {
+            kept.push(difference);
+        }
+        RandomField { object, pointer, path, verdict }
+    };
+    differences.into_iter().map(&mut field).collect()
+}
+
+fn find(
+    first: &Value,
+    second: &Value,
+    live: &Value,
+    here: Difference,
+    is_secret: bool,
+    found: &mut Vec<Difference>,
+) {
+    let inner = |key: &str, shown: String| Difference {
+        pointer: json::child_pointer(&here.pointer, key),
+        path: format!("{}{shown}", here.path).trim_start_matches('.').into(),
+        ..here.clone()
+    };
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    match first {
+        _ if first == second || second.is_null() => {}
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                find(field, &second[key], &live[key], inner(key, format!(".{key}")), is_secret, found);
+            }
+        }
+        Value::Array(items) if !is_reordered(&text(first), &text(second)) => {
+            for (at, item) in items.iter().enumerate() {
+                // Admission may have added items, so one whose name is not random is found by that.
+                let name =
+                    item.get("name").filter(|name| second.list("").iter().any(|it| it["name"] == **name));
+                let [second, live] = [second, live].map(|list| match name {
+                    Some(name) => list.list("").iter().find(|it| it["name"] == *name).unwrap_or(&Value::Null),
+                    None => &list[at],
+                });
+                find(item, second, live, inner(&at.to_string(), format!("[{at}]")), is_secret, found);
+            }
+        }
+        _ => {
+            let texts =
+                [first, second, live].map(|value| if value.is_null() { String::new() } else { text(value) });
+            let decoded: Option<Vec<_>> = texts.iter().map(|text| decode(text)).collect();
+            let decoded = decoded
+                .filter(|_| is_secret && here.path.starts_with("data.") || here.path.ends_with("caBundle"));
+            let is_encoded = decoded.is_some();
+            let [first, second, old] = decoded.and_then(|texts| texts.try_into().ok()).unwrap_or(texts);
+            let old = Some(old).filter(|text| !text.is_empty());
+            found.push(Difference { is_encoded, first, second, live: old, live_value: live.clone(), ..here });
+        }
+    }
+}
+
+impl Difference {
+    fn judge(&self, is_checksum: bool, kept: &[Difference]) -> Verdict {
+        let keep_live = || Verdict::Keep(self.live_value.clone());
+        // A chart that walks over the keys of a map gives them in any order.
+        if is_reordered(&self.first, &self.second) {
+            return if self.live.as_ref().is_some_and(|live| is_reordered(&self.first, live)) {
+                keep_live()
+            } else {
+                Verdict::Fresh
+            };
+        }
+        if let Some(twin) =
+            kept.iter().find(|it| it.first == self.first && self.live.is_some() && it.live != self.live)
+        {
+            return Verdict::TiedTo(twin.object, twin.path.clone());
+        }
+        let (first, second) =
+            (with_kept(&self.first, kept, |it| &it.first), with_kept(&self.second, kept, |it| &it.second));
+        let rest = Difference { first, second, ..self.clone() };
+        let filled = Value::from(if self.is_encoded {
+            BASE64_STANDARD.encode(&rest.first)
+        } else {
+            rest.first.clone()
+        });
+        let fresh =
+            if rest.first == self.first { Verdict::Fresh } else { Verdict::PartlyFresh(filled.clone()) };
+        match &self.live {
+            Some(live) if *live == rest.first => keep_live(),
+            _ if rest.first == rest.second => Verdict::Keep(filled),
+            None if is_checksum => fresh,
+            None => kept
+                .iter()
+                .find(|it| rest.may_follow_from(it))
+                .map_or(fresh, |it| Verdict::TiedTo(it.object, it.path.clone())),
+            Some(_) if is_checksum => Verdict::Checksum(self.live_value.clone()),
+            Some(live) if rest.could_have_made(live) => keep_live(),
+            Some(_) if rest.differs_only_in_time() => fresh,
+            Some(_) => Verdict::Edited,
+        }
+    }
+
+    /// The text as parts that are fixed and parts that are random, in turn. The first and the last are fixed.
+    fn parts(&self) -> Vec<String> {
+        let (first, second) = (tokens(&self.first), tokens(&self.second));
+        let mut parts = vec![String::new()];
+        for operation in similar::capture_diff_slices(Algorithm::Myers, &first, &second) {
+            let text = first[operation.old_range()].concat();
+            // A few characters can be equal by chance.
+            let is_fixed = operation.tag() == DiffTag::Equal && (has_word(&text) || text.contains('\n'));
+            let is_last_fixed = parts.len() % 2 == 1;
+            match parts.last_mut() {
+                Some(last) if is_fixed == is_last_fixed => *last += &text,
+                _ => parts.push(text),
+            }
+        }
+        parts.extend((parts.len() % 2 == 0).then(String::new));
+        parts
+    }
+
+    /// A chart may print the time of its render.
+    fn differs_only_in_time(&self) -> bool {
+        static TIME: LazyLock<Regex> = LazyLock::new(|| regex(r"\d\d:\d\d(:\d\d)?(\.\d+)?|m=\+[\d.]+"));
+        TIME.replace_all(&self.first, "") == TIME.replace_all(&self.second, "")
+    }
+
+    fn is_whole(&self) -> bool {
+        !self.parts().iter().step_by(2).any(|fixed| has_word(fixed))
+    }
+
+    /// Whether the live text differs from this one in nothing but its random parts.
+    fn could_have_made(&self, live: &str) -> bool {
+        let parts = self.parts();
+        let mut pattern = regex::escape(&parts[0]);
+        for pair in parts[1..].chunks(2) {
+            let (random, fixed) = (&pair[0], &pair[1]);
+            let end: String = fixed.chars().take(1).filter(|end| !random.contains(*end)).collect();
+            pattern += &if random.contains('\n') {
+                "(?s:.*)".into()
+            } else {
+                format!("[^\n{}]*", regex::escape(&end))
+            };
+            pattern += &regex::escape(fixed);
+        }
+        let [first, second, live_names] = [&self.first, &self.second, live].map(certificate_names);
+        first.intersection(&second).all(|name| live_names.contains(name))
+            && (self.is_whole()
+                || Regex::new(&format!("^{pattern}$")).is_ok_and(|pattern| pattern.is_match(live)))
+    }
+
+    fn may_follow_from(&self, kept: &Difference) -> bool {
+        let [own, other] = [self, kept]
+            .map(|it| Vec::from_iter(it.random_words().into_iter().filter(|word| word.len() > 5)));
+        own.iter().any(|word| {
+            DIGEST.is_match(word) || other.iter().any(|it| it.contains(word) || word.contains(it))
+        }) || self.first.contains("$2") && DIGEST.is_match(&self.first)
+            || self.first.contains(PEM) && kept.first.contains(PEM)
+    }
+
+    /// The words that only the first render has, also inside base64.
+    fn random_words(&self) -> Vec<String> {
+        let words = |text: &str| {
+            let encoded = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c));
+            let texts = encoded.filter_map(decode).chain([text.into()]);
+            HashSet::<String>::from_iter(
+                texts.flat_map(|text| Vec::from_iter(tokens(&text).into_iter().map(String::from))),
+            )
+        };
+        words(&self.first).difference(&words(&self.second)).cloned().collect()
+    }
+}
+
+/// `text` with the live value in place of each kept one that it has, plainly or as base64.
+fn with_kept(text: &str, kept: &[Difference], rendered: fn(&Difference) -> &String) -> String {
+    let mut pairs: Vec<_> =
+        kept.iter().filter_map(|it| Some((rendered(it).clone(), it.live.clone()?))).collect();
+    // A short value could stand anywhere by chance.
+    pairs.retain(|(random, _)| random.len() > 4 || random == text);
+    pairs.extend(
+        pairs
+            .clone()
+            .iter()
+            .map(|(random, live)| (BASE64_STANDARD.encode(random), BASE64_STANDARD.encode(live))),
+    );
+    pairs.sort_by_key(|(random, _)| std::cmp::Reverse(random.len()));
+    pairs.iter().fold(text.into(), |text, (random, live)| text.replace(random, live))
+}
+
+/// The host names in the certificates of a text, among whatever else looks like one.
+fn certificate_names(text: &str) -> HashSet<Vec<u8>> {
+    static NAME: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+        regex::bytes::Regex::new(r"(?-u)[a-z][a-z0-9.*-]{2,}[a-z]").expect("the pattern is valid")
+    });
+    let bodies =
+        text.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|block| block.split('-').next());
+    let certificates =
+        bodies.flat_map(|body| BASE64_STANDARD.decode(body.split_whitespace().collect::<String>()));
+    certificates
+        .flat_map(|der| Vec::from_iter(NAME.find_iter(&der).map(|name| name.as_bytes().to_vec())))
+        .collect()
+}
+
+fn tokens(text: &str) -> Vec<&str> {
+    TOKEN.find_iter(text).map(|token| token.as_str()).collect()
+}
+
+fn has_word(text: &str) -> bool {
+    text.chars().filter(char::is_ascii_alphanumeric).count() > 2
+}
+
+fn is_reordered(one: &str, other: &str) -> bool {
+    let [mut one, mut other] = [one, other].map(tokens);
+    one.sort_unstable();
+    other.sort_unstable();
+    one == other
+}
+
+fn decode(text: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::yaml;
+
+    /// Each object is a template and its live object. `<a>` and `<b>` stand for two random values.
+    fn verdicts(objects: &[(&str, &str)]) -> Vec<String> {
+        let render = |template: &str, [a, b]: [&str; 2]| {
+            let encoded = BASE64_STANDARD.encode(a);
+            yaml(&template.replace("<a>", a).replace("<a64>", &encoded).replace("<b>", b))
+        };
+        let renders: Vec<_> = objects
+            .iter()
+            .map(|(it, _)| [render(it, ["Xk3Tq9Lm", "Pz7Rw2Nc"]), render(it, ["Gh5Vb8Jd", "Ys4Ue6Ko"])])
+            .collect();
+        let objects = renders.iter().zip(objects).map(|([first, second], (_, live))| Renders {
+            first,
+            second,
+            live: yaml(live),
+        });
+        let show = |field: RandomField| match field.verdict {
+            Verdict::Keep(value) => {
+                format!("{} = {}", field.path, value.as_str().map_or(value.to_string(), Into::into))
+            }
+            other => format!("{} {other:?}", field.path),
+        };
+        judge(&Vec::from_iter(objects)).into_iter().map(show).collect()
+    }
+
+    const SERVER: (&str, &str) =
+        ("{kind: Secret, stringData: {pass: <a>}}", "{kind: Secret, data: {pass: bGl2ZQ==}}");
+
+    #[test]
+    fn a_kept_value_goes_wherever_the_chart_uses_it() {
+        let table = [
+            ("{kind: Secret, data: {pass: <a64>}}", "", "data.pass = bGl2ZQ=="),
+            ("url: 'db://app:<a>@new.test'", "url: 'db://app:live@old.test'", "url = db://app:live@new.test"),
+            ("env: [{name: A, value: <a64>}]", "env: [{name: X, value: x}]", "env[0].value = bGl2ZQ=="),
+            ("other: <b>", "", "other Fresh"),
+            ("both: <a> and <b>", "", "both PartlyFresh(String(\"live and Pz7Rw2Nc\"))"),
+            ("other: <b>", "other: mine", "other = mine"),
+            ("copy: <a>", "copy: drifted", "copy TiedTo(0, \"stringData.pass\")"),
+            ("htpasswd: 'app:$2a$10$<b>'", "", "htpasswd TiedTo(0, \"stringData.pass\")"),
+            ("checksum/secret: <b>", "checksum/secret: old", "checksum/secret Checksum(String(\"old\"))"),
+        ];
+        for (template, live, expected) in table {
+            assert_eq!(verdicts(&[SERVER, (template, live)]), ["stringData.pass = live", expected]);
+        }
+    }
+
+    #[test]
+    fn a_text_with_a_random_part_stays_only_while_the_rest_is_the_same() {
+        let template = r#"file: "user=app\npass=<a>\nhosts=one\nsalt=<b>,cost=12\n""#;
+        for (live, is_kept) in [
+            (r"user=app\npass=mine\nhosts=one\nsalt=s,cost=12\n", true),
+            (r"user=app\npass=mine\nhosts=two\nsalt=s,cost=12\n", false),
+            (r"user=app\npass=mine\ngone=1\nhosts=one\nsalt=s,cost=12\n", false),
+            (r"user=app\npass=mine\nhosts=one\nsalt=s,gone=1,cost=12\n", false),
+            (r"user=app\npass=mine\nhosts=one\nsalt=s,cost=12\ngone=1\n", false),
+        ] {
+            let expected =
+                if is_kept { format!("file = {}", live.replace(r"\n", "\n")) } else { "file Edited".into() };
+            assert_eq!(verdicts(&[(template, &format!("file: \"{live}\""))]), [expected]);
+        }
+    }
+
+    #[test]
+    fn a_new_value_is_refused_if_only_a_longer_text_has_its_live_one() {
+        let url = ("url: 'db://app:<a>@host'", "url: 'db://app:live@host'");
+        assert_eq!(
+            verdicts(&[url, ("pass: <a>", "")]),
+            ["url = db://app:live@host", "pass TiedTo(0, \"url\")"]
+        );
+    }
+
+    #[test]
+    fn a_time_and_an_order_are_no_secrets() {
+        let verdict = |first, second, live| {
+            let (first, second) = (&yaml(first), &yaml(second));
+            judge(&[Renders { first, second, live: yaml(live) }]).remove(0).verdict
+        };
+        assert_eq!(verdict("at: 'June 3 10:01'", "at: 'June 3 10:02'", "at: 'May 9 08:00'"), Verdict::Fresh);
+        assert_eq!(verdict("k: new pin=4711", "k: new pin=9035", "k: old pin=1234"), Verdict::Edited);
+        assert_eq!(verdict("args: [a, b]", "args: [b, a]", "args: [b, a]"), Verdict::Keep(yaml("[b, a]")));
+        assert_eq!(verdict("args: [a, b]", "args: [b, a]", "args: [b, c]"), Verdict::Fresh);
+    }
+}
