@@ -1,6 +1,6 @@
 //! Helm charts, and `--load-restrictor`.
 
-use lab::{Lab, Value, configmap, crd, json, namespace};
+use lab::{Lab, Value, configmap, crd, deployment, json, namespace};
 
 use crate::support::{PLUGIN, lab, with_chart};
 
@@ -117,4 +117,145 @@ fn objects_that_miss_the_namespace_of_their_entry_get_a_warning() {
         .kustomize("helmCharts", json!([{"name": "shop", "releaseName": "one", "namespace": "charts"}]));
 
     lab.run("-k app --enable-helm --dry-run=client").succeeds().stderr_has("add `namespace: charts`");
+}
+
+#[test]
+fn the_example_of_the_manual_installs_and_then_renders_once() {
+    let lab = lab();
+    lab.write("cache/charts/redis/Chart.yaml", "{apiVersion: v2, name: redis, version: 1.0.0}");
+    lab.write("cache/charts/redis/values.yaml", "maxMemory: 1gb");
+    lab.write(
+        "cache/charts/redis/templates/a.yaml",
+        Value::from(configmap("redis", "{{ .Values.maxMemory }}")).to_string(),
+    );
+    for block in include_str!("../../docs/helm.md").split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("yaml", file) => lab.write(
+                file.lines().next().unwrap().strip_prefix("# ").unwrap(),
+                file.replace(": cache", ": <ns>"),
+            ),
+            (_, script) => _ = lab.sh(&format!("set -e\n{script}")).succeeds(),
+        }
+    }
+    assert_eq!(lab.value("redis"), "64mb");
+
+    let helm = lab.spy("helm");
+    lab.run("cache").succeeds();
+    assert_eq!(helm.calls_with("template").len(), 1);
+}
+
+#[test]
+fn each_entry_has_its_own_namespace_state_and_apis() {
+    let lab = lab();
+    with_chart(&lab);
+    let facts = r#"{{ .Release.Namespace }} {{ .Release.IsUpgrade }} {{ .Capabilities.APIVersions.Has `own.test/v1` }}"#;
+    template(&lab, "facts", Value::from(configmap("facts", facts)).to_string());
+    let entry = json!([{"name": "shop", "releaseName": "one", "apiVersions": ["own.test/v1"]}]);
+    lab.step("app").kustomize("helmCharts", entry);
+    for name in ["a", "b"] {
+        lab.create(namespace(&format!("<ns>-{name}")));
+        lab.step(name)
+            .resource("../app")
+            .kustomize("namespace", format!("<ns>-{name}"))
+            .kustomize("namePrefix", "x-");
+    }
+    lab.run("-k a --enable-helm").succeeds();
+
+    lab.step("both").resource("../a").resource("../b");
+    lab.run("-k both --enable-helm").succeeds();
+
+    let told = |name| lab.kubectl(&format!("get configmap x-facts -n <ns>-{name} -o jsonpath={{.data.key}}"));
+    let ns = lab.namespace();
+    assert_eq!([told("a"), told("b")], [format!("{ns}-a true true"), format!("{ns}-b false true")]);
+}
+
+#[test]
+fn a_lookup_sees_what_a_dependency_has_written_and_has_the_rights_of_the_run() {
+    let lab = lab();
+    with_chart(&lab);
+    let found = "{{ ((lookup `v1` `Secret` .Release.Namespace `key`).data).key }}";
+    let refusal = "{{ if and .Release.IsUpgrade (not (lookup `v1` `ConfigMap` .Release.Namespace `one`)) }}{{ fail `lost` }}{{ end }}";
+    template(&lab, "found", Value::from(configmap("found", found)).to_string() + refusal);
+    lab.step("app").setting("enableHelm", true).depends_on(["../keys"]);
+    for (value, encoded) in [("a", "YQ=="), ("b", "Yg==")] {
+        lab.step("keys").objects([lab::secret("key", value)]);
+        lab.command("-k app").env("HELM_KUBECONTEXT", "other").run().succeeds();
+        assert_eq!(lab.value("found"), encoded);
+    }
+
+    let as_user = format!("-k app --skip-deps --as={}", lab.allow("*", "configmaps").confined_user());
+    lab.run(&as_user).fails().stderr_has("the chart app/charts/shop failed").stderr_has("forbidden");
+}
+
+#[test]
+fn crds_that_are_not_included_and_not_there_get_a_warning() {
+    let lab = lab();
+    with_chart(&lab);
+    lab.write("app/charts/shop/crds/things.yaml", Value::from(crd("<ns>.example.test")).to_string());
+    lab.step("app").kustomize("helmCharts", json!([{"name": "shop", "releaseName": "one"}]));
+    lab.run("-k app --enable-helm --diff").stderr_has("add `includeCRDs: true`");
+
+    lab.step("crds").objects([crd("<ns>.example.test")]);
+    lab.step("app").depends_on(["../crds"]);
+    lab.run("-k app --enable-helm").succeeds().stderr_lacks("includeCRDs");
+}
+
+#[test]
+fn a_kept_password_reaches_a_new_secret_and_a_checksum_follows_an_edit() {
+    let lab = lab();
+    with_chart(&lab);
+    let logins = "{{ $pass := randAlphaNum 20 }}
+{apiVersion: v1, kind: Secret, metadata: {name: server}, stringData: {pass: '{{ $pass }}', url: 'db://{{ $pass }}@{{ .Values.greeting }}'}}
+{{ if eq .Values.greeting `hej` }}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: client}, data: {pass: '{{ b64enc $pass }}'}}
+{{ end }}";
+    template(&lab, "logins", logins);
+    let checksum = "{{ include (print .Template.BasePath `/logins.yaml`) . | sha256sum }}";
+    template(
+        &lab,
+        "web",
+        Value::from(deployment("web").set("/spec/template/metadata/annotations/sum", checksum)).to_string(),
+    );
+    lab.run("-k app --enable-helm").succeeds();
+    lab.run("-k app --enable-helm").succeeds().wrote_nothing();
+    let before = lab.get("secret/server")["data"].take();
+
+    lab.write("app/values.yaml", "greeting: hej");
+    lab.run("-k app --enable-helm").succeeds().stdout_has("deployment.apps/web configured");
+
+    let after = lab.get("secret/server")["data"].take();
+    assert_eq!([&after["pass"], &lab.get("secret/client")["data"]["pass"]], [&before["pass"]; 2]);
+    assert_ne!(after["url"], before["url"]);
+}
+
+#[test]
+fn a_generated_certificate_stays_and_is_refused_once_its_host_changes() {
+    let lab = lab();
+    with_chart(&lab);
+    let tls = "{{ $tls := genSelfSignedCert `shop` nil (list (print .Values.greeting `.example.test`)) 30 }}
+{apiVersion: v1, kind: Secret, metadata: {name: tls}, data: {crt: '{{ b64enc $tls.Cert }}', key: '{{ b64enc $tls.Key }}'}}";
+    template(&lab, "tls", tls);
+    lab.run("-k app --enable-helm").succeeds();
+    lab.run("-k app --enable-helm --diff").succeeds();
+
+    lab.write("app/values.yaml", "greeting: elsewhere");
+    lab.run("-k app --enable-helm")
+        .fails()
+        .stderr_has("Secret <ns>/tls: the chart has changed data.crt")
+        .wrote_nothing();
+}
+
+#[test]
+fn a_password_stays_although_a_prefix_hides_it_from_the_charts_lookup() {
+    let lab = lab();
+    with_chart(&lab);
+    let login = "{{ $old := (lookup `v1` `Secret` .Release.Namespace `login`).data }}
+{{ if and .Release.IsUpgrade (not $old) }}{{ fail `give the old password` }}{{ end }}
+{apiVersion: v1, kind: Secret, metadata: {name: login}, data: {pass: '{{ ($old).pass | default (randAlphaNum 12 | b64enc) }}'}}";
+    template(&lab, "login", login);
+    lab.step("dev").resource("../app").kustomize("namePrefix", "dev-");
+    lab.run("-k dev --enable-helm").succeeds();
+
+    lab.run("-k dev --enable-helm").succeeds().wrote_nothing();
 }
