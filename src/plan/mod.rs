@@ -22,6 +22,7 @@ pub mod shape;
 pub mod state;
 pub mod summary;
 pub mod tasks;
+pub mod typos;
 pub mod waves;
 
 #[cfg(test)]

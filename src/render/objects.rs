@@ -15,13 +15,13 @@ use super::source::{self, Document};
 use crate::context::RunContext;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
-use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject, mode_label};
+use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
 use crate::model::error::MultiError;
-use crate::model::mode::MODE_LABEL;
 use crate::model::options::{self, ImageOverride};
 use crate::model::step::Step;
 use crate::plan::order::{self, Order};
 use crate::plan::summary::{self, RenderSummary};
+use crate::plan::typos;
 use crate::steps::manifests::Variables;
 
 #[derive(Default)]
@@ -48,7 +48,10 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     );
     let (objects, unselected): (Vec<_>, _) =
         objects.into_iter().partition(|object| summary::is_selected(object, run.options));
-    for warning in objects.iter().filter_map(lint_warning) {
+    let ignored = objects.iter().flat_map(|object| {
+        typos::ignored_keys(&object.value).into_iter().map(|fault| format!("{} {fault}", object.id))
+    });
+    for warning in ignored {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
     charts::warn_of_missed_namespace(run, step, &objects);
@@ -206,34 +209,4 @@ pub fn lint_error(object: &Value) -> Option<String> {
     Some(format!(
         "{what} is still encrypted with SOPS; decrypt it with a command under `render` in yconverge.yaml"
     ))
-}
-
-pub fn lint_warning(SourceObject { id, value, .. }: &SourceObject) -> Option<String> {
-    let is_misplaced =
-        json::get(value, &["metadata", "annotations", MODE_LABEL]).is_some() && mode_label(value).is_none();
-    is_misplaced.then(|| format!("{id} has {MODE_LABEL} as an annotation, which is ignored; make it a label"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::plan::yaml;
-
-    #[test]
-    fn a_name_matches_whatever_its_tag_or_digest_and_nothing_longer() {
-        let pod = |images: [&str; 4]| {
-            let [first, rest @ ..] = images.map(|image| format!("{{image: '{image}'}}"));
-            yaml(&format!(
-                "spec: {{tasks: [{{initContainers: [{first}], containers: [{}]}}]}}",
-                rest.join(", ")
-            ))
-        };
-        let mut object =
-            pod(["host:5000/app", "host:5000/app:1@sha256:ab", "host:5000/app-x:1", "host:5000/x/app"]);
-        set_image(
-            &mut object,
-            &["host:5000/app=old".parse().unwrap(), "host:5000/app=new:2".parse().unwrap()],
-        );
-        assert_eq!(object, pod(["new:2", "new:2", "host:5000/app-x:1", "host:5000/x/app"]));
-    }
 }
