@@ -18,7 +18,6 @@ use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
 use crate::model::report::Report;
 use crate::model::step::Step;
-use crate::model::text;
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::prune::inventories::Inventories;
 use crate::prune::{self, lock};
@@ -27,6 +26,7 @@ use crate::runner::due_hooks::HookFacts;
 use crate::runner::{observe, scheduler};
 use crate::steps::planning;
 use crate::sys::cancel::Cancel;
+use crate::sys::files;
 use crate::sys::pool::Pool;
 
 /// The two ways to stop a run. `wind_down` is a child of `cancel`.
@@ -74,11 +74,7 @@ pub fn run_steps<'a>(
     stop: &Stop,
     events: &'a Events<'a>,
 ) -> Vec<bool> {
-    for input in steps.iter().flat_map(|step| &step.inputs) {
-        for name in text::shown(input.path()).split('/') {
-            events.secrets.learn_name(name);
-        }
-    }
+    steps.iter().for_each(|step| files::learn_names(&step.inputs, &events.secrets));
     let run = RunContext {
         command,
         options,

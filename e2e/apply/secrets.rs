@@ -1,6 +1,6 @@
 //! No value of a Secret reaches any output.
 
-use lab::{Lab, Outcome, configmap, exec, job, json, object, secret};
+use lab::{Lab, Outcome, Value, configmap, exec, job, json, object, secret};
 
 use crate::support::{PLUGIN, lab};
 
@@ -155,4 +155,13 @@ fn a_broken_inline_patch_is_not_quoted() {
 
         lab.run("-k app --dry-run=client").fails().stderr_has("kustomize failed").never_says("made-up");
     }
+}
+
+#[test]
+fn an_error_gives_a_file_and_a_key_whole_though_they_start_with_a_value() {
+    let lab = lab();
+    lab.write("app/login.json", Value::from(secret("login", "orders")).to_string());
+    lab.write("app/orders-db.json", Value::from(configmap("a", "1").set("/orders-url", "x")).to_string());
+
+    lab.run("app --dry-run=server").fails().stderr_has("app/orders-db.json").stderr_has("\"orders-url\"");
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
@@ -10,7 +11,9 @@ use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::Value;
 
+use super::text;
 use crate::k8s::json::{self, Json};
+use crate::k8s::kinds;
 
 pub const MASK: &str = "***";
 /// A shorter value, such as `1`, stands in almost any message, and masking it would give it away.
@@ -20,7 +23,6 @@ const MIN_LENGTH_INSIDE_A_WORD: usize = 8;
 
 /// A searcher for whole values would take many times their size, so it has only this much of each.
 const MAX_PATTERN_LENGTH: usize = 80;
-const MAX_NAME_LENGTH: usize = 255;
 
 /// A setting in a file, such as `password = x` or `"token": "x"`, with its key and its value.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
@@ -40,6 +42,8 @@ struct Known {
     searcher: Option<(AhoCorasick, Vec<Vec<String>>)>,
     /// Names of objects and files. They are printed anyway, and an error must be able to give them.
     names: HashSet<String>,
+    /// The keys of the objects' maps, which are printed too.
+    keys: HashSet<String>,
 }
 
 impl Known {
@@ -67,23 +71,42 @@ impl Known {
         for spelling in long.into_iter().flat_map(|start| &spellings[start]) {
             ranges.extend(text.match_indices(spelling).map(|(start, _)| start..start + spelling.len()));
         }
-        let is_whole_word = |range: &Range<usize>| {
-            !text[..range.start].ends_with(char::is_alphanumeric)
-                && !text[range.end..].starts_with(char::is_alphanumeric)
-        };
-        ranges.retain(|range| range.len() >= MIN_LENGTH_INSIDE_A_WORD || is_whole_word(range));
+        ranges.retain(|range| {
+            range.len() >= MIN_LENGTH_INSIDE_A_WORD || is_whole_word(&text[..range.start], &text[range.end..])
+        });
         Some(ranges)
     }
 
+    /// Whether the value at `range` is only a part of a name or a key that stands there.
     fn is_in_a_name(&self, text: &str, range: &Range<usize>) -> bool {
-        fn length(characters: impl Iterator<Item = char>) -> usize {
-            let name =
-                characters.take(MAX_NAME_LENGTH).take_while(|c| c.is_alphanumeric() || "-_.".contains(*c));
-            name.map(char::len_utf8).sum()
-        }
-        let start = range.start - length(text[..range.start].chars().rev());
-        self.names.contains(&text[start..range.end + length(text[range.end..].chars())])
+        let (before, value, after) = (&text[..range.start], &text[range.clone()], &text[range.end..]);
+        let stands_here = |name: &String| {
+            name.match_indices(value).any(|(at, _)| {
+                let around =
+                    before.strip_suffix(&name[..at]).zip(after.strip_prefix(&name[at + value.len()..]));
+                around.is_some_and(|(before, after)| is_whole_word(before, after))
+            })
+        };
+        // A key that equals the value is told from it by its place: in a path, or before a colon.
+        let is_place_of_a_key =
+            before.ends_with(['.', '[']) || after.trim_start_matches('"').starts_with(':');
+        let keys = self.keys.iter().filter(|key| is_place_of_a_key || key.len() > value.len());
+        self.names.iter().chain(keys).any(stands_here)
     }
+
+    fn learn_keys(&mut self, value: &Value) {
+        for (key, field) in value.as_object().into_iter().flatten() {
+            if !self.keys.contains(key) {
+                self.keys.insert(key.clone());
+            }
+            self.learn_keys(field);
+        }
+        value.as_array().into_iter().flatten().for_each(|item| self.learn_keys(item));
+    }
+}
+
+fn is_whole_word(before: &str, after: &str) -> bool {
+    !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric)
 }
 
 /// What could be the secret in a value that is a file. Output is masked a line at a time.
@@ -113,10 +136,14 @@ fn parts(value: &str) -> Vec<&str> {
 }
 
 impl Secrets {
-    /// Takes in the names of an object, and its values if it is a Secret.
+    /// Takes in the names and the keys of an object, and its values if it is a Secret.
     pub fn learn(&self, object: &Value) {
         for name in [object.kind(), object.name(), object.namespace()] {
             self.learn_name(name);
+        }
+        // The schema of a CRD is large, and has no keys that a user has chosen.
+        if object.kind() != kinds::CRD.1 {
+            self.0.lock().learn_keys(object);
         }
         if object.kind() == "Secret" {
             self.learn_data(object);
@@ -149,7 +176,13 @@ impl Secrets {
         }
     }
 
-    pub fn learn_name(&self, name: &str) {
+    /// Takes in a file as messages give it: by the names on the way from the working directory, or by an absolute path.
+    pub fn learn_path(&self, path: &Path) {
+        text::shown(path).split('/').for_each(|name| self.learn_name(name));
+        path.ancestors().for_each(|above| self.learn_name(&above.to_string_lossy()));
+    }
+
+    fn learn_name(&self, name: &str) {
         self.0.lock().names.insert(name.into());
     }
 
@@ -177,6 +210,10 @@ impl Secrets {
     }
 
     pub fn mask(&self, text: &str) -> String {
+        self.mask_unless(text, Known::is_in_a_name)
+    }
+
+    fn mask_unless(&self, text: &str, is_spared: fn(&Known, &str, &Range<usize>) -> bool) -> String {
         let mut known = self.0.lock();
         let Some(mut found) = known.find(text) else { return MASK.into() };
         found.sort_by_key(|range| range.start);
@@ -188,7 +225,7 @@ impl Secrets {
             overlaps
         });
         let (mut masked, mut end) = (String::new(), 0);
-        for range in found.into_iter().filter(|range| !known.is_in_a_name(text, range)) {
+        for range in found.into_iter().filter(|range| !is_spared(&known, text, range)) {
             masked += &text[end..range.start];
             masked += MASK;
             end = range.end;
@@ -293,5 +330,17 @@ mod tests {
         secrets.learn_value("made-up-one");
         secrets.learn_value("up-one-and-more");
         assert_eq!(secrets.mask("<made-up-one-and-more>"), "<***>");
+    }
+
+    #[test]
+    fn a_file_name_and_a_key_stay_whole_wherever_they_stand() {
+        let secrets = Secrets::default();
+        secrets.learn(&json!({"kind": "Secret", "stringData": {"ledger-user": "ledger", "b": "audit"}}));
+        secrets.learn(&json!({"kind": "ConfigMap", "data": {"audit": "on"}}));
+        secrets.learn_path(Path::new("/repo/old ledger/ledger-db.yaml"));
+        for text in ["see old ledger/ledger-db.yaml.", "data.ledger-user, data[audit]", "\"audit\": on"] {
+            assert_eq!(secrets.mask(text), text);
+        }
+        assert_eq!(secrets.mask("ledger-x as \"audit\", bold ledger"), "***-x as \"***\", bold ***");
     }
 }

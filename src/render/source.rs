@@ -12,7 +12,7 @@ use crate::model::text::{indented, shown};
 use crate::shell::Environment;
 use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest, Variables};
 use crate::steps::sources::Sources;
-use crate::sys::files::MAX_SOURCE_BYTES;
+use crate::sys::files::{self, MAX_SOURCE_BYTES};
 use crate::yaml;
 
 const STDERR_LINES_SHOWN: usize = 15;
@@ -44,6 +44,8 @@ pub fn documents(
     charts: &mut Charts,
     may_be_short: &mut bool,
 ) -> Result<Vec<Document>> {
+    // An action may have written files since the run began.
+    files::learn_names(&step.inputs, &run.events.secrets);
     let variables = Variables::of(step);
     for message in &variables.unset {
         run.events.note(format!("{message}, and an apply would refuse that"));

@@ -10,6 +10,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::model::input::{Glob, Input, Inputs, WILDCARDS};
+use crate::model::secrets::Secrets;
 use crate::model::text::shown;
 use crate::yaml;
 use crate::yaml::walker::{DUPLICATE_KEY, TOO_MANY_ALIASES, has_cause};
@@ -67,6 +68,19 @@ pub fn expand(Glob { dir, pattern }: &Glob) -> BTreeSet<PathBuf> {
         }
     }
     found
+}
+
+/// Keeps the names of these files from being masked, as an error has to give them whole.
+pub fn learn_names(inputs: &Inputs, secrets: &Secrets) {
+    for input in inputs {
+        let below = match input {
+            Input::File(_) => BTreeSet::new(),
+            Input::Tree(dir) => expand(&Glob::new(dir, "**")),
+            Input::CuePackage(dir) => expand(&Glob::new(dir, "*.cue")),
+            Input::Glob(glob) => expand(glob),
+        };
+        below.iter().map(PathBuf::as_path).chain([input.path()]).for_each(|path| secrets.learn_path(path));
+    }
 }
 
 pub fn is_broken_link(path: &Path) -> bool {
