@@ -195,3 +195,15 @@ fn it_has_colour_on_a_terminal() {
         .exits(1)
         .stdout_has("\x1b[32m+kind: ConfigMap");
 }
+
+#[test]
+fn a_generated_file_with_tabs_shows_its_changed_line_though_no_workload_uses_it() {
+    let lab = lab();
+    lab.step("app").kustomize("configMapGenerator", json!([{"name": "made", "files": ["file"]}]));
+    let file = |last: &str| format!("first \n{}\t{last}\n", "\tsame\n".repeat(10));
+    lab.write("app/file", file("red"));
+    lab.run("app").succeeds();
+    lab.write("app/file", file("blue"));
+
+    lab.run(DIFF).exits(1).stdout_has("\n-    \tred\n+    \tblue\n").stdout_lacks("first");
+}

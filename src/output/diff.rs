@@ -12,7 +12,7 @@ pub fn unified(object: &ObjectReport, sides: &[Value; 2]) -> String {
     let place = if id.namespace.is_empty() { String::new() } else { format!("{}/", id.namespace) };
     let [before, after] = sides.each_ref().map(|side| match side {
         Value::Null => String::new(),
-        side => super::yaml::to_string(side).unwrap_or_else(|_| format!("{side:#}\n")),
+        side => super::yaml::with_text_as_lines(side).unwrap_or_else(|_| format!("{side:#}\n")),
     });
     // The live side of a generated object is its predecessor.
     let live_id = if sides[0].is_null() { id.clone() } else { ObjectId::of(&sides[0]) };

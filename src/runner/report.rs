@@ -135,9 +135,9 @@ fn diff_sides(state: &ObjectState, done: &Done) -> [Value; 2] {
     [live.unwrap_or_default(), after]
 }
 
-/// In a diff, a generated ConfigMap or Secret is compared with the live one that has another hash, if
-/// the step's workloads use that one or its inventory lists it.
-fn find_predecessor(ctx: StepContext, state: &ObjectState, objects: &[ObjectState]) -> Option<Value> {
+/// In a diff, a generated ConfigMap or Secret is compared with the live one that has another hash: the one
+/// that the step's workloads use or its inventory lists, or else the newest.
+pub fn find_predecessor(ctx: StepContext, state: &ObjectState, objects: &[ObjectState]) -> Option<Value> {
     let (new, resource) = state.address()?;
     let unhashed = new.without_hash()?;
     let is_earlier = |id: &ObjectId| id != new && id.without_hash().as_ref() == Some(&unhashed);
@@ -146,8 +146,16 @@ fn find_predecessor(ctx: StepContext, state: &ObjectState, objects: &[ObjectStat
         references::of(&other.live().value().unwrap_or_default(), &other.object.id.namespace)
     });
     let listed = || ctx.run.inventories.store(ctx.index)?.entries.keys().find(|id| is_earlier(id)).cloned();
-    let earlier = used.find(is_earlier).or_else(listed)?;
-    let live = ctx.run.connected_client()?.without_retries().get((&earlier, resource)).ok()??;
+    let client = ctx.run.connected_client()?.without_retries();
+    let newest = || {
+        let all = client.list_metadata(resource, &new.namespace).ok()?;
+        let ids = all
+            .iter()
+            .map(|it| (it.text("/metadata/creationTimestamp"), resource.id(&new.namespace, it.name())));
+        ids.filter(|(_, id)| is_earlier(id)).max().map(|(_, id)| id)
+    };
+    let earlier = used.find(is_earlier).or_else(listed).or_else(newest)?;
+    let live = client.get((&earlier, resource)).ok()??;
     ctx.run.events.secrets.learn(&live);
     Some(live)
 }
