@@ -57,3 +57,28 @@ fn an_action_that_has_work_to_do_is_a_difference() {
         lab.run("app --diff").exits(code);
     }
 }
+
+#[test]
+fn what_was_added_by_hand_is_named_and_is_no_difference() {
+    let lab = lab();
+    lab.step("app").objects([
+        deployment("web").replicas(0),
+        configmap("a", "1").mode("serverside"),
+        configmap("b", "1").mode("replace"),
+    ]);
+    lab.run("app").succeeds();
+    lab.kubectl("set env deployment/web DEBUG=1");
+    lab.kubectl("rollout restart deployment/web");
+    lab.kubectl("label configmap/a colour=red");
+    lab.run("app --wait").succeeds().stdout_has("deployment.apps/web unchanged");
+    lab.patch("configmap/b", json!({"data": {"extra": "1"}}));
+
+    let variable = "kubectl-set has set spec.template.spec.containers[main].env[DEBUG], which";
+    lab.run("app --status")
+        .succeeds()
+        .prints_in_order(["deployment.apps/web in <ns> was edited by hand", variable])
+        .stdout_has("kubectl-label has set metadata.labels.colour, which")
+        .stdout_has("kubectl-patch has set data.extra, which")
+        .stdout_lacks("restartedAt");
+    lab.run("app --diff").succeeds().prints_nothing().stderr_has(variable);
+}

@@ -73,6 +73,11 @@ impl StoredObject {
         Self::of(&ApiResource::namespaced(value.api_version(), value.kind(), ""), value.to_string()).unwrap()
     }
 
+    /// Whether the word is anywhere in the object. Looking costs far less than parsing.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.json.contains(word)
+    }
+
     pub fn value(&self) -> Value {
         let mut fields: serde_json::Map<_, _> = serde_json::from_str(&self.json).unwrap_or_default();
         fields.insert("apiVersion".into(), self.api_version.as_str().into());

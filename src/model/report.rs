@@ -232,6 +232,8 @@ pub enum Problem {
     Differs,
     NotReady,
     LeftOver,
+    /// It is only named, and counts as no difference.
+    EditedByHand,
 }
 
 impl Finding {

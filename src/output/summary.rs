@@ -62,6 +62,7 @@ pub fn status_table(report: &Report) -> String {
                 Problem::Differs => "differs",
                 Problem::NotReady => "is not ready",
                 Problem::LeftOver => "is left over",
+                Problem::EditedByHand => "was edited by hand",
             };
             let reason = finding.reason.replace('\n', "\n    ");
             lines.push(format!("  {} {problem}\n    {reason}", finding.id.located()));

@@ -8,12 +8,13 @@ use serde_json::Value;
 use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
+use crate::k8s::live::StoredObject;
 use crate::k8s::object::{Object, ObjectId, SourceObject};
 use crate::kubectl::outcome;
 use crate::model::error::{ApiError, Detail, MultiError};
-use crate::model::report::{Event, ObjectAction, ObjectReport};
+use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::model::text::{self, indented};
-use crate::plan::drift::diff;
+use crate::plan::drift::{diff, hand_edits};
 use crate::plan::groups::{self, Group};
 use crate::plan::order::Phase;
 use crate::plan::state::{self, Done, ObjectState};
@@ -70,6 +71,9 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
         }
         let mut report = report_of(object, done.action);
         report.hook = state.hook.as_ref().and_then(|hook| hook.due).map(Phase::word);
+        if command.is_diff() {
+            name_hand_edits(ctx, state, done);
+        }
         if !command.is_diff() {
             report.line = done
                 .line
@@ -95,6 +99,24 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
         ctx.emit(Event::Object(report));
     }
     predecessors
+}
+
+/// An existing `create` object is left out, as the source has no say in it.
+fn name_hand_edits(ctx: StepContext, state: &ObjectState, done: &Done) {
+    let is_edited =
+        |stored: &StoredObject| hand_edits::MANAGERS.iter().any(|manager| stored.mentions(manager));
+    if !state.live().stored().is_some_and(is_edited) || done.action == ObjectAction::Skipped {
+        return;
+    }
+    let ([live, after], id, events) = (diff_sides(state, done), &state.object.id, ctx.run.events);
+    events.secrets.learn(&live);
+    for edit in hand_edits::describe(&state.object.value, &live, &after) {
+        if ctx.run.command.is_status() {
+            events.add_finding(ctx.index, id, Problem::EditedByHand, &edit);
+        } else {
+            events.note(format!("{}: {edit}", id.located()));
+        }
+    }
 }
 
 pub fn note_due_hooks(ctx: StepContext, objects: &[ObjectState]) {

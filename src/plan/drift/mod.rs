@@ -1,6 +1,7 @@
 //! How a live object differs from its source. In any doubt, applying it counts as a change.
 
 pub mod diff;
+pub mod hand_edits;
 pub mod managed_fields;
 pub mod merge;
 mod merge_keys;
