@@ -187,3 +187,15 @@ fn a_node_port_that_a_sibling_step_gives_up_is_free() {
 
     lab.run("a b --dry-run=server").succeeds().stdout_has("service/b created");
 }
+
+#[test]
+fn a_takeover_is_one_note_however_many_objects_it_has() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1"), configmap("b", "1")]);
+    lab.kubectl("create -k app");
+
+    for args in ["app --dry-run=server", "app"] {
+        let outcome = lab.run(args).succeeds().stderr_lacks("Warning");
+        assert_eq!(outcome.stderr().matches("last-applied").count(), 1);
+    }
+}

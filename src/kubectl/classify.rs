@@ -2,6 +2,7 @@
 
 use regex::Regex;
 
+use crate::k8s::object::LAST_APPLIED;
 use crate::k8s::quantity;
 use crate::model::error::{ApiError, Cause, Detail, QuotaUsage};
 
@@ -68,6 +69,11 @@ pub fn error(reason: &str, message: &str) -> ApiError {
     let is_bulky = |value: &str| value.len() > 120 || value.starts_with("\"map[");
     let text = replace_values(&message, is_bulky).trim().replace(": \n", ":\n");
     ApiError { cause: cause(reason, &replace_values(&message, |_| true)), detail: detail(&text), text }
+}
+
+/// kubectl says this at length for each object that no client-side apply has written before.
+pub fn is_takeover_warning(warning: &str) -> bool {
+    warning.contains(&format!("is missing the {} annotation", LAST_APPLIED[2]))
 }
 
 pub fn is_pod_security_warning(warning: &str) -> bool {

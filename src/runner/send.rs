@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::attempt::Attempt;
 use crate::k8s::params::WriteParams;
-use crate::kubectl::SendOptions;
 use crate::kubectl::outcome::{self, Outcome};
+use crate::kubectl::{SendOptions, classify};
 use crate::model::mode::{CLIENT_SIDE_MANAGER, KubectlCommand};
 use crate::model::options::Validation;
 use crate::model::report::ObjectAction;
@@ -127,7 +127,11 @@ fn call(attempt: &Attempt, options: SendOptions, objects: &[&ObjectState]) -> Ve
     let result = outcome::parse(options.command, &ids, options.as_json, &finished);
     attempt.server_warnings(result.warnings);
     for remark in &result.remarks {
-        events.warn(remark);
+        if classify::is_takeover_warning(remark) {
+            events.note("taking over objects that lack kubectl's last-applied annotation; an apply adds it");
+        } else {
+            events.warn(remark);
+        }
     }
     for line in &result.stray_lines {
         events.emit_output(attempt.ctx.index, line);
