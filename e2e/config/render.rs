@@ -138,6 +138,28 @@ fn an_image_is_set_in_every_step_and_one_that_matches_nothing_stops_the_plan() {
 }
 
 #[test]
+fn an_image_that_changes_beside_the_named_one_or_is_missed_gets_a_warning() {
+    let lab = lab();
+    lab.step("api").objects([deployment("api").image("shop/api:git").replicas(0)]);
+    lab.step("web")
+        .objects([
+            deployment("web").image("docker.io/shop/web:git").replicas(0),
+            configmap("next", "shop/web:git"),
+        ])
+        .depends_on(["../api"]);
+    lab.run("web --image shop/api=shop/api:7 --image shop/web=shop/web:7")
+        .succeeds()
+        .stderr_lacks("goes from");
+
+    lab.run("web --image shop/web=shop/web:8")
+        .succeeds()
+        .stderr_has("deployment.apps/api in <ns> goes from the image shop/api:7 to shop/api:git")
+        .stderr_has("--skip-deps")
+        .stderr_has("configmap/next has the image shop/web in data.key")
+        .stderr_lacks("deployment.apps/web");
+}
+
+#[test]
 fn a_mode_that_is_an_annotation_gets_a_warning() {
     let lab = Lab::offline(PLUGIN);
     lab.step("app")

@@ -10,6 +10,7 @@ pub mod drift;
 pub mod due;
 pub mod groups;
 pub mod hooks;
+pub mod images;
 pub mod order;
 pub mod ownership;
 pub mod pending;

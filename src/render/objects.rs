@@ -17,11 +17,10 @@ use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
 use crate::model::error::MultiError;
-use crate::model::options::{self, ImageOverride};
 use crate::model::step::Step;
 use crate::plan::order::{self, Order};
 use crate::plan::summary::{self, RenderSummary};
-use crate::plan::typos;
+use crate::plan::{images, typos};
 use crate::steps::manifests::Variables;
 
 #[derive(Default)]
@@ -48,10 +47,11 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     );
     let (objects, unselected): (Vec<_>, _) =
         objects.into_iter().partition(|object| summary::is_selected(object, run.options));
+    let missed = objects.iter().flat_map(|object| images::missed_fields(&object.value, &run.options.images));
     let ignored = objects.iter().flat_map(|object| {
         typos::ignored_keys(&object.value).into_iter().map(|fault| format!("{} {fault}", object.id))
     });
-    for warning in ignored {
+    for warning in ignored.chain(missed) {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
     charts::warn_of_missed_namespace(run, step, &objects);
@@ -80,11 +80,10 @@ fn edit(
         order::is_skipped(value) && !value.name().is_empty()
     });
     name_hooks(step, &mut documents);
-    let may_have_images = |document: &&mut Document| {
-        !run.options.images.is_empty() && ObjectId::of(&document.value).group_kind() != kinds::CRD
-    };
+    let may_have_images =
+        |document: &&mut Document| !run.options.images.is_empty() && images::may_have_images(&document.value);
     for document in documents.iter_mut().filter(may_have_images) {
-        let matched = set_image(&mut document.value, &run.options.images);
+        let matched = images::set(&mut document.value, &run.options.images);
         if !matched.is_empty() {
             *document = Document::of(document.value.take(), document.origin.take());
             matched_images.extend(matched.into_iter().map(String::from));
@@ -166,28 +165,6 @@ fn to_objects(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result
 
 fn order_error(object: &Value) -> Option<String> {
     Order::parse(object).err().map(|error| error.to_string())
-}
-
-/// Gives the names that matched.
-pub fn set_image<'a>(value: &mut Value, overrides: &'a [ImageOverride]) -> Vec<&'a str> {
-    let mut matched = Vec::new();
-    for (key, field) in value.as_object_mut().into_iter().flatten() {
-        let is_container_list = ["containers", "initContainers"].contains(&key.as_str());
-        for container in field.as_array_mut().into_iter().flatten() {
-            if is_container_list
-                && let Some(Value::String(image)) = container.get_mut("image")
-                && let Some(last) = overrides.iter().rfind(|wanted| wanted.name == options::name(image))
-            {
-                image.clone_from(&last.reference);
-                matched.push(last.name.as_str());
-            }
-        }
-        matched.extend(set_image(field, overrides));
-    }
-    for item in value.as_array_mut().into_iter().flatten() {
-        matched.extend(set_image(item, overrides));
-    }
-    matched
 }
 
 const SOPS_VALUE: &str = "ENC[AES256_GCM,data:";

@@ -106,6 +106,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     }
     lock::refuse_wrong_directory(ctx, &client)?;
     record::warn_of_other_inventories(ctx, &client, &objects);
+    warnings::warn_of_other_images(ctx, &objects);
     warnings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
     for warning in objects.iter().filter_map(|state| options.autoscaled.warning(&state.object)) {
         ctx.warn(warning);

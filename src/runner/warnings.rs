@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::attempt::Attempt;
 use crate::cluster::client::Client;
+use crate::context::StepContext;
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, RBAC};
@@ -13,6 +14,7 @@ use crate::k8s::object::{Object, ObjectId};
 use crate::plan::change::Change;
 use crate::plan::drift::managed_fields::Field;
 use crate::plan::drift::stale;
+use crate::plan::images;
 use crate::plan::state::ObjectState;
 use crate::sys::pool;
 
@@ -86,6 +88,21 @@ pub fn warn_of_moved_accounts<'a>(client: &Client, objects: impl Iterator<Item =
                      of that name in {namespace}: if that one is meant, set the subject's namespace to it"
                 ));
             }
+        }
+    }
+}
+
+/// A pipeline that sets one image would otherwise undo, without a word, what another pipeline has set.
+pub fn warn_of_other_images(ctx: StepContext, objects: &[ObjectState]) {
+    let overrides = &ctx.run.options.images;
+    for state in objects.iter().filter(|state| !overrides.is_empty() && state.is_open_write()) {
+        let live = state.live().value().filter(images::may_have_images).unwrap_or_default();
+        for [old, new] in images::other_changes(&live, &state.object.value, overrides) {
+            ctx.warn(format!(
+                "{} goes from the image {old} to {new}, which its manifest has; to keep the old one, add an --image \
+                 for it, or pass --skip-deps if it is in a dependency",
+                state.object.id.located()
+            ));
         }
     }
 }
