@@ -11,6 +11,7 @@ use crate::cluster::writer::Writer;
 use crate::cluster::{contact, markers};
 use crate::context::RunContext;
 use crate::events::{Events, Sink};
+use crate::k8s::kinds;
 use crate::model::check::CheckKind;
 use crate::model::command::Command;
 use crate::model::error::OnceResult;
@@ -18,6 +19,7 @@ use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
 use crate::model::report::Report;
 use crate::model::step::Step;
+use crate::output::yaml;
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::prune::inventories::Inventories;
 use crate::prune::{self, lock};
@@ -126,6 +128,9 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
     if run.command.is_delete() {
         return delete(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
     }
+    if run.command == Command::PrintObjects {
+        return print_objects(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
+    }
     if connects_early && !matches!(run.command, Command::Check(_)) {
         lock::open_inventories(run, &run.client()?, summaries)?;
     }
@@ -159,9 +164,26 @@ fn can_connect_early(run: &RunContext) -> bool {
     let needs_cluster = |step: &Step| {
         step.has_source() || step.checks.iter().any(|c| !matches!(c.item.kind, CheckKind::Exec { .. }))
     };
-    !run.command.is_lint()
+    !matches!(run.command, Command::Lint { .. } | Command::PrintObjects)
         && run.selected_steps().any(|(_, step)| needs_cluster(step))
         && !run.selected_steps().any(|(_, step)| run.runs_actions(step))
+}
+
+/// Every step is rendered first, as a later one may have a Secret whose value an earlier one repeats.
+fn print_objects(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {
+    let mut objects = Vec::new();
+    for (index, render) in renders.into_iter().enumerate() {
+        objects.extend(render::finish(run, index, render, summaries, false, |_| ())?.objects);
+    }
+    for object in objects {
+        let id = kinds::guess_id(&object.id, run.options.namespace.as_deref().unwrap_or_default());
+        let object = object.with_id(id);
+        let mut value = object.with_namespace(object.value.clone());
+        run.events.secrets.mask_object(&mut value);
+        let document = yaml::to_string(&value)?;
+        run.events.emit_line(0, format!("---\n{}", document.strip_suffix('\n').unwrap_or(&document)));
+    }
+    Ok(())
 }
 
 pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {

@@ -54,6 +54,7 @@ pub struct Options {
     pub(crate) intent: Intent,
     /// `--status`, for which the intent is `Diff`.
     pub(crate) status: bool,
+    pub(crate) print_objects: bool,
     pub(crate) prune: bool,
     pub(crate) delete: bool,
     pub(crate) delete_data: bool,
@@ -177,6 +178,9 @@ impl Options {
         ];
         if let Some((_, message)) = conflicts.into_iter().find(|(is_conflict, _)| *is_conflict) {
             return Err(UsageError(message.into()));
+        }
+        if self.print_objects {
+            return Ok(Command::PrintObjects);
         }
         let checks = Checks { readiness: self.wait, declared: !self.skip_checks };
         let preview = match intent {

@@ -15,7 +15,7 @@ fn offers(lab: &Lab, words: &str) -> Vec<String> {
 fn flags_are_offered_with_their_help() {
     let lab = Lab::offline(PLUGIN);
 
-    assert_eq!(offers(&lab, "-k app --pr"), ["--print-deps", "--prune", ":4"]);
+    assert_eq!(offers(&lab, "-k app --pr"), ["--print-objects", "--print-deps", "--prune", ":4"]);
     assert!(offers(&lab, "--wait ''").contains(&"--watch".into()));
     lab.sh("kubectl __complete yconverge --wat").stdout_has("--watch\tConverge again");
 }

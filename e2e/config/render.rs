@@ -202,3 +202,29 @@ fn a_filter_may_get_no_objects_if_a_later_command_makes_them() {
 
     lab.run("app").succeeds().prints(["configmap/a created"]);
 }
+
+#[test]
+fn the_objects_are_printed_as_they_would_be_applied_with_no_cluster() {
+    let lab = Lab::offline(PLUGIN);
+    lab.step("db")
+        .objects([configmap("copy", "made-up-value"), configmap("filled", "${COLOUR}")])
+        .setting("variables", json!(["COLOUR"]))
+        .setting("before", crate::support::action("false"));
+    lab.step("app")
+        .objects([
+            deployment("web").image("shop/web:1"),
+            secret("s", "made-up-value").set("/stringData/pin", "q#z"),
+        ])
+        .setting("render", "sed s/main/rendered/")
+        .depends_on(["../db"]);
+
+    lab.command("app --print-objects -n shop --image shop/web=shop/web:2")
+        .env("COLOUR", "red")
+        .run()
+        .succeeds()
+        .prints_in_order(["---\napiVersion: v1\ndata:\n  key: '***'\n", "key: red", "  namespace: shop\n"])
+        .stdout_has("- image: shop/web:2\n        name: rendered\n")
+        .stdout_lacks("yconverge")
+        .never_says("made-up")
+        .never_says("q#z");
+}

@@ -29,6 +29,9 @@ Examples:
 Exit status: 0 on success, 1 on failure, 2 on bad usage.
 With --diff or --status: 0 for no difference, 1 for differences, 2 for an error.";
 
+/// The flags that ask for another kind of run than a plain apply.
+const OTHER_RUNS: [&str; 7] = ["dry_run", "diff", "status", "print_deps", "watch", "checks_only", "delete"];
+
 /// Make a cluster match a kustomization: dependencies first, each object by its
 /// yolean.se/converge-mode label, and then the checks.
 #[derive(Parser)]
@@ -85,6 +88,9 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["dry_run", "diff", "watch", "prune", "checks_only", "delete"])]
     #[arg(help_heading = "Previews")]
     status: bool,
+    /// Print the objects as they would be applied, with Secret values masked
+    #[arg(long, conflicts_with_all = OTHER_RUNS, conflicts_with = "output", help_heading = "Previews")]
+    print_objects: bool,
     /// Print the steps in order, or draw their graph
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "list", conflicts_with = "output", help_heading = "Previews")]
@@ -223,11 +229,11 @@ impl Options {
     /// # Errors
     ///
     /// The words are refused wherever the command line would refuse them. So are the flags that say what
-    /// a program prints or how long it runs: `--output`, `--verbose`, `--print-deps`, `--schema`, `--watch`,
-    /// `--help` and `--version`.
+    /// a program prints or how long it runs: `--output`, `--verbose`, `--print-deps`, `--print-objects`,
+    /// `--schema`, `--watch`, `--help` and `--version`.
     pub fn from_args(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, UsageError> {
         let only_for_programs = || {
-            UsageError("--output, --verbose, --print-deps, --schema, --watch, --help and --version are only for the command line".into())
+            UsageError("--output, --verbose, --print-deps, --print-objects, --schema, --watch, --help and --version are only for the command line".into())
         };
         let args = Args::from_words(words.into_iter().map(Into::into).collect()).map_err(|error| {
             // What follows the first paragraph is about --help.
@@ -238,6 +244,7 @@ impl Options {
         if args.output.is_some()
             || args.verbose
             || args.print_deps.is_some()
+            || args.print_objects
             || args.schema.is_some()
             || args.watch
         {
@@ -334,11 +341,12 @@ impl Args {
             load_outside_root: self.load_restrictor == Some(LoadRestrictor::None),
             edit_objects: None,
         };
-        let Self { status, prune, delete, delete_data, .. } = *self;
+        let Self { status, print_objects, prune, delete, delete_data, .. } = *self;
         let (wait, skip_checks) = (self.wait && !runs_nothing, self.skip_checks || runs_nothing);
         Ok(Options {
             intent,
             status,
+            print_objects,
             prune,
             delete,
             delete_data,

@@ -25,6 +25,8 @@ pub enum Command {
         data: bool,
         preview: Option<Show>,
     },
+    /// `--print-objects`
+    PrintObjects,
 }
 
 /// What a preview prints.

@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::text;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
+use crate::k8s::object::{LAST_APPLIED, ObjectId};
 
 pub const MASK: &str = "***";
 /// A shorter value, such as `1`, stands in almost any message, and masking it would give it away.
@@ -102,6 +103,21 @@ impl Known {
             self.learn_keys(field);
         }
         value.as_array().into_iter().flatten().for_each(|item| self.learn_keys(item));
+    }
+}
+
+fn mask_data(object: &mut Value) {
+    if ObjectId::of(object).group_kind() == kinds::SECRET {
+        json::remove(object, &LAST_APPLIED);
+        for field in ["data", "stringData"] {
+            match object.get_mut(field) {
+                Some(Value::Object(data)) => {
+                    data.values_mut().filter(|value| !value.is_null()).for_each(|value| *value = MASK.into())
+                }
+                Some(Value::Null) | None => {}
+                Some(other) => *other = MASK.into(),
+            }
+        }
     }
 }
 
@@ -231,6 +247,12 @@ impl Secrets {
             end = range.end;
         }
         masked + &text[end..]
+    }
+
+    /// Masks all of a Secret's data, however short a value is, and the known values in any object.
+    pub fn mask_object(&self, object: &mut Value) {
+        mask_data(object);
+        json::edit_strings(object, &|text| *text = self.mask(text));
     }
 
     /// Masks the strings on both sides of a diff, and keeps two that differed different.

@@ -4,7 +4,7 @@ mod diff;
 pub mod graph;
 mod progress;
 mod summary;
-mod yaml;
+pub mod yaml;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -173,6 +173,9 @@ impl Printer {
         };
         if let Some(document) = document {
             self.stdout(&document);
+        }
+        if command == Command::PrintObjects {
+            return;
         }
         let style = if report.ok { Style::new().bold() } else { ERROR };
         self.stderr(&format!("{style}{}{style:#}", summary::line(report, command, elapsed)));
