@@ -25,6 +25,7 @@ use crate::plan::summary::{Desired, RenderSummary, Summaries};
 use crate::prune::candidates::PendingWrite;
 use crate::prune::inventories::Inventories;
 use crate::sys::cancel::Cancel;
+use crate::sys::git::Checkouts;
 use crate::sys::pool::Pool;
 
 pub struct RunContext<'a> {
@@ -45,6 +46,7 @@ pub struct RunContext<'a> {
     pub jobs: Pool,
     pub discovery: Discovery,
     pub inventories: Inventories,
+    pub checkouts: Checkouts,
     pub writer: Option<Writer>,
 }
 

@@ -22,13 +22,14 @@ use crate::model::step::Step;
 use crate::output::yaml;
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::prune::inventories::Inventories;
-use crate::prune::{self, lock};
+use crate::prune::{self, history, lock};
 use crate::render::{self, Render};
 use crate::runner::due_hooks::HookFacts;
 use crate::runner::{observe, scheduler};
 use crate::steps::planning;
 use crate::sys::cancel::Cancel;
 use crate::sys::files;
+use crate::sys::git::Checkouts;
 use crate::sys::pool::Pool;
 
 /// The two ways to stop a run. `wind_down` is a child of `cancel`.
@@ -90,12 +91,17 @@ pub fn run_steps<'a>(
         jobs: Pool::new(options.jobs),
         discovery: Discovery::default(),
         inventories: Inventories::default(),
+        checkouts: Checkouts::default(),
         writer: Writer::for_command(command),
     };
-    let outcome = connection.proxy.with_login_output(
-        |line| events.login_output(line),
-        || lock::while_renewing(&run, || run_phases(&run, summaries)),
-    );
+    let work = || {
+        let outcome = run_phases(&run, summaries);
+        history::record(&run, outcome.is_ok());
+        outcome
+    };
+    let outcome = connection
+        .proxy
+        .with_login_output(|line| events.login_output(line), || lock::while_renewing(&run, work));
     if events.has_failed() || outcome.is_err() {
         // The next run of a watch asks again whether the cluster is there.
         *connection.known.lock() = None;
@@ -116,6 +122,9 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
         run.events.warn(warning);
     }
     refuse_other_context_early(run)?;
+    if run.command == Command::History {
+        return history::report(run).map(|()| vec![true; run.steps.len()]);
+    }
     let connects_early = can_connect_early(run);
     let renders = thread::scope(|scope| {
         if connects_early {

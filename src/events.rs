@@ -11,7 +11,10 @@ use crate::k8s::object::ObjectId;
 use crate::model::command::Command;
 use crate::model::duration;
 use crate::model::error::{MultiError, UsageError};
-use crate::model::report::{Event, Finding, ObjectReport, Problem, Report, StepReport, StepStatus};
+use crate::model::inventory::HistoryEntry;
+use crate::model::report::{
+    Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport, StepStatus,
+};
 use crate::model::secrets::Secrets;
 use crate::plan::drift::diff;
 use crate::sys::cancel::{Cancel, Cancelled};
@@ -162,6 +165,28 @@ impl<'a> Events<'a> {
         !self.state.lock().builder.report.ok
     }
 
+    /// Whether the step has failed, or the prune of one of its objects.
+    pub fn has_failed_in(&self, step: usize) -> bool {
+        let builder = &self.state.lock().builder;
+        builder.failed_steps.contains(&step)
+            || builder.actions_of(step).any(|action| action == ObjectAction::Failed)
+    }
+
+    pub fn has_changed_objects(&self, step: usize) -> bool {
+        use ObjectAction::*;
+        self.state
+            .lock()
+            .builder
+            .actions_of(step)
+            .any(|action| !matches!(action, Unchanged | Skipped | Failed))
+    }
+
+    pub fn set_history(&self, step: usize, history: Vec<HistoryEntry>) {
+        if let Some(report) = self.state.lock().builder.steps.get_mut(&step) {
+            report.history = Some(history);
+        }
+    }
+
     pub fn set_context(&self, name: &str) {
         self.state.lock().builder.report.context = name.into();
     }
@@ -248,6 +273,10 @@ impl ReportBuilder {
             steps: BTreeMap::new(),
             has_status: command.is_status(),
         }
+    }
+
+    fn actions_of(&self, step: usize) -> impl Iterator<Item = ObjectAction> {
+        self.steps.get(&step).into_iter().flat_map(|report| &report.objects).map(|object| object.action)
     }
 
     pub fn add(&mut self, step: usize, event: Event) {

@@ -55,6 +55,7 @@ pub struct Options {
     /// `--status`, for which the intent is `Diff`.
     pub(crate) status: bool,
     pub(crate) print_objects: bool,
+    pub(crate) history: bool,
     pub(crate) prune: bool,
     pub(crate) delete: bool,
     pub(crate) delete_data: bool,
@@ -85,7 +86,7 @@ impl Options {
 
     /// `--dry-run`, `--diff` or `--checks-only`.
     pub fn intent(self, intent: Intent) -> Self {
-        Self { intent, status: false, ..self }
+        Self { intent, status: false, history: false, ..self }
     }
 
     /// `--context`
@@ -154,8 +155,10 @@ impl Options {
         let Self { intent, status, prune, delete, delete_data, ref run, .. } = *self;
         let conflicts = [
             (
-                run.targets.is_empty() && run.files.is_empty() && !(delete && run.inventory.is_some()),
-                "name a directory; only --delete can go by --inventory alone",
+                run.targets.is_empty()
+                    && run.files.is_empty()
+                    && !((delete || self.history) && run.inventory.is_some()),
+                "name a directory; only --delete and --history can go by --inventory alone",
             ),
             (
                 run.inventory.is_some() && run.targets.len() > 1,
@@ -181,6 +184,9 @@ impl Options {
         }
         if self.print_objects {
             return Ok(Command::PrintObjects);
+        }
+        if self.history {
+            return Ok(Command::History);
         }
         let checks = Checks { readiness: self.wait, declared: !self.skip_checks };
         let preview = match intent {

@@ -3,6 +3,7 @@
 mod cascade;
 mod deletes;
 mod guards;
+mod history;
 mod inventory;
 mod keeps;
 mod kill;

@@ -91,6 +91,9 @@ pub struct Args {
     /// Print the objects as they would be applied, with Secret values masked
     #[arg(long, conflicts_with_all = OTHER_RUNS, conflicts_with = "output", help_heading = "Previews")]
     print_objects: bool,
+    /// Print the last runs that changed each step with an inventory, or failed in it
+    #[arg(long, conflicts_with_all = OTHER_RUNS, conflicts_with = "print_objects", help_heading = "Previews")]
+    history: bool,
     /// Print the steps in order, or draw their graph
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "list", conflicts_with = "output", help_heading = "Previews")]
@@ -341,12 +344,13 @@ impl Args {
             load_outside_root: self.load_restrictor == Some(LoadRestrictor::None),
             edit_objects: None,
         };
-        let Self { status, print_objects, prune, delete, delete_data, .. } = *self;
+        let Self { status, print_objects, history, prune, delete, delete_data, .. } = *self;
         let (wait, skip_checks) = (self.wait && !runs_nothing, self.skip_checks || runs_nothing);
         Ok(Options {
             intent,
             status,
             print_objects,
+            history,
             prune,
             delete,
             delete_data,

@@ -51,7 +51,7 @@ pub fn main() -> ExitCode {
     let format = match args.output {
         Some(Output::Json) => Format::Json,
         Some(Output::Yaml) => Format::Yaml,
-        None if command.is_status() => Format::Status,
+        None if command.is_status() || command == Command::History => Format::Table,
         None if args.watch || command.is_diff() => Format::Changes,
         None => Format::Lines,
     };

@@ -131,15 +131,19 @@ fn now(client: &Client) -> String {
     format!("{:.6}", client.server_time())
 }
 
+/// `USER@HOST`
+pub fn local_user() -> String {
+    let user = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| match rustix::process::getuid() {
+        uid if uid.is_root() => "root".into(),
+        uid => format!("uid {}", uid.as_raw()),
+    });
+    format!("{user}@{}", sysinfo::System::host_name().unwrap_or_default())
+}
+
 impl Lease {
     pub fn new(name: &InventoryName) -> Self {
-        let user = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-        let user = user.unwrap_or_else(|| match rustix::process::getuid() {
-            uid if uid.is_root() => "root".into(),
-            uid => format!("uid {}", uid.as_raw()),
-        });
-        let host = sysinfo::System::host_name().unwrap_or_default();
-        let holder = format!("{user}@{host} (pid {}) since {:.3}", std::process::id(), Timestamp::now());
+        let holder = format!("{} (pid {}) since {:.3}", local_user(), std::process::id(), Timestamp::now());
         Self { name: name.clone(), holder, held: None, renewed: Stopwatch::start() }
     }
 

@@ -27,6 +27,8 @@ pub enum Command {
     },
     /// `--print-objects`
     PrintObjects,
+    /// `--history`
+    History,
 }
 
 /// What a preview prints.

@@ -96,10 +96,33 @@ struct Line {
     entry: InventoryEntry,
 }
 
+/// How many runs an inventory remembers.
+pub const MAX_HISTORY: usize = 10;
+
+/// A run that changed the step or failed in it. It has no error's text, which could quote a Secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HistoryEntry {
+    /// When the run ended, by the API server's clock.
+    pub time: String,
+    pub user: String,
+    pub commit: Option<String>,
+    pub dirty: bool,
+    /// Each `--image`, as `NAME=REF`.
+    pub images: Vec<String>,
+    pub outcome: String,
+}
+
+/// The newest run comes first. A damaged line is passed over, as no run depends on it.
+pub fn history(config_map: &Value) -> Vec<HistoryEntry> {
+    config_map.text("/data/history").lines().flat_map(serde_json::from_str).collect()
+}
+
 pub fn to_config_map(
     name: &InventoryName,
     inventory: &Inventory,
     dependencies: &BTreeSet<InventoryName>,
+    history: &[HistoryEntry],
 ) -> Result<Value> {
     let mut lines = String::new();
     for (id, entry) in inventory {
@@ -115,6 +138,10 @@ pub fn to_config_map(
     if !dependencies.is_empty() {
         config_map["data"]["dependencies"] =
             dependencies.iter().map(|name| format!("{name}\n")).collect::<String>().into();
+    }
+    if !history.is_empty() {
+        config_map["data"]["history"] =
+            history.iter().map(|run| format!("{}\n", json!(run))).collect::<String>().into();
     }
     if lines.len() <= MAX_PLAIN_BYTES {
         config_map["data"]["objects"] = lines.into();
@@ -256,7 +283,7 @@ mod tests {
             (ObjectId::new("apps", "Deployment", "shop", &name), entry)
         };
         let inventory: Inventory = (0..5000).map(entry).collect();
-        let stored = to_config_map(&"shop".parse().unwrap(), &inventory, &BTreeSet::new()).unwrap();
+        let stored = to_config_map(&"shop".parse().unwrap(), &inventory, &BTreeSet::new(), &[]).unwrap();
         assert!(stored.text("/binaryData/objects.gz").len() / 4 * 3 < 1 << 20);
         assert_eq!(from_config_map(&stored).unwrap(), inventory);
     }

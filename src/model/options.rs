@@ -88,7 +88,7 @@ impl Default for RunOptions {
 }
 
 impl RunOptions {
-    /// `--delete` can go by an inventory alone, for a step whose directory is gone.
+    /// `--delete` and `--history` can go by an inventory alone, for a step whose directory is gone.
     pub fn has_only_an_inventory(&self) -> bool {
         self.inventory.is_some() && self.targets.is_empty() && self.files.is_empty()
     }

@@ -4,6 +4,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use super::inventory::HistoryEntry;
 use super::mode::Mode;
 use crate::k8s::json::Json;
 use crate::k8s::object::{ObjectId, split_api_version};
@@ -71,6 +72,9 @@ pub struct StepReport {
     /// With `--status`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) status: Option<StepStatus>,
+    /// With `--history`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) history: Option<Vec<HistoryEntry>>,
 }
 
 /// What became of an object, or what would in a preview.

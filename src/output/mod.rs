@@ -28,7 +28,7 @@ pub enum Format {
     /// Without the objects that stay as they are and the checks that pass.
     Changes,
     /// Nothing but the table at the end.
-    Status,
+    Table,
     Json,
     Yaml,
 }
@@ -58,7 +58,7 @@ impl Printer {
         let state = &mut *self.state.lock();
         let is_terse = self.format == Format::Changes;
         match event {
-            Event::Step { .. } | Event::Object(_) | Event::Output(_) if self.format == Format::Status => {}
+            Event::Step { .. } | Event::Object(_) | Event::Output(_) if self.format == Format::Table => {}
             Event::Step { dir, total, is_target, .. } => {
                 let role = if *is_target { "target" } else { "dependency" };
                 *state = State { stdout_error: state.stdout_error.take(), ..State::default() };
@@ -168,13 +168,14 @@ impl Printer {
         let document = match self.format {
             Format::Json => serde_json::to_string_pretty(report).map(|json| json + "\n").ok(),
             Format::Yaml => yaml::to_string(report).ok(),
-            Format::Status if !report.steps.is_empty() => return self.stdout(&summary::status_table(report)),
+            Format::Table if command == Command::History => report.ok.then(|| summary::history_table(report)),
+            Format::Table if !report.steps.is_empty() => return self.stdout(&summary::status_table(report)),
             _ => None,
         };
         if let Some(document) = document {
             self.stdout(&document);
         }
-        if command == Command::PrintObjects {
+        if matches!(command, Command::PrintObjects | Command::History) {
             return;
         }
         let style = if report.ok { Style::new().bold() } else { ERROR };

@@ -1,4 +1,4 @@
-//! What ends a run: the table of `--status`, and the summary line.
+//! What ends a run: the tables of `--status` and `--history`, and the summary line.
 
 use std::time::Duration;
 
@@ -69,4 +69,24 @@ pub fn status_table(report: &Report) -> String {
         }
     }
     lines.join("\n") + "\n"
+}
+
+pub fn history_table(report: &Report) -> String {
+    let mut rows = vec![["STEP", "TIME", "OUTCOME", "COMMIT", "USER", "IMAGES"].map(String::from)];
+    for step in &report.steps {
+        for run in step.history.iter().flatten().cloned() {
+            let commit = format!(
+                "{:.12}{}",
+                run.commit.as_deref().unwrap_or("-"),
+                if run.dirty { "-dirty" } else { "" }
+            );
+            rows.push([step.dir.clone(), run.time, run.outcome, commit, run.user, run.images.join(" ")]);
+        }
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let line = |row: &[String; 6]| {
+        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
+        format!("{}\n", Vec::from_iter(cells).join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
 }

@@ -13,7 +13,7 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::model::error::{ApiError, ApiResult, Cause, Detail, OnceResult};
-use crate::model::inventory::{self, Inventory, InventoryName, OtherInventories};
+use crate::model::inventory::{self, HistoryEntry, Inventory, InventoryName, OtherInventories};
 use crate::sys::cancel::Cancel;
 
 /// By the step's position in the plan.
@@ -66,6 +66,10 @@ pub struct InventoryStore {
     pub entries: Inventory,
     /// The inventories that the step's direct dependencies have had.
     pub dependencies: BTreeSet<InventoryName>,
+    /// The step has begun to write its objects.
+    pub is_changing: bool,
+    /// It goes in front of the stored history at the next write.
+    new_run: Option<HistoryEntry>,
     stored: Option<Stored>,
 }
 
@@ -74,6 +78,7 @@ pub struct InventoryStore {
 struct Stored {
     entries: Inventory,
     dependencies: BTreeSet<InventoryName>,
+    history: Vec<HistoryEntry>,
     resource_version: String,
 }
 
@@ -81,11 +86,25 @@ impl InventoryStore {
     pub fn load(client: &Client, name: &InventoryName) -> Result<Self> {
         let stored = fetch(client, name).with_context(|| format!("cannot read the inventory {name}"))?;
         let Stored { entries, dependencies, .. } = stored.clone().unwrap_or_default();
-        Ok(Self { name: name.clone(), entries, dependencies, stored })
+        Ok(Self { name: name.clone(), entries, dependencies, is_changing: false, new_run: None, stored })
     }
 
     pub fn exists(&self) -> bool {
         self.stored.is_some()
+    }
+
+    /// The newest run comes first.
+    pub fn history(&self) -> Vec<HistoryEntry> {
+        let stored = self.stored.as_ref().map_or(&[][..], |stored| &stored.history);
+        self.new_run.iter().chain(stored).take(inventory::MAX_HISTORY).cloned().collect()
+    }
+
+    /// Stores the run and nothing else, as an interrupted one may have left the entries half updated.
+    pub fn add_run(&mut self, run: HistoryEntry, writer: &Writer, client: &Client) -> Result<()> {
+        Stored { entries: self.entries, dependencies: self.dependencies, .. } =
+            self.stored.clone().unwrap_or_default();
+        self.new_run = Some(run);
+        self.save(writer, client)
     }
 
     /// The uids of the objects that the step has created or taken over.
@@ -102,8 +121,11 @@ impl InventoryStore {
     }
 
     fn is_saved(&self) -> bool {
-        let is_same =
-            |stored: &Stored| stored.entries == self.entries && stored.dependencies == self.dependencies;
+        let is_same = |stored: &Stored| {
+            stored.entries == self.entries
+                && stored.dependencies == self.dependencies
+                && self.new_run.is_none()
+        };
         self.stored.as_ref().map_or(self.is_empty(), is_same)
     }
 
@@ -115,14 +137,21 @@ impl InventoryStore {
             match self.write(writer.client(client)) {
                 Ok(version) => {
                     let (entries, dependencies) = (self.entries.clone(), self.dependencies.clone());
-                    self.stored =
-                        version.map(|resource_version| Stored { entries, dependencies, resource_version });
+                    let history = self.history();
+                    self.stored = version.map(|resource_version| Stored {
+                        entries,
+                        dependencies,
+                        history,
+                        resource_version,
+                    });
+                    self.new_run = None;
                 }
                 Err(error) if may_pass_after_a_merge(&error) && backoff.sleep_before_retry()? => {
                     let current = fetch(client, &self.name).context(failure.clone())?;
                     if let Some(theirs) = &current {
                         let base = self.stored.take().unwrap_or_default().entries;
                         self.entries = inventory::merge(&base, &self.entries, theirs.entries.clone());
+                        self.new_run.take_if(|run| theirs.history.contains(run));
                     }
                     self.stored = current;
                 }
@@ -134,8 +163,9 @@ impl InventoryStore {
 
     /// The new resourceVersion, if the ConfigMap is still there.
     fn write(&self, client: WriteClient) -> ApiResult<Option<String>> {
-        let mut config_map = inventory::to_config_map(&self.name, &self.entries, &self.dependencies)
-            .map_err(ApiError::other)?;
+        let mut config_map =
+            inventory::to_config_map(&self.name, &self.entries, &self.dependencies, &self.history())
+                .map_err(ApiError::other)?;
         let address = (&self.name.id(), &kinds::resource(kinds::CONFIG_MAP));
         let written = match &self.stored {
             None => client.create(address, &config_map, &WriteParams::OWN)?,
@@ -168,6 +198,7 @@ fn fetch(client: &Client, name: &InventoryName) -> Result<Option<Stored>> {
             Ok(Stored {
                 entries: inventory::from_config_map(&stored)?,
                 dependencies: inventory::dependencies(&stored),
+                history: inventory::history(&stored),
                 resource_version: stored.resource_version().into(),
             })
         })

@@ -5,6 +5,7 @@ pub mod candidates;
 mod decide;
 mod departed;
 mod facts;
+pub mod history;
 pub mod inventories;
 pub mod lock;
 mod needs;

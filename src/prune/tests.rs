@@ -138,7 +138,7 @@ impl Case {
             around.contents.insert(id.clone(), Ok(select(&|other| other.namespace == id.name)));
         }
         let mut theirs =
-            inventory::to_config_map(&"theirs".parse().unwrap(), &listing(self.others_list), &[].into())
+            inventory::to_config_map(&"theirs".parse().unwrap(), &listing(self.others_list), &[].into(), &[])
                 .unwrap();
         json::set(&mut theirs, &["data", "version"], "7".into());
         let other_inventories = Ok(OtherInventories::among([&theirs].into_iter(), &[]));

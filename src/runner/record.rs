@@ -13,7 +13,7 @@ use crate::model::inventory::InventoryEntry;
 use crate::model::report::ObjectAction;
 use crate::plan::state::ObjectState;
 use crate::plan::{due, ownership};
-use crate::prune::inventories;
+use crate::prune::{history, inventories};
 
 /// Warns of the objects that the step is about to take from the inventory of another plan.
 pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[ObjectState]) {
@@ -41,6 +41,9 @@ pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]
     let (Some(writer), Some(mut store)) = (&ctx.run.writer, ctx.run.inventories.store(ctx.index)) else {
         return Ok(());
     };
+    if objects.iter().any(|state| state.is_open_write() && !state.change().is_in_doubt()) {
+        history::begin(ctx.run, ctx.index, &mut store);
+    }
     let is_listable =
         |state: &&ObjectState| state.resource().is_some() && (state.may_exist() || !state.is_idle_hook());
     for state in objects.iter().filter(is_listable) {

@@ -107,7 +107,7 @@ impl Repository {
                 inherited.add_to(&mut step)?;
             }
             // This cannot wait for the render, which may come after other steps have written.
-            if !matches!(command, Command::Lint { .. } | Command::Check(_)) {
+            if !matches!(command, Command::Lint { .. } | Command::Check(_) | Command::History) {
                 MultiError::result(Variables::of(&step).unset.into_iter().map(anyhow::Error::msg).collect())?;
             }
             steps.push(step);

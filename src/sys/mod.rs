@@ -2,6 +2,7 @@
 
 pub mod cancel;
 pub mod files;
+pub mod git;
 pub mod http;
 pub mod pool;
 pub mod private_dir;

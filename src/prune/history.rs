@@ -1,0 +1,106 @@
+//! Each inventory remembers the last runs that changed its step or failed in it.
+
+use anyhow::{Result, bail};
+
+use super::inventories::InventoryStore;
+use crate::cluster::writer;
+use crate::context::RunContext;
+use crate::model::error::UsageError;
+use crate::model::inventory::HistoryEntry;
+use crate::model::options::ImageOverride;
+use crate::sys::pool;
+
+/// Call this before a step's first write. The checkout may have moved on by the time that its checks end.
+pub fn begin(run: &RunContext, index: usize, store: &mut InventoryStore) {
+    store.is_changing = true;
+    let _remembered = run.checkouts.containing(&run.steps[index].dir);
+}
+
+/// Adds the run to the history of each step that it has changed or failed in, while it still has their Leases.
+pub fn record(run: &RunContext, has_ended_well: bool) {
+    let Some(writer) = &run.writer else { return };
+    run.events.flush();
+    let outcome = |index: usize| {
+        let store =
+            run.inventories.store(index).filter(|store| store.exists() && writer.has_lease(&store.name))?;
+        let has_changed = run.events.has_changed_objects(index);
+        let outcomes = [
+            (run.events.has_failed_in(index), "failed"),
+            (run.wind_down.is_raised() && (has_changed || store.is_changing), "interrupted"),
+            (has_changed && !has_ended_well, "failed"),
+            (has_changed && run.command.is_delete(), "deleted"),
+            (has_changed, "succeeded"),
+        ];
+        outcomes.into_iter().find_map(|(holds, outcome)| holds.then_some((index, outcome)))
+    };
+    let outcomes: Vec<_> = (0..run.steps.len()).filter_map(outcome).collect();
+    let Some(client) = outcomes.first().and_then(|_| run.connected_client()) else { return };
+    let client = client.for_housekeeping();
+    // A run that has lost a Lease has said so already, and may write nothing more.
+    if writer.renew(&client).is_err() {
+        return;
+    }
+    pool::REQUESTS.map(outcomes, |(index, outcome)| {
+        let checkout = run.checkouts.containing(&run.steps[index].dir).unwrap_or_else(|error| {
+            run.events.note(format!("this run is recorded without its git commit, as {error}"));
+            Default::default()
+        });
+        let entry = HistoryEntry {
+            time: format!("{:.0}", client.server_time()),
+            user: writer::local_user(),
+            commit: checkout.commit,
+            dirty: checkout.is_dirty,
+            images: run.options.images.iter().map(as_stored).collect(),
+            outcome: outcome.into(),
+        };
+        if let Some(Err(error)) =
+            run.inventories.store(index).map(|mut store| store.add_run(entry, writer, &client))
+        {
+            run.events.warn(format!("the run is not in the history: {error:#}"));
+        }
+    });
+}
+
+/// An image has no login in it, but a script may have put one before the registry by mistake.
+fn as_stored(ImageOverride { name, reference }: &ImageOverride) -> String {
+    let without_login = |image: &str| {
+        let registry_and_path = &image[..image.rfind('/').unwrap_or_default()];
+        image[registry_and_path.rfind('@').map_or(0, |at| at + 1)..].to_owned()
+    };
+    format!("{}={}", without_login(name), without_login(reference))
+}
+
+/// `--history`, which renders nothing and takes no Lease.
+pub fn report(run: &RunContext) -> Result<()> {
+    let named =
+        run.steps.iter().enumerate().filter_map(|(index, step)| Some((index, step.inventory.as_ref()?)));
+    let named: Vec<_> = named.collect();
+    if named.is_empty() {
+        bail!(UsageError("--history needs an inventory, and no step has one; add `inventory: NAME` to yconverge.yaml, or pass --inventory=NAME".into()));
+    }
+    let client = run.client()?;
+    run.events.flush();
+    for (index, name) in named {
+        let store = InventoryStore::load(&client, name)?;
+        if !store.exists() {
+            run.events.note(format!("the inventory {name} does not exist"));
+        }
+        run.announce(index);
+        run.events.set_history(index, store.history());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_login_is_not_stored_and_a_digest_is() {
+        for (typed, stored) in [
+            ("web=me:p@ss/word@host:5000/web:1", "web=host:5000/web:1"),
+            ("web=https://token@host/web@sha256:ab", "web=host/web@sha256:ab"),
+            ("web=web@sha256:ab", "web=web@sha256:ab"),
+        ] {
+            assert_eq!(super::as_stored(&typed.parse().unwrap()), stored);
+        }
+    }
+}
