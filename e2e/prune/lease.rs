@@ -2,7 +2,7 @@
 
 use lab::{Lab, Running, configmap, eventually, exec, json};
 
-use crate::support::{configmaps, lab, tracked};
+use crate::support::{configmaps, held_by_them, lab, tracked};
 
 const LEASE: &str = "lease/yconverge-app-list";
 
@@ -138,4 +138,43 @@ fn a_user_who_may_not_take_the_lease_is_told_so_and_applies_nothing() {
     lab.run("-k app").fails().stderr_has("cannot lock the inventory <ns>/app-list").stderr_has("leases");
 
     assert!(!lab.has("configmap/a"));
+}
+
+#[test]
+fn a_run_that_waits_for_a_lease_has_none_that_sorts_after_it() {
+    let lab = lab();
+    for dir in ["a", "app", "z"] {
+        tracked(&lab, dir, [configmap(&format!("of-{dir}"), "1")]);
+    }
+    lab.create(held_by_them());
+    let mut run = lab.start("a app z");
+    run.wait_for("waiting for the inventory");
+    assert!(lab.has("lease/yconverge-a-list") && !lab.has("lease/yconverge-z-list"));
+
+    lab.kubectl(&format!("delete {LEASE}"));
+
+    run.finish().succeeds();
+    assert!(lab.kubectl("get leases -o name").is_empty());
+}
+
+#[test]
+fn independent_steps_are_pruned_together_and_print_as_if_one_by_one() {
+    let lab = lab();
+    let write = |names: &str| {
+        for dir in ["a", "b", "c"] {
+            tracked(&lab, dir, configmaps(&names.replace('X', dir)));
+        }
+    };
+    write("X-stays X-goes");
+    lab.run("a b c").succeeds();
+    write("X-stays");
+    let one_by_one = lab.run("a b c --prune --dry-run=server --jobs=1").succeeds();
+
+    let proxy = lab.reverse_proxy("");
+    let deletes = proxy.intercept(|request| request.method == "DELETE" && request.path.ends_with("-goes"));
+    let mut run = lab.start("a b c --prune");
+    let held = [(); 3].map(|()| deletes.next_of(&mut run).expect("a delete beside the others"));
+    held.into_iter().for_each(|delete| delete.forward());
+
+    run.finish().succeeds().prints(one_by_one.stdout().replace(" (server dry run)", "").lines());
 }

@@ -22,7 +22,7 @@ use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::inventory::InventoryName;
 use crate::plan::drift::managed_fields;
 use crate::sys::cancel::{Cancel, Stopwatch};
-use crate::sys::pool::{MAX_REQUESTS, Pool};
+use crate::sys::pool::{self, MAX_REQUESTS, Pool};
 
 pub struct Writer {
     leases: Mutex<BTreeMap<InventoryName, Lease>>,
@@ -44,16 +44,47 @@ impl Writer {
         self.leases.lock().contains_key(name)
     }
 
+    /// Takes these Leases side by side, but for those whose namespace does not exist. `names` are sorted. A run
+    /// waits for a Lease only while it has none that sorts after it, so two runs cannot wait for each other.
+    pub fn acquire_all(&self, client: &Client, mut names: &[&InventoryName], cancel: &Cancel) -> Result<()> {
+        loop {
+            cancel.check()?;
+            let settled = pool::REQUESTS.map(names, |name| self.try_acquire(client, name));
+            let Some(blocked) = settled.iter().position(|is_settled| !is_settled) else { return Ok(()) };
+            let (awaited, later) = (names[blocked], &names[blocked + 1..]);
+            self.release(client, |name| later.binary_search(&name).is_ok());
+            self.acquire(client, awaited, cancel)?;
+            names = later;
+        }
+    }
+
+    /// Tells whether there is nothing to wait for.
+    fn try_acquire(&self, client: &Client, name: &InventoryName) -> bool {
+        let (client, mut lease) = (client.for_housekeeping(), Lease::new(name));
+        match lease.take(&client) {
+            Ok(None) => self.keep(lease),
+            Ok(Some(_holder)) => return false,
+            Err(error) if error.has(&Detail::MissingNamespace) => {}
+            Err(_) => {
+                _ = lease.release(&client);
+                return false;
+            }
+        }
+        true
+    }
+
+    fn keep(&self, lease: Lease) {
+        let mut leases = self.leases.lock();
+        self.renewed.lock().get_or_insert(lease.renewed);
+        leases.insert(lease.name.clone(), lease);
+    }
+
     /// Waits for the Lease of an inventory. `false` means that its namespace does not exist.
     pub fn acquire(&self, client: &Client, name: &InventoryName, cancel: &Cancel) -> Result<bool> {
         let (client, mut lease) = (client.for_housekeeping(), Lease::new(name));
         let acquired = lease.acquire(&client, cancel);
         match acquired {
-            Ok(true) => {
-                let mut leases = self.leases.lock();
-                self.renewed.lock().get_or_insert(lease.renewed);
-                leases.insert(name.clone(), lease);
-            }
+            Ok(true) => self.keep(lease),
             Ok(false) => {}
             Err(_) => _ = lease.release(&client),
         }

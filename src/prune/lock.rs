@@ -34,7 +34,6 @@ fn open(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<Stor
         .filter(|(_, step)| step.is_target || !run.command.is_delete())
         .filter_map(|(index, step)| Some((step.inventory.as_ref()?, index)));
     let mut named: Vec<_> = named.collect();
-    // Two runs that lock in the same order cannot each hold what the other waits for.
     named.sort();
     let load = |&(name, index): &(&InventoryName, usize)| -> Result<_> {
         let store = InventoryStore::load(client, name)?;
@@ -43,11 +42,14 @@ fn open(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<Stor
     };
     let load_all = || pool::REQUESTS.map(&named, load).into_iter().collect::<Result<Stores>>();
     let stores = load_all()?;
-    for (name, index) in &named {
-        let has_namespace = match &run.writer {
-            Some(writer) => writer.acquire(client, name, &run.wind_down)?,
-            None => !stores[index].lock().entries.is_empty() || !client.lacks_namespace(&name.namespace),
-        };
+    if let Some(writer) = &run.writer {
+        writer.acquire_all(client, &Vec::from_iter(named.iter().map(|(name, _)| *name)), &run.wind_down)?;
+    }
+    let has_namespace = |(name, index): &(&InventoryName, usize)| match &run.writer {
+        Some(writer) => writer.has_lease(name),
+        None => !stores[index].lock().entries.is_empty() || !client.lacks_namespace(&name.namespace),
+    };
+    for ((name, index), has_namespace) in named.iter().zip(pool::REQUESTS.map(&named, has_namespace)) {
         if !has_namespace
             && !run.command.is_delete()
             && !run.command.is_status()

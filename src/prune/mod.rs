@@ -26,6 +26,7 @@ use crate::k8s::object::Object;
 use crate::model::error::MultiError;
 use crate::model::step::Step;
 use crate::plan::summary::{RenderSummary, Summaries};
+use crate::sys::pool;
 
 /// Renders the dependencies that `--skip-deps` has left out. It is called only if something could go.
 pub type RenderSkipped<'a> = &'a dyn Fn() -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>>;
@@ -152,12 +153,14 @@ fn carry_out(
     if let Some(writer) = &run.writer {
         let touched =
             (0..run.steps.len()).filter(|index| !matches!(prune.steps[*index].role, Role::Untouched));
-        for mut store in touched.filter_map(|index| run.inventories.store(index)) {
+        let save = |index| {
+            let mut store = run.inventories.store(index)?;
             if prune.removal.is_delete() && prune.selector.is_none() && store.entries.is_empty() {
                 store.dependencies.clear();
             }
-            errors.extend(store.save(writer, client).err());
-        }
+            store.save(writer, client).err()
+        };
+        errors.extend(pool::REQUESTS.map(touched, save).into_iter().flatten());
     }
     MultiError::result(errors)
 }

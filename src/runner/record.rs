@@ -1,7 +1,5 @@
 //! Keeps a step's inventory true through an apply, wherever that is cut off.
 
-use std::cell::LazyCell;
-
 use anyhow::Result;
 
 use crate::cluster::client::Client;
@@ -23,9 +21,9 @@ pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[O
     let changed = objects.iter().filter(|state| state.is_open_write());
     let found = changed.filter_map(|state| Some((&state.object.id, state.live().stored()?)));
     let own: Vec<_> = ctx.run.steps.iter().flat_map(|step| &step.inventory).collect();
-    let others = LazyCell::new(|| inventories::load_others(client, &own).unwrap_or_default());
+    let load = || inventories::load_others(client, &own).unwrap_or_default();
     for (id, stored) in found.filter(|(id, stored)| !is_ours(*id, *stored)) {
-        if let Some(other) = others.listing(id, &stored.metadata.uid) {
+        if let Some(other) = ctx.run.inventories.others.get_or_init(load).listing(id, &stored.metadata.uid) {
             ctx.warn(format!(
                 "{} changes {}, which the inventory {other} lists too",
                 ctx.step.name(),
