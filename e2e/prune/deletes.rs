@@ -1,6 +1,9 @@
 //! What `--prune` deletes, when, and in which order.
 
-use lab::{Lab, configmap, crd, deployment, eventually, exec, job, json, object, secret, service, thing};
+use lab::{
+    Lab, Manifest, configmap, crd, deployment, eventually, exec, job, json, namespace, object, secret,
+    service, thing,
+};
 
 use crate::support::{PLUGIN, configmaps, lab, listed, tracked, with_a_leftover};
 
@@ -228,4 +231,56 @@ fn an_entry_whose_api_is_down_is_not_gone() {
     lab.run("-k app --prune --timeout=2s").fails().stderr_has("cannot prune thing.down.test/t");
 
     assert_eq!(listed(&lab, "app"), ["a", "t"]);
+}
+
+fn finalized(object: Manifest) -> Manifest {
+    object.set("/metadata/finalizers", json!(["example.test/hold"]))
+}
+
+#[test]
+fn a_stuck_object_holds_back_the_earlier_steps_and_no_later_one() {
+    let lab = lab();
+    let idle = |name| deployment(name).replicas(0);
+    let user = idle("user").set("/spec/template/spec/containers/0/envFrom/0/configMapRef/name", "stuck");
+    let lost = [idle("operator"), finalized(configmap("stuck", "1")), user, configmap("last", "1")];
+    let write = |has_lost: bool| {
+        for (dir, lost) in ["a", "b", "c", "d"].into_iter().zip(lost.clone()) {
+            let step = tracked(&lab, dir, configmaps(dir).into_iter().chain(has_lost.then_some(lost)));
+            step.depends_on((dir == "d").then_some("../c"));
+        }
+    };
+    write(true);
+    lab.run("a b c d").succeeds();
+    write(false);
+
+    lab.run("a b c d --prune --timeout=2s").fails().stderr_has("operator in <ns> is kept for now");
+
+    assert!(lab.has("deployment/operator") && !lab.has("deployment/user") && !lab.has("configmap/last"));
+}
+
+#[test]
+fn a_namespace_goes_before_the_earlier_steps_that_may_have_its_operators() {
+    let lab = lab();
+    lab.step("operator").objects([deployment("operator").replicas(0)]);
+    lab.step("tenant").objects([namespace("<ns>-tenant")]);
+    lab.run("operator tenant").succeeds();
+    lab.create(finalized(configmap("theirs", "1").namespace("<ns>-tenant")));
+
+    lab.run("operator tenant --delete --delete-data --timeout=1s").fails().stderr_has("still being deleted");
+
+    assert!(lab.has("deployment/operator"));
+}
+
+#[test]
+fn an_interrupted_prune_reports_what_is_gone_as_pruned() {
+    let lab = lab();
+    tracked(&lab, "app", [configmap("a", "1"), configmap("gone", "1"), finalized(configmap("stuck", "1"))]);
+    lab.run("-k app").succeeds();
+    tracked(&lab, "app", configmaps("a"));
+
+    let mut run = lab.start("-k app --prune");
+    run.wait_until("it watches", |run| run.requests().iter().any(|it| it.uri.contains("fieldSelector")));
+    run.interrupt().stdout_has("configmap/gone pruned");
+
+    assert!(listed(&lab, "app").contains(&"stuck".into()));
 }

@@ -27,6 +27,8 @@ pub struct Prune<'a> {
 pub struct PruneStep<'a> {
     pub name: String,
     pub role: Role<'a>,
+    /// The positions of the earlier steps that have to outlast it.
+    pub depends_on: Vec<usize>,
     pub desired: Desired<'a>,
     pub inventory: Option<(InventoryName, Inventory)>,
 }
@@ -138,8 +140,8 @@ pub struct Facts {
     pub pending: HashMap<ObjectId, PendingWrite>,
     /// The candidates that the run is done with.
     pub settled: HashMap<ObjectId, Settled>,
-    /// An object that is still being deleted, and may need what would go after it.
-    pub stuck: Option<ObjectId>,
+    /// For each step that has one, an object that is still being deleted.
+    pub stuck: BTreeMap<usize, ObjectId>,
 }
 
 /// The facts that are read only for a candidate which could be deleted.
@@ -175,6 +177,11 @@ impl Surroundings {
 }
 
 impl Facts {
+    /// A stuck object may need whatever is left of its own step and of the earlier ones.
+    pub fn stuck_ahead_of(&self, step: usize) -> Option<&ObjectId> {
+        self.stuck.range(step..).map(|(_, id)| id).next()
+    }
+
     pub fn is_deleted(&self, id: &ObjectId) -> bool {
         matches!(self.settled.get(id), Some(Settled::Deleted))
     }
@@ -283,7 +290,7 @@ impl fmt::Display for KeepReason {
             Self::UsedBy(user) => write!(f, "it is still in use by {}", user.kubectl_name()),
             Self::Contains(id) => write!(f, "{} has to stay", id.located()),
             Self::Unknown(question, error) => write!(f, "cannot tell {question}: {error}"),
-            Self::Behind(id) => write!(f, "{} has to go first", id.kubectl_name()),
+            Self::Behind(id) => write!(f, "{} is still being deleted, and may need it", id.kubectl_name()),
         }
     }
 }

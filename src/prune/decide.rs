@@ -1,7 +1,7 @@
 //! The one place that decides what `--prune` and `--delete` delete, and in which order.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
@@ -19,8 +19,8 @@ use crate::plan::{additions, ownership};
 
 /// Verdicts that are carried out side by side, each with the position of its candidate.
 pub struct Round {
-    /// The step in whose turn the round comes.
-    pub step: usize,
+    /// The steps of one level go side by side, from level 0 on.
+    pub level: usize,
     pub verdicts: Vec<(usize, Verdict)>,
 }
 
@@ -34,7 +34,8 @@ pub fn plan_prune(prune: &Prune, facts: &Facts) -> Vec<Round> {
     needs.keep_what_is_needed(prune, &mut verdicts);
     leave_to_other_deletes(prune, &mut verdicts);
 
-    let own_turn = |at: usize| Turn::of(&prune.candidates[at], &verdicts[at]);
+    let levels = levels(prune, facts);
+    let own_turn = |at: usize| Turn::of(&prune.candidates[at], &verdicts[at], &levels);
     let turns = needs.put_users_first(&verdicts, own_turn, Turn::next);
     let mut rounds: BTreeMap<Turn, Vec<_>> = BTreeMap::new();
     for (at, (turn, verdict)) in turns.into_iter().zip(verdicts).enumerate() {
@@ -42,7 +43,7 @@ pub fn plan_prune(prune: &Prune, facts: &Facts) -> Vec<Round> {
             rounds.entry(turn).or_default().push((at, verdict));
         }
     }
-    rounds.into_iter().map(|(turn, verdicts)| Round { step: turn.step.0, verdicts }).collect()
+    rounds.into_iter().map(|(turn, verdicts)| Round { level: turn.level, verdicts }).collect()
 }
 
 /// The verdict, unless it depends on the object's surroundings.
@@ -140,9 +141,9 @@ fn reason_to_keep(removal: Removal, candidate: &Candidate, live: &Value) -> Opti
 }
 
 /// Whether something still needs the object is decided later, for all candidates at once.
-fn judge_surroundings(prune: &Prune, Candidate { id, .. }: &Candidate, facts: &Facts) -> Verdict {
+fn judge_surroundings(prune: &Prune, Candidate { id, step, .. }: &Candidate, facts: &Facts) -> Verdict {
     let judge = || {
-        if let Some(stuck) = &facts.stuck {
+        if let Some(stuck) = facts.stuck_ahead_of(*step) {
             return Err(KeepReason::Behind(stuck.clone()));
         }
         let around = &facts.surroundings;
@@ -186,11 +187,36 @@ fn leave_to_other_deletes(prune: &Prune, verdicts: &mut [Verdict]) {
     }
 }
 
+/// A step goes after those that depend on it. An object may need a controller of any earlier step, whether or
+/// not that is declared, if it has a finalizer, is of a custom kind, or can contain such objects.
+fn levels(prune: &Prune, facts: &Facts) -> Vec<usize> {
+    let needs_controller = |Candidate { id, .. }: &&Candidate| {
+        let has_finalizer = |live: &Value| !live.list("/metadata/finalizers").is_empty();
+        facts.live(id).is_some_and(|live| {
+            has_finalizer(live) || !kinds::is_built_in_group(&id.group) || kinds::is_namespace_or_crd(id)
+        })
+    };
+    let needy: HashSet<_> = prune.candidates.iter().filter(needs_controller).map(|it| it.step).collect();
+    let (mut levels, mut lowest, mut highest) = (vec![0; prune.steps.len()], 0, 0);
+    for (index, step) in prune.steps.iter().enumerate().rev() {
+        levels[index] = levels[index].max(lowest);
+        for earlier in &step.depends_on {
+            levels[*earlier] = levels[*earlier].max(levels[index] + 1);
+        }
+        // The object may have to wait for its users, which can be in any later step.
+        highest = levels[index].max(highest);
+        if needy.contains(&index) {
+            lowest = highest + 1;
+        }
+    }
+    levels
+}
+
 /// Objects go in the reverse of the order in which they came.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
-    step: Reverse<usize>,
-    /// What stays is reported after the step's deletes, since one that fails can add to it.
+    level: usize,
+    /// What stays is reported after the level's deletes, since one that fails can add to it.
     stays: bool,
     /// A custom resource goes before the built-in kinds, as it may need its operator to run a finalizer.
     rank: Option<Reverse<(Stage, Batch, bool)>>,
@@ -198,11 +224,11 @@ struct Turn {
 }
 
 impl Turn {
-    fn of(Candidate { id, step, .. }: &Candidate, verdict: &Verdict) -> Self {
+    fn of(Candidate { id, step, .. }: &Candidate, verdict: &Verdict, levels: &[usize]) -> Self {
         let stays = !matches!(verdict, Verdict::Delete(_));
         let rank =
             Reverse((groups::stage_by_kind(id), batches::batch_of(id), !kinds::is_built_in_group(&id.group)));
-        Self { step: Reverse(*step), stays, rank: (!stays).then_some(rank), delay: 0 }
+        Self { level: levels[*step], stays, rank: (!stays).then_some(rank), delay: 0 }
     }
 
     fn next(self) -> Self {

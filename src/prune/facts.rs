@@ -1,6 +1,6 @@
 //! Reads what the plan of a prune has to know, each list once for all the steps.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Fact
         surroundings: Surroundings::default(),
         pending: HashMap::new(),
         settled: HashMap::new(),
-        stuck: None,
+        stuck: BTreeMap::new(),
     }
 }
 
@@ -69,9 +69,10 @@ pub fn read_surroundings(
     let open = positions
         .iter()
         .map(|at| &prune.candidates[*at])
+        .filter(|candidate| facts.stuck_ahead_of(candidate.step).is_none())
         .filter(|candidate| decide::judge_alone(prune, candidate, facts).is_none());
     let ids: Vec<_> = open.map(|candidate| &candidate.id).collect();
-    if ids.is_empty() || facts.stuck.is_some() {
+    if ids.is_empty() {
         return Surroundings::default();
     }
     let lists: BTreeSet<_> = ids.iter().flat_map(|id| needs::user_lists(id)).collect();

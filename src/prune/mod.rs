@@ -102,6 +102,10 @@ fn steps<'a>(
         name: run.steps[index].name(),
         // A step that is not rendered must not pass for one that renders nothing.
         role: if summary.is_some() { role(index) } else { Role::Untouched },
+        depends_on: match run.options.jobs {
+            1 => Vec::from_iter(index.checked_sub(1)),
+            _ => run.steps[index].depends_on.clone(),
+        },
         desired: summary.as_ref().map(|summary| run.resolve(client, summary)).unwrap_or_default(),
         inventory: run.inventories.store(index).map(|store| (store.name.clone(), store.entries.clone())),
     };
@@ -141,13 +145,12 @@ fn carry_out(
         prune.add_step(PruneStep {
             name: name.clone(),
             role: Role::Untouched,
+            depends_on: Vec::new(),
             desired: run.resolve(client, summary),
             inventory: None,
         });
     }
-    let pruned =
-        Pruner { run, client, prune: &prune, facts, predecessors: &changes.predecessors, errors: Vec::new() }
-            .run();
+    let pruned = Pruner::new(run, client, &prune, facts, &changes.predecessors).run();
     run.cancel.check()?;
     let mut errors = Vec::from_iter(pruned.err());
     if let Some(writer) = &run.writer {

@@ -1,6 +1,6 @@
 //! Carries out the plan of a prune, round by round. It decides nothing.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -32,47 +32,96 @@ use crate::sys::pool;
 const MAX_AGE_OF_FACTS: Duration = Duration::from_secs(1);
 
 pub struct Pruner<'a> {
-    pub run: &'a RunContext<'a>,
-    pub client: &'a Client<'a>,
-    pub prune: &'a Prune<'a>,
-    pub facts: Facts,
+    run: &'a RunContext<'a>,
+    client: &'a Client<'a>,
+    prune: &'a Prune<'a>,
+    facts: Facts,
     /// A diff has shown these beside their successors already.
-    pub predecessors: &'a HashSet<ObjectId>,
-    pub errors: Vec<anyhow::Error>,
+    predecessors: &'a HashSet<ObjectId>,
+    /// For each step that has not had its turn on stdout, what has become of its objects.
+    unprinted: Vec<Vec<ObjectReport>>,
+    /// The steps from this position on have their headers.
+    announced: usize,
+    errors: Vec<anyhow::Error>,
 }
 
-impl Pruner<'_> {
+impl<'a> Pruner<'a> {
+    pub fn new(
+        run: &'a RunContext<'a>,
+        client: &'a Client<'a>,
+        prune: &'a Prune<'a>,
+        facts: Facts,
+        predecessors: &'a HashSet<ObjectId>,
+    ) -> Self {
+        let (unprinted, announced) = (vec![Vec::new(); prune.steps.len()], prune.steps.len());
+        Self { run, client, prune, facts, predecessors, unprinted, announced, errors: Vec::new() }
+    }
+
     pub fn run(mut self) -> Result<()> {
-        let Self { run, prune, .. } = self;
+        let ended = self.run_rounds();
+        if let Some(earliest) = self.unprinted.iter().position(|reports| !reports.is_empty()) {
+            self.print_from(earliest);
+        }
+        ended.and_then(|()| MultiError::result(self.errors))
+    }
+
+    fn run_rounds(&mut self) -> Result<()> {
+        let Self { run, prune, .. } = *self;
         let all = Vec::from_iter(0..prune.candidates.len());
         let (mut rounds, mut read_at) = (self.plan_with_fresh_facts(&all), Instant::now());
-        let mut fresh: HashSet<_> = all.into_iter().collect();
-        for (index, step) in prune.steps.iter().enumerate().rev() {
-            if let Role::Deleted(_) = step.role {
-                run.announce(index);
-            }
-            loop {
-                run.cancel.check()?;
-                // Only this step's facts are read again, so that the cost stays linear in the steps.
-                let due =
-                    rounds.iter().take_while(|round| round.step >= index).flat_map(|round| &round.verdicts);
-                let stale: Vec<_> = due.map(|(at, _)| *at).filter(|at| fresh.insert(*at)).collect();
-                if !stale.is_empty() {
-                    rounds = self.plan_with_fresh_facts(&stale);
-                    continue;
-                }
-                let Some(round) = rounds.pop_front_if(|round| round.step >= index) else { break };
-                if !self.carry_out(round) || read_at.elapsed() > MAX_AGE_OF_FACTS {
-                    fresh.clear();
-                    read_at = Instant::now();
-                }
-            }
+        let (mut fresh, mut level) = (HashSet::from_iter(all), 0);
+        loop {
+            run.cancel.check()?;
             // What failed to go may need the steps before it.
-            if prune.removal.is_delete() && !self.errors.is_empty() && run.writer.is_some() {
-                break;
+            let has_to_stop = prune.removal.is_delete() && !self.errors.is_empty() && run.writer.is_some();
+            if has_to_stop && rounds.front().is_none_or(|next| next.level > level) {
+                return Ok(());
+            }
+            let open = rounds.iter().flat_map(|round| &round.verdicts);
+            self.print_from(open.map(|(at, _)| prune.candidates[*at].step).max().unwrap_or(0));
+            let stale = self.stale_positions(&rounds, &fresh);
+            if !stale.is_empty() {
+                rounds = self.plan_with_fresh_facts(&stale);
+                fresh.extend(stale);
+                continue;
+            }
+            let Some(round) = rounds.pop_front() else { return Ok(()) };
+            level = round.level;
+            if !self.carry_out(round) || read_at.elapsed() > MAX_AGE_OF_FACTS {
+                fresh.clear();
+                read_at = Instant::now();
             }
         }
-        MultiError::result(self.errors)
+    }
+
+    /// Only the facts of the next level are read again, so that the cost stays linear in the steps. The lists
+    /// of a namespace serve the later levels too.
+    fn stale_positions(&self, rounds: &VecDeque<Round>, fresh: &HashSet<usize>) -> Vec<usize> {
+        let namespace = |at: usize| self.prune.candidates[at].id.namespace.as_str();
+        let open = rounds
+            .iter()
+            .flat_map(|round| round.verdicts.iter().map(|(at, _)| (*at, round.level == rounds[0].level)));
+        let stale: Vec<_> = open.filter(|(at, _)| !fresh.contains(at)).collect();
+        let due = stale.iter().filter(|(_, is_due)| *is_due).map(|(at, _)| namespace(*at));
+        let listed: HashSet<_> = due.filter(|namespace| !namespace.is_empty()).collect();
+        stale
+            .into_iter()
+            .filter(|(at, is_due)| *is_due || listed.contains(namespace(*at)))
+            .map(|(at, _)| at)
+            .collect()
+    }
+
+    /// Prints step by step, from the last one back to `first`, whichever order the deletes had.
+    fn print_from(&mut self, first: usize) {
+        for index in (first..self.prune.steps.len()).rev() {
+            if index < self.announced && matches!(self.prune.steps[index].role, Role::Deleted(_)) {
+                self.run.announce(index);
+            }
+            for report in self.unprinted[index].drain(..) {
+                self.run.events.emit(index, Event::Object(report));
+            }
+        }
+        self.announced = self.announced.min(first);
     }
 
     fn plan_with_fresh_facts(&mut self, positions: &[usize]) -> VecDeque<Round> {
@@ -83,7 +132,7 @@ impl Pruner<'_> {
 
     /// Tells whether every object that was to be deleted is gone.
     fn carry_out(&mut self, round: Round) -> bool {
-        let (mut deletes, mut leftovers) = (Vec::new(), Vec::new());
+        let (mut deletes, mut leftovers) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (at, verdict) in round.verdicts {
             let candidate = &self.prune.candidates[at];
             // An object counts as staying until its delete has succeeded.
@@ -92,15 +141,15 @@ impl Pruner<'_> {
             match verdict {
                 Verdict::Delete(cascade) => deletes.push((candidate, cascade)),
                 Verdict::Keep(reason) => self.keep(candidate, &reason),
-                Verdict::LeftOver => leftovers.push(&candidate.id),
+                Verdict::LeftOver => leftovers.entry(candidate.step).or_default().push(&candidate.id),
                 Verdict::Forget => self.forget(candidate),
                 Verdict::HandOver(step) => self.hand_over(candidate, step),
                 Verdict::Unreadable(error) => self.fail(candidate, &error),
                 Verdict::Ignore => {}
             }
         }
-        self.note_leftovers(round.step, &leftovers);
-        deletes.is_empty() || self.delete(round.step, &deletes)
+        leftovers.iter().rev().for_each(|(step, ids)| self.note_leftovers(*step, ids));
+        deletes.first().is_none_or(|(first, _)| self.delete(first.step, &deletes))
     }
 
     fn keep(&self, candidate: &Candidate, reason: &KeepReason) {
@@ -160,13 +209,14 @@ impl Pruner<'_> {
             for id in ids {
                 self.run.events.add_finding(index, id, Problem::LeftOver, reason);
             }
-        } else if !ids.is_empty() {
+        } else {
             let (step, objects) = (&self.prune.steps[index].name, count(ids.len(), "object"));
             let lines = indented(&ids.iter().map(|id| id.located()).collect::<Vec<_>>().join("\n"));
             self.run.events.note(format!("{step}: {objects} left the source; --prune deletes:\n{lines}"));
         }
     }
 
+    /// The live line has the name of `step`.
     fn delete(&mut self, step: usize, deletes: &[(&Candidate, Cascade)]) -> bool {
         let Self { run, client, prune, .. } = *self;
         run.events.progress(prune.steps[step].name.clone(), Some("deleting"));
@@ -186,7 +236,9 @@ impl Pruner<'_> {
         let deleted: Vec<_> = results.iter().flatten().copied().filter(|_| !writes.is_dry_run()).collect();
         let stuck = watch::await_gone(client, &deleted);
         let results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
-        self.facts.stuck = stuck.keys().min().cloned();
+        for (candidate, _) in deletes.iter().filter(|(it, _)| stuck.contains_key(&it.id)) {
+            self.facts.stuck.entry(candidate.step).or_insert_with(|| candidate.id.clone());
+        }
         run.events.progress(prune.steps[step].name.clone(), None);
 
         for ((candidate, cascade), result) in deletes.iter().zip(results) {
@@ -207,8 +259,8 @@ impl Pruner<'_> {
         self.facts.live.get(id)?.as_ref().ok()?.as_ref()
     }
 
-    fn report(&self, Candidate { id, step, .. }: &Candidate, cascade: &Cascade) {
-        let Self { run, .. } = self;
+    fn report(&mut self, Candidate { id, step, .. }: &Candidate, cascade: &Cascade) {
+        let run = self.run;
         let live = self.facts.live(id).unwrap_or(&Value::Null);
         let action =
             if self.prune.removal.is_delete() { ObjectAction::Deleted } else { ObjectAction::Pruned };
@@ -220,7 +272,7 @@ impl Pruner<'_> {
                 report.sides = None;
             }
         }
-        run.events.emit(*step, Event::Object(report));
+        self.unprinted[*step].push(report);
         if !cascade.left_claims.is_empty() {
             let names: Vec<_> = cascade.left_claims.iter().map(|claim| claim.name.as_str()).collect();
             let command =
@@ -245,7 +297,7 @@ impl Pruner<'_> {
         let error = format!("{name}: cannot {verb} {located}: {error}");
         let api_version = self.facts.live(id).map_or("", Json::api_version);
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
-        self.run.events.emit(*step, Event::Object(ObjectReport { error: Some(error.clone()), ..report }));
+        self.unprinted[*step].push(ObjectReport { error: Some(error.clone()), ..report });
         self.errors.push(anyhow!(error));
     }
 }

@@ -43,6 +43,7 @@ fn object(text: &str) -> Value {
             "tier" => "metadata: {labels: {tier: web}}".into(),
             "marked" => "metadata: {annotations: {yconverge/prune: 'false'}}".into(),
             "argo" => "metadata: {annotations: {argocd.argoproj.io/sync-options: Delete=false}}".into(),
+            "finalized" => "metadata: {finalizers: [example.test/cleanup]}".into(),
             "terminating" => "metadata: {deletionTimestamp: now}".into(),
             "added-to" => "metadata: {annotations: {yconverge/added-to: 'true'}, managedFields: [{manager: y-cluster, operation: Apply}]}".into(),
             _ => panic!("unknown word {word}"),
@@ -71,6 +72,8 @@ struct Case {
     live: &'static str,
     others_list: &'static str,
     skips_db: bool,
+    /// `app` does not depend on `db`.
+    is_independent: bool,
     selector: &'static str,
     edit_facts: Option<fn(&mut Facts)>,
 }
@@ -96,6 +99,7 @@ impl Case {
                 |(((name, listed), role), summary)| PruneStep {
                     name: name.into(),
                     role,
+                    depends_on: if name == "app" && !self.is_independent { vec![0] } else { Vec::new() },
                     desired: summary.resolve("shop", |_| None),
                     inventory: Some((name.parse().unwrap(), listing(listed))),
                 },
@@ -148,7 +152,7 @@ impl Case {
             surroundings: around,
             pending: HashMap::new(),
             settled: HashMap::new(),
-            stuck: None,
+            stuck: Default::default(),
         }
     }
 }
@@ -217,7 +221,11 @@ fn each_reason_keeps_an_object_from_a_prune() {
                 with_facts(|facts| _ = facts.surroundings.neighbours.insert("shop".into(), down())),
                 "keep a: cannot tell what would be garbage-collected with it: down",
             ),
-            (with_facts(|facts| facts.stuck = Some(id("pod/p"))), "keep a: pod/p has to go first"),
+            (
+                with_facts(|facts| facts.stuck = [(1, id("pod/p"))].into()),
+                "keep a: pod/p is still being deleted, and may need it",
+            ),
+            (with_facts(|facts| facts.stuck = [(0, id("pod/p"))].into()), "delete a"),
             (with_facts(|facts| facts.other_inventories = down()), "Unreadable a"),
             (with_facts(|facts| _ = facts.live.insert(id("cm/a"), down())), "Unreadable a"),
             (with_facts(|facts| _ = facts.live.insert(id("cm/a"), Ok(None))), "Forget a"),
@@ -320,4 +328,15 @@ fn a_user_that_goes_holds_nothing_back_and_goes_first() {
         Removal::DeleteData,
         [(lists("pv/v, pvc/a binds=v"), "delete a | delete v"), (was_gone, "delete shop")],
     );
+}
+
+#[test]
+fn steps_go_side_by_side_unless_one_may_need_the_other() {
+    let plan = |is_independent, live| {
+        let (db_lists, app_lists) = ("cm/a", "cm/b, pod/c");
+        Case { db_lists, app_lists, live, is_independent, ..Case::default() }.plan(Removal::Prune)
+    };
+    assert_eq!(plan(true, ""), "delete c | delete a, delete b");
+    assert_eq!(plan(false, ""), "delete c | delete b | delete a");
+    assert_eq!(plan(true, "cm/b finalized"), "delete c | delete b | delete a");
 }
