@@ -45,6 +45,8 @@ struct Known {
     names: HashSet<String>,
     /// The keys of the objects' maps, which are printed too.
     keys: HashSet<String>,
+    /// The names of generated Secrets, without their hashes.
+    generated: HashSet<String>,
 }
 
 impl Known {
@@ -162,6 +164,7 @@ impl Secrets {
             self.0.lock().learn_keys(object);
         }
         if object.kind() == "Secret" {
+            self.0.lock().generated.extend(ObjectId::of(object).without_hash().map(|id| id.name));
             self.learn_data(object);
         }
     }
@@ -253,6 +256,25 @@ impl Secrets {
     pub fn mask_object(&self, object: &mut Value) {
         mask_data(object);
         json::edit_strings(object, &|text| *text = self.mask(text));
+    }
+
+    /// As `mask_object`, but alike in every checkout, and also without the hash of its values that kustomize
+    /// puts in the name of a Secret. An image stays whole, as a tag or a name is often a Secret's value too.
+    pub fn mask_for_digest(&self, value: &mut Value) {
+        mask_data(value);
+        match value {
+            Value::String(text) => {
+                let bare = ObjectId::new("", kinds::SECRET.1, "", text).without_hash().map(|id| id.name);
+                let bare = bare.filter(|name| self.0.lock().generated.contains(name));
+                *text = self.mask_unless(bare.as_ref().unwrap_or(text), |_, _, _| false);
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_for_digest(item)),
+            Value::Object(fields) => {
+                let others = fields.iter_mut().filter(|(key, field)| *key != "image" || !field.is_string());
+                others.for_each(|(_, field)| self.mask_for_digest(field));
+            }
+            _ => {}
+        }
     }
 
     /// Masks the strings on both sides of a diff, and keeps two that differed different.

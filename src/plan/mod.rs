@@ -2,6 +2,7 @@
 
 pub mod additions;
 pub mod advice;
+pub mod approval;
 pub mod batches;
 pub mod cascade;
 pub mod change;

@@ -69,7 +69,8 @@ pub fn patch(before: &Value, after: &Value) -> Value {
     }
 }
 
-fn cleaned(mut object: Value) -> Value {
+/// Without the status and the rest of the server's bookkeeping.
+pub fn cleaned(mut object: Value) -> Value {
     json::remove(&mut object, &["status"]);
     for field in SERVER_METADATA {
         json::remove(&mut object, &["metadata", field]);
