@@ -20,6 +20,7 @@ use crate::model::error::OnceResult;
 use crate::model::options::RunOptions;
 use crate::model::report::Event;
 use crate::model::step::Step;
+use crate::plan::approval::Approval;
 use crate::plan::pending::PendingWrites;
 use crate::plan::summary::{Desired, RenderSummary, Summaries};
 use crate::prune::candidates::PendingWrite;
@@ -31,6 +32,7 @@ use crate::sys::pool::Pool;
 pub struct RunContext<'a> {
     pub command: Command,
     pub options: &'a RunOptions,
+    pub approval: Approval<'a>,
     pub steps: &'a [Step],
     /// A watch leaves out the steps whose inputs are as they were.
     pub selected: &'a [bool],

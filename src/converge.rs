@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 
 use crate::cluster::connection::Connection;
 use crate::cluster::discovery::Discovery;
@@ -17,9 +18,11 @@ use crate::model::command::Command;
 use crate::model::error::OnceResult;
 use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
-use crate::model::report::Report;
+use crate::model::report::{Event, Report};
 use crate::model::step::Step;
+use crate::model::text;
 use crate::output::yaml;
+use crate::plan::approval::{Approval, ChangeSet};
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::prune::inventories::Inventories;
 use crate::prune::{self, history, lock};
@@ -45,31 +48,140 @@ impl Stop {
     }
 }
 
-pub fn converge(command: Command, options: &RunOptions, cancel: &Cancel, sink: Sink) -> Report {
-    let events = Events::new(command, sink);
-    let run = || -> Result<()> {
+/// The person whom `--confirm` asks.
+pub struct Reviewer<'a> {
+    /// Gets the events of the diff.
+    pub show: Sink<'a>,
+    pub ask: &'a dyn Fn(&str) -> Result<bool>,
+}
+
+pub fn converge(
+    command: Command,
+    options: &RunOptions,
+    cancel: &Cancel,
+    sink: Sink,
+    reviewer: Option<Reviewer>,
+) -> Report {
+    let plan = || -> Result<_> {
         let steps = planning::steps(command, options, &mut Inputs::new(), cancel)?;
-        let (selected, connection) = (vec![true; steps.len()], Connection::new(options)?);
+        Ok(Plan { steps, connection: Connection::new(options)?, cancel, sink })
+    };
+    match plan() {
+        Err(error) => {
+            let events = Events::new(command, sink);
+            events.fail(None, &error);
+            events.finish(cancel)
+        }
+        Ok(plan) if reviewer.is_some() || options.expected_digest.is_some() => {
+            plan.run_if_approved(command, options, sink, reviewer)
+        }
+        Ok(plan) if command.is_diff() && !command.is_status() => plan.diff(command, options, sink).0,
+        Ok(plan) => plan.run((command, options, Approval::NotNeeded), sink),
+    }
+}
+
+/// A run that needs approval goes over these steps twice: as a diff, and then for real.
+struct Plan<'a> {
+    steps: Vec<Step>,
+    connection: Connection,
+    cancel: &'a Cancel,
+    /// The user's own.
+    sink: Sink<'a>,
+}
+
+impl Plan<'_> {
+    fn run(&self, (command, options, approval): (Command, &RunOptions, Approval), sink: Sink) -> Report {
+        let Self { steps, connection, cancel, .. } = self;
+        let (mut events, selected) = (Events::new(command, sink), vec![true; steps.len()]);
+        events.direct_sink = self.sink;
+        let summaries = &mut vec![None; steps.len()];
         run_steps(
-            (command, options),
-            &steps,
+            (command, options, approval),
+            steps,
             &selected,
-            &connection,
-            &mut vec![None; steps.len()],
+            connection,
+            summaries,
             &Stop::under(cancel),
             &events,
         );
-        Ok(())
-    };
-    if let Err(error) = run() {
-        events.fail(None, &error);
+        let mut report = events.finish(cancel);
+        if let (Approval::Proposing(changes), true) = (approval, report.ok) {
+            // A plan of nothing but actions has not connected, and its commands still get a context.
+            let current = || Some(connection.kubectl.context(options.context.as_deref(), cancel).ok()?.name);
+            let context = if report.context.is_empty() {
+                current().unwrap_or_default()
+            } else {
+                report.context.clone()
+            };
+            report.digest = Some(changes.lock().digest(&context, &events.secrets));
+        }
+        report
     }
-    events.finish(cancel)
+
+    fn diff(&self, command: Command, options: &RunOptions, sink: Sink) -> (Report, ChangeSet) {
+        let changes = Mutex::default();
+        (self.run((command.as_diff(), options, Approval::Proposing(&changes)), sink), changes.into_inner())
+    }
+
+    /// If the changes are not approved, the report is that of their diff.
+    fn run_if_approved(
+        &self,
+        command: Command,
+        options: &RunOptions,
+        sink: Sink,
+        reviewer: Option<Reviewer>,
+    ) -> Report {
+        // `--expect` shows its diff only if that is not the expected one.
+        let held_back = Mutex::new(Vec::new());
+        let hold_back = |event: &Event| match event {
+            Event::Progress { .. } => sink(event),
+            _ => held_back.lock().push(event.clone()),
+        };
+        let (mut preview, changes) =
+            self.diff(command, options, reviewer.as_ref().map_or(&hold_back, |it| it.show));
+        let refusal =
+            preview.ok.then(|| approve(&preview, &changes, options, reviewer)).and_then(Result::err);
+        if preview.ok && refusal.is_none() {
+            // Another window may have switched the current context while the question was open.
+            let context = Some(preview.context).filter(|name| !name.is_empty()).or(options.context.clone());
+            return self
+                .run((command, &RunOptions { context, ..options.clone() }, Approval::Given(&changes)), sink);
+        }
+        let refusal = refusal.map(|error| format!("{error:#}"));
+        held_back.into_inner().iter().chain(&refusal.clone().map(Event::Error)).for_each(sink);
+        preview.errors.extend(refusal);
+        Report { ok: false, ..preview }
+    }
+}
+
+fn approve(
+    preview: &Report,
+    changes: &ChangeSet,
+    options: &RunOptions,
+    reviewer: Option<Reviewer>,
+) -> Result<()> {
+    if let Some(expected) = &options.expected_digest {
+        ensure!(
+            preview.digest.as_ref() == Some(expected),
+            "nothing was written, as the changes are not those of the digest {expected}; review them again, \
+             with --diff in place of --expect and the same other flags"
+        );
+    }
+    if let Some(reviewer) = reviewer.filter(|_| changes.count() > 0) {
+        let place = if preview.context.is_empty() {
+            String::new()
+        } else {
+            format!(" in the context {}", preview.context)
+        };
+        let question = format!("Make {}{place}?", text::count(changes.count(), "change"));
+        ensure!((reviewer.ask)(&question)?, "nothing was written, as the changes were not confirmed");
+    }
+    Ok(())
 }
 
 /// Tells for each step whether it ran and succeeded. A watch brings the `summaries` of the steps that it leaves out.
 pub fn run_steps<'a>(
-    (command, options): (Command, &'a RunOptions),
+    (command, options, approval): (Command, &'a RunOptions, Approval<'a>),
     steps: &'a [Step],
     selected: &'a [bool],
     connection: &'a Connection,
@@ -81,6 +193,7 @@ pub fn run_steps<'a>(
     let run = RunContext {
         command,
         options,
+        approval,
         steps,
         selected,
         events,
@@ -101,7 +214,7 @@ pub fn run_steps<'a>(
     };
     let outcome = connection
         .proxy
-        .with_login_output(|line| events.login_output(line), || lock::while_renewing(&run, work));
+        .with_login_output(|line| events.note_on_connection(line), || lock::while_renewing(&run, work));
     if events.has_failed() || outcome.is_err() {
         // The next run of a watch asks again whether the cluster is there.
         *connection.known.lock() = None;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Once;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -16,6 +17,8 @@ use crate::model::report::{
     Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport, StepStatus,
 };
 use crate::model::secrets::Secrets;
+use crate::model::text::indented;
+use crate::output;
 use crate::plan::drift::diff;
 use crate::sys::cancel::{Cancel, Cancelled};
 
@@ -24,6 +27,8 @@ pub type Sink<'a> = &'a (dyn Fn(&Event) + Sync);
 pub struct Events<'a> {
     pub secrets: Secrets,
     sink: Sink<'a>,
+    /// Gets the notes about the connection, which the user needs even if `sink` holds its events back.
+    pub direct_sink: Sink<'a>,
     state: Mutex<State>,
     has_retried: Once,
 }
@@ -51,7 +56,13 @@ impl<'a> Events<'a> {
             pauses: 0,
             builder: ReportBuilder::new(command),
         };
-        Self { secrets: Secrets::default(), sink, state: Mutex::new(state), has_retried: Once::new() }
+        Self {
+            secrets: Secrets::default(),
+            sink,
+            direct_sink: sink,
+            state: Mutex::new(state),
+            has_retried: Once::new(),
+        }
     }
 
     pub fn emit(&self, step: usize, event: Event) {
@@ -87,6 +98,18 @@ impl<'a> Events<'a> {
         Some(Box::new([before, after]))
     }
 
+    /// The error for a change that was not approved, with the diff that the run was about to make.
+    pub fn unapproved_change(&self, step: &str, id: &ObjectId, [before, after]: [Value; 2]) -> anyhow::Error {
+        let shown = self
+            .masked_sides(before, after)
+            .map(|sides| format!(":\n{}", indented(&output::diff::plain(id, &sides))));
+        anyhow!(
+            "{step}: stopped, as this change to {} is not the one that was approved{}",
+            id.located(),
+            shown.unwrap_or_default()
+        )
+    }
+
     pub fn add_finding(&self, step: usize, id: &ObjectId, problem: Problem, reason: &str) {
         let finding = Finding::new(id, problem, &self.secrets.mask(reason));
         self.state.lock().builder.findings.entry(step).or_default().push(finding);
@@ -98,8 +121,9 @@ impl<'a> Events<'a> {
 
     /// Only the first retry of a run is mentioned.
     pub fn note_retry(&self, timeout: Duration, reason: &str) {
-        self.has_retried
-            .call_once(|| self.note(format!("retrying for up to {}: {reason}", duration::show(timeout))));
+        self.has_retried.call_once(|| {
+            self.note_on_connection(&format!("retrying for up to {}: {reason}", duration::show(timeout)))
+        });
     }
 
     pub fn warn(&self, text: impl AsRef<str>) {
@@ -143,11 +167,11 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// A line from a credential plugin. A prompt is shown each time, unlike other notes.
-    pub fn login_output(&self, line: &str) {
+    /// Such as a line from a credential plugin. A prompt is shown each time, unlike other notes.
+    pub fn note_on_connection(&self, line: &str) {
         let line = self.secrets.mask(line);
         let _one_at_a_time = self.state.lock();
-        (self.sink)(&Event::Note(line));
+        (self.direct_sink)(&Event::Note(line));
     }
 
     pub fn fail(&self, step: Option<usize>, error: &anyhow::Error) {

@@ -53,7 +53,7 @@ pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Repor
         sink(&Event::Warning(warning.clone()));
     }
     match options.command() {
-        Ok(command) => converge::converge(command, &options.run, &options.cancel, &sink),
+        Ok(command) => converge::converge(command, &options.run, &options.cancel, &sink, None),
         Err(error) => {
             sink(&Event::Error(error.to_string()));
             Report { ok: false, errors: vec![error.to_string()], ..Report::new(false) }

@@ -56,6 +56,7 @@ pub struct Options {
     pub(crate) status: bool,
     pub(crate) print_objects: bool,
     pub(crate) history: bool,
+    pub(crate) confirm: bool,
     pub(crate) prune: bool,
     pub(crate) delete: bool,
     pub(crate) delete_data: bool,
@@ -163,6 +164,10 @@ impl Options {
             (
                 run.inventory.is_some() && run.targets.len() > 1,
                 "--inventory is for one target; with several, give each its own in yconverge.yaml",
+            ),
+            (
+                (self.confirm || run.expected_digest.is_some()) && intent != Intent::Apply,
+                "--confirm and --expect are for a run that writes, and not for a preview or --checks-only",
             ),
             (delete_data && !delete, "--delete-data goes only with --delete"),
             (

@@ -10,6 +10,9 @@ use crate::support::{cluster_scoped_crd, lab, tracked};
 
 const CONTEXT: &str = "using the current context, lab";
 const LEFTOVER: &str = "app: 1 object left the source; --prune deletes:\n  configmap/leftover in <ns>";
+const INVENTORY: &str = "a real run would delete the inventory <ns>/app-list, with its history";
+const ACTION: &str = "a real run would run the action \"work\"";
+const DIGEST: &str = "digest: <digest>";
 const NO_CLUSTER: &str = "what would be pruned depends on the cluster; use --dry-run=server";
 const KEPT: &str = "configmap/moved in <ns> is kept: the source of db has it too\n\
     thing.<ns>.example.test/issuer is kept: the source of db has it too";
@@ -30,10 +33,35 @@ const COMMANDS: &[(&str, i32, &[&str])] = &[
     ("--dry-run=server --prune", 0, &[CONTEXT, "2 steps: <changes>, 1 pruned, 1 action previewed (dry run)"]),
     ("--dry-run=server --delete", 0, &[CONTEXT, KEPT, "1 step: 6 deleted (dry run)"]),
     ("--dry-run=server --delete --prune", 0, &[CONTEXT, KEPT, "1 step: 6 deleted (dry run)"]),
-    ("--diff", 1, &[CONTEXT, LEFTOVER, "2 steps: <changes>, 1 action run, 6 differences (dry run)"]),
-    ("--diff --prune", 1, &[CONTEXT, "2 steps: <changes>, 1 pruned, 1 action run, 7 differences (dry run)"]),
-    ("--diff --delete", 1, &[CONTEXT, KEPT, "1 step: 6 deleted, 6 differences (dry run)"]),
-    ("--diff --delete --prune", 1, &[CONTEXT, KEPT, "1 step: 6 deleted, 6 differences (dry run)"]),
+    (
+        "--diff",
+        1,
+        &[
+            ACTION,
+            CONTEXT,
+            LEFTOVER,
+            DIGEST,
+            "2 steps: <changes>, 1 action previewed, 6 differences (dry run)",
+        ],
+    ),
+    (
+        "--diff --prune",
+        1,
+        &[
+            ACTION,
+            CONTEXT,
+            DIGEST,
+            "2 steps: <changes>, 1 pruned, 1 action previewed, 7 differences (dry run)",
+        ],
+    ),
+    ("--diff --delete", 1, &[CONTEXT, KEPT, INVENTORY, DIGEST, "1 step: 6 deleted, 6 differences (dry run)"]),
+    (
+        "--diff --delete --prune",
+        1,
+        &[CONTEXT, KEPT, INVENTORY, DIGEST, "1 step: 6 deleted, 6 differences (dry run)"],
+    ),
+    ("--print-objects", 0, &[]),
+    ("--history", 0, &[CONTEXT]),
     ("--status", 1, &[CONTEXT]),
     ("--checks-only", 0, &[CONTEXT, "2 steps: 2 checks passed"]),
     ("--checks-only --dry-run=server", 0, &[CONTEXT, "2 steps: nothing to do"]),
@@ -48,8 +76,8 @@ const CALLS: &[(Intent, bool, &[&str])] = &[
     (Intent::ClientDryRun, true, &[NO_CLUSTER]),
     (Intent::ServerDryRun, false, &[CONTEXT, LEFTOVER]),
     (Intent::ServerDryRun, true, &[CONTEXT]),
-    (Intent::Diff, false, &[CONTEXT, LEFTOVER]),
-    (Intent::Diff, true, &[CONTEXT]),
+    (Intent::Diff, false, &[ACTION, CONTEXT, LEFTOVER]),
+    (Intent::Diff, true, &[ACTION, CONTEXT]),
     (Intent::ChecksOnly, false, &[CONTEXT]),
     (Intent::ChecksOnly, true, &["error: --checks-only writes nothing, so it cannot go with --prune"]),
 ];
@@ -142,5 +170,6 @@ fn assert_only_said(lab: &Lab, outcome: Outcome, lines: &[&str]) {
     let outcome = outcome.wrote_nothing();
     let duration = Regex::new(r" in [0-9][0-9.ms]*:").unwrap();
     let expected = lines.join("\n").replace("<ns>", lab.namespace()).replace("<changes>", CHANGES);
-    assert_eq!(duration.replace(outcome.stderr().trim_end(), ":"), expected, "{outcome}");
+    let said = Regex::new("[0-9a-f]{64}").unwrap().replace(outcome.stderr().trim_end(), "<digest>");
+    assert_eq!(duration.replace(&said, ":"), expected, "{outcome}");
 }

@@ -31,6 +31,8 @@ With --diff or --status: 0 for no difference, 1 for differences, 2 for an error.
 
 /// The flags that ask for another kind of run than a plain apply.
 const OTHER_RUNS: [&str; 7] = ["dry_run", "diff", "status", "print_deps", "watch", "checks_only", "delete"];
+/// The flags of the runs that have no single set of changes to approve.
+const NEVER_APPROVED: [&str; 4] = ["watch", "print_deps", "print_objects", "history"];
 
 /// Make a cluster match a kustomization: dependencies first, each object by its
 /// yolean.se/converge-mode label, and then the checks.
@@ -116,6 +118,13 @@ pub struct Args {
     #[arg(help_heading = "Checks")]
     timeout: Duration,
 
+    /// Show the diff, ask once on the terminal, and then make those changes and no others
+    #[arg(long, conflicts_with_all = NEVER_APPROVED, conflicts_with = "expect", help_heading = "Applying")]
+    pub confirm: bool,
+    /// Go on only if the changes have this digest, which --diff prints
+    #[arg(long, value_name = "DIGEST", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(conflicts_with_all = NEVER_APPROVED, help_heading = "Applying")]
+    expect: Option<String>,
     /// What to do about unknown fields, as in kubectl
     #[arg(long, value_name = "LEVEL", default_value = "strict", help_heading = "Applying")]
     validate: Validate,
@@ -233,10 +242,10 @@ impl Options {
     ///
     /// The words are refused wherever the command line would refuse them. So are the flags that say what
     /// a program prints or how long it runs: `--output`, `--verbose`, `--print-deps`, `--print-objects`,
-    /// `--schema`, `--watch`, `--help` and `--version`.
+    /// `--schema`, `--confirm`, `--watch`, `--help` and `--version`.
     pub fn from_args(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, UsageError> {
         let only_for_programs = || {
-            UsageError("--output, --verbose, --print-deps, --print-objects, --schema, --watch, --help and --version are only for the command line".into())
+            UsageError("--output, --verbose, --print-deps, --print-objects, --schema, --confirm, --watch, --help and --version are only for the command line".into())
         };
         let args = Args::from_words(words.into_iter().map(Into::into).collect()).map_err(|error| {
             // What follows the first paragraph is about --help.
@@ -249,6 +258,7 @@ impl Options {
             || args.print_deps.is_some()
             || args.print_objects
             || args.schema.is_some()
+            || args.confirm
             || args.watch
         {
             return Err(only_for_programs());
@@ -340,17 +350,19 @@ impl Args {
             force_apply: self.force_apply,
             inventory: self.inventory.clone(),
             force_inventory: self.force_inventory,
+            expected_digest: self.expect.clone(),
             enable_helm: self.enable_helm,
             load_outside_root: self.load_restrictor == Some(LoadRestrictor::None),
             edit_objects: None,
         };
-        let Self { status, print_objects, history, prune, delete, delete_data, .. } = *self;
+        let Self { status, print_objects, history, confirm, prune, delete, delete_data, .. } = *self;
         let (wait, skip_checks) = (self.wait && !runs_nothing, self.skip_checks || runs_nothing);
         Ok(Options {
             intent,
             status,
             print_objects,
             history,
+            confirm,
             prune,
             delete,
             delete_data,

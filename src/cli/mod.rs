@@ -14,10 +14,11 @@ use clap::error::ErrorKind;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::args::{Args, Graph, Output, Schema};
-use crate::converge;
+use crate::converge::{self, Reviewer};
 use crate::model::command::Command;
 use crate::model::options::RunOptions;
 use crate::model::report::{Event, Report};
+use crate::output::prompt::Terminal;
 use crate::output::{self, Format, Printer, graph};
 use crate::steps::planning;
 use crate::steps::settings::spec;
@@ -45,6 +46,9 @@ pub fn main() -> ExitCode {
     let refuse = |message: &str| -> ! { Args::command().error(ErrorKind::ArgumentConflict, message).exit() };
     let options = args.options().unwrap_or_else(|message| refuse(message));
     let command = options.command().unwrap_or_else(|error| refuse(&error.0));
+    let no_terminal =
+        || refuse("--confirm needs a terminal to ask on; in CI, use --diff and then --expect=DIGEST");
+    let terminal = args.confirm.then(|| Terminal::open().unwrap_or_else(no_terminal));
     if args.verbose {
         output::trace_commands();
     }
@@ -60,14 +64,20 @@ pub fn main() -> ExitCode {
         printer.event(&Event::Warning(warning.clone()));
     }
     let failure = if command.is_diff() { USAGE_ERROR } else { FAILURE };
-    let code = perform(&args, command, &options.run, &printer).unwrap_or_else(|error| {
+    let code = perform(&args, command, &options.run, &printer, terminal).unwrap_or_else(|error| {
         printer.error(&format!("{error:#}"));
         failure
     });
     ExitCode::from(if printer.close() { code } else { code.max(failure) })
 }
 
-fn perform(args: &Args, command: Command, options: &RunOptions, printer: &Printer) -> Result<u8> {
+fn perform(
+    args: &Args,
+    command: Command,
+    options: &RunOptions,
+    printer: &Printer,
+    terminal: Option<Terminal>,
+) -> Result<u8> {
     if let Some(format) = args.print_deps {
         let draw = match format {
             Graph::List => graph::list,
@@ -87,7 +97,17 @@ fn perform(args: &Args, command: Command, options: &RunOptions, printer: &Printe
         })?
     } else {
         let began = Instant::now();
-        let report = converge::converge(command, options, &cancel, &sink);
+        let report = match terminal {
+            None => converge::converge(command, options, &cancel, &sink, None),
+            Some(terminal) => {
+                let review = Printer::new(Format::Review, !args.verbose);
+                let reviewer = Reviewer {
+                    show: &|event| review.event(event),
+                    ask: &|question| terminal.ask(question, &cancel),
+                };
+                converge::converge(command, options, &cancel, &sink, Some(reviewer))
+            }
+        };
         printer.report(&report, command, began.elapsed());
         Some(report)
     };

@@ -335,7 +335,7 @@ impl<'a> Client<'a> {
         }
         let on_login_output = &|line: &str| {
             paused.get_or_init(|| self.events.pause_progress());
-            self.events.login_output(line);
+            self.events.note_on_connection(line);
         };
         work(&Call { context, login_time: *login_time, cancel: &self.cancel, on_login_output })
     }

@@ -38,7 +38,7 @@ pub fn first_contact(
     events.set_context(&context.name);
     allow(&context.name)?;
     if options.context.is_none() {
-        events.note(format!("using the current context, {}", context.name));
+        events.note_on_connection(&format!("using the current context, {}", context.name));
     }
     let has_plugin = context.login != Login::Static;
     let _paused = has_plugin.then(|| events.pause_progress());

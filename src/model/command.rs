@@ -75,6 +75,15 @@ impl Command {
         matches!(self.show(), Some(Show::Diff | Show::Status))
     }
 
+    /// The diff of what this run would write. A run that writes nothing stays as it is.
+    pub fn as_diff(self) -> Self {
+        match self {
+            Self::Apply { checks, prune } => Self::Preview { show: Show::Diff, checks, prune },
+            Self::Delete { data, preview: None } => Self::Delete { data, preview: Some(Show::Diff) },
+            other => other,
+        }
+    }
+
     pub fn is_status(self) -> bool {
         self.show() == Some(Show::Status)
     }

@@ -36,6 +36,8 @@ pub struct RunOptions {
     pub force_apply: bool,
     pub inventory: Option<InventoryName>,
     pub force_inventory: bool,
+    /// `--expect`
+    pub expected_digest: Option<String>,
     pub enable_helm: bool,
     pub load_outside_root: bool,
     pub edit_objects: Option<Arc<EditObjects>>,
@@ -80,6 +82,7 @@ impl Default for RunOptions {
             force_apply: false,
             inventory: None,
             force_inventory: false,
+            expected_digest: None,
             enable_helm: false,
             load_outside_root: false,
             edit_objects: None,

@@ -27,6 +27,9 @@ pub struct Report {
     /// Every error of the run.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
+    /// In a diff that had no error, what `--expect` takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) digest: Option<String>,
     /// The flags do not fit the repository.
     #[serde(skip)]
     pub(crate) is_usage_error: bool,
@@ -41,6 +44,7 @@ impl Report {
             dry_run,
             steps: Vec::new(),
             errors: Vec::new(),
+            digest: None,
             is_usage_error: false,
         }
     }

@@ -5,10 +5,8 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use crate::k8s::object::ObjectId;
-use crate::model::report::ObjectReport;
 
-pub fn unified(object: &ObjectReport, sides: &[Value; 2]) -> String {
-    let id = object.id();
+pub fn plain(id: &ObjectId, sides: &[Value; 2]) -> String {
     let place = if id.namespace.is_empty() { String::new() } else { format!("{}/", id.namespace) };
     let [before, after] = sides.each_ref().map(|side| match side {
         Value::Null => String::new(),
@@ -17,10 +15,13 @@ pub fn unified(object: &ObjectReport, sides: &[Value; 2]) -> String {
     // The live side of a generated object is its predecessor.
     let live_id = if sides[0].is_null() { id.clone() } else { ObjectId::of(&sides[0]) };
     let name = |side, id: &ObjectId| format!("{side}/{place}{}", id.kubectl_name());
-    let diff = TextDiff::from_lines(&before, &after)
+    TextDiff::from_lines(&before, &after)
         .unified_diff()
-        .header(&name("live", &ObjectId { name: live_id.name, ..id.clone() }), &name("merged", &id))
-        .to_string();
+        .header(&name("live", &ObjectId { name: live_id.name, ..id.clone() }), &name("merged", id))
+        .to_string()
+}
+
+pub fn coloured(id: &ObjectId, sides: &[Value; 2]) -> String {
     let coloured = |(number, line): (usize, &str)| {
         let style = match line.chars().next() {
             _ if number < 2 => Style::new().bold(),
@@ -31,5 +32,5 @@ pub fn unified(object: &ObjectReport, sides: &[Value; 2]) -> String {
         };
         format!("{style}{line}{style:#}")
     };
-    diff.lines().enumerate().map(coloured).collect::<Vec<_>>().join("\n")
+    plain(id, sides).lines().enumerate().map(coloured).collect::<Vec<_>>().join("\n")
 }

@@ -1,8 +1,9 @@
 //! The only module that prints: events become kubectl's lines, diffs, progress or a document.
 
-mod diff;
+pub mod diff;
 pub mod graph;
 mod progress;
+pub mod prompt;
 mod summary;
 pub mod yaml;
 
@@ -27,6 +28,8 @@ pub enum Format {
     Lines,
     /// Without the objects that stay as they are and the checks that pass.
     Changes,
+    /// The same on stderr, for the diff that `--confirm` asks about. stdout may be a file, and is the real run's.
+    Review,
     /// Nothing but the table at the end.
     Table,
     Json,
@@ -56,7 +59,7 @@ impl Printer {
 
     pub fn event(&self, event: &Event) {
         let state = &mut *self.state.lock();
-        let is_terse = self.format == Format::Changes;
+        let is_terse = matches!(self.format, Format::Changes | Format::Review);
         match event {
             Event::Step { .. } | Event::Object(_) | Event::Output(_) if self.format == Format::Table => {}
             Event::Step { dir, total, is_target, .. } => {
@@ -105,7 +108,7 @@ impl Printer {
         let text = object
             .sides
             .as_ref()
-            .map(|sides| diff::unified(object, sides))
+            .map(|sides| diff::coloured(&object.id(), sides))
             .or(object.line.as_deref().map(|line| coloured(line, object)));
         if text.is_some() {
             self.line(state, text.as_deref());
@@ -127,7 +130,7 @@ impl Printer {
         }
         lines.extend(line.map(String::from));
         for line in lines {
-            if self.is_document() {
+            if self.is_document() || self.format == Format::Review {
                 self.stderr(&line);
             } else {
                 self.write(state, &format!("{line}\n"));
@@ -177,6 +180,9 @@ impl Printer {
         }
         if matches!(command, Command::PrintObjects | Command::History) {
             return;
+        }
+        if let Some(digest) = &report.digest {
+            self.stderr(&format!("digest: {digest}"));
         }
         let style = if report.ok { Style::new().bold() } else { ERROR };
         self.stderr(&format!("{style}{}{style:#}", summary::line(report, command, elapsed)));

@@ -1,6 +1,6 @@
 //! The objects that are up for deletion, what is known about them, and what can become of each.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
 use serde_json::Value;
@@ -142,6 +142,8 @@ pub struct Facts {
     pub settled: HashMap<ObjectId, Settled>,
     /// For each step that has one, an object that is still being deleted.
     pub stuck: BTreeMap<usize, ObjectId>,
+    /// What the approved diff has kept for now.
+    pub kept_in_diff: BTreeSet<ObjectId>,
 }
 
 /// The facts that are read only for a candidate which could be deleted.
@@ -260,6 +262,8 @@ pub enum KeepReason {
     Unknown(&'static str, ApiError),
     /// An object that may need it is stuck in its own deletion.
     Behind(ObjectId),
+    /// The approved diff kept it.
+    NotApproved,
 }
 
 impl KeepReason {
@@ -290,6 +294,7 @@ impl fmt::Display for KeepReason {
             Self::UsedBy(user) => write!(f, "it is still in use by {}", user.kubectl_name()),
             Self::Contains(id) => write!(f, "{} has to stay", id.located()),
             Self::Unknown(question, error) => write!(f, "cannot tell {question}: {error}"),
+            Self::NotApproved => f.write_str("the approved diff did not delete it"),
             Self::Behind(id) => write!(f, "{} is still being deleted, and may need it", id.kubectl_name()),
         }
     }

@@ -146,6 +146,9 @@ fn judge_surroundings(prune: &Prune, Candidate { id, step, .. }: &Candidate, fac
         if let Some(stuck) = facts.stuck_ahead_of(*step) {
             return Err(KeepReason::Behind(stuck.clone()));
         }
+        if facts.kept_in_diff.contains(id) {
+            return Err(KeepReason::NotApproved);
+        }
         let around = &facts.surroundings;
         if kinds::is_namespace_or_crd(id) {
             known(around.contents.get(id)).map_err(|error| KeepReason::Unknown("what is in it", error))?;

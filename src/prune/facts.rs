@@ -15,7 +15,7 @@ use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
 use crate::model::error::{ApiError, ApiResult, Cause, Detail};
-
+use crate::plan::approval::Approval;
 use crate::sys::pool;
 
 /// Reads the candidates and the other inventories, but not the surroundings yet.
@@ -28,6 +28,10 @@ pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Fact
         pending: HashMap::new(),
         settled: HashMap::new(),
         stuck: BTreeMap::new(),
+        kept_in_diff: match run.approval {
+            Approval::Given(approved) => approved.kept.clone(),
+            _ => BTreeSet::new(),
+        },
     }
 }
 

@@ -25,6 +25,7 @@ use crate::context::{RunContext, StepChanges};
 use crate::k8s::object::Object;
 use crate::model::error::MultiError;
 use crate::model::step::Step;
+use crate::plan::approval::Approval;
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::sys::pool;
 
@@ -153,6 +154,19 @@ fn carry_out(
     let pruned = Pruner::new(run, client, &prune, facts, &changes.predecessors).run();
     run.cancel.check()?;
     let mut errors = Vec::from_iter(pruned.err());
+    if let Approval::Proposing(changes) = run.approval {
+        for (index, _) in
+            prune.steps.iter().enumerate().filter(|(_, step)| matches!(step.role, Role::Deleted(_)))
+        {
+            if let Some(store) =
+                run.inventories.store(index).filter(|store| store.exists() && store.entries.is_empty())
+            {
+                run.events
+                    .note(format!("a real run would delete the inventory {}, with its history", store.name));
+                changes.lock().add_inventory_delete(index, &store.name);
+            }
+        }
+    }
     if let Some(writer) = &run.writer {
         let touched =
             (0..run.steps.len()).filter(|index| !matches!(prune.steps[*index].role, Role::Untouched));

@@ -24,6 +24,7 @@ use crate::model::mode::Mode;
 use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::model::text::{self, count, indented};
 use crate::plan::additions;
+use crate::plan::approval::Approval;
 use crate::plan::cascade::Cascade;
 use crate::plan::drift::managed_fields;
 use crate::sys::pool;
@@ -68,7 +69,7 @@ impl<'a> Pruner<'a> {
     fn run_rounds(&mut self) -> Result<()> {
         let Self { run, prune, .. } = *self;
         let all = Vec::from_iter(0..prune.candidates.len());
-        let (mut rounds, mut read_at) = (self.plan_with_fresh_facts(&all), Instant::now());
+        let (mut rounds, mut read_at) = (self.plan_with_fresh_facts(&all)?, Instant::now());
         let (mut fresh, mut level) = (HashSet::from_iter(all), 0);
         loop {
             run.cancel.check()?;
@@ -81,7 +82,7 @@ impl<'a> Pruner<'a> {
             self.print_from(open.map(|(at, _)| prune.candidates[*at].step).max().unwrap_or(0));
             let stale = self.stale_positions(&rounds, &fresh);
             if !stale.is_empty() {
-                rounds = self.plan_with_fresh_facts(&stale);
+                rounds = self.plan_with_fresh_facts(&stale)?;
                 fresh.extend(stale);
                 continue;
             }
@@ -124,10 +125,31 @@ impl<'a> Pruner<'a> {
         self.announced = self.announced.min(first);
     }
 
-    fn plan_with_fresh_facts(&mut self, positions: &[usize]) -> VecDeque<Round> {
+    fn plan_with_fresh_facts(&mut self, positions: &[usize]) -> Result<VecDeque<Round>> {
         let read = facts::read_surroundings(self.run, self.client, self.prune, &self.facts, positions);
         self.facts.surroundings.update(read);
-        plan_prune(self.prune, &self.facts).into()
+        let rounds = plan_prune(self.prune, &self.facts);
+        self.refuse_other_deletes(&rounds).map(|()| rounds.into())
+    }
+
+    /// One delete that was not approved stops them all, as the others may count on it.
+    fn refuse_other_deletes(&mut self, rounds: &[Round]) -> Result<()> {
+        let Approval::Given(approved) = self.run.approval else { return Ok(()) };
+        let verdicts = rounds.iter().flat_map(|round| &round.verdicts);
+        let deletes = verdicts.filter(|(_, verdict)| matches!(verdict, Verdict::Delete(_)));
+        let refusal = |Candidate { id, step, .. }: &Candidate| {
+            let live = self.facts.live(id).filter(|live| !approved.allows_delete(id, live))?;
+            Some(self.run.events.unapproved_change(
+                &self.prune.steps[*step].name,
+                id,
+                [live.clone(), Value::Null],
+            ))
+        };
+        let mut errors: Vec<_> = deletes.filter_map(|(at, _)| refusal(&self.prune.candidates[*at])).collect();
+        if !errors.is_empty() {
+            errors.append(&mut self.errors);
+        }
+        MultiError::result(errors)
     }
 
     /// Tells whether every object that was to be deleted is gone.
@@ -157,6 +179,8 @@ impl<'a> Pruner<'a> {
         self.run.events.note(format!("{} is kept{duration}: {reason}", candidate.id.located()));
         if reason.is_for_good() {
             self.forget(candidate);
+        } else if let Approval::Proposing(changes) = self.run.approval {
+            changes.lock().kept.insert(candidate.id.clone());
         }
     }
 
@@ -271,6 +295,9 @@ impl<'a> Pruner<'a> {
             if self.predecessors.contains(id) {
                 report.sides = None;
             }
+        }
+        if let Approval::Proposing(changes) = run.approval {
+            changes.lock().add_delete(*step, id, live);
         }
         self.unprinted[*step].push(report);
         if !cascade.left_claims.is_empty() {

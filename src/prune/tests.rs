@@ -153,6 +153,7 @@ impl Case {
             pending: HashMap::new(),
             settled: HashMap::new(),
             stuck: Default::default(),
+            kept_in_diff: Default::default(),
         }
     }
 }

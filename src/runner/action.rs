@@ -10,6 +10,7 @@ use crate::model::duration;
 use crate::model::report::{ActionReport, Event};
 use crate::model::step::Declared;
 use crate::model::text::shown;
+use crate::plan::approval::Approval;
 use crate::shell::Environment;
 use crate::sys::process::ExitStatus;
 
@@ -62,6 +63,18 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
             // No answer is not a "no": the command may be costly to repeat.
             other => bail!("its `unless` command did not finish: {other}"),
         }
+    }
+    match run.approval {
+        Approval::Proposing(changes) => {
+            changes.lock().add_action(index, &declared.item);
+            if preview.is_some() {
+                run.events.note(format!("a real run would run the action {description:?}"));
+            }
+        }
+        Approval::Given(approved) if !approved.allows_action(index, &declared.item) => {
+            bail!("it was not approved, as it had no work to do in the preview")
+        }
+        _ => {}
     }
     let (field, command) = match preview {
         _ if !run.command.is_preview() => ("command", command),

@@ -1,6 +1,7 @@
 //! The runner: one loop over the tasks of a step. A preview runs the same list against a dry run.
 
 mod action;
+mod approval;
 mod attempt;
 mod dry_run;
 pub mod due_hooks;
@@ -103,6 +104,7 @@ impl<'a> Runner<'a> {
 
     /// A real run stops after the task in which an object fails. A preview goes on, to report them all.
     fn run_tasks(&mut self) -> Result<()> {
+        approval::refuse_other_writes(self.shared.ctx, &self.objects, 0..self.objects.len())?;
         self.find_earlier_jobs(&state::positions(&self.objects, |state| state.hook.is_none()))?;
         let mut tasks = self.plan();
         while let Some(task) = tasks.pop_front() {
@@ -202,6 +204,8 @@ impl<'a> Runner<'a> {
 
     /// `may_defer` lets what a dead webhook blocks be set aside, if the step may be about to repair it.
     fn write_group(&mut self, group: &Group, may_defer: bool) -> Result<()> {
+        // The objects may have been read again since the step began.
+        approval::refuse_other_writes(self.shared.ctx, &self.objects, group.members.iter().copied())?;
         if !self.is_preview() && group.members.iter().any(|at| self.objects[*at].is_open_write()) {
             hooks::mark(&self.shared.attempt()?, &mut self.objects, &mut self.other_markers.postponed)?;
             let due = group.members.iter().copied().filter(|at| self.objects[*at].due_hook().is_some());
@@ -282,6 +286,7 @@ impl<'a> Runner<'a> {
         let Attempt { ctx, client, .. } = attempt;
         let written = written.and_then(|()| {
             dry_run::note_unvalidated_kinds(&attempt, &self.objects);
+            approval::propose(ctx, &self.objects)?;
             // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
             if !state::has_failure(&self.objects) {
                 record::record_intents(ctx, client, &self.objects)?;

@@ -143,7 +143,7 @@ fn deletion_line(state: &ObjectState) -> Option<String> {
 }
 
 /// The live object, and what a real run would make of it.
-fn diff_sides(state: &ObjectState, done: &Done) -> [Value; 2] {
+pub fn diff_sides(state: &ObjectState, done: &Done) -> [Value; 2] {
     let live = if state.live().is_being_deleted() { None } else { state.live().value() };
     let mut after = done.stored.clone().unwrap_or_else(|| diff::predict(&state.object, live.as_ref()));
     if let (Some(write), Some(live)) = (state.change().write(), &live) {

@@ -19,6 +19,7 @@ use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
 use crate::model::report::{Event, Report};
 use crate::model::step::Step;
+use crate::plan::approval::Approval;
 use crate::plan::summary::RenderSummary;
 use crate::steps::planning;
 use crate::sys::cancel::Cancel;
@@ -143,7 +144,7 @@ impl Watch<'_> {
         let succeeded = std::thread::scope(|scope| {
             let running = scope.spawn(|| {
                 run_steps(
-                    (self.command, options),
+                    (self.command, options, Approval::NotNeeded),
                     steps,
                     &selected,
                     connection,

@@ -1,0 +1,90 @@
+//! A step's part in an approval: a diff proposes its writes, and a real run is held to them.
+
+use anyhow::Result;
+
+use super::report;
+use crate::context::StepContext;
+use crate::k8s::kinds;
+use crate::k8s::object::{ObjectId, SourceId};
+use crate::model::error::{ApiError, MultiError};
+use crate::plan::approval::{self, Approval};
+use crate::plan::drift::diff;
+use crate::plan::state::{self, ObjectState};
+use crate::render;
+
+pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
+    let Approval::Proposing(changes) = ctx.run.approval else { return Ok(()) };
+    // What an earlier step writes may have to be written again, though it matches the live object now.
+    let is_written = |state: &ObjectState| {
+        state.change().is_write() || state.has_changed() || changes.lock().has(&state.object.id)
+    };
+    let written = state::positions(objects, is_written);
+    let may_be_random = !ctx.step.charts.is_empty() && !written.is_empty();
+    let again = if may_be_random { render::now(ctx.run, ctx.step)?.objects } else { Vec::new() };
+    for state in written.into_iter().map(|at| &objects[at]) {
+        let differs = state.done().filter(|_| state.has_changed()).is_some_and(|done| {
+            let [before, after] = report::diff_sides(state, done);
+            before.is_null() || diff::sides(before, after).is_some()
+        });
+        if state.is_replacement() && !differs && state.hook.is_none() && state.done().is_some() {
+            ctx.note(format!(
+                "a real run would replace {}, though it does not differ",
+                state.object.id.located()
+            ));
+        }
+        // An object whose very name is random is found by its place in the render.
+        let id = SourceId::of(&state.object.value);
+        let in_its_place = || {
+            let at = objects.iter().position(|other| other.object.id == state.object.id)?;
+            again.get(at).filter(|other| other.id.kind == id.kind)
+        };
+        let twin =
+            may_be_random.then(|| again.iter().find(|other| other.id == id).or_else(in_its_place)).flatten();
+        let is_shown = differs || state.is_replacement() || state.due_hook().is_some();
+        let predecessor =
+            if state.may_exist() { None } else { report::find_predecessor(ctx, state, objects) };
+        changes.lock().add_write(ctx.index, state, twin.map(|twin| &twin.value), predecessor, is_shown);
+    }
+    Ok(())
+}
+
+/// Fails if one of the `members` is about to be written in a way that was not approved.
+pub fn refuse_other_writes(
+    ctx: StepContext,
+    objects: &[ObjectState],
+    members: impl Iterator<Item = usize>,
+) -> Result<()> {
+    let Approval::Given(approved) = ctx.run.approval else { return Ok(()) };
+    // The delete of a replaced object may take others along, which the step then creates again.
+    let deleted = objects.iter().filter(|state| state.deletion().is_some());
+    let taken_along: Vec<_> = deleted
+        .flat_map(|state| &state.cascade)
+        .flat_map(|cascade| &cascade.tied)
+        .map(ObjectId::of)
+        .collect();
+    let is_written = |id: &ObjectId| {
+        ctx.earlier.changed.contains(id)
+            || objects.iter().any(|state| state.has_changed() && state.object.id == *id)
+    };
+    let writes = members.map(|at| &objects[at]).filter(|state| {
+        state.is_open_write() && (state.may_exist() || !taken_along.contains(&state.object.id))
+    });
+    let errors = writes.filter(|state| !approved.allows_write(ctx.index, state, is_written)).map(|state| {
+        ctx.run.events.unapproved_change(&ctx.step.name(), &state.object.id, approval::predicted_sides(state))
+    });
+    MultiError::result(errors.collect())
+}
+
+/// Fails an object that someone has changed between two tries, if the next one would undo that change.
+pub fn refuse_other_retry(ctx: StepContext, state: &mut ObjectState) {
+    let Approval::Given(approved) = ctx.run.approval else { return };
+    // A Namespace that the diff showed as new has been written by now.
+    let is_written = |id: &ObjectId| ctx.earlier.changed.contains(id) || id.group_kind() == kinds::NAMESPACE;
+    if state.is_open_write()
+        && state.may_exist()
+        && state.deletion().is_none()
+        && !approved.allows_write(ctx.index, state, is_written)
+    {
+        state.fail(ApiError::other("it has changed in the cluster since the diff was approved"));
+    }
+}
