@@ -147,11 +147,23 @@ pub fn seed(usual: u64) -> u64 {
 
 /// Starts `command` in a terminal that is `columns` wide. Its screen is the run's stdout.
 pub fn at_a_terminal(lab: &Lab, columns: u32, command: &str) -> Running {
+    lab.program("script", terminal_session(lab, columns, command)).env("TERM", "xterm").start()
+}
+
+/// Runs `command` in a terminal. Once it asks `[y/N]`, `meanwhile` is called and `answer` is typed.
+pub fn answering(lab: &Lab, command: &str, answer: &str, meanwhile: impl FnOnce()) -> Outcome {
+    let typist = "until test -f answer; do sleep 0.05; done; cat answer; rm answer";
+    let session = format!("({typist}) | script {}", terminal_session(lab, 120, command));
+    let mut run = lab.program("sh", "-c").arg(&session).env("NO_COLOR", "1").start();
+    run.wait_for("[y/N]");
+    meanwhile();
+    lab.write("typed", answer);
+    std::fs::rename(lab.path("typed"), lab.path("answer")).unwrap();
+    run.finish()
+}
+
+/// The arguments with which `script` runs `command`.
+fn terminal_session(lab: &Lab, columns: u32, command: &str) -> &'static str {
     lab.write("session.sh", format!("stty echo rows 24 cols {columns}\n{command}\n"));
-    let args = if cfg!(target_os = "macos") {
-        "-q /dev/null sh session.sh"
-    } else {
-        "-qefc 'sh session.sh' /dev/null"
-    };
-    lab.program("script", args).env("TERM", "xterm").start()
+    if cfg!(target_os = "macos") { "-q /dev/null sh session.sh" } else { "-qefc 'sh session.sh' /dev/null" }
 }
