@@ -22,6 +22,7 @@ use crate::model::report::Event;
 use crate::model::step::Step;
 use crate::plan::approval::Approval;
 use crate::plan::pending::PendingWrites;
+use crate::plan::shape::ValidShapes;
 use crate::plan::summary::{Desired, RenderSummary, Summaries};
 use crate::prune::candidates::PendingWrite;
 use crate::prune::inventories::Inventories;
@@ -47,6 +48,7 @@ pub struct RunContext<'a> {
     /// The threads that write, which `--jobs` bounds.
     pub jobs: Pool,
     pub discovery: Discovery,
+    pub valid_shapes: ValidShapes,
     pub inventories: Inventories,
     pub checkouts: Checkouts,
     pub writer: Option<Writer>,

@@ -23,6 +23,7 @@ use crate::model::step::Step;
 use crate::model::text;
 use crate::output::yaml;
 use crate::plan::approval::{Approval, ChangeSet};
+use crate::plan::shape::ValidShapes;
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::prune::inventories::Inventories;
 use crate::prune::{self, history, lock};
@@ -203,6 +204,7 @@ pub fn run_steps<'a>(
         cluster: OnceResult::default(),
         jobs: Pool::new(options.jobs),
         discovery: Discovery::default(),
+        valid_shapes: ValidShapes::default(),
         inventories: Inventories::default(),
         checkouts: Checkouts::default(),
         writer: Writer::for_command(command),

@@ -65,3 +65,18 @@ fn kubectl_fetches_no_schema_for_objects_that_the_server_has_validated() {
         outcome.requests().into_iter().filter(|request| request.uri.starts_with("/openapi/v")).collect();
     assert!(schemas.iter().all(|request| request.uri.starts_with("/openapi/v3?")), "{schemas:?}");
 }
+
+#[test]
+fn a_shape_that_one_step_has_validated_is_not_asked_about_again() {
+    let lab = lab();
+    lab.step("db").objects([configmap("db", "1")]);
+    lab.step("api").objects([configmap("api", "2")]).depends_on(["../db"]);
+    lab.step("web").objects([configmap("web", "3").set("/typo", 1)]).depends_on(["../api"]);
+
+    let outcome = lab.run("-k web").fails().stderr_has("unknown field \"typo\"");
+
+    let requests = outcome.requests();
+    let dry_runs = requests.iter().filter(|request| request.verb == "create" && !request.is_write());
+    assert_eq!(dry_runs.count(), 2, "{requests:#?}");
+    assert!(lab.has("configmap/api") && !lab.has("configmap/web"));
+}

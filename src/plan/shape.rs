@@ -1,8 +1,10 @@
 //! An object's shape is all that the server's check of fields can see of it. One answer holds for a shape.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use parking_lot::Mutex;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::state::ObjectState;
 use crate::k8s::object::ObjectId;
@@ -12,13 +14,36 @@ use crate::k8s::{json, kinds};
 const FREE_TEXT: [&str; 7] =
     ["name", "labels", "annotations", "matchLabels", "selector", "image", "serviceAccountName"];
 
+type ShapeDigest = [u8; 32];
+
+/// The shapes that the server has accepted in this run, in any step.
+#[derive(Default)]
+pub struct ValidShapes(Mutex<HashSet<ShapeDigest>>);
+
+impl ValidShapes {
+    pub fn contains(&self, state: &ObjectState) -> bool {
+        let shape = digest(state);
+        self.0.lock().contains(&shape)
+    }
+
+    /// A custom resource is left out, as a later step may change its CRD.
+    pub fn insert(&self, state: &ObjectState) {
+        let shape = kinds::is_built_in_group(&state.object.id.group).then(|| digest(state));
+        self.0.lock().extend(shape);
+    }
+}
+
 /// Positions in `objects`. Those of one set differ in free text alone.
 pub fn group_by_shape(objects: &[&ObjectState]) -> Vec<Vec<usize>> {
-    let mut sets: HashMap<Value, Vec<usize>> = HashMap::new();
+    let mut sets: HashMap<ShapeDigest, Vec<usize>> = HashMap::new();
     for (at, state) in objects.iter().enumerate() {
-        sets.entry(shape(state.source().clone())).or_default().push(at);
+        sets.entry(digest(state)).or_default().push(at);
     }
     sets.into_values().collect()
+}
+
+fn digest(state: &ObjectState) -> ShapeDigest {
+    Sha256::digest(shape(state.source().clone()).to_string()).into()
 }
 
 /// Whether the live object has the source's shape, which proves that the server accepts it. A custom

@@ -49,10 +49,10 @@ pub fn validate_fields(attempt: &Attempt, objects: &mut [ObjectState], wave: usi
 }
 
 fn ask_about_fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<ApiResult<()>> {
-    let client = attempt.client;
+    let (client, valid_shapes) = (attempt.client, &attempt.ctx.run.valid_shapes);
     let params = WriteParams { validation: Validation::Strict, ..WriteParams::default() };
     let check = |at: usize| {
-        if shape::is_stored(objects[at]) {
+        if shape::is_stored(objects[at]) || valid_shapes.contains(objects[at]) {
             return Ok(());
         }
         let address = objects[at].address().ok_or_else(|| ApiError::other("its kind is not served"))?;
@@ -60,7 +60,10 @@ fn ask_about_fields(attempt: &Attempt, objects: &[&ObjectState]) -> Vec<ApiResul
         // Fields are checked first, so a create can stand in for an update.
         match WriteClient::dry_run(client).create(address, objects[at].source(), &params) {
             Err(error) if !comes_after_decoding(&error) => Err(error),
-            _ => Ok(()),
+            _ => {
+                valid_shapes.insert(objects[at]);
+                Ok(())
+            }
         }
     };
     let mut results = vec![Ok(()); objects.len()];
