@@ -45,7 +45,17 @@ pub fn next(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<
         return sorted;
     }
     let first = writes.first().map(batch_at);
-    sorted.retain(|at| !objects[*at].change().is_write() || Some(batch_at(at)) == first);
+    // Accounts and roles matter only to bindings and token Secrets, so the other support need not wait for them.
+    let mut rules = writes.iter().filter(|at| batch_at(at) == Batch::Rules).map(|at| &objects[*at].object.id);
+    let has_only_accounts = rules.all(|id| id.group == RBAC || id.group_kind() == kinds::SERVICE_ACCOUNT);
+    let may_join = |at: &usize| {
+        let id = &objects[*at].object.id;
+        has_only_accounts
+            && batch_at(at) == Batch::Support
+            && id.group != RBAC
+            && id.group_kind() != kinds::SECRET
+    };
+    sorted.retain(|at| !objects[*at].change().is_write() || Some(batch_at(at)) == first || may_join(at));
     sorted
 }
 
@@ -115,6 +125,8 @@ mod tests {
         for (kinds, mode, expected) in [
             ("Pod Secret ServiceAccount", WriteMode::Apply, vec![2, 1, 0]),
             ("Pod Secret@other ServiceAccount", WriteMode::Apply, vec![2]),
+            ("Pod Service@other ServiceAccount", WriteMode::Apply, vec![2, 1]),
+            ("Pod Service@other LimitRange", WriteMode::Apply, vec![2]),
             ("Pod Secret@other ServiceAccount", WriteMode::DryRun, vec![2, 1, 0]),
         ] {
             assert_eq!(next(&new_objects(kinds), &[0, 1, 2], mode), expected, "{kinds}");
