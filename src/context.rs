@@ -28,7 +28,7 @@ use crate::prune::candidates::PendingWrite;
 use crate::prune::inventories::Inventories;
 use crate::sys::cancel::Cancel;
 use crate::sys::git::Checkouts;
-use crate::sys::pool::Pool;
+use crate::sys::pool::{self, Pool};
 
 pub struct RunContext<'a> {
     pub command: Command,
@@ -43,6 +43,8 @@ pub struct RunContext<'a> {
     /// Stops checks and starts no more steps, but lets writes and actions finish.
     pub wind_down: Cancel,
     pub connection: &'a Connection,
+    /// What the kubeconfig said before the first contact.
+    pub kube_context: OnceResult<KubeContext>,
     /// Set at the first contact. The run then stays with that context.
     pub cluster: OnceResult<Arc<ClusterInfo>>,
     /// The threads that write, which `--jobs` bounds.
@@ -58,11 +60,32 @@ impl RunContext<'_> {
     /// Connects on first use.
     pub fn client(&self) -> Result<Client<'_>> {
         let allow = |name: &str| self.refuse_other_context(name);
-        let connect =
-            || contact::first_contact(self.connection, self.options, self.events, &self.cancel, allow);
+        let resolve = || self.resolve_context().cloned();
+        let connect = || {
+            contact::first_contact(self.connection, self.options, self.events, &self.cancel, resolve, allow)
+        };
         let info = self.cluster.get_or_try(connect)?;
         self.connection.follow_kubeconfig();
         Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel))
+    }
+
+    fn resolve_context(&self) -> Result<&KubeContext> {
+        self.kube_context.get_or_try(|| contact::resolve_context(self.connection, self.options, &self.cancel))
+    }
+
+    /// Starts kubectl early, as a changed source will probably be applied. A plan with actions gets no early
+    /// start, since they take long and may change the kubeconfig.
+    pub fn expect_write(&self) {
+        if matches!(self.command, Command::Apply { .. })
+            && self.steps.iter().all(|step| step.actions.is_empty())
+        {
+            self.connection.kubectl.standby.want(&self.cancel);
+            // The first request waits for two kubectl processes. If those take every core, kustomize is
+            // better started while that request is under way.
+            if pool::cores() <= 2 && self.connection.known.lock().is_none() {
+                let _reported_at_the_first_contact = self.resolve_context();
+            }
+        }
     }
 
     /// Its writes are dry runs if the run has no `Writer`.

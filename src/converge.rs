@@ -201,6 +201,7 @@ pub fn run_steps<'a>(
         cancel: stop.cancel.clone(),
         wind_down: stop.wind_down.clone(),
         connection,
+        kube_context: OnceResult::default(),
         cluster: OnceResult::default(),
         jobs: Pool::new(options.jobs),
         discovery: Discovery::default(),
@@ -211,6 +212,7 @@ pub fn run_steps<'a>(
     };
     let work = || {
         let outcome = run_phases(&run, summaries);
+        connection.kubectl.standby.end();
         history::record(&run, outcome.is_ok());
         outcome
     };

@@ -97,20 +97,17 @@ fn a_server_side_object_is_sent_when_only_its_ownership_is_off() {
 fn a_run_with_no_change_starts_no_apply_and_force_apply_sends_everything() {
     let lab = lab();
     lab.step("app").objects([configmap("a", "1"), configmap("b", "1").mode("serverside")]);
-    lab.run("-k app").succeeds();
     let spy = lab.spy("kubectl");
+    lab.run("-k app").succeeds();
+    let at_install = spy.calls().len();
 
     lab.run("-k app").succeeds();
-    assert_eq!(
-        spy.calls().len(),
-        4,
-        "the spy's version and its render, the context and the proxy: {:#?}",
-        spy.calls()
-    );
+    let calls = spy.calls().split_off(at_install);
+    assert_eq!(calls.len(), 3, "the spy's version, the context and the proxy: {calls:#?}");
 
     lab.run("-k app --force-apply").succeeds();
-    let mut applies = spy.calls_with("apply");
-    applies.retain(|call| !call.contains("--dry-run"));
+    let mut applies = spy.calls().split_off(at_install);
+    applies.retain(|call| call.starts_with("apply ") && !call.contains("--dry-run"));
     assert_eq!(applies.len(), 2, "one for each mode: {applies:#?}");
 }
 

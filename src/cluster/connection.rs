@@ -57,6 +57,7 @@ impl Connection {
         let has_changed = self.accept_kubeconfig();
         if has_changed {
             self.proxy.retire();
+            self.kubectl.standby.end();
             *self.known.lock() = None;
         }
         has_changed

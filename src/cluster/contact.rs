@@ -27,16 +27,20 @@ pub fn first_contact(
     options: &RunOptions,
     events: &Events,
     cancel: &Cancel,
+    resolve: impl Fn() -> Result<KubeContext>,
     allow: impl Fn(&str) -> Result<()>,
 ) -> Result<Arc<ClusterInfo>> {
     connection.follow_kubeconfig();
     if let Some(known) = connection.known.lock().clone() {
         events.set_context(&known.context.name);
-        return allow(&known.context.name).map(|()| known);
+        allow(&known.context.name)?;
+        connection.kubectl.offer_standby(&known.context, cancel);
+        return Ok(known);
     }
-    let context = resolve_context(connection, options, cancel)?;
+    let context = resolve()?;
     events.set_context(&context.name);
     allow(&context.name)?;
+    connection.kubectl.offer_standby(&context, cancel);
     if options.context.is_none() {
         events.note_on_connection(&format!("using the current context, {}", context.name));
     }
@@ -68,7 +72,11 @@ pub fn first_contact(
 }
 
 /// The proxy takes as long to start as the context to resolve, so the two run side by side.
-fn resolve_context(connection: &Connection, options: &RunOptions, cancel: &Cancel) -> Result<KubeContext> {
+pub fn resolve_context(
+    connection: &Connection,
+    options: &RunOptions,
+    cancel: &Cancel,
+) -> Result<KubeContext> {
     if context::kubeconfig_files(options).iter().any(|file| file.is_file()) {
         connection
             .proxy

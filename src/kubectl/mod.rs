@@ -9,6 +9,7 @@ mod login;
 pub mod outcome;
 pub mod overlay;
 pub mod proxy;
+mod standby;
 pub mod stderr;
 
 use std::env;
@@ -25,17 +26,19 @@ use self::context::{KubeContext, Login, Selection};
 use self::helm::HelmCommand;
 use self::login::{KnownLines, Splitter};
 use self::outcome::answer;
+use self::standby::StandbySlot;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::Version;
 use crate::model::duration;
 use crate::model::error::{ApiError, ApiResult, OnceResult};
-use crate::model::mode::KubectlCommand;
-use crate::model::options::{RunOptions, Validation};
+use crate::model::mode::{APPLY, KubectlCommand};
+use crate::model::options::{DEFAULT_JOBS, RunOptions, Validation};
 use crate::model::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::pool::Semaphore;
 use crate::sys::private_dir::PrivateFiles;
+use crate::sys::process::standby::MAX_WAIT;
 use crate::sys::process::{self, Finished, Limit, Process};
 
 /// A short `--timeout` must not cut off a call that is merely slow.
@@ -63,6 +66,7 @@ pub struct Kubectl {
     /// For the kubeconfig of a pod, and for a kuberc of our own.
     files: PrivateFiles,
     kuberc: OnceResult<Option<PathBuf>>,
+    pub standby: StandbySlot,
 }
 
 /// How objects are sent. Objects with equal options can share a call.
@@ -74,6 +78,10 @@ pub struct SendOptions {
     /// The objects name no namespace. kubectl refuses `-n` beside one that names another.
     pub needs_namespace: bool,
 }
+
+/// How most edits are sent.
+const USUAL_EDIT: SendOptions =
+    SendOptions { command: &APPLY, as_json: false, validation: Validation::Ignore, needs_namespace: false };
 
 #[derive(Clone, Copy)]
 pub enum LogRange {
@@ -105,6 +113,7 @@ impl Kubectl {
             login_lines: KnownLines::default(),
             files: PrivateFiles::default(),
             kuberc: OnceResult::default(),
+            standby: StandbySlot::default(),
         })
     }
 
@@ -223,6 +232,21 @@ impl Kubectl {
         }
     }
 
+    /// A login that may print or ask needs more care than a standby gets. Whoever has lowered `--jobs` wants
+    /// no extra process.
+    pub fn offer_standby(&self, context: &KubeContext, cancel: &Cancel) {
+        let options = SendOptions { needs_namespace: self.options.namespace.is_some(), ..USUAL_EDIT };
+        let args = send_args(options, false, "-", &context.namespace);
+        let (args, limit) =
+            (Vec::from_iter(args.iter().map(String::as_str)), Limit::Silence(self.timeout() + MAX_WAIT));
+        if context.login == Login::Static
+            && self.options.jobs >= DEFAULT_JOBS
+            && let Ok(process) = self.online_process(&args, &[], &context.selection(), limit)
+        {
+            self.standby.offer(process, cancel);
+        }
+    }
+
     /// Writes a group's objects, or a shard of them.
     pub fn send(
         &self,
@@ -231,21 +255,19 @@ impl Kubectl {
         documents: &str,
         call: &Call,
     ) -> ApiResult<Finished> {
-        let namespace = format!("--namespace={}", call.context.namespace);
-        let validate = format!("--validate={}", options.validation.name().to_lowercase());
-        let terminal = if call.context.login == Login::Static { None } else { process::terminal() };
-        let mut args = options.command.args.to_vec();
-        args.extend(["-f", if terminal.is_some() { stderr::INPUT_FILE } else { "-" }]);
-        for (is_set, flag) in [
-            (!options.command.is_delete(), validate.as_str()),
-            (is_dry_run, "--dry-run=server"),
-            (options.as_json, "--output=json"),
-            (options.needs_namespace, &namespace),
-        ] {
-            if is_set {
-                args.push(flag);
-            }
+        // Without `-n`, the standby has the context's namespace for the objects that name none.
+        let is_usual = SendOptions { needs_namespace: false, ..options } == USUAL_EDIT
+            && (options.needs_namespace || self.options.namespace.is_none());
+        if is_usual
+            && !is_dry_run
+            && let Some(standby) = self.standby.take()
+        {
+            return self.processes.with_permit(|| standby.capture(documents)).map_err(ApiError::other);
         }
+        let terminal = if call.context.login == Login::Static { None } else { process::terminal() };
+        let input = if terminal.is_some() { stderr::INPUT_FILE } else { "-" };
+        let args = send_args(options, is_dry_run, input, &call.context.namespace);
+        let args = Vec::from_iter(args.iter().map(String::as_str));
         let limit = Limit::Silence(self.timeout() + call.login_time);
         let mut process =
             self.online_process(&args, &[], &call.context.selection(), limit).map_err(ApiError::other)?;
@@ -348,6 +370,17 @@ impl Kubectl {
         };
         self.kuberc.get_or_try(make).map(Option::as_deref)
     }
+}
+
+fn send_args(options: SendOptions, is_dry_run: bool, input: &str, namespace: &str) -> Vec<String> {
+    let flags = [
+        (!options.command.is_delete(), format!("--validate={}", options.validation.name().to_lowercase())),
+        (is_dry_run, "--dry-run=server".into()),
+        (options.as_json, "--output=json".into()),
+        (options.needs_namespace, format!("--namespace={namespace}")),
+    ];
+    let command = options.command.args.iter().copied().chain(["-f", input]).map(String::from);
+    command.chain(flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag))).collect()
 }
 
 fn with_selection(args: &[&str], selection: &Selection) -> Vec<OsString> {

@@ -1,6 +1,7 @@
 //! The one place that starts a process. It owns time limits, cancellation and the `-v` trace.
 
 pub mod daemon;
+pub mod standby;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -153,6 +154,15 @@ impl Process {
         self,
         stdin: &str,
         cancel: &Cancel,
+        on_stderr: impl FnMut(&[u8]) -> Option<Duration>,
+    ) -> Result<Finished> {
+        self.collect(self.expression().stdin_bytes(stdin), cancel, on_stderr)
+    }
+
+    fn collect(
+        &self,
+        expression: duct::Expression,
+        cancel: &Cancel,
         mut on_stderr: impl FnMut(&[u8]) -> Option<Duration>,
     ) -> Result<Finished> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
@@ -166,7 +176,6 @@ impl Process {
                 on_stderr(bytes)
             }
         };
-        let expression = self.expression().stdin_bytes(stdin);
         let status = self.run(expression, &ChildMarker::new(), Streams::Apart, cancel, on_output)?;
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         Ok(Finished { status, stdout: text(stdout), stderr: text(stderr) })
