@@ -144,7 +144,7 @@ fn items(mut document: Value) -> Result<Vec<Value>> {
     let item_kind = document.kind().strip_suffix("List").map(String::from);
     let (Some(item_kind), Some(_)) = (item_kind, document.get("items")) else { return Ok(vec![document]) };
     let mut objects = Vec::new();
-    for mut item in document["items"].take().as_array().cloned().unwrap_or_default() {
+    for mut item in document["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
         // The items of a list that the API server gave have no kind of their own.
         if item.kind().is_empty() && item.api_version().is_empty() {
             json::set(&mut item, &["kind"], item_kind.as_str().into());
