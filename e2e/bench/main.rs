@@ -1,7 +1,8 @@
-//! `make bench [WORKLOADS="small large stack platform watch memory"]`: the plugin beside kubectl, through a
-//! 30 ms round trip. Exits with 1 if a target is missed. Run nothing else meanwhile.
+//! `make bench [WORKLOADS="small large stack platform inventories watch memory"]`: the plugin beside kubectl
+//! and Helm, through a 30 ms round trip. Exits with 1 if a target is missed. Run nothing else meanwhile.
 
 mod go_plugin;
+mod peers;
 mod platform;
 mod report;
 mod side;
@@ -14,11 +15,12 @@ use report::Report;
 
 type Workload = fn(&mut Report);
 
-const WORKLOADS: [(&str, Workload); 6] = [
-    ("small", workloads::small),
-    ("large", workloads::large),
+const WORKLOADS: [(&str, Workload); 7] = [
+    ("small", peers::small),
+    ("large", peers::large),
     ("stack", workloads::stack),
     ("platform", platform::edit_above),
+    ("inventories", workloads::inventories),
     ("watch", workloads::watch),
     // Last, because it leaves the cluster crowded.
     ("memory", workloads::memory),

@@ -28,6 +28,8 @@ fn platform() -> Vec<Manifest> {
     (0..10).map(definition).chain((0..35).map(dashboard)).chain(apps).collect()
 }
 
+const SERVER_SIDE: &str = "kubectl apply -k --server-side";
+
 /// kustomize's own time varies by more than the cache costs, so three runs cannot tell the two apart.
 const CACHE_ROUNDS: usize = 15;
 
@@ -64,7 +66,7 @@ pub fn edit_above(report: &mut Report) {
     };
     let baseline = best_of_three(|| after_edit(&lab, || apply("platform", 130) + apply("app", 5)));
 
-    report.ratio("an edit above 130 objects", baseline, warm, 9.0);
-    report.ratio("the same, cold cache", baseline, cold, 2.0);
-    report.ratio("a cold cache, against none", off, cold, 0.95);
+    report.ratio("an edit above 130 objects", SERVER_SIDE, baseline, warm, Some(9.0));
+    report.ratio("the same, cold cache", SERVER_SIDE, baseline, cold, Some(2.0));
+    report.ratio("the same, cold cache", "the plugin with no cache", off, cold, Some(0.95));
 }

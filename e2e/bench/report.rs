@@ -17,25 +17,32 @@ impl Report {
             Lab::offline(PLUGIN).sh("kubectl version --client && kube-apiserver --version").succeeds();
         println!("{}", hardware());
         println!("{}", Vec::from_iter(versions.stdout().lines()).join(", "));
-        println!("{ROUND_TRIP:?} round trip; a run that can be repeated is the best of three\n");
-        row(["work", "baseline", "plugin", "ratio", "target", ""]);
+        println!("{ROUND_TRIP:?} round trip; a run that can be repeated counts with its best time\n");
+        row(["work", "baseline", "its time", "plugin", "ratio", "target", ""]);
         Report { missed: 0 }
     }
 
-    /// A row where the plugin must be `target` times as fast as the baseline.
-    pub fn ratio(&mut self, work: &str, baseline: Duration, plugin: Duration, target: f64) {
+    /// A row that compares the plugin with `tool`. With a `target`, it must be that many times as fast.
+    pub fn ratio(
+        &mut self,
+        work: &str,
+        tool: &str,
+        baseline: Duration,
+        plugin: Duration,
+        target: Option<f64>,
+    ) {
         let ratio = baseline.div_duration_f64(plugin);
         let [baseline, plugin] = [baseline, plugin].map(|it| format!("{:.2} s", it.as_secs_f64()));
-        let verdict = self.judge(ratio >= target);
-        let (ratio, target) = (format!("{ratio:.1}x"), format!("{target}x"));
-        row([work, &baseline, &plugin, &ratio, &target, verdict]);
+        let verdict = self.judge(target.is_none_or(|target| ratio >= target));
+        let (ratio, target) = (format!("{ratio:.1}x"), target.map(|it| format!("{it}x")).unwrap_or_default());
+        row([work, tool, &baseline, &plugin, &ratio, &target, verdict]);
     }
 
     /// A row where the plugin must stay under a limit.
     pub fn limit(&mut self, work: &str, measured: f64, limit: f64, unit: &str) {
         let verdict = self.judge(measured < limit);
         let (measured, limit) = (format!("{measured:.2} {unit}"), format!("< {limit} {unit}"));
-        row([work, "", &measured, "", &limit, verdict]);
+        row([work, "", "", &measured, "", &limit, verdict]);
     }
 
     pub fn end(self) -> ExitCode {
@@ -49,6 +56,6 @@ impl Report {
     }
 }
 
-fn row([work, baseline, plugin, ratio, target, verdict]: [&str; 6]) {
-    println!("{work:<36}{baseline:>10}{plugin:>11}{ratio:>8}{target:>10}{verdict}");
+fn row([work, tool, baseline, plugin, ratio, target, verdict]: [&str; 7]) {
+    println!("{work:<34}{tool:<43}{baseline:>10}{plugin:>11}{ratio:>8}{target:>10}{verdict}");
 }

@@ -3,65 +3,14 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use lab::{Lab, Request, Running, rollout};
+use lab::{Request, Running, Value, configmap, rollout};
 
 use crate::go_plugin::replay;
+use crate::peers::{Side, Tool};
 use crate::report::Report;
 use crate::side::{LIMIT, app, best_of_three, expect_apps, expect_lines, slow_lab, timed};
 
-const APPLY: &str = "apply -k app";
-/// kubectl at its best: it does not parse the OpenAPI schema again for each object.
-const TUNED_APPLY: &str = "apply -k app --openapi-patch=false";
-const CONVERGE: &str = "yconverge -k app";
-
-/// Fills the step `app` with `count` apps. Only the ConfigMap `app0` gets `value`.
-fn write_apps(lab: &Lab, count: usize, value: &str) {
-    let others = (1..count).flat_map(|index| app(&format!("app{index}"), "0"));
-    let objects = app("app0", value).into_iter().chain(others);
-    lab.step("app").objects(objects);
-}
-
-fn install(lab: &Lab, args: &str, apps: usize) -> Duration {
-    write_apps(lab, apps, "0");
-    let time = timed(lab, args, 5 * apps, " created");
-    expect_apps(lab, apps);
-    time
-}
-
-fn rerun(lab: &Lab, args: &str, apps: usize) -> Duration {
-    best_of_three(|| timed(lab, args, 5 * apps, " unchanged"))
-}
-
-fn edit(lab: &Lab, args: &str, apps: usize) -> Duration {
-    let mut edits = 0;
-    best_of_three(|| {
-        edits += 1;
-        write_apps(lab, apps, &edits.to_string());
-        let time = timed(lab, args, 1, " configured");
-        assert_eq!(lab.value("app0"), edits.to_string());
-        time
-    })
-}
-
-pub fn small(report: &mut Report) {
-    let [baseline, plugin] = [APPLY, CONVERGE].map(|args| {
-        let lab = slow_lab();
-        install(&lab, args, 1);
-        rerun(&lab, args, 1)
-    });
-    report.ratio("5 objects, no change", baseline, plugin, 3.0);
-}
-
-pub fn large(report: &mut Report) {
-    let (theirs, ours) = (slow_lab(), slow_lab());
-    let mut compare = |work, measure: fn(&Lab, &str, usize) -> Duration, kubectl, target| {
-        let baseline = measure(&theirs, kubectl, 100);
-        report.ratio(work, baseline, measure(&ours, CONVERGE, 100), target);
-    };
-    compare("500 objects, first install", install, APPLY, 9.0);
-    compare("500 objects, no change", rerun, TUNED_APPLY, 45.0);
-    compare("500 objects, one edit", edit, TUNED_APPLY, 17.0);
-}
+const GO_PLUGIN: &str = "the Go plugin's kubectl calls";
 
 /// Twelve steps in four layers. Each step depends on the whole layer before it.
 pub fn stack(report: &mut Report) {
@@ -95,11 +44,41 @@ pub fn stack(report: &mut Report) {
 
     let (baseline, plugin) = (replay(&theirs, &steps, " created"), converge(" created"));
     expect_apps(&ours, steps.len());
-    report.ratio("12 steps, first install", baseline, plugin, 10.0);
+    report.ratio("12 steps, first install", GO_PLUGIN, baseline, plugin, Some(10.0));
 
     let baseline = best_of_three(|| replay(&theirs, &steps, " unchanged"));
     let plugin = best_of_three(|| converge(" unchanged"));
-    report.ratio("12 steps, no change", baseline, plugin, 60.0);
+    report.ratio("12 steps, no change", GO_PLUGIN, baseline, plugin, Some(60.0));
+}
+
+/// A monorepo in which each step loses an object. kubectl is told which, and keeps no inventory.
+pub fn inventories(report: &mut Report) {
+    const STEPS: usize = 120;
+    let (theirs, ours) = (slow_lab(), slow_lab());
+    let each = |text: &str| Vec::from_iter((0..STEPS).map(|n| text.replace('N', &n.to_string()))).join(" ");
+    for (lab, n) in [&theirs, &ours].into_iter().flat_map(|lab| (0..STEPS).map(move |n| (lab, n))) {
+        for name in ["kept", "lost"] {
+            let object = Value::from(configmap(&format!("{name}{n}"), "0"));
+            lab.write(format!("step{n}/objects/{name}.json"), object.to_string());
+        }
+        lab.write(
+            format!("step{n}/yconverge.yaml"),
+            format!("{{manifests: [objects/*], inventory: <ns>/step{n}}}"),
+        );
+    }
+    let apply = format!("apply --server-side {}", each("-f stepN/objects"));
+    let converge = format!("yconverge --prune {}", each("stepN"));
+    timed(&theirs, &apply, 2 * STEPS, " serverside-applied");
+    timed(&ours, &converge, 2 * STEPS, " created");
+
+    for lab in [&theirs, &ours] {
+        lab.sh("rm step*/objects/lost.json").succeeds();
+    }
+    let delete = format!("delete --wait=false -o name {}", each("configmap/lostN"));
+    let baseline = timed(&theirs, &apply, STEPS, " serverside-applied") + timed(&theirs, &delete, STEPS, "");
+    let plugin = timed(&ours, &converge, STEPS, " pruned");
+    assert!(!ours.kubectl("get configmaps -o name").contains("lost"));
+    report.ratio("120 inventories, a prune in each", "kubectl apply and delete", baseline, plugin, Some(5.0));
 }
 
 /// From a save until the API server has stored the change.
@@ -108,8 +87,8 @@ pub fn watch(report: &mut Report) {
         let accepted = |request: &Request| request.is_write() && request.code < Some(300);
         run.requests().into_iter().filter(accepted).count()
     };
-    let lab = slow_lab();
-    write_apps(&lab, 1, "0");
+    let side = Side::new(Tool::Plugin, 1);
+    let lab = &side.lab;
     let mut run = lab.start("-k app --watch");
     run.wait_until("the app is installed", |run| stored(run) >= 5);
 
@@ -117,7 +96,7 @@ pub fn watch(report: &mut Report) {
         // The run before must be over, or this would measure its cancellation too.
         sleep(Duration::from_secs(2));
         let (before, saved) = (stored(&run), Instant::now());
-        write_apps(&lab, 1, value);
+        side.write(value);
         run.wait_until("the save is stored", |run| stored(run) > before);
         let time = saved.elapsed();
         assert_eq!(lab.value("app0"), value);
@@ -131,11 +110,11 @@ pub fn watch(report: &mut Report) {
 
 /// The plugin's own process, without kubectl, on a run with no change.
 pub fn memory(report: &mut Report) {
-    let lab = slow_lab();
-    install(&lab, CONVERGE, 1000);
+    let mut side = Side::new(Tool::Plugin, 1000);
+    side.install();
 
     // Not through kubectl, whose start-up would count as part of the same process.
-    let run = lab.binary("-k app").limit(LIMIT).start();
+    let run = side.lab.binary("-k app").limit(LIMIT).start();
     let (outcome, usage) = run.finish_measured();
     expect_lines(&outcome.succeeds(), 5000, " unchanged");
     assert!(usage.peak_memory > 0, "the process was never sampled");
