@@ -65,7 +65,7 @@ pub use manifest::{
 };
 pub use node::{Node, Pod};
 pub use outcome::Outcome;
-pub use ports::closed_port;
+pub use ports::{closed_port, free_port};
 pub use process::{Usage, hardware, is_alive};
 pub use proxy::Proxy;
 pub use real_node::NodeLab;

@@ -9,7 +9,8 @@ pub(crate) fn listen() -> (TcpListener, u16) {
     (listener, port)
 }
 
-pub(crate) fn free_port() -> u16 {
+/// A port on 127.0.0.1 for a server that is about to start.
+pub fn free_port() -> u16 {
     listen().1
 }
 
