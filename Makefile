@@ -7,7 +7,7 @@ WORKLOADS ?=
 # Where the archive will be downloaded from, for the krew manifest. Empty means where it was built.
 DIST_URL ?=
 
-.PHONY: build lint check-macos unit test test-node demo bench dist clean
+.PHONY: build lint check-macos unit test test-node demo sandbox bench dist clean
 
 build:
 	cargo build --locked --release --package kubectl-yconverge
@@ -29,9 +29,9 @@ test:
 test-node:
 	e2e/node/cluster.sh e2e/tools.sh cargo test --locked --test node -- --test-threads=3 $(ONLY)
 
-demo:
+demo sandbox:
 	cargo build --locked --bins --example demo
-	e2e/tools.sh cargo run --locked --quiet --example demo
+	e2e/tools.sh cargo run --locked --quiet --example demo -- $@
 
 bench:
 	e2e/tools.sh cargo bench --locked --bench speed -- $(WORKLOADS)
