@@ -4,10 +4,12 @@ TEST_THREADS ?= 6
 ONLY ?=
 # The names of the workloads to measure. Empty means all.
 WORKLOADS ?=
-# Where the archive will be downloaded from, for the krew manifest. Empty means where it was built.
+# Where the archives will be downloaded from, for the krew manifest. Empty means where they were built.
 DIST_URL ?=
+# The tag of a release, for `make krew`.
+TAG ?=
 
-.PHONY: build lint check-macos unit test test-node demo sandbox bench dist clean
+.PHONY: build lint check-macos unit test test-node demo sandbox bench dist krew clean
 
 build:
 	cargo build --locked --release --package kubectl-yconverge
@@ -36,8 +38,12 @@ demo sandbox:
 bench:
 	e2e/tools.sh cargo bench --locked --bench speed -- $(WORKLOADS)
 
-dist: build
-	.ci/dist.sh "$(DIST_URL)"
+dist:
+	.ci/dist.sh
+	.ci/krew.sh "$(DIST_URL)"
+
+krew:
+	.ci/krew.sh "$(DIST_URL)" "$(TAG)"
 
 clean:
 	cargo clean

@@ -1,62 +1,39 @@
 #!/bin/sh
-# usage: .ci/dist.sh [URL]
-#
-# Packs the release build for this machine into target/dist, with its checksum and a krew
-# manifest that downloads it from URL. `make dist` builds first.
+# Builds the archive for this machine in target/dist, and tries the programs in it.
 set -eu
 cd "$(dirname "$0")/.."
-
-target=${CARGO_TARGET_DIR:-target}
-rm -rf "$target/dist"
-mkdir -p "$target/dist/content"
-cp "$target/release/kubectl-yconverge" "$target/release/kubectl_complete-yconverge" \
-    LICENSE README.md "$target/dist/content"
-
-package_field() {
-    sed -n "s/^$1 = \"\(.*\)\"\$/\1/p" Cargo.toml | head -n 1
-}
-version=v$(package_field version)
-description=$(package_field description)
+. .ci/package.sh
 
 # krew names platforms as Go does.
 os=$(uname -s | tr '[:upper:]' '[:lower:]')
 arch=$(uname -m | sed -e 's/x86_64/amd64/' -e 's/aarch64/arm64/')
-archive=kubectl-yconverge-$version-$os-$arch.tar.gz
+archive=$dist/$(archive_name "$os" "$arch")
 
-cd "$target/dist"
-url=${1:-file://$PWD}
+# With --target, the flag does not reach procedural macros, which cannot be linked statically.
+host=$(rustc --print host-tuple)
+[ "$os" != linux ] || export RUSTFLAGS="${RUSTFLAGS:-} -C target-feature=+crt-static"
+cargo build --locked --release --package kubectl-yconverge --target "$host"
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+mkdir -p "$dist" "$scratch/packed" "$scratch/unpacked"
+built=$target_dir/$host/release
+cp "$built/kubectl-yconverge" "$built/kubectl_complete-yconverge" LICENSE README.md "$scratch/packed"
 # Without COPYFILE_DISABLE, the tar of macOS adds a ._ file for each entry.
-(cd content && COPYFILE_DISABLE=1 tar -czf "../$archive" -- *)
-rm -r content
+(cd "$scratch/packed" && COPYFILE_DISABLE=1 tar -czf "$scratch/archive" -- *)
 
-if command -v sha256sum >/dev/null; then
-    sha256sum "$archive"
-else
-    shasum -a 256 "$archive"
-fi >checksums.txt
+# The programs are tried outside the checkout, and with an empty environment.
+cd "$scratch/unpacked"
+tar -xzf ../archive
+if [ "$os" = linux ]; then
+    headers=$(readelf --program-headers --dynamic kubectl-yconverge kubectl_complete-yconverge)
+    case $headers in *INTERP* | *NEEDED*) fail "the programs are not statically linked" ;; esac
+fi
+mkdir app
+echo '{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}' >app/a.yaml
+env -i ./kubectl-yconverge --version | grep -qF "${version#v}" || fail "the plugin does not print its version"
+env -i ./kubectl-yconverge app --print-deps | grep -q '/app$' || fail "the plugin cannot plan a directory"
+env -i ./kubectl_complete-yconverge --wat | grep -q '^--watch' || fail "tab completion does not work"
 
-cat >yconverge.yaml <<END
-apiVersion: krew.googlecontainertools.github.com/v1alpha2
-kind: Plugin
-metadata:
-  name: yconverge
-spec:
-  version: $version
-  shortDescription: Apply kustomizations in order and verify them
-  description: |
-    $description.
-  caveats: |
-    For tab completion, link kubectl_complete-yconverge from
-    ~/.krew/store/yconverge/$version into a directory on your PATH.
-  platforms:
-  - selector:
-      matchLabels:
-        os: $os
-        arch: $arch
-    uri: ${url%/}/$archive
-    sha256: "$(cut -d ' ' -f 1 checksums.txt)"
-    bin: kubectl-yconverge
-END
-
-printf '%s\n' "$PWD"/*
-[ -n "${1:-}" ] || echo "The krew manifest names the local archive. For a release, set DIST_URL." >&2
+mv ../archive "$archive"
+echo "$archive"
