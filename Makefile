@@ -9,7 +9,7 @@ DIST_URL ?=
 # The tag of a release, for `make krew`.
 TAG ?=
 
-.PHONY: build lint check-macos unit test test-node demo sandbox bench dist krew clean
+.PHONY: build lint audit check-macos unit test test-node demo sandbox bench dist krew clean
 
 build:
 	cargo build --locked --release --package kubectl-yconverge
@@ -18,6 +18,13 @@ lint:
 	cargo fmt --check
 	cargo clippy --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib --document-private-items
+	.ci/install-tools.sh "$(CURDIR)/target/linters" actionlint=1.7.12 shellcheck=0.11.0
+	PATH="$(CURDIR)/target/linters/bin:$$PATH" actionlint .github/workflows/*.yml
+	target/linters/bin/shellcheck --external-sources .ci/* e2e/*.sh e2e/*/*.sh
+
+audit:
+	.ci/install-tools.sh "$(CURDIR)/target/audit" cargo-audit=0.22.1
+	target/audit/bin/cargo-audit audit
 
 check-macos:
 	.ci/check-macos.sh
