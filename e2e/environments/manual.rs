@@ -16,18 +16,19 @@ fn the_commands_of_the_page_work() {
     let mut script = String::from(
         "set -e; export PR=7 COMMIT=new DB_PASSWORD=made-up
          git init -q; git add .; git -c user.name=ci -c user.email=ci@example.test commit -qm first
-         git tag earlier; EARLIER=earlier\n",
+         kubectl yconverge prod --context=prod --image shop/web=shop/web:earlier\n",
     );
     for block in include_str!("../../docs/environments.md").split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
-            ("sh", commands) => script += commands,
-            (_, file) => lab.write(file.lines().next().unwrap().strip_prefix("# ").unwrap(), file),
+            ("sh", lines) => script += lines,
+            ("yaml", file) => lab.write(file.lines().next().unwrap().strip_prefix("# ").unwrap(), file),
+            _ => {}
         }
     }
 
     lab.sh(&script).succeeds().stdout_has("deployment.apps/web deleted").never_says("made-up");
 
-    assert!(lab.read("prod.diff").contains("+kind: Deployment"));
+    assert!(lab.read("../prod.diff").contains("+        image: shop/web:new"));
     assert_eq!(
         lab.kubectl("get deployments -A -o jsonpath={..containers[0].image}"),
         "shop/web:earlier shop/web:new"
