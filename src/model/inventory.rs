@@ -1,4 +1,4 @@
-//! The stored list of what a step has applied. docs/pruning.md describes the format.
+//! The stored list of what a step has applied. docs/architecture.md describes the format.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
