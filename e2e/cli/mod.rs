@@ -8,3 +8,4 @@ mod read_only;
 mod signals;
 mod summary;
 mod terminal;
+mod tutorial;
