@@ -9,7 +9,7 @@ DIST_URL ?=
 # The tag of a release, for `make krew`.
 TAG ?=
 
-.PHONY: build lint audit check-macos unit test test-node demo sandbox bench dist krew clean
+.PHONY: build lint audit check-macos unit test test-node demo sandbox screenshot bench dist krew clean
 
 build:
 	cargo build --locked --release --package kubectl-yconverge
@@ -41,6 +41,10 @@ test-node:
 demo sandbox:
 	cargo build --locked --bins --example demo
 	e2e/tools.sh cargo run --locked --quiet --example demo -- $@
+
+screenshot:
+	cargo build --locked --bins --example screenshot
+	e2e/node/cluster.sh e2e/tools.sh cargo run --locked --quiet --example screenshot
 
 bench:
 	e2e/tools.sh cargo bench --locked --bench speed -- $(WORKLOADS)
