@@ -1,11 +1,9 @@
 //! What a custom resource says about itself in the columns that its CRD prints.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde_json::Value;
 
 use crate::k8s::json::{Json, condition};
+use crate::model::pattern::pattern;
 
 /// A condition whose type ends in one of these has to be true.
 const POSITIVE: [&str; 11] = [
@@ -30,9 +28,7 @@ const FAILURES: [&str; 8] =
 const UNREADY: &str = "creating initializing missing notready pending progressing provisioning red \
     terminating unknown";
 
-static CONDITION_TYPE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^\.status\.conditions\[.*type\s*==\s*['"]([^'"]+)"#).expect("the pattern is valid")
-});
+pattern!(CONDITION_TYPE, r#"^\.status\.conditions\[.*type\s*==\s*['"]([^'"]+)"#);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Column {

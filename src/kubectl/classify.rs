@@ -5,14 +5,7 @@ use regex::Regex;
 use crate::k8s::object::LAST_APPLIED;
 use crate::k8s::quantity;
 use crate::model::error::{ApiError, Cause, Detail, QuotaUsage};
-
-macro_rules! pattern {
-    ($name:ident, $text:expr) => {
-        static $name: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($text).expect("the pattern is valid"));
-    };
-}
-pub(super) use pattern;
+use crate::model::pattern::pattern;
 
 pattern!(GO_VALUE, r"&[\w.]*\{.*\}");
 pattern!(NAMES_A_FIELD, r"(?i)\bimmutable\b|\bfields?\b|\bspec\.\w");

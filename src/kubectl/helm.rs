@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::classify::pattern;
 use super::stderr;
+use crate::model::pattern::pattern;
 use crate::sys::private_dir;
 
 /// kustomize asks for the version in a way that Helm 4 refuses, and may accept only version 3. Helm 4 checks

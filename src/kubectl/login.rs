@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use parking_lot::Mutex;
 
-use super::classify::pattern;
 use super::stderr;
+use crate::model::pattern::pattern;
 
 pattern!(
     PROXY_LOG,

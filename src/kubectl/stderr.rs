@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::classify::{self, pattern};
+use super::classify;
 use crate::k8s::object::LAST_APPLIED;
 use crate::model::error::ApiError;
+use crate::model::pattern::pattern;
 use crate::sys::process::{ExitStatus, Finished};
 
 #[derive(Debug, Default)]

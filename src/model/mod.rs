@@ -9,6 +9,7 @@ pub mod inventory;
 pub mod marker;
 pub mod mode;
 pub mod options;
+pub mod pattern;
 pub mod report;
 pub mod secrets;
 pub mod step;

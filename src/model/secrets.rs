@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
-use regex::Regex;
 use serde_json::Value;
 
+use super::pattern::pattern;
 use super::text;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
@@ -25,11 +24,11 @@ const MIN_LENGTH_INSIDE_A_WORD: usize = 8;
 /// A searcher for whole values would take many times their size, so it has only this much of each.
 const MAX_PATTERN_LENGTH: usize = 80;
 
-/// A setting in a file, such as `password = x` or `"token": "x"`, with its key and its value.
-static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"([A-Za-z0-9_.-]+)["']?[ \t]*[:=][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s,;{\[]+))"#)
-        .expect("the pattern is valid")
-});
+pattern!(
+    /// A setting in a file, such as `password = x` or `"token": "x"`, with its key and its value.
+    SETTING,
+    r#"([A-Za-z0-9_.-]+)["']?[ \t]*[:=][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s,;{\[]+))"#
+);
 const SECRET_KEYS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "auth", "credential"];
 
 /// Every Secret value that a run has come across.

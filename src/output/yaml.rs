@@ -1,23 +1,21 @@
 //! Writes YAML that means the same in versions 1.1 and 1.2.
 
-use std::sync::LazyLock;
-
-use regex::{Captures, Regex};
+use regex::Captures;
 use serde::Serialize;
 use serde_yaml::Value;
 
 use crate::k8s::json;
+use crate::model::pattern::pattern;
 
-/// What kubectl and other readers of YAML 1.1 would not take for a string.
-static AMBIGUOUS: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?i)^(y|n|yes|no|on|off|=|<<|[-+]?[0-9][0-9_:]*(\.[0-9_]*)?|[0-9]{4}-[0-9]+-[0-9]+.*)$";
-    Regex::new(pattern).expect("the pattern is valid")
-});
+pattern!(
+    /// What kubectl and other readers of YAML 1.1 would not take for a string.
+    AMBIGUOUS,
+    r"(?i)^(y|n|yes|no|on|off|=|<<|[-+]?[0-9][0-9_:]*(\.[0-9_]*)?|[0-9]{4}-[0-9]+-[0-9]+.*)$"
+);
 
 /// A private-use character, which the emitter passes through.
 const LINE_MARK: char = '\u{e000}';
-static MARKED_LINE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("{LINE_MARK}([0-9a-f]+)")).expect("the pattern is valid"));
+pattern!(MARKED_LINE, &format!("{LINE_MARK}([0-9a-f]+)"));
 
 /// For a diff, where each line of a text has to be a line of its own. The emitter would put the whole text
 /// on one line for a single tab or trailing space, so it gets such lines in hex.

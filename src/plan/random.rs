@@ -9,6 +9,7 @@ use serde_json::Value;
 use similar::{Algorithm, DiffTag};
 
 use crate::k8s::json::{self, Json};
+use crate::model::pattern::pattern;
 
 /// Two renders of an object. `live` is null for a new one.
 pub struct Renders<'a> {
@@ -54,14 +55,13 @@ struct Difference {
     live_value: Value,
 }
 
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)-----BEGIN.*?-----END[^\n]*|[[:alnum:]]+|."));
-/// What a chart computes from another value: a digest, or an entry of htpasswd.
-static DIGEST: LazyLock<Regex> = LazyLock::new(|| regex(r"[0-9a-f]{32}|\$2[aby]\$"));
+pattern!(TOKEN, r"(?s)-----BEGIN.*?-----END[^\n]*|[[:alnum:]]+|.");
+pattern!(
+    /// What a chart computes from another value: a digest, or an entry of htpasswd.
+    DIGEST,
+    r"[0-9a-f]{32}|\$2[aby]\$"
+);
 const PEM: &str = "-----BEGIN";
-
-fn regex(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// `objects` are those of one chart.
 pub fn judge(objects: &[Renders]) -> Vec<RandomField> {
@@ -209,7 +209,7 @@ impl Difference {
 
     /// A chart may print the time of its render.
     fn differs_only_in_time(&self) -> bool {
-        static TIME: LazyLock<Regex> = LazyLock::new(|| regex(r"\d\d:\d\d(:\d\d)?(\.\d+)?|m=\+[\d.]+"));
+        pattern!(TIME, r"\d\d:\d\d(:\d\d)?(\.\d+)?|m=\+[\d.]+");
         TIME.replace_all(&self.first, "") == TIME.replace_all(&self.second, "")
     }
 

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use regex::{Captures, Regex};
+use regex::Captures;
 use serde_json::Value;
 
 use super::kustomization;
 use super::step_dir::{self, SETTINGS_NAMES};
 use crate::k8s::json::{self, Json};
 use crate::model::input::{Glob, ManifestSource, WILDCARDS};
+use crate::model::pattern::pattern;
 use crate::model::secrets::Secrets;
 use crate::model::step::{Declared, Step};
 use crate::model::text::shown;
@@ -155,8 +155,7 @@ fn items(mut document: Value) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-static PLACEHOLDER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$\{([A-Za-z0-9_]+)\}").expect("the pattern is valid"));
+pattern!(PLACEHOLDER, r"\$\{([A-Za-z0-9_]+)\}");
 
 #[derive(Default)]
 pub struct Variables {
