@@ -10,6 +10,7 @@ use similar::{Algorithm, DiffTag};
 
 use crate::k8s::json::{self, Json};
 use crate::model::pattern::pattern;
+use crate::yaml::binary::decode_text;
 
 /// Two renders of an object. `live` is null for a new one.
 pub struct Renders<'a> {
@@ -71,7 +72,7 @@ pub fn judge(objects: &[Renders]) -> Vec<RandomField> {
         if live.kind() == "Secret" {
             let data = live
                 .entries("/data")
-                .filter_map(|(key, value)| Some((key.clone(), decode(value.as_str()?)?)));
+                .filter_map(|(key, value)| Some((key.clone(), decode_text(value.as_str()?)?)));
             live["stringData"] = data.collect();
         }
         let is_secret = first.kind() == "Secret";
@@ -137,7 +138,7 @@ fn find(
         _ => {
             let texts =
                 [first, second, live].map(|value| if value.is_null() { String::new() } else { text(value) });
-            let decoded: Option<Vec<_>> = texts.iter().map(|text| decode(text)).collect();
+            let decoded: Option<Vec<_>> = texts.iter().map(|text| decode_text(text)).collect();
             let decoded = decoded
                 .filter(|_| is_secret && here.path.starts_with("data.") || here.path.ends_with("caBundle"));
             let is_encoded = decoded.is_some();
@@ -250,7 +251,7 @@ impl Difference {
     fn random_words(&self) -> Vec<String> {
         let words = |text: &str| {
             let encoded = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c));
-            let texts = encoded.filter_map(decode).chain([text.into()]);
+            let texts = encoded.filter_map(decode_text).chain([text.into()]);
             HashSet::<String>::from_iter(
                 texts.flat_map(|text| Vec::from_iter(tokens(&text).into_iter().map(String::from))),
             )
@@ -302,10 +303,6 @@ fn is_reordered(one: &str, other: &str) -> bool {
     one.sort_unstable();
     other.sort_unstable();
     one == other
-}
-
-fn decode(text: &str) -> Option<String> {
-    String::from_utf8(BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok()?).ok()
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -22,6 +21,7 @@ use crate::plan::order::{self, Order};
 use crate::plan::summary::{self, RenderSummary};
 use crate::plan::{images, typos};
 use crate::steps::manifests::Variables;
+use crate::yaml::binary;
 
 #[derive(Default)]
 pub struct Rendered {
@@ -172,7 +172,7 @@ const SOPS_VALUE: &str = "ENC[AES256_GCM,data:";
 /// Other kinds may carry ciphertext on purpose, for an operator to decrypt.
 pub fn lint_error(object: &Value) -> Option<String> {
     let has_ciphertext = |text: &str| {
-        let decoded = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_default();
+        let decoded = binary::decode(text).unwrap_or_default();
         text.contains(SOPS_VALUE) || String::from_utf8_lossy(&decoded).contains(SOPS_VALUE)
     };
     let mut values = object.entries("/stringData").chain(object.entries("/data"));

@@ -17,7 +17,7 @@ use crate::model::secrets::Secrets;
 use crate::model::step::{Declared, Step};
 use crate::model::text::shown;
 use crate::sys::files::{self, MissingInput};
-use crate::yaml::manifest;
+use crate::yaml::{binary, manifest};
 
 /// The text of one file, or of a command's output.
 pub struct Manifest {
@@ -193,8 +193,7 @@ impl Variables {
         // What a `secretGenerator` was given is in base64 by now.
         if let Some(data) = filled.get_mut("data").filter(|_| object.kind() == "Secret") {
             json::edit_strings(data, &|encoded| {
-                let bytes = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).unwrap_or_default();
-                if let Some(text) = String::from_utf8(bytes).ok().filter(|text| self.are_in(text)) {
+                if let Some(text) = binary::decode_text(encoded).filter(|text| self.are_in(text)) {
                     *encoded = BASE64_STANDARD.encode(self.fill_text(&text));
                 }
             });

@@ -1,5 +1,6 @@
 //! Reading YAML into JSON values.
 
+pub mod binary;
 mod libyaml;
 pub mod manifest;
 pub mod walker;

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
+use super::binary;
 use super::libyaml::{Event, Kind, Parser};
 
 const MAX_DEPTH: usize = 128;
@@ -167,8 +167,7 @@ impl Dialect {
         match tag.map(|tag| tag.strip_prefix("tag:yaml.org,2002:")) {
             None if is_plain => self.plain(text),
             Some(Some("binary")) if self == Self::Kubectl => {
-                let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok();
-                let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+                let text = binary::decode_text(&text);
                 Ok(text.context("a !!binary value must be the base64 of UTF-8 text")?.into())
             }
             Some(Some(name @ ("null" | "bool" | "int" | "float"))) => match (name, self.plain(text)?) {
