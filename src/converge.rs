@@ -302,8 +302,7 @@ fn print_objects(run: &RunContext, renders: Vec<Render>, summaries: &mut Summari
         objects.extend(render::finish(run, index, render, summaries, false, |_| ())?.objects);
     }
     for object in objects {
-        let id = kinds::guess_id(&object.id, run.options.namespace.as_deref().unwrap_or_default());
-        let object = object.with_id(id);
+        let object = kinds::with_guessed_id(object, run.options.namespace.as_deref());
         let mut value = object.with_namespace(object.value.clone());
         run.events.secrets.mask_object(&mut value);
         let document = yaml::to_string(&value)?;

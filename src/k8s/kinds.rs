@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use self::Scope::{Cluster, Namespaced};
 use super::json::Json;
-use super::object::{ObjectId, SourceId, join_api_version};
+use super::object::{Object, ObjectId, SourceId, SourceObject, join_api_version};
 use super::resource::{ApiResource, ServedResource};
 
 pub type GroupKind = (&'static str, &'static str);
@@ -133,6 +133,12 @@ pub fn all_built_in() -> Vec<ServedResource> {
 
 pub fn short_name(group_kind: (&str, &str)) -> Option<&'static str> {
     row(group_kind).map(|(.., short_name)| *short_name).filter(|name| !name.is_empty())
+}
+
+/// Gives an object the id that it most likely has, for a run with no cluster to ask.
+pub fn with_guessed_id(object: SourceObject, default_namespace: Option<&str>) -> Object {
+    let id = guess_id(&object.id, default_namespace.unwrap_or_default());
+    object.with_id(id)
 }
 
 /// Other objects can exist only after one of these, and are deleted with it.

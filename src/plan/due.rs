@@ -126,13 +126,15 @@ pub fn is_marker_of(marker: &Marker, id: &ObjectId) -> bool {
     [Phase::Before, Phase::Main, Phase::After].into_iter().any(|phase| marker.hook == title(id, phase))
 }
 
+/// Steps often share a Namespace or a CRD, and the name of a generated object changes with its content.
+pub fn can_name_a_step(id: &ObjectId) -> bool {
+    !kinds::is_namespace_or_crd(id) && id.without_hash().is_none()
+}
+
 /// Tells a step that has no inventory from others, which may share some of its objects. It outlasts the renaming
 /// of a hook, unless the step has nothing else.
 pub fn name_of_objects(all: &[ObjectId], hooks: &[ObjectId]) -> String {
-    let lasting: BTreeSet<_> = all
-        .iter()
-        .filter(|id| !hooks.contains(id) && !kinds::is_namespace_or_crd(id) && id.without_hash().is_none())
-        .collect();
+    let lasting: BTreeSet<_> = all.iter().filter(|id| !hooks.contains(id) && can_name_a_step(id)).collect();
     let ids = if lasting.is_empty() { hooks.iter().collect() } else { lasting };
     format!(
         "objects {:.16}",

@@ -19,7 +19,7 @@ use crate::model::error::MultiError;
 use crate::model::step::Step;
 use crate::plan::order::{self, Order};
 use crate::plan::summary::{self, RenderSummary};
-use crate::plan::{images, typos};
+use crate::plan::{due, images, typos};
 use crate::steps::manifests::Variables;
 use crate::yaml::binary;
 
@@ -129,7 +129,7 @@ fn name_hooks(step: &Step, documents: &mut [Document]) {
 /// objects, or else by the name of its directory.
 fn step_key<'a>(step: &Step, objects: impl Iterator<Item = &'a Value>) -> String {
     let ids = objects.filter(|object| !order::is_hook(object)).map(ObjectId::of);
-    let lasting = ids.filter(|id| !kinds::is_namespace_or_crd(id) && id.without_hash().is_none());
+    let lasting = ids.filter(due::can_name_a_step);
     let inventory = step.inventory.as_ref().map(|inventory| format!("inventory {inventory}"));
     inventory
         .or_else(|| lasting.min().map(|id| id.located()))

@@ -27,12 +27,9 @@ fn report_of(object: &Object, action: ObjectAction) -> ObjectReport {
 
 /// `--dry-run=client`: what each group would get, with no cluster to ask.
 pub fn list(ctx: StepContext, objects: Vec<SourceObject>) {
-    let default_namespace = ctx.run.options.namespace.as_deref().unwrap_or_default();
-    let with_guessed_id = |object: SourceObject| {
-        let id = kinds::guess_id(&object.id, default_namespace);
-        object.with_id(id)
-    };
-    let objects: Vec<_> = objects.into_iter().map(with_guessed_id).collect();
+    let namespace = ctx.run.options.namespace.as_deref();
+    let objects: Vec<_> =
+        objects.into_iter().map(|object| kinds::with_guessed_id(object, namespace)).collect();
     for wave in waves::of_sources(&objects) {
         for group in groups::plan(&wave, ctx.step.inventory_namespace(), |_| None) {
             for object in group.members.iter().map(|at| wave[*at]) {
