@@ -74,7 +74,7 @@ pub fn converge(
             events.finish(cancel)
         }
         Ok(plan) if reviewer.is_some() || options.expected_digest.is_some() => {
-            plan.run_if_approved(command, options, sink, reviewer)
+            plan.run_if_approved(command, options, reviewer)
         }
         Ok(plan) if command.is_diff() && !command.is_status() => plan.diff(command, options, sink).0,
         Ok(plan) => plan.run((command, options, Approval::NotNeeded), sink),
@@ -125,13 +125,8 @@ impl Plan<'_> {
     }
 
     /// If the changes are not approved, the report is that of their diff.
-    fn run_if_approved(
-        &self,
-        command: Command,
-        options: &RunOptions,
-        sink: Sink,
-        reviewer: Option<Reviewer>,
-    ) -> Report {
+    fn run_if_approved(&self, command: Command, options: &RunOptions, reviewer: Option<Reviewer>) -> Report {
+        let sink = self.sink;
         // `--expect` shows its diff only if that is not the expected one.
         let held_back = Mutex::new(Vec::new());
         let hold_back = |event: &Event| match event {

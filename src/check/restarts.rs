@@ -51,13 +51,13 @@ impl Restarts {
             (run.restart_count, run.since, run.has_crashed_in_wait) = (status.restart_count, now, true);
         }
         let last_start = last.and_then(|last| last.start());
-        if let Some((start, end)) = last_start.zip(last.and_then(|last| seconds(last.finished_at))) {
+        let last_end = last.and_then(|last| seconds(last.finished_at));
+        if let Some((start, end)) = last_start.zip(last_end) {
             run.last_length = Some(end - start);
         }
         // The last run began with a restart too, so the crash before it was about then. A long pause after
         // it is the kubelet's own sign of a loop. The reason `Unknown` is that of a reboot.
         let is_recent = |time: Option<i64>| time.is_none_or(|time| now - time <= RECENT);
-        let last_end = last.and_then(|last| seconds(last.finished_at));
         let was_held_back = started.zip(last_end).is_some_and(|(start, end)| start - end >= LONG_BACK_OFF);
         let is_looping = status.restart_count > 1
             && last.is_none_or(|last| last.reason != "Unknown")

@@ -43,7 +43,7 @@ pub fn entry_matches(entry: &InventoryEntry, live: &Value) -> bool {
     entry.uid.as_deref() == Some(live.uid()) || entry.intent.as_ref().is_some_and(is_intended)
 }
 
-/// As `lists`, without parsing the object if its uid tells.
+/// As `entry_matches`, without parsing the object if its uid tells.
 pub fn entry_matches_live(entry: &InventoryEntry, stored: &StoredObject) -> bool {
     entry.uid.as_ref() == Some(&stored.metadata.uid)
         || entry.intent.is_some() && entry_matches(entry, &stored.value())

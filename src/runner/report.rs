@@ -79,7 +79,7 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
         } else if command.is_status() && state.hook.is_some() {
             // The status names a due hook as one that is not ready.
             report.action = ObjectAction::Skipped;
-        } else if !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped) {
+        } else if state.has_changed() {
             let [before, after] = diff_sides(state, done);
             let earlier = if before.is_null() { find_predecessor(ctx, state, all) } else { None };
             predecessors.extend(earlier.iter().map(ObjectId::of));
