@@ -5,7 +5,7 @@ use std::path::Path;
 
 use lab::Lab;
 
-use crate::support::PLUGIN;
+use crate::support::{PLUGIN, code_blocks};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -16,7 +16,7 @@ fn page(path: &str) -> String {
 /// The page's first fenced block in a language, as its first line and the rest.
 fn block(path: &str, language: &str) -> (String, String) {
     let page = page(path);
-    let block = page.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
+    let (_, block) = code_blocks(&page).find(|(found, _)| *found == language).unwrap();
     let (first, rest) = block.split_once('\n').unwrap();
     (first.into(), rest.into())
 }

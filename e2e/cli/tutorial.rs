@@ -3,7 +3,7 @@
 use lab::Lab;
 use regex::Regex;
 
-use crate::support::PLUGIN;
+use crate::support::{PLUGIN, code_blocks};
 
 /// Leaves out what depends on timing.
 fn without_timing(output: &str) -> String {
@@ -16,8 +16,7 @@ fn each_command_prints_what_the_page_shows() {
     lab.node().runs_everything();
     lab.edit_kubeconfig(|config| config["contexts"][0]["context"]["namespace"] = "default".into());
 
-    for block in include_str!("../../docs/tutorial.md").split("```").skip(1).step_by(2) {
-        let (language, text) = block.split_once('\n').unwrap();
+    for (language, text) in code_blocks(include_str!("../../docs/tutorial.md")) {
         let (first, rest) = text.split_once('\n').unwrap();
         match language {
             "yaml" => lab.write(first.strip_prefix("# ").unwrap(), text),

@@ -2,7 +2,7 @@
 
 use lab::{Lab, Value, configmap, crd, deployment, json, namespace};
 
-use crate::support::{PLUGIN, lab, with_chart};
+use crate::support::{PLUGIN, code_blocks, lab, with_chart};
 
 #[test]
 fn a_chart_converges_with_its_crd_in_one_run_and_is_pruned_like_any_source() {
@@ -128,8 +128,8 @@ fn the_example_of_the_manual_installs_and_then_renders_once() {
         "cache/charts/redis/templates/a.yaml",
         Value::from(configmap("redis", "{{ .Values.maxMemory }}")).to_string(),
     );
-    for block in include_str!("../../docs/helm.md").split("```").skip(1).step_by(2) {
-        match block.split_once('\n').unwrap() {
+    for block in code_blocks(include_str!("../../docs/helm.md")) {
+        match block {
             ("yaml", file) => lab.write(
                 file.lines().next().unwrap().strip_prefix("# ").unwrap(),
                 file.replace(": cache", ": <ns>"),

@@ -2,12 +2,11 @@
 
 use lab::{Lab, eventually, free_port};
 
-use crate::support::{PLUGIN, configmaps, lab};
+use crate::support::{PLUGIN, code_blocks, configmaps, lab};
 
 /// Writes each file of the page to the path in its first line.
 fn with_recipes(lab: Lab) -> Lab {
-    for block in include_str!("../../docs/recipes.md").split("```").skip(1).step_by(2) {
-        let (language, text) = block.split_once('\n').unwrap();
+    for (language, text) in code_blocks(include_str!("../../docs/recipes.md")) {
         if language != "sh" {
             lab.write(text.lines().next().unwrap().strip_prefix("# ").expect("a file name"), text);
         }

@@ -3,7 +3,7 @@
 use lab::Lab;
 
 use super::add_context;
-use crate::support::PLUGIN;
+use crate::support::{PLUGIN, code_blocks};
 
 #[test]
 fn the_commands_of_the_page_work() {
@@ -18,8 +18,8 @@ fn the_commands_of_the_page_work() {
          git init -q; git add .; git -c user.name=ci -c user.email=ci@example.test commit -qm first
          kubectl yconverge prod --context=prod --image shop/web=shop/web:earlier\n",
     );
-    for block in include_str!("../../docs/environments.md").split("```").skip(1).step_by(2) {
-        match block.split_once('\n').unwrap() {
+    for block in code_blocks(include_str!("../../docs/environments.md")) {
+        match block {
             ("sh", lines) => script += lines,
             ("yaml", file) => lab.write(file.lines().next().unwrap().strip_prefix("# ").unwrap(), file),
             _ => {}

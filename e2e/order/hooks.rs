@@ -1,7 +1,7 @@
 use lab::{Lab, Manifest, Pod, Value, claim, configmap, deployment, eventually, job, json, object, wait};
 
 use super::writes_to;
-use crate::support::{lab, run_and_kill, tracked};
+use crate::support::{code_blocks, lab, run_and_kill, tracked};
 
 fn hook(phase: &str, name: &str) -> Manifest {
     job(name).annotation("yconverge/hook", phase)
@@ -24,7 +24,8 @@ fn started(lab: &Lab, args: &str) -> Vec<String> {
 fn the_migration_of_the_manual_holds_back_the_image_until_it_has_passed() {
     let lab = lab();
     let page = include_str!("../../docs/order.md");
-    lab.write("app/migrate.yaml", page.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap());
+    let (_, migration) = code_blocks(page).find(|(language, _)| *language == "yaml").unwrap();
+    lab.write("app/migrate.yaml", migration);
     lab.edit("app/migrate.yaml", "spec:\n  template", "spec:\n  backoffLimit: 0\n  template");
     let step = |image| {
         lab.step("app")

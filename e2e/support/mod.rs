@@ -167,3 +167,8 @@ fn terminal_session(lab: &Lab, columns: u32, command: &str) -> &'static str {
     lab.write("session.sh", format!("stty echo rows 24 cols {columns}\n{command}\n"));
     if cfg!(target_os = "macos") { "-q /dev/null sh session.sh" } else { "-qefc 'sh session.sh' /dev/null" }
 }
+
+/// The fenced blocks of a page of the manual, each as its language and its text.
+pub fn code_blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+}
