@@ -245,6 +245,7 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
         }
         render::render_in_advance(run, summaries)
     })?;
+    render::refuse_unused_namespace(run, summaries)?;
     let skipped = || render_skipped_dependencies(run);
     if run.command.is_delete() {
         return delete(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
@@ -258,7 +259,6 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
     let (succeeded, changes) = scheduler::run(run, renders, summaries);
     run.events.flush();
     run.cancel.check()?;
-    render::warn_of_unused_namespace(run, summaries);
     match run.command {
         Command::Apply { .. } | Command::Preview { .. } => {
             prune::after_steps(run, summaries, &succeeded, &changes, &skipped)?
@@ -322,6 +322,7 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
                 .collect(),
         );
     }
+    render::refuse_unused_namespace(run, summaries)?;
     lock::open_inventories(run, &client, summaries)?;
     // A run that has held the Leases until now may have added a marker.
     let mut pending = Vec::new();

@@ -52,15 +52,6 @@ fn a_commands_bare_kubectl_reaches_the_runs_context_and_what_it_adds_is_kept() {
 }
 
 #[test]
-fn a_namespace_flag_that_moves_nothing_gets_a_warning() {
-    let lab = lab();
-    lab.step("app").objects([configmap("a", "1").namespace("<ns>")]);
-
-    lab.run("app -n pr-7").succeeds().stderr_has("-n pr-7 moves nothing");
-    lab.run("app -n <ns>").succeeds().stderr_lacks("moves nothing");
-}
-
-#[test]
 fn a_commands_kubeconfig_is_one_file_and_its_changes_go_back_to_the_users_files() {
     let lab = lab();
     let mut config: Value = serde_json::from_str(&lab.take_kubeconfig()).unwrap();

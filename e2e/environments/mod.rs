@@ -1,6 +1,7 @@
 mod contexts;
 mod delete;
 mod manual;
+mod namespace_flag;
 mod status;
 mod targets;
 

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{order, ownership, references};
+use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
+use crate::k8s::resource::ApiResource;
 use crate::model::options::RunOptions;
 
 /// One for each step of the plan. A step that is not rendered has `None`, which is not an empty render.
@@ -23,6 +25,8 @@ pub struct ObjectSummary {
     pub id: SourceId,
     pub api_version: String,
     pub needs: Vec<SourceId>,
+    /// The resources of an object that is a CRD.
+    pub defines: Vec<ApiResource>,
     /// It is false for an object that `-l` or an annotation leaves alone.
     pub is_selected: bool,
     pub has_keep_mark: bool,
@@ -37,6 +41,7 @@ impl RenderSummary {
             id: object.id.clone(),
             api_version: object.api_version().into(),
             needs: references::as_written(&object.value),
+            defines: kinds::defined_by(&object.value),
             is_selected: is_selected(object, options),
             has_keep_mark: ownership::mark_against_delete(&object.value).is_some(),
         };

@@ -69,6 +69,8 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     if let Command::Check(_) = run.command {
         return without_writes(observe::resolve_without_reading(run, &client, rendered.objects));
     }
+    // The step may have been rendered only now, or the run may have connected only now.
+    render::refuse_unused_namespace(run, ctx.summaries)?;
     lock::open_inventories(run, &client, ctx.summaries)?;
     let facts = HookFacts::of(run, &client, step, &rendered)?;
     let Rendered { objects, unselected, charts, .. } = rendered;
