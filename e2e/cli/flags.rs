@@ -48,7 +48,11 @@ fn a_missing_tool_comes_with_a_way_to_install_it() {
     lab.step("in-cue").checks([exec("true")]).in_cue();
     lab.step("in-yaml").objects([configmap("a", "1")]).checks([exec("true")]);
 
-    lab.run("-k in-cue").fails().stderr_has("install").stderr_has("cuelang.org");
+    for flags in ["", "--skip-checks", "--diff"] {
+        lab.run(&format!("-k in-cue {flags}"))
+            .stderr_has("error: cue is not on PATH")
+            .stderr_has("cuelang.org");
+    }
     lab.run("-k in-yaml --dry-run=client").succeeds();
     let lab = lab.without("kubectl");
     lab.binary("-k in-yaml").run().fails().stderr_has("install").stderr_has("kubernetes.io/docs/tasks/tools");

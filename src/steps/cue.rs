@@ -12,15 +12,10 @@ use crate::sys::files;
 
 const SCHEMA: &str = "yolean.se/ystack/yconverge/verify";
 
-/// The top-level fields that are read besides `step`.
-pub const OTHER_FIELDS: [&str; 3] = ["yconverge", "before", "inventory"];
-
 pub struct Package {
     pub dir: PathBuf,
     pub name: Option<String>,
     pub module: Option<Module>,
-    /// Whether one of the `OTHER_FIELDS` stands as a label anywhere in it.
-    pub may_have_other_settings: bool,
     imports: Vec<String>,
 }
 
@@ -36,21 +31,18 @@ impl Package {
         let dir = settings.parent().unwrap_or(settings);
         inputs.insert(Input::CuePackage(dir.into()));
         let module = Module::find(dir, inputs)?;
-        let (text, header) = read_file(settings)?;
-        let (mut texts, mut imports) = (vec![text], header.imports);
+        let header = read_header(settings)?;
+        let mut imports = header.imports;
         for sibling in cue_files(dir).iter().filter(|file| *file != settings && header.package.is_some()) {
-            let (text, sibling) = read_file(sibling)?;
+            let sibling = read_header(sibling)?;
             if sibling.package == header.package && !sibling.is_excluded {
-                texts.push(text);
                 imports.extend(sibling.imports);
             }
         }
         if let Some(module) = &module {
             module.add_inputs(dir, &imports, inputs);
         }
-        let may_have_other_settings =
-            texts.iter().any(|text| OTHER_FIELDS.iter().any(|field| has_label(text, field)));
-        Ok(Self { dir: dir.into(), name: header.package, module, may_have_other_settings, imports })
+        Ok(Self { dir: dir.into(), name: header.package, module, imports })
     }
 
     pub fn dependencies(&self, seen: &mut Inputs) -> Result<Vec<PathBuf>> {
@@ -100,7 +92,7 @@ impl Module {
             // A step's own inputs cover what lies behind it.
             if inputs.insert(Input::CuePackage(dir.clone())) && !step_dir::is_step(&dir) {
                 imports.extend(
-                    cue_files(&dir).iter().flat_map(|file| read_file(file)).flat_map(|(_, h)| h.imports),
+                    cue_files(&dir).iter().flat_map(|file| read_header(file)).flat_map(|it| it.imports),
                 );
             }
         }
@@ -112,10 +104,8 @@ fn without_qualifiers(import: &str) -> &str {
     import.split([':', '@']).next().unwrap_or(import)
 }
 
-fn read_file(path: &Path) -> Result<(String, Header)> {
-    let text = files::read(path, files::MAX_SOURCE_BYTES)?;
-    let header = parse(&text).with_context(|| shown(path))?;
-    Ok((text, header))
+fn read_header(path: &Path) -> Result<Header> {
+    parse(&files::read(path, files::MAX_SOURCE_BYTES)?).with_context(|| shown(path))
 }
 
 /// The files of a directory that `cue export` reads.

@@ -88,7 +88,7 @@ impl Repository {
     ) -> Result<Vec<Step>> {
         let mut files: Vec<_> = self.settings.values().flatten().collect();
         files.sort_by_key(|file| &file.path);
-        let declared = evaluate::evaluate_all(&files, command, cancel)?;
+        let declared = evaluate::evaluate_all(&files, cancel)?;
         let (mut steps, mut has_acted) = (Vec::new(), HashSet::new());
         for (node, depends_on) in order {
             let mut step = Step { depends_on, enables_helm: options.enable_helm, ..self.bare_step(node) };

@@ -10,17 +10,12 @@ use serde_json::{Map, Value, json};
 
 use super::parse::Settings;
 use super::{Content, SettingsFile};
-use crate::model::command::Command;
 use crate::model::text::{indented, relative, shown};
-use crate::steps::cue::{OTHER_FIELDS, Package};
+use crate::steps::cue::Package;
 use crate::sys::cancel::Cancel;
 use crate::sys::process::{self, Limit, Process};
 
-pub fn evaluate_all(
-    files: &[&SettingsFile],
-    command: Command,
-    cancel: &Cancel,
-) -> Result<HashMap<PathBuf, Settings>> {
+pub fn evaluate_all(files: &[&SettingsFile], cancel: &Cancel) -> Result<HashMap<PathBuf, Settings>> {
     let mut declared = HashMap::new();
     let mut modules: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &file in files {
@@ -32,16 +27,8 @@ pub fn evaluate_all(
             }
         }
     }
-    // Only checks need cue. A run that has no use for them works without it.
-    let needs_checks = command.checks().declared || command.is_lint();
-    let needs_cue =
-        modules.values().flatten().any(|(_, package)| needs_checks || package.may_have_other_settings);
-    let cue = match Cue::find() {
-        Ok(cue) => cue,
-        Err(error) if needs_cue => return Err(error),
-        Err(_) => return Ok(declared),
-    };
     for (root, members) in modules {
+        let cue = Cue::find()?;
         let packages: Vec<_> = members.iter().map(|(_, package)| *package).collect();
         // One bad package fails the whole call, so then each is asked alone, to name the file.
         let mut together =
@@ -74,7 +61,7 @@ fn export_one(cue: &Cue, package: &Package, cancel: &Cancel) -> Result<Value> {
     // The fields that we do not read need not be concrete, so after a failure ours are asked for one by one.
     let value = export(None).or_else(|whole_error| {
         let mut fields = Map::new();
-        for field in ["step"].into_iter().chain(OTHER_FIELDS) {
+        for field in ["step", "yconverge", "before", "inventory"] {
             match export(Some(field)) {
                 Ok(value) => _ = fields.insert(field.into(), value),
                 Err(error) if is_absent(&error, field) && field != "step" => {}
