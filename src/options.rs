@@ -59,7 +59,6 @@ pub struct Options {
     pub(crate) confirm: bool,
     pub(crate) prune: bool,
     pub(crate) delete: bool,
-    pub(crate) delete_data: bool,
     pub(crate) wait: bool,
     pub(crate) skip_checks: bool,
     pub(crate) run: RunOptions,
@@ -153,7 +152,7 @@ impl Options {
 impl Options {
     /// The kind of the run, if its flags go together. The command line and the library both ask this.
     pub(crate) fn command(&self) -> Result<Command, UsageError> {
-        let Self { intent, status, prune, delete, delete_data, ref run, .. } = *self;
+        let Self { intent, status, prune, delete, ref run, .. } = *self;
         let conflicts = [
             (
                 run.targets.is_empty()
@@ -169,7 +168,6 @@ impl Options {
                 (self.confirm || run.expected_digest.is_some()) && intent != Intent::Apply,
                 "--confirm and --expect are for a run that writes, and not for a preview or --checks-only",
             ),
-            (delete_data && !delete, "--delete-data goes only with --delete"),
             (
                 delete && intent == Intent::ClientDryRun,
                 "what --delete removes depends on the cluster; use --dry-run=server or --diff",
@@ -203,7 +201,7 @@ impl Options {
             Intent::Diff => Some(Show::Diff),
         };
         Ok(match preview {
-            _ if delete => Command::Delete { data: delete_data, preview },
+            _ if delete => Command::Delete { data: run.delete_data, preview },
             Some(show) => Command::Preview { show, checks, prune },
             None => Command::Apply { checks, prune },
         })

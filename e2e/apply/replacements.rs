@@ -66,3 +66,19 @@ fn a_job_is_not_put_back() {
 
     assert!(!lab.has("job/migrate"));
 }
+
+#[test]
+fn data_is_replaced_only_with_delete_data_and_a_preview_tells_the_same() {
+    let lab = lab();
+    let all = |value| [configmap("first", value).mode("create"), configmap(value, "1").mode("create")];
+    lab.step("app").objects(all("one").into_iter().chain([lab::claim("data").mode("replace")]));
+    lab.run("app").succeeds();
+    let before = lab.uid("pvc/data");
+
+    lab.step("app").objects(all("two").into_iter().chain([lab::claim("data").mode("replace")]));
+    lab.run("app").fails().stderr_has("could destroy data").stderr_has("--delete-data").wrote_nothing();
+    lab.run("app --dry-run=server").fails().stderr_has("--delete-data");
+    lab.run("app --diff").exits(2).stderr_has("--delete-data");
+    lab.run("app --delete-data").succeeds();
+    assert_ne!(lab.uid("pvc/data"), before);
+}

@@ -118,7 +118,10 @@ fn what_a_replaced_namespace_or_crd_takes_with_it_is_created_again() {
     ]);
     lab.run("-k app").succeeds();
 
-    lab.run("-k app").succeeds().stdout_has("configmap/a created").stdout_has("example.test/t created");
+    lab.run("-k app --delete-data")
+        .succeeds()
+        .stdout_has("configmap/a created")
+        .stdout_has("example.test/t created");
 
     assert!(lab.has("configmap/a -n <ns>-preview") && lab.has("things.<ns>.example.test/t"));
 }

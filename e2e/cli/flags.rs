@@ -20,9 +20,6 @@ fn bad_usage_exits_with_2_and_starts_nothing() {
 
     for args in [
         "",
-        "-k app --delete-data",
-        "-k app --delete-data --watch",
-        "-k app --delete-data --status",
         "-k ''",
         "-k app --bogus",
         "-k app --dry-run",

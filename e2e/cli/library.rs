@@ -192,7 +192,8 @@ fn the_words_of_the_command_line_make_options_and_a_token_cancels_a_run() {
             let refusal =
                 |words: &str| Options::from_args(words.split(' ')).err().map(|error| error.to_string());
             let refusals =
-                ["app --delete-data", "app --force", "app --watch", "app --status --prune"].map(refusal);
+                ["app --delete --checks-only", "app --force", "app --watch", "app --status --prune"]
+                    .map(refusal);
             json!([cancelled.errors, converge(&delete, |_| {}).ok, refusals])
         },
         |lab, run| {
@@ -203,7 +204,7 @@ fn the_words_of_the_command_line_make_options_and_a_token_cancels_a_run() {
 
             assert_eq!([&result[0], &result[1]], [&json!(["interrupted"]), &json!(true)]);
             for (at, words) in
-                ["only with --delete", "--recreate-immutable", "only for the command line", "--prune"]
+                ["--checks-only", "--recreate-immutable", "only for the command line", "--prune"]
                     .iter()
                     .enumerate()
             {

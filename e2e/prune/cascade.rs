@@ -68,7 +68,8 @@ fn an_object_that_owns_a_claim_is_not_recreated_and_is_replaced_with_a_warning()
     assert_eq!(lab.value("db"), "1");
 
     lab.step("app").objects([sealed("2").mode("replace")]);
-    lab.run("-k app").succeeds().stderr_has("Warning: configmap/db in <ns> is replaced, although it owns");
+    lab.run("-k app").fails().stderr_has("it owns persistentvolumeclaim/data").wrote_nothing();
+    lab.run("-k app --delete-data").succeeds();
 }
 
 #[test]

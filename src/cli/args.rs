@@ -157,7 +157,7 @@ pub struct Args {
     /// Delete the objects of the targets, and their inventories
     #[arg(long, conflicts_with_all = ["watch", "checks_only"], help_heading = "Pruning")]
     delete: bool,
-    /// With --delete, also delete Namespaces, CRDs, PersistentVolumes and PVCs
+    /// Let --delete, the mode replace or a change to a CRD destroy data
     #[arg(long, help_heading = "Pruning")]
     delete_data: bool,
     /// The inventory of the target. With --delete, it needs no directory
@@ -235,7 +235,7 @@ impl Options {
     /// use kubectl_yconverge::Options;
     ///
     /// assert!(Options::from_args(["app", "--delete", "-l", "tier=web"]).is_ok());
-    /// assert!(Options::from_args(["app", "--delete-data"]).is_err());
+    /// assert!(Options::from_args(["app", "--delete", "--checks-only"]).is_err());
     /// ```
     ///
     /// # Errors
@@ -350,12 +350,13 @@ impl Args {
             force_apply: self.force_apply,
             inventory: self.inventory.clone(),
             force_inventory: self.force_inventory,
+            delete_data: self.delete_data,
             expected_digest: self.expect.clone(),
             enable_helm: self.enable_helm,
             load_outside_root: self.load_restrictor == Some(LoadRestrictor::None),
             edit_objects: None,
         };
-        let Self { status, print_objects, history, confirm, prune, delete, delete_data, .. } = *self;
+        let Self { status, print_objects, history, confirm, prune, delete, .. } = *self;
         let (wait, skip_checks) = (self.wait && !runs_nothing, self.skip_checks || runs_nothing);
         Ok(Options {
             intent,
@@ -365,7 +366,6 @@ impl Args {
             confirm,
             prune,
             delete,
-            delete_data,
             wait,
             skip_checks,
             run,

@@ -36,6 +36,8 @@ pub struct RunOptions {
     pub force_apply: bool,
     pub inventory: Option<InventoryName>,
     pub force_inventory: bool,
+    /// `--delete-data`
+    pub delete_data: bool,
     /// `--expect`
     pub expected_digest: Option<String>,
     pub enable_helm: bool,
@@ -82,6 +84,7 @@ impl Default for RunOptions {
             force_apply: false,
             inventory: None,
             force_inventory: false,
+            delete_data: false,
             expected_digest: None,
             enable_helm: false,
             load_outside_root: false,

@@ -293,6 +293,14 @@ impl ObjectState {
         self.live().value().is_some_and(|live| change::is_same_source(&self.object, &live))
     }
 
+    /// Whether it is a replacement that a diff has nothing to show for. An oversize object has no record of its
+    /// source, so only the server can show a dropped key.
+    pub fn is_replaced_by_the_same(&self) -> bool {
+        matches!(&self.change, Change::Replace(write) if !write.is_oversize)
+            && self.hook.is_none()
+            && self.has_same_source()
+    }
+
     /// What a successful write amounts to, going by what was there.
     pub fn expected_action(&self) -> ObjectAction {
         if self.deletion.is_some() {

@@ -153,7 +153,12 @@ pub fn worth_a_dry_run(
         let has_preparation = objects[only].change().write().is_some_and(|write| write.preparation.is_some());
         let follows_write =
             objects.iter().any(|state| state.is_open_write() && state.wave < objects[only].wave);
-        if !has_preparation && !follows_write && !options.recreate_immutable && !options.warnings_as_errors {
+        if !has_preparation
+            && !follows_write
+            && !objects[only].is_replacement()
+            && !options.recreate_immutable
+            && !options.warnings_as_errors
+        {
             return Vec::new();
         }
     }

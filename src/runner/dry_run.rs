@@ -124,10 +124,8 @@ fn known_action(attempt: &Attempt, state: &ObjectState) -> Option<ObjectAction> 
         }
         Change::Unchanged => Some(ObjectAction::Unchanged),
         Change::Leave => Some(ObjectAction::Skipped),
-        // An oversize object has no record of its source, so only the server can show a dropped key.
-        Change::Replace(write)
-            if attempt.is_diff() && !write.is_oversize && state.hook.is_none() && state.has_same_source() =>
-        {
+        // A diff first asks whether the object may be deleted.
+        Change::Replace(_) if attempt.ctx.run.command.is_status() && state.is_replaced_by_the_same() => {
             Some(ObjectAction::Unchanged)
         }
         _ => None,

@@ -15,6 +15,8 @@ use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::kubectl::outcome::{self, Outcome};
 use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
+use crate::model::report::ObjectAction;
+use crate::plan::cascade::Loss;
 use crate::plan::cascade::{Cascade, Neighbours};
 use crate::plan::groups::Group;
 use crate::plan::state::{self, ObjectState, WriteMode};
@@ -29,6 +31,10 @@ pub fn delete_old_objects(attempt: &Attempt, objects: &mut [&mut ObjectState]) {
         return;
     }
     validate(attempt, state::open(objects, |state| state.cascade.is_none()));
+    if attempt.is_diff() {
+        let same = state::open(objects, ObjectState::is_replaced_by_the_same);
+        same.into_iter().for_each(|state| state.succeed(ObjectAction::Unchanged, None));
+    }
     // The dry run before a step's writes tries no delete.
     if attempt.mode != WriteMode::Preflight {
         state::open(objects, |_| true).into_iter().for_each(|state| detach(attempt, state));
@@ -56,29 +62,15 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
         if let Err(error) = can_create(attempt, state, &old, &ids) {
             return attempt.fail(state, error);
         }
-        let is_wanted = state.object.mode == Mode::Replace;
         let warn = |reason: String| {
             attempt.ctx.warn(format!("{} is replaced, although {reason}", state.object.id.located()))
         };
-        let cascade = match known(neighbours.get(&state.object.id.namespace))
-            .and_then(|around| around.cascade(&old))
-        {
+        let cascade =
+            known(neighbours.get(&state.object.id.namespace)).and_then(|around| around.cascade(&old));
+        let cascade = match allow_delete(attempt, state, cascade) {
             Ok(cascade) => cascade,
-            Err(error) if is_wanted && !error.is_transient() => {
-                warn(format!("it is not known what is garbage-collected with it: {error}"));
-                Cascade::default()
-            }
-            Err(error) => {
-                return state.fail(
-                    error.reworded(format!("cannot tell what would be garbage-collected with it: {error}")),
-                );
-            }
+            Err(error) => return state.fail(error),
         };
-        match &cascade.loss {
-            Some(loss) if is_wanted => warn(loss.to_string()),
-            Some(loss) => return state.fail(ApiError::other(advice::never_recreated(loss))),
-            None => {}
-        }
         if state.object.id.group_kind() == kinds::JOB
             && old.number("/status/active") > 0
             && !attempt.ctx.run.command.is_status()
@@ -91,6 +83,27 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
         state.cascade = Some(cascade.into());
     };
     pool::REQUESTS.map(objects, validate);
+}
+
+/// Applies the rule for deletes. `--delete-data` lifts it for the data of an object that has the mode `replace`.
+fn allow_delete(attempt: &Attempt, state: &ObjectState, cascade: ApiResult<Cascade>) -> ApiResult<Cascade> {
+    let has_mode = state.object.mode == Mode::Replace;
+    let may_lose_data = has_mode && attempt.ctx.run.options.delete_data;
+    let cascade = match cascade {
+        Err(error) if may_lose_data && !error.is_transient() => Cascade::default(),
+        cascade => cascade.map_err(|error| {
+            error.reworded(format!("cannot tell what would be garbage-collected with it: {error}"))
+        })?,
+    };
+    let refusal = "the mode replace would delete it, and";
+    Err(ApiError::other(match &cascade.loss {
+        Some(loss) if !has_mode => advice::never_recreated(loss),
+        Some(loss @ Loss::FieldsOf(_)) => format!("{refusal} {loss}; give it another mode"),
+        Some(loss) if !may_lose_data => {
+            format!("{refusal} {loss}; give it another mode, or pass --delete-data")
+        }
+        _ => return Ok(cascade),
+    }))
 }
 
 /// What could go with these objects. The rest of the plan has to stay.
