@@ -3,6 +3,7 @@
 mod advice;
 mod convergence;
 mod corrections;
+mod crd_fields;
 mod differential;
 mod immutable;
 mod merge_keys;

@@ -20,6 +20,7 @@ pub mod random;
 pub mod references;
 pub mod replace;
 pub mod retry;
+pub mod schema;
 pub mod shape;
 pub mod state;
 pub mod summary;

@@ -27,6 +27,8 @@ pub struct ObjectSummary {
     pub needs: Vec<SourceId>,
     /// The resources of an object that is a CRD.
     pub defines: Vec<ApiResource>,
+    /// The source of a custom resource, which tells whether the run removes a field that its CRD loses.
+    pub custom_source: Option<SourceObject>,
     /// It is false for an object that `-l` or an annotation leaves alone.
     pub is_selected: bool,
     pub has_keep_mark: bool,
@@ -42,6 +44,7 @@ impl RenderSummary {
             api_version: object.api_version().into(),
             needs: references::as_written(&object.value),
             defines: kinds::defined_by(&object.value),
+            custom_source: (!kinds::is_built_in_group(&object.id.group)).then(|| object.clone()),
             is_selected: is_selected(object, options),
             has_keep_mark: ownership::mark_against_delete(&object.value).is_some(),
         };

@@ -3,9 +3,11 @@
 mod action;
 mod approval;
 mod attempt;
+mod crd_fields;
 mod dry_run;
 pub mod due_hooks;
 mod group;
+mod guards;
 mod hooks;
 mod namespaces;
 pub mod observe;

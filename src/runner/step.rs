@@ -7,6 +7,7 @@ use std::thread;
 use anyhow::Result;
 
 use super::due_hooks::{self, HookFacts, OtherMarkers};
+use super::guards;
 use super::{Runner, action, namespaces, observe, random, record, report, warnings};
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::k8s::kinds;
@@ -99,6 +100,9 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     let other_markers = due_hooks::schedule(ctx, &client, &options, facts, &mut objects, left_out);
     for state in objects.iter_mut().filter(|state| state.is_open_write()) {
         refusals.get(&state.object.id).into_iter().for_each(|error| state.fail(error.clone()));
+    }
+    if !run.command.is_status() {
+        guards::refuse_losses(ctx, &client, &mut objects);
     }
     if !run.command.is_preview() {
         report::failures(ctx, &objects, Ok(()))?;

@@ -55,6 +55,14 @@ pub fn applied_fields<'a>(live: &'a Value, path: &[&str]) -> Option<&'a Value> {
     json::get(our_apply(live)?, &field_path(path))
 }
 
+/// The field sets, one level below `owners`, of those who own the member that `is_it` picks. A set with no
+/// members owns its value whole.
+pub fn owners_of<'a>(owners: &[&'a Value], is_it: impl Fn(&str) -> bool) -> Vec<&'a Value> {
+    let members = owners.iter().flat_map(|fields| fields.entries(""));
+    let whole = owners.iter().copied().filter(|fields| fields.entries("").next().is_none());
+    members.filter(|(member, _)| is_it(member)).map(|(_, below)| below).chain(whole).collect()
+}
+
 pub fn entries_mut(live: &mut Value) -> impl Iterator<Item = &mut Value> {
     live.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut).into_iter().flatten()
 }

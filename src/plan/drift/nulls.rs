@@ -68,11 +68,7 @@ fn remove(
     path: FieldPath,
     rule: IsNoOpinion,
 ) {
-    let owners_of = |is_it: &dyn Fn(&str) -> bool| -> Vec<&Value> {
-        let members = owners.iter().flat_map(|fields| fields.entries(""));
-        let whole = owners.iter().copied().filter(|fields| fields.entries("").next().is_none());
-        members.filter(|(member, _)| is_it(member)).map(|(_, below)| below).chain(whole).collect()
-    };
+    let owners_of = |is_it: &dyn Fn(&str) -> bool| managed_fields::owners_of(owners, is_it);
     match (source, path.merge_keys()) {
         (Value::Object(fields), _) => fields.retain(|key, value| {
             let owners = owners_of(&|member| member.strip_prefix("f:") == Some(key));
