@@ -303,3 +303,26 @@ fn our_own_object_stays_ours_when_it_moves_and_becomes_server_side() {
 
     lab.run("db --delete").succeeds().stdout_has("serviceaccount/ci deleted");
 }
+
+#[test]
+fn an_object_that_only_shares_a_name_with_a_manifest_stays_in_every_mode() {
+    let lab = lab();
+    let modes = ["create", "replace", "serverside", "serverside-force"];
+    let labelled = modes.map(|mode| configmap(mode, "ours").mode(mode));
+    lab.step("app").objects(labelled.into_iter().chain([configmap("plain", "ours")]));
+    modes.into_iter().chain(["plain"]).for_each(|name| lab.create(configmap(name, "theirs")));
+    lab.run("app --delete").succeeds().stderr_has("configmap/plain in <ns> is kept").wrote_nothing();
+}
+
+#[test]
+fn with_an_inventory_someone_elses_apply_is_no_sign_of_ours() {
+    let lab = lab();
+    tracked(&lab, "app", configmaps("a"));
+    lab.step("theirs").objects(configmaps("b"));
+    lab.run("app theirs").succeeds();
+    tracked(&lab, "app", configmaps("a b"));
+    lab.run("app --delete")
+        .succeeds()
+        .prints(["configmap/a deleted"])
+        .stderr_has("configmap/b in <ns> is kept");
+}

@@ -12,7 +12,8 @@ use crate::k8s::json::Json;
 use crate::k8s::live::{Live, StoredObject};
 use crate::k8s::object::{Object, last_applied, mode_label};
 use crate::model::inventory::InventoryEntry;
-use crate::model::mode::{CREATE_MANAGER, Existing};
+use crate::model::mode::CREATE_MANAGER;
+use crate::model::mode::Mode;
 
 /// The intent of a write that leaves no last-applied annotation.
 const UNANNOTATED: &str = "unannotated";
@@ -49,22 +50,24 @@ pub fn entry_matches_live(entry: &InventoryEntry, stored: &StoredObject) -> bool
         || entry.intent.is_some() && entry_matches(entry, &stored.value())
 }
 
-/// Whether `--delete` may take a rendered object that no inventory lists. As `kubectl delete` does, it
-/// takes what a run would overwrite. In the other modes, a run must have written the object.
-pub fn may_delete_unlisted(source: &Object, live: &Value) -> bool {
-    let is_applied = managed_fields::our_apply(live).is_some();
-    let spec = source.mode.spec();
-    if spec.command.is_server_side() {
-        return is_applied || mode_label(live).is_some();
-    }
-    // The source may have been edited since. Someone who fills in a placeholder by hand runs
-    // `kubectl apply`, which has another manager, or `kubectl create`, which leaves no annotation.
-    let is_created = last_applied(live).is_some_and(|last| mode_label(&last).is_some())
-        && managed_fields::entries(live)
-            .iter()
-            .any(|entry| ManagedFieldsEntry::of(entry).manager == CREATE_MANAGER);
-    let intended = InventoryEntry { intent: Some(intent(source)), ..InventoryEntry::default() };
-    spec.existing != Existing::Leave || is_applied || is_created || entry_matches(&intended, live)
+/// Whether the live object has a sign that a run has written it, from this source or from an earlier one.
+pub fn was_applied(source: &Object, live: &Value) -> bool {
+    let has_manager = |name| {
+        managed_fields::entries(live).iter().any(|entry| ManagedFieldsEntry::of(entry).manager == name)
+    };
+    let has_mode = |object: &Value| managed_fields::live_mode(object) != Mode::Apply;
+    let by_kubectl = last_applied(live).is_some_and(|last| match source.mode {
+        Mode::Apply => true,
+        // Someone who fills in a placeholder by hand runs `kubectl apply`, which has another manager.
+        Mode::Create => has_mode(&last) && has_manager(CREATE_MANAGER),
+        _ => has_mode(&last),
+    });
+    by_kubectl || managed_fields::our_apply(live).is_some() || was_written_from(source, live)
+}
+
+/// Whether the live object is what a write of this very source leaves behind.
+pub fn was_written_from(source: &Object, live: &Value) -> bool {
+    entry_matches(&InventoryEntry { intent: Some(intent(source)), ..InventoryEntry::default() }, live)
 }
 
 /// What the inventory has to say about an object while its change is under way.

@@ -240,7 +240,7 @@ pub enum Verdict {
 
 #[derive(Clone, Debug)]
 pub enum KeepReason {
-    /// The source has its name, but someone else created it.
+    /// The source has its name, but nothing shows that the step has applied it.
     NeverApplied,
     /// Someone else has created it since it was listed.
     Recreated,
@@ -277,9 +277,7 @@ impl KeepReason {
 impl fmt::Display for KeepReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NeverApplied => {
-                f.write_str("someone else created it, and your manifest was never applied to it")
-            }
+            Self::NeverApplied => f.write_str("nothing shows that this step has applied it"),
             Self::Recreated => f.write_str("someone else has created it since it was applied"),
             Self::Marked(mark) => write!(f, "it has the keep mark {mark}"),
             Self::ListedBy(inventory) => write!(f, "the inventory {inventory} lists it too"),

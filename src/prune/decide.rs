@@ -70,9 +70,7 @@ pub fn judge_alone(prune: &Prune, candidate: &Candidate, facts: &Facts) -> Optio
     if !prune.removal.is_delete() && Order::of(live).hook.is_some_and(|hook| hook.is_helm) {
         return Some(Verdict::Ignore);
     }
-    if !is_listed(candidate, live)
-        && !candidate.source.is_some_and(|source| ownership::may_delete_unlisted(source, live))
-    {
+    if !is_listed(candidate, live) && !is_ours_though_unlisted(prune, candidate, live) {
         let reason =
             if candidate.source.is_some() { KeepReason::NeverApplied } else { KeepReason::Recreated };
         return Some(Verdict::Keep(reason));
@@ -91,6 +89,18 @@ pub fn judge_alone(prune: &Prune, candidate: &Candidate, facts: &Facts) -> Optio
 
 fn is_listed(candidate: &Candidate, live: &Value) -> bool {
     candidate.entries.iter().any(|(_, entry)| ownership::entry_matches(entry, live))
+}
+
+/// Whether `--delete` may take a rendered object that no inventory lists. With an inventory it has to be the very
+/// source, and there has to be a reason why it is not listed: the list is empty, or it is data that was let go.
+fn is_ours_though_unlisted(prune: &Prune, candidate: &Candidate, live: &Value) -> bool {
+    candidate.source.is_some_and(|source| match &prune.steps[candidate.step].inventory {
+        None => ownership::was_applied(source, live),
+        Some((_, entries)) => {
+            (entries.is_empty() || DATA_KINDS.contains(&candidate.id.group_kind()))
+                && ownership::was_written_from(source, live)
+        }
+    })
 }
 
 /// For an object that the source of `step` still has.

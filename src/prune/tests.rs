@@ -238,15 +238,18 @@ fn each_reason_keeps_an_object_from_a_prune() {
 #[test]
 fn each_reason_keeps_an_object_from_a_delete() {
     let found = |app_renders| Case { app_renders, live: "cm/a", ..Case::default() };
-    let never_applied = "keep a: someone else created it, and your manifest was never applied to it";
+    let never_applied = "keep a: nothing shows that this step has applied it";
     check(
         Removal::Delete,
         [
-            (found("cm/a"), "delete a"),
+            (found("cm/a"), never_applied),
             (found("cm/a mode=create"), never_applied),
             (found("cm/a mode=serverside"), never_applied),
             (Case { app_renders: "cm/a mode=create", ..lists("cm/a") }, "delete a"),
-            (found("cm/a marked"), "keep a: it has the keep mark yconverge/prune: \"false\""),
+            (
+                Case { app_renders: "cm/a marked", ..lists("cm/a") },
+                "keep a: it has the keep mark yconverge/prune: \"false\"",
+            ),
             (
                 lists("cm/a argo"),
                 "keep a: it has the keep mark argocd.argoproj.io/sync-options: \"Delete=false\"",
