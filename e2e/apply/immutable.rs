@@ -101,7 +101,7 @@ fn what_holds_data_is_never_recreated() {
 fn an_object_that_someone_else_has_just_recreated_is_not_deleted_unseen() {
     let lab = lab();
     lab.create(configmap("a", "1").set("/immutable", true));
-    lab.step("app").objects([configmap("a", "2")]);
+    lab.step("app").objects([configmap("a", "2").set("/immutable", true)]);
     let theirs = configmap("a", "1").set("/data", json!({"theirs": "1"}));
 
     run_with_a_race(&lab, "-k app --recreate-immutable", theirs).succeeds();

@@ -240,3 +240,23 @@ fn an_edited_create_object_moves_to_the_inventory_of_its_new_step_once_that_is_a
 
     assert_eq!([listed(&lab, "db"), listed(&lab, "app")], [vec!["db", "moving"], vec!["a"]]);
 }
+
+#[test]
+fn an_object_that_a_plain_manifest_only_added_to_stays_and_one_that_it_restated_goes() {
+    let lab = lab();
+    let addition = |value| lab::object("v1", "ConfigMap", "theirs").set("/data/extra", value);
+    lab.create(configmap("theirs", "precious"));
+    lab.create(lab::secret("restated", "old-value"));
+    tracked(&lab, "app", [configmap("a", "1"), addition("1"), lab::secret("restated", "new-value")]);
+    lab.run("app").succeeds();
+    lab.run("app").succeeds().wrote(["create leases/yconverge-app-list", "delete leases/yconverge-app-list"]);
+    lab.step("untracked").objects([addition("2")]);
+    tracked(&lab, "app", [configmap("a", "1"), addition("2")]);
+    lab.run("app --prune").succeeds().stdout_has("secret/restated pruned");
+
+    tracked(&lab, "app", [configmap("a", "1")]);
+    let kept = "configmap/theirs in <ns> is kept: your manifest only added to it, and the rest belongs to kubectl-create";
+    lab.run("app --prune").succeeds().stderr_has(kept);
+    lab.run("untracked --delete --delete-data").succeeds().stderr_has(kept);
+    assert_eq!(lab.value("theirs"), "precious");
+}

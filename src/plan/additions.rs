@@ -1,14 +1,18 @@
-//! A server-side source may only add fields to an object that someone else created. That object is
+//! A source may only add fields to an object that someone else created. That object is
 //! never deleted, so the apply leaves an annotation on it, which outlives any inventory.
 
 use serde_json::Value;
 
 use super::drift::managed_fields::{self, Field};
+use super::drift::normalize;
 use super::drift::stale;
+use super::references;
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
+use crate::k8s::object::last_applied;
 use crate::k8s::object::{Object, mode_label};
 use crate::model::mode::CLIENT_SIDE_MANAGER;
+use crate::model::mode::Mode;
 
 pub const MARK: [&str; 3] = ["metadata", "annotations", "yconverge/added-to"];
 
@@ -18,9 +22,13 @@ pub fn is_marked(live: &Value) -> bool {
 
 /// The source with the mark, if it needs one. `is_listed` tells that an inventory knows `live` as ours.
 pub fn marked_source(object: &Object, live: &Value, is_listed: bool) -> Option<Value> {
-    let needs_mark = match managed_fields::our_apply(live) {
-        Some(entry) => Field::of(&MARK).is_owned_by(entry) && !is_whole(&object.value),
-        None => !is_listed && mode_label(live).is_none() && only_adds(&object.value, live),
+    // A client-side apply takes the place of the one before it, whoever has made that.
+    let is_first = managed_fields::our_apply(live).is_none()
+        && (object.mode != Mode::Apply || last_applied(live).is_none());
+    let needs_mark = if is_marked(live) && stale::Applied::of(live).has(&Field::of(&MARK)) {
+        !is_whole(&object.value)
+    } else {
+        is_first && !is_listed && mode_label(live).is_none() && only_adds(&object.value, live)
     };
     (needs_mark && !live.is_being_deleted()).then(|| {
         let mut source = object.value.clone();
@@ -36,30 +44,39 @@ fn only_adds(source: &Value, live: &Value) -> bool {
     // kubectl takes the fields of a client-side apply over by itself.
     let mut others =
         authors(live).filter(|entry| ManagedFieldsEntry::of(entry).manager != CLIENT_SIDE_MANAGER);
+    let mut stored = normalize::as_stored(source);
+    // Whoever creates a Secret comes to own its default type.
+    if source.kind() == "Secret" && live["type"] == "Opaque" {
+        stored.to_mut()["type"] = "Opaque".into();
+    }
     let leaves_content = |entry| {
         content(entry).any(|(key, fields)| {
             let fields = serde_json::json!({key: fields});
-            !stale::missing_from(source, &fields).is_empty()
+            !stale::missing_from(&stored, &fields).is_empty()
         })
     };
     !is_whole(source) && (!has_content || source.kind() == "ServiceAccount" || others.any(leaves_content))
 }
 
-/// A source that has the selector is the whole workload or Service.
+/// A source that has the selector is the whole workload or Service. A Job has none, but has to have a restart policy.
 fn is_whole(source: &Value) -> bool {
     source.pointer("/spec/selector").is_some()
+        || references::pod_spec(source).is_some_and(|spec| spec["restartPolicy"].is_string())
 }
 
-/// Who created the object, if our server-side apply only added to it. `was_found` tells that an
-/// inventory knows the object to have been there before our first write.
+/// Who created the object, if our apply only added to it. `was_found` tells that an inventory knows the object to
+/// have been there before our first write.
 pub fn author(live: &Value, was_found: bool) -> Option<&str> {
-    let ours = &managed_fields::our_apply(live)?["fieldsV1"];
-    // With the mark, the selector may be ours only because kubectl took over a client-side apply.
-    let is_whole = ours.pointer("/f:spec/f:selector").is_some() && !is_marked(live);
-    if !managed_fields::was_server_side(live) || is_whole {
+    let ours = managed_fields::our_apply(live).map_or(&Value::Null, |entry| &entry["fieldsV1"]);
+    let may_lack_mark = managed_fields::was_server_side(live) && ours.pointer("/f:spec/f:selector").is_none();
+    if !is_marked(live) && !may_lack_mark {
         return None;
     }
-    let others = || authors(live).filter(|entry| !managed_fields::is_our_apply(entry));
+    let is_ours = |entry: &Value| {
+        managed_fields::is_our_apply(entry)
+            || ours.is_null() && ManagedFieldsEntry::of(entry).manager == CLIENT_SIDE_MANAGER
+    };
+    let others = || authors(live).filter(|entry| !is_ours(entry));
     let has_more = |entry: &&Value| content(entry).any(|(key, fields)| !is_within(fields, &ours[key]));
     let has_content = ours.entries("").any(|(key, _)| key != "f:metadata");
     if is_marked(live) || was_found && (!has_content || live.kind() == "ServiceAccount") {

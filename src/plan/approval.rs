@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use super::additions;
 use super::drift::{diff, normalize};
 use super::state::ObjectState;
 use super::{order, replace};
@@ -201,6 +202,11 @@ fn without_name(id: &ObjectId) -> ObjectId {
 
 fn source_without(state: &ObjectState, random: &[RandomPart]) -> Value {
     let mut source = state.object.with_namespace(state.object.value.clone());
+    // A controller may create the object after the diff, as with a new Namespace's account. It is then an addition.
+    json::remove(&mut source, &additions::MARK);
+    if source.entries("/metadata/annotations").next().is_none() {
+        json::remove(&mut source, &["metadata", "annotations"]);
+    }
     for RandomPart { pointer, lines } in random {
         let Some(value) = source.pointer_mut(pointer) else { continue };
         let fixed = |random: &Vec<usize>| {

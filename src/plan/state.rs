@@ -16,6 +16,7 @@ use crate::k8s::resource::{Address, ApiResource};
 use crate::model::error::{ApiError, ApiResult, Detail};
 use crate::model::marker::Marker;
 use crate::model::mode::KubectlCommand;
+use crate::model::mode::{Existing, Mode};
 use crate::model::report::ObjectAction;
 use crate::yaml;
 
@@ -351,7 +352,8 @@ fn decide(object: &Object, hook: Option<&Hook>, live: &Live, options: &ChangeOpt
 }
 
 fn mark_addition(object: &mut Object, live: &Live, options: &ChangeOptions) {
-    if object.mode.spec().command.is_server_side()
+    if object.mode.spec().existing == Existing::Update
+        && (object.mode != Mode::Apply || Order::of(&object.value).hook.is_none())
         && let Some(live) = live.value()
         && let Some(marked) = additions::marked_source(object, &live, options.own_uids.contains(live.uid()))
     {

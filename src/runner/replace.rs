@@ -16,6 +16,7 @@ use crate::kubectl::outcome::{self, Outcome};
 use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::model::report::ObjectAction;
+use crate::plan::additions;
 use crate::plan::cascade::Loss;
 use crate::plan::cascade::{Cascade, Neighbours};
 use crate::plan::groups::Group;
@@ -96,7 +97,9 @@ fn allow_delete(attempt: &Attempt, state: &ObjectState, cascade: ApiResult<Casca
         })?,
     };
     let refusal = "the mode replace would delete it, and";
-    Err(ApiError::other(match &cascade.loss {
+    // The live object gets the mark of an addition only with our first write.
+    let addition = additions::is_marked(state.source()).then(|| Loss::FieldsOf("someone else".into()));
+    Err(ApiError::other(match cascade.loss.as_ref().or(addition.as_ref().filter(|_| !has_mode)) {
         Some(loss) if !has_mode => advice::never_recreated(loss),
         Some(loss @ Loss::FieldsOf(_)) => format!("{refusal} {loss}; give it another mode"),
         Some(loss) if !may_lose_data => {
