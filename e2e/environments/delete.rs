@@ -326,3 +326,21 @@ fn with_an_inventory_someone_elses_apply_is_no_sign_of_ours() {
         .prints(["configmap/a deleted"])
         .stderr_has("configmap/b in <ns> is kept");
 }
+
+#[test]
+fn a_crd_stays_until_the_run_deletes_all_of_its_objects() {
+    let lab = lab();
+    lab.create(lab::namespace("<ns>-pr"));
+    lab.step("app").objects([lab::crd("<ns>.example.test"), lab::thing("<ns>.example.test", "orders")]);
+    lab.run("app").succeeds();
+    lab.run("app -n <ns>-pr").succeeds();
+    let kept = "is kept for now: thing.<ns>.example.test/orders in <ns> has to stay";
+    lab.run("app -n <ns>-pr --delete --delete-data").succeeds().stderr_has(kept);
+
+    let uid = lab.uid("things.<ns>.example.test/orders");
+    let owner =
+        lab::json!({"apiVersion": "<ns>.example.test/v1", "kind": "Thing", "name": "orders", "uid": uid});
+    lab.create(lab::thing("<ns>.example.test", "owned").set("/metadata/ownerReferences/0", owner));
+    lab.run("app --delete --delete-data").succeeds();
+    assert!(!lab.has("crd/things.<ns>.example.test"));
+}

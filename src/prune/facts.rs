@@ -107,10 +107,13 @@ fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiRes
     } else {
         (kinds::defined_by(container), "")
     };
+    if resources.is_empty() {
+        return Err(ApiError::other("it serves no version"));
+    }
     let mut seen = HashSet::new();
     resources.retain(|resource| resource.kind != kinds::EVENT.1 && seen.insert(resource.id("", "")));
     let lists = pool::REQUESTS.map(&resources, |resource| match client.list_metadata(resource, namespace) {
-        Err(error) if cannot_be_listed(&error) => Ok(Vec::new()),
+        Err(error) if !namespace.is_empty() && cannot_be_listed(&error) => Ok(Vec::new()),
         listed => listed,
     });
     Ok(lists.into_iter().collect::<ApiResult<Vec<_>>>()?.concat())

@@ -71,6 +71,7 @@ impl Needs {
                 }
             }
         }
+        finder.add_custom_objects();
         // A controller may copy a mark to what it owns.
         let is_marked = |object: &&Value| {
             (ownership::mark_against_delete(object).is_some() || additions::is_marked(object))
@@ -169,7 +170,8 @@ impl<'a> Finder<'a> {
             }
         }
         let listed = facts.surroundings.users.values().flatten().flatten();
-        let listed_by_uid = listed.map(|object| (object.uid(), object)).collect();
+        let contained = facts.surroundings.contents.values().flatten().flatten();
+        let listed_by_uid = contained.chain(listed).map(|object| (object.uid(), object)).collect();
         Self { prune, facts, candidates_by_uid, listed_by_uid, crds, needs: Vec::new() }
     }
 
@@ -207,6 +209,23 @@ impl<'a> Finder<'a> {
             for needed in references::of(object, &user.namespace) {
                 // A cluster-scoped object, such as a volume, is free once its user's Namespace has gone.
                 self.add(&user, goes_with.or(namespace.filter(|_| needed.namespace.is_empty())), &needed);
+            }
+        }
+    }
+
+    /// Each stored object needs its CRD, unless it goes by itself, with its owner or with its Namespace.
+    fn add_custom_objects(&mut self) {
+        let Self { prune, facts, .. } = *self;
+        let crds = facts.surroundings.contents.iter().filter(|(id, _)| id.group_kind() == kinds::CRD);
+        for (crd, objects) in crds {
+            for object in objects.iter().flatten().filter(|object| !object.is_being_deleted()) {
+                let (user, namespace) = (ObjectId::of(object), kinds::namespace_id(object.namespace()));
+                let goes_with = match self.fate(object) {
+                    Fate::GoesWith(at) => Some(at),
+                    Fate::Stays if !facts.is_deleted(&namespace) => prune.position(&namespace),
+                    Fate::Stays | Fate::Gone => continue,
+                };
+                self.add(&user, goes_with, crd);
             }
         }
     }
