@@ -230,3 +230,16 @@ defaults:
         "configmap/plain created",
     ]);
 }
+
+#[test]
+fn what_flux_only_creates_is_never_overwritten_whatever_its_label_says() {
+    let lab = lab();
+    let once =
+        |name, value| configmap(name, value).annotation("kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent");
+    lab.create(configmap("theirs", "real"));
+    lab.step("app").objects([once("theirs", "placeholder").mode("serverside-force"), once("ours", "1")]);
+    lab.run("app").succeeds().prints(["yconverge converge-mode=create", "configmap/ours created"]);
+    lab.step("app").objects([once("theirs", "placeholder"), once("ours", "2")]);
+    lab.run("app").succeeds().wrote_nothing();
+    lab.run("app --delete").succeeds().prints(["configmap/ours deleted"]);
+}

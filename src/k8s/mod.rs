@@ -4,6 +4,7 @@ pub mod fields;
 pub mod json;
 pub mod kinds;
 pub mod live;
+pub mod marks;
 pub mod object;
 pub mod params;
 pub mod quantity;

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::fields::OwnerReference;
 use super::json::{self, Json};
+use super::marks;
 use crate::model::mode::{MODE_LABEL, Mode};
 use crate::yaml;
 
@@ -182,13 +183,16 @@ impl Object {
                 bail!("it has no {}", field.replace('/', "."));
             }
         }
-        match mode_label(value) {
+        let labelled = match mode_label(value) {
             None => Ok(Mode::Apply),
             Some(label) => label.as_str().and_then(Mode::from_label).with_context(|| {
                 let valid: Vec<_> = Mode::LABELLED.iter().filter_map(|m| m.spec().label).collect();
                 format!("{MODE_LABEL} is {label}; use {}, or no label", valid.join(", "))
             }),
-        }
+        };
+        // A label may have been set for a whole kustomization, and must not let a placeholder overwrite a live value.
+        labelled
+            .map(|mode| if marks::find(value, marks::CREATE_ONCE).is_some() { Mode::Create } else { mode })
     }
 
     pub fn set_value(&mut self, value: Value) {

@@ -10,6 +10,7 @@ use super::order::{self, HookSpec, Occasion, Phase};
 use super::state::{self, ObjectState};
 use super::{cascade, corrections, drift, hooks, ownership};
 use crate::k8s::kinds;
+use crate::k8s::marks;
 use crate::k8s::object::{Object, ObjectId, last_applied};
 use crate::model::inventory::Inventory;
 use crate::model::marker::Marker;
@@ -103,7 +104,7 @@ pub fn witnesses<'a>(own: &[&'a Value], all: &[&'a Value]) -> Vec<&'a Value> {
         is_ordinary(object)
             && !cascade::DATA_KINDS.contains(&id.group_kind())
             && (id.group_kind(), id.name.as_str()) != (kinds::SERVICE_ACCOUNT, "default")
-            && ownership::mark_against_delete(object).is_none()
+            && marks::against_delete(object).is_none()
             && Object::mode_of(object).is_ok_and(|mode| mode != Mode::Create)
     };
     let among = |objects: &[&'a Value], counts: &dyn Fn(&Value) -> bool| {

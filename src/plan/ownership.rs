@@ -1,5 +1,4 @@
-//! Tells the objects that a step has applied from someone else's, and reads the marks by which an object
-//! asks to be kept.
+//! Tells the objects that a step has applied from someone else's.
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -10,6 +9,7 @@ use super::drift::managed_fields;
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::Json;
 use crate::k8s::live::{Live, StoredObject};
+use crate::k8s::marks;
 use crate::k8s::object::{Object, last_applied, mode_label};
 use crate::model::inventory::InventoryEntry;
 use crate::model::mode::CREATE_MANAGER;
@@ -88,8 +88,8 @@ pub fn before_write(
         Change::Unchanged => Some(settled),
         // The annotation that would protect it is never going to reach it.
         Change::Leave
-            if mark_against_delete(&object.value).is_some()
-                && mark_against_delete(&stored.value()).is_none() =>
+            if marks::against_delete(&object.value).is_some()
+                && marks::against_delete(&stored.value()).is_none() =>
         {
             None
         }
@@ -112,35 +112,6 @@ fn settled_entry(earlier: Option<&InventoryEntry>, object: &Object, uid: &str) -
     let is_addition = object.mode.spec().command.is_server_side()
         && earlier.is_some_and(|entry| entry.foreign.as_deref() == Some(uid));
     InventoryEntry { foreign: is_addition.then(|| uid.into()), ..InventoryEntry::with_uid(uid) }
-}
-
-/// The key of an annotation or label, and one entry of its value.
-type Mark = (&'static str, &'static str);
-
-const NEVER_PRUNE: [Mark; 4] = [
-    ("yconverge/prune", "false"),
-    ("helm.sh/resource-policy", "keep"),
-    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
-    ("argocd.argoproj.io/sync-options", "Prune=false"),
-];
-
-/// Argo CD prunes such an object, and keeps it when its whole application is deleted.
-const NEVER_DELETE: Mark = ("argocd.argoproj.io/sync-options", "Delete=false");
-
-/// The mark that keeps an object from `--prune`, as `key: "value"`.
-pub fn mark_against_prune(object: &Value) -> Option<String> {
-    NEVER_PRUNE.into_iter().find_map(|mark| find(object, mark))
-}
-
-/// The mark that keeps an object from `--delete`.
-pub fn mark_against_delete(object: &Value) -> Option<String> {
-    mark_against_prune(object).or_else(|| find(object, NEVER_DELETE))
-}
-
-fn find(object: &Value, (key, word): Mark) -> Option<String> {
-    let values = object.annotation(key).into_iter().chain(object.label(key));
-    let mut entries = values.flat_map(|value| value.split(','));
-    entries.any(|entry| entry.trim().eq_ignore_ascii_case(word)).then(|| format!("{key}: {word:?}"))
 }
 
 #[cfg(test)]
@@ -193,25 +164,5 @@ mod tests {
             before_write(Some(InventoryEntry::with_uid("u")), &exempt, &made, &Change::Leave, false),
             None
         );
-    }
-
-    #[test]
-    fn the_marks_of_other_tools_count() {
-        let table = [
-            ("annotations: {helm.sh/resource-policy: Keep}", [true, true]),
-            ("labels: {kustomize.toolkit.fluxcd.io/prune: disabled}", [true, true]),
-            ("annotations: {argocd.argoproj.io/sync-options: 'Validate=false, Prune=false'}", [true, true]),
-            ("annotations: {argocd.argoproj.io/sync-options: Delete=false}", [false, true]),
-            ("annotations: {argocd.argoproj.io/sync-options: PruneLast=true}", [false, false]),
-            ("annotations: {yconverge/prune: 'true'}", [false, false]),
-        ];
-        for (metadata, expected) in table {
-            let object = yaml(&format!("metadata: {{{metadata}}}"));
-            assert_eq!(
-                [mark_against_prune(&object), mark_against_delete(&object)].map(|mark| mark.is_some()),
-                expected,
-                "{metadata}"
-            );
-        }
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{order, ownership, references};
+use super::{order, references};
 use crate::k8s::kinds;
+use crate::k8s::marks;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::k8s::resource::ApiResource;
 use crate::model::options::RunOptions;
@@ -46,7 +47,7 @@ impl RenderSummary {
             defines: kinds::defined_by(&object.value),
             custom_source: (!kinds::is_built_in_group(&object.id.group)).then(|| object.clone()),
             is_selected: is_selected(object, options),
-            has_keep_mark: ownership::mark_against_delete(&object.value).is_some(),
+            has_keep_mark: marks::against_delete(&object.value).is_some(),
         };
         Self { objects: objects.iter().map(summarize).collect(), matched_images, may_be_short: false }
     }

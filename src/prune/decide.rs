@@ -9,6 +9,7 @@ use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Settled, V
 use super::needs::{self, Needs};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
+use crate::k8s::marks;
 use crate::k8s::object::ObjectId;
 use crate::model::inventory::InventoryName;
 use crate::plan::batches::{self, Batch};
@@ -139,14 +140,9 @@ fn reason_to_keep(removal: Removal, candidate: &Candidate, live: &Value) -> Opti
     let data = is_kept_data.then_some(KeepReason::Precious(Loss::OwnData, removal));
     if removal.is_delete() {
         let source = candidate.source.map(|source| &source.value);
-        source
-            .into_iter()
-            .chain([live])
-            .find_map(ownership::mark_against_delete)
-            .map(KeepReason::Marked)
-            .or(data)
+        source.into_iter().chain([live]).find_map(marks::against_delete).map(KeepReason::Marked).or(data)
     } else {
-        data.or(ownership::mark_against_prune(live).map(KeepReason::Marked))
+        data.or(marks::against_prune(live).map(KeepReason::Marked))
     }
 }
 

@@ -7,9 +7,10 @@ use serde_json::Value;
 use super::candidates::{Facts, KeepReason, PendingWrite, Prune, Surroundings, Verdict, known};
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, GroupKind};
+use crate::k8s::marks;
 use crate::k8s::object::ObjectId;
 use crate::model::error::{ApiResult, Cause};
-use crate::plan::{additions, ownership, references};
+use crate::plan::{additions, references};
 
 /// This bounds a circle of owner references. A pod is two owners away from its Deployment.
 const MAX_OWNERS: usize = 8;
@@ -74,7 +75,7 @@ impl Needs {
         finder.add_custom_objects();
         // A controller may copy a mark to what it owns.
         let is_marked = |object: &&Value| {
-            (ownership::mark_against_delete(object).is_some() || additions::is_marked(object))
+            (marks::against_delete(object).is_some() || additions::is_marked(object))
                 && object.owner_references().is_empty()
         };
         for id in facts.surroundings.contents.values().flatten().flatten().filter(is_marked).map(ObjectId::of)

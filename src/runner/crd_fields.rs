@@ -7,10 +7,11 @@ use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
+use crate::k8s::marks;
 use crate::k8s::object::ObjectId;
 use crate::model::mode::Existing;
 use crate::plan::drift::merge;
-use crate::plan::{ownership, schema, summary};
+use crate::plan::{schema, summary};
 
 const WAY_OUT: &str = "keep the field in the CRD, or pass --delete-data";
 
@@ -47,7 +48,7 @@ fn after_run(ctx: StepContext, client: &Client, stored: &Value) -> Value {
         run.command.has_prune()
             && run.options.selector.is_none()
             && summaries.iter().all(Option::is_some)
-            && ownership::mark_against_prune(stored).is_none()
+            && marks::against_prune(stored).is_none()
             && (0..run.steps.len()).any(is_listed)
     };
     let source =

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
-use crate::k8s::object::{last_applied, mode_label};
+use crate::k8s::object::Object;
+use crate::k8s::object::last_applied;
 use crate::model::mode::{CLIENT_SIDE_MANAGER, CREATE_MANAGER, Mode, SERVER_SIDE_MANAGER};
 
 pub fn entries(live: &Value) -> &[Value] {
@@ -28,9 +29,9 @@ pub fn our_apply(live: &Value) -> Option<&Value> {
     entries(live).iter().find(|entry| is_our_apply(entry))
 }
 
-/// The mode that the live object was last written in, going by its label.
+/// The mode that the live object was last written in, going by its metadata.
 pub fn live_mode(live: &Value) -> Mode {
-    mode_label(live).and_then(Value::as_str).and_then(Mode::from_label).unwrap_or(Mode::Apply)
+    Object::mode_of(live).unwrap_or(Mode::Apply)
 }
 
 /// Whether our last write to the object was a server-side apply.
