@@ -7,7 +7,7 @@ use crate::support::{PLUGIN, lab};
 #[test]
 fn listed_names_are_filled_into_strings_once_and_never_come_from_the_cache() {
     let lab = lab();
-    let script = "cp ${OTHER} $TAG ${TAG:-x}";
+    let script = "cp ${OTHER} $TAG";
     let data = json!({"tag": "${TAG}", "phrase": "<${PHRASE}>", "script": script});
     let generated =
         json!([{"name": "s", "literals": ["key=${PHRASE}"], "options": {"disableNameSuffixHash": true}}]);
@@ -78,4 +78,23 @@ fn a_value_that_fills_a_secret_is_masked_before_the_step_is_rendered() {
     let outcome = lab.command("app").env("DB_PASSWORD", "made-up-password").run();
 
     outcome.succeeds().stdout_has("it is ***").never_says("made-up-password");
+}
+
+#[test]
+fn a_default_stands_in_for_an_unset_variable_only_if_every_placeholder_has_one() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "${ZONE:=north} $${ZONE}")]).setting("variables", ["ZONE"]);
+    lab.run("app").succeeds();
+    assert_eq!(lab.value("a"), "north ${ZONE}");
+    lab.step("app").objects([configmap("a", "${ZONE:=north}"), configmap("b", "${ZONE}")]);
+    lab.run("app").fails().stderr_has("the variable ZONE is not set").wrote_nothing();
+}
+
+#[test]
+fn a_carriage_return_or_an_empty_namespace_is_refused() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1").namespace("${TEAM}")]).setting("variables", ["TEAM"]);
+    let run = |value| lab.command("app").env("TEAM", value).run().fails().wrote_nothing();
+    run("<ns>\r").stderr_has("app/yconverge.yaml: the variable TEAM ends in a carriage return");
+    run("").stderr_has("${TEAM} leaves its namespace empty");
 }

@@ -108,17 +108,18 @@ pub fn remove(value: &mut Value, path: &[impl AsRef<str>]) -> Option<Value> {
     parent.as_object_mut()?.remove(last.as_ref())
 }
 
-/// Calls `visit` on every string in `value`, however deep.
-pub fn edit_strings(value: &mut Value, visit: &impl Fn(&mut String)) {
-    let children: Vec<_> = match value {
-        Value::String(text) => return visit(text),
-        Value::Array(items) => items.iter_mut().collect(),
-        Value::Object(fields) => fields.values_mut().collect(),
-        _ => return,
-    };
-    for child in children {
-        edit_strings(child, visit);
+/// Every string in `value`, however deep.
+pub fn strings_mut(value: &mut Value) -> Vec<&mut String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter_mut().flat_map(strings_mut).collect(),
+        Value::Object(fields) => fields.values_mut().flat_map(strings_mut).collect(),
+        _ => Vec::new(),
     }
+}
+
+pub fn edit_strings(value: &mut Value, visit: &impl Fn(&mut String)) {
+    strings_mut(value).into_iter().for_each(visit);
 }
 
 /// The status condition of a type. Case is ignored, as in `kubectl wait`.

@@ -18,6 +18,7 @@ use crate::model::step::Step;
 use crate::plan::summary::{self, ObjectSummary, Summaries};
 use crate::steps::manifests;
 use crate::steps::sources::Sources;
+use crate::steps::variables::Variables;
 use crate::sys::files::{MissingInput, Snapshot};
 use crate::sys::pool;
 
@@ -110,8 +111,8 @@ fn learn_secrets(run: &RunContext, step: &Step) {
     for manifest in manifests::read_all(&step.manifests).unwrap_or_default() {
         manifest.learn_secrets(&run.events.secrets);
     }
-    let variables = manifests::Variables::of(step);
-    run.events.secrets.learn_filled(|text| variables.fill_text(text));
+    let variables = Variables::of(step);
+    run.events.secrets.learn_filled(|text| variables.fill_text(text).unwrap_or_default());
 }
 
 /// Checks alone need the objects only to find one that an overlay has renamed, or a Job that is gone.

@@ -20,7 +20,7 @@ use crate::model::step::Step;
 use crate::plan::order::{self, Order};
 use crate::plan::summary::{self, RenderSummary};
 use crate::plan::{due, images, typos};
-use crate::steps::manifests::Variables;
+use crate::steps::variables::Variables;
 use crate::yaml::binary;
 
 #[derive(Default)]
@@ -138,7 +138,7 @@ fn step_key<'a>(step: &Step, objects: impl Iterator<Item = &'a Value>) -> String
 
 fn to_objects(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<SourceObject>> {
     let is_unfinished =
-        run.command.is_lint() && !(step.commands.is_empty() && Variables::of(step).unset.is_empty());
+        run.command.is_lint() && !(step.commands.is_empty() && Variables::of(step).faults.is_empty());
     let origins = LazyCell::new(|| Origins::of(run, step));
     let (mut objects, mut errors, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
     for Document { text, value, origin } in documents {

@@ -6,12 +6,14 @@ use serde_json::Value;
 use super::charts::Charts;
 use super::{cache, kustomize};
 use crate::context::RunContext;
+use crate::k8s::object::SourceId;
 use crate::model::check::ACTION_TIMEOUT;
 use crate::model::step::{Declared, Step};
 use crate::model::text::{indented, shown};
 use crate::shell::Environment;
-use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest, Variables};
+use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest};
 use crate::steps::sources::Sources;
+use crate::steps::variables::Variables;
 use crate::sys::files::{self, MAX_SOURCE_BYTES};
 use crate::yaml;
 
@@ -47,7 +49,7 @@ pub fn documents(
     // An action may have written files since the run began.
     files::learn_names(&step.inputs, &run.events.secrets);
     let variables = Variables::of(step);
-    for message in &variables.unset {
+    for message in &variables.faults {
         run.events.note(format!("{message}, and an apply would refuse that"));
     }
     let mut documents = if step.has_kustomization { run_kustomize(run, step, charts)? } else { Vec::new() };
@@ -57,7 +59,10 @@ pub fn documents(
     let must_parse = |manifest: &mut Manifest| step.commands.is_empty() || variables.are_in(&manifest.text);
     documents.extend(parse(&manifests.extract_if(.., must_parse).collect::<Vec<_>>())?);
     for document in &mut documents {
-        if let Some(filled) = variables.fill(&document.value) {
+        let place = || {
+            format!("{}: {}", document.origin.clone().unwrap_or(step.name()), SourceId::of(&document.value))
+        };
+        if let Some(filled) = variables.fill(&document.value).with_context(place)? {
             *document = Document::of(filled, document.origin.take());
         }
     }

@@ -1,23 +1,19 @@
-//! Plain manifests: finding the files, reading their objects, and the `variables` that fill them in.
+//! Plain manifests: finding the files, and reading their objects.
 
-use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use regex::Captures;
+use base64::prelude::Engine;
 use serde_json::Value;
 
 use super::kustomization;
 use super::step_dir::{self, SETTINGS_NAMES};
 use crate::k8s::json::{self, Json};
 use crate::model::input::{Glob, ManifestSource, WILDCARDS};
-use crate::model::pattern::pattern;
 use crate::model::secrets::Secrets;
-use crate::model::step::{Declared, Step};
 use crate::model::text::shown;
 use crate::sys::files::{self, MissingInput};
-use crate::yaml::{binary, manifest};
+use crate::yaml::manifest;
 
 /// The text of one file, or of a command's output.
 pub struct Manifest {
@@ -153,52 +149,4 @@ fn items(mut document: Value) -> Result<Vec<Value>> {
         objects.extend(items(item)?);
     }
     Ok(objects)
-}
-
-pattern!(PLACEHOLDER, r"\$\{([A-Za-z0-9_]+)\}");
-
-#[derive(Default)]
-pub struct Variables {
-    values: HashMap<String, String>,
-    /// A message for each name that has no value.
-    pub unset: BTreeSet<String>,
-}
-
-impl Variables {
-    pub fn of(step: &Step) -> Self {
-        let mut variables = Self::default();
-        for Declared { item: name, file, .. } in &step.variables {
-            let message = |fault| format!("{}: the variable {name} is {fault}", shown(file));
-            match std::env::var_os(name).map(|value| value.into_string()) {
-                Some(Ok(value)) => _ = variables.values.insert(name.clone(), value),
-                Some(Err(_)) => _ = variables.unset.insert(message("not UTF-8 text")),
-                None => _ = variables.unset.insert(message("not set")),
-            }
-        }
-        variables
-    }
-
-    pub fn are_in(&self, text: &str) -> bool {
-        PLACEHOLDER.captures_iter(text).any(|found| self.values.contains_key(&found[1]))
-    }
-
-    pub fn fill_text(&self, text: &str) -> String {
-        let value = |found: &Captures| self.values.get(&found[1]).map_or(&found[0], |value| value).to_owned();
-        PLACEHOLDER.replace_all(text, value).into()
-    }
-
-    /// The object with its strings filled in, if that changes it.
-    pub fn fill(&self, object: &Value) -> Option<Value> {
-        let mut filled = (!self.values.is_empty()).then(|| object.clone())?;
-        // What a `secretGenerator` was given is in base64 by now.
-        if let Some(data) = filled.get_mut("data").filter(|_| object.kind() == "Secret") {
-            json::edit_strings(data, &|encoded| {
-                if let Some(text) = binary::decode_text(encoded).filter(|text| self.are_in(text)) {
-                    *encoded = BASE64_STANDARD.encode(self.fill_text(&text));
-                }
-            });
-        }
-        json::edit_strings(&mut filled, &|text| *text = self.fill_text(text));
-        (filled != *object).then_some(filled)
-    }
 }

@@ -11,6 +11,7 @@ pub mod settings;
 pub mod sources;
 mod step_dir;
 mod tree;
+pub mod variables;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -18,10 +19,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use glob::Pattern;
 
-use self::manifests::Variables;
 use self::settings::parse::Settings;
 use self::settings::{SettingsFile, evaluate};
 use self::tree::{Member, Tree};
+use self::variables::Variables;
 use crate::model::command::Command;
 use crate::model::error::MultiError;
 use crate::model::input::{Glob, Input, Inputs, ManifestSource};
@@ -108,7 +109,9 @@ impl Repository {
             }
             // This cannot wait for the render, which may come after other steps have written.
             if !matches!(command, Command::Lint { .. } | Command::Check(_) | Command::History) {
-                MultiError::result(Variables::of(&step).unset.into_iter().map(anyhow::Error::msg).collect())?;
+                MultiError::result(
+                    Variables::of(&step).faults.into_iter().map(anyhow::Error::msg).collect(),
+                )?;
             }
             steps.push(step);
         }

@@ -72,15 +72,19 @@ pub fn expand(Glob { dir, pattern }: &Glob) -> BTreeSet<PathBuf> {
 
 /// Keeps the names of these files from being masked, as an error has to give them whole.
 pub fn learn_names(inputs: &Inputs, secrets: &Secrets) {
-    for input in inputs {
-        let below = match input {
-            Input::File(_) => BTreeSet::new(),
-            Input::Tree(dir) => expand(&Glob::new(dir, "**")),
-            Input::CuePackage(dir) => expand(&Glob::new(dir, "*.cue")),
-            Input::Glob(glob) => expand(glob),
-        };
-        below.iter().map(PathBuf::as_path).chain([input.path()]).for_each(|path| secrets.learn_path(path));
-    }
+    inputs.iter().flat_map(paths_of).for_each(|path| secrets.learn_path(&path));
+}
+
+/// The input's own path, and those that it covers.
+pub fn paths_of(input: &Input) -> BTreeSet<PathBuf> {
+    let mut paths = match input {
+        Input::File(_) => BTreeSet::new(),
+        Input::Tree(dir) => expand(&Glob::new(dir, "**")),
+        Input::CuePackage(dir) => expand(&Glob::new(dir, "*.cue")),
+        Input::Glob(glob) => expand(glob),
+    };
+    paths.insert(input.path().into());
+    paths
 }
 
 pub fn is_broken_link(path: &Path) -> bool {
