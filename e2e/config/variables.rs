@@ -98,3 +98,31 @@ fn a_carriage_return_or_an_empty_namespace_is_refused() {
     run("<ns>\r").stderr_has("app/yconverge.yaml: the variable TEAM ends in a carriage return");
     run("").stderr_has("${TEAM} leaves its namespace empty");
 }
+
+#[test]
+fn a_live_secret_value_is_not_emptied_by_a_variable_or_a_command() {
+    let lab = lab();
+    lab.step("filled").objects([lab::secret("filled", "${WORD}")]).setting("variables", ["WORD"]);
+    lab.write(
+        "made/secret.tpl",
+        "{apiVersion: v1, kind: Secret, metadata: {name: made}, stringData: {key: WORD}}",
+    );
+    lab.step("made").setting("render", r#"sed "s/WORD/$WORD/" secret.tpl"#);
+    for step in ["filled", "made"] {
+        let run = |flags: &str, word| lab.command(&format!("{step} {flags}")).env("WORD", word).run();
+        run("", "made-up").succeeds();
+        run("", "").fails().stderr_has("its key key would become empty").wrote_nothing();
+        run("--diff", "").exits(2).stderr_has("would become empty");
+    }
+}
+
+#[test]
+fn a_secret_whose_value_is_a_placeholder_is_refused_unless_that_is_escaped() {
+    let lab = lab();
+    lab.step("app")
+        .kustomize("secretGenerator", lab::json!([{"name": "db", "literals": ["password=${WORD}"]}]));
+    lab.run("app").fails().stderr_has("its key password is a placeholder").stderr_has("list WORD under");
+    lab.edit("app/kustomization.yaml", "${WORD}", "$${WORD}");
+    lab.step("app").setting("variables", ["WORD"]);
+    lab.command("app").env("WORD", "made-up").run().succeeds();
+}

@@ -17,9 +17,11 @@ use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
 use crate::model::error::MultiError;
 use crate::model::step::Step;
+use crate::plan::drift::normalize;
 use crate::plan::order::{self, Order};
 use crate::plan::summary::{self, RenderSummary};
 use crate::plan::{due, images, typos};
+use crate::steps::variables;
 use crate::steps::variables::Variables;
 use crate::yaml::binary;
 
@@ -144,8 +146,9 @@ fn to_objects(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result
     for Document { text, value, origin } in documents {
         let id = SourceId::of(&value);
         let first = origin.clone().and_then(|origin| seen.insert(id.clone(), origin));
-        let error = match (Object::mode_of(&value), first, order_error(&value).or_else(|| lint_error(&value)))
-        {
+        let placeholder = || placeholder_error(step, &value).filter(|_| !run.command.is_delete());
+        let lint = order_error(&value).or_else(|| lint_error(&value)).or_else(placeholder);
+        let error = match (Object::mode_of(&value), first, lint) {
             (Err(_), ..) if is_unfinished => continue,
             (Err(error), ..) => error.to_string(),
             (_, Some(first), _) => format!("it is given twice, first at {first}"),
@@ -165,6 +168,21 @@ fn to_objects(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result
 
 fn order_error(object: &Value) -> Option<String> {
     Order::parse(object).err().map(|error| error.to_string())
+}
+
+/// A Secret whose value is a placeholder would make that the password.
+fn placeholder_error(step: &Step, object: &Value) -> Option<String> {
+    // Where nothing runs after the variables, a listed name is left only by `$${NAME}`.
+    let is_escaped = |name: &str| step.commands.is_empty() && step.variables.iter().any(|it| it.item == name);
+    let secret =
+        (ObjectId::of(object).group_kind() == kinds::SECRET).then(|| normalize::as_stored(object))?;
+    secret.entries("/data").find_map(|(key, value)| {
+        let text = binary::decode_text(value.text("")).unwrap_or(value.text("").into());
+        let name = variables::bare_placeholder(&text).filter(|name| !is_escaped(name))?;
+        Some(format!(
+            "its key {key} is a placeholder that nothing has filled in; list {name} under `variables` in yconverge.yaml"
+        ))
+    })
 }
 
 const SOPS_VALUE: &str = "ENC[AES256_GCM,data:";
