@@ -64,8 +64,18 @@ impl<'a> Environment<'a> {
         Ok(environment)
     }
 
-    pub fn command(&self, command: &str, limit: Duration) -> Process {
-        let process = Process::shell(command, limit, &self.events.secrets)
+    /// A command that does work, and so stops at the first line that fails.
+    pub fn script(&self, command: &str, limit: Duration) -> Process {
+        self.shell("-ec", command, limit)
+    }
+
+    /// A command that answers a question with the status of its last line.
+    pub fn test(&self, command: &str, limit: Duration) -> Process {
+        self.shell("-c", command, limit)
+    }
+
+    fn shell(&self, flags: &str, command: &str, limit: Duration) -> Process {
+        let process = Process::shell(flags, command, limit, &self.events.secrets)
             .env("CONTEXT", &self.context)
             .env("NAMESPACE", &self.namespace)
             .env("NS_GUESS", &self.namespace);

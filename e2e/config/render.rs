@@ -228,3 +228,17 @@ fn the_objects_are_printed_as_they_would_be_applied_with_no_cluster() {
         .never_says("made-up")
         .never_says("q#z");
 }
+
+#[test]
+fn a_failed_line_stops_a_render_and_an_action_but_not_a_check_or_an_unless() {
+    let lab = lab();
+    let script = "false\ncat";
+    lab.step("render").objects([configmap("a", "1")]).setting("render", script);
+    lab.run("render").fails().stderr_has("failed (exit status 1)").wrote_nothing();
+    lab.step("action").setting("before", lab::json!([{"command": script, "preview": script}]));
+    lab.run("action").fails();
+    lab.run("action --dry-run=server").fails();
+    lab.step("lenient").setting("before", lab::json!([{"command": "false", "unless": script}]));
+    lab.step("lenient").checks([lab::exec(script)]);
+    lab.run("lenient").succeeds();
+}

@@ -29,7 +29,7 @@ pub fn run(StepContext { run, .. }: StepContext, declared: &Declared<Check>, com
     let mut attempts = 0;
     loop {
         let mut tail = VecDeque::new();
-        let status = environment.command(command, limit).stream(&run.wind_down, |line| {
+        let status = environment.test(command, limit).stream(&run.wind_down, |line| {
             let line = run.events.secrets.mask(line);
             tracing::debug!("{line}");
             tail.push_back(line.chars().take(MAX_LINE_LENGTH).collect());

@@ -151,7 +151,7 @@ fn run_command(
 ) -> Result<Manifest> {
     let Declared { item: command, file, placement } = declared;
     let environment = Environment::new(run, None, placement)?;
-    let process = environment.command(command, ACTION_TIMEOUT);
+    let process = environment.script(command, ACTION_TIMEOUT);
     let finished = process.dir(file.parent().unwrap_or(file)).filter(stdin, MAX_SOURCE_BYTES, &run.cancel);
     let (finished, is_open) = finished.with_context(|| format!("the `render` command of {}", shown(file)))?;
     *may_be_short |= is_open;

@@ -53,9 +53,10 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
     let Action { command, unless, preview, timeout, description } = &declared.item;
     let environment = Environment::new(run, None, &declared.placement)?;
     let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
-    let process = |command| environment.command(command, *timeout).dir(dir);
     if let Some(unless) = unless {
-        match process(unless)
+        match environment
+            .test(unless, *timeout)
+            .dir(dir)
             .stream(&run.cancel, |line| tracing::debug!("{}", run.events.secrets.mask(line)))?
         {
             ExitStatus::Exited(0) => return Ok(()),
@@ -85,7 +86,11 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
         }
     };
     state.ran = Some(field);
-    match process(command).stream(&run.cancel, |line| run.events.emit_output(index, line))? {
+    match environment
+        .script(command, *timeout)
+        .dir(dir)
+        .stream(&run.cancel, |line| run.events.emit_output(index, line))?
+    {
         ExitStatus::Exited(0) => Ok(()),
         status => bail!("{status}"),
     }

@@ -95,7 +95,7 @@ pub enum CheckSpec {
 #[schemars(rename = "Action")]
 pub struct ActionSpec {
     pub description: Option<Text>,
-    /// Runs under sh -c, at most once, and never in a preview.
+    /// Runs under sh -e, at most once, and never in a preview.
     pub command: Text,
     /// If this exits with 0, the action is skipped.
     pub unless: Option<Text>,

@@ -111,11 +111,11 @@ impl Process {
         Self { program: program.into(), args, env: Vec::new(), dir: None, shown, limit }
     }
 
-    /// A user's command.
-    pub fn shell(command: &str, limit: Duration, secrets: &Secrets) -> Self {
-        let args = ["-c", "--", command].map(OsString::from).into();
+    /// A user's command. `flags` are `-c`, perhaps with other options of the shell.
+    pub fn shell(flags: &str, command: &str, limit: Duration, secrets: &Secrets) -> Self {
+        let args = [flags, "--", command].map(OsString::from).into();
         Self {
-            shown: format!("sh -c {:?}", secrets.mask(command)),
+            shown: format!("sh {flags} {:?}", secrets.mask(command)),
             ..Self::new(Path::new(SHELL), args, Limit::Total(limit))
         }
     }
