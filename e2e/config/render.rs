@@ -160,12 +160,12 @@ fn an_image_that_changes_beside_the_named_one_or_is_missed_gets_a_warning() {
 }
 
 #[test]
-fn a_mode_that_is_an_annotation_gets_a_warning() {
+fn a_mode_that_is_an_annotation_is_refused() {
     let lab = Lab::offline(PLUGIN);
     lab.step("app")
         .objects([configmap("a", "1").set("/metadata/annotations", json!({MODE_LABEL: "create"}))]);
 
-    lab.run("-k app --dry-run=client").succeeds().stderr_has("make it a label");
+    lab.run("-k app --dry-run=client").fails().stderr_has("did you mean a label");
 }
 
 #[test]

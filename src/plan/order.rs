@@ -140,6 +140,11 @@ impl Order {
     }
 }
 
+/// Each key of a hook or a wave, with each word that makes a hook run. A wave's word is empty.
+pub fn known_words() -> impl Iterator<Item = (&'static str, &'static str)> {
+    SPELLINGS.iter().flat_map(|it| it.events.iter().map(|(word, ..)| (it.hook, *word)).chain([(it.wave, "")]))
+}
+
 pub fn is_hook(object: &Value) -> bool {
     Order::of(object).hook.is_some()
 }

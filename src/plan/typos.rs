@@ -1,49 +1,91 @@
-//! Finds labels and annotations that were meant for the plugin, and that it would ignore.
+//! Finds labels and annotations that were meant as a mode, a hook or a keep mark, and that would be ignored.
 
 use serde_json::Value;
 
+use super::{additions, order};
 use crate::k8s::json::{self, Json};
+use crate::k8s::marks;
 use crate::model::mode::MODE_LABEL;
+use crate::model::{inventory, marker};
 
-const PREFIXES: [&str; 3] = ["yconverge", "yconverge.io", "yolean.se"];
+const FIELDS: [&str; 2] = ["labels", "annotations"];
+/// Every key under one of these prefixes is ours.
+const OWN_PREFIXES: [&str; 2] = ["yconverge", "yconverge.io"];
+/// The keys that the plugin writes itself, which an exported manifest may have.
+const WRITTEN_KEYS: [&str; 3] = [additions::MARK[2], inventory::LABEL, marker::LABEL];
+/// Our keys that count in only one field of `metadata`.
+const PLACES: [(&str, &str); 3] =
+    [(MODE_LABEL, "labels"), ("yconverge/hook", "annotations"), ("yconverge/wave", "annotations")];
+/// A text that is this many edits from a known one is a typo.
+const MAX_EDITS: usize = 2;
 
-/// The keys that users write, and the fields of `metadata` in which each one counts.
-const KEYS: [(&str, &[&str]); 4] = [
-    (MODE_LABEL, &["labels"]),
-    ("yconverge/hook", &["annotations"]),
-    ("yconverge/wave", &["annotations"]),
-    ("yconverge/prune", &["annotations", "labels"]),
-];
-
-/// Each text goes after the name of the object.
-pub fn ignored_keys(object: &Value) -> Vec<String> {
-    let mut found = Vec::new();
-    for field in ["labels", "annotations"] {
-        for (written, _) in object["metadata"][field].entries("") {
-            let Some((key, fields)) = KEYS.iter().find(|(key, _)| is_meant_as(written, key)) else {
-                continue;
-            };
-            if fields.iter().any(|field| json::get(object, &["metadata", field, key]).is_some()) {
-                continue;
-            }
-            let (actual, wanted) = (with_article(field), with_article(fields[0]));
-            found.push(if written == key {
-                format!("has {key} as {actual}, which is ignored; make it {wanted}")
-            } else {
-                format!("has {actual} {written}, which is ignored; did you mean {wanted} {key}?")
-            });
-        }
-    }
-    found
+/// The first mistake in the object's labels and annotations.
+pub fn find(object: &Value) -> Option<String> {
+    let is_set = |key: &str| {
+        let counts = |field: &&&str| place_of(key).is_none_or(|place| place == **field);
+        FIELDS.iter().filter(counts).any(|field| json::get(object, &["metadata", field, key]).is_some())
+    };
+    let words = known_words();
+    FIELDS.into_iter().find_map(|field| {
+        object["metadata"][field]
+            .entries("")
+            .filter(|(key, _)| !WRITTEN_KEYS.contains(&key.as_str()))
+            .find_map(|(written, value)| {
+                let has = format!("it has {} {written}", with_article(field));
+                let keys = words.iter().map(|(key, _)| *key).chain(PLACES.map(|(key, _)| key));
+                let meant =
+                    keys.filter(|key| is_meant_as(written, key)).min_by_key(|key| edits(written, key));
+                match meant {
+                    Some(key) if is_set(key) => {
+                        wrong_word(&words, written, value).map(|fault| format!("{has} {fault}"))
+                    }
+                    Some(key) => {
+                        let place = with_article(place_of(key).unwrap_or(field));
+                        Some(format!("{has}, which would be ignored; did you mean {place} {key}?"))
+                    }
+                    None => {
+                        let is_ours =
+                            written.split_once('/').is_some_and(|(prefix, _)| OWN_PREFIXES.contains(&prefix));
+                        is_ours.then(|| format!("{has}, which the plugin does not know"))
+                    }
+                }
+            })
+    })
 }
 
-/// Allows for another of the prefixes, and for other case, punctuation or a plural in the name.
+/// Each key of a mark or of the order, with one word that its value may have.
+fn known_words() -> Vec<marks::Mark> {
+    let marks = marks::NEVER_PRUNE.into_iter().chain(marks::NEVER_DELETE);
+    marks.chain([marks::CREATE_ONCE, ("yconverge/prune", "true")]).chain(order::known_words()).collect()
+}
+
+/// Another tool's key may have words that we do not know, so there only a near miss is wrong.
+fn wrong_word(words: &[marks::Mark], key: &str, value: &Value) -> Option<String> {
+    let known: Vec<_> = words.iter().filter(|it| it.0 == key && !it.1.is_empty()).map(|it| it.1).collect();
+    let is_unknown = |word: &&str| !known.iter().any(|known| known.eq_ignore_ascii_case(word));
+    value.text("").split(',').map(str::trim).filter(is_unknown).find_map(|word| {
+        let meant = known.iter().find(|known| key == "yconverge/prune" || edits(word, known) <= MAX_EDITS)?;
+        Some(format!("with {word:?}, which would be ignored; did you mean {meant:?}?"))
+    })
+}
+
+/// Also allows for our names under the prefix of the mode label, and for the mode's name under any prefix.
 fn is_meant_as(written: &str, key: &str) -> bool {
-    let letters = |key: &str| {
-        let (_, name) = key.split_once('/').filter(|(prefix, _)| PREFIXES.contains(prefix))?;
-        Some(name.to_lowercase().replace(['-', '_', '.'], "").trim_end_matches('s').to_owned())
-    };
-    letters(written) == letters(key)
+    let name = |key: &str| key.rsplit('/').next().unwrap_or_default().to_owned();
+    let has_own_name =
+        key == MODE_LABEL || key.starts_with("yconverge/") && written.starts_with("yolean.se/");
+    edits(written, key) <= MAX_EDITS || has_own_name && edits(&name(written), &name(key)) <= 1
+}
+
+/// Case and punctuation do not count.
+fn edits(one: &str, other: &str) -> usize {
+    let [one, other] =
+        [one, other].map(|text| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), ""));
+    if one.len().abs_diff(other.len()) > MAX_EDITS { usize::MAX } else { strsim::osa_distance(&one, &other) }
+}
+
+fn place_of(key: &str) -> Option<&'static str> {
+    PLACES.into_iter().find(|(known, _)| *known == key).map(|(_, place)| place)
 }
 
 fn with_article(field: &str) -> &'static str {
@@ -55,21 +97,45 @@ mod tests {
     use super::*;
     use crate::plan::yaml;
 
+    fn mistake(metadata: &str) -> Option<String> {
+        find(&yaml(&format!("metadata: {{{metadata}}}")))
+    }
+
     #[test]
-    fn a_key_in_the_wrong_place_or_spelling_is_named() {
+    fn a_key_or_a_word_in_the_wrong_place_or_spelling_is_named() {
         for (metadata, expected) in [
-            ("labels: {yconverge/hook: pre}", "as a label, which is ignored; make it an annotation"),
+            ("labels: {yconverge/hook: pre}", "did you mean an annotation yconverge/hook?"),
             ("annotations: {yconverge/hooks: pre}", "did you mean an annotation yconverge/hook?"),
             ("labels: {yolean.se/wave: '1'}", "did you mean an annotation yconverge/wave?"),
             ("labels: {yolean.se/convergeMode: create}", "did you mean a label yolean.se/converge-mode?"),
-            ("labels: {yconverge/prune: 'false', yolean.se/module: a, example.test/hook: b, wave: c}", ""),
-            ("labels: {yconverge/hook: pre}, annotations: {yconverge/hook: pre}", ""),
+            ("labels: {yolean.io/converge-mod: create}", ""),
+            ("labels: {converge-mode: create}", "did you mean a label yolean.se/converge-mode?"),
+            ("labels: {yconverge/keep: 'true'}", "which the plugin does not know"),
+            ("labels: {yconverge/prune: never}", "did you mean \"false\"?"),
+            (
+                "annotations: {helm.sh/resource-polcy: keep}",
+                "did you mean an annotation helm.sh/resource-policy?",
+            ),
+            ("annotations: {helm.sh/hook: 'pre-install,pre-upgarde'}", "did you mean \"pre-upgrade\"?"),
+            (
+                "annotations: {argocd.argoproj.io/sync-options: 'Prune=flase'}",
+                "did you mean \"Prune=false\"?",
+            ),
         ] {
-            let found = ignored_keys(&yaml(&format!("metadata: {{{metadata}}}"))).concat();
-            assert!(
-                found.ends_with(expected) && found.is_empty() == expected.is_empty(),
-                "{metadata}: {found}"
-            );
+            assert!(mistake(metadata).is_some_and(|found| found.ends_with(expected)), "{metadata}");
+        }
+    }
+
+    #[test]
+    fn the_keys_and_words_of_other_purposes_pass() {
+        for metadata in [
+            "labels: {yconverge/prune: 'false', yolean.se/module: a, example.test/hook: b, wave: c}",
+            "labels: {yconverge/hook: pre}, annotations: {yconverge/hook: pre, yconverge/wave: '1'}",
+            "annotations: {yconverge/added-to: 'true', helm.sh/hook: 'test,pre-delete', helm.sh/hook-weight: '1'}",
+            "annotations: {argocd.argoproj.io/sync-options: 'Prune=true,Validate=false,Replace=true'}",
+            "labels: {kustomize.toolkit.fluxcd.io/prune: enabled, kustomize.toolkit.fluxcd.io/name: a, helm.sh/chart: a}",
+        ] {
+            assert_eq!(mistake(metadata), None, "{metadata}");
         }
     }
 }

@@ -49,11 +49,8 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     );
     let (objects, unselected): (Vec<_>, _) =
         objects.into_iter().partition(|object| summary::is_selected(object, run.options));
-    let missed = objects.iter().flat_map(|object| images::missed_fields(&object.value, &run.options.images));
-    let ignored = objects.iter().flat_map(|object| {
-        typos::ignored_keys(&object.value).into_iter().map(|fault| format!("{} {fault}", object.id))
-    });
-    for warning in ignored.chain(missed) {
+    for warning in objects.iter().flat_map(|object| images::missed_fields(&object.value, &run.options.images))
+    {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
     charts::warn_of_missed_namespace(run, step, &objects);
@@ -68,7 +65,10 @@ fn edit(
     matched_images: &mut HashSet<String>,
 ) -> Result<Vec<Document>> {
     documents.retain(|Document { value, .. }| {
-        let Some(events) = Order::of(value).left_out else { return true };
+        // A mistyped event must not pass for one that is never run.
+        let Some(events) = Order::of(value).left_out.filter(|_| typos::find(value).is_none()) else {
+            return true;
+        };
         if run.command.is_delete() {
             return false;
         }
@@ -147,7 +147,10 @@ fn to_objects(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result
         let id = SourceId::of(&value);
         let first = origin.clone().and_then(|origin| seen.insert(id.clone(), origin));
         let placeholder = || placeholder_error(step, &value).filter(|_| !run.command.is_delete());
-        let lint = order_error(&value).or_else(|| lint_error(&value)).or_else(placeholder);
+        let lint = order_error(&value)
+            .or_else(|| typos::find(&value))
+            .or_else(|| lint_error(&value))
+            .or_else(placeholder);
         let error = match (Object::mode_of(&value), first, lint) {
             (Err(_), ..) if is_unfinished => continue,
             (Err(error), ..) => error.to_string(),
