@@ -91,17 +91,35 @@ fn an_inventory_that_changed_under_the_run_keeps_both_changes() {
 }
 
 #[test]
-fn an_object_of_another_inventory_is_warned_of_once_and_never_pruned_whatever_the_version() {
+fn an_object_of_another_inventory_is_neither_changed_nor_pruned_whatever_the_version() {
     let lab = lab();
     tracked(&lab, "first", configmaps("shared"));
     lab.run("-k first").succeeds();
     lab.patch("configmap/first-list", json!({"data": {"version": "7"}}));
 
     tracked(&lab, "second", [configmap("b", "1"), configmap("shared", "2")]);
-    lab.run("-k second").succeeds().stderr_has("the inventory <ns>/first-list lists too");
-    tracked(&lab, "second", [configmap("b", "1"), configmap("shared", "3")]);
-    lab.run("-k second").succeeds().stderr_lacks("first-list");
+    lab.run("-k second").fails().stderr_has("the inventory <ns>/first-list of another plan");
+    lab.run("-k second --force-inventory").succeeds();
 
     tracked(&lab, "second", configmaps("b"));
     lab.run("-k second --prune").succeeds().stderr_has("first-list").stdout_lacks("pruned");
+}
+
+#[test]
+fn what_another_plan_lists_is_changed_only_by_force_and_moves_freely_unchanged() {
+    let lab = lab();
+    tracked(&lab, "theirs", [configmap("db", "theirs")]);
+    lab.run("theirs").succeeds();
+    let refusal = "the inventory <ns>/theirs-list of another plan lists it";
+    lab.step("untracked").objects([configmap("db", "ours")]);
+    lab.run("untracked").fails().stderr_has(refusal).wrote_nothing();
+    lab.run("untracked --diff").exits(2).stderr_has(refusal);
+
+    tracked(&lab, "ours", [configmap("db", "theirs")]);
+    lab.run("ours --force-apply").succeeds();
+    tracked(&lab, "ours", [configmap("db", "ours")]);
+    lab.run("ours").fails().stderr_has(refusal);
+    assert_eq!(lab.value("db"), "theirs");
+    lab.run("ours --force-inventory").succeeds();
+    assert_eq!(lab.value("db"), "ours");
 }

@@ -163,7 +163,7 @@ pub struct Args {
     /// The inventory of the target. With --delete, it needs no directory
     #[arg(long, value_name = "[NAMESPACE/]NAME", help_heading = "Pruning")]
     inventory: Option<InventoryName>,
-    /// Accept a render that is empty, or shares little with its inventory
+    /// Accept a render that is empty or shares little with its inventory, and change what another inventory lists
     #[arg(long, help_heading = "Pruning")]
     force_inventory: bool,
 }

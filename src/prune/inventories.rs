@@ -23,8 +23,8 @@ pub type Stores = HashMap<usize, Mutex<InventoryStore>>;
 pub struct Inventories {
     stores: OnceResult<Stores>,
     own_uids: OnceLock<Arc<HashSet<String>>>,
-    /// The inventories of other plans, for the warnings of all steps. A prune reads them afresh.
-    pub others: OnceLock<OtherInventories>,
+    /// The inventories of other plans, for the guards of all steps. A prune reads them afresh.
+    pub others: OnceResult<OtherInventories>,
 }
 
 impl Inventories {

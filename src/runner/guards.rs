@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use anyhow::ensure;
+use anyhow::{Context, bail};
 use serde_json::Value;
 
 use super::crd_fields;
@@ -10,15 +11,18 @@ use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::model::error::ApiError;
+use crate::plan::approval;
+use crate::plan::drift::diff;
 use crate::plan::drift::normalize;
 use crate::plan::state::ObjectState;
+use crate::prune::inventories;
 use crate::sys::pool;
 use crate::yaml::binary;
 
 /// A guard gets a write to an object that exists, and gives the reason to refuse it as an error.
 type Guard = fn(StepContext, &Client, &ObjectState) -> Result<()>;
 
-const GUARDS: &[Guard] = &[emptied_secret, dropped_fields];
+const GUARDS: &[Guard] = &[listed_elsewhere, emptied_secret, dropped_fields];
 
 /// Fails each object that a guard refuses.
 pub fn refuse_losses(ctx: StepContext, client: &Client, objects: &mut [ObjectState]) {
@@ -28,6 +32,32 @@ pub fn refuse_losses(ctx: StepContext, client: &Client, objects: &mut [ObjectSta
             state.fail(ApiError::other(error));
         }
     });
+}
+
+/// Two teams may have chosen the same name. An object that stays as it is can still move from one plan to another.
+fn listed_elsewhere(
+    StepContext { run, .. }: StepContext,
+    client: &Client,
+    state: &ObjectState,
+) -> Result<()> {
+    if run.options.force_inventory {
+        return Ok(());
+    }
+    let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
+    let load =
+        || inventories::load_others(client, &own).context("cannot tell whether another inventory lists it");
+    let others = run.inventories.others.get_or_try(load)?;
+    let differs = || {
+        let [live, after] = approval::predicted_sides(state);
+        !state.has_same_source() && diff::sides(live, after).is_some()
+    };
+    match others.listing(&state.object.id, state.live().uid().unwrap_or_default()) {
+        Some(other) if differs() => bail!(
+            "the inventory {other} of another plan lists it; change it in that plan, give yours another name, or \
+             pass --force-inventory"
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// A variable that a pipeline lacks, or a command that fails quietly, leaves an empty value behind.

@@ -11,27 +11,7 @@ use crate::model::inventory::InventoryEntry;
 use crate::model::report::ObjectAction;
 use crate::plan::state::ObjectState;
 use crate::plan::{due, ownership};
-use crate::prune::{history, inventories};
-
-/// Warns of the objects that the step is about to take from the inventory of another plan.
-pub fn warn_of_other_inventories(ctx: StepContext, client: &Client, objects: &[ObjectState]) {
-    let Some(store) = ctx.run.inventories.store(ctx.index) else { return };
-    let is_ours =
-        |id, stored| store.entries.get(id).is_some_and(|entry| ownership::entry_matches_live(entry, stored));
-    let changed = objects.iter().filter(|state| state.is_open_write());
-    let found = changed.filter_map(|state| Some((&state.object.id, state.live().stored()?)));
-    let own: Vec<_> = ctx.run.steps.iter().flat_map(|step| &step.inventory).collect();
-    let load = || inventories::load_others(client, &own).unwrap_or_default();
-    for (id, stored) in found.filter(|(id, stored)| !is_ours(*id, *stored)) {
-        if let Some(other) = ctx.run.inventories.others.get_or_init(load).listing(id, &stored.metadata.uid) {
-            ctx.warn(format!(
-                "{} changes {}, which the inventory {other} lists too",
-                ctx.step.name(),
-                id.located()
-            ));
-        }
-    }
-}
+use crate::prune::history;
 
 /// Before a write: lists every object that the step may be about to create.
 pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::due_hooks::{self, HookFacts, OtherMarkers};
 use super::guards;
-use super::{Runner, action, namespaces, observe, random, record, report, warnings};
+use super::{Runner, action, namespaces, observe, random, report, warnings};
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::k8s::kinds;
 use crate::model::command::Command;
@@ -111,7 +111,6 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         namespaces::refuse_or_await(ctx, &client, &mut objects)?;
     }
     lock::refuse_wrong_directory(ctx, &client)?;
-    record::warn_of_other_inventories(ctx, &client, &objects);
     warnings::warn_of_other_images(ctx, &objects);
     warnings::warn_of_moved_accounts(&client, objects.iter().map(|state| &state.object));
     for warning in objects.iter().filter_map(|state| options.autoscaled.warning(&state.object)) {
