@@ -152,11 +152,28 @@ fn an_image_that_changes_beside_the_named_one_or_is_missed_gets_a_warning() {
         .stderr_lacks("goes from");
 
     lab.run("web --image shop/web=shop/web:8")
+        .fails()
+        .stderr_has("from the image shop/api:7")
+        .stderr_has("--skip-deps")
+        .wrote_nothing();
+    lab.run("api web --image shop/web=shop/web:8")
         .succeeds()
         .stderr_has("deployment.apps/api in <ns> goes from the image shop/api:7 to shop/api:git")
-        .stderr_has("--skip-deps")
         .stderr_has("configmap/next has the image shop/web in data.key")
         .stderr_lacks("deployment.apps/web");
+}
+
+#[test]
+fn the_history_of_a_dependency_tells_an_edit_of_its_image_from_a_rollback() {
+    let lab = lab();
+    let api = |image| crate::support::tracked(&lab, "api", [deployment("api").image(image).replicas(0)]);
+    api("shop/api:1");
+    lab.step("web").objects([deployment("web").image("shop/web:git").replicas(0)]).depends_on(["../api"]);
+    lab.run("web --image shop/web=shop/web:7").succeeds();
+    api("shop/api:2");
+    lab.run("web --image shop/web=shop/web:7").succeeds().stdout_has("deployment.apps/api configured");
+    lab.run("api --image shop/api=shop/api:hotfix").succeeds();
+    lab.run("web --image shop/web=shop/web:8").fails().stderr_has("from the image shop/api:hotfix");
 }
 
 #[test]

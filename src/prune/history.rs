@@ -70,6 +70,13 @@ fn as_stored(ImageOverride { name, reference }: &ImageOverride) -> String {
     format!("{}={}", without_login(name), without_login(reference))
 }
 
+/// Whether the history shows that no `--image` has set this image. It has to reach back to a run that succeeded.
+pub fn rules_out_override(history: &[HistoryEntry], image: &str) -> bool {
+    let mut overrides = history.iter().flat_map(|run| &run.images);
+    history.iter().any(|run| run.outcome == "succeeded")
+        && !overrides.any(|set| set.ends_with(&format!("={image}")))
+}
+
 /// `--history`, which renders nothing and takes no Lease.
 pub fn report(run: &RunContext) -> Result<()> {
     let named =

@@ -14,7 +14,9 @@ use crate::model::error::ApiError;
 use crate::plan::approval;
 use crate::plan::drift::diff;
 use crate::plan::drift::normalize;
+use crate::plan::images;
 use crate::plan::state::ObjectState;
+use crate::prune::history;
 use crate::prune::inventories;
 use crate::sys::pool;
 use crate::yaml::binary;
@@ -22,7 +24,7 @@ use crate::yaml::binary;
 /// A guard gets a write to an object that exists, and gives the reason to refuse it as an error.
 type Guard = fn(StepContext, &Client, &ObjectState) -> Result<()>;
 
-const GUARDS: &[Guard] = &[listed_elsewhere, emptied_secret, dropped_fields];
+const GUARDS: &[Guard] = &[listed_elsewhere, emptied_secret, undone_image, dropped_fields];
 
 /// Fails each object that a guard refuses.
 pub fn refuse_losses(ctx: StepContext, client: &Client, objects: &mut [ObjectState]) {
@@ -74,6 +76,25 @@ fn emptied_secret(StepContext { step, .. }: StepContext, _: &Client, state: &Obj
             !is_blank(value) || is_blank(&live["data"][key]),
             "its key {key} would become empty; check the step's variables and its `render` command, or remove the \
              key from the source"
+        );
+    }
+    Ok(())
+}
+
+/// A pipeline that sets the image of an app must not undo what another has set in a dependency.
+fn undone_image(ctx: StepContext, _: &Client, state: &ObjectState) -> Result<()> {
+    let overrides = &ctx.run.options.images;
+    if overrides.is_empty() || ctx.step.is_target {
+        return Ok(());
+    }
+    let live = state.live().value().filter(images::may_have_images).unwrap_or_default();
+    for [old, new] in images::other_changes(&live, &state.object.value, overrides) {
+        // With no record, any image may have come from an --image.
+        let store = ctx.run.inventories.store(ctx.index);
+        ensure!(
+            store.is_some_and(|store| history::rules_out_override(&store.history(), old)),
+            "it would go from the image {old}, which an earlier --image may have set, to {new}; pass --skip-deps, \
+             or an --image for the one that you want"
         );
     }
     Ok(())

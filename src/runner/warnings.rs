@@ -92,15 +92,17 @@ pub fn warn_of_moved_accounts<'a>(client: &Client, objects: impl Iterator<Item =
     }
 }
 
-/// A pipeline that sets one image would otherwise undo, without a word, what another pipeline has set.
+/// Names the images of a target that go back to what its manifests say, beside one that `--image` sets.
 pub fn warn_of_other_images(ctx: StepContext, objects: &[ObjectState]) {
     let overrides = &ctx.run.options.images;
-    for state in objects.iter().filter(|state| !overrides.is_empty() && state.is_open_write()) {
+    for state in
+        objects.iter().filter(|state| !overrides.is_empty() && ctx.step.is_target && state.is_open_write())
+    {
         let live = state.live().value().filter(images::may_have_images).unwrap_or_default();
         for [old, new] in images::other_changes(&live, &state.object.value, overrides) {
             ctx.warn(format!(
                 "{} goes from the image {old} to {new}, which its manifest has; to keep the old one, add an --image \
-                 for it, or pass --skip-deps if it is in a dependency",
+                 for it",
                 state.object.id.located()
             ));
         }
