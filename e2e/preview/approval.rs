@@ -277,3 +277,31 @@ fn a_retry_does_not_undo_a_hotfix_that_came_after_the_first_try() {
         assert_eq!(lab.value("a"), hotfix.unwrap_or("approved"));
     }
 }
+
+#[test]
+fn a_hotfix_to_a_secret_ends_its_digest() {
+    let lab = lab();
+    lab.create(lab::secret("login", "made-up-first"));
+    lab.step("app").objects([lab::secret("login", "made-up-second")]);
+    let digest = lab.run("app --diff -o json").json()["digest"].clone();
+    lab.patch("secret/login", json!({"stringData": {"key": "made-up-hotfix"}}));
+    lab.run(&format!("app --expect={digest}"))
+        .fails()
+        .stderr_has("are not those of the digest")
+        .wrote_nothing();
+}
+
+#[test]
+fn a_claim_that_comes_into_a_namespace_after_the_review_stops_its_delete() {
+    let lab = lab();
+    lab.step("app").objects([lab::namespace("<ns>-pr")]);
+    lab.run("app").succeeds();
+    let delete = "app --delete --delete-data";
+    let digest = lab.run(&format!("{delete} --diff -o json")).json()["digest"].clone();
+    let claim = || lab.create(lab::claim("data").namespace("<ns>-pr"));
+    answering(&lab, &format!("kubectl yconverge {delete} --confirm"), "y\n", claim)
+        .stdout_has("would take persistentvolumeclaim/data in <ns>-pr along, which was not approved")
+        .wrote_nothing();
+    let expected = lab.run(&format!("{delete} --expect={digest}")).fails().wrote_nothing();
+    expected.stderr_has("persistentvolumeclaim/data in <ns>-pr would go with namespace/<ns>-pr");
+}

@@ -207,3 +207,18 @@ fn a_generated_file_with_tabs_shows_its_changed_line_though_no_workload_uses_it(
 
     lab.run(DIFF).exits(1).stdout_has("\n-    \tred\n+    \tblue\n").stdout_lacks("first");
 }
+
+#[test]
+fn a_status_is_shown_where_the_write_changes_it() {
+    let lab = lab();
+    let (plain, split) = ("plain.<ns>.example.test", "split.<ns>.example.test");
+    let source = |phase: &str| {
+        let things = [plain, split].map(|group| lab::thing(group, "a").set("/status/phase", phase));
+        let crds = [lab::crd(plain).unset("/spec/versions/0/subresources"), lab::crd(split)];
+        lab.step("app").objects(things.into_iter().chain(crds));
+    };
+    source("one");
+    lab.run("app").succeeds();
+    source("two");
+    lab.run("app --diff").exits(1).stdout_has("-  phase: one\n+  phase: two").stdout_lacks(split);
+}

@@ -51,6 +51,10 @@ struct ObjectChange {
     replaced: Value,
     /// The data that the diff shows as changed, also that of the predecessor of a generated object.
     earlier_data: Value,
+    /// The digest cannot have the live values of a Secret, so it has the resourceVersion that they have.
+    secret_version: Option<String>,
+    /// The objects with data that would go with a deleted one.
+    data: BTreeSet<ObjectId>,
     random: Vec<RandomPart>,
     /// It is false for a write that would leave the object as it is.
     is_shown: bool,
@@ -92,8 +96,15 @@ impl ChangeSet {
             let data = overwritten(&earlier["data"], &normalize::as_stored(state.source())["data"]);
             json!({"apiVersion": earlier["apiVersion"], "kind": earlier["kind"], "data": data})
         });
+        let secret_version = state
+            .live()
+            .value()
+            .filter(|_| !replaced["data"].is_null())
+            .and_then(|live| secret_version(&live));
         self.objects.entry(id).or_default().push(ObjectChange {
             step,
+            secret_version,
+            data: state.cascade.iter().flat_map(|cascade| cascade.data.clone()).collect(),
             operation,
             source,
             replaced,
@@ -103,7 +114,7 @@ impl ChangeSet {
         });
     }
 
-    pub fn add_delete(&mut self, step: usize, id: &ObjectId, live: &Value) {
+    pub fn add_delete(&mut self, step: usize, id: &ObjectId, live: &Value, data: BTreeSet<ObjectId>) {
         let (operation, replaced) = (Operation::Delete, whole_content(live));
         let change = ObjectChange {
             step,
@@ -111,6 +122,8 @@ impl ChangeSet {
             source: Value::Null,
             replaced,
             earlier_data: Value::Null,
+            secret_version: secret_version(live),
+            data,
             random: Vec::new(),
             is_shown: true,
         };
@@ -123,7 +136,7 @@ impl ChangeSet {
 
     /// A `--delete` that keeps every object still removes their inventory, with its history.
     pub fn add_inventory_delete(&mut self, step: usize, name: &InventoryName) {
-        self.add_delete(step, &name.id(), &json!({"inventory": name.to_string()}));
+        self.add_delete(step, &name.id(), &json!({"inventory": name.to_string()}), BTreeSet::new());
     }
 
     pub fn has(&self, id: &ObjectId) -> bool {
@@ -173,6 +186,11 @@ impl ChangeSet {
             .any(|change| change.operation == Operation::Delete && change.replaced == whole_content(live))
     }
 
+    /// One of the objects with data that would go with `id` now, and that the diff did not know of.
+    pub fn unapproved_data<'a>(&self, id: &ObjectId, data: &'a BTreeSet<ObjectId>) -> Option<&'a ObjectId> {
+        data.iter().find(|taken| !self.changes(id).any(|change| change.data.contains(taken)))
+    }
+
     pub fn allows_action(&self, step: usize, action: &Action) -> bool {
         self.actions.get(&step).is_some_and(|commands| commands.contains(&action.command))
     }
@@ -184,12 +202,20 @@ impl ChangeSet {
             sha256(&value.to_string())
         };
         let shown = self.objects.values().flatten().filter(|change| change.is_shown);
-        let mut hashes: Vec<_> =
-            shown.map(|it| hash(json!([it.source, it.replaced, it.earlier_data]))).collect();
+        let mut hashes: Vec<_> = shown
+            .map(|it| {
+                json!([hash(json!([it.source, it.replaced, it.earlier_data])), it.secret_version, it.data])
+                    .to_string()
+            })
+            .collect();
         hashes.sort();
         let actions = hash(json!(Vec::from_iter(self.actions.values().flatten())));
         sha256(&json!([context, hashes, actions]).to_string())
     }
+}
+
+fn secret_version(live: &Value) -> Option<String> {
+    (ObjectId::of(live).group_kind() == kinds::SECRET).then(|| live.resource_version().into())
 }
 
 fn sha256(text: &str) -> String {
@@ -273,7 +299,8 @@ fn replaced_by(state: &ObjectState, operation: Operation) -> Value {
     }
     // With these two, the part can be masked as an object is.
     let (api_version, kind) = (live["apiVersion"].clone(), live["kind"].clone());
-    let mut part = overwritten(&diff::cleaned(live), &diff::cleaned(after));
+    let [live, after] = diff::comparable(live, after);
+    let mut part = overwritten(&live, &after);
     (part["apiVersion"], part["kind"]) = (api_version, kind);
     part
 }
@@ -381,7 +408,7 @@ mod tests {
         let (seen, id) = (live("clusterIP: 10.0.0.1"), ObjectId::new("", "Service", "", "a"));
         let mut approved = proposed(source, Some(&seen), None);
         assert!(!approved.allows_delete(&id, &yaml(&seen)));
-        approved.add_delete(0, &id, &yaml(&seen));
+        approved.add_delete(0, &id, &yaml(&seen), BTreeSet::new());
         for (now, is_same) in [(live("clusterIP: 10.0.0.2"), true), (live("externalName: hotfix"), false)] {
             assert_eq!(allows(&approved, 0, &ObjectState::from_yaml(source, Some(&now))), is_same);
             assert_eq!(approved.allows_delete(&id, &yaml(&now)), is_same);

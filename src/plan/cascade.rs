@@ -1,5 +1,6 @@
 //! The one rule for every delete: what would go with the object, and whether that may be.
 
+use std::collections::BTreeSet;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
@@ -18,8 +19,10 @@ pub const DATA_KINDS: [GroupKind; 4] = [kinds::PVC, kinds::PV, kinds::NAMESPACE,
 /// The live objects that a delete could reach, indexed by what they would go with.
 #[derive(Default)]
 pub struct Neighbours {
-    /// An object of the `DATA_KINDS`, by the uid of each of its direct and indirect owners.
-    data_by_owner: HashMap<String, ObjectId>,
+    /// The objects of the `DATA_KINDS`, by the uid of each of their direct and indirect owners.
+    data_by_owner: HashMap<String, BTreeSet<ObjectId>>,
+    /// PVCs, by their Namespace.
+    claims_by_namespace: HashMap<ObjectId, Vec<ObjectId>>,
     /// The objects that have to stay, by the uid of each of their direct and indirect owners.
     staying_by_owner: HashMap<String, Vec<Value>>,
     /// The objects that have to stay, by an object that the cluster deletes them with anyway.
@@ -36,6 +39,8 @@ pub struct Neighbours {
 pub struct Cascade {
     /// Why the object should stay.
     pub loss: Option<Loss>,
+    /// The other objects with data that go with it.
+    pub data: BTreeSet<ObjectId>,
     /// Objects that have to stay, without the owner references that would take them along. Store these first.
     pub detached: Vec<Value>,
     /// Objects that have to stay, and that the cluster deletes with it, whatever their owners are.
@@ -89,8 +94,9 @@ impl Neighbours {
         for object in data.iter().filter(|object| !is_ephemeral(object)) {
             let id = ObjectId::of(object);
             for owner in new.ancestors(object.owner_references()) {
-                new.data_by_owner.entry(owner).or_insert_with(|| id.clone());
+                new.data_by_owner.entry(owner).or_default().insert(id.clone());
             }
+            new.claims_by_namespace.entry(kinds::namespace_id(&id.namespace)).or_default().push(id.clone());
             if let Some((prefix, ordinal)) = object.name().rsplit_once('-')
                 && id.group_kind() == kinds::PVC
                 && ordinal.parse::<u32>().is_ok()
@@ -137,8 +143,9 @@ impl Neighbours {
         let dependents = self.staying_by_owner.get(live.uid()).into_iter().flatten();
         let detached =
             dependents.filter(|it| it.uid() != live.uid() && !tied.contains(it)).map(detach).collect();
-        let loss =
-            own_loss(live).or_else(|| self.data_by_owner.get(live.uid()).cloned().map(Loss::Dependent));
+        let mut data = self.data_by_owner.get(live.uid()).cloned().unwrap_or_default();
+        let loss = own_loss(live).or_else(|| data.first().cloned().map(Loss::Dependent));
+        data.extend(self.claims_by_namespace.get(&id).into_iter().flatten().cloned());
         let templates = if id.group_kind() == kinds::STATEFUL_SET && loss.is_none() {
             live.list("/spec/volumeClaimTemplates")
         } else {
@@ -147,7 +154,7 @@ impl Neighbours {
         let claims = templates
             .iter()
             .filter_map(|it| self.claims_by_prefix.get(&format!("{}-{}", it.name(), id.name)));
-        Ok(Cascade { loss, detached, tied, left_claims: claims.flatten().cloned().collect() })
+        Ok(Cascade { loss, data, detached, tied, left_claims: claims.flatten().cloned().collect() })
     }
 
     /// The uids that these owner references lead to, directly or through other owners.

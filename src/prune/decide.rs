@@ -13,6 +13,7 @@ use crate::k8s::marks;
 use crate::k8s::object::ObjectId;
 use crate::model::inventory::InventoryName;
 use crate::plan::batches::{self, Batch};
+use crate::plan::cascade;
 use crate::plan::cascade::{DATA_KINDS, Loss};
 use crate::plan::groups::{self, Stage};
 use crate::plan::order::Order;
@@ -164,8 +165,12 @@ fn judge_surroundings(prune: &Prune, Candidate { id, step, .. }: &Candidate, fac
         let live = facts.live(id).unwrap_or(&Value::Null);
         let cascade =
             known(around.neighbours.get(&id.namespace)).and_then(|neighbours| neighbours.cascade(live));
-        let cascade =
+        let mut cascade =
             cascade.map_err(|error| KeepReason::Unknown("what would be garbage-collected with it", error))?;
+        // A user may be allowed to list the PVCs of a namespace, and not those of the cluster.
+        let lasting =
+            around.contents.get(id).into_iter().flatten().flatten().filter(|it| !cascade::is_ephemeral(it));
+        cascade.data.extend(lasting.map(ObjectId::of).filter(|id| id.group_kind() == kinds::PVC));
         match cascade.loss.clone() {
             Some(loss) if prune.removal != Removal::DeleteData => {
                 Err(KeepReason::WouldTake(loss, prune.removal))

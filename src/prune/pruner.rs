@@ -136,8 +136,18 @@ impl<'a> Pruner<'a> {
     fn refuse_other_deletes(&mut self, rounds: &[Round]) -> Result<()> {
         let Approval::Given(approved) = self.run.approval else { return Ok(()) };
         let verdicts = rounds.iter().flat_map(|round| &round.verdicts);
-        let deletes = verdicts.filter(|(_, verdict)| matches!(verdict, Verdict::Delete(_)));
-        let refusal = |Candidate { id, step, .. }: &Candidate| {
+        let refusal = |(at, verdict): &(usize, Verdict)| {
+            let (Candidate { id, step, .. }, Verdict::Delete(cascade)) =
+                (&self.prune.candidates[*at], verdict)
+            else {
+                return None;
+            };
+            if let Some(new) = approved.unapproved_data(id, &cascade.data).filter(|_| approved.has(id)) {
+                let (step, id, new) = (&self.prune.steps[*step].name, id.located(), new.located());
+                return Some(anyhow!(
+                    "{step}: stopped, as {id} would take {new} along, which was not approved"
+                ));
+            }
             let live = self.facts.live(id).filter(|live| !approved.allows_delete(id, live))?;
             Some(self.run.events.unapproved_change(
                 &self.prune.steps[*step].name,
@@ -145,7 +155,7 @@ impl<'a> Pruner<'a> {
                 [live.clone(), Value::Null],
             ))
         };
-        let mut errors: Vec<_> = deletes.filter_map(|(at, _)| refusal(&self.prune.candidates[*at])).collect();
+        let mut errors: Vec<_> = verdicts.filter_map(refusal).collect();
         if !errors.is_empty() {
             errors.append(&mut self.errors);
         }
@@ -297,7 +307,10 @@ impl<'a> Pruner<'a> {
             }
         }
         if let Approval::Proposing(changes) = run.approval {
-            changes.lock().add_delete(*step, id, live);
+            changes.lock().add_delete(*step, id, live, cascade.data.clone());
+            for data in cascade.data.iter().filter(|data| self.prune.position(data).is_none()) {
+                run.events.note(format!("{} would go with {}", data.located(), id.located()));
+            }
         }
         self.unprinted[*step].push(report);
         if !cascade.left_claims.is_empty() {

@@ -17,6 +17,7 @@ use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::model::report::ObjectAction;
 use crate::plan::additions;
+use crate::plan::approval::Approval;
 use crate::plan::cascade::Loss;
 use crate::plan::cascade::{Cascade, Neighbours};
 use crate::plan::groups::Group;
@@ -97,6 +98,14 @@ fn allow_delete(attempt: &Attempt, state: &ObjectState, cascade: ApiResult<Casca
         })?,
     };
     let refusal = "the mode replace would delete it, and";
+    if let Approval::Given(approved) = attempt.ctx.run.approval
+        && let Some(new) = approved.unapproved_data(&state.object.id, &cascade.data)
+    {
+        return Err(ApiError::other(format!(
+            "it would take {} along, which was not approved",
+            new.located()
+        )));
+    }
     // The live object gets the mark of an addition only with our first write.
     let addition = additions::is_marked(state.source()).then(|| Loss::FieldsOf("someone else".into()));
     Err(ApiError::other(match cascade.loss.as_ref().or(addition.as_ref().filter(|_| !has_mode)) {

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::managed_fields;
 use super::{merge, normalize};
+use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, Object, ObjectId, REVISION, TEMPLATE_GENERATION, last_applied};
@@ -43,7 +45,7 @@ pub fn finish_migration(previewed: &Value, object: &Object, live: &Value) -> Val
 
 /// `None` if there is no difference. Null stands for an object that does not exist.
 pub fn sides(before: Value, after: Value) -> Option<[Value; 2]> {
-    let [mut before, mut after] = [before, after].map(cleaned);
+    let [mut before, mut after] = comparable(before, after);
     if before == after {
         return None;
     }
@@ -58,6 +60,26 @@ pub fn sides(before: Value, after: Value) -> Option<[Value; 2]> {
         }
     }
     Some([before, after])
+}
+
+/// Both sides without the server's bookkeeping. The status stays where the write itself changes it, as it can for
+/// a custom kind with no such subresource.
+pub fn comparable(before: Value, after: Value) -> [Value; 2] {
+    let has_subresource = managed_fields::entries(&before)
+        .iter()
+        .any(|entry| ManagedFieldsEntry::of(entry).subresource == "status");
+    // A dry run has the version that it began with, so another one means that a controller has written since the read.
+    let is_same_version = ["", before.resource_version()].contains(&after.resource_version());
+    let is_written = !kinds::is_built_in_group(&ObjectId::of(&after).group)
+        && !has_subresource
+        && is_same_version
+        && before["status"] != after["status"];
+    [before, after].map(|side| {
+        let status = side.get("status").filter(|_| is_written).cloned();
+        let mut side = cleaned(side);
+        status.into_iter().for_each(|status| side["status"] = status);
+        side
+    })
 }
 
 /// RFC 6902. An object that comes or goes is added or removed at the root.
