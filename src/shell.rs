@@ -22,17 +22,27 @@ pub struct Environment<'a> {
     kubeconfig: Option<PathBuf>,
 }
 
-impl Drop for Environment<'_> {
-    fn drop(&mut self) {
-        if let Some(Err(error)) = self.overlay.as_ref().map(Overlay::hand_over_changes) {
-            self.events.warn(format!("{error:#}"));
-        }
-    }
-}
-
 impl<'a> Environment<'a> {
-    /// `namespace` is the command's own, if it has one.
+    /// What the command writes to its kubeconfig is thrown away. `namespace` is its own, if it has one.
     pub fn new(run: &RunContext<'a>, namespace: Option<&str>, placement: &Placement) -> Result<Self> {
+        Self::build(run, namespace, placement, false)
+    }
+
+    /// For an action's `command`, which may add a cluster to the user's kubeconfig. Call `finish` afterwards.
+    pub fn for_action(run: &RunContext<'a>, placement: &Placement) -> Result<Self> {
+        Self::build(run, None, placement, true)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.overlay.as_ref().map_or(Ok(()), Overlay::hand_over_changes)
+    }
+
+    fn build(
+        run: &RunContext<'a>,
+        namespace: Option<&str>,
+        placement: &Placement,
+        may_write: bool,
+    ) -> Result<Self> {
         let options = run.options;
         // The context is not pinned here, as the command may be about to make the cluster.
         let current = || run.connection.kubectl.context(options.context.as_deref(), &run.cancel).ok();
@@ -55,7 +65,8 @@ impl<'a> Environment<'a> {
             },
             context => {
                 let (name, files) = (context.map(|context| context.name), context::kubeconfig_files(options));
-                environment.overlay = Overlay::new(&run.connection.kubectl, name.as_deref(), &files)?;
+                environment.overlay =
+                    Overlay::new(&run.connection.kubectl, name.as_deref(), &files, may_write)?;
                 environment.kubeconfig =
                     environment.overlay.as_ref().map(Overlay::path).or(environment.kubeconfig.take());
                 environment.context = name.or(options.context.clone()).unwrap_or_default();

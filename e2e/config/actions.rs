@@ -70,7 +70,7 @@ fn an_action_gets_the_environment_of_an_exec_check_and_a_kubeconfig_that_works_i
     lab.run("-k app --kubeconfig config -n other").succeeds();
 
     assert_eq!(lab.read("action"), format!("lab other {}\n", lab.path("config").display()));
-    assert_eq!(lab.read("action"), lab.read("check"));
+    assert!(lab.read("check").starts_with("lab other /"));
 }
 
 #[test]

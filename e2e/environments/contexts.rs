@@ -1,6 +1,6 @@
 //! The right cluster and the right namespace.
 
-use lab::{Value, configmap, json, namespace};
+use lab::{Value, configmap, exec, json, namespace};
 
 use super::add_context;
 use crate::support::{action, configmaps, lab};
@@ -62,22 +62,37 @@ fn a_commands_kubeconfig_is_one_file_and_its_changes_go_back_to_the_users_files(
     lab.symlink("first", "dotfiles/first");
     let run = |command: &str| {
         lab.step("app").setting("before", action(command));
-        lab.command("app").env("KUBECONFIG", "absent:first:second/config").run().succeeds()
+        lab.command("app").env("KUBECONFIG", "absent:first:second/config").run()
     };
 
-    run(r#"kubectl --kubeconfig "$KUBECONFIG" create configmap made"#);
+    run(r#"kubectl --kubeconfig "$KUBECONFIG" create configmap made"#).succeeds();
     assert!(lab.has("configmap/made"));
     assert_eq!(lab.read("second/config"), config.to_string());
 
     run(
         "kubectl config set-credentials new --token=made-up && kubectl config set-context lab --namespace=other",
-    );
+).succeeds();
     let (first, second) = (lab.read("dotfiles/first"), lab.read("second/config"));
     assert!(first.contains("\n    token: made-up\n") && !first.contains("lab"), "{first}");
     assert!(second.contains("namespace: other\n") && second.contains("tokenFile: token\n"), "{second}");
     assert!(!lab.path("absent").exists() && !lab.path("first.lock").exists());
 
     lab.write("first.lock", "");
-    run("kubectl config set-credentials newer --token=made-up").stderr_has("first.lock");
+    run("kubectl config set-credentials newer --token=made-up").fails().stderr_has("first.lock");
     assert_eq!(lab.read("first"), first);
+}
+
+#[test]
+fn no_command_but_that_of_an_action_changes_the_kubeconfig() {
+    let lab = lab();
+    let add = |name: &str| format!("kubectl config set-cluster {name} --server=https://127.0.0.1:1 >&2");
+    let action =
+        json!({"unless": add("unless") + "; false", "preview": add("preview"), "command": add("command")});
+    let step = lab.step("app").objects([configmap("a", "1")]).setting("before", json!([action]));
+    step.setting("render", add("render") + "; cat").checks([exec(&add("check"))]);
+    let clusters = || lab.sh("kubectl config get-clusters | sort");
+    lab.run("app --diff").exits(1);
+    clusters().prints(["NAME", "lab"]);
+    lab.run("app").succeeds();
+    clusters().prints(["NAME", "command", "lab"]);
 }

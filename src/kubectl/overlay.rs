@@ -1,4 +1,4 @@
-//! A kubeconfig of one file for a user's command, where the user has several files or another current context.
+//! A private copy of the kubeconfig for a user's command: one file, whose current context is the run's.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -10,6 +10,7 @@ use tempfile::{NamedTempFile, TempDir, TempPath};
 
 use super::Kubectl;
 use crate::k8s::json::Json;
+use crate::sys::files;
 use crate::sys::private_dir;
 use crate::yaml;
 
@@ -31,31 +32,40 @@ pub struct Overlay<'a> {
 }
 
 impl<'a> Overlay<'a> {
-    /// `None` if `files` is one file that will do as it is.
-    pub fn new(kubectl: &'a Kubectl, context: Option<&str>, files: &[PathBuf]) -> Result<Option<Self>> {
-        let texts = files.iter().flat_map(fs::read_to_string);
-        let mut configs = texts.flat_map(|text| yaml::parse_one(text.trim_start_matches('\u{feff}')));
-        let current = configs.find_map(|config| config.get(CURRENT).filter(|name| *name != "").cloned());
-        let is_switched = context.is_some_and(|name| current.as_ref().is_none_or(|current| current != name));
-        if files.is_empty() || files.len() == 1 && !is_switched {
+    /// A command that `may_write` gets no copy of a single file that will do as it is.
+    pub fn new(
+        kubectl: &'a Kubectl,
+        context: Option<&str>,
+        files: &[PathBuf],
+        may_write: bool,
+    ) -> Result<Option<Self>> {
+        let read = |file: PathBuf| {
+            let text =
+                if file.exists() { files::read(&file, files::MAX_SOURCE_BYTES)? } else { String::new() };
+            Ok((file.clone(), files::parse(&file, &text, yaml::parse_like_kubectl)?))
+        };
+        let mut sources: Vec<_> = files.iter().flat_map(path::absolute).map(read).collect::<Result<_>>()?;
+        let current =
+            sources.iter().map(|(_, config)| config.text("/current-context")).find(|name| !name.is_empty());
+        let is_switched = context.is_some_and(|name| current != Some(name));
+        if files.is_empty() || files.len() == 1 && !is_switched && may_write {
             return Ok(None);
         }
-        let current = context.map(Value::from).or(current);
-        let (mut sources, mut copy) =
-            (Vec::new(), json!({"apiVersion": "v1", "kind": "Config", CURRENT: current}));
-        for file in files.iter().flat_map(path::absolute) {
-            let config: Value = serde_json::from_str(&kubectl.view_config(&[&file], "json")?)?;
+        let mut copy = json!({"apiVersion": "v1", "kind": "Config", CURRENT: context.or(current)});
+        for (file, config) in &sources {
             for list in LISTS {
                 let new = config[list].list("").iter().filter(|entry| !has_name(&copy[list], entry));
-                let new = new.map(|entry| with_absolute_paths(entry.clone(), &file));
+                let new = new.map(|entry| with_absolute_paths(entry.clone(), file));
                 copy[list] = copy[list].list("").iter().cloned().chain(new).collect();
             }
-            sources.push((file, config));
         }
         // As for kubectl, what is new goes to the first file that exists.
         sources.sort_by_key(|(file, _)| !file.exists());
         let overlay = Self { kubectl, dir: private_dir::create()?, sources, copy, is_switched };
-        fs::write(overlay.path(), overlay.copy.to_string())?;
+        // An `unless` may ask whether there is a kubeconfig yet.
+        if may_write || files.iter().any(|file| file.exists()) {
+            fs::write(overlay.path(), overlay.copy.to_string())?;
+        }
         Ok(Some(overlay))
     }
 
@@ -69,18 +79,22 @@ impl<'a> Overlay<'a> {
         if serde_json::from_str(&text).is_ok_and(|config: Value| config == self.copy) {
             return Ok(());
         }
-        let edited: Value = serde_json::from_str(&self.kubectl.view_config(&[&self.path()], "json")?)?;
+        // kubectl spells both files alike, so that only what the command has changed differs.
+        let view = |file: &Path| {
+            anyhow::Ok(serde_json::from_str::<Value>(&self.kubectl.view_config(&[file], "json")?)?)
+        };
+        let unedited = self.dir.path().join("unedited");
+        fs::write(&unedited, self.copy.to_string())?;
+        let (copy, edited) = (view(&unedited)?, view(&self.path())?);
         let mut changes = vec![json!({}); self.sources.len()];
         for list in LISTS {
-            for entry in
-                edited[list].list("").iter().filter(|entry| !self.copy[list].list("").contains(entry))
-            {
+            for entry in edited[list].list("").iter().filter(|entry| !copy[list].list("").contains(entry)) {
                 let home = self.sources.iter().position(|(_, config)| has_name(&config[list], entry));
                 let entries = &mut changes[home.unwrap_or(0)][list];
                 *entries = entries.list("").iter().chain([entry]).cloned().collect();
             }
         }
-        if !self.is_switched && edited[CURRENT] != self.copy[CURRENT] && edited[CURRENT] != "" {
+        if !self.is_switched && edited[CURRENT] != copy[CURRENT] && edited[CURRENT] != "" {
             changes[0][CURRENT] = edited[CURRENT].clone();
         }
         for ((file, _), change) in self.sources.iter().zip(changes).filter(|(_, change)| *change != json!({}))

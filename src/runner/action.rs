@@ -51,9 +51,10 @@ struct ActionState {
 fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionState) -> Result<()> {
     let StepContext { run, index, .. } = ctx;
     let Action { command, unless, preview, timeout, description } = &declared.item;
-    let environment = Environment::new(run, None, &declared.placement)?;
+    let read_only = || Environment::new(run, None, &declared.placement);
     let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
     if let Some(unless) = unless {
+        let environment = read_only()?;
         match environment
             .test(unless, *timeout)
             .dir(dir)
@@ -77,20 +78,26 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
         }
         _ => {}
     }
-    let (field, command) = match preview {
-        _ if !run.command.is_preview() => ("command", command),
-        Some(preview) => ("preview", preview),
+    let (field, command, environment) = match preview {
+        _ if !run.command.is_preview() => {
+            ("command", command, Environment::for_action(run, &declared.placement)?)
+        }
+        Some(preview) => ("preview", preview, read_only()?),
         None => {
             run.events.note(format!("a real run would run the action {description:?}, which has no preview"));
             return Ok(());
         }
     };
     state.ran = Some(field);
-    match environment
+    let status = environment
         .script(command, *timeout)
         .dir(dir)
-        .stream(&run.cancel, |line| run.events.emit_output(index, line))?
-    {
+        .stream(&run.cancel, |line| run.events.emit_output(index, line));
+    // A command that fails may have made a cluster already, and the copy has the only credentials for it.
+    if field == "command" {
+        environment.finish()?;
+    }
+    match status? {
         ExitStatus::Exited(0) => Ok(()),
         status => bail!("{status}"),
     }
