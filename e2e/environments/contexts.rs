@@ -96,3 +96,17 @@ fn no_command_but_that_of_an_action_changes_the_kubeconfig() {
     lab.run("app").succeeds();
     clusters().prints(["NAME", "command", "lab"]);
 }
+
+#[test]
+fn a_killed_run_leaves_no_copy_of_the_kubeconfig() {
+    let lab = lab();
+    lab.step("app").checks([exec(
+        r#"echo "$KUBECONFIG" > seen; mv seen copy; while test -f "$KUBECONFIG"; do sleep 0.1; done"#,
+    )]);
+    let run = lab.start("app");
+    lab::eventually("the check runs", || lab.path("copy").exists());
+    let copy = std::path::PathBuf::from(lab.read("copy").trim());
+    assert!(copy.exists() && copy != lab.kubeconfig());
+    run.kill();
+    lab::eventually("the copy is gone", || !copy.exists());
+}

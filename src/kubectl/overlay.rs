@@ -6,12 +6,12 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tempfile::{NamedTempFile, TempDir, TempPath};
+use tempfile::{NamedTempFile, TempPath};
 
 use super::Kubectl;
 use crate::k8s::json::Json;
 use crate::sys::files;
-use crate::sys::private_dir;
+use crate::sys::private_dir::SecretDir;
 use crate::yaml;
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
@@ -23,7 +23,7 @@ const PATHS: [&str; 4] =
 /// A private copy of the user's files, merged as kubectl merges them.
 pub struct Overlay<'a> {
     kubectl: &'a Kubectl,
-    dir: TempDir,
+    dir: SecretDir,
     /// The user's files, each with what it held.
     sources: Vec<(PathBuf, Value)>,
     copy: Value,
@@ -61,7 +61,7 @@ impl<'a> Overlay<'a> {
         }
         // As for kubectl, what is new goes to the first file that exists.
         sources.sort_by_key(|(file, _)| !file.exists());
-        let overlay = Self { kubectl, dir: private_dir::create()?, sources, copy, is_switched };
+        let overlay = Self { kubectl, dir: SecretDir::create()?, sources, copy, is_switched };
         // An `unless` may ask whether there is a kubeconfig yet.
         if may_write || files.iter().any(|file| file.exists()) {
             fs::write(overlay.path(), overlay.copy.to_string())?;

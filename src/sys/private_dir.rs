@@ -1,7 +1,10 @@
 //! A temporary directory that only the user can enter.
 
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -25,6 +28,35 @@ pub fn candidates() -> impl Iterator<Item = TempDir> {
     fitting.flat_map(move |parent| {
         tempfile::Builder::new().prefix("yconverge-").permissions(only_user()).tempdir_in(parent)
     })
+}
+
+/// Removes the directory `$1` when our end of the pipe on its stdin closes, however that comes about.
+const JANITOR: &str = r#"trap '' HUP INT TERM; read -r _; exec rm -rf "$1""#;
+
+/// A private directory for credentials, which goes even if this process gets SIGKILL.
+pub struct SecretDir {
+    dir: TempDir,
+    janitor: Child,
+}
+
+impl SecretDir {
+    pub fn create() -> Result<Self> {
+        let (dir, mut shell) = (create()?, Command::new("/bin/sh"));
+        // In a process group of its own, it also outlives a signal to ours.
+        shell.args(["-c", JANITOR, "sh"]).arg(dir.path()).process_group(0);
+        let janitor = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        Ok(Self { dir, janitor })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+}
+
+impl Drop for SecretDir {
+    fn drop(&mut self) {
+        let _closes_its_stdin = self.janitor.wait();
+    }
 }
 
 /// Files for child processes to read, in a directory that is made on first use.
