@@ -191,3 +191,23 @@ fn a_name_that_a_killed_run_only_meant_to_take_is_left_to_whoever_took_it() {
     tracked(&lab, "app", [configmap("stays", "1")]);
     lab.run("-k app --prune").succeeds().prints(["configmap/stays created"]);
 }
+
+#[test]
+fn the_intent_for_a_secrets_value_is_alike_for_all_values_and_still_finds_its_object() {
+    let intents = ["made-up-one", "made-up-two"].map(|value| {
+        let lab = lab();
+        tracked(&lab, "app", [configmap("a", "1")]);
+        lab.run("app").succeeds();
+        tracked(&lab, "app", [configmap("a", "1"), configmap("copy", value), lab::secret("login", value)]);
+        crate::support::run_and_kill(&lab, "app", 3);
+        let entries = crate::support::entries(&lab.get("configmap/app-list"));
+        tracked(&lab, "app", [configmap("a", "1")]);
+        lab.run("app --prune")
+            .succeeds()
+            .stdout_has("secret/login pruned")
+            .stdout_has("configmap/copy pruned");
+        Vec::from_iter(entries.iter().filter_map(|entry| entry.get("intent").cloned()))
+    });
+    assert_eq!(intents[0].len(), 2);
+    assert_eq!(intents[0], intents[1]);
+}

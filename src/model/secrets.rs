@@ -257,6 +257,13 @@ impl Secrets {
         json::edit_strings(object, &|text| *text = self.mask(text));
     }
 
+    /// Whether it is a Secret, or has the value of one.
+    pub fn are_in(&self, object: &Value) -> bool {
+        let mut masked = object.clone();
+        self.mask_object(&mut masked);
+        masked != *object
+    }
+
     /// As `mask_object`, but alike in every checkout, and also without the hash of its values that kustomize
     /// puts in the name of a Secret. An image stays whole, as a tag or a name is often a Secret's value too.
     pub fn mask_for_digest(&self, value: &mut Value) {

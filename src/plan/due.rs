@@ -15,6 +15,7 @@ use crate::k8s::object::{Object, ObjectId, last_applied};
 use crate::model::inventory::Inventory;
 use crate::model::marker::Marker;
 use crate::model::mode::Mode;
+use crate::model::secrets::Secrets;
 
 /// Whether a release is installed. A release is one entry of `helmCharts`, or the other objects of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,14 +27,21 @@ pub enum ReleaseState {
     Installed,
 }
 
-/// What the inventory keeps of a hook's source. A Secret has none, so that its values cannot be guessed.
-pub fn source_digest(object: &Object) -> Option<String> {
-    (object.id.group_kind() != kinds::SECRET).then(|| ownership::source_digest(object))
+/// What the inventory keeps of a hook's source. It covers no Secret's value, so that none can be guessed from it.
+pub fn source_digest(object: &Object, secrets: &Secrets) -> Option<String> {
+    let mut source = ownership::as_applied(object);
+    secrets.mask_object(&mut source);
+    (object.id.group_kind() != kinds::SECRET).then(|| ownership::digest(&source))
 }
 
 /// Whether it is known that the source of a hook is not the one that last ran, or that its last run failed.
 /// `is_alone` says that the step has nothing but hooks, so that no other write could ever make one due.
-pub fn is_outdated(state: &ObjectState, inventory: Option<&Inventory>, is_alone: bool) -> bool {
+pub fn is_outdated(
+    state: &ObjectState,
+    inventory: Option<&Inventory>,
+    is_alone: bool,
+    secrets: &Secrets,
+) -> bool {
     let (object, Some(hook)) = (&state.object, &state.hook) else { return false };
     let entry = inventory.and_then(|inventory| inventory.get(&object.id));
     let live = state.live().value().filter(|live| last_applied(live).is_some());
@@ -43,7 +51,7 @@ pub fn is_outdated(state: &ObjectState, inventory: Option<&Inventory>, is_alone:
     match (entry.and_then(|entry| entry.source.as_ref()), live) {
         (_, Some(live)) if hooks::is_job(&object.id) && hooks::has_failed(&live) => true,
         _ if hook.is_random => is_alone && !state.may_exist() && entry.is_none(),
-        (Some(recorded), _) => Some(recorded) != source_digest(object).as_ref(),
+        (Some(recorded), _) => Some(recorded) != source_digest(object, secrets).as_ref(),
         (None, Some(live)) => !drift::is_last_applied(
             corrections::body(object, &live, false).as_ref().unwrap_or(&object.value),
             &live,

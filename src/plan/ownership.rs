@@ -7,6 +7,7 @@ use super::change::{self, Change};
 use super::corrections;
 use super::drift::managed_fields;
 use crate::k8s::fields::ManagedFieldsEntry;
+use crate::k8s::json;
 use crate::k8s::json::Json;
 use crate::k8s::live::{Live, StoredObject};
 use crate::k8s::marks;
@@ -14,30 +15,47 @@ use crate::k8s::object::{Object, last_applied, mode_label};
 use crate::model::inventory::InventoryEntry;
 use crate::model::mode::CREATE_MANAGER;
 use crate::model::mode::Mode;
+use crate::model::secrets::Secrets;
 
 /// The intent of a write that leaves no last-applied annotation.
 const UNANNOTATED: &str = "unannotated";
 
 /// Recognises what a write of `object` leaves behind, before its uid is known.
-fn intent(object: &Object) -> String {
-    if change::leaves_annotation(object) { source_digest(object) } else { UNANNOTATED.into() }
+/// Whoever may read the inventory could test guesses of a Secret's value against it, so an object that has one
+/// gets a digest of its keys alone.
+fn intent(object: &Object, secrets: &Secrets) -> String {
+    match change::leaves_annotation(object).then(|| as_applied(object)) {
+        None => UNANNOTATED.into(),
+        Some(source) if secrets.are_in(&source) => digest_of_keys(source),
+        Some(source) => digest(&source),
+    }
+}
+
+pub fn as_applied(object: &Object) -> Value {
+    serde_json::from_str(&corrections::last_applied_text(object)).unwrap_or_default()
+}
+
+fn digest_of_keys(mut last_applied: Value) -> String {
+    json::edit_strings(&mut last_applied, &String::clear);
+    digest(&last_applied)
 }
 
 pub fn source_digest(object: &Object) -> String {
-    digest(&serde_json::from_str(&corrections::last_applied_text(object)).unwrap_or_default())
+    digest(&as_applied(object))
 }
 
-fn digest(last_applied: &Value) -> String {
+pub fn digest(last_applied: &Value) -> String {
     hex::encode(&Sha256::digest(last_applied.to_string())[..8])
 }
 
 /// Whether the live object is the one that the entry is about.
 pub fn entry_matches(entry: &InventoryEntry, live: &Value) -> bool {
+    let is_new = entry.foreign.as_deref() != Some(live.uid());
     let is_intended = |intent: &String| match last_applied(live) {
-        Some(last) => digest(&last) == *intent,
+        Some(last) => digest(&last) == *intent || is_new && digest_of_keys(last) == *intent,
         None => {
             intent == UNANNOTATED
-                && entry.foreign.as_deref() != Some(live.uid())
+                && is_new
                 && (managed_fields::our_apply(live).is_some() || mode_label(live).is_some())
         }
     };
@@ -67,7 +85,8 @@ pub fn was_applied(source: &Object, live: &Value) -> bool {
 
 /// Whether the live object is what a write of this very source leaves behind.
 pub fn was_written_from(source: &Object, live: &Value) -> bool {
-    entry_matches(&InventoryEntry { intent: Some(intent(source)), ..InventoryEntry::default() }, live)
+    let intent = if change::leaves_annotation(source) { source_digest(source) } else { UNANNOTATED.into() };
+    entry_matches(&InventoryEntry { intent: Some(intent), ..InventoryEntry::default() }, live)
 }
 
 /// What the inventory has to say about an object while its change is under way.
@@ -77,8 +96,9 @@ pub fn before_write(
     live: &Live,
     change: &Change,
     may_recreate: bool,
+    secrets: &Secrets,
 ) -> Option<InventoryEntry> {
-    let intended = || InventoryEntry { intent: Some(intent(object)), ..InventoryEntry::default() };
+    let intended = || InventoryEntry { intent: Some(intent(object, secrets)), ..InventoryEntry::default() };
     let Some(stored) = live.stored() else {
         return Some(InventoryEntry { uid: earlier.and_then(|entry| entry.uid), ..intended() });
     };
@@ -93,9 +113,9 @@ pub fn before_write(
         {
             None
         }
-        Change::Leave => (is_ours || entry_matches_live(&intended(), stored)).then_some(settled),
+        Change::Leave => (is_ours || was_written_from(object, &stored.value())).then_some(settled),
         Change::Send(_) | Change::Put(_) if is_ours && !may_recreate => Some(settled),
-        _ if is_ours => Some(InventoryEntry { intent: Some(intent(object)), ..settled }),
+        _ if is_ours => Some(InventoryEntry { intent: intended().intent, ..settled }),
         _ => Some(InventoryEntry { foreign: settled.uid, ..intended() }),
     }
 }
@@ -130,7 +150,14 @@ mod tests {
     }
 
     fn entry(object: &Object, live: &Live) -> Option<InventoryEntry> {
-        before_write(None, object, live, &change::decide(object, live, &Default::default()), false)
+        before_write(
+            None,
+            object,
+            live,
+            &change::decide(object, live, &Default::default()),
+            false,
+            &Secrets::default(),
+        )
     }
 
     #[test]
@@ -161,7 +188,14 @@ mod tests {
         assert_eq!(entry(&ours, &Live::Present(stored(bare))), None);
         let exempt = object(&format!("{CREATE}, annotations: {{yconverge/prune: 'false'}}"));
         assert_eq!(
-            before_write(Some(InventoryEntry::with_uid("u")), &exempt, &made, &Change::Leave, false),
+            before_write(
+                Some(InventoryEntry::with_uid("u")),
+                &exempt,
+                &made,
+                &Change::Leave,
+                false,
+                &Secrets::default()
+            ),
             None
         );
     }

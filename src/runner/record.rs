@@ -31,9 +31,14 @@ pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]
         let own = state.live().uid().filter(|uid| is_server_side && own_uids.contains(*uid));
         let earlier = store.entries.remove(&state.object.id).or(own.map(InventoryEntry::with_uid));
         let source = earlier.as_ref().and_then(|entry| entry.source.clone());
-        if let Some(entry) =
-            ownership::before_write(earlier, &state.object, state.live(), state.change(), may_recreate)
-        {
+        if let Some(entry) = ownership::before_write(
+            earlier,
+            &state.object,
+            state.live(),
+            state.change(),
+            may_recreate,
+            &ctx.run.events.secrets,
+        ) {
             store.entries.insert(state.object.id.clone(), InventoryEntry { source, ..entry });
         }
     }
@@ -84,7 +89,7 @@ pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState
         };
         for state in objects.iter().filter(is_settled) {
             store.entries.entry(state.object.id.clone()).or_default().source =
-                due::source_digest(&state.object);
+                due::source_digest(&state.object, &run.events.secrets);
         }
     }
     store.save(writer, client)
