@@ -230,9 +230,6 @@ pub fn run_steps<'a>(
 }
 
 fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> {
-    for warning in run.selected_steps().flat_map(|(_, step)| &step.warnings) {
-        run.events.warn(warning);
-    }
     refuse_other_context_early(run)?;
     if run.command == Command::History {
         return history::report(run).map(|()| vec![true; run.steps.len()]);

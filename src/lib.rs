@@ -49,9 +49,6 @@ pub use options::{CancellationToken, Intent, Options};
 pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Report {
     let on_event = parking_lot::Mutex::new(on_event);
     let sink = |event: &Event| on_event.lock()(event);
-    for warning in &options.warnings {
-        sink(&Event::Warning(warning.clone()));
-    }
     match options.command() {
         Ok(command) => converge::converge(command, &options.run, &options.cancel, &sink, None),
         Err(error) => {

@@ -63,8 +63,6 @@ pub struct Options {
     pub(crate) skip_checks: bool,
     pub(crate) run: RunOptions,
     pub(crate) cancel: Cancel,
-    /// The run begins with these warnings about its arguments.
-    pub(crate) warnings: Vec<String>,
 }
 
 impl Options {

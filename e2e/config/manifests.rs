@@ -29,7 +29,7 @@ fn a_directory_of_manifests_is_a_step_and_a_dependency() {
 }
 
 #[test]
-fn settings_name_the_manifests_and_get_a_warning_if_they_do_not() {
+fn settings_name_the_manifests_and_are_refused_if_they_do_not() {
     let lab = Lab::offline(PLUGIN);
     lab.write("app/a.yaml", text(configmap("a", "1")));
     lab.write("app/deep/down/b.yaml", text(configmap("b", "1")));
@@ -41,16 +41,22 @@ fn settings_name_the_manifests_and_get_a_warning_if_they_do_not() {
     lint(json!({"manifests": ["*.yaml", "deep/**/*.yaml"]}))
         .succeeds()
         .prints(["configmap/a (dry run)", "configmap/b (dry run)"]);
-    lint(json!({})).succeeds().prints_nothing().stderr_has(r#"`manifests: ["*.yaml"]`"#);
-    lint(json!({"before": action("true")})).succeeds().stderr_lacks("manifests");
+    for settings in [json!({}), json!({"before": action("true")}), json!({"render": "cat"})] {
+        lint(settings).fails().stderr_has(r#"`manifests: ["a.yaml"]`"#);
+    }
+    for settings in
+        [json!({"before": action("cat a.yaml")}), json!({"inputs": ["*.yaml"]}), json!({"manifests": []})]
+    {
+        lint(settings).succeeds().prints_nothing();
+    }
     lint(json!({"manifests": ["*.yaml", "depe/*.yaml"]})).fails().stderr_has("depe/*.yaml does not exist");
 
     lab.write("app/values.yaml", "replicas: 3");
     lab.write("app/c.json", text(configmap("c", "1")));
     std::fs::remove_file(lab.path("app/yconverge.yaml")).unwrap();
     lab.write("app/yconverge.cue", "step: checks: []\n");
-    let line = r#"yconverge: manifests: ["a.yaml","*.json"]"#;
-    lab.run("-k app --dry-run=client").succeeds().stderr_has(&format!("`{line}`"));
+    let line = r#"yconverge: manifests: ["a.yaml","c.json"]"#;
+    lab.run("-k app --dry-run=client").fails().stderr_has(&format!("`{line}`"));
     lab.write("app/yconverge.cue", format!("step: checks: []\n{line}\n"));
     lab.run("-k app --dry-run=client").prints(["configmap/a (dry run)", "configmap/c (dry run)"]);
 }

@@ -23,28 +23,31 @@ fn several_targets_share_a_plan_whose_dependencies_can_be_left_out() {
         "dependency db, target cron, dependency api, target web"
     );
     assert_eq!(headers(&lab, "web db --skip-deps"), "target db, target web");
-    lab.run("-k cron -k db --dry-run=client").succeeds().stderr_has("cron is left out");
+    lab.run("-k cron -k db --dry-run=client").exits(2).stderr_has("-k is given twice");
     lab.run("cron web --inventory=x").exits(2);
 }
 
 #[test]
-fn the_files_that_a_shell_pattern_matches_beside_directories_are_passed_over() {
+fn the_files_that_a_shell_pattern_matches_beside_directories_are_passed_over_unless_they_may_be_meant() {
     let lab = Lab::offline(PLUGIN);
     lab.step("apps/web").objects(configmaps("web"));
     for file in ["OWNERS", "README.md", "kustomization.yaml", "renovate.json"] {
         lab.write(format!("apps/{file}"), "{}");
     }
 
-    lab.symlink("apps/broken", "nowhere");
-
     for flag in ["", "-k"] {
         lab.sh(&format!("kubectl yconverge {flag} apps/* --dry-run=client"))
             .succeeds()
-            .prints(["configmap/web (dry run)"])
-            .stderr_has("apps/renovate.json is left out, as it is not a directory; to apply a file, use -f")
-            .stderr_has("apps/broken is left out")
-            .stderr_lacks("README.md");
+            .prints(["configmap/web (dry run)"]);
     }
+    lab.write("extra.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}");
+    lab.run("apps/web extra.yaml --dry-run=client")
+        .exits(2)
+        .stderr_has("extra.yaml is a manifest among directories");
+    lab.symlink("apps/broken", "nowhere");
+    lab.run("apps/web apps/broken --dry-run=client")
+        .fails()
+        .stderr_has("cannot open the directory apps/broken");
     lab.run("apps/web apps/mistyped --dry-run=client").fails().stderr_has("cannot open the directory");
     lab.run("apps/renovate.json --dry-run=client").fails().stderr_has("is not a directory");
 }

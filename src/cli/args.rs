@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -16,6 +16,7 @@ use crate::model::input::ManifestSource;
 use crate::model::inventory::{InventoryName, is_dns_label};
 use crate::model::options::{DEFAULT_JOBS, ImageOverride, RunOptions, Validation};
 use crate::options::{Intent, Options};
+use crate::steps::manifests;
 use crate::sys::files::MAX_SOURCE_BYTES;
 
 const EXAMPLES: &str = "\
@@ -263,7 +264,7 @@ impl Options {
         {
             return Err(only_for_programs());
         }
-        let options = args.options().map_err(|message| UsageError(message.into()))?;
+        let options = args.options().map_err(UsageError)?;
         options.command().map(|_| options)
     }
 }
@@ -280,39 +281,29 @@ impl Args {
         })
     }
 
-    /// Names the arguments that are left out, if they may have been meant.
-    fn warnings(&self) -> Vec<String> {
-        let earlier = self.kustomize_dir.iter().filter(|dir| Some(*dir) != self.kustomize_dir.last());
-        let earlier = earlier.map(|dir| {
-            format!(
-                "the last -k wins, so {} is left out; to converge several directories, name them without -k",
-                dir.display()
-            )
-        });
-        let may_be_meant = |path: &&PathBuf| {
-            !path.exists()
-                || path.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|it| end == *it))
-        };
-        let files = self.named().filter(|path| self.is_stray(path)).filter(may_be_meant).map(|file| {
-            format!("{} is left out, as it is not a directory; to apply a file, use -f", file.display())
-        });
-        earlier.chain(files).collect()
+    /// The shell's `apps/*` also matches what lies beside the directories. A README is passed over, and a manifest is refused.
+    fn targets(&self) -> Result<Vec<PathBuf>, String> {
+        if self.kustomize_dir.iter().any(|dir| Some(dir) != self.kustomize_dir.first()) {
+            return Err("-k is given twice; to converge several directories, name them without -k".into());
+        }
+        let mut targets: Vec<_> = self.kustomize_dir.iter().chain(&self.dirs).cloned().collect();
+        if targets.iter().any(|path| path.is_dir()) {
+            let mut files = targets.iter().filter(|path| path.is_file());
+            if let Some(file) = files.find(|path| manifests::is_manifest(path)) {
+                let file = file.display();
+                return Err(format!(
+                    "{file} is a manifest among directories; leave it out, and apply it with -f"
+                ));
+            }
+            targets.retain(|path| !path.is_file());
+        }
+        Ok(targets)
     }
 
-    /// As in kubectl, the last `-k` wins.
-    fn named(&self) -> impl Iterator<Item = &PathBuf> {
-        self.kustomize_dir.last().into_iter().chain(&self.dirs)
-    }
-
-    /// The shell's `apps/*` also matches what lies beside the directories, such as a README or a broken link.
-    fn is_stray(&self, path: &Path) -> bool {
-        path.symlink_metadata().is_ok() && !path.is_dir() && self.named().any(|dir| dir.is_dir())
-    }
-
-    pub fn options(&self) -> Result<Options, &'static str> {
+    pub fn options(&self) -> Result<Options, String> {
         // A script's unset variable gives an empty selector, which selects everything.
         if self.delete && self.selector.as_ref().is_some_and(Selector::is_empty) {
-            return Err("the selector of -l is empty; to delete every object, leave -l out");
+            return Err("the selector of -l is empty; to delete every object, leave -l out".into());
         }
         let intent = match (self.checks_only, self.diff || self.status, self.dry_run.unwrap_or(DryRun::None))
         {
@@ -320,16 +311,16 @@ impl Args {
             (false, false, DryRun::Client) => Intent::ClientDryRun,
             (false, false, DryRun::Server) => Intent::ServerDryRun,
             (false, true, DryRun::Client) => {
-                return Err("--diff needs the cluster, so it cannot go with --dry-run=client");
+                return Err("--diff needs the cluster, so it cannot go with --dry-run=client".into());
             }
             (false, true, _) => Intent::Diff,
             (true, false, _) => Intent::ChecksOnly,
-            (true, true, _) => return Err("--diff runs no checks, so it cannot go with --checks-only"),
+            (true, true, _) => return Err("--diff runs no checks, so it cannot go with --checks-only".into()),
         };
         // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
         let runs_nothing = self.checks_only && self.dry_run.is_some_and(|dry_run| dry_run != DryRun::None);
         let run = RunOptions {
-            targets: self.named().filter(|path| !self.is_stray(path)).cloned().collect(),
+            targets: self.targets()?,
             skip_deps: self.skip_deps,
             files: self.filename.iter().map(manifest_source).collect::<Result<_, _>>()?,
             images: self.image.clone(),
@@ -369,7 +360,6 @@ impl Args {
             wait,
             skip_checks,
             run,
-            warnings: self.warnings(),
             ..Options::default()
         })
     }

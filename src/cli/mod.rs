@@ -17,7 +17,7 @@ use self::args::{Args, Graph, Output, Schema};
 use crate::converge::{self, Reviewer};
 use crate::model::command::Command;
 use crate::model::options::RunOptions;
-use crate::model::report::{Event, Report};
+use crate::model::report::Report;
 use crate::output::prompt::Terminal;
 use crate::output::{self, Format, Printer, graph};
 use crate::steps::planning;
@@ -44,7 +44,7 @@ pub fn main() -> ExitCode {
         return ExitCode::from(if printer.close() { 0 } else { FAILURE });
     }
     let refuse = |message: &str| -> ! { Args::command().error(ErrorKind::ArgumentConflict, message).exit() };
-    let options = args.options().unwrap_or_else(|message| refuse(message));
+    let options = args.options().unwrap_or_else(|message| refuse(&message));
     let command = options.command().unwrap_or_else(|error| refuse(&error.0));
     let no_terminal =
         || refuse("--confirm needs a terminal to ask on; in CI, use --diff and then --expect=DIGEST");
@@ -60,9 +60,6 @@ pub fn main() -> ExitCode {
         None => Format::Lines,
     };
     let printer = Printer::new(format, !args.verbose);
-    for warning in &options.warnings {
-        printer.event(&Event::Warning(warning.clone()));
-    }
     let failure = if command.is_diff() { USAGE_ERROR } else { FAILURE };
     let code = perform(&args, command, &options.run, &printer, terminal).unwrap_or_else(|error| {
         printer.error(&format!("{error:#}"));

@@ -34,8 +34,6 @@ pub struct Step {
     pub checks: Vec<Declared<Check>>,
     pub inventory: Option<InventoryName>,
     pub inputs: Inputs,
-    /// About its files, for each run to show.
-    pub warnings: Vec<String>,
 }
 
 impl Step {

@@ -7,9 +7,10 @@ use base64::prelude::Engine;
 use serde_json::Value;
 
 use super::kustomization;
-use super::step_dir::{self, SETTINGS_NAMES};
+use super::step_dir::SETTINGS_NAMES;
 use crate::k8s::json::{self, Json};
 use crate::model::input::{Glob, ManifestSource, WILDCARDS};
+use crate::model::pattern::pattern;
 use crate::model::secrets::Secrets;
 use crate::model::text::shown;
 use crate::sys::files::{self, MissingInput};
@@ -25,10 +26,23 @@ pub struct Manifest {
 
 pub const COMMAND_MAY_HAVE_FAILED: &str = "has no objects, so the command that made it may have failed";
 
+fn is_ours(path: &Path) -> bool {
+    SETTINGS_NAMES.iter().chain(&kustomization::NAMES).any(|name| path.ends_with(name))
+}
+
+/// Whether a file is meant for a cluster. It goes by the words, so that a manifest with a mistake counts too.
+pub fn is_manifest(path: &Path) -> bool {
+    pattern!(
+        TYPE_FIELDS,
+        r#"(?s)\bapiVersion["']?\s*:.*\bkind["']?\s*:|\bkind["']?\s*:.*\bapiVersion["']?\s*:"#
+    );
+    path.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|it| end == *it))
+        && !is_ours(path)
+        && Manifest::read(path).is_ok_and(|file| TYPE_FIELDS.is_match(&file.text))
+}
+
 /// The files that `globs` match, in sorted order. A directory that cannot be read stays, to be an error.
-fn matching(globs: &[Glob]) -> Vec<PathBuf> {
-    let is_ours =
-        |path: &Path| SETTINGS_NAMES.iter().chain(&kustomization::NAMES).any(|name| path.ends_with(name));
+pub fn matching(globs: &[Glob]) -> Vec<PathBuf> {
     let mut paths: Vec<_> = globs
         .iter()
         .flat_map(files::expand)
@@ -37,25 +51,6 @@ fn matching(globs: &[Glob]) -> Vec<PathBuf> {
     paths.sort();
     paths.dedup();
     paths
-}
-
-/// The `manifests` that would name the files of `dir` that have objects, and no other file.
-pub fn suggest_patterns(dir: &Path) -> Vec<String> {
-    let has_object = |path: &&PathBuf| {
-        Manifest::read(path).and_then(|file| file.objects()).is_ok_and(|objects| !objects.is_empty())
-    };
-    let mut suggested = Vec::new();
-    for glob in step_dir::manifest_globs(dir) {
-        let paths = matching(std::slice::from_ref(&glob));
-        let names: Vec<_> =
-            paths.iter().filter(has_object).filter_map(|path| path.file_name()?.to_str()).collect();
-        if !names.is_empty() && names.len() == paths.len() {
-            suggested.push(glob.pattern);
-        } else {
-            suggested.extend(names.into_iter().map(glob::Pattern::escape));
-        }
-    }
-    suggested
 }
 
 pub fn read_all(sources: &[ManifestSource]) -> Result<Vec<Manifest>> {

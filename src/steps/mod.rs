@@ -16,6 +16,7 @@ pub mod variables;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use anyhow::{Result, bail};
 use glob::Pattern;
 
@@ -200,8 +201,7 @@ impl Inherited<'_> {
     }
 
     fn add_manifests(&self, step: &mut Step) -> Result<()> {
-        let Self { settings, file, member } = *self;
-        let runs_commands = !settings.actions.is_empty() || settings.render.is_some();
+        let Self { settings, file, .. } = *self;
         match &settings.manifests {
             Some(_) if step.has_kustomization => bail!(
                 "{}: `manifests` is for a directory with no kustomization; list the files under `resources`",
@@ -210,20 +210,34 @@ impl Inherited<'_> {
             Some(patterns) => {
                 step.add_manifests(ManifestSource::Globs(self.globs(patterns), Some(file.into())))
             }
-            None if !step.has_kustomization && !runs_commands => {
-                let patterns = manifests::suggest_patterns(&member.dir);
-                let parent = if file.ends_with("yconverge.cue") { "yconverge: " } else { "" };
-                step.warnings.extend((!patterns.is_empty()).then(|| {
-                    format!(
-                        "the manifests beside {} are not applied; to apply them, add this line to it: \
-                     `{parent}manifests: {}`",
-                        shown(file),
-                        serde_json::json!(patterns)
-                    )
-                }));
-            }
+            None if !step.has_kustomization => self.refuse_manifests()?,
             None => {}
         }
+        Ok(())
+    }
+
+    /// A manifest beside the settings would be passed over, unless it is the input of a command.
+    fn refuse_manifests(&self) -> Result<()> {
+        let Self { settings, file, member } = *self;
+        let actions = settings
+            .actions
+            .iter()
+            .flat_map(|it| [Some(&it.command), it.unless.as_ref(), it.preview.as_ref()]);
+        let commands: Vec<_> = actions.flatten().chain(&settings.render).collect();
+        let inputs = manifests::matching(&self.globs(&settings.inputs));
+        let paths = manifests::matching(&step_dir::manifest_globs(&member.dir));
+        let names = paths.iter().filter(|path| !inputs.contains(path) && manifests::is_manifest(path));
+        let names = names.filter_map(|path| path.file_name()?.to_str());
+        let names: Vec<_> =
+            names.filter(|name| !commands.iter().any(|it| it.contains(name))).map(Pattern::escape).collect();
+        let parent = if file.ends_with("yconverge.cue") { "yconverge: " } else { "" };
+        ensure!(
+            names.is_empty(),
+            "{}: the manifests beside it would not be applied; add `{parent}manifests: {}`, or `{parent}manifests: []` \
+         if they are only the input of a command",
+            shown(file),
+            serde_json::json!(names)
+        );
         Ok(())
     }
 
