@@ -205,3 +205,14 @@ fn a_pod_that_may_not_be_read_is_removed() {
 
     assert!(pods(&lab).is_empty());
 }
+
+#[test]
+fn a_certificate_that_no_client_trusts_passes_only_if_the_check_says_so() {
+    // The lab's API server has signed its own certificate.
+    let server = lab().kubectl("config view -o jsonpath={.clusters[0].cluster.server}");
+    let url = format!("{}/livez", server.replace("127.0.0.1", "shop.example.test"));
+    let check = gateway(&url).set("resolve", "127.0.0.1").timeout("0s");
+
+    converge(&checking(check.clone())).fails().stderr_has("the certificate is not trusted");
+    converge(&checking(check.set("insecureSkipTLSVerify", true))).succeeds();
+}

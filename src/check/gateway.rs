@@ -25,6 +25,8 @@ use crate::model::step::Declared;
 const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
 const IMAGE: &str = "curlimages/curl:8.16.0";
 const IMAGE_VARIABLE: &str = "YCONVERGE_PROBE_IMAGE";
+/// An exit code of curl.
+const UNTRUSTED_CERTIFICATE: i64 = 60;
 const UNFINISHED: &str = "the probe pod did not finish";
 
 pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway) -> Result<()> {
@@ -133,6 +135,13 @@ fn await_response(
     };
     match (has_succeeded(&pod), readiness) {
         (Some(true), _) => output(),
+        (Some(false), _)
+            if pod.number("/status/containerStatuses/0/state/terminated/exitCode")
+                == UNTRUSTED_CERTIFICATE =>
+        {
+            let advice = "for a development cluster, set `insecureSkipTLSVerify: true`";
+            Err(pending_error(format!("the certificate is not trusted; {advice}\n{}", output()?.trim())))
+        }
         (Some(false), _) => Err(pending_error(format!("the request failed: {}", output()?.trim()))),
         (None, Readiness::Failed(reason)) => {
             Err(ApiError::other(format!("the probe cannot start: {reason}")))
@@ -178,8 +187,7 @@ pub fn pod(name: &str, image: &str, gateway: &Gateway, address: &str, limit: Dur
         "*",
         "--max-time",
         "10",
-        // The check is about routing, and the pod does not have the cluster's own CAs.
-        "--insecure",
+        if gateway.skips_tls_verify { "--insecure" } else { "--no-insecure" },
         "--output",
         "/dev/null",
         "--dump-header",

@@ -30,6 +30,7 @@ pub struct Gateway {
     pub location: Option<regex::Regex>,
     pub address: Option<String>,
     pub class: Option<String>,
+    pub skips_tls_verify: bool,
 }
 
 impl Check {

@@ -151,6 +151,7 @@ fn check(spec: CheckSpec) -> Result<Check> {
             expect_location,
             resolve,
             gateway_class_name,
+            insecure_skip_tls_verify,
             namespace,
             description,
             timeout,
@@ -161,6 +162,7 @@ fn check(spec: CheckSpec) -> Result<Check> {
                 location: optional("expectLocation", expect_location, regex::Regex::new)?,
                 address: optional("resolve", resolve, address)?,
                 class: optional("gatewayClassName", gateway_class_name, plain)?,
+                skips_tls_verify: insecure_skip_tls_verify.unwrap_or_default(),
             };
             (CheckKind::Gateway(gateway), namespace, description, timeout)
         }

@@ -53,12 +53,13 @@ package verify
 	kind: "gateway"
 	url!: string
 	expectCode?: [...int & >=100 & <=599]
-	expectLocation?:   string
-	resolve?:          string
-	gatewayClassName?: string
-	namespace?:        string
-	description?:      string
-	timeout?:          #Duration
+	expectLocation?:        string
+	resolve?:               string
+	gatewayClassName?:      string
+	insecureSkipTLSVerify?: bool
+	namespace?:             string
+	description?:           string
+	timeout?:               #Duration
 }
 
 // An entry of the list `before`.

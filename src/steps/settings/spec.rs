@@ -82,6 +82,9 @@ pub enum CheckSpec {
         resolve: Option<Text>,
         /// Only Gateways of this class count.
         gateway_class_name: Option<Text>,
+        /// Accepts any certificate, for a development cluster that has no trusted one.
+        #[serde(rename = "insecureSkipTLSVerify")]
+        insecure_skip_tls_verify: Option<bool>,
         namespace: Option<Text>,
         description: Option<Text>,
         #[schemars(pattern(DURATION))]
