@@ -94,7 +94,7 @@ impl<'a> Events<'a> {
 
     pub fn masked_sides(&self, before: Value, after: Value) -> Option<Box<[Value; 2]>> {
         let [mut before, mut after] = diff::sides(before, after)?;
-        self.secrets.mask_both(&mut before, &mut after);
+        self.secrets.mask_sides(&mut before, &mut after);
         Some(Box::new([before, after]))
     }
 

@@ -165,3 +165,38 @@ fn an_error_gives_a_file_and_a_key_whole_though_they_start_with_a_value() {
 
     lab.run("app --dry-run=server").fails().stderr_has("app/orders-db.json").stderr_has("\"orders-url\"");
 }
+
+#[test]
+fn kustomize_quotes_no_value_however_the_source_is_broken() {
+    let lab = lab::Lab::offline(crate::support::PLUGIN);
+    let secret = |value: &str| {
+        format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: a}}\nstringData:\n  p: {value}\n")
+    };
+    let patched = "{resources: [a.yaml], patches: [{path: b.yaml}]}";
+    for (kustomization, broken) in [
+        ("secretGenerator: [{name: a, literals: ['p:hush', 'q=abc']}]", ""),
+        ("{resources: [a.yaml], patchesStrategicMerge: [\"kind: Secret\\nstringData: {p: hush x}\"]}", ""),
+        (patched, "{hush: x}"),
+        ("resources: [b.yaml]", "*hush"),
+        ("resources: [b.yaml]", "{{ hush }}"),
+        ("resources: [b.yaml]", "!!int hush"),
+    ] {
+        lab.write("app/kustomization.yaml", kustomization);
+        lab.write("app/a.yaml", secret("fine"));
+        lab.write("app/b.yaml", secret(broken));
+        lab.run("app --dry-run=client").fails().stderr_has("error: app").never_says("hush").never_says("abc");
+    }
+}
+
+#[test]
+fn another_tools_copy_of_a_secret_is_masked_with_its_earlier_values() {
+    let lab = lab();
+    let copy = r#"{"data":{"key":"aHVzaC1lYXJsaWVy"}}"#;
+    lab.step("app").objects([secret("login", "made-up").annotation("team", "shop")]);
+    lab.run("app").succeeds();
+    lab.patch("secret/login", lab::json!({"metadata": {"annotations": {"kapp.k14s.io/original": copy}}}));
+    for flags in ["", "-o json"] {
+        lab.run(&format!("app --delete --diff {flags}")).exits(1).never_says("aHVz");
+    }
+    lab.run("app --delete --diff").stdout_has("kapp.k14s.io/original: '***'").stdout_has("team: shop");
+}

@@ -216,9 +216,28 @@ pub mod tests {
     }
 }
 
-// kustomize quotes a whole inline patch, which may hold a Secret's value.
-pattern!(CONFIG, r"(?s) with config: `\n.*\n`");
-pattern!(PATCH, r#"\[patch: "(?:[^"\\]|\\.)*"\]"#);
+/// The places where kustomize quotes a patch, a literal or a part of a file, each with what stands in for it. Such
+/// a quote may have a Secret's value, in a spelling or from a broken file that masking cannot know.
+const QUOTES: [(&str, &str); 9] = [
+    (r"(?s) with config: `\n.*\n`", ""),
+    (r#"\[patch: "(?:[^"\\]|\\.)*"\]"#, "[an inline patch]"),
+    (r"(?s)evalsymlink failure on '[^']*\n.*", "an inline patch is no object with a kind and a name"),
+    (r"(?s)literal sources \[.*\]: (invalid literal source) .*(, expected key=value)", "$1 ***$2"),
+    (
+        r"(?s)(node contents:|out of bounds for value|invalid map key:|invalid utf8 bytes at line \d+:)\s.*",
+        "$1 ***",
+    ),
+    (r"(?s)(cannot (?:decode|unmarshal) !!\w+) `.*`", "$1 ***"),
+    (r"(unknown anchor) '.*'", "$1 ***"),
+    (r"(?s)(map\[\w+\]interface \{\})\{.*\}", "${1}{***}"),
+    (r"(?s)\bmap\[[^\]\s]+:.*\]", "map[***]"),
+];
+
+fn without_quotes(said: &str) -> String {
+    QUOTES.iter().fold(said.into(), |said, (quote, stand_in)| {
+        Regex::new(quote).expect("the pattern is valid").replace_all(&said, *stand_in).into_owned()
+    })
+}
 
 pub struct KustomizeOutput {
     pub yaml: String,
@@ -248,7 +267,6 @@ pub fn parse_kustomize(finished: Finished) -> Result<KustomizeOutput, KustomizeF
         // After an error in a file, kustomize tries the file as a directory, and reports that too.
         let said =
             said.trim_end_matches(": file is not directory").replace(": must build at directory:", " in");
-        let said = CONFIG.replace(&said, "");
-        Err(KustomizeFailure::Other(finished.status, PATCH.replace_all(&said, "[an inline patch]").into()))
+        Err(KustomizeFailure::Other(finished.status, without_quotes(&said)))
     }
 }

@@ -107,9 +107,15 @@ impl Known {
     }
 }
 
+/// What a diff shows for a masked value on the side `when`, given the value on both sides.
+pub fn stand_in([old, new]: [Option<&Value>; 2], when: &str) -> Value {
+    if old.is_some() && new.is_some() && old != new { format!("{MASK} ({when})") } else { MASK.into() }.into()
+}
+
 fn mask_data(object: &mut Value) {
     if ObjectId::of(object).group_kind() == kinds::SECRET {
         json::remove(object, &LAST_APPLIED);
+        quoting_annotations(object).for_each(|(_, value)| *value = MASK.into());
         for field in ["data", "stringData"] {
             match object.get_mut(field) {
                 Some(Value::Object(data)) => {
@@ -120,6 +126,20 @@ fn mask_data(object: &mut Value) {
             }
         }
     }
+}
+
+pattern!(
+/// Tools keep a copy or a digest of a Secret in its annotations: as JSON, as YAML, or encoded.
+COPY_OR_DIGEST,
+r"[{\n]|[A-Za-z0-9+/_=]{32}"
+);
+
+/// The annotations of a Secret that may have its values, also earlier ones that the run does not know.
+fn quoting_annotations(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    let is_secret = ObjectId::of(object).group_kind() == kinds::SECRET;
+    let annotations =
+        object.pointer_mut("/metadata/annotations").filter(|_| is_secret).and_then(Value::as_object_mut);
+    annotations.into_iter().flatten().filter(|(_, value)| COPY_OR_DIGEST.is_match(value.text("")))
 }
 
 fn is_whole_word(before: &str, after: &str) -> bool {
@@ -283,8 +303,19 @@ impl Secrets {
         }
     }
 
-    /// Masks the strings on both sides of a diff, and keeps two that differed different.
-    pub fn mask_both(&self, before: &mut Value, after: &mut Value) {
+    /// Masks both sides of an object's diff.
+    pub fn mask_sides(&self, before: &mut Value, after: &mut Value) {
+        let originals = [&*before, &*after].map(|side| side.at("/metadata/annotations").clone());
+        for (side, when) in [(&mut *before, "before"), (&mut *after, "after")] {
+            for (key, value) in quoting_annotations(side) {
+                *value = stand_in(originals.each_ref().map(|annotations| annotations.get(key)), when);
+            }
+        }
+        self.mask_both(before, after);
+    }
+
+    /// Masks the strings on both sides, and keeps two that differed different.
+    fn mask_both(&self, before: &mut Value, after: &mut Value) {
         match (&mut *before, &mut *after) {
             (Value::String(old), Value::String(new)) => {
                 let differed = old != new;

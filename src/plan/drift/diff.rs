@@ -8,7 +8,7 @@ use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, Object, ObjectId, REVISION, TEMPLATE_GENERATION, last_applied};
-use crate::model::secrets::MASK;
+use crate::model::secrets;
 
 const SERVER_METADATA: [&str; 8] = [
     "managedFields",
@@ -53,9 +53,7 @@ pub fn sides(before: Value, after: Value) -> Option<[Value; 2]> {
         let originals = [before["data"].clone(), after["data"].clone()];
         for (side, when) in [(&mut before, "before"), (&mut after, "after")] {
             for (key, value) in side.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten() {
-                let [old, new] = originals.each_ref().map(|data| data.get(key));
-                let is_changed = old.is_some() && new.is_some() && old != new;
-                *value = if is_changed { format!("{MASK} ({when})") } else { MASK.into() }.into();
+                *value = secrets::stand_in(originals.each_ref().map(|data| data.get(key)), when);
             }
         }
     }
