@@ -200,3 +200,20 @@ fn another_tools_copy_of_a_secret_is_masked_with_its_earlier_values() {
     }
     lab.run("app --delete --diff").stdout_has("kapp.k14s.io/original: '***'").stdout_has("team: shop");
 }
+
+#[test]
+fn a_reviewer_sees_images_names_and_references_that_share_a_word_with_a_secret() {
+    let lab = lab();
+    let env = lab::json!([
+        {"name": "USER", "valueFrom": {"secretKeyRef": {"name": "postgres-login", "key": "postgres"}}},
+        {"name": "PASSWORD", "value": "postgres"},
+    ]);
+    let store = lab::deployment("db").image("postgres:16").label("engine", "postgres");
+    lab.step("app")
+        .objects([secret("user", "postgres"), store.set("/spec/template/spec/containers/0/env", env)]);
+    for flag in ["--diff", "--print-objects"] {
+        let shown =
+            lab.run(&format!("app {flag}")).stdout_has("image: postgres:16").stdout_has("engine: postgres");
+        shown.stdout_has("name: postgres-login").stdout_has("key: postgres").stdout_has("value: '***'");
+    }
+}

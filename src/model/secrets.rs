@@ -31,6 +31,56 @@ pattern!(
 );
 const SECRET_KEYS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "auth", "credential"];
 
+/// The fields that have an image, a name or a reference. A reviewer has to see them, even if a Secret has the same word.
+const PUBLIC_FIELDS: [&str; 14] = [
+    "apiVersion",
+    "claimName",
+    "image",
+    "ingressClassName",
+    "kind",
+    "mountPath",
+    "name",
+    "namespace",
+    "priorityClassName",
+    "secretName",
+    "serviceAccount",
+    "serviceAccountName",
+    "serviceName",
+    "storageClassName",
+];
+const LABEL_MAPS: [&str; 3] = ["labels", "matchLabels", "selector"];
+/// In these maps the user chooses the keys, so a key says nothing about its value.
+const DATA_MAPS: [&str; 3] = ["annotations", "data", "stringData"];
+
+/// Where a value stands in an object: the key of its map, and its own.
+#[derive(Clone, Copy, Default)]
+struct Place<'a>(&'a str, &'a str);
+
+impl<'a> Place<'a> {
+    fn enter(self, key: &'a str) -> Self {
+        Self(self.1, key)
+    }
+
+    fn is_public(self) -> bool {
+        let Self(parent, key) = self;
+        LABEL_MAPS.contains(&parent)
+            || PUBLIC_FIELDS.contains(&key) && !DATA_MAPS.contains(&parent)
+            || key == "key" && parent.ends_with("Ref")
+    }
+}
+
+/// Calls `visit` on every string in `value`, with whether its place is public.
+fn visit_strings(value: &mut Value, place: Place, visit: &mut impl FnMut(&mut String, bool)) {
+    match value {
+        Value::String(text) => visit(text, place.is_public()),
+        Value::Array(items) => items.iter_mut().for_each(|item| visit_strings(item, place, visit)),
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(key, field)| visit_strings(field, place.enter(key), visit))
+        }
+        _ => {}
+    }
+}
+
 /// Every Secret value that a run has come across.
 #[derive(Default)]
 pub struct Secrets(Mutex<Known>);
@@ -42,7 +92,7 @@ struct Known {
     searcher: Option<(AhoCorasick, Vec<Vec<String>>)>,
     /// Names of objects and files. They are printed anyway, and an error must be able to give them.
     names: HashSet<String>,
-    /// The keys of the objects' maps, which are printed too.
+    /// The keys of the objects' maps and the texts of their public fields, which are printed too.
     keys: HashSet<String>,
     /// The names of generated Secrets, without their hashes.
     generated: HashSet<String>,
@@ -96,14 +146,15 @@ impl Known {
         self.names.iter().chain(keys).any(stands_here)
     }
 
-    fn learn_keys(&mut self, value: &Value) {
-        for (key, field) in value.as_object().into_iter().flatten() {
-            if !self.keys.contains(key) {
-                self.keys.insert(key.clone());
+    fn learn_keys(&mut self, value: &Value, place: Place) {
+        let public = value.as_str().filter(|_| place.is_public());
+        for text in value.entries("").map(|(key, _)| key.as_str()).chain(public) {
+            if !self.keys.contains(text) {
+                self.keys.insert(text.into());
             }
-            self.learn_keys(field);
         }
-        value.as_array().into_iter().flatten().for_each(|item| self.learn_keys(item));
+        value.entries("").for_each(|(key, field)| self.learn_keys(field, place.enter(key)));
+        value.list("").iter().for_each(|item| self.learn_keys(item, place));
     }
 }
 
@@ -180,7 +231,7 @@ impl Secrets {
         }
         // The schema of a CRD is large, and has no keys that a user has chosen.
         if object.kind() != kinds::CRD.1 {
-            self.0.lock().learn_keys(object);
+            self.0.lock().learn_keys(object, Place::default());
         }
         if object.kind() == "Secret" {
             self.0.lock().generated.extend(ObjectId::of(object).without_hash().map(|id| id.name));
@@ -274,7 +325,15 @@ impl Secrets {
     /// Masks all of a Secret's data, however short a value is, and the known values in any object.
     pub fn mask_object(&self, object: &mut Value) {
         mask_data(object);
-        json::edit_strings(object, &|text| *text = self.mask(text));
+        self.mask_strings(object, Place::default());
+    }
+
+    fn mask_strings(&self, value: &mut Value, place: Place) {
+        visit_strings(value, place, &mut |text, is_public| {
+            if !is_public {
+                *text = self.mask(text);
+            }
+        });
     }
 
     /// Whether it is a Secret, or has the value of one.
@@ -285,22 +344,17 @@ impl Secrets {
     }
 
     /// As `mask_object`, but alike in every checkout, and also without the hash of its values that kustomize
-    /// puts in the name of a Secret. An image stays whole, as a tag or a name is often a Secret's value too.
+    /// puts in the name of a Secret. `value` is a list of objects, or of other texts.
     pub fn mask_for_digest(&self, value: &mut Value) {
-        mask_data(value);
-        match value {
-            Value::String(text) => {
-                let bare = ObjectId::new("", kinds::SECRET.1, "", text).without_hash().map(|id| id.name);
-                let bare = bare.filter(|name| self.0.lock().generated.contains(name));
-                *text = self.mask_unless(bare.as_ref().unwrap_or(text), |_, _, _| false);
+        value.as_array_mut().into_iter().flatten().for_each(mask_data);
+        visit_strings(value, Place::default(), &mut |text, is_public| {
+            let bare = ObjectId::new("", kinds::SECRET.1, "", text).without_hash().map(|id| id.name);
+            if let Some(bare) = bare.filter(|name| self.0.lock().generated.contains(name)) {
+                *text = bare;
+            } else if !is_public {
+                *text = self.mask_unless(text, |_, _, _| false);
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_for_digest(item)),
-            Value::Object(fields) => {
-                let others = fields.iter_mut().filter(|(key, field)| *key != "image" || !field.is_string());
-                others.for_each(|(_, field)| self.mask_for_digest(field));
-            }
-            _ => {}
-        }
+        });
     }
 
     /// Masks both sides of an object's diff.
@@ -311,13 +365,13 @@ impl Secrets {
                 *value = stand_in(originals.each_ref().map(|annotations| annotations.get(key)), when);
             }
         }
-        self.mask_both(before, after);
+        self.mask_both(before, after, Place::default());
     }
 
     /// Masks the strings on both sides, and keeps two that differed different.
-    fn mask_both(&self, before: &mut Value, after: &mut Value) {
+    fn mask_both(&self, before: &mut Value, after: &mut Value, place: Place) {
         match (&mut *before, &mut *after) {
-            (Value::String(old), Value::String(new)) => {
+            (Value::String(old), Value::String(new)) if !place.is_public() => {
                 let differed = old != new;
                 let masked = self.mask(new);
                 // The Secret that held the old value may be one that this run has not read.
@@ -336,6 +390,7 @@ impl Secrets {
                     self.mask_both(
                         old.get_mut(&key).unwrap_or(&mut Value::Null),
                         new.get_mut(&key).unwrap_or(&mut Value::Null),
+                        place.enter(&key),
                     );
                 }
             }
@@ -344,12 +399,13 @@ impl Secrets {
                     self.mask_both(
                         old.get_mut(at).unwrap_or(&mut Value::Null),
                         new.get_mut(at).unwrap_or(&mut Value::Null),
+                        place,
                     );
                 }
             }
             _ => {
                 for side in [before, after] {
-                    json::edit_strings(side, &|text| *text = self.mask(text));
+                    self.mask_strings(side, place);
                 }
             }
         }
