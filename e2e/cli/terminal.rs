@@ -2,6 +2,7 @@
 
 use lab::{Lab, exec};
 
+use crate::support::lab;
 use crate::support::{PLUGIN, action, at_a_terminal};
 
 /// The step `app`, whose check passes once the file `go` exists.
@@ -51,4 +52,35 @@ fn the_question_of_an_action_is_shown_though_it_has_no_line_end() {
     lab.write("app/go", "");
 
     run.finish().succeeds();
+}
+
+#[test]
+fn text_from_a_variable_or_the_cluster_stays_text_and_the_report_keeps_it() {
+    let lab = lab();
+    let hostile = "one\u{1b}]0;title\u{7}\u{7f}\n::error::two ##[group]\n";
+    lab.create(lab::configmap("a", hostile));
+    lab.step("app")
+        .objects([lab::configmap("a", "1").set("/data/other", "${TEXT}")])
+        .setting("variables", ["TEXT"]);
+    lab.step("app")
+        .checks([lab::exec("kubectl get configmap a -o jsonpath={.data.other}; false").timeout("0s")]);
+    let run = |flags: &str| {
+        lab.command(&format!("app {flags}")).env("TEXT", hostile).env("CLICOLOR_FORCE", "1").run()
+    };
+    assert_eq!(run("--diff -o json").json()["steps"][0]["objects"][0]["patch"][1]["value"], hostile);
+    for flags in ["--diff", "--print-objects", "--diff -o yaml", ""] {
+        run(flags).never_says("\u{1b}]").never_says("##[").never_says(" ::error").never_says("\u{7f}");
+    }
+    run("").fails().stderr_has(r"one\u{1b}]0;title").stderr_has(r"\::error::two");
+}
+
+#[test]
+fn a_suggested_command_quotes_a_name_from_a_variable() {
+    let lab = lab();
+    lab.step("app").objects([lab::configmap("a", "1").namespace("${TEAM}")]).setting("variables", ["TEAM"]);
+    lab.command("app")
+        .env("TEAM", "a; touch b")
+        .run()
+        .fails()
+        .stderr_has("kubectl create namespace 'a; touch b'");
 }

@@ -91,7 +91,7 @@ pub fn diagnose(workload: &Value, pods: &Pods, evidence: &mut Evidence) -> Vec<T
     for pod in pods.earlier.iter().filter(|pod| !pod.is_being_deleted()) {
         if blocks_rollout(workload, pod) {
             let command =
-                text::kubectl(evidence.options, pod.namespace(), &format!("delete pod {}", pod.name()));
+                text::kubectl(evidence.options, &["-n", pod.namespace(), "delete", "pod", pod.name()]);
             let text = format!(
                 "it is of an earlier revision and not ready, which holds up the rollout; run: {command}"
             );

@@ -69,6 +69,6 @@ pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &RunOptions) ->
         .flatten()
         .find_map(reads)?;
     let (source, name) = (source.kubectl_name(), id.kubectl_name());
-    let restart = text::kubectl(options, &id.namespace, &format!("rollout restart {name}"));
+    let restart = text::kubectl(options, &["-n", &id.namespace, "rollout", "restart", &name]);
     Some(format!("the pods of {name} keep the old values of {source} in their environment; run: {restart}"))
 }

@@ -109,7 +109,8 @@ pub fn refuse_other_context(steps: &[Step], name: &str, kubectl: &Kubectl, cance
     let Some(refusing) = lists().find(|list| !list.allows(name)) else { return Ok(()) };
     let known = kubectl.context_names(cancel).unwrap_or_default();
     let allowed = known.lines().filter(|name| lists().all(|list| list.allows(name)));
-    let flags: Vec<_> = allowed.map(|name| format!("--context={name}")).collect();
+    let flags: Vec<_> =
+        allowed.map(|name| format!("--context={}", shlex::try_quote(name).unwrap_or_default())).collect();
     let advice = if flags.is_empty() {
         "none of your kubeconfig's contexts is allowed".into()
     } else {

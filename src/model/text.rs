@@ -29,21 +29,22 @@ pub fn shown(path: &Path) -> String {
     }
 }
 
-pub fn kubectl(options: &RunOptions, namespace: &str, arguments: &str) -> String {
-    with_cluster_flags(options, format!("kubectl -n {namespace} {arguments}"))
-}
-
-/// A suggested command has the run's own cluster flags, so that pasting it cannot reach another cluster.
-pub fn with_cluster_flags(options: &RunOptions, mut command: String) -> String {
+/// A command to paste. Each word is quoted for the shell, and it has the run's own cluster flags, so that it cannot
+/// reach another cluster.
+pub fn kubectl(options: &RunOptions, words: &[&str]) -> String {
     let kubeconfig = options.kubeconfig.as_ref().map(|file| file.display().to_string());
-    for (flag, value) in
-        [("context", &options.context), ("kubeconfig", &kubeconfig), ("as", &options.impersonate)]
-    {
-        if let Some(Ok(value)) = value.as_deref().map(shlex::try_quote) {
-            command += &format!(" --{flag}={value}");
+    let flags = [("context", &options.context), ("kubeconfig", &kubeconfig), ("as", &options.impersonate)];
+    let flags: Vec<_> =
+        flags.iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?))).collect();
+    let quote =
+        |word: &str| shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into_owned();
+    let quoted = words.iter().copied().chain(flags.iter().map(String::as_str)).map(|word| {
+        match word.split_once('=') {
+            Some((flag, value)) if flag.starts_with("--") => format!("{}={}", quote(flag), quote(value)),
+            _ => quote(word),
         }
-    }
-    command
+    });
+    format!("kubectl {}", Vec::from_iter(quoted).join(" "))
 }
 
 #[cfg(test)]
@@ -59,7 +60,7 @@ mod tests {
 
     #[test]
     fn the_flags_that_were_given_are_repeated_as_shell_words() {
-        assert_eq!(kubectl(&RunOptions::default(), "shop", "get pods"), "kubectl -n shop get pods");
+        assert_eq!(kubectl(&RunOptions::default(), &["get", "pod", "a; b"]), "kubectl get pod 'a; b'");
         assert_eq!(
             kubectl(
                 &RunOptions {
@@ -67,8 +68,7 @@ mod tests {
                     kubeconfig: Some("my $config".into()),
                     ..RunOptions::default()
                 },
-                "shop",
-                "get pods"
+                &["-n", "shop", "get", "pods"]
             ),
             "kubectl -n shop get pods --context=prod --kubeconfig='my $config'"
         );

@@ -32,5 +32,5 @@ pub fn coloured(id: &ObjectId, sides: &[Value; 2]) -> String {
         };
         format!("{style}{line}{style:#}")
     };
-    plain(id, sides).lines().enumerate().map(coloured).collect::<Vec<_>>().join("\n")
+    super::escape::text(&plain(id, sides)).lines().enumerate().map(coloured).collect::<Vec<_>>().join("\n")
 }

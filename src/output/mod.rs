@@ -1,6 +1,7 @@
 //! The only module that prints: events become kubectl's lines, diffs, progress or a document.
 
 pub mod diff;
+mod escape;
 pub mod graph;
 mod progress;
 pub mod prompt;
@@ -49,6 +50,7 @@ struct State {
     group: Option<Mode>,
     printed_group: Option<Mode>,
     is_checking: bool,
+    is_acting: bool,
     stdout_error: Option<io::Error>,
 }
 
@@ -71,6 +73,7 @@ impl Printer {
                 }
             }
             Event::ActionStarted { number, total, description } => {
+                state.is_acting = true;
                 self.line(state, Some(&header(&format!("before {number}/{total} {description}"))));
             }
             Event::CheckStarted { number, total, kind } => {
@@ -83,18 +86,23 @@ impl Printer {
             Event::Object(object) if is_terse && object.action == ObjectAction::Unchanged => {}
             Event::Object(object) => self.object(state, object),
             Event::Output(_) if is_terse && state.is_checking => {}
-            Event::Output(line) => self.line(state, Some(line)),
+            // An action is the user's own program, and may mean its colours or its commands to a CI runner.
+            Event::Output(line) if state.is_acting => self.line(state, Some(line)),
+            Event::Output(line) => self.line(state, Some(&escape::text(line))),
             // A watch keeps its screen for results, and the live line says how far a rollout is.
             Event::Note(text) if is_terse && self.progress.is_some() && is_rollout_progress(text) => {}
-            Event::Note(text) => self.stderr(&format!("{QUIET}{text}{QUIET:#}")),
-            Event::Warning(text) => self.stderr(&format!("{WARNING}Warning:{WARNING:#} {text}")),
+            Event::Note(text) => self.stderr(&format!("{QUIET}{}{QUIET:#}", escape::text(text))),
+            Event::Warning(text) => {
+                self.stderr(&format!("{WARNING}Warning:{WARNING:#} {}", escape::text(text)))
+            }
             Event::Error(text) => self.error(text),
             Event::Progress { dir, activity } => {
                 if let Some(progress) = &self.progress {
-                    progress.set(dir, activity.as_deref());
+                    progress.set(dir, activity.as_deref().map(escape::text).as_deref());
                 }
             }
-            Event::Action(_) | Event::Check(_) => {}
+            Event::Action(_) => state.is_acting = false,
+            Event::Check(_) => {}
         }
     }
 
@@ -109,7 +117,7 @@ impl Printer {
             .sides
             .as_ref()
             .map(|sides| diff::coloured(&object.id(), sides))
-            .or(object.line.as_deref().map(|line| coloured(line, object)));
+            .or(object.line.as_deref().map(|line| coloured(&escape::text(line), object)));
         if text.is_some() {
             self.line(state, text.as_deref());
         }
@@ -163,16 +171,22 @@ impl Printer {
     }
 
     pub fn error(&self, text: &str) {
-        self.stderr(&format!("{ERROR}error:{ERROR:#} {text}"));
+        self.stderr(&format!("{ERROR}error:{ERROR:#} {}", escape::text(text)));
     }
 
     /// The end of a run: its document, if one was asked for, and the summary.
     pub fn report(&self, report: &Report, command: Command, elapsed: Duration) {
         let document = match self.format {
-            Format::Json => serde_json::to_string_pretty(report).map(|json| json + "\n").ok(),
+            Format::Json => {
+                serde_json::to_string_pretty(report).map(|json| escape::document(&json) + "\n").ok()
+            }
             Format::Yaml => yaml::to_string(report).ok(),
-            Format::Table if command == Command::History => report.ok.then(|| summary::history_table(report)),
-            Format::Table if !report.steps.is_empty() => return self.stdout(&summary::status_table(report)),
+            Format::Table if command == Command::History => {
+                report.ok.then(|| escape::text(&summary::history_table(report)))
+            }
+            Format::Table if !report.steps.is_empty() => {
+                return self.stdout(&escape::text(&summary::status_table(report)));
+            }
             _ => None,
         };
         if let Some(document) = document {
@@ -201,7 +215,7 @@ fn is_rollout_progress(note: &str) -> bool {
 }
 
 fn header(text: &str) -> String {
-    format!("{HEADER}yconverge {text}{HEADER:#}")
+    format!("{HEADER}yconverge {}{HEADER:#}", escape::text(text))
 }
 
 /// Colours the verb of one of kubectl's lines.

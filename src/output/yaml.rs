@@ -4,6 +4,7 @@ use regex::Captures;
 use serde::Serialize;
 use serde_yaml::Value;
 
+use super::escape;
 use crate::k8s::json;
 use crate::model::pattern::pattern;
 
@@ -21,7 +22,9 @@ pattern!(MARKED_LINE, &format!("{LINE_MARK}([0-9a-f]+)"));
 /// on one line for a single tab or trailing space, so it gets such lines in hex.
 pub fn with_text_as_lines(value: &serde_json::Value) -> Result<String, serde_yaml::Error> {
     let hide = |line: &str| {
-        let is_awkward = line.ends_with(' ') || line.contains(|c: char| !matches!(c, ' '..='~'));
+        let is_awkward = line.ends_with(' ')
+            || escape::has_command(line)
+            || line.contains(|c: char| !matches!(c, ' '..='~'));
         let escape =
             |c: char| if c.is_control() && c != '\t' { c.escape_debug().to_string() } else { c.into() };
         if is_awkward {
@@ -44,12 +47,14 @@ pub fn with_text_as_lines(value: &serde_json::Value) -> Result<String, serde_yam
 pub fn to_string(value: &impl Serialize) -> Result<String, serde_yaml::Error> {
     // The emitter cannot be told to quote a string, but does quote one with a control character.
     let text = serde_yaml::to_string(&marked(serde_yaml::to_value(value)?))?;
-    Ok(text.replace("\"\\x01quote\\x01", "\""))
+    Ok(escape::document(&text.replace("\"\\x01quote\\x01", "\"")))
 }
 
 fn marked(value: Value) -> Value {
     match value {
-        Value::String(text) if AMBIGUOUS.is_match(&text) => format!("\x01quote\x01{text}").into(),
+        Value::String(text) if AMBIGUOUS.is_match(&text) || escape::has_command(&text) => {
+            format!("\x01quote\x01{text}").into()
+        }
         Value::Sequence(items) => items.into_iter().map(marked).collect(),
         Value::Mapping(fields) => {
             Value::Mapping(fields.into_iter().map(|(k, v)| (marked(k), marked(v))).collect())

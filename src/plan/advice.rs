@@ -91,8 +91,11 @@ pub fn claims_to_resize(state: &ObjectState, live: &Value, options: &RunOptions)
         let ordinals = first..first + live.wanted_replicas().max(1);
         let claims: Vec<_> = ordinals.map(|n| format!("{}-{}-{n}", template.name(), id.name)).collect();
         let patch = json!({"spec": {"resources": {"requests": {"storage": template.at(STORAGE)}}}});
-        let command =
-            text::kubectl(options, &id.namespace, &format!("patch pvc {} -p '{patch}'", claims.join(" ")));
+        let (claims, patch) = (Vec::from_iter(claims.iter().map(String::as_str)), patch.to_string());
+        let command = text::kubectl(
+            options,
+            &[&["-n", &id.namespace, "patch", "pvc"], &claims[..], &["-p", &patch]].concat(),
+        );
         Some(format!("A new template does not resize the PVCs that exist. Run: {command}"))
     };
     state.source().list(TEMPLATES).iter().filter_map(advice).collect()

@@ -68,7 +68,7 @@ fn is_at_risk(run: &RunContext, desired: &Desired, id: &ObjectId) -> bool {
 fn note(run: &RunContext, index: usize, name: &InventoryName, at_risk: Option<ObjectId>) -> String {
     let step = run.steps[index].name();
     if let Some(id) = at_risk {
-        let command = text::kubectl(run.options, &name.namespace, &format!("delete configmap {}", name.name));
+        let command = text::kubectl(run.options, &["-n", &name.namespace, "delete", "configmap", &name.name]);
         let fault = format!(
             "no dependency of {step} has the inventory {name} any more, but the plan still has {}, \
              which it lists",
@@ -81,8 +81,7 @@ fn note(run: &RunContext, index: usize, name: &InventoryName, at_risk: Option<Ob
             format!("{fault}; to drop the list and keep the objects, run: {command}")
         };
     }
-    let command =
-        text::with_cluster_flags(run.options, format!("kubectl yconverge --delete --inventory={name}"));
+    let command = text::kubectl(run.options, &["yconverge", "--delete", &format!("--inventory={name}")]);
     format!(
         "{step} no longer depends on the step with the inventory {name}; to delete that step's objects, \
          run: {command}"

@@ -316,7 +316,7 @@ impl<'a> Pruner<'a> {
         if !cascade.left_claims.is_empty() {
             let names: Vec<_> = cascade.left_claims.iter().map(|claim| claim.name.as_str()).collect();
             let command =
-                text::kubectl(run.options, &id.namespace, &format!("delete pvc {}", names.join(" ")));
+                text::kubectl(run.options, &[&["-n", &id.namespace, "delete", "pvc"], &names[..]].concat());
             let (set, claims) = (id.located(), count(names.len(), "PVC"));
             run.events.note(format!("{set} leaves {claims} behind; to delete the data, run: {command}"));
         }

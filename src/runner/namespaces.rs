@@ -29,7 +29,7 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
     let follows_operator = may_wait
         && summary::all_objects(&summaries[..index]).any(|object| may_be_operator(object.id.group_kind()));
     for name in &missing {
-        let command = text::with_cluster_flags(run.options, format!("kubectl create namespace {name}"));
+        let command = text::kubectl(run.options, &["create", "namespace", name]);
         let fault = format!("{}: the namespace {name} does not exist", step.name());
         let advice = format!("add it to the source, or run: {command}");
         let has_project = objects.iter().any(|state| groups::is_project_for(&state.object.id, name));

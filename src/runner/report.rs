@@ -226,7 +226,7 @@ fn node_port_advice(
     let id = ObjectId::of(holder);
     let is_listed = ctx.run.inventories.store(ctx.index).is_some_and(|store| store.entries.contains_key(&id));
     let way_out = if is_listed && objects.iter().all(|other| other.object.id != id) {
-        let command = text::kubectl(ctx.run.options, &id.namespace, &format!("delete service {}", id.name));
+        let command = text::kubectl(ctx.run.options, &["-n", &id.namespace, "delete", "service", &id.name]);
         format!("It has left the source, but a prune comes last. Run: {command}")
     } else {
         "Choose another, or delete that Service.".into()

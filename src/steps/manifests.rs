@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use base64::prelude::Engine;
 use serde_json::Value;
 
 use super::kustomization;
