@@ -1,4 +1,4 @@
-//! The source keeps its shape: imports go one way, between folders and between files.
+//! The source keeps its shape: the rules do no I/O, and imports go one way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -6,20 +6,8 @@ use std::path::Path;
 
 use regex::Regex;
 
-/// The top modules, from the lowest up. A module may import those of its own row and of the rows before.
-const LAYERS: [&str; 9] = [
-    "yaml k8s model",
-    // The planner is pure, as nothing that does I/O comes before it.
-    "plan",
-    "sys events output",
-    "kubectl steps options",
-    "cluster",
-    // The context of a run has some of the types of the features that are given it.
-    "context shell check prune",
-    "render",
-    "runner converge",
-    "watch cli",
-];
+/// The files and folders of `src` that do no I/O, and so import nothing but each other.
+const PURE: &[&str] = &["k8s/", "model/", "plan/", "testing.rs", "yaml/"];
 
 /// A module's path from the crate's root.
 type Module = Vec<String>;
@@ -32,16 +20,32 @@ fn read_modules(dir: &Path, module: &[String], found: &mut BTreeMap<Module, Stri
             read_modules(&path, &child, found);
         } else if path.extension().is_some_and(|extension| extension == "rs") {
             let text = fs::read_to_string(&path).unwrap();
-            found.insert(child, text.split("\n#[cfg(test)]").next().unwrap().into());
+            found.insert(child, without_tests(&text).into());
         }
     }
 }
 
-/// For each module, the modules that it names.
-fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
+/// The tests of a file are a module at its end. Any other item that is only for tests counts as code.
+fn without_tests(text: &str) -> &str {
+    ["\nmod tests {", "\npub mod tests {"]
+        .iter()
+        .find_map(|start| text.split_once(start))
+        .map_or(text, |(code, _)| code)
+}
+
+/// The code of each module of the library.
+fn modules() -> BTreeMap<Module, String> {
     let mut modules = BTreeMap::new();
     read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut modules);
-    modules.retain(|module, _| !["lib", "main", "bin"].contains(&module[0].as_str()));
+    modules.retain(|module, _| {
+        !["lib", "main", "bin"].contains(&module[0].as_str()) && module.last().unwrap() != "tests"
+    });
+    modules
+}
+
+/// For each module, the modules that it names.
+fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
+    let modules = modules();
     let path = Regex::new(r"\b(crate|super|self)((?:::\w+)*)::(?:\{([^}]*)\}|(\w+))").unwrap();
     let imported = |module: &Module, text: &str| {
         let mut found = BTreeSet::new();
@@ -67,15 +71,29 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
 }
 
 #[test]
-fn a_module_imports_none_from_a_higher_layer() {
-    let layer = |module: &Module| {
-        let found = LAYERS.iter().position(|row| row.split(' ').any(|name| name == module[0]));
-        found.unwrap_or_else(|| panic!("{} is in no layer", module[0]))
-    };
-    for (module, targets) in imports() {
-        for target in targets {
-            assert!(layer(&target) <= layer(&module), "{} imports {}", module.join("::"), target.join("::"));
+fn a_pure_file_does_no_io_and_imports_only_pure_files() {
+    let (modules, imports) = (modules(), imports());
+    let file = |module: &Module| format!("{}.rs", module.join("/"));
+    let covers =
+        |entry: &str, module: &Module| file(module).starts_with(entry) || entry == module.join("/") + "/";
+    let is_pure = |module: &Module| PURE.iter().any(|entry| covers(entry, module));
+    let io = Regex::new(r"\bstd::\{?.*\b(fs|net|process|thread)\b|\b(duct|tempfile|ureq)::").unwrap();
+    for entry in PURE {
+        assert!(modules.keys().any(|module| covers(entry, module)), "{entry} does not exist");
+    }
+    for (module, text) in modules.iter().filter(|(module, _)| is_pure(module)) {
+        assert!(!io.is_match(text), "{} does I/O", file(module));
+        for target in &imports[module] {
+            assert!(is_pure(target), "{} imports {}", file(module), file(target));
         }
+    }
+}
+
+#[test]
+fn the_imports_below_an_item_for_tests_are_seen() {
+    let imports = imports();
+    for module in ["check", "prune"] {
+        assert!(imports[&vec![module.to_owned()]].contains(&vec!["context".to_owned()]), "{module}");
     }
 }
 

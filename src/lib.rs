@@ -34,6 +34,8 @@ mod runner;
 mod shell;
 mod steps;
 mod sys;
+#[cfg(test)]
+mod testing;
 mod watch;
 mod yaml;
 

@@ -101,7 +101,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn the_shapes_of_gateway_api_argo_and_crossplane_are_understood() {

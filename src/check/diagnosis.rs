@@ -361,7 +361,7 @@ impl Container<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     fn texts(workload: &str, pods: Pods, events: &[Value]) -> Vec<String> {
         let (now, options) = (Timestamp::UNIX_EPOCH, &RunOptions::default());

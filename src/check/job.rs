@@ -113,7 +113,7 @@ pub fn status(job: &Value, wait_for: &WaitFor) -> Readiness {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn an_earlier_jobs_success_does_not_count() {

@@ -142,7 +142,7 @@ pub fn failure(object: &Value) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     fn object(kind: &str, body: &str) -> Value {
         let (api_version, kind) = kind.split_once(' ').unwrap();

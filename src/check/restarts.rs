@@ -74,7 +74,7 @@ impl Restarts {
 mod tests {
     use super::*;
     use crate::k8s::fields;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn only_recent_crashes_hold_back_a_container_that_is_ready() {

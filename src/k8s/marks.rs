@@ -60,7 +60,7 @@ mod tests {
             ("annotations: {yconverge/prune: 'true'}", [false, false]),
         ];
         for (metadata, expected) in table {
-            let object = crate::plan::yaml(&format!("metadata: {{{metadata}}}"));
+            let object = crate::testing::yaml(&format!("metadata: {{{metadata}}}"));
             assert_eq!(
                 [against_prune(&object), against_delete(&object)].map(|mark| mark.is_some()),
                 expected,

@@ -142,7 +142,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::model::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn opposites_never_agree(key in "[ab]", values in "[xy](, ?[xy]){0,2}", held in "[xy]") {

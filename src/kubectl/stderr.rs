@@ -196,7 +196,7 @@ pub mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::model::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn errors_mean_the_same_in_any_company(

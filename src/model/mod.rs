@@ -14,14 +14,3 @@ pub mod report;
 pub mod secrets;
 pub mod step;
 pub mod text;
-
-/// Property tests draw the same cases on every run, unless `SEED` picks others.
-#[cfg(test)]
-pub fn seeded() -> proptest::test_runner::Config {
-    let seed = std::env::var("SEED").map_or(20, |seed| seed.parse().expect("SEED is a number"));
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(seed),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

@@ -110,7 +110,7 @@ fn is_within(fields: &Value, ours: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn a_source_only_adds_unless_it_restates_all_that_others_have_set() {

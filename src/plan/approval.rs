@@ -353,7 +353,7 @@ fn members(value: &Value) -> Option<BTreeMap<&str, &Value>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     fn pod(metadata: &str, image: &str, rest: &str) -> String {
         format!(

@@ -177,7 +177,7 @@ pub fn is_ephemeral(data: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     /// An object whose uid is its name. Each owner is given as `KIND/UID`.
     fn object(kind: &str, name: &str, owners: &[&str]) -> Value {

@@ -178,7 +178,7 @@ pub fn finished(objects: &[ObjectState], wave: usize) -> Vec<usize> {
 mod tests {
     use super::*;
     use crate::plan::order::Order;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn a_hook_is_due_only_on_its_own_occasion() {

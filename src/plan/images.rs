@@ -104,7 +104,7 @@ pub fn other_changes<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     fn overrides(words: &str) -> Vec<ImageOverride> {
         words.split(' ').map(|word| word.parse().unwrap()).collect()

@@ -27,8 +27,3 @@ pub mod summary;
 pub mod tasks;
 pub mod typos;
 pub mod waves;
-
-#[cfg(test)]
-pub fn yaml(text: &str) -> serde_json::Value {
-    crate::yaml::parse_one(text).unwrap()
-}

@@ -203,7 +203,7 @@ fn policies(object: &Value) -> Result<Vec<DeletePolicy>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     fn read(kind: &str, annotations: &str) -> String {
         let annotations = annotations.replace("argo/", "argocd.argoproj.io/");

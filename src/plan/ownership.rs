@@ -137,7 +137,7 @@ fn settled_entry(earlier: Option<&InventoryEntry>, object: &Object, uid: &str) -
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     const SERVER_SIDE: &str = "labels: {yolean.se/converge-mode: serverside}";
 

@@ -308,7 +308,7 @@ fn is_reordered(one: &str, other: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     /// Each object is a template and its live object. `<a>` and `<b>` stand for two random values.
     fn verdicts(objects: &[(&str, &str)]) -> Vec<String> {

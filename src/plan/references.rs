@@ -191,7 +191,7 @@ fn in_pod_spec<'a>(key: &str, value: &'a Value, found: &mut Vec<((&'a str, &'a s
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     fn needs(object: &str) -> String {
         let names: Vec<_> =

@@ -144,7 +144,7 @@ fn share(old: &Value, resource: &str) -> i128 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn a_full_quota_is_no_obstacle_unless_the_new_object_outgrows_it() {

@@ -91,7 +91,7 @@ fn find_dropped(schema: &Value, value: &Value, owners: &[&Value]) -> Option<Stri
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     const OPEN: &str = "{x-kubernetes-preserve-unknown-fields: true}";
 

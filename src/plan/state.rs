@@ -315,7 +315,7 @@ impl ObjectState {
 
     #[cfg(test)]
     pub fn from_yaml(source: &str, live: Option<&str>) -> Self {
-        let stored = |text| crate::k8s::live::StoredObject::from_value(&crate::plan::yaml(text));
+        let stored = |text| crate::k8s::live::StoredObject::from_value(&crate::testing::yaml(text));
         let live = live.map_or(Live::Missing, |text| Live::Present(stored(text)));
         Self::new(
             Object::from_yaml(source),

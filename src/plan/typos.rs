@@ -95,7 +95,7 @@ fn with_article(field: &str) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     fn mistake(metadata: &str) -> Option<String> {
         find(&yaml(&format!("metadata: {{{metadata}}}")))

@@ -15,7 +15,7 @@ use crate::model::inventory::{self, Inventory, InventoryEntry, OtherInventories}
 use crate::model::options::RunOptions;
 use crate::plan::cascade::{DATA_KINDS, Neighbours};
 use crate::plan::summary::RenderSummary;
-use crate::plan::yaml;
+use crate::testing::yaml;
 
 /// `KIND/NAME`, and then any words of this function's table. The uid is the name.
 fn object(text: &str) -> Value {

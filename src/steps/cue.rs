@@ -306,7 +306,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::model::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn imports_are_found_in_any_layout(

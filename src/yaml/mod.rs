@@ -100,7 +100,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::model::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn splitting_undoes_joining(texts in prop::collection::vec("(---|\n|#| |a|é){0,9}", 0..5)) {

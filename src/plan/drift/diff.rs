@@ -114,7 +114,7 @@ pub fn cleaned(mut object: Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn a_secret_shows_which_keys_changed_and_no_value() {

@@ -44,7 +44,7 @@ pub fn describe(source: &Value, live: &Value, after: &Value) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn only_what_a_person_has_added_and_the_run_leaves_is_named() {

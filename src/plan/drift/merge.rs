@@ -85,7 +85,7 @@ mod tests {
     use super::*;
     use crate::k8s::json;
     use crate::k8s::object::LAST_APPLIED;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn ours_changes_and_the_rest_stays() {

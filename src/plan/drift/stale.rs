@@ -224,7 +224,7 @@ pub fn is_earlier_tool(entry: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::yaml;
+    use crate::testing::yaml;
 
     #[test]
     fn the_sources_choice_rules_out_the_other_alternatives() {
