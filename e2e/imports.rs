@@ -7,7 +7,18 @@ use std::path::Path;
 use regex::Regex;
 
 /// The files and folders of `src` that do no I/O, and so import nothing but each other.
-const PURE: &[&str] = &["k8s/", "model/", "plan/", "testing.rs", "yaml/"];
+const PURE: &[&str] = &[
+    "hooks/annotations.rs",
+    "hooks/due.rs",
+    "hooks/hook.rs",
+    "hooks/marker.rs",
+    "hooks/waves.rs",
+    "k8s/",
+    "model/",
+    "plan/",
+    "testing.rs",
+    "yaml/",
+];
 
 /// A module's path from the crate's root.
 type Module = Vec<String>;

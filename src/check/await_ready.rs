@@ -11,6 +11,7 @@ use super::readiness::{self, Facts};
 use super::{columns, diagnosis, job};
 use crate::cluster::client::Client;
 use crate::context::StepContext;
+use crate::hooks::hook;
 use crate::k8s::json::{Json, condition};
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
@@ -19,7 +20,6 @@ use crate::k8s::status::Readiness;
 use crate::model::duration;
 use crate::model::error::{ApiResult, Cause, MultiError};
 use crate::model::text::indented;
-use crate::plan::hooks;
 use crate::plan::state::ObjectState;
 use crate::sys::pool;
 
@@ -115,7 +115,7 @@ pub fn unready_objects<'a>(
     let reasons = pool::REQUESTS.map(states, |(state, readiness)| {
         let (id, mut monitor) = (&state.object.id, PodMonitor::new(client, Scrutiny::Crashes));
         let reason = match readiness {
-            _ if state.hook.is_some() && !state.live().value().is_some_and(|job| hooks::has_failed(&job)) => {
+            _ if state.hook.is_some() && !state.live().value().is_some_and(|job| hook::has_failed(&job)) => {
                 return Some((id, "this hook has yet to run".into()));
             }
             Readiness::Ready(_) if monitor.find_crashing(workloads(&[state])).is_empty() => return None,
@@ -149,7 +149,7 @@ impl ReadinessCheck<'_> {
             Live::Unserved(error) | Live::Unknown(error) => return Err(error.clone()),
         };
         let Some(object) = object else { return Ok(Readiness::Waiting("it does not exist".into())) };
-        if state.is_hook_job() && !hooks::has_succeeded(&object) && readiness::failure(&object).is_none() {
+        if state.is_hook_job() && !hook::has_succeeded(&object) && readiness::failure(&object).is_none() {
             return Ok(Readiness::Waiting("it has not ended yet".into()));
         }
         let mut facts = Facts::default();

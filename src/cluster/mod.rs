@@ -5,7 +5,6 @@ pub mod client;
 pub mod connection;
 pub mod contact;
 pub mod discovery;
-pub mod markers;
 pub mod read;
 pub mod watch;
 pub mod write_client;

@@ -6,7 +6,6 @@ pub mod duration;
 pub mod error;
 pub mod input;
 pub mod inventory;
-pub mod marker;
 pub mod mode;
 pub mod options;
 pub mod pattern;

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::additions;
 use super::drift::{diff, normalize};
 use super::state::ObjectState;
-use super::{order, replace};
+use super::{additions, replace};
+use crate::hooks::annotations;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
@@ -289,7 +289,8 @@ fn replaced_by(state: &ObjectState, operation: Operation) -> Value {
     let [live, after] = predicted_sides(state);
     // The last run of a hook or of the same Job is no content, and may delete itself at any time.
     let is_earlier_run = || {
-        state.is_hook_job() && order::is_hook(&live) || replace::runs_once(&live) && state.has_same_source()
+        state.is_hook_job() && annotations::is_hook(&live)
+            || replace::runs_once(&live) && state.has_same_source()
     };
     if live.is_null() || operation == Operation::Replace && is_earlier_run() {
         return Value::Null;

@@ -7,16 +7,15 @@ use serde_json::Value;
 use super::additions;
 use super::cascade::Cascade;
 use super::change::{self, Change, ChangeOptions};
-use super::hooks::{self, Hook};
-use super::order::{Order, Phase};
+use crate::hooks::annotations::{Order, Phase};
+use crate::hooks::hook::{self, Hook};
+use crate::hooks::marker::Marker;
 use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::{Address, ApiResource};
 use crate::model::error::{ApiError, ApiResult, Detail};
-use crate::model::marker::Marker;
-use crate::model::mode::KubectlCommand;
-use crate::model::mode::{Existing, Mode};
+use crate::model::mode::{Existing, KubectlCommand, Mode};
 use crate::model::report::ObjectAction;
 use crate::yaml;
 
@@ -143,7 +142,7 @@ impl ObjectState {
     }
 
     pub fn is_hook_job(&self) -> bool {
-        self.hook.is_some() && hooks::is_job(&self.object.id)
+        self.hook.is_some() && hook::is_job(&self.object.id)
     }
 
     /// Whether the error is only that of a namespace which is expected to come.

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{order, references};
-use crate::k8s::kinds;
-use crate::k8s::marks;
+use super::references;
+use crate::hooks::annotations;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::k8s::resource::ApiResource;
+use crate::k8s::{kinds, marks};
 use crate::model::options::RunOptions;
 
 /// One for each step of the plan. A step that is not rendered has `None`, which is not an empty render.
@@ -69,7 +69,7 @@ impl RenderSummary {
 }
 
 pub fn is_selected(object: &SourceObject, options: &RunOptions) -> bool {
-    options.selects(&object.value) && !order::is_skipped(&object.value)
+    options.selects(&object.value) && !annotations::is_skipped(&object.value)
 }
 
 /// The objects of every step that is rendered.

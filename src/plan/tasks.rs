@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 
 use super::groups::{self, Group, Stage};
 use super::state::{self, AwaitedNamespace, ObjectState};
-use super::waves;
+use crate::hooks::waves;
 use crate::k8s::kinds;
 use crate::model::options::RunOptions;
 

@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
-use super::{additions, order};
+use super::additions;
+use crate::hooks::{annotations, marker};
 use crate::k8s::json::{self, Json};
 use crate::k8s::marks;
+use crate::model::inventory;
 use crate::model::mode::MODE_LABEL;
-use crate::model::{inventory, marker};
 
 const FIELDS: [&str; 2] = ["labels", "annotations"];
 /// Every key under one of these prefixes is ours.
@@ -56,7 +57,7 @@ pub fn find(object: &Value) -> Option<String> {
 /// Each key of a mark or of the order, with one word that its value may have.
 fn known_words() -> Vec<marks::Mark> {
     let marks = marks::NEVER_PRUNE.into_iter().chain(marks::NEVER_DELETE);
-    marks.chain([marks::CREATE_ONCE, ("yconverge/prune", "true")]).chain(order::known_words()).collect()
+    marks.chain([marks::CREATE_ONCE, ("yconverge/prune", "true")]).chain(annotations::known_words()).collect()
 }
 
 /// Another tool's key may have words that we do not know, so there only a near miss is wrong.

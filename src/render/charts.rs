@@ -13,13 +13,13 @@ use serde_json::Value;
 use super::releases::Release;
 use crate::cluster::client::Client;
 use crate::context::RunContext;
+use crate::hooks::due::ReleaseState;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{SourceId, SourceObject};
 use crate::kubectl::helm::{HelmCall, HelmCommand, HelmFailure, LOG_REQUESTS};
 use crate::model::step::{Chart, Placement, Step};
 use crate::model::text::{indented, shown};
-use crate::plan::due::ReleaseState;
 use crate::sys::process::{self, Limit, Process};
 use crate::yaml;
 

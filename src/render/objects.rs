@@ -12,17 +12,17 @@ use super::charts::{self, Charts};
 use super::origin::Origins;
 use super::source::{self, Document};
 use crate::context::RunContext;
+use crate::hooks::annotations::{self, Order};
+use crate::hooks::due;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
 use crate::model::error::MultiError;
 use crate::model::step::Step;
 use crate::plan::drift::normalize;
-use crate::plan::order::{self, Order};
 use crate::plan::summary::{self, RenderSummary};
-use crate::plan::{due, images, typos};
-use crate::steps::variables;
-use crate::steps::variables::Variables;
+use crate::plan::{images, typos};
+use crate::steps::variables::{self, Variables};
 use crate::yaml::binary;
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ fn edit(
         run.events
             .note(format!("{step}: {} is left out, as its hook annotation is {events}", id.kubectl_name()));
         // The summary keeps a skipped object from a prune.
-        order::is_skipped(value) && !value.name().is_empty()
+        annotations::is_skipped(value) && !value.name().is_empty()
     });
     name_hooks(step, &mut documents);
     let may_have_images =
@@ -111,8 +111,9 @@ fn edit(
 /// replace the hook of another.
 fn name_hooks(step: &Step, documents: &mut [Document]) {
     let prefix = |document: &Document| document.value.text("/metadata/generateName").to_owned();
-    let is_unnamed =
-        |it: &Document| it.value.name().is_empty() && !prefix(it).is_empty() && order::is_hook(&it.value);
+    let is_unnamed = |it: &Document| {
+        it.value.name().is_empty() && !prefix(it).is_empty() && annotations::is_hook(&it.value)
+    };
     if !documents.iter().any(is_unnamed) {
         return;
     }
@@ -130,7 +131,7 @@ fn name_hooks(step: &Step, documents: &mut [Document]) {
 /// Tells a step from others in the cluster, wherever it is checked out: by its inventory, or else by one of its
 /// objects, or else by the name of its directory.
 fn step_key<'a>(step: &Step, objects: impl Iterator<Item = &'a Value>) -> String {
-    let ids = objects.filter(|object| !order::is_hook(object)).map(ObjectId::of);
+    let ids = objects.filter(|object| !annotations::is_hook(object)).map(ObjectId::of);
     let lasting = ids.filter(due::can_name_a_step);
     let inventory = step.inventory.as_ref().map(|inventory| format!("inventory {inventory}"));
     inventory

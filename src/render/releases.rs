@@ -6,16 +6,16 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::cluster::client::Client;
-use crate::cluster::markers;
 use crate::context::RunContext;
+use crate::hooks::due::{self, ReleaseState};
+use crate::hooks::marker::Marker;
+use crate::hooks::markers;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::SourceId;
 use crate::model::error::Cause;
-use crate::model::marker::Marker;
 use crate::model::step::Step;
-use crate::plan::due::{self, ReleaseState};
 use crate::prune::neighbours;
 
 /// What Helm would install together: the objects of an entry of `helmCharts`, or the rest of a step.

@@ -2,21 +2,19 @@
 
 mod action;
 mod approval;
-mod attempt;
+pub mod attempt;
 mod crd_fields;
 mod dry_run;
-pub mod due_hooks;
 mod group;
 mod guards;
-mod hooks;
 mod namespaces;
 pub mod observe;
 mod random;
 mod record;
-mod replace;
+pub mod replace;
 mod report;
 pub mod scheduler;
-mod send;
+pub mod send;
 mod step;
 mod warnings;
 
@@ -26,20 +24,20 @@ use std::collections::{HashSet, VecDeque};
 use anyhow::{Result, bail};
 
 use self::attempt::{Attempt, Counters};
-use self::due_hooks::OtherMarkers;
 use crate::check::{self, CheckContext};
 use crate::cluster::client::Client;
-use crate::cluster::markers;
 use crate::context::{StepChanges, StepContext, StepResult};
+use crate::hooks::schedule::OtherMarkers;
+use crate::hooks::{lifecycle, markers, waves};
 use crate::model::command::Command;
 use crate::model::error::Cause;
 use crate::model::report::Problem;
 use crate::plan::change::ChangeOptions;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::pending::PendingWrites;
+use crate::plan::retry;
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::plan::tasks::{self, PlanOptions, Task};
-use crate::plan::{retry, waves};
 use crate::prune::candidates::PendingWrite;
 use crate::sys::cancel::Cancelled;
 
@@ -122,7 +120,7 @@ impl<'a> Runner<'a> {
                 }
                 Task::WriteDeferred(groups) => self.write_deferred(&groups)?,
                 Task::AwaitKinds(members) => self.await_kinds(members, ObjectState::is_unserved)?,
-                Task::EndHooks => hooks::end_wave(&self.shared.attempt()?, &mut self.objects, self.wave)?,
+                Task::EndHooks => lifecycle::end_wave(&self.shared.attempt()?, &mut self.objects, self.wave)?,
                 Task::NextWave => {
                     self.begin_next_wave()?;
                     tasks = self.plan();
@@ -209,7 +207,7 @@ impl<'a> Runner<'a> {
         // The objects may have been read again since the step began.
         approval::refuse_other_writes(self.shared.ctx, &self.objects, group.members.iter().copied())?;
         if !self.is_preview() && group.members.iter().any(|at| self.objects[*at].is_open_write()) {
-            hooks::mark(&self.shared.attempt()?, &mut self.objects, &mut self.other_markers.postponed)?;
+            lifecycle::mark(&self.shared.attempt()?, &mut self.objects, &mut self.other_markers.postponed)?;
             let due = group.members.iter().copied().filter(|at| self.objects[*at].due_hook().is_some());
             self.find_earlier_jobs(&Vec::from_iter(due))?;
         }
@@ -302,7 +300,7 @@ impl<'a> Runner<'a> {
         let written = report::failures(ctx, &self.objects, written);
         if written.as_ref().is_err_and(|error| !error.is::<Cancelled>())
             && !is_preview
-            && let Err(error) = hooks::end_failed_step(&attempt, &mut self.objects)
+            && let Err(error) = lifecycle::end_failed_step(&attempt, &mut self.objects)
         {
             ctx.warn(format!("{error:#}"));
         }

@@ -6,6 +6,8 @@ use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use crate::context::StepContext;
+use crate::hooks::annotations::Phase;
+use crate::hooks::{due, waves};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::StoredObject;
@@ -16,9 +18,8 @@ use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::model::text::{self, indented};
 use crate::plan::drift::{diff, hand_edits};
 use crate::plan::groups::{self, Group};
-use crate::plan::order::Phase;
 use crate::plan::state::{self, Done, ObjectState};
-use crate::plan::{advice, due, references, waves};
+use crate::plan::{advice, references};
 use crate::render::origin::Origins;
 
 fn report_of(object: &Object, action: ObjectAction) -> ObjectReport {

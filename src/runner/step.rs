@@ -6,15 +6,14 @@ use std::thread;
 
 use anyhow::Result;
 
-use super::due_hooks::{self, HookFacts, OtherMarkers};
-use super::guards;
-use super::{Runner, action, namespaces, observe, random, report, warnings};
+use super::{Runner, action, guards, namespaces, observe, random, report, warnings};
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
+use crate::hooks::annotations;
+use crate::hooks::schedule::{self, HookFacts, OtherMarkers};
 use crate::k8s::kinds;
 use crate::model::command::Command;
 use crate::plan::change::ChangeOptions;
 use crate::plan::corrections::Autoscaled;
-use crate::plan::order;
 use crate::plan::state::ObjectState;
 use crate::plan::summary::RenderSummary;
 use crate::prune::lock;
@@ -96,8 +95,8 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     } else {
         HashMap::new()
     };
-    let left_out = unselected.into_iter().filter(|object| order::is_hook(&object.value)).collect();
-    let other_markers = due_hooks::schedule(ctx, &client, &options, facts, &mut objects, left_out);
+    let left_out = unselected.into_iter().filter(|object| annotations::is_hook(&object.value)).collect();
+    let other_markers = schedule::schedule(ctx, &client, &options, facts, &mut objects, left_out);
     for state in objects.iter_mut().filter(|state| state.is_open_write()) {
         refusals.get(&state.object.id).into_iter().for_each(|error| state.fail(error.clone()));
     }

@@ -2,17 +2,16 @@
 
 use serde_json::Value;
 
-use super::cascade;
-use super::change::{self, Change, ChangeOptions};
-use super::order::{self, DeletePolicy, HookSpec, Phase};
+use super::annotations::{self, DeletePolicy, HookSpec, Phase};
+use super::marker::Marker;
 use crate::k8s::json::Json;
-use crate::k8s::kinds;
 use crate::k8s::live::Live;
-use crate::k8s::marks;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::status::true_condition;
-use crate::model::marker::Marker;
+use crate::k8s::{kinds, marks};
 use crate::model::mode::Mode;
+use crate::plan::cascade;
+use crate::plan::change::{self, Change, ChangeOptions};
 
 #[derive(Clone, Debug)]
 pub struct Hook {
@@ -81,6 +80,6 @@ pub fn has_failed(job: &Value) -> bool {
 /// Why no delete policy may take the live object, as far as the object alone can tell.
 pub fn reason_to_keep(live: &Value) -> Option<String> {
     let marked = || marks::against_prune(live).map(|mark| format!("it has the keep mark {mark}"));
-    let foreign = || (!order::is_hook(live)).then(|| "the live object has no hook annotation".into());
+    let foreign = || (!annotations::is_hook(live)).then(|| "the live object has no hook annotation".into());
     cascade::own_loss(live).map(|loss| loss.to_string()).or_else(marked).or_else(foreign)
 }

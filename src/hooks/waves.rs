@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::order::{Order, Phase};
-use super::references;
-use super::state::{self, ObjectState};
+use super::annotations::{Order, Phase};
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
+use crate::plan::references;
+use crate::plan::state::{self, ObjectState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Wave {

@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::drift::managed_fields;
-use super::order::{self, HookSpec, Occasion, Phase};
-use super::state::{self, ObjectState};
-use super::{cascade, corrections, drift, hooks, ownership};
-use crate::k8s::kinds;
-use crate::k8s::marks;
+use super::annotations::{self, HookSpec, Occasion, Phase};
+use super::hook;
+use super::marker::Marker;
 use crate::k8s::object::{Object, ObjectId, last_applied};
+use crate::k8s::{kinds, marks};
 use crate::model::inventory::Inventory;
-use crate::model::marker::Marker;
 use crate::model::mode::Mode;
 use crate::model::secrets::Secrets;
+use crate::plan::drift::{self, managed_fields};
+use crate::plan::state::{self, ObjectState};
+use crate::plan::{cascade, corrections, ownership};
 
 /// Whether a release is installed. A release is one entry of `helmCharts`, or the other objects of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -49,7 +49,7 @@ pub fn is_outdated(
         return false;
     }
     match (entry.and_then(|entry| entry.source.as_ref()), live) {
-        (_, Some(live)) if hooks::is_job(&object.id) && hooks::has_failed(&live) => true,
+        (_, Some(live)) if hook::is_job(&object.id) && hook::has_failed(&live) => true,
         _ if hook.is_random => is_alone && !state.may_exist() && entry.is_none(),
         (Some(recorded), _) => Some(recorded) != source_digest(object, secrets).as_ref(),
         (None, Some(live)) => !drift::is_last_applied(
@@ -58,7 +58,7 @@ pub fn is_outdated(
         ),
         (None, None) if let Some(live) = state.live().value() => {
             managed_fields::our_apply(&live).is_some()
-                && (hooks::has_failed(&live) || !drift::matches_live_with_extra_items(&object.value, &live))
+                && (hook::has_failed(&live) || !drift::matches_live_with_extra_items(&object.value, &live))
         }
         (None, None) if state.may_exist() || entry.is_some() => false,
         // A chart may render an upgrade hook only from its second run on, which is no edit.
@@ -105,8 +105,9 @@ pub fn due_phases(spec: &HookSpec, reasons: &Reasons) -> Vec<Phase> {
 /// The objects whose existence shows that a release is installed. `own` are its objects, and `all` those of its
 /// step. What outlives a delete, or is often made by someone else, counts only where there is nothing better.
 pub fn witnesses<'a>(own: &[&'a Value], all: &[&'a Value]) -> Vec<&'a Value> {
-    let is_ordinary =
-        |object: &Value| !order::is_hook(object) && ObjectId::of(object).group_kind() != kinds::NAMESPACE;
+    let is_ordinary = |object: &Value| {
+        !annotations::is_hook(object) && ObjectId::of(object).group_kind() != kinds::NAMESPACE
+    };
     let is_telling = |object: &Value| {
         let id = ObjectId::of(object);
         is_ordinary(object)
@@ -122,7 +123,7 @@ pub fn witnesses<'a>(own: &[&'a Value], all: &[&'a Value]) -> Vec<&'a Value> {
     among(own, &is_telling)
         .or_else(|| among(own, &is_ordinary))
         .or_else(|| among(all, &is_telling))
-        .or_else(|| among(own, &order::is_hook))
+        .or_else(|| among(own, &annotations::is_hook))
         .unwrap_or_default()
 }
 
@@ -177,7 +178,7 @@ pub fn finished(objects: &[ObjectState], wave: usize) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::order::Order;
+    use crate::hooks::annotations::Order;
     use crate::testing::yaml;
 
     #[test]

@@ -4,22 +4,22 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::attempt::{Attempt, Counters};
-use super::{observe, send};
+use super::annotations::{self, Occasion, Order, Phase};
+use super::due::{self, Reasons, ReleaseState};
+use super::marker::Marker;
+use super::{markers, waves};
 use crate::cluster::client::Client;
-use crate::cluster::markers;
 use crate::context::{RunContext, StepContext};
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
-use crate::model::marker::Marker;
 use crate::model::step::Step;
 use crate::plan::change::{Change, ChangeOptions};
-use crate::plan::due::{self, Reasons, ReleaseState};
-use crate::plan::order::{self, Occasion, Order, Phase};
+use crate::plan::drift;
 use crate::plan::pending::PendingWrites;
 use crate::plan::state::{ObjectState, WriteMode};
-use crate::plan::{drift, waves};
 use crate::render::{Release, Rendered};
+use crate::runner::attempt::{Attempt, Counters};
+use crate::runner::{observe, send};
 
 /// What has to be known about a step, beyond its live objects, to tell which hooks are due.
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl HookFacts {
         let all = || rendered.objects.iter().chain(&rendered.unselected);
         let id = |object: &SourceObject| kinds::guess_id(&object.id, client.namespace());
         let mut releases = rendered.charts.releases.clone();
-        let hooks: Vec<_> = all().filter(|object| order::is_hook(&object.value)).collect();
+        let hooks: Vec<_> = all().filter(|object| annotations::is_hook(&object.value)).collect();
         // The hook of a marker may have left the source since.
         let looks_everywhere = run.command.is_delete()
             || releases.iter().any(|release| release.state == ReleaseState::Installing);

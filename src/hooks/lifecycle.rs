@@ -2,21 +2,21 @@
 
 use anyhow::{Context, Result};
 
-use super::attempt::Attempt;
-use super::replace;
-use crate::cluster::{markers, read};
+use super::annotations::DeletePolicy;
+use super::hook::{self, Hook};
+use super::marker::Marker;
+use super::{due, markers};
+use crate::cluster::read;
 use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::params::DeleteParams;
 use crate::kubectl::outcome;
 use crate::model::error::{ApiResult, Cause, Detail};
-use crate::model::marker::Marker;
-use crate::plan::due;
-use crate::plan::hooks::{self, Hook};
-use crate::plan::order::DeletePolicy;
 use crate::plan::state::{self, ObjectState};
 use crate::prune::candidates::known;
 use crate::prune::neighbours;
+use crate::runner::attempt::Attempt;
+use crate::runner::replace;
 use crate::sys::pool;
 
 /// Before any write: stores the marker of each due hook whose namespace is there.
@@ -85,11 +85,11 @@ pub fn end_failed_step(attempt: &Attempt, objects: &mut [ObjectState]) -> Result
     for state in state::pick(objects, &started).into_iter().rev() {
         let live = read_again(attempt, state).value().filter(|_| state.is_hook_job());
         let Some(hook) = &mut state.hook else { continue };
-        hook.has_passed |= live.as_ref().is_some_and(hooks::has_succeeded);
+        hook.has_passed |= live.as_ref().is_some_and(hook::has_succeeded);
         // Without a marker, the failed Job is all that keeps the hook due.
         if !hook.has_passed
             && hook.is_marked
-            && live.is_some_and(|job| hook.spec.is_helm || hooks::has_failed(&job))
+            && live.is_some_and(|job| hook.spec.is_helm || hook::has_failed(&job))
         {
             clean_up(attempt, state, DeletePolicy::Failed);
         } else if hook.has_passed && hook.spec.is_helm {
@@ -139,7 +139,7 @@ fn delete(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<String>> {
     let (Some(address), Some(live)) = (state.address(), live.value()) else { return Ok(None) };
     let cascade = known(replace::read_neighbours(attempt, &[id]).get(&id.namespace))?.cascade(&live)?;
     if let Some(reason) =
-        cascade.loss.as_ref().map(ToString::to_string).or_else(|| hooks::reason_to_keep(&live))
+        cascade.loss.as_ref().map(ToString::to_string).or_else(|| hook::reason_to_keep(&live))
     {
         return Ok(Some(reason));
     }

@@ -1,0 +1,10 @@
+//! Hooks and waves: their annotations, which hooks are due, and what surrounds the run of one.
+
+pub mod annotations;
+pub mod due;
+pub mod hook;
+pub mod lifecycle;
+pub mod marker;
+pub mod markers;
+pub mod schedule;
+pub mod waves;
