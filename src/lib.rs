@@ -22,6 +22,7 @@ mod cluster;
 mod context;
 mod converge;
 mod events;
+mod helm;
 mod hooks;
 mod k8s;
 mod kubectl;

@@ -10,6 +10,7 @@ use super::marker::Marker;
 use super::{markers, waves};
 use crate::cluster::client::Client;
 use crate::context::{RunContext, StepContext};
+use crate::helm::releases::Release;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::model::step::Step;
@@ -17,7 +18,7 @@ use crate::plan::change::{Change, ChangeOptions};
 use crate::plan::drift;
 use crate::plan::pending::PendingWrites;
 use crate::plan::state::{ObjectState, WriteMode};
-use crate::render::{Release, Rendered};
+use crate::render::Rendered;
 use crate::runner::attempt::{Attempt, Counters};
 use crate::runner::{observe, send};
 

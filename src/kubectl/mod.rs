@@ -4,7 +4,6 @@
 pub mod api;
 pub mod classify;
 pub mod context;
-pub mod helm;
 mod login;
 pub mod outcome;
 pub mod overlay;
@@ -23,10 +22,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::context::{KubeContext, Login, Selection};
-use self::helm::HelmCommand;
 use self::login::{KnownLines, Splitter};
 use self::outcome::answer;
 use self::standby::StandbySlot;
+use crate::helm::wrapper::HelmCommand;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::Version;

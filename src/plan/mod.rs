@@ -13,7 +13,6 @@ pub mod images;
 pub mod ownership;
 pub mod pending;
 mod preparation;
-pub mod random;
 pub mod references;
 pub mod replace;
 pub mod retry;

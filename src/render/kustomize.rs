@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::charts::Charts;
 use crate::context::RunContext;
-use crate::kubectl::helm;
+use crate::helm::charts::Charts;
+use crate::helm::wrapper;
 use crate::kubectl::stderr::{self, KustomizeFailure};
 use crate::model::step::Step;
 use crate::model::text::indented;
@@ -30,7 +30,7 @@ pub fn build(run: &RunContext, step: &Step, sources: &Sources, charts: &mut Char
     });
     verified?;
     let (name, mut finished) = (step.name(), finished?);
-    charts.calls = helm::take_calls(&mut finished.stderr);
+    charts.calls = wrapper::take_calls(&mut finished.stderr);
     let failure = match stderr::parse_kustomize(finished) {
         Ok(stderr::KustomizeOutput { yaml, warnings }) => {
             let parse = |text: &str| Ok((text.to_owned(), yaml::parse_like_kubectl(text)?));

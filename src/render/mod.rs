@@ -1,11 +1,9 @@
 //! When each step is rendered: ahead of the first write if it can be, and else at its turn.
 
 mod cache;
-mod charts;
 mod kustomize;
 mod objects;
 pub mod origin;
-mod releases;
 mod source;
 
 use anyhow::{Context, Result, bail};
@@ -23,7 +21,6 @@ use crate::sys::files::{MissingInput, Snapshot};
 use crate::sys::pool;
 
 pub use self::objects::{Rendered, render as now};
-pub use self::releases::Release;
 
 pub enum Render {
     /// The snapshot has the inputs as they were, where an earlier step's action could rewrite them.

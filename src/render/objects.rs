@@ -8,10 +8,10 @@ use anyhow::{Result, anyhow};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::charts::{self, Charts};
 use super::origin::Origins;
 use super::source::{self, Document};
 use crate::context::RunContext;
+use crate::helm::charts::{self, Charts};
 use crate::hooks::annotations::{self, Order};
 use crate::hooks::due;
 use crate::k8s::json::{self, Json};

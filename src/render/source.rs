@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use super::charts::Charts;
 use super::{cache, kustomize};
 use crate::context::RunContext;
+use crate::helm::charts::Charts;
 use crate::k8s::object::SourceId;
 use crate::model::check::ACTION_TIMEOUT;
 use crate::model::step::{Declared, Step};

@@ -9,7 +9,6 @@ mod group;
 mod guards;
 mod namespaces;
 pub mod observe;
-mod random;
 mod record;
 pub mod replace;
 mod report;

@@ -6,8 +6,9 @@ use std::thread;
 
 use anyhow::Result;
 
-use super::{Runner, action, guards, namespaces, observe, random, report, warnings};
+use super::{Runner, action, guards, namespaces, observe, report, warnings};
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
+use crate::helm::keep;
 use crate::hooks::annotations;
 use crate::hooks::schedule::{self, HookFacts, OtherMarkers};
 use crate::k8s::kinds;
@@ -91,7 +92,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     let has_live = !unselected.is_empty()
         || objects.iter().any(|it| it.may_exist() && !kinds::is_namespace_or_crd(&it.object.id));
     let refusals = if !charts.releases.is_empty() && has_live && has_work() {
-        random::keep_values(ctx, &client, &options, &mut objects, &unselected)?
+        keep::keep_values(ctx, &client, &options, &mut objects, &unselected)?
     } else {
         HashMap::new()
     };

@@ -11,13 +11,13 @@ use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use super::releases::Release;
+use super::wrapper::{HelmCall, HelmCommand, HelmFailure, LOG_REQUESTS};
 use crate::cluster::client::Client;
 use crate::context::RunContext;
 use crate::hooks::due::ReleaseState;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{SourceId, SourceObject};
-use crate::kubectl::helm::{HelmCall, HelmCommand, HelmFailure, LOG_REQUESTS};
 use crate::model::step::{Chart, Placement, Step};
 use crate::model::text::{indented, shown};
 use crate::sys::process::{self, Limit, Process};

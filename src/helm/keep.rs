@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail};
 
-use super::observe;
+use super::random::{self, RandomField, Renders, Verdict};
 use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::k8s::kinds;
@@ -12,9 +12,9 @@ use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::model::error::ApiError;
 use crate::plan::change::{Change, ChangeOptions};
-use crate::plan::random::{self, RandomField, Renders, Verdict};
 use crate::plan::state::ObjectState;
 use crate::render;
+use crate::runner::observe;
 
 /// Gives the errors of the objects that must not be written. What `-l` leaves out may have a value that they share.
 pub fn keep_values(

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::stderr;
+use crate::kubectl::stderr;
 use crate::model::pattern::pattern;
 use crate::sys::private_dir;
 
