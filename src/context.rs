@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use crate::approval::changes::Approval;
 use crate::check::stale_env::ChangedKeys;
 use crate::cluster::client::Client;
 use crate::cluster::connection::{ClusterInfo, Connection};
@@ -20,7 +21,6 @@ use crate::model::error::OnceResult;
 use crate::model::options::RunOptions;
 use crate::model::report::Event;
 use crate::model::step::Step;
-use crate::plan::approval::Approval;
 use crate::plan::pending::PendingWrites;
 use crate::plan::shape::ValidShapes;
 use crate::plan::summary::{Desired, RenderSummary, Summaries};

@@ -6,6 +6,7 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
+use crate::approval::changes::{Approval, ChangeSet};
 use crate::cluster::connection::Connection;
 use crate::cluster::contact;
 use crate::cluster::discovery::Discovery;
@@ -24,7 +25,6 @@ use crate::model::report::{Event, Report};
 use crate::model::step::Step;
 use crate::model::text;
 use crate::output::yaml;
-use crate::plan::approval::{Approval, ChangeSet};
 use crate::plan::shape::ValidShapes;
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::prune::inventories::Inventories;

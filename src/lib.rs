@@ -16,6 +16,7 @@
 
 #![deny(missing_docs)]
 
+mod approval;
 mod check;
 mod cli;
 mod cluster;

@@ -14,11 +14,11 @@ use clap::error::ErrorKind;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::args::{Args, Graph, Output, Schema};
+use crate::approval::prompt::Terminal;
 use crate::converge::{self, Reviewer};
 use crate::model::command::Command;
 use crate::model::options::RunOptions;
 use crate::model::report::Report;
-use crate::output::prompt::Terminal;
 use crate::output::{self, Format, Printer, graph};
 use crate::steps::planning;
 use crate::steps::settings::spec;

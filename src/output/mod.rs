@@ -4,7 +4,6 @@ pub mod diff;
 mod escape;
 pub mod graph;
 mod progress;
-pub mod prompt;
 mod summary;
 pub mod yaml;
 

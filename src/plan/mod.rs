@@ -2,7 +2,6 @@
 
 pub mod additions;
 pub mod advice;
-pub mod approval;
 pub mod batches;
 pub mod cascade;
 pub mod change;

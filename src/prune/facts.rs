@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::candidates::{Facts, Prune, Removal, Surroundings};
 use super::{decide, inventories, needs, neighbours};
+use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::read;
 use crate::context::RunContext;
@@ -15,7 +16,6 @@ use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
 use crate::model::error::{ApiError, ApiResult, Cause, Detail};
-use crate::plan::approval::Approval;
 use crate::sys::pool;
 
 /// Reads the candidates and the other inventories, but not the surroundings yet.

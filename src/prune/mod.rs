@@ -20,12 +20,12 @@ use anyhow::{Context, Result, ensure};
 
 use self::candidates::{Prune, PruneStep, Removal, Role, Verdict};
 use self::pruner::Pruner;
+use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::context::{RunContext, StepChanges};
 use crate::k8s::object::Object;
 use crate::model::error::MultiError;
 use crate::model::step::Step;
-use crate::plan::approval::Approval;
 use crate::plan::summary::{RenderSummary, Summaries};
 use crate::sys::pool;
 

@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
+use crate::approval::changes::Approval;
 use crate::context::StepContext;
 use crate::model::check::Action;
 use crate::model::duration;
 use crate::model::report::{ActionReport, Event};
 use crate::model::step::Declared;
 use crate::model::text::shown;
-use crate::plan::approval::Approval;
 use crate::shell::Environment;
 use crate::sys::process::ExitStatus;
 

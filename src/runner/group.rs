@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::attempt::Attempt;
-use super::{approval, dry_run, observe, record, replace, send};
+use super::{dry_run, observe, record, replace, send};
+use crate::approval::gate;
 use crate::plan::batches;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::retry::{self, BeforeWrite, Next};
@@ -66,7 +67,7 @@ pub fn write_with_retries(attempt: &Attempt, batch: &mut [&mut ObjectState]) {
         observe::refetch_live(ctx.run, client, options, &mut retries);
         for (state, before) in retries.into_iter().zip(before) {
             retry::after_reread(state, &before, mode);
-            approval::refuse_other_retry(ctx, state);
+            gate::refuse_other_retry(ctx, state);
         }
     }
 }

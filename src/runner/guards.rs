@@ -6,18 +6,16 @@ use anyhow::{Context, bail};
 use serde_json::Value;
 
 use super::crd_fields;
+use crate::approval::changes;
 use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::model::error::ApiError;
-use crate::plan::approval;
-use crate::plan::drift::diff;
-use crate::plan::drift::normalize;
+use crate::plan::drift::{diff, normalize};
 use crate::plan::images;
 use crate::plan::state::ObjectState;
-use crate::prune::history;
-use crate::prune::inventories;
+use crate::prune::{history, inventories};
 use crate::sys::pool;
 use crate::yaml::binary;
 
@@ -50,7 +48,7 @@ fn listed_elsewhere(
         || inventories::load_others(client, &own).context("cannot tell whether another inventory lists it");
     let others = run.inventories.others.get_or_try(load)?;
     let differs = || {
-        let [live, after] = approval::predicted_sides(state);
+        let [live, after] = changes::predicted_sides(state);
         !state.has_same_source() && diff::sides(live, after).is_some()
     };
     match others.listing(&state.object.id, state.live().uid().unwrap_or_default()) {

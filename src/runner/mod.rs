@@ -1,7 +1,6 @@
 //! The runner: one loop over the tasks of a step. A preview runs the same list against a dry run.
 
 mod action;
-mod approval;
 pub mod attempt;
 mod crd_fields;
 mod dry_run;
@@ -11,7 +10,7 @@ mod namespaces;
 pub mod observe;
 mod record;
 pub mod replace;
-mod report;
+pub mod report;
 pub mod scheduler;
 pub mod send;
 mod step;
@@ -23,6 +22,7 @@ use std::collections::{HashSet, VecDeque};
 use anyhow::{Result, bail};
 
 use self::attempt::{Attempt, Counters};
+use crate::approval::gate;
 use crate::check::{self, CheckContext};
 use crate::cluster::client::Client;
 use crate::context::{StepChanges, StepContext, StepResult};
@@ -103,7 +103,7 @@ impl<'a> Runner<'a> {
 
     /// A real run stops after the task in which an object fails. A preview goes on, to report them all.
     fn run_tasks(&mut self) -> Result<()> {
-        approval::refuse_other_writes(self.shared.ctx, &self.objects, 0..self.objects.len())?;
+        gate::refuse_other_writes(self.shared.ctx, &self.objects, 0..self.objects.len())?;
         self.find_earlier_jobs(&state::positions(&self.objects, |state| state.hook.is_none()))?;
         let mut tasks = self.plan();
         while let Some(task) = tasks.pop_front() {
@@ -204,7 +204,7 @@ impl<'a> Runner<'a> {
     /// `may_defer` lets what a dead webhook blocks be set aside, if the step may be about to repair it.
     fn write_group(&mut self, group: &Group, may_defer: bool) -> Result<()> {
         // The objects may have been read again since the step began.
-        approval::refuse_other_writes(self.shared.ctx, &self.objects, group.members.iter().copied())?;
+        gate::refuse_other_writes(self.shared.ctx, &self.objects, group.members.iter().copied())?;
         if !self.is_preview() && group.members.iter().any(|at| self.objects[*at].is_open_write()) {
             lifecycle::mark(&self.shared.attempt()?, &mut self.objects, &mut self.other_markers.postponed)?;
             let due = group.members.iter().copied().filter(|at| self.objects[*at].due_hook().is_some());
@@ -285,7 +285,7 @@ impl<'a> Runner<'a> {
         let Attempt { ctx, client, .. } = attempt;
         let written = written.and_then(|()| {
             dry_run::note_unvalidated_kinds(&attempt, &self.objects);
-            approval::propose(ctx, &self.objects)?;
+            gate::propose(ctx, &self.objects)?;
             // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
             if !state::has_failure(&self.objects) {
                 record::record_intents(ctx, client, &self.objects)?;

@@ -11,6 +11,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use self::files::{Baseline, Files};
+use crate::approval::changes::Approval;
 use crate::cluster::connection::Connection;
 use crate::converge::{Stop, run_steps};
 use crate::events::{Events, Sink};
@@ -19,7 +20,6 @@ use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
 use crate::model::report::{Event, Report};
 use crate::model::step::Step;
-use crate::plan::approval::Approval;
 use crate::plan::summary::RenderSummary;
 use crate::steps::planning;
 use crate::sys::cancel::Cancel;

@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 
-use super::report;
+use super::changes::{self, Approval};
 use crate::context::StepContext;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
 use crate::model::error::{ApiError, MultiError};
-use crate::plan::approval::{self, Approval};
 use crate::plan::drift::diff;
 use crate::plan::state::{self, ObjectState};
 use crate::render;
+use crate::runner::report;
 
 pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
     let Approval::Proposing(changes) = ctx.run.approval else { return Ok(()) };
@@ -70,7 +70,7 @@ pub fn refuse_other_writes(
         state.is_open_write() && (state.may_exist() || !taken_along.contains(&state.object.id))
     });
     let errors = writes.filter(|state| !approved.allows_write(ctx.index, state, is_written)).map(|state| {
-        ctx.run.events.unapproved_change(&ctx.step.name(), &state.object.id, approval::predicted_sides(state))
+        ctx.run.events.unapproved_change(&ctx.step.name(), &state.object.id, changes::predicted_sides(state))
     });
     MultiError::result(errors.collect())
 }

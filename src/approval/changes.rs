@@ -9,9 +9,6 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::drift::{diff, normalize};
-use super::state::ObjectState;
-use super::{additions, replace};
 use crate::hooks::annotations;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
@@ -19,6 +16,9 @@ use crate::k8s::object::ObjectId;
 use crate::model::check::Action;
 use crate::model::inventory::InventoryName;
 use crate::model::secrets::Secrets;
+use crate::plan::drift::{diff, normalize};
+use crate::plan::state::ObjectState;
+use crate::plan::{additions, replace};
 
 const NAME: &str = "/metadata/name";
 
