@@ -8,11 +8,11 @@ use anyhow::anyhow;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::inventory::format::HistoryEntry;
 use crate::k8s::object::ObjectId;
 use crate::model::command::Command;
 use crate::model::duration;
 use crate::model::error::{MultiError, UsageError};
-use crate::model::inventory::HistoryEntry;
 use crate::model::report::{
     Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport, StepStatus,
 };

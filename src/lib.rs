@@ -25,6 +25,7 @@ mod converge;
 mod events;
 mod helm;
 mod hooks;
+mod inventory;
 mod k8s;
 mod kubectl;
 mod model;

@@ -10,15 +10,16 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::hooks::annotations;
+use crate::inventory::additions;
+use crate::inventory::format::InventoryName;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::model::check::Action;
-use crate::model::inventory::InventoryName;
 use crate::model::secrets::Secrets;
 use crate::plan::drift::{diff, normalize};
+use crate::plan::replace;
 use crate::plan::state::ObjectState;
-use crate::plan::{additions, replace};
 
 const NAME: &str = "/metadata/name";
 

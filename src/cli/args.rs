@@ -9,11 +9,11 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 
+use crate::inventory::format::{InventoryName, is_dns_label};
 use crate::k8s::selector::Selector;
 use crate::model::duration;
 use crate::model::error::UsageError;
 use crate::model::input::ManifestSource;
-use crate::model::inventory::{InventoryName, is_dns_label};
 use crate::model::options::{DEFAULT_JOBS, ImageOverride, RunOptions, Validation};
 use crate::options::{Intent, Options};
 use crate::steps::manifests;

@@ -5,7 +5,6 @@ pub mod command;
 pub mod duration;
 pub mod error;
 pub mod input;
-pub mod inventory;
 pub mod mode;
 pub mod options;
 pub mod pattern;

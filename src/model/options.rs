@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::input::ManifestSource;
-use super::inventory::InventoryName;
+use crate::inventory::format::InventoryName;
 use crate::k8s::selector::Selector;
 
 pub const DEFAULT_JOBS: usize = 16;

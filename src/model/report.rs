@@ -4,8 +4,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::inventory::HistoryEntry;
 use super::mode::Mode;
+use crate::inventory::format::HistoryEntry;
 use crate::k8s::json::Json;
 use crate::k8s::object::{ObjectId, split_api_version};
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use super::check::{Action, Check};
 use super::input::{Input, Inputs, ManifestSource};
-use super::inventory::InventoryName;
 use super::text;
+use crate::inventory::format::InventoryName;
 
 #[derive(Debug, Default)]
 pub struct Step {

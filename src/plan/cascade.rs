@@ -6,7 +6,8 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{additions, references};
+use super::references;
+use crate::inventory::additions;
 use crate::k8s::fields::{self, OwnerReference};
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, GroupKind};

@@ -1,6 +1,5 @@
 //! The planner. Everything here is a pure function of the user's objects and the cluster's.
 
-pub mod additions;
 pub mod advice;
 pub mod batches;
 pub mod cascade;
@@ -9,7 +8,6 @@ pub mod corrections;
 pub mod drift;
 pub mod groups;
 pub mod images;
-pub mod ownership;
 pub mod pending;
 mod preparation;
 pub mod references;

@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::change::Change;
+use super::references;
 use super::state::ObjectState;
-use super::{ownership, references};
+use crate::inventory::ownership;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::k8s::live::Live;

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::additions;
 use super::cascade::Cascade;
 use super::change::{self, Change, ChangeOptions};
 use crate::hooks::annotations::{Order, Phase};
 use crate::hooks::hook::{self, Hook};
 use crate::hooks::marker::Marker;
+use crate::inventory::additions;
 use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};

@@ -2,18 +2,17 @@
 
 use serde_json::Value;
 
-use super::additions;
 use crate::hooks::{annotations, marker};
+use crate::inventory::{additions, format};
 use crate::k8s::json::{self, Json};
 use crate::k8s::marks;
-use crate::model::inventory;
 use crate::model::mode::MODE_LABEL;
 
 const FIELDS: [&str; 2] = ["labels", "annotations"];
 /// Every key under one of these prefixes is ours.
 const OWN_PREFIXES: [&str; 2] = ["yconverge", "yconverge.io"];
 /// The keys that the plugin writes itself, which an exported manifest may have.
-const WRITTEN_KEYS: [&str; 3] = [additions::MARK[2], inventory::LABEL, marker::LABEL];
+const WRITTEN_KEYS: [&str; 3] = [additions::MARK[2], format::LABEL, marker::LABEL];
 /// Our keys that count in only one field of `metadata`.
 const PLACES: [(&str, &str); 3] =
     [(MODE_LABEL, "labels"), ("yconverge/hook", "annotations"), ("yconverge/wave", "annotations")];

@@ -5,13 +5,13 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::inventory::format::{Inventory, InventoryEntry, InventoryName, OtherInventories};
 use crate::k8s::kinds::GroupKind;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::ApiResource;
 use crate::k8s::selector::Selector;
 use crate::model::command::Command;
 use crate::model::error::{ApiError, ApiResult};
-use crate::model::inventory::{Inventory, InventoryEntry, InventoryName, OtherInventories};
 use crate::plan::cascade::{Cascade, Loss, Neighbours};
 use crate::plan::summary::{Desired, ObjectSummary};
 

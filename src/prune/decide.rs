@@ -8,14 +8,14 @@ use serde_json::Value;
 use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Settled, Verdict, known};
 use super::needs::{self, Needs};
 use crate::hooks::annotations::Order;
+use crate::inventory::format::InventoryName;
+use crate::inventory::{additions, ownership};
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::{kinds, marks};
-use crate::model::inventory::InventoryName;
 use crate::plan::batches::{self, Batch};
 use crate::plan::cascade::{self, DATA_KINDS, Loss};
 use crate::plan::groups::{self, Stage};
-use crate::plan::{additions, ownership};
 
 /// Verdicts that are carried out side by side, each with the position of its candidate.
 pub struct Round {

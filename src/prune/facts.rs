@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use serde_json::Value;
 
 use super::candidates::{Facts, Prune, Removal, Surroundings};
-use super::{decide, inventories, needs, neighbours};
+use super::{decide, needs, neighbours};
 use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::read;
 use crate::context::RunContext;
+use crate::inventory::store;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
@@ -23,7 +24,7 @@ pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Fact
     let own: Vec<_> = prune.steps.iter().filter_map(|step| Some(&step.inventory.as_ref()?.0)).collect();
     Facts {
         live: read_live(run, client, prune),
-        other_inventories: inventories::load_others(client, &own),
+        other_inventories: store::load_others(client, &own),
         surroundings: Surroundings::default(),
         pending: HashMap::new(),
         settled: HashMap::new(),

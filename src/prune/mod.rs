@@ -3,11 +3,7 @@
 
 pub mod candidates;
 mod decide;
-mod departed;
 mod facts;
-pub mod history;
-pub mod inventories;
-pub mod lock;
 mod needs;
 pub mod neighbours;
 mod pruner;
@@ -23,6 +19,7 @@ use self::pruner::Pruner;
 use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::context::{RunContext, StepChanges};
+use crate::inventory::departed;
 use crate::k8s::object::Object;
 use crate::model::error::MultiError;
 use crate::model::step::Step;

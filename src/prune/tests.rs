@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::candidates::{Facts, Prune, PruneStep, Removal, Role, Settled, Surroundings, Verdict};
 use super::decide::plan_prune;
 use super::needs;
+use crate::inventory::format::{self, Inventory, InventoryEntry, OtherInventories};
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::{Object, ObjectId, SourceObject};
 use crate::k8s::resource::ApiResource;
 use crate::model::error::{ApiError, Cause};
-use crate::model::inventory::{self, Inventory, InventoryEntry, OtherInventories};
 use crate::model::options::RunOptions;
 use crate::plan::cascade::{DATA_KINDS, Neighbours};
 use crate::plan::summary::RenderSummary;
@@ -142,7 +142,7 @@ impl Case {
             around.contents.insert(id.clone(), Ok(select(&|other| other.namespace == id.name)));
         }
         let mut theirs =
-            inventory::to_config_map(&"theirs".parse().unwrap(), &listing(self.others_list), &[].into(), &[])
+            format::to_config_map(&"theirs".parse().unwrap(), &listing(self.others_list), &[].into(), &[])
                 .unwrap();
         json::set(&mut theirs, &["data", "version"], "7".into());
         let other_inventories = Ok(OtherInventories::among([&theirs].into_iter(), &[]));

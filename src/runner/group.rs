@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::attempt::Attempt;
-use super::{dry_run, observe, record, replace, send};
+use super::{dry_run, observe, replace, send};
 use crate::approval::gate;
+use crate::inventory::record;
 use crate::plan::batches;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::retry::{self, BeforeWrite, Next};

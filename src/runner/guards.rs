@@ -9,13 +9,13 @@ use super::crd_fields;
 use crate::approval::changes;
 use crate::cluster::client::Client;
 use crate::context::StepContext;
+use crate::inventory::{history, store};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::model::error::ApiError;
 use crate::plan::drift::{diff, normalize};
 use crate::plan::images;
 use crate::plan::state::ObjectState;
-use crate::prune::{history, inventories};
 use crate::sys::pool;
 use crate::yaml::binary;
 
@@ -44,8 +44,7 @@ fn listed_elsewhere(
         return Ok(());
     }
     let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
-    let load =
-        || inventories::load_others(client, &own).context("cannot tell whether another inventory lists it");
+    let load = || store::load_others(client, &own).context("cannot tell whether another inventory lists it");
     let others = run.inventories.others.get_or_try(load)?;
     let differs = || {
         let [live, after] = changes::predicted_sides(state);

@@ -11,13 +11,13 @@ use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::helm::keep;
 use crate::hooks::annotations;
 use crate::hooks::schedule::{self, HookFacts, OtherMarkers};
+use crate::inventory::lock;
 use crate::k8s::kinds;
 use crate::model::command::Command;
 use crate::plan::change::ChangeOptions;
 use crate::plan::corrections::Autoscaled;
 use crate::plan::state::ObjectState;
 use crate::plan::summary::RenderSummary;
-use crate::prune::lock;
 use crate::render::{self, Render, Rendered};
 use crate::sys::cancel::Cancelled;
 

@@ -2,17 +2,16 @@
 
 use anyhow::Result;
 
+use super::format::InventoryEntry;
+use super::{history, ownership};
 use crate::cluster::client::Client;
 use crate::cluster::read;
 use crate::context::StepContext;
 use crate::hooks::due;
 use crate::k8s::live::Live;
 use crate::model::error::ApiError;
-use crate::model::inventory::InventoryEntry;
 use crate::model::report::ObjectAction;
-use crate::plan::ownership;
 use crate::plan::state::ObjectState;
-use crate::prune::history;
 
 /// Before a write: lists every object that the step may be about to create.
 pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {

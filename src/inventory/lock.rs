@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
 
-use super::inventories::{self, InventoryStore, Stores};
+use super::format::{Inventory, InventoryName};
+use super::store::{self, InventoryStore, Stores};
 use crate::cluster::client::Client;
 use crate::cluster::writer;
 use crate::context::{RunContext, StepContext};
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
-use crate::model::inventory::{Inventory, InventoryName};
 use crate::model::step::Step;
 use crate::model::text::count;
 use crate::plan::summary::{ObjectSummary, Summaries};
@@ -55,7 +55,7 @@ fn open(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<Stor
             && !run.command.is_status()
             && !may_create_namespace(&run.steps[..=*index], summaries, name)
         {
-            return Err(inventories::missing_namespace(name));
+            return Err(store::missing_namespace(name));
         }
     }
     // The run that held a Lease before us may have written.

@@ -3,19 +3,17 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::change::{self, Change};
-use super::corrections;
-use super::drift::managed_fields;
+use super::format::InventoryEntry;
 use crate::k8s::fields::ManagedFieldsEntry;
-use crate::k8s::json;
-use crate::k8s::json::Json;
+use crate::k8s::json::{self, Json};
 use crate::k8s::live::{Live, StoredObject};
 use crate::k8s::marks;
 use crate::k8s::object::{Object, last_applied, mode_label};
-use crate::model::inventory::InventoryEntry;
-use crate::model::mode::CREATE_MANAGER;
-use crate::model::mode::Mode;
+use crate::model::mode::{CREATE_MANAGER, Mode};
 use crate::model::secrets::Secrets;
+use crate::plan::change::{self, Change};
+use crate::plan::corrections;
+use crate::plan::drift::managed_fields;
 
 /// The intent of a write that leaves no last-applied annotation.
 const UNANNOTATED: &str = "unannotated";

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result, anyhow};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::format::{self, HistoryEntry, Inventory, InventoryName, OtherInventories};
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
 use crate::cluster::writer::Writer;
@@ -13,7 +14,6 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::model::error::{ApiError, ApiResult, Cause, Detail, OnceResult};
-use crate::model::inventory::{self, HistoryEntry, Inventory, InventoryName, OtherInventories};
 use crate::sys::cancel::Cancel;
 
 /// By the step's position in the plan.
@@ -98,7 +98,7 @@ impl InventoryStore {
     /// The newest run comes first.
     pub fn history(&self) -> Vec<HistoryEntry> {
         let stored = self.stored.as_ref().map_or(&[][..], |stored| &stored.history);
-        self.new_run.iter().chain(stored).take(inventory::MAX_HISTORY).cloned().collect()
+        self.new_run.iter().chain(stored).take(format::MAX_HISTORY).cloned().collect()
     }
 
     /// Stores the run and nothing else, as an interrupted one may have left the entries half updated.
@@ -152,7 +152,7 @@ impl InventoryStore {
                     let current = fetch(client, &self.name).context(failure.clone())?;
                     if let Some(theirs) = &current {
                         let base = self.stored.take().unwrap_or_default().entries;
-                        self.entries = inventory::merge(&base, &self.entries, theirs.entries.clone());
+                        self.entries = format::merge(&base, &self.entries, theirs.entries.clone());
                         self.new_run.take_if(|run| theirs.history.contains(run));
                     }
                     self.stored = current;
@@ -166,7 +166,7 @@ impl InventoryStore {
     /// The new resourceVersion, if the ConfigMap is still there.
     fn write(&self, client: WriteClient) -> ApiResult<Option<String>> {
         let mut config_map =
-            inventory::to_config_map(&self.name, &self.entries, &self.dependencies, &self.history())
+            format::to_config_map(&self.name, &self.entries, &self.dependencies, &self.history())
                 .map_err(ApiError::other)?;
         let address = (&self.name.id(), &kinds::resource(kinds::CONFIG_MAP));
         let written = match &self.stored {
@@ -198,9 +198,9 @@ fn fetch(client: &Client, name: &InventoryName) -> Result<Option<Stored>> {
     stored
         .map(|stored| {
             Ok(Stored {
-                entries: inventory::from_config_map(&stored)?,
-                dependencies: inventory::dependencies(&stored),
-                history: inventory::history(&stored),
+                entries: format::from_config_map(&stored)?,
+                dependencies: format::dependencies(&stored),
+                history: format::history(&stored),
                 resource_version: stored.resource_version().into(),
             })
         })
@@ -210,7 +210,7 @@ fn fetch(client: &Client, name: &InventoryName) -> Result<Option<Stored>> {
 /// All that the user may list besides `own`: those of every namespace, or else those beside `own`.
 pub fn load_others(client: &Client, own: &[&InventoryName]) -> ApiResult<OtherInventories> {
     let list = |namespace| {
-        let query = [("labelSelector", inventory::LABEL)];
+        let query = [("labelSelector", format::LABEL)];
         match client.list(&kinds::resource(kinds::CONFIG_MAP), namespace, &query) {
             Err(error) if error.cause == Cause::Forbidden => Ok(None),
             listed => listed.map(Some),

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail};
 
-use super::inventories::InventoryStore;
+use super::format::HistoryEntry;
+use super::store::InventoryStore;
 use crate::cluster::writer;
 use crate::context::RunContext;
 use crate::model::error::UsageError;
-use crate::model::inventory::HistoryEntry;
 use crate::model::options::ImageOverride;
 use crate::sys::pool;
 

@@ -4,12 +4,12 @@ use std::cell::LazyCell;
 
 use anyhow::Result;
 
-use super::inventories;
+use super::format::{self, InventoryName};
+use super::store;
 use crate::cluster::client::Client;
 use crate::context::RunContext;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
-use crate::model::inventory::{self, InventoryName};
 use crate::model::text;
 use crate::plan::summary::{Desired, Summaries};
 
@@ -26,7 +26,7 @@ pub fn note_dependencies(
         return Ok(());
     }
     let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
-    let others = LazyCell::new(|| inventories::load_others(client, &own));
+    let others = LazyCell::new(|| store::load_others(client, &own));
     let desired: LazyCell<Desired, _> = LazyCell::new(|| {
         summaries.iter().flatten().flat_map(|summary| run.resolve(client, summary)).collect()
     });
@@ -46,7 +46,7 @@ pub fn note_dependencies(
                 (Err(_), _) | (_, Err(_)) => return true,
                 (Ok(Some(stored)), Ok(_)) => stored,
             };
-            let listed = inventory::entries(&stored).ok();
+            let listed = format::entries(&stored).ok();
             let at_risk = listed.into_iter().flatten().find(|(id, _)| is_at_risk(run, &desired, id));
             run.events.note(note(run, index, name, at_risk.map(|(id, _)| id)));
             true
