@@ -9,6 +9,7 @@ use regex::Regex;
 /// The files and folders of `src` that do no I/O, and so import nothing but each other.
 const PURE: &[&str] = &[
     "approval/changes.rs",
+    "drift/",
     "helm/random.rs",
     "hooks/annotations.rs",
     "hooks/due.rs",

@@ -8,6 +8,7 @@ use anyhow::anyhow;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::drift::diff;
 use crate::inventory::format::HistoryEntry;
 use crate::k8s::object::ObjectId;
 use crate::model::command::Command;
@@ -19,7 +20,6 @@ use crate::model::report::{
 use crate::model::secrets::Secrets;
 use crate::model::text::indented;
 use crate::output;
-use crate::plan::drift::diff;
 use crate::sys::cancel::{Cancel, Cancelled};
 
 pub type Sink<'a> = &'a (dyn Fn(&Event) + Sync);

@@ -22,6 +22,7 @@ mod cli;
 mod cluster;
 mod context;
 mod converge;
+mod drift;
 mod events;
 mod helm;
 mod hooks;

@@ -1,6 +1,6 @@
 //! The plugin's table of merge keys, against what the server publishes.
 
-#[path = "../../src/plan/drift/merge_keys.rs"]
+#[path = "../../src/drift/merge_keys.rs"]
 mod table;
 
 use std::collections::BTreeSet;

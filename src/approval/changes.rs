@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::drift::{diff, normalize};
 use crate::hooks::annotations;
 use crate::inventory::additions;
 use crate::inventory::format::InventoryName;
@@ -17,7 +18,6 @@ use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::model::check::Action;
 use crate::model::secrets::Secrets;
-use crate::plan::drift::{diff, normalize};
 use crate::plan::replace;
 use crate::plan::state::ObjectState;
 

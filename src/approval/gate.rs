@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::changes::{self, Approval};
 use crate::context::StepContext;
+use crate::drift::diff;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
 use crate::model::error::{ApiError, MultiError};
-use crate::plan::drift::diff;
 use crate::plan::state::{self, ObjectState};
 use crate::render;
 use crate::runner::report;

@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
+use crate::drift::managed_fields::Field;
+use crate::drift::stale::Applied;
+use crate::drift::{self, normalize};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::model::options::RunOptions;
 use crate::model::text;
-use crate::plan::drift::managed_fields::Field;
-use crate::plan::drift::stale::Applied;
-use crate::plan::drift::{self, normalize};
 use crate::plan::state::ObjectState;
 
 /// The keys that a run has changed, by ConfigMap or Secret.

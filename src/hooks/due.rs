@@ -8,15 +8,15 @@ use sha2::{Digest, Sha256};
 use super::annotations::{self, HookSpec, Occasion, Phase};
 use super::hook;
 use super::marker::Marker;
+use crate::drift::{self, corrections, managed_fields};
 use crate::inventory::format::Inventory;
 use crate::inventory::ownership;
 use crate::k8s::object::{Object, ObjectId, last_applied};
 use crate::k8s::{kinds, marks};
 use crate::model::mode::Mode;
 use crate::model::secrets::Secrets;
-use crate::plan::drift::{self, managed_fields};
+use crate::plan::cascade;
 use crate::plan::state::{self, ObjectState};
-use crate::plan::{cascade, corrections};
 
 /// Whether a release is installed. A release is one entry of `helmCharts`, or the other objects of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -3,12 +3,12 @@
 
 use serde_json::Value;
 
+use crate::drift::managed_fields::{self, Field};
+use crate::drift::{normalize, stale};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::{Object, last_applied, mode_label};
 use crate::model::mode::{CLIENT_SIDE_MANAGER, Mode};
-use crate::plan::drift::managed_fields::{self, Field};
-use crate::plan::drift::{normalize, stale};
 use crate::plan::references;
 
 pub const MARK: [&str; 3] = ["metadata", "annotations", "yconverge/added-to"];

@@ -4,6 +4,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::format::InventoryEntry;
+use crate::drift::{corrections, managed_fields};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::live::{Live, StoredObject};
@@ -12,8 +13,6 @@ use crate::k8s::object::{Object, last_applied, mode_label};
 use crate::model::mode::{CREATE_MANAGER, Mode};
 use crate::model::secrets::Secrets;
 use crate::plan::change::{self, Change};
-use crate::plan::corrections;
-use crate::plan::drift::managed_fields;
 
 /// The intent of a write that leaves no last-applied annotation.
 const UNANNOTATED: &str = "unannotated";

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::cascade::{self, Loss};
-use super::drift::{self, stale};
 use super::state::ObjectState;
+use crate::drift::{self, stale};
 use crate::k8s::json::Json;
 use crate::k8s::{kinds, quantity};
 use crate::model::error::{ApiError, Cause, Detail};

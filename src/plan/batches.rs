@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::drift::normalize::FieldPath;
-use super::drift::nulls;
 use super::state::{ObjectState, WriteMode};
+use crate::drift::normalize::FieldPath;
+use crate::drift::nulls;
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::k8s::object::ObjectId;
 use crate::model::mode::{self, KubectlCommand};

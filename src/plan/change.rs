@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::corrections::{self, Autoscaled};
-use super::drift::{self, diff, managed_fields, stale};
-use super::preparation::{self, Preparation};
+use crate::drift::corrections::{self, Autoscaled};
+use crate::drift::preparation::{self, Preparation};
+use crate::drift::{self, diff, managed_fields, stale};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;

@@ -2,11 +2,11 @@
 //! webhook.
 
 use super::change::{self, Change, ChangeOptions, Write};
-use super::drift::managed_fields;
 use super::groups::{self, Group};
 use super::pending::PendingWrites;
 use super::state::{ObjectState, WriteMode};
 use super::{cascade, references};
+use crate::drift::managed_fields;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::model::report::ObjectAction;

@@ -13,6 +13,7 @@ use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::watch;
 use crate::context::RunContext;
+use crate::drift::managed_fields;
 use crate::inventory::additions;
 use crate::inventory::format::InventoryEntry;
 use crate::k8s::json::{self, Json};
@@ -26,7 +27,6 @@ use crate::model::mode::Mode;
 use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::model::text::{self, count, indented};
 use crate::plan::cascade::Cascade;
-use crate::plan::drift::managed_fields;
 use crate::sys::pool;
 
 /// An object can get a new user or dependent while an earlier round waits, so older facts are read again.

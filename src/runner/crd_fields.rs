@@ -5,13 +5,12 @@ use serde_json::Value;
 
 use crate::cluster::client::Client;
 use crate::context::StepContext;
+use crate::drift::{merge, schema};
 use crate::k8s::json::Json;
-use crate::k8s::kinds;
-use crate::k8s::marks;
 use crate::k8s::object::ObjectId;
+use crate::k8s::{kinds, marks};
 use crate::model::mode::Existing;
-use crate::plan::drift::merge;
-use crate::plan::{schema, summary};
+use crate::plan::summary;
 
 const WAY_OUT: &str = "keep the field in the CRD, or pass --delete-data";
 

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use crate::context::StepContext;
+use crate::drift::{diff, hand_edits};
 use crate::hooks::annotations::Phase;
 use crate::hooks::{due, waves};
 use crate::k8s::json::Json;
@@ -16,7 +17,6 @@ use crate::kubectl::outcome;
 use crate::model::error::{ApiError, Detail, MultiError};
 use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::model::text::{self, indented};
-use crate::plan::drift::{diff, hand_edits};
 use crate::plan::groups::{self, Group};
 use crate::plan::state::{self, Done, ObjectState};
 use crate::plan::{advice, references};

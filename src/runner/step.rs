@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::{Runner, action, guards, namespaces, observe, report, warnings};
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
+use crate::drift::corrections::Autoscaled;
 use crate::helm::keep;
 use crate::hooks::annotations;
 use crate::hooks::schedule::{self, HookFacts, OtherMarkers};
@@ -15,7 +16,6 @@ use crate::inventory::lock;
 use crate::k8s::kinds;
 use crate::model::command::Command;
 use crate::plan::change::ChangeOptions;
-use crate::plan::corrections::Autoscaled;
 use crate::plan::state::ObjectState;
 use crate::plan::summary::RenderSummary;
 use crate::render::{self, Render, Rendered};

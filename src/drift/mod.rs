@@ -1,5 +1,6 @@
 //! How a live object differs from its source. In any doubt, applying it counts as a change.
 
+pub mod corrections;
 pub mod diff;
 pub mod hand_edits;
 pub mod managed_fields;
@@ -7,6 +8,8 @@ pub mod merge;
 mod merge_keys;
 pub mod normalize;
 pub mod nulls;
+pub mod preparation;
+pub mod schema;
 pub mod stale;
 
 use serde_json::{Map, Value};

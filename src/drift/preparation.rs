@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::corrections::{self, Autoscaled};
-use super::drift::managed_fields::{self, Field};
-use super::drift::{merge, nulls, stale};
+use super::managed_fields::{self, Field};
+use super::{merge, nulls, stale};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, Object, last_applied};

@@ -6,8 +6,8 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::drift::normalize::FieldPath;
-use super::drift::{merge, nulls};
+use super::normalize::FieldPath;
+use super::{merge, nulls};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds::{self, RBAC};
 use crate::k8s::object::{LAST_APPLIED, Object, ObjectId, SourceObject, last_applied};

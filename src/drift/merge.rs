@@ -9,7 +9,6 @@ use super::normalize::{self, FieldPath};
 use super::{nulls, stale};
 use crate::k8s::json::Json;
 use crate::k8s::object::last_applied;
-use crate::plan::drift;
 
 /// The merge keys that the server goes by, and kubectl leaves out.
 const SECOND_KEYS: [&str; 2] = ["protocol", "whenUnsatisfiable"];
@@ -58,7 +57,7 @@ fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {
             };
             ours.chain(found.iter().filter(is_foreign).cloned()).collect()
         }
-        (Value::Array(_), Value::Array(_)) if drift::equals(source, live, path) => live.clone(),
+        (Value::Array(_), Value::Array(_)) if super::equals(source, live, path) => live.clone(),
         _ if normalize::is_same(source, live, path) => live.clone(),
         _ => source.clone(),
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::drift::managed_fields;
+use super::managed_fields;
 use crate::k8s::json::Json;
 
 /// A schema under which the server keeps whatever it is given.

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::managed_fields;
-use super::{merge, normalize};
+use super::{managed_fields, merge, normalize};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
