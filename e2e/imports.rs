@@ -22,6 +22,9 @@ const PURE: &[&str] = &[
     "k8s/",
     "model/",
     "plan/",
+    "preview/hand_edits.rs",
+    "preview/pending.rs",
+    "preview/shape.rs",
     "testing.rs",
     "yaml/",
 ];

@@ -33,6 +33,7 @@ mod model;
 mod options;
 mod output;
 mod plan;
+mod preview;
 mod prune;
 mod render;
 mod runner;

@@ -2,7 +2,6 @@
 
 pub mod corrections;
 pub mod diff;
-pub mod hand_edits;
 pub mod managed_fields;
 pub mod merge;
 mod merge_keys;

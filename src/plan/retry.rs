@@ -3,13 +3,13 @@
 
 use super::change::{self, Change, ChangeOptions, Write};
 use super::groups::{self, Group};
-use super::pending::PendingWrites;
 use super::state::{ObjectState, WriteMode};
 use super::{cascade, references};
 use crate::drift::managed_fields;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::model::report::ObjectAction;
+use crate::preview::pending::PendingWrites;
 
 #[derive(Debug)]
 pub enum Next {

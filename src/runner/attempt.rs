@@ -15,8 +15,8 @@ use crate::model::error::{ApiError, ApiResult, Detail};
 use crate::model::mode::CREATE_MANAGER;
 use crate::model::report::ObjectAction;
 use crate::plan::change::ChangeOptions;
-use crate::plan::pending::PendingWrites;
 use crate::plan::state::{ObjectState, WriteMode};
+use crate::preview::pending::PendingWrites;
 
 pub struct Attempt<'a> {
     pub ctx: StepContext<'a>,

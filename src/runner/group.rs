@@ -3,13 +3,14 @@
 use anyhow::Result;
 
 use super::attempt::Attempt;
-use super::{dry_run, observe, replace, send};
+use super::{observe, replace, send};
 use crate::approval::gate;
 use crate::inventory::record;
 use crate::plan::batches;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::retry::{self, BeforeWrite, Next};
 use crate::plan::state::{self, ObjectState};
+use crate::preview::dry_run;
 
 /// A real run stops after the batch in which an object fails.
 pub fn write(attempt: &Attempt, objects: &mut [ObjectState], group: &Group) -> Result<()> {

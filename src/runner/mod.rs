@@ -3,7 +3,6 @@
 mod action;
 pub mod attempt;
 mod crd_fields;
-mod dry_run;
 mod group;
 mod guards;
 mod namespaces;
@@ -33,10 +32,11 @@ use crate::model::error::Cause;
 use crate::model::report::Problem;
 use crate::plan::change::ChangeOptions;
 use crate::plan::groups::{Group, Stage};
-use crate::plan::pending::PendingWrites;
 use crate::plan::retry;
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::plan::tasks::{self, PlanOptions, Task};
+use crate::preview::dry_run;
+use crate::preview::pending::PendingWrites;
 use crate::prune::candidates::PendingWrite;
 use crate::sys::cancel::Cancelled;
 

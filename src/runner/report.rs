@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use crate::context::StepContext;
-use crate::drift::{diff, hand_edits};
+use crate::drift::diff;
 use crate::hooks::annotations::Phase;
 use crate::hooks::{due, waves};
 use crate::k8s::json::Json;
@@ -20,6 +20,7 @@ use crate::model::text::{self, indented};
 use crate::plan::groups::{self, Group};
 use crate::plan::state::{self, Done, ObjectState};
 use crate::plan::{advice, references};
+use crate::preview::hand_edits;
 use crate::render::origin::Origins;
 
 fn report_of(object: &Object, action: ObjectAction) -> ObjectReport {

@@ -4,9 +4,6 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::change::Change;
-use super::references;
-use super::state::ObjectState;
 use crate::inventory::ownership;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
@@ -15,6 +12,9 @@ use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::type_name;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::Existing;
+use crate::plan::change::Change;
+use crate::plan::references;
+use crate::plan::state::ObjectState;
 
 #[derive(Clone, Default)]
 pub struct PendingWrites {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::attempt::Attempt;
+use super::shape;
 use crate::cluster::write_client::WriteClient;
 use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
@@ -15,7 +15,8 @@ use crate::model::options::Validation;
 use crate::model::report::ObjectAction;
 use crate::plan::change::Change;
 use crate::plan::state::{ObjectState, WriteMode};
-use crate::plan::{shape, tasks};
+use crate::plan::tasks;
+use crate::runner::attempt::Attempt;
 use crate::sys::pool;
 
 /// An older server ignores `fieldValidation`.

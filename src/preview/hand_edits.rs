@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::managed_fields::{self, Field};
-use super::{normalize, stale};
+use crate::drift::managed_fields::{self, Field};
+use crate::drift::{normalize, stale};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::object::LAST_APPLIED;
 

@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::state::ObjectState;
 use crate::k8s::object::ObjectId;
 use crate::k8s::{json, kinds};
+use crate::plan::state::ObjectState;
 
 /// Every string below one of these keys is free text to a decoder.
 const FREE_TEXT: [&str; 7] =
