@@ -25,6 +25,13 @@ const PURE: &[&str] = &[
     "preview/hand_edits.rs",
     "preview/pending.rs",
     "preview/shape.rs",
+    "prune/cascade.rs",
+    "render/images.rs",
+    "render/summary.rs",
+    "render/typos.rs",
+    "runner/advice.rs",
+    "runner/replacement.rs",
+    "runner/retry.rs",
     "testing.rs",
     "yaml/",
 ];

@@ -18,8 +18,8 @@ use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::model::check::Action;
 use crate::model::secrets::Secrets;
-use crate::plan::replace;
 use crate::plan::state::ObjectState;
+use crate::runner::replacement;
 
 const NAME: &str = "/metadata/name";
 
@@ -291,7 +291,7 @@ fn replaced_by(state: &ObjectState, operation: Operation) -> Value {
     // The last run of a hook or of the same Job is no content, and may delete itself at any time.
     let is_earlier_run = || {
         state.is_hook_job() && annotations::is_hook(&live)
-            || replace::runs_once(&live) && state.has_same_source()
+            || replacement::runs_once(&live) && state.has_same_source()
     };
     if live.is_null() || operation == Operation::Replace && is_earlier_run() {
         return Value::Null;

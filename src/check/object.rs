@@ -24,7 +24,7 @@ use crate::model::check::{Check, ResourceRef, WaitFor};
 use crate::model::duration;
 use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::model::step::Declared;
-use crate::plan::summary;
+use crate::render::summary;
 
 struct ObjectCheck<'a> {
     shared: &'a CheckContext<'a>,

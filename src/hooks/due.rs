@@ -15,8 +15,8 @@ use crate::k8s::object::{Object, ObjectId, last_applied};
 use crate::k8s::{kinds, marks};
 use crate::model::mode::Mode;
 use crate::model::secrets::Secrets;
-use crate::plan::cascade;
 use crate::plan::state::{self, ObjectState};
+use crate::prune::cascade;
 
 /// Whether a release is installed. A release is one entry of `helmCharts`, or the other objects of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

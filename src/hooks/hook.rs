@@ -10,8 +10,8 @@ use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::status::true_condition;
 use crate::k8s::{kinds, marks};
 use crate::model::mode::Mode;
-use crate::plan::cascade;
 use crate::plan::change::{self, Change, ChangeOptions};
+use crate::prune::cascade;
 
 #[derive(Clone, Debug)]
 pub struct Hook {

@@ -11,7 +11,7 @@ use crate::context::RunContext;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::model::text;
-use crate::plan::summary::{Desired, Summaries};
+use crate::render::summary::{Desired, Summaries};
 
 /// Names the dependencies of these steps that have left the plan. One that is gone is forgotten, and
 /// so is one that another plan still depends on.

@@ -17,7 +17,7 @@ use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
 use crate::model::step::Step;
 use crate::model::text::count;
-use crate::plan::summary::{ObjectSummary, Summaries};
+use crate::render::summary::{ObjectSummary, Summaries};
 use crate::sys::pool;
 
 /// A timer stands still while the machine is suspended, so the age of the Leases is polled.

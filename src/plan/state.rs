@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::cascade::Cascade;
 use super::change::{self, Change, ChangeOptions};
 use crate::hooks::annotations::{Order, Phase};
 use crate::hooks::hook::{self, Hook};
@@ -17,6 +16,7 @@ use crate::k8s::resource::{Address, ApiResource};
 use crate::model::error::{ApiError, ApiResult, Detail};
 use crate::model::mode::{Existing, KubectlCommand, Mode};
 use crate::model::report::ObjectAction;
+use crate::prune::cascade::Cascade;
 use crate::yaml;
 
 /// What a write is for.

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Settled, Verdict, known};
+use super::cascade::{self, DATA_KINDS, Loss};
 use super::needs::{self, Needs};
 use crate::hooks::annotations::Order;
 use crate::inventory::format::InventoryName;
@@ -14,7 +15,6 @@ use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::{kinds, marks};
 use crate::plan::batches::{self, Batch};
-use crate::plan::cascade::{self, DATA_KINDS, Loss};
 use crate::plan::groups::{self, Stage};
 
 /// Verdicts that are carried out side by side, each with the position of its candidate.

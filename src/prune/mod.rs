@@ -2,6 +2,7 @@
 //! forgotten, kept or pruned. `--delete` does the same with all that its targets have.
 
 pub mod candidates;
+pub mod cascade;
 mod decide;
 mod facts;
 mod needs;
@@ -23,7 +24,7 @@ use crate::inventory::departed;
 use crate::k8s::object::Object;
 use crate::model::error::MultiError;
 use crate::model::step::Step;
-use crate::plan::summary::{RenderSummary, Summaries};
+use crate::render::summary::{RenderSummary, Summaries};
 use crate::sys::pool;
 
 /// Renders the dependencies that `--skip-deps` has left out. It is called only if something could go.

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
+use super::cascade::{self, Cascade, DATA_KINDS, Neighbours};
 use crate::cluster::client::Client;
 use crate::cluster::discovery::Gvk;
 use crate::cluster::read;
@@ -15,7 +16,6 @@ use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
 use crate::model::error::{ApiError, ApiResult, Cause};
-use crate::plan::cascade::{self, Cascade, DATA_KINDS, Neighbours};
 use crate::sys::pool;
 
 /// An object with the API version to read it in.

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Role, Settled, Verdict};
+use super::cascade::Cascade;
 use super::decide::{Round, plan_prune};
 use super::{facts, neighbours};
 use crate::approval::changes::Approval;
@@ -26,7 +27,6 @@ use crate::model::error::{ApiError, ApiResult, Cause, Detail, MultiError};
 use crate::model::mode::Mode;
 use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::model::text::{self, count, indented};
-use crate::plan::cascade::Cascade;
 use crate::sys::pool;
 
 /// An object can get a new user or dependent while an earlier round waits, so older facts are read again.

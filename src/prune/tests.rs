@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::candidates::{Facts, Prune, PruneStep, Removal, Role, Settled, Surroundings, Verdict};
+use super::cascade::{DATA_KINDS, Neighbours};
 use super::decide::plan_prune;
 use super::needs;
 use crate::inventory::format::{self, Inventory, InventoryEntry, OtherInventories};
@@ -13,8 +14,7 @@ use crate::k8s::object::{Object, ObjectId, SourceObject};
 use crate::k8s::resource::ApiResource;
 use crate::model::error::{ApiError, Cause};
 use crate::model::options::RunOptions;
-use crate::plan::cascade::{DATA_KINDS, Neighbours};
-use crate::plan::summary::RenderSummary;
+use crate::render::summary::RenderSummary;
 use crate::testing::yaml;
 
 /// `KIND/NAME`, and then any words of this function's table. The uid is the name.

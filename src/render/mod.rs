@@ -1,19 +1,22 @@
 //! When each step is rendered: ahead of the first write if it can be, and else at its turn.
 
 mod cache;
+pub mod images;
 mod kustomize;
 mod objects;
 pub mod origin;
 mod source;
+pub mod summary;
+pub mod typos;
 
 use anyhow::{Context, Result, bail};
 
+use self::summary::{ObjectSummary, Summaries};
 use crate::check::{job, target};
 use crate::context::RunContext;
 use crate::model::command::Command;
 use crate::model::error::MultiError;
 use crate::model::step::Step;
-use crate::plan::summary::{self, ObjectSummary, Summaries};
 use crate::steps::manifests;
 use crate::steps::sources::Sources;
 use crate::steps::variables::Variables;

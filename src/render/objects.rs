@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::origin::Origins;
 use super::source::{self, Document};
+use super::summary::{self, RenderSummary};
+use super::{images, typos};
 use crate::context::RunContext;
 use crate::drift::normalize;
 use crate::helm::charts::{self, Charts};
@@ -20,8 +22,6 @@ use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
 use crate::model::error::MultiError;
 use crate::model::step::Step;
-use crate::plan::summary::{self, RenderSummary};
-use crate::plan::{images, typos};
 use crate::steps::variables::{self, Variables};
 use crate::yaml::binary;
 

@@ -10,7 +10,7 @@ use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::{kinds, marks};
 use crate::model::mode::Existing;
-use crate::plan::summary;
+use crate::render::summary;
 
 const WAY_OUT: &str = "keep the field in the CRD, or pass --delete-data";
 

@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::attempt::Attempt;
+use super::retry::{self, BeforeWrite, Next};
 use super::{observe, replace, send};
 use crate::approval::gate;
 use crate::inventory::record;
 use crate::plan::batches;
 use crate::plan::groups::{Group, Stage};
-use crate::plan::retry::{self, BeforeWrite, Next};
 use crate::plan::state::{self, ObjectState};
 use crate::preview::dry_run;
 

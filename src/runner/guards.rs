@@ -14,8 +14,8 @@ use crate::inventory::{history, store};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::model::error::ApiError;
-use crate::plan::images;
 use crate::plan::state::ObjectState;
+use crate::render::images;
 use crate::sys::pool;
 use crate::yaml::binary;
 

@@ -1,6 +1,7 @@
 //! The runner: one loop over the tasks of a step. A preview runs the same list against a dry run.
 
 mod action;
+pub mod advice;
 pub mod attempt;
 mod crd_fields;
 mod group;
@@ -8,7 +9,9 @@ mod guards;
 mod namespaces;
 pub mod observe;
 pub mod replace;
+pub mod replacement;
 pub mod report;
+pub mod retry;
 pub mod scheduler;
 pub mod send;
 mod step;
@@ -32,7 +35,6 @@ use crate::model::error::Cause;
 use crate::model::report::Problem;
 use crate::plan::change::ChangeOptions;
 use crate::plan::groups::{Group, Stage};
-use crate::plan::retry;
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::plan::tasks::{self, PlanOptions, Task};
 use crate::preview::dry_run;

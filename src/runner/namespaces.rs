@@ -10,8 +10,9 @@ use crate::context::StepContext;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::model::text;
+use crate::plan::groups;
 use crate::plan::state::{AwaitedNamespace, ObjectState};
-use crate::plan::{groups, summary};
+use crate::render::summary;
 use crate::sys::pool;
 
 /// Refuses the step before its first write, unless something in the plan could bring the namespaces.

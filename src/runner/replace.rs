@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::attempt::Attempt;
-use super::{observe, send};
+use super::{advice, observe, replacement, send};
 use crate::approval::changes::Approval;
 use crate::context::StepContext;
 use crate::inventory::additions;
@@ -18,11 +18,10 @@ use crate::kubectl::outcome::{self, Outcome};
 use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::model::report::ObjectAction;
-use crate::plan::cascade::{Cascade, Loss, Neighbours};
 use crate::plan::groups::Group;
 use crate::plan::state::{self, ObjectState, WriteMode};
-use crate::plan::{advice, replace};
 use crate::prune::candidates::known;
+use crate::prune::cascade::{Cascade, Loss, Neighbours};
 use crate::prune::neighbours;
 use crate::sys::pool;
 
@@ -135,22 +134,26 @@ pub fn read_neighbours(attempt: &Attempt, ids: &[&ObjectId]) -> HashMap<String, 
 /// `going` has the objects that are deleted beside this one.
 fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&ObjectId]) -> ApiResult<()> {
     let (id, new) = (&state.object.id, state.source());
-    match attempt.dry_run_create(state, id, replace::without_ports_in_use(new, old).as_ref().unwrap_or(new)) {
+    match attempt.dry_run_create(
+        state,
+        id,
+        replacement::without_ports_in_use(new, old).as_ref().unwrap_or(new),
+    ) {
         Err(error) if error.has(&Detail::NoDryRun) => {
             attempt.ctx.warn(format!("{} is replaced without a dry run: {error}", id.located()));
-            replace::refuse_oversize(new, old)?
+            replacement::refuse_oversize(new, old)?
         }
-        Err(error) if !replace::is_caused_by_old_object(&error, old) => return Err(error),
-        _ => replace::refuse_oversize(new, old)?,
+        Err(error) if !replacement::is_caused_by_old_object(&error, old) => return Err(error),
+        _ => replacement::refuse_oversize(new, old)?,
     }
-    let mut new_ips = replace::cluster_ips(new);
-    new_ips.retain(|ip| !replace::cluster_ips(old).contains(ip));
+    let mut new_ips = replacement::cluster_ips(new);
+    new_ips.retain(|ip| !replacement::cluster_ips(old).contains(ip));
     if new_ips.is_empty() {
         return Ok(());
     }
     for service in attempt.client.list_visible(&kinds::resource(kinds::SERVICE), &id.namespace, &[])? {
         let holder = ObjectId::of(&service);
-        if let Some(ip) = replace::cluster_ips(&service).into_iter().find(|ip| new_ips.contains(ip))
+        if let Some(ip) = replacement::cluster_ips(&service).into_iter().find(|ip| new_ips.contains(ip))
             && !going.contains(&&holder)
         {
             return Err(ApiError::other(format!(
@@ -195,7 +198,7 @@ fn delete_by_uid(attempt: &Attempt, state: &mut ObjectState) {
     let Some(address) = state.address() else { return state.set_deleted(None) };
     let params = DeleteParams {
         uid: state.live().uid(),
-        propagation: replace::propagation(state.source(), &state.live().value().unwrap_or_default()),
+        propagation: replacement::propagation(state.source(), &state.live().value().unwrap_or_default()),
         ..DeleteParams::default()
     };
     match attempt.writes().delete(address, &params) {
@@ -221,7 +224,7 @@ fn preview_under_alias(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
         let alias = format!("yconverge-preview-{at}");
         let mut stored = attempt.preview_as(state, &alias);
         if let Some(stored) = &mut stored {
-            replace::rename(stored, &alias, &state.object.id.name);
+            replacement::rename(stored, &alias, &state.object.id.name);
         }
         state.succeed(state.expected_action(), stored);
     });
@@ -256,7 +259,7 @@ pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], bat
 /// Puts the old object back if the create has failed after its delete.
 fn restore_old_object(attempt: &Attempt, state: &mut ObjectState) {
     let (Some(error), Some(old)) = (state.error().cloned(), state.deleted_object()) else { return };
-    let restored = if replace::runs_once(&old) { None } else { Some(create_again(attempt, &old)) };
+    let restored = if replacement::runs_once(&old) { None } else { Some(create_again(attempt, &old)) };
     state.is_restored |= restored == Some(Ok(true));
     let fate = match restored {
         None => "is not put back, as that would run it again".into(),
@@ -287,7 +290,7 @@ fn create_again(attempt: &Attempt, old: &Value) -> ApiResult<bool> {
     let client = attempt.client;
     let (id, resource) = (ObjectId::of(old), neighbours::resource_of(attempt.ctx.run, client, old)?);
     match client.backoff().retry(|| {
-        attempt.writes().create((&id, &resource), &replace::without_server_fields(old), &WriteParams::OWN)
+        attempt.writes().create((&id, &resource), &replacement::without_server_fields(old), &WriteParams::OWN)
     }) {
         Err(error) if matches!(error.cause, Cause::AlreadyExists | Cause::Conflict) => return Ok(false),
         created => created?,

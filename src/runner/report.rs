@@ -5,6 +5,7 @@ use std::cell::LazyCell;
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
+use super::advice;
 use crate::context::StepContext;
 use crate::drift::diff;
 use crate::hooks::annotations::Phase;
@@ -18,8 +19,8 @@ use crate::model::error::{ApiError, Detail, MultiError};
 use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::model::text::{self, indented};
 use crate::plan::groups::{self, Group};
+use crate::plan::references;
 use crate::plan::state::{self, Done, ObjectState};
-use crate::plan::{advice, references};
 use crate::preview::hand_edits;
 use crate::render::origin::Origins;
 

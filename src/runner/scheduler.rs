@@ -7,7 +7,7 @@ use std::thread;
 
 use super::step;
 use crate::context::{RunContext, StepChanges, StepResult};
-use crate::plan::summary::{RenderSummary, Summaries};
+use crate::render::summary::{RenderSummary, Summaries};
 use crate::render::{self, Render, Rendered};
 use crate::steps::resources::StepResources;
 use crate::steps::schedule::{Schedule, ScheduledStep, StepState};

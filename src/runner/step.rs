@@ -17,7 +17,7 @@ use crate::k8s::kinds;
 use crate::model::command::Command;
 use crate::plan::change::ChangeOptions;
 use crate::plan::state::ObjectState;
-use crate::plan::summary::RenderSummary;
+use crate::render::summary::RenderSummary;
 use crate::render::{self, Render, Rendered};
 use crate::sys::cancel::Cancelled;
 

@@ -14,8 +14,8 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, RBAC};
 use crate::k8s::object::{Object, ObjectId};
 use crate::plan::change::Change;
-use crate::plan::images;
 use crate::plan::state::ObjectState;
+use crate::render::images;
 use crate::sys::pool;
 
 pub fn warn_of_remaining(attempt: &Attempt, objects: &[ObjectState]) {

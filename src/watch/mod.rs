@@ -20,7 +20,7 @@ use crate::model::input::Inputs;
 use crate::model::options::RunOptions;
 use crate::model::report::{Event, Report};
 use crate::model::step::Step;
-use crate::plan::summary::RenderSummary;
+use crate::render::summary::RenderSummary;
 use crate::steps::planning;
 use crate::sys::cancel::Cancel;
 use crate::sys::files::Snapshot;

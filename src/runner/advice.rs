@@ -2,8 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::cascade::{self, Loss};
-use super::state::ObjectState;
 use crate::drift::{self, stale};
 use crate::k8s::json::Json;
 use crate::k8s::{kinds, quantity};
@@ -11,6 +9,8 @@ use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::{MODE_LABEL, Mode};
 use crate::model::options::RunOptions;
 use crate::model::text;
+use crate::plan::state::ObjectState;
+use crate::prune::cascade::{self, Loss};
 
 /// The maps whose values have to be strings, besides a ConfigMap's data.
 const STRING_MAPS: [&str; 5] = ["labels", "annotations", "matchLabels", "nodeSelector", "stringData"];

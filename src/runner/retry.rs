@@ -1,15 +1,16 @@
 //! What to do after a write has failed: try again, try another way, or wait until the step has repaired a
 //! webhook.
 
-use super::change::{self, Change, ChangeOptions, Write};
-use super::groups::{self, Group};
-use super::state::{ObjectState, WriteMode};
-use super::{cascade, references};
 use crate::drift::managed_fields;
 use crate::model::error::{ApiError, Cause, Detail};
 use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::model::report::ObjectAction;
+use crate::plan::change::{self, Change, ChangeOptions, Write};
+use crate::plan::groups::{self, Group};
+use crate::plan::references;
+use crate::plan::state::{ObjectState, WriteMode};
 use crate::preview::pending::PendingWrites;
+use crate::prune::cascade;
 
 #[derive(Debug)]
 pub enum Next {
