@@ -9,7 +9,10 @@ use regex::Regex;
 /// The files and folders of `src` that do no I/O, and so import nothing but each other.
 const PURE: &[&str] = &[
     "approval/changes.rs",
+    "check/definition.rs",
+    "command.rs",
     "drift/",
+    "error.rs",
     "helm/random.rs",
     "hooks/annotations.rs",
     "hooks/due.rs",
@@ -20,7 +23,6 @@ const PURE: &[&str] = &[
     "inventory/format.rs",
     "inventory/ownership.rs",
     "k8s/",
-    "model/",
     "plan/",
     "preview/hand_edits.rs",
     "preview/pending.rs",
@@ -29,10 +31,16 @@ const PURE: &[&str] = &[
     "render/images.rs",
     "render/summary.rs",
     "render/typos.rs",
+    "report.rs",
+    "request.rs",
     "runner/advice.rs",
     "runner/replacement.rs",
     "runner/retry.rs",
+    "secrets.rs",
+    "steps/input.rs",
+    "steps/step.rs",
     "testing.rs",
+    "text/",
     "yaml/",
 ];
 

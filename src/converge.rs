@@ -7,36 +7,35 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
 use crate::approval::changes::{Approval, ChangeSet};
+use crate::check::definition::CheckKind;
 use crate::cluster::connection::Connection;
 use crate::cluster::contact;
 use crate::cluster::discovery::Discovery;
 use crate::cluster::writer::Writer;
+use crate::command::Command;
 use crate::context::RunContext;
+use crate::error::OnceResult;
 use crate::events::{Events, Sink};
 use crate::hooks::markers;
 use crate::hooks::schedule::HookFacts;
 use crate::inventory::store::Inventories;
 use crate::inventory::{history, lock};
 use crate::k8s::kinds;
-use crate::model::check::CheckKind;
-use crate::model::command::Command;
-use crate::model::error::OnceResult;
-use crate::model::input::Inputs;
-use crate::model::options::RunOptions;
-use crate::model::report::{Event, Report};
-use crate::model::step::Step;
-use crate::model::text;
 use crate::output::yaml;
 use crate::preview::shape::ValidShapes;
-use crate::prune;
 use crate::render::summary::{RenderSummary, Summaries};
 use crate::render::{self, Render};
+use crate::report::{Event, Report};
+use crate::request::RunOptions;
 use crate::runner::{observe, scheduler};
+use crate::steps::input::Inputs;
 use crate::steps::planning;
+use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::files;
 use crate::sys::git::Checkouts;
 use crate::sys::pool::Pool;
+use crate::{prune, text};
 
 /// The two ways to stop a run. `wind_down` is a child of `cancel`.
 pub struct Stop {

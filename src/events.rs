@@ -8,19 +8,16 @@ use anyhow::anyhow;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::command::Command;
 use crate::drift::diff;
+use crate::error::{MultiError, UsageError};
 use crate::inventory::format::HistoryEntry;
 use crate::k8s::object::ObjectId;
-use crate::model::command::Command;
-use crate::model::duration;
-use crate::model::error::{MultiError, UsageError};
-use crate::model::report::{
-    Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport, StepStatus,
-};
-use crate::model::secrets::Secrets;
-use crate::model::text::indented;
 use crate::output;
+use crate::report::{Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport, StepStatus};
+use crate::secrets::Secrets;
 use crate::sys::cancel::{Cancel, Cancelled};
+use crate::text::{duration, indented};
 
 pub type Sink<'a> = &'a (dyn Fn(&Event) + Sync);
 

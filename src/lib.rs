@@ -20,35 +20,40 @@ mod approval;
 mod check;
 mod cli;
 mod cluster;
+mod command;
 mod context;
 mod converge;
 mod drift;
+mod error;
 mod events;
 mod helm;
 mod hooks;
 mod inventory;
 mod k8s;
 mod kubectl;
-mod model;
 mod options;
 mod output;
 mod plan;
 mod preview;
 mod prune;
 mod render;
+mod report;
+mod request;
 mod runner;
+mod secrets;
 mod shell;
 mod steps;
 mod sys;
 #[cfg(test)]
 mod testing;
+mod text;
 mod watch;
 mod yaml;
 
-pub use model::error::UsageError;
-pub use model::mode::Mode;
-pub use model::report::{ActionReport, CheckReport, Event, ObjectAction, ObjectReport, Report, StepReport};
+pub use error::UsageError;
 pub use options::{CancellationToken, Intent, Options};
+pub use plan::mode::Mode;
+pub use report::{ActionReport, CheckReport, Event, ObjectAction, ObjectReport, Report, StepReport};
 
 /// Runs to the end, and tells how it went. A failure is a report whose `ok` is false.
 ///

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::model::command::{Checks, Command, Show};
-use crate::model::duration;
-use crate::model::error::UsageError;
-use crate::model::options::RunOptions;
+use crate::command::{Checks, Command, Show};
+use crate::error::UsageError;
+use crate::request::RunOptions;
 use crate::sys::cancel::Cancel;
+use crate::text::duration;
 
 /// Whether a run writes, previews or only verifies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

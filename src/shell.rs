@@ -9,7 +9,7 @@ use crate::context::RunContext;
 use crate::events::Events;
 use crate::kubectl::context;
 use crate::kubectl::overlay::Overlay;
-use crate::model::step::Placement;
+use crate::steps::step::Placement;
 use crate::sys::process::Process;
 
 pub struct Environment<'a> {

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::check::definition::Action;
 use crate::drift::{diff, normalize};
 use crate::hooks::annotations;
 use crate::inventory::additions;
@@ -16,10 +17,9 @@ use crate::inventory::format::InventoryName;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
-use crate::model::check::Action;
-use crate::model::secrets::Secrets;
 use crate::plan::state::ObjectState;
 use crate::runner::replacement;
+use crate::secrets::Secrets;
 
 const NAME: &str = "/metadata/name";
 

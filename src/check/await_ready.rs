@@ -11,17 +11,16 @@ use super::readiness::{self, Facts};
 use super::{columns, diagnosis, job};
 use crate::cluster::client::Client;
 use crate::context::StepContext;
+use crate::error::{ApiResult, Cause, MultiError};
 use crate::hooks::hook;
 use crate::k8s::json::{Json, condition};
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, split_api_version};
 use crate::k8s::status::Readiness;
-use crate::model::duration;
-use crate::model::error::{ApiResult, Cause, MultiError};
-use crate::model::text::indented;
 use crate::plan::state::ObjectState;
 use crate::sys::pool;
+use crate::text::{duration, indented};
 
 /// More would bury the first, and each costs several requests.
 const MAX_EXPLAINED: usize = 3;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::k8s::json::{Json, condition};
-use crate::model::pattern::pattern;
+use crate::text::pattern::pattern;
 
 /// A condition whose type ends in one of these has to be true.
 const POSITIVE: [&str; 11] = [

@@ -8,9 +8,9 @@ use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
-use crate::model::text::count;
 use crate::plan::references;
 use crate::plan::state::ObjectState;
+use crate::text::count;
 
 pub struct CheckContext<'a> {
     pub ctx: StepContext<'a>,

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use super::definition::Check;
 use crate::cluster::backoff::Backoff;
 use crate::context::StepContext;
-use crate::model::check::Check;
-use crate::model::duration;
-use crate::model::step::Declared;
-use crate::model::text::{count, indented};
 use crate::shell::Environment;
+use crate::steps::step::Declared;
 use crate::sys::process::ExitStatus;
+use crate::text::{count, duration, indented};
 
 const LINES_SHOWN: usize = 15;
 const MAX_LINE_LENGTH: usize = 400;

@@ -6,21 +6,21 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::context::CheckContext;
+use super::definition::{Check, Gateway};
 use super::monitor::{PodMonitor, Scrutiny};
 use super::{diagnosis, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
 use crate::cluster::write_client;
+use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::status::Readiness;
 use crate::kubectl::LogRange;
-use crate::model::check::{Check, Gateway};
-use crate::model::duration;
-use crate::model::error::{ApiError, ApiResult, Cause};
-use crate::model::step::Declared;
+use crate::steps::step::Declared;
+use crate::text::duration;
 
 const GATEWAYS: &str = "gateways.gateway.networking.k8s.io";
 const IMAGE: &str = "curlimages/curl:8.16.0";

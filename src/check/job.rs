@@ -5,15 +5,15 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::context::CheckContext;
+use super::definition::{Check, CheckKind, WaitFor};
 use super::explain;
 use super::wait::{self, JsonPathCondition};
 use crate::cluster::client::Client;
+use crate::error::{ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::status::{Readiness, true_condition};
 use crate::k8s::{kinds, selector, type_name};
-use crate::model::check::{Check, CheckKind, WaitFor};
-use crate::model::error::{ApiResult, Cause};
 use crate::plan::state::ObjectState;
 
 /// Before the apply: the uids of the Jobs whose events must not count.

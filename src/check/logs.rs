@@ -10,7 +10,7 @@ use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
 use crate::k8s::object::ObjectId;
 use crate::kubectl::{LOG_LINES, LogRange};
-use crate::model::text::indented;
+use crate::text::indented;
 
 const MAX_LINE_LENGTH: usize = 400;
 const MAX_STREAMS: usize = 8;

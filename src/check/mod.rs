@@ -3,6 +3,7 @@
 mod await_ready;
 mod columns;
 mod context;
+pub mod definition;
 mod diagnosis;
 mod exec;
 mod explain;
@@ -25,14 +26,13 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 
+use self::definition::{Check, CheckKind};
 use self::stale_env::ChangedKeys;
 use crate::context::StepContext;
-use crate::model::check::{Check, CheckKind};
-use crate::model::duration;
-use crate::model::report::{CheckReport, Event};
-use crate::model::step::Declared;
-use crate::model::text::{indented, shown};
 use crate::plan::state::ObjectState;
+use crate::report::{CheckReport, Event};
+use crate::steps::step::Declared;
+use crate::text::{duration, indented, shown};
 
 pub use self::await_ready::{await_readiness, unready_objects};
 pub use self::context::CheckContext;

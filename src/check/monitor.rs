@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::definition::first_line;
 use super::diagnosis::{self, Evidence, Role, Severity, Trouble};
 use super::logs::{ContainerId, Logs, Streams};
 use super::pods::Pods;
@@ -23,11 +24,10 @@ use crate::k8s::object::ObjectId;
 use crate::k8s::resource::Address;
 use crate::k8s::status::{Readiness, staleness};
 use crate::kubectl::LogRange;
-use crate::model::check::first_line;
-use crate::model::text::indented;
 use crate::plan::references;
 use crate::sys::cancel::Cancelled;
 use crate::sys::pool;
+use crate::text::indented;
 
 /// Between two reads of one workload's pods. With many workloads it is longer.
 const MIN_PAUSE: Duration = Duration::from_secs(1);

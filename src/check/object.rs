@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::context::CheckContext;
+use super::definition::{Check, ResourceRef, WaitFor};
 use super::job::{self, finished as finished_job};
 use super::monitor::{PodMonitor, Scrutiny};
 use super::wait::{self, JsonPathCondition};
@@ -14,17 +15,16 @@ use super::{rollout, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
 use crate::context::StepContext;
+use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
 use crate::k8s::status::Readiness;
-use crate::model::check::{Check, ResourceRef, WaitFor};
-use crate::model::duration;
-use crate::model::error::{ApiError, ApiResult, Cause};
-use crate::model::step::Declared;
 use crate::render::summary;
+use crate::steps::step::Declared;
+use crate::text::duration;
 
 struct ObjectCheck<'a> {
     shared: &'a CheckContext<'a>,

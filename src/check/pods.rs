@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use crate::cluster::client::Client;
+use crate::error::ApiResult;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, REVISION, TEMPLATE_GENERATION};
-use crate::model::error::ApiResult;
 
 #[derive(Default)]
 pub struct Pods {

@@ -10,9 +10,9 @@ use crate::drift::{self, normalize};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
-use crate::model::options::RunOptions;
-use crate::model::text;
 use crate::plan::state::ObjectState;
+use crate::request::RunOptions;
+use crate::text;
 
 /// The keys that a run has changed, by ConfigMap or Secret.
 pub type ChangedKeys = HashMap<ObjectId, BTreeSet<String>>;

@@ -1,9 +1,9 @@
 //! Follows a check's object through the overlays that rename and move it.
 
+use super::definition::{Check, ResourceRef};
 use crate::k8s::object::ObjectId;
 use crate::k8s::{kinds, type_name};
-use crate::model::check::{Check, ResourceRef};
-use crate::model::step::Declared;
+use crate::steps::step::Declared;
 
 /// The namespace of a check: its own, else the one that the tree gives its directory.
 pub fn namespace<'a>(declared: &'a Declared<Check>, default: &'a str) -> &'a str {

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
+use super::definition::WaitFor;
 use super::readiness::failure;
 use crate::k8s::json::condition;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::status::{Readiness, staleness, true_condition};
-use crate::model::check::WaitFor;
 
 /// Why the part of the status that a wait reads is out of date, if it is.
 pub fn stale_reason(object: &Value, wait_for: &WaitFor) -> Option<String> {

@@ -9,15 +9,15 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 
+use crate::error::UsageError;
 use crate::inventory::format::{InventoryName, is_dns_label};
 use crate::k8s::selector::Selector;
-use crate::model::duration;
-use crate::model::error::UsageError;
-use crate::model::input::ManifestSource;
-use crate::model::options::{DEFAULT_JOBS, ImageOverride, RunOptions, Validation};
 use crate::options::{Intent, Options};
+use crate::request::{DEFAULT_JOBS, ImageOverride, RunOptions, Validation};
+use crate::steps::input::ManifestSource;
 use crate::steps::manifests;
 use crate::sys::files::MAX_SOURCE_BYTES;
+use crate::text::duration;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,7 +6,7 @@ use clap::{Arg, Command, CommandFactory};
 
 use super::args::{Args, switch_spellings};
 use crate::kubectl::Kubectl;
-use crate::model::options::RunOptions;
+use crate::request::RunOptions;
 use crate::sys::cancel::Cancel;
 
 const FILES: u8 = 0;

@@ -15,11 +15,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::args::{Args, Graph, Output, Schema};
 use crate::approval::prompt::Terminal;
+use crate::command::Command;
 use crate::converge::{self, Reviewer};
-use crate::model::command::Command;
-use crate::model::options::RunOptions;
-use crate::model::report::Report;
 use crate::output::{self, Format, Printer, graph};
+use crate::report::Report;
+use crate::request::RunOptions;
 use crate::steps::planning;
 use crate::steps::settings::spec;
 use crate::sys::cancel::Cancel;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::error::{ApiError, ApiResult};
+use crate::error::{ApiError, ApiResult};
 use crate::sys::cancel::{Cancel, Cancelled};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

@@ -11,6 +11,7 @@ use ureq::http::Response;
 
 use super::backoff::Backoff;
 use super::connection::{ClusterInfo, Connection};
+use crate::error::{ApiError, ApiResult, Cause};
 use crate::events::Events;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
@@ -20,11 +21,10 @@ use crate::kubectl::api::{self, Query, Reply, no_answer};
 use crate::kubectl::context::Login;
 use crate::kubectl::proxy::Instance;
 use crate::kubectl::{Call, LOG_LINES, LogRange};
-use crate::model::duration;
-use crate::model::error::{ApiError, ApiResult, Cause};
-use crate::model::options::RunOptions;
+use crate::request::RunOptions;
 use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::http::{self, Request};
+use crate::text::duration;
 
 /// As in kubectl.
 const MAX_REDIRECTS: usize = 10;

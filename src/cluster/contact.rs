@@ -7,15 +7,15 @@ use anyhow::{Result, bail};
 
 use super::client::Client;
 use super::connection::{ClusterInfo, Connection};
+use crate::error::Cause;
 use crate::events::Events;
 use crate::k8s::params::Version;
 use crate::kubectl::context::{self, KubeContext, Login, Selection};
 use crate::kubectl::{Kubectl, LOGIN_TIMEOUT};
-use crate::model::error::Cause;
-use crate::model::options::RunOptions;
-use crate::model::step::Step;
-use crate::model::text::shown;
+use crate::request::RunOptions;
+use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
+use crate::text::shown;
 
 /// Enough to get past a dropped connection, and little enough not to keep a person waiting.
 const RETRY_TIME: Duration = Duration::from_secs(2);

@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::client::Client;
+use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, aggregated_resources, api_versions, defined_by, listed_resources};
 use crate::k8s::object::{ObjectId, SourceObject, split_api_version};
 use crate::k8s::resource::{self, ApiResource, ServedResource};
 use crate::k8s::type_name;
-use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::sys::http::Request;
 use crate::sys::pool;
 

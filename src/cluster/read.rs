@@ -7,13 +7,13 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::client::Client;
+use crate::error::{ApiError, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::{Live, StoredObject};
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::Address;
 use crate::kubectl::api;
-use crate::model::error::{ApiError, Cause};
 use crate::sys::pool;
 
 /// From this many objects of a kind in a namespace, a list is cheaper than a request for each.

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use super::backoff::Backoff;
 use super::client::Client;
 use super::read;
+use crate::error::{ApiError, ApiResult};
 use crate::k8s::fields::Condition;
 use crate::k8s::json::Json;
 use crate::k8s::live::{Live, Metadata, StoredObject};
@@ -19,9 +20,8 @@ use crate::k8s::object::ObjectId;
 use crate::k8s::resource::{Address, ApiResource};
 use crate::k8s::selector;
 use crate::k8s::status::Readiness;
-use crate::model::duration;
-use crate::model::error::{ApiError, ApiResult};
 use crate::sys::cancel::{Cancelled, TICK};
+use crate::text::duration;
 
 /// An object's readiness can also depend on what is not watched, such as its events.
 const REEVALUATION: Duration = Duration::from_secs(1);

@@ -4,13 +4,13 @@ use serde_json::Value;
 use ureq::http::Method;
 
 use super::client::Client;
+use crate::error::{ApiResult, Cause};
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::k8s::resource::Address;
 use crate::kubectl::SendOptions;
 use crate::kubectl::api::{self, Reply};
-use crate::model::error::{ApiResult, Cause};
 use crate::sys::http::Request;
 use crate::sys::process::Finished;
 

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use super::backoff::Backoff;
 use super::client::Client;
 use super::write_client::{WriteClient, WriteGuard};
+use crate::command::Command;
 use crate::drift::managed_fields;
+use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::format::InventoryName;
 use crate::k8s::fields::{self, LeaseSpec, ManagedFieldsEntry};
 use crate::k8s::json::Json;
@@ -19,8 +21,6 @@ use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::k8s::resource::ApiResource;
-use crate::model::command::Command;
-use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::pool::{self, MAX_REQUESTS, Pool};
 

@@ -7,7 +7,7 @@ use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, Object, ObjectId, REVISION, TEMPLATE_GENERATION, last_applied};
-use crate::model::secrets;
+use crate::secrets;
 
 const SERVER_METADATA: [&str; 8] = [
     "managedFields",

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::{Object, last_applied};
-use crate::model::mode::{CLIENT_SIDE_MANAGER, CREATE_MANAGER, Mode, SERVER_SIDE_MANAGER};
+use crate::plan::mode::{CLIENT_SIDE_MANAGER, CREATE_MANAGER, Mode, SERVER_SIDE_MANAGER};
 
 pub fn entries(live: &Value) -> &[Value] {
     live.list("/metadata/managedFields")

@@ -10,7 +10,7 @@ use super::normalize::FieldPath;
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::Json;
 use crate::k8s::object::last_applied;
-use crate::model::mode::{CLIENT_SIDE_MANAGER, SERVER_SIDE_MANAGER};
+use crate::plan::mode::{CLIENT_SIDE_MANAGER, SERVER_SIDE_MANAGER};
 
 /// A default counts as the field of whoever wrote the object, and what admission adds is nobody's.
 const DEFAULTING_MANAGERS: [&str; 5] =

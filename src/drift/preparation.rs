@@ -8,7 +8,7 @@ use super::{merge, nulls, stale};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, Object, last_applied};
-use crate::model::mode::Mode;
+use crate::plan::mode::Mode;
 
 /// A change to the live object that has to be stored before the apply.
 #[derive(Clone, Debug)]

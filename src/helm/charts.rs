@@ -18,9 +18,9 @@ use crate::hooks::due::ReleaseState;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{SourceId, SourceObject};
-use crate::model::step::{Chart, Placement, Step};
-use crate::model::text::{indented, shown};
+use crate::steps::step::{Chart, Placement, Step};
 use crate::sys::process::{self, Limit, Process};
+use crate::text::{indented, shown};
 use crate::yaml;
 
 const MAX_RENDERS: usize = 5;

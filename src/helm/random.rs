@@ -9,7 +9,7 @@ use serde_json::Value;
 use similar::{Algorithm, DiffTag};
 
 use crate::k8s::json::{self, Json};
-use crate::model::pattern::pattern;
+use crate::text::pattern::pattern;
 use crate::yaml::binary::decode_text;
 
 /// Two renders of an object. `live` is null for a new one.

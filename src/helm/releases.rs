@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::cluster::client::Client;
 use crate::context::RunContext;
+use crate::error::Cause;
 use crate::hooks::due::{self, ReleaseState};
 use crate::hooks::marker::Marker;
 use crate::hooks::markers;
@@ -14,9 +15,8 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::SourceId;
-use crate::model::error::Cause;
-use crate::model::step::Step;
 use crate::prune::neighbours;
+use crate::steps::step::Step;
 
 /// What Helm would install together: the objects of an entry of `helmCharts`, or the rest of a step.
 #[derive(Clone, Default)]

@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::kubectl::stderr;
-use crate::model::pattern::pattern;
 use crate::sys::private_dir;
+use crate::text::pattern::pattern;
 
 /// kustomize asks for the version in a way that Helm 4 refuses, and may accept only version 3. Helm 4 checks
 /// more in a server dry run than a render should. The report goes to descriptor 3, so no Secret is put on disk.

@@ -13,10 +13,10 @@ use crate::inventory::format::Inventory;
 use crate::inventory::ownership;
 use crate::k8s::object::{Object, ObjectId, last_applied};
 use crate::k8s::{kinds, marks};
-use crate::model::mode::Mode;
-use crate::model::secrets::Secrets;
+use crate::plan::mode::Mode;
 use crate::plan::state::{self, ObjectState};
 use crate::prune::cascade;
+use crate::secrets::Secrets;
 
 /// Whether a release is installed. A release is one entry of `helmCharts`, or the other objects of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

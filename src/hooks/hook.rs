@@ -9,8 +9,8 @@ use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::status::true_condition;
 use crate::k8s::{kinds, marks};
-use crate::model::mode::Mode;
 use crate::plan::change::{self, Change, ChangeOptions};
+use crate::plan::mode::Mode;
 use crate::prune::cascade;
 
 #[derive(Clone, Debug)]

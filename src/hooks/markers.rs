@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use super::marker::{LABEL, Marker};
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
+use crate::error::{ApiResult, Cause};
 use crate::k8s::kinds;
 use crate::k8s::params::{DeleteParams, WriteParams};
-use crate::model::error::{ApiResult, Cause};
 use crate::sys::pool;
 
 /// A user who may not list ConfigMaps has none, and is warned when one cannot be stored.

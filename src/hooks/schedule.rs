@@ -14,13 +14,13 @@ use crate::drift;
 use crate::helm::releases::Release;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
-use crate::model::step::Step;
 use crate::plan::change::{Change, ChangeOptions};
 use crate::plan::state::{ObjectState, WriteMode};
 use crate::preview::pending::PendingWrites;
 use crate::render::Rendered;
 use crate::runner::attempt::{Attempt, Counters};
 use crate::runner::{observe, send};
+use crate::steps::step::Step;
 
 /// What has to be known about a step, beyond its live objects, to tell which hooks are due.
 #[derive(Default)]

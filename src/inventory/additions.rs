@@ -8,7 +8,7 @@ use crate::drift::{normalize, stale};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::{Object, last_applied, mode_label};
-use crate::model::mode::{CLIENT_SIDE_MANAGER, Mode};
+use crate::plan::mode::{CLIENT_SIDE_MANAGER, Mode};
 use crate::plan::references;
 
 pub const MARK: [&str; 3] = ["metadata", "annotations", "yconverge/added-to"];

@@ -10,8 +10,8 @@ use crate::cluster::client::Client;
 use crate::context::RunContext;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
-use crate::model::text;
 use crate::render::summary::{Desired, Summaries};
+use crate::text;
 
 /// Names the dependencies of these steps that have left the plan. One that is gone is forgotten, and
 /// so is one that another plan still depends on.

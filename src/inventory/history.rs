@@ -6,8 +6,8 @@ use super::format::HistoryEntry;
 use super::store::InventoryStore;
 use crate::cluster::writer;
 use crate::context::RunContext;
-use crate::model::error::UsageError;
-use crate::model::options::ImageOverride;
+use crate::error::UsageError;
+use crate::request::ImageOverride;
 use crate::sys::pool;
 
 /// Call this before a step's first write. The checkout may have moved on by the time that its checks end.

@@ -15,10 +15,10 @@ use crate::cluster::writer;
 use crate::context::{RunContext, StepContext};
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
-use crate::model::step::Step;
-use crate::model::text::count;
 use crate::render::summary::{ObjectSummary, Summaries};
+use crate::steps::step::Step;
 use crate::sys::pool;
+use crate::text::count;
 
 /// A timer stands still while the machine is suspended, so the age of the Leases is polled.
 const RENEWAL_POLL: Duration = Duration::from_millis(250);

@@ -10,9 +10,9 @@ use crate::k8s::json::{self, Json};
 use crate::k8s::live::{Live, StoredObject};
 use crate::k8s::marks;
 use crate::k8s::object::{Object, last_applied, mode_label};
-use crate::model::mode::{CREATE_MANAGER, Mode};
-use crate::model::secrets::Secrets;
 use crate::plan::change::{self, Change};
+use crate::plan::mode::{CREATE_MANAGER, Mode};
+use crate::secrets::Secrets;
 
 /// The intent of a write that leaves no last-applied annotation.
 const UNANNOTATED: &str = "unannotated";

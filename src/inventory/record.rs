@@ -7,11 +7,11 @@ use super::{history, ownership};
 use crate::cluster::client::Client;
 use crate::cluster::read;
 use crate::context::StepContext;
+use crate::error::ApiError;
 use crate::hooks::due;
 use crate::k8s::live::Live;
-use crate::model::error::ApiError;
-use crate::model::report::ObjectAction;
 use crate::plan::state::ObjectState;
+use crate::report::ObjectAction;
 
 /// Before a write: lists every object that the step may be about to create.
 pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {

@@ -10,10 +10,10 @@ use super::format::{self, HistoryEntry, Inventory, InventoryName, OtherInventori
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
 use crate::cluster::writer::Writer;
+use crate::error::{ApiError, ApiResult, Cause, Detail, OnceResult};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::params::{DeleteParams, WriteParams};
-use crate::model::error::{ApiError, ApiResult, Cause, Detail, OnceResult};
 use crate::sys::cancel::Cancel;
 
 /// By the step's position in the plan.

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::resource::ApiResource;
-use crate::model::error::ApiError;
+use crate::error::ApiError;
 
 #[derive(Clone, Debug)]
 pub enum Live {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::fields::OwnerReference;
 use super::json::{self, Json};
 use super::marks;
-use crate::model::mode::{MODE_LABEL, Mode};
+use crate::plan::mode::{MODE_LABEL, Mode};
 use crate::yaml;
 
 pub const LAST_APPLIED: [&str; 3] =

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::json::Json;
-use crate::model::options::Validation;
+use crate::request::Validation;
 
 /// For a create or an update.
 #[derive(Default)]

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::fields::Condition;
 use super::json::{Json, condition};
-use crate::model::error::ApiError;
+use crate::error::ApiError;
 
 /// How an object stands. Each variant has a line that says so to the user.
 #[derive(Clone, Debug, PartialEq)]

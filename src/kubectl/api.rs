@@ -8,9 +8,9 @@ use ureq::http::{Method, Response};
 use url::Url;
 
 use super::classify;
+use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::k8s::json::Json;
 use crate::k8s::resource::ApiResource;
-use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::sys::http::Request;
 
 pub type Query<'a> = [(&'a str, &'a str)];

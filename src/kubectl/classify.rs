@@ -2,10 +2,10 @@
 
 use regex::Regex;
 
+use crate::error::{ApiError, Cause, Detail, QuotaUsage};
 use crate::k8s::object::LAST_APPLIED;
 use crate::k8s::quantity;
-use crate::model::error::{ApiError, Cause, Detail, QuotaUsage};
-use crate::model::pattern::pattern;
+use crate::text::pattern::pattern;
 
 pattern!(GO_VALUE, r"&[\w.]*\{.*\}");
 pattern!(NAMES_A_FIELD, r"(?i)\bimmutable\b|\bfields?\b|\bspec\.\w");

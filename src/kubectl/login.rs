@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use parking_lot::Mutex;
 
 use super::stderr;
-use crate::model::pattern::pattern;
+use crate::text::pattern::pattern;
 
 pattern!(
     PROXY_LOG,

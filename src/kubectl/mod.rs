@@ -25,20 +25,20 @@ use self::context::{KubeContext, Login, Selection};
 use self::login::{KnownLines, Splitter};
 use self::outcome::answer;
 use self::standby::StandbySlot;
+use crate::error::{ApiError, ApiResult, OnceResult};
 use crate::helm::wrapper::HelmCommand;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::Version;
-use crate::model::duration;
-use crate::model::error::{ApiError, ApiResult, OnceResult};
-use crate::model::mode::{APPLY, KubectlCommand};
-use crate::model::options::{DEFAULT_JOBS, RunOptions, Validation};
-use crate::model::step::Step;
+use crate::plan::mode::{APPLY, KubectlCommand};
+use crate::request::{DEFAULT_JOBS, RunOptions, Validation};
+use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::pool::Semaphore;
 use crate::sys::private_dir::PrivateFiles;
 use crate::sys::process::standby::MAX_WAIT;
 use crate::sys::process::{self, Finished, Limit, Process};
+use crate::text::duration;
 
 /// A short `--timeout` must not cut off a call that is merely slow.
 const MIN_TIMEOUT: Duration = Duration::from_secs(15);

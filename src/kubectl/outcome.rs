@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::stderr::{self, Error, Subject};
+use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::object::ObjectId;
 use crate::k8s::{json, type_name};
-use crate::model::error::{ApiError, ApiResult, Cause};
-use crate::model::mode::{KubectlCommand, Mode};
-use crate::model::report::ObjectAction;
+use crate::plan::mode::{KubectlCommand, Mode};
+use crate::report::ObjectAction;
 use crate::sys::process::{ExitStatus, Finished};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -236,7 +236,7 @@ pub fn deleted_line(id: &ObjectId, is_dry_run: bool) -> String {
 mod tests {
     use super::*;
     use crate::kubectl::stderr::tests::sample;
-    use crate::model::mode::{APPLY, CREATE_ONCE, DELETE, SERVER_SIDE};
+    use crate::plan::mode::{APPLY, CREATE_ONCE, DELETE, SERVER_SIDE};
 
     fn config_map(name: &str) -> ObjectId {
         ObjectId::new("", "ConfigMap", "default", name)

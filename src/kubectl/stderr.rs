@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::classify;
+use crate::error::ApiError;
 use crate::k8s::object::LAST_APPLIED;
-use crate::model::error::ApiError;
-use crate::model::pattern::pattern;
 use crate::sys::process::{ExitStatus, Finished};
+use crate::text::pattern::pattern;
 
 #[derive(Debug, Default)]
 pub struct Stderr {
@@ -131,7 +131,7 @@ pub mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::error::Cause;
+    use crate::error::Cause;
 
     /// What kubectl 1.34 printed, from `testdata/kubectl`.
     pub fn sample(name: &str) -> String {

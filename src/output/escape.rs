@@ -2,7 +2,7 @@
 
 use regex::Captures;
 
-use crate::model::pattern::pattern;
+use crate::text::pattern::pattern;
 
 pattern!(COLOUR, r"\x1b\[[0-9;]*m");
 pattern!(CONTROL, r"[\p{Cc}&&[^\n\t]]");

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::model::step::Step;
+use crate::steps::step::Step;
 
 pub fn list(steps: &[Step]) -> String {
     steps.iter().map(|step| format!("{}\n", step.dir.display())).collect()

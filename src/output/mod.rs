@@ -14,9 +14,9 @@ use anstyle::{AnsiColor, Style};
 use parking_lot::Mutex;
 
 use self::progress::Progress;
-use crate::model::command::Command;
-use crate::model::mode::Mode;
-use crate::model::report::{Event, ObjectAction, ObjectReport, Report};
+use crate::command::Command;
+use crate::plan::mode::Mode;
+use crate::report::{Event, ObjectAction, ObjectReport, Report};
 
 const HEADER: Style = AnsiColor::Cyan.on_default().bold();
 const ERROR: Style = AnsiColor::Red.on_default().bold();

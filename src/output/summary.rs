@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::model::command::Command;
-use crate::model::report::{ObjectAction, Problem, Report};
-use crate::model::text::count;
+use crate::command::Command;
+use crate::report::{ObjectAction, Problem, Report};
+use crate::text::count;
 
 pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
     use ObjectAction::*;

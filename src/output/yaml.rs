@@ -6,7 +6,7 @@ use serde_yaml::Value;
 
 use super::escape;
 use crate::k8s::json;
-use crate::model::pattern::pattern;
+use crate::text::pattern::pattern;
 
 pattern!(
     /// What kubectl and other readers of YAML 1.1 would not take for a string.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::mode::{self, KubectlCommand};
 use super::state::{ObjectState, WriteMode};
 use crate::drift::normalize::FieldPath;
 use crate::drift::nulls;
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::k8s::object::ObjectId;
-use crate::model::mode::{self, KubectlCommand};
 
 /// Objects of one batch do not depend on each other, so they can be sent side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

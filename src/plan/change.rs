@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::mode::{Existing, FORCE, KubectlCommand};
 use crate::drift::corrections::{self, Autoscaled};
 use crate::drift::preparation::{self, Preparation};
 use crate::drift::{self, diff, managed_fields, stale};
+use crate::error::{ApiError, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{LAST_APPLIED, Object, last_applied};
-use crate::model::error::{ApiError, Cause};
-use crate::model::mode::{Existing, FORCE, KubectlCommand};
 
 /// What the server allows for all of an object's annotations together.
 const ANNOTATION_LIMIT: usize = 256 << 10;

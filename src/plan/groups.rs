@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use super::mode::{Existing, Mode};
 use super::references;
 use crate::k8s::kinds::{self, ADMISSION};
 use crate::k8s::object::{Object, ObjectId};
-use crate::model::mode::{Existing, Mode};
 
 /// What has to come first or last, whatever its mode, for one run to install a tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,6 +3,7 @@
 pub mod batches;
 pub mod change;
 pub mod groups;
+pub mod mode;
 pub mod references;
 pub mod state;
 pub mod tasks;

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::change::{self, Change, ChangeOptions};
+use super::mode::{Existing, KubectlCommand, Mode};
+use crate::error::{ApiError, ApiResult, Detail};
 use crate::hooks::annotations::{Order, Phase};
 use crate::hooks::hook::{self, Hook};
 use crate::hooks::marker::Marker;
@@ -13,10 +15,8 @@ use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::{Address, ApiResource};
-use crate::model::error::{ApiError, ApiResult, Detail};
-use crate::model::mode::{Existing, KubectlCommand, Mode};
-use crate::model::report::ObjectAction;
 use crate::prune::cascade::Cascade;
+use crate::report::ObjectAction;
 use crate::yaml;
 
 /// What a write is for.

@@ -7,7 +7,7 @@ use super::groups::{self, Group, Stage};
 use super::state::{self, AwaitedNamespace, ObjectState};
 use crate::hooks::waves;
 use crate::k8s::kinds;
-use crate::model::options::RunOptions;
+use crate::request::RunOptions;
 
 /// Objects are known by their positions in the step.
 #[derive(Debug)]
@@ -168,12 +168,12 @@ pub fn worth_a_dry_run(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::ApiError;
     use crate::k8s::live::Live;
     use crate::k8s::object::Object;
     use crate::k8s::resource::ApiResource;
-    use crate::model::error::ApiError;
-    use crate::model::report::ObjectAction;
     use crate::plan::state::Observed;
+    use crate::report::ObjectAction;
 
     /// Each new object is `KIND` or `KIND=MODE`. The plan has a CRD for `Planned`, and none for `Unserved`.
     fn new_objects(words: &str) -> Vec<ObjectState> {

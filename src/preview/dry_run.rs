@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 
 use super::shape;
 use crate::cluster::write_client::WriteClient;
+use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::WriteParams;
 use crate::k8s::{json, kinds};
 use crate::kubectl::classify;
-use crate::model::error::{ApiError, ApiResult, Cause, Detail};
-use crate::model::options::Validation;
-use crate::model::report::ObjectAction;
 use crate::plan::change::Change;
 use crate::plan::state::{ObjectState, WriteMode};
 use crate::plan::tasks;
+use crate::report::ObjectAction;
+use crate::request::Validation;
 use crate::runner::attempt::Attempt;
 use crate::sys::pool;
 

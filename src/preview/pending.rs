@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+use crate::error::{ApiError, Cause, Detail};
 use crate::inventory::ownership;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::type_name;
-use crate::model::error::{ApiError, Cause, Detail};
-use crate::model::mode::Existing;
 use crate::plan::change::Change;
+use crate::plan::mode::Existing;
 use crate::plan::references;
 use crate::plan::state::ObjectState;
 

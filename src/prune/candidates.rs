@@ -6,13 +6,13 @@ use std::fmt;
 use serde_json::Value;
 
 use super::cascade::{Cascade, Loss, Neighbours};
+use crate::command::Command;
+use crate::error::{ApiError, ApiResult};
 use crate::inventory::format::{Inventory, InventoryEntry, InventoryName, OtherInventories};
 use crate::k8s::kinds::GroupKind;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::ApiResource;
 use crate::k8s::selector::Selector;
-use crate::model::command::Command;
-use crate::model::error::{ApiError, ApiResult};
 use crate::render::summary::{Desired, ObjectSummary};
 
 /// What the steps of a plan want and list. `candidates` follows from that alone.

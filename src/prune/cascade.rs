@@ -6,12 +6,12 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::error::{ApiError, ApiResult};
 use crate::inventory::additions;
 use crate::k8s::fields::{self, OwnerReference};
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, GroupKind};
 use crate::k8s::object::ObjectId;
-use crate::model::error::{ApiError, ApiResult};
 use crate::plan::references;
 
 /// Deleting an object of one of these kinds destroys data.

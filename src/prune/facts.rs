@@ -10,13 +10,13 @@ use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::read;
 use crate::context::RunContext;
+use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::store;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
-use crate::model::error::{ApiError, ApiResult, Cause, Detail};
 use crate::sys::pool;
 
 /// Reads the candidates and the other inventories, but not the surroundings yet.

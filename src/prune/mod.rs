@@ -20,11 +20,11 @@ use self::pruner::Pruner;
 use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::context::{RunContext, StepChanges};
+use crate::error::MultiError;
 use crate::inventory::departed;
 use crate::k8s::object::Object;
-use crate::model::error::MultiError;
-use crate::model::step::Step;
 use crate::render::summary::{RenderSummary, Summaries};
+use crate::steps::step::Step;
 use crate::sys::pool;
 
 /// Renders the dependencies that `--skip-deps` has left out. It is called only if something could go.

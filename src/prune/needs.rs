@@ -5,12 +5,12 @@ use std::collections::{HashMap, VecDeque};
 use serde_json::Value;
 
 use super::candidates::{Facts, KeepReason, PendingWrite, Prune, Surroundings, Verdict, known};
+use crate::error::{ApiResult, Cause};
 use crate::inventory::additions;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, GroupKind};
 use crate::k8s::marks;
 use crate::k8s::object::ObjectId;
-use crate::model::error::{ApiResult, Cause};
 use crate::plan::references;
 
 /// This bounds a circle of owner references. A pod is two owners away from its Deployment.

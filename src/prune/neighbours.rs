@@ -10,12 +10,12 @@ use crate::cluster::discovery::Gvk;
 use crate::cluster::read;
 use crate::cluster::write_client::WriteClient;
 use crate::context::RunContext;
+use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
-use crate::model::error::{ApiError, ApiResult, Cause};
 use crate::sys::pool;
 
 /// An object with the API version to read it in.

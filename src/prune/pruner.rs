@@ -15,6 +15,7 @@ use crate::cluster::client::Client;
 use crate::cluster::watch;
 use crate::context::RunContext;
 use crate::drift::managed_fields;
+use crate::error::{ApiError, ApiResult, Cause, Detail, MultiError};
 use crate::inventory::additions;
 use crate::inventory::format::InventoryEntry;
 use crate::k8s::json::{self, Json};
@@ -23,11 +24,10 @@ use crate::k8s::object::ObjectId;
 use crate::k8s::params::DeleteParams;
 use crate::k8s::resource::ApiResource;
 use crate::kubectl::outcome;
-use crate::model::error::{ApiError, ApiResult, Cause, Detail, MultiError};
-use crate::model::mode::Mode;
-use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
-use crate::model::text::{self, count, indented};
+use crate::plan::mode::Mode;
+use crate::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::sys::pool;
+use crate::text::{self, count, indented};
 
 /// An object can get a new user or dependent while an earlier round waits, so older facts are read again.
 const MAX_AGE_OF_FACTS: Duration = Duration::from_secs(1);

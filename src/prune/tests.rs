@@ -8,13 +8,13 @@ use super::candidates::{Facts, Prune, PruneStep, Removal, Role, Settled, Surroun
 use super::cascade::{DATA_KINDS, Neighbours};
 use super::decide::plan_prune;
 use super::needs;
+use crate::error::{ApiError, Cause};
 use crate::inventory::format::{self, Inventory, InventoryEntry, OtherInventories};
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::{Object, ObjectId, SourceObject};
 use crate::k8s::resource::ApiResource;
-use crate::model::error::{ApiError, Cause};
-use crate::model::options::RunOptions;
 use crate::render::summary::RenderSummary;
+use crate::request::RunOptions;
 use crate::testing::yaml;
 
 /// `KIND/NAME`, and then any words of this function's table. The uid is the name.

@@ -14,9 +14,9 @@ use sha2::{Digest, Sha256};
 
 use super::kustomize::Output;
 use crate::context::RunContext;
-use crate::model::input::Inputs;
-use crate::model::step::Step;
+use crate::steps::input::Inputs;
 use crate::steps::sources::Sources;
+use crate::steps::step::Step;
 use crate::sys::files::Snapshot;
 
 pub fn reuse_or(

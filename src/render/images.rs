@@ -7,14 +7,14 @@ use serde_json::Value;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
-use crate::model::options::{self, ImageOverride};
+use crate::request::{self, ImageOverride};
 
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 const DOCKER_HUB: [&str; 3] = ["docker.io/", "index.docker.io/", "registry-1.docker.io/"];
 
 /// The name of an image in its shortest spelling: `nginx` for `docker.io/library/nginx:1`.
 fn short_name(image: &str) -> &str {
-    let name = options::name(image);
+    let name = request::name(image);
     let name = DOCKER_HUB.iter().find_map(|registry| name.strip_prefix(registry)).unwrap_or(name);
     name.strip_prefix("library/").filter(|official| !official.contains('/')).unwrap_or(name)
 }

@@ -8,10 +8,10 @@ use crate::context::RunContext;
 use crate::helm::charts::Charts;
 use crate::helm::wrapper;
 use crate::kubectl::stderr::{self, KustomizeFailure};
-use crate::model::step::Step;
-use crate::model::text::indented;
 use crate::steps::sources::Sources;
+use crate::steps::step::Step;
 use crate::sys::pool;
+use crate::text::indented;
 use crate::yaml;
 
 #[derive(Default, Deserialize, Serialize)]

@@ -13,12 +13,12 @@ use anyhow::{Context, Result, bail};
 
 use self::summary::{ObjectSummary, Summaries};
 use crate::check::{job, target};
+use crate::command::Command;
 use crate::context::RunContext;
-use crate::model::command::Command;
-use crate::model::error::MultiError;
-use crate::model::step::Step;
+use crate::error::MultiError;
 use crate::steps::manifests;
 use crate::steps::sources::Sources;
+use crate::steps::step::Step;
 use crate::steps::variables::Variables;
 use crate::sys::files::{MissingInput, Snapshot};
 use crate::sys::pool;

@@ -14,14 +14,14 @@ use super::summary::{self, RenderSummary};
 use super::{images, typos};
 use crate::context::RunContext;
 use crate::drift::normalize;
+use crate::error::MultiError;
 use crate::helm::charts::{self, Charts};
 use crate::hooks::annotations::{self, Order};
 use crate::hooks::due;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
-use crate::model::error::MultiError;
-use crate::model::step::Step;
+use crate::steps::step::Step;
 use crate::steps::variables::{self, Variables};
 use crate::yaml::binary;
 

@@ -10,10 +10,10 @@ use crate::context::RunContext;
 use crate::k8s::json::Json;
 use crate::k8s::object::SourceId;
 use crate::kubectl::outcome;
-use crate::model::input::Input;
-use crate::model::step::Step;
-use crate::model::text::{relative, shown};
+use crate::steps::input::Input;
+use crate::steps::step::Step;
 use crate::sys::private_dir;
+use crate::text::{relative, shown};
 use crate::yaml;
 
 pub struct Origins {

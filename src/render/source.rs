@@ -4,17 +4,17 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::{cache, kustomize};
+use crate::check::definition::ACTION_TIMEOUT;
 use crate::context::RunContext;
 use crate::helm::charts::Charts;
 use crate::k8s::object::SourceId;
-use crate::model::check::ACTION_TIMEOUT;
-use crate::model::step::{Declared, Step};
-use crate::model::text::{indented, shown};
 use crate::shell::Environment;
 use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest};
 use crate::steps::sources::Sources;
+use crate::steps::step::{Declared, Step};
 use crate::steps::variables::Variables;
 use crate::sys::files::{self, MAX_SOURCE_BYTES};
+use crate::text::{indented, shown};
 use crate::yaml;
 
 const STDERR_LINES_SHOWN: usize = 15;

@@ -7,8 +7,8 @@ use crate::hooks::annotations;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::k8s::resource::ApiResource;
 use crate::k8s::{kinds, marks};
-use crate::model::options::RunOptions;
 use crate::plan::references;
+use crate::request::RunOptions;
 
 /// One for each step of the plan. A step that is not rendered has `None`, which is not an empty render.
 pub type Summaries = [Option<Arc<RenderSummary>>];

@@ -6,7 +6,7 @@ use crate::hooks::{annotations, marker};
 use crate::inventory::{additions, format};
 use crate::k8s::json::{self, Json};
 use crate::k8s::marks;
-use crate::model::mode::MODE_LABEL;
+use crate::plan::mode::MODE_LABEL;
 
 const FIELDS: [&str; 2] = ["labels", "annotations"];
 /// Every key under one of these prefixes is ours.

@@ -5,14 +5,13 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 
 use crate::approval::changes::Approval;
+use crate::check::definition::Action;
 use crate::context::StepContext;
-use crate::model::check::Action;
-use crate::model::duration;
-use crate::model::report::{ActionReport, Event};
-use crate::model::step::Declared;
-use crate::model::text::shown;
+use crate::report::{ActionReport, Event};
 use crate::shell::Environment;
+use crate::steps::step::Declared;
 use crate::sys::process::ExitStatus;
+use crate::text::{duration, shown};
 
 pub fn run_all(ctx: StepContext) -> Result<()> {
     let total = ctx.step.actions.len();

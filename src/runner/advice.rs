@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use crate::drift::{self, stale};
+use crate::error::{ApiError, Cause, Detail};
 use crate::k8s::json::Json;
 use crate::k8s::{kinds, quantity};
-use crate::model::error::{ApiError, Cause, Detail};
-use crate::model::mode::{MODE_LABEL, Mode};
-use crate::model::options::RunOptions;
-use crate::model::text;
+use crate::plan::mode::{MODE_LABEL, Mode};
 use crate::plan::state::ObjectState;
 use crate::prune::cascade::{self, Loss};
+use crate::request::RunOptions;
+use crate::text;
 
 /// The maps whose values have to be strings, besides a ConfigMap's data.
 const STRING_MAPS: [&str; 5] = ["labels", "annotations", "matchLabels", "nodeSelector", "stringData"];

@@ -7,16 +7,16 @@ use serde_json::Value;
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
 use crate::context::StepContext;
+use crate::error::{ApiError, ApiResult, Detail};
 use crate::k8s::json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::WriteParams;
 use crate::kubectl::api::Reply;
-use crate::model::error::{ApiError, ApiResult, Detail};
-use crate::model::mode::CREATE_MANAGER;
-use crate::model::report::ObjectAction;
 use crate::plan::change::ChangeOptions;
+use crate::plan::mode::CREATE_MANAGER;
 use crate::plan::state::{ObjectState, WriteMode};
 use crate::preview::pending::PendingWrites;
+use crate::report::ObjectAction;
 
 pub struct Attempt<'a> {
     pub ctx: StepContext<'a>,

@@ -9,7 +9,7 @@ use crate::drift::{merge, schema};
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::{kinds, marks};
-use crate::model::mode::Existing;
+use crate::plan::mode::Existing;
 use crate::render::summary;
 
 const WAY_OUT: &str = "keep the field in the CRD, or pass --delete-data";

@@ -26,13 +26,12 @@ use self::attempt::{Attempt, Counters};
 use crate::approval::gate;
 use crate::check::{self, CheckContext};
 use crate::cluster::client::Client;
+use crate::command::Command;
 use crate::context::{StepChanges, StepContext, StepResult};
+use crate::error::Cause;
 use crate::hooks::schedule::OtherMarkers;
 use crate::hooks::{lifecycle, markers, waves};
 use crate::inventory::record;
-use crate::model::command::Command;
-use crate::model::error::Cause;
-use crate::model::report::Problem;
 use crate::plan::change::ChangeOptions;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::state::{self, ObjectState, WriteMode};
@@ -40,6 +39,7 @@ use crate::plan::tasks::{self, PlanOptions, Task};
 use crate::preview::dry_run;
 use crate::preview::pending::PendingWrites;
 use crate::prune::candidates::PendingWrite;
+use crate::report::Problem;
 use crate::sys::cancel::Cancelled;
 
 pub struct Runner<'a> {

@@ -9,11 +9,11 @@ use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
-use crate::model::text;
 use crate::plan::groups;
 use crate::plan::state::{AwaitedNamespace, ObjectState};
 use crate::render::summary;
 use crate::sys::pool;
+use crate::text;
 
 /// Refuses the step before its first write, unless something in the plan could bring the namespaces.
 pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectState]) -> Result<()> {

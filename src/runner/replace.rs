@@ -9,20 +9,20 @@ use super::attempt::Attempt;
 use super::{advice, observe, replacement, send};
 use crate::approval::changes::Approval;
 use crate::context::StepContext;
+use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::additions;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::kubectl::outcome::{self, Outcome};
-use crate::model::error::{ApiError, ApiResult, Cause, Detail};
-use crate::model::mode::{DELETE, DELETE_PODS_FIRST, Mode};
-use crate::model::report::ObjectAction;
 use crate::plan::groups::Group;
+use crate::plan::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::prune::candidates::known;
 use crate::prune::cascade::{Cascade, Loss, Neighbours};
 use crate::prune::neighbours;
+use crate::report::ObjectAction;
 use crate::sys::pool;
 
 /// The objects that are still open afterwards can be created. A dry run ends here for all of them.

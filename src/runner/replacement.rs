@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
+use crate::error::{ApiError, ApiResult, Cause, Detail, QuotaUsage};
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::Propagation;
 use crate::k8s::{kinds, quantity};
-use crate::model::error::{ApiError, ApiResult, Cause, Detail, QuotaUsage};
 
 /// What etcd takes by default. A dry run stores nothing, so it passes an object of any size.
 const MAX_STORED_BYTES: usize = 1536 << 10;

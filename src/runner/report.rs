@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::advice;
 use crate::context::StepContext;
 use crate::drift::diff;
+use crate::error::{ApiError, Detail, MultiError};
 use crate::hooks::annotations::Phase;
 use crate::hooks::{due, waves};
 use crate::k8s::json::Json;
@@ -15,14 +16,13 @@ use crate::k8s::kinds;
 use crate::k8s::live::StoredObject;
 use crate::k8s::object::{Object, ObjectId, SourceObject};
 use crate::kubectl::outcome;
-use crate::model::error::{ApiError, Detail, MultiError};
-use crate::model::report::{Event, ObjectAction, ObjectReport, Problem};
-use crate::model::text::{self, indented};
 use crate::plan::groups::{self, Group};
 use crate::plan::references;
 use crate::plan::state::{self, Done, ObjectState};
 use crate::preview::hand_edits;
 use crate::render::origin::Origins;
+use crate::report::{Event, ObjectAction, ObjectReport, Problem};
+use crate::text::{self, indented};
 
 fn report_of(object: &Object, action: ObjectAction) -> ObjectReport {
     ObjectReport::new(&object.id, object.api_version(), object.mode, action)

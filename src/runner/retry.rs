@@ -2,15 +2,15 @@
 //! webhook.
 
 use crate::drift::managed_fields;
-use crate::model::error::{ApiError, Cause, Detail};
-use crate::model::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
-use crate::model::report::ObjectAction;
+use crate::error::{ApiError, Cause, Detail};
 use crate::plan::change::{self, Change, ChangeOptions, Write};
 use crate::plan::groups::{self, Group};
+use crate::plan::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
 use crate::plan::references;
 use crate::plan::state::{ObjectState, WriteMode};
 use crate::preview::pending::PendingWrites;
 use crate::prune::cascade;
+use crate::report::ObjectAction;
 
 #[derive(Debug)]
 pub enum Next {

@@ -6,12 +6,12 @@ use super::attempt::Attempt;
 use crate::k8s::params::WriteParams;
 use crate::kubectl::outcome::{self, Outcome};
 use crate::kubectl::{SendOptions, classify};
-use crate::model::mode::{CLIENT_SIDE_MANAGER, KubectlCommand};
-use crate::model::options::Validation;
-use crate::model::report::ObjectAction;
 use crate::plan::batches;
 use crate::plan::change::Change;
+use crate::plan::mode::{CLIENT_SIDE_MANAGER, KubectlCommand};
 use crate::plan::state::ObjectState;
+use crate::report::ObjectAction;
+use crate::request::Validation;
 
 /// Writes each object with the command of its change.
 pub fn write(attempt: &Attempt, objects: Vec<&mut ObjectState>) {

@@ -7,6 +7,7 @@ use std::thread;
 use anyhow::Result;
 
 use super::{Runner, action, guards, namespaces, observe, report, warnings};
+use crate::command::Command;
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::drift::corrections::Autoscaled;
 use crate::helm::keep;
@@ -14,7 +15,6 @@ use crate::hooks::annotations;
 use crate::hooks::schedule::{self, HookFacts, OtherMarkers};
 use crate::inventory::lock;
 use crate::k8s::kinds;
-use crate::model::command::Command;
 use crate::plan::change::ChangeOptions;
 use crate::plan::state::ObjectState;
 use crate::render::summary::RenderSummary;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::input::{Input, Inputs};
 use super::step_dir;
-use crate::model::input::{Input, Inputs};
-use crate::model::text::shown;
 use crate::sys::files;
+use crate::text::shown;
 
 const SCHEMA: &str = "yolean.se/ystack/yconverge/verify";
 

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use crate::model::step::StepNode;
-use crate::model::text::shown;
+use super::step::StepNode;
+use crate::text::shown;
 
 /// For each step: its node, and the positions of the steps that it needs. Depth first in declared
 /// order, so each target comes after all that it needs.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 
+use super::step::{Chart, Placement, Transform};
 use crate::k8s::json::Json;
-use crate::model::step::{Chart, Placement, Transform};
 use crate::sys::files;
 use crate::yaml;
 

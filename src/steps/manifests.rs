@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
+use super::input::{Glob, ManifestSource, WILDCARDS};
 use super::kustomization;
 use super::step_dir::SETTINGS_NAMES;
 use crate::k8s::json::{self, Json};
-use crate::model::input::{Glob, ManifestSource, WILDCARDS};
-use crate::model::pattern::pattern;
-use crate::model::secrets::Secrets;
-use crate::model::text::shown;
+use crate::secrets::Secrets;
 use crate::sys::files::{self, MissingInput};
+use crate::text::pattern::pattern;
+use crate::text::shown;
 use crate::yaml::manifest;
 
 /// The text of one file, or of a command's output.

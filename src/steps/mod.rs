@@ -2,6 +2,7 @@
 
 mod cue;
 mod graph;
+pub mod input;
 mod kustomization;
 pub mod manifests;
 pub mod planning;
@@ -9,6 +10,7 @@ pub mod resources;
 pub mod schedule;
 pub mod settings;
 pub mod sources;
+pub mod step;
 mod step_dir;
 mod tree;
 pub mod variables;
@@ -20,17 +22,17 @@ use anyhow::ensure;
 use anyhow::{Result, bail};
 use glob::Pattern;
 
+use self::input::{Glob, Input, Inputs, ManifestSource};
 use self::settings::parse::Settings;
 use self::settings::{SettingsFile, evaluate};
+use self::step::{Chart, ContextList, Declared, Step, StepNode};
 use self::tree::{Member, Tree};
 use self::variables::Variables;
-use crate::model::command::Command;
-use crate::model::error::MultiError;
-use crate::model::input::{Glob, Input, Inputs, ManifestSource};
-use crate::model::options::RunOptions;
-use crate::model::step::{Chart, ContextList, Declared, Step, StepNode};
-use crate::model::text::shown;
+use crate::command::Command;
+use crate::error::MultiError;
+use crate::request::RunOptions;
 use crate::sys::cancel::Cancel;
+use crate::text::shown;
 
 const MAX_STEPS: usize = 1000;
 

@@ -4,19 +4,18 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 
+use super::input::Inputs;
+use super::step::Step;
 use super::{Repository, graph};
-use crate::model::command::Command;
-use crate::model::error::UsageError;
-use crate::model::input::Inputs;
-use crate::model::options::RunOptions;
-use crate::model::step::Step;
-use crate::steps;
+use crate::command::Command;
+use crate::error::UsageError;
+use crate::request::RunOptions;
 use crate::sys::cancel::Cancel;
 
 /// The steps' directories and edges alone, which takes neither cue nor kubectl.
 pub fn outline(options: &RunOptions) -> Result<Vec<Step>> {
     if !options.files.is_empty() {
-        return Ok(vec![steps::step_of_files(&options.files)?]);
+        return Ok(vec![super::step_of_files(&options.files)?]);
     }
     let repository = Repository::explore(&options.targets, &mut Inputs::new())?;
     let step = |(node, depends_on): (usize, _)| Step {
@@ -47,7 +46,7 @@ pub fn steps(
             let repository = Repository::explore(&options.targets, seen)?;
             repository.steps(order(&repository, options)?, command, options, cancel)?
         } else {
-            vec![steps::step_of_files(&options.files)?]
+            vec![super::step_of_files(&options.files)?]
         };
     seen.extend(steps.iter().flat_map(|step| &step.inputs).cloned());
     if options.inventory.is_some()

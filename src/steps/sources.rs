@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
+use super::input::{Input, Inputs};
 use super::kustomization::{FileKind, Kustomization};
 use super::step_dir::SETTINGS_NAMES;
 use super::tree::Tree;
 use crate::k8s::json::Json;
-use crate::model::input::{Input, Inputs};
-use crate::model::secrets::Secrets;
-use crate::model::text::shown;
+use crate::secrets::Secrets;
 use crate::sys::files::{self, MissingInput};
+use crate::text::shown;
 use crate::yaml;
 use crate::yaml::walker::{Dialect, TOO_MANY_ALIASES, has_cause};
 

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::input::{Glob, Input, Inputs, WILDCARDS};
 use super::kustomization;
-use crate::model::input::{Glob, Input, Inputs, WILDCARDS};
-use crate::model::text::shown;
 use crate::sys::files;
+use crate::text::shown;
 
 pub const SETTINGS_NAMES: [&str; 2] = ["yconverge.yaml", "yconverge.cue"];
 

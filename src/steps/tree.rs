@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::input::{Input, Inputs};
 use super::kustomization::{self, FileKind, Kustomization};
+use super::step::{Chart, Placement};
 use super::step_dir;
-use crate::model::input::{Input, Inputs};
-use crate::model::step::{Chart, Placement};
-use crate::model::text::shown;
 use crate::sys::files::{self, MissingInput};
+use crate::text::shown;
 
 const MAX_DEPTH: usize = 100;
 const MAX_MEMBERS: usize = 10_000;

@@ -7,11 +7,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Captures;
 use serde_json::Value;
 
+use super::step::{Declared, Step};
 use crate::k8s::json::{self, Json};
-use crate::model::pattern::pattern;
-use crate::model::step::{Declared, Step};
-use crate::model::text::shown;
 use crate::sys::files;
+use crate::text::pattern::pattern;
+use crate::text::shown;
 use crate::yaml::binary;
 
 pattern!(

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::model::input::{Glob, Input, Inputs, WILDCARDS};
-use crate::model::secrets::Secrets;
-use crate::model::text::shown;
+use crate::secrets::Secrets;
+use crate::steps::input::{Glob, Input, Inputs, WILDCARDS};
+use crate::text::shown;
 use crate::yaml;
 use crate::yaml::walker::{DUPLICATE_KEY, TOO_MANY_ALIASES, has_cause};
 

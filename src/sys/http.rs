@@ -17,7 +17,7 @@ use ureq::{Agent, Body};
 use url::{Position, Url};
 
 use super::cancel::{Cancel, TICK};
-use crate::model::duration;
+use crate::text::duration;
 
 pub struct Request {
     pub method: Method,

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::model::input::{Input, Inputs};
-use crate::model::report::Event;
-use crate::model::step::Step;
-use crate::model::text::shown;
+use crate::report::Event;
+use crate::steps::input::{Input, Inputs};
+use crate::steps::step::Step;
 use crate::sys::cancel::TICK;
 use crate::sys::files::Snapshot;
+use crate::text::shown;
 
 /// Saves that follow each other within this time are one change.
 const QUIET: Duration = Duration::from_millis(50);

@@ -10,10 +10,10 @@ use serde_json::{Map, Value, json};
 
 use super::parse::Settings;
 use super::{Content, SettingsFile};
-use crate::model::text::{indented, relative, shown};
 use crate::steps::cue::Package;
 use crate::sys::cancel::Cancel;
 use crate::sys::process::{self, Limit, Process};
+use crate::text::{indented, relative, shown};
 
 pub fn evaluate_all(files: &[&SettingsFile], cancel: &Cancel) -> Result<HashMap<PathBuf, Settings>> {
     let mut declared = HashMap::new();

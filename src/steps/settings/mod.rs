@@ -12,10 +12,10 @@ use serde_json::Value;
 use self::parse::{Settings, SettingsError, typed};
 use self::spec::Spec;
 use super::cue::Package;
+use super::input::Inputs;
 use super::step_dir::{self, SETTINGS_NAMES};
-use crate::model::input::Inputs;
-use crate::model::text::shown;
 use crate::sys::files;
+use crate::text::shown;
 use crate::yaml::{self, walker};
 
 /// Read as far as that can be done without `cue`, which is enough for the order of the steps.

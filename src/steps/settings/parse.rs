@@ -8,10 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::spec::{ActionSpec, CheckSpec, Spec, Text};
+use crate::check::definition::{ACTION_TIMEOUT, Action, Check, CheckKind, Gateway, ResourceRef, first_line};
 use crate::inventory::format::{InventoryName, is_dns_label};
 use crate::k8s::json::{self, Json};
-use crate::model::check::{ACTION_TIMEOUT, Action, Check, CheckKind, Gateway, ResourceRef, first_line};
-use crate::model::duration;
+use crate::text::duration;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 

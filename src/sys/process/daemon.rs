@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use rustix::termios::{self, OptionalActions, Termios};
 
 use super::{Process, terminal};
-use crate::model::duration;
 use crate::sys::cancel::{Cancel, TICK};
+use crate::text::duration;
 
 /// Runs `$3...` with `$1` as its stdin. When our end of the pipe on stdin closes, however that comes
 /// about, the script ends the child with its descendants, and removes the directory `$2`.

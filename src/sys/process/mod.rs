@@ -16,8 +16,8 @@ use anyhow::{Context, Result, ensure};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind};
 
 use super::cancel::{Cancel, TICK};
-use crate::model::duration;
-use crate::model::secrets::Secrets;
+use crate::secrets::Secrets;
+use crate::text::duration;
 
 /// After a child's exit, how long its messages may take to arrive. A daemon that it left behind
 /// keeps the pipe open for ever. A tool's stdout is data, though, and is always read to its end.

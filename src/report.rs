@@ -4,10 +4,10 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::mode::Mode;
 use crate::inventory::format::HistoryEntry;
 use crate::k8s::json::Json;
 use crate::k8s::object::{ObjectId, split_api_version};
+use crate::plan::mode::Mode;
 
 /// The result of a run. It serialises to the document that `-o json` prints.
 #[derive(Clone, Debug, Serialize)]

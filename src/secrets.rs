@@ -9,11 +9,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::pattern::pattern;
-use super::text;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, ObjectId};
+use crate::text;
+use crate::text::pattern::pattern;
 
 pub const MASK: &str = "***";
 /// A shorter value, such as `1`, stands in almost any message, and masking it would give it away.

@@ -1,6 +1,6 @@
 //! The kind of a run, which is worked out once from its flags.
 
-use super::step::Step;
+use crate::steps::step::Step;
 
 /// Each variant has only the settings that make sense for it, so that a run of checks cannot prune.
 #[derive(Clone, Copy, Debug, PartialEq)]

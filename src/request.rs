@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::input::ManifestSource;
 use crate::inventory::format::InventoryName;
 use crate::k8s::selector::Selector;
+use crate::steps::input::ManifestSource;
 
 pub const DEFAULT_JOBS: usize = 16;
 

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::check::{Action, Check};
 use super::input::{Input, Inputs, ManifestSource};
-use super::text;
+use crate::check::definition::{Action, Check};
 use crate::inventory::format::InventoryName;
+use crate::text;
 
 #[derive(Debug, Default)]
 pub struct Step {

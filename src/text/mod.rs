@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::options::RunOptions;
+use crate::request::RunOptions;
 
 /// "1 step", "2 steps".
 pub fn count(number: usize, noun: &str) -> String {
@@ -74,3 +74,6 @@ mod tests {
         );
     }
 }
+
+pub mod duration;
+pub mod pattern;
