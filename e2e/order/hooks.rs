@@ -223,3 +223,13 @@ fn steps_that_share_an_object_do_not_take_each_others_markers() {
     lab.node().mark("of-a", Pod::Succeeded);
     assert_eq!(started(&lab, "-k a"), ["of-a"]);
 }
+
+#[test]
+fn a_hook_that_shares_a_word_with_another_steps_secret_is_not_due_when_that_step_is_skipped() {
+    let lab = crate::support::lab();
+    lab.step("db").objects([lab::secret("login", "postgres")]);
+    let hook = lab::configmap("hook", "psql -U postgres").annotation("yconverge/hook", "pre");
+    crate::support::tracked(&lab, "app", [lab::configmap("a", "1"), hook]).depends_on(["../db"]);
+    lab.run("app").succeeds();
+    lab.run("app --skip-deps --status").succeeds();
+}

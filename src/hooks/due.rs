@@ -28,7 +28,7 @@ pub enum ReleaseState {
     Installed,
 }
 
-/// What the inventory keeps of a hook's source. It covers no Secret's value, so that none can be guessed from it.
+/// What the inventory keeps of a hook's source. It covers no value of the step's Secrets, so that none can be guessed from it.
 pub fn source_digest(object: &Object, secrets: &Secrets) -> Option<String> {
     let mut source = ownership::as_applied(object);
     secrets.mask_object(&mut source);
@@ -52,7 +52,11 @@ pub fn is_outdated(
     match (entry.and_then(|entry| entry.source.as_ref()), live) {
         (_, Some(live)) if hook::is_job(&object.id) && hook::has_failed(&live) => true,
         _ if hook.is_random => is_alone && !state.may_exist() && entry.is_none(),
-        (Some(recorded), _) => Some(recorded) != source_digest(object, secrets).as_ref(),
+        // An inventory may have been stored with the digest of the whole source.
+        (Some(recorded), _) => {
+            Some(recorded) != source_digest(object, secrets).as_ref()
+                && *recorded != ownership::source_digest(object)
+        }
         (None, Some(live)) => !drift::is_last_applied(
             corrections::body(object, &live, false).as_ref().unwrap_or(&object.value),
             &live,

@@ -162,12 +162,14 @@ impl HookFacts {
                 && ctx.run.options.selector.is_none();
         let is_outdated = |state: &ObjectState| {
             !self.due_phases(state, true).is_empty()
-                && due::is_outdated(
-                    state,
-                    store.as_ref().map(|store| &store.entries),
-                    is_alone,
-                    &ctx.run.events.secrets,
-                )
+                && ctx.summaries[ctx.index].as_ref().is_some_and(|own| {
+                    due::is_outdated(
+                        state,
+                        store.as_ref().map(|store| &store.entries),
+                        is_alone,
+                        &own.secrets,
+                    )
+                })
         };
         objects.iter().map(is_outdated).collect()
     }

@@ -83,13 +83,14 @@ pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState
         }
     }
     // A run with nothing to write must leave the inventory as it is.
-    if objects.iter().any(ObjectState::has_changed) {
+    if let Some(own) = ctx.summaries[index].as_ref().filter(|_| objects.iter().any(ObjectState::has_changed))
+    {
         let is_settled = |state: &&ObjectState| {
             state.hook.as_ref().is_some_and(|hook| hook.due.is_none() || hook.has_passed)
         };
         for state in objects.iter().filter(is_settled) {
             store.entries.entry(state.object.id.clone()).or_default().source =
-                due::source_digest(&state.object, &run.events.secrets);
+                due::source_digest(&state.object, &own.secrets);
         }
     }
     store.save(writer, client)

@@ -9,6 +9,7 @@ use crate::k8s::resource::ApiResource;
 use crate::k8s::{kinds, marks};
 use crate::plan::references;
 use crate::request::RunOptions;
+use crate::secrets::Secrets;
 
 /// One for each step of the plan. A step that is not rendered has `None`, which is not an empty render.
 pub type Summaries = [Option<Arc<RenderSummary>>];
@@ -20,6 +21,8 @@ pub struct RenderSummary {
     pub matched_images: HashSet<String>,
     /// A `render` command may have had more to print.
     pub may_be_short: bool,
+    /// The values of its own Secrets, if it has a hook. What else a run has learned depends on its flags.
+    pub secrets: Secrets,
 }
 
 pub struct ObjectSummary {
@@ -49,7 +52,16 @@ impl RenderSummary {
             is_selected: is_selected(object, options),
             has_keep_mark: marks::against_delete(&object.value).is_some(),
         };
-        Self { objects: objects.iter().map(summarize).collect(), matched_images, may_be_short: false }
+        let secrets = Secrets::default();
+        if objects.iter().any(|object| annotations::is_hook(&object.value)) {
+            objects.iter().for_each(|object| secrets.learn(&object.value));
+        }
+        Self {
+            objects: objects.iter().map(summarize).collect(),
+            matched_images,
+            may_be_short: false,
+            secrets,
+        }
     }
 
     /// An object whose scope `is_namespaced` cannot tell stands under both of the ids that it could have.
