@@ -243,7 +243,7 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
         }
         render::render_in_advance(run, summaries)
     })?;
-    render::refuse_unused_namespace(run, summaries)?;
+    render::namespace_flag::refuse_unused(run, summaries)?;
     let skipped = || render_skipped_dependencies(run);
     if run.command.is_delete() {
         return delete(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
@@ -320,7 +320,7 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
                 .collect(),
         );
     }
-    render::refuse_unused_namespace(run, summaries)?;
+    render::namespace_flag::refuse_unused(run, summaries)?;
     lock::open_inventories(run, &client, summaries)?;
     // A run that has held the Leases until now may have added a marker.
     let mut pending = Vec::new();

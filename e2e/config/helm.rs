@@ -259,3 +259,16 @@ fn a_password_stays_although_a_prefix_hides_it_from_the_charts_lookup() {
 
     lab.run("-k dev --enable-helm").succeeds().wrote_nothing();
 }
+
+#[test]
+fn what_is_taken_over_from_the_same_release_is_no_addition() {
+    let lab = lab();
+    crate::support::with_chart(&lab);
+    lab.write(
+        "app/charts/shop/templates/account.yaml",
+        "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: shop}\n",
+    );
+    lab.sh("helm install one app/charts/shop").succeeds();
+    lab.run("app --enable-helm").succeeds();
+    lab.run("app --enable-helm --delete").succeeds().stdout_has("serviceaccount/shop deleted");
+}

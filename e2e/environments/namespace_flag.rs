@@ -41,3 +41,28 @@ fn a_cluster_scoped_custom_object_is_not_placed_and_a_late_render_counts() {
     lab.step("app").objects(objects).setting("before", crate::support::action("true"));
     lab.run("app -n <ns>-pr").fails().stderr_has(REFUSAL).wrote_nothing();
 }
+
+#[test]
+fn the_namespace_of_a_late_step_is_refused_before_an_earlier_step_writes() {
+    let lab = lab();
+    lab.step("db").objects([configmap("db", "1")]).kustomize("namespace", "<ns>");
+    lab.step("app")
+        .objects([configmap("a", "1")])
+        .kustomize("namespace", "<ns>")
+        .depends_on(["../db"])
+        .setting("render", "cat");
+    lab.run("app -n <ns>-pr").fails().stderr_has(REFUSAL).wrote_nothing();
+}
+
+#[test]
+fn closing_an_environment_takes_no_data_outside_it() {
+    let lab = lab();
+    for (data, name) in
+        [(claim("data").namespace("<ns>"), "<ns>/data"), (namespace("<ns>"), "Namespace <ns>")]
+    {
+        lab.step("app").objects([configmap("a", "1"), data]);
+        lab.run("app -n <ns>-pr --delete --delete-data")
+            .fails()
+            .stderr_has(&format!("{name}, which is outside -n"));
+    }
+}

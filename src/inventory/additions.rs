@@ -17,20 +17,28 @@ pub fn is_marked(live: &Value) -> bool {
     live.annotation(MARK[2]) == Some("true")
 }
 
-/// The source with the mark, if it needs one. `is_listed` tells that an inventory knows `live` as ours.
-pub fn marked_source(object: &Object, live: &Value, is_listed: bool) -> Option<Value> {
+/// The source with the mark, if it needs one. `is_ours` tells that `live` is known to be ours.
+pub fn marked_source(object: &Object, live: &Value, is_ours: bool) -> Option<Value> {
     // A client-side apply takes the place of the one before it, whoever has made that.
     let is_first = managed_fields::our_apply(live).is_none()
         && (object.mode != Mode::Apply || last_applied(live).is_none());
     let needs_mark = if is_marked(live) && stale::Applied::of(live).has(&Field::of(&MARK)) {
         !is_whole(&object.value)
     } else {
-        is_first && !is_listed && mode_label(live).is_none() && only_adds(&object.value, live)
+        is_first && !is_ours && mode_label(live).is_none() && only_adds(&object.value, live)
     };
     (needs_mark && !live.is_being_deleted()).then(|| {
         let mut source = object.value.clone();
         json::set(&mut source, &MARK, "true".into());
         source
+    })
+}
+
+/// Whether Helm has installed the object from the chart that the source comes from. `releases` are those of the step.
+pub fn is_from_same_release(source: &Value, live: &Value, releases: &[String]) -> bool {
+    live.annotation("meta.helm.sh/release-name").is_some_and(|release| {
+        releases.iter().any(|own| own == release)
+            || source.label("app.kubernetes.io/instance") == Some(release)
     })
 }
 

@@ -24,6 +24,8 @@ pub struct ChangeOptions {
     pub autoscaled: Autoscaled,
     /// The uids of the objects that the plan's inventories list as their own.
     pub own_uids: Arc<HashSet<String>>,
+    /// The names of the step's Helm releases.
+    pub releases: Vec<String>,
     pub force_apply: bool,
     pub recreate_immutable: bool,
 }

@@ -354,7 +354,9 @@ fn mark_addition(object: &mut Object, live: &Live, options: &ChangeOptions) {
     if object.mode.spec().existing == Existing::Update
         && (object.mode != Mode::Apply || Order::of(&object.value).hook.is_none())
         && let Some(live) = live.value()
-        && let Some(marked) = additions::marked_source(object, &live, options.own_uids.contains(live.uid()))
+        && let is_ours = (options.own_uids.contains(live.uid())
+            || additions::is_from_same_release(&object.value, &live, &options.releases))
+        && let Some(marked) = additions::marked_source(object, &live, is_ours)
     {
         object.set_value(marked);
     }

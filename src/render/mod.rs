@@ -3,6 +3,7 @@
 mod cache;
 pub mod images;
 mod kustomize;
+pub mod namespace_flag;
 mod objects;
 pub mod origin;
 mod source;
@@ -11,7 +12,7 @@ pub mod typos;
 
 use anyhow::{Context, Result, bail};
 
-use self::summary::{ObjectSummary, Summaries};
+use self::summary::Summaries;
 use crate::check::{job, target};
 use crate::command::Command;
 use crate::context::RunContext;
@@ -170,47 +171,6 @@ pub fn finish(
     summaries[index].clone_from(&rendered.summary);
     refuse_unmatched_images(run, summaries)?;
     Ok(rendered)
-}
-
-/// Refuses a `-n` that places no object while objects name another namespace, as the run would act there instead.
-/// That is asked of the plan, of its targets together, and under `--delete` of each target.
-pub fn refuse_unused_namespace(run: &RunContext, summaries: &Summaries) -> Result<()> {
-    let Some(wanted) = &run.options.namespace else { return Ok(()) };
-    let all = Vec::from_iter(0..run.steps.len());
-    let targets = Vec::from_iter(all.iter().copied().filter(|index| run.steps[*index].is_target));
-    let each_target = targets.chunks(1).filter(|_| run.command.is_delete());
-    for steps in each_target.chain([&targets[..], &all[..]]) {
-        let rendered: Option<Vec<_>> = steps.iter().map(|index| summaries[*index].as_ref()).collect();
-        let objects = rendered.iter().flatten().flat_map(|summary| &summary.objects);
-        let (mut here, mut elsewhere) = objects
-            .filter(|object| object.is_selected)
-            .partition::<Vec<_>, _>(|object| object.id.namespace.as_ref().is_none_or(|name| name == wanted));
-        elsewhere.retain(|object| is_namespaced(run, summaries, object) == Some(true));
-        // An object of a kind that nothing serves may be on its way into the namespace, but is not there to delete.
-        here.retain(|object| {
-            !elsewhere.is_empty() && is_namespaced(run, summaries, object).unwrap_or(!run.command.is_delete())
-        });
-        if let (Some(object), []) = (elsewhere.first(), &here[..]) {
-            bail!(
-                "-n {wanted} places no object, as the source names another namespace, such as for {}; leave -n \
-                 out, or remove the namespace from the source",
-                object.id
-            );
-        }
-    }
-    Ok(())
-}
-
-/// Whether the object's kind has a namespace, going by the plan's CRDs and by the cluster, if the run has connected.
-fn is_namespaced(run: &RunContext, summaries: &Summaries, object: &ObjectSummary) -> Option<bool> {
-    let (api_version, kind) = (&object.api_version, &object.id.kind);
-    let defined = || {
-        let mut resources = summary::all_objects(summaries).flat_map(|crd| &crd.defines);
-        resources.find(|it| it.api_version == *api_version && it.kind == *kind).cloned()
-    };
-    let served =
-        || run.discovery.resolve_one(&run.connected_client()?, (api_version.clone(), kind.clone())).ok();
-    run.discovery.is_namespaced(api_version, kind).or_else(|| Some(defined().or_else(served)?.namespaced))
 }
 
 /// Call this when no step has an object.

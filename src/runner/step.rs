@@ -71,7 +71,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         return without_writes(observe::resolve_without_reading(run, &client, rendered.objects));
     }
     // The step may have been rendered only now, or the run may have connected only now.
-    render::refuse_unused_namespace(run, ctx.summaries)?;
+    render::namespace_flag::refuse_unused(run, ctx.summaries)?;
     lock::open_inventories(run, &client, ctx.summaries)?;
     let facts = HookFacts::of(run, &client, step, &rendered)?;
     let Rendered { objects, unselected, charts, .. } = rendered;
@@ -79,6 +79,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         // An autoscaler counts even if `-l` leaves it out.
         autoscaled: Autoscaled::among(objects.iter().chain(&unselected), client.namespace()),
         own_uids: run.inventories.own_uids(),
+        releases: charts.calls.iter().filter_map(|call| call.release.clone()).collect(),
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };
