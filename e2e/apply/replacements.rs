@@ -82,3 +82,16 @@ fn data_is_replaced_only_with_delete_data_and_a_preview_tells_the_same() {
     lab.run("app --delete-data").succeeds();
     assert_ne!(lab.uid("pvc/data"), before);
 }
+
+#[test]
+fn delete_data_replaces_neither_marked_data_nor_the_crd_of_someone_elses_object() {
+    let lab = lab();
+    let marked = lab::claim("data").annotation("helm.sh/resource-policy", "keep");
+    lab.step("claim").objects([marked.mode("replace")]);
+    lab.step("crd").objects([lab::crd("<ns>.example.test").mode("replace")]);
+    lab.run("claim").succeeds();
+    lab.run("crd --wait").succeeds();
+    lab.create(lab::thing("<ns>.example.test", "theirs"));
+    lab.run("claim --delete-data").fails().stderr_has("it has the keep mark").wrote_nothing();
+    lab.run("crd --delete-data").fails().stderr_has("/theirs in <ns> has to stay").wrote_nothing();
+}

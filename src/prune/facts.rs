@@ -102,7 +102,7 @@ pub fn read_surroundings(
 }
 
 /// Lists every kind in a Namespace, or the objects of a CRD.
-fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiResult<Vec<Value>> {
+pub fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiResult<Vec<Value>> {
     let (mut resources, namespace) = if ObjectId::of(container).group_kind() == kinds::NAMESPACE {
         (run.discovery.namespaced(client)?, container.name())
     } else {

@@ -4,7 +4,7 @@
 pub mod candidates;
 pub mod cascade;
 mod decide;
-mod facts;
+pub mod facts;
 mod needs;
 pub mod neighbours;
 mod pruner;

@@ -11,8 +11,10 @@ use crate::approval::changes::Approval;
 use crate::context::StepContext;
 use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::additions;
+use crate::inventory::format;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
+use crate::k8s::marks;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::kubectl::outcome::{self, Outcome};
@@ -21,6 +23,7 @@ use crate::plan::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::prune::candidates::known;
 use crate::prune::cascade::{Cascade, Loss, Neighbours};
+use crate::prune::facts;
 use crate::prune::neighbours;
 use crate::report::ObjectAction;
 use crate::sys::pool;
@@ -112,8 +115,31 @@ fn allow_delete(attempt: &Attempt, state: &ObjectState, cascade: ApiResult<Casca
         Some(loss) if !may_lose_data => {
             format!("{refusal} {loss}; give it another mode, or pass --delete-data")
         }
+        Some(_) if let Some(obstacle) = what_has_to_stay(attempt, state)? => format!("{refusal} {obstacle}"),
         _ => return Ok(cascade),
     }))
+}
+
+/// Even with `--delete-data`, a keep mark holds, and a CRD stays for an object that the plan would not bring back.
+fn what_has_to_stay(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<String>> {
+    let (StepContext { run, summaries, .. }, live) = (attempt.ctx, state.live().value().unwrap_or_default());
+    if let Some(mark) = marks::against_delete(&live).or_else(|| marks::against_delete(&state.object.value)) {
+        return Ok(Some(format!("it has the keep mark {mark}")));
+    }
+    if !kinds::is_namespace_or_crd(&state.object.id) {
+        return Ok(None);
+    }
+    let desired: Vec<_> =
+        summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
+    let is_strangers = |object: &Value| {
+        let id = ObjectId::of(object);
+        (state.object.id.group_kind() == kinds::CRD || object.label(format::LABEL).is_some())
+            && desired.iter().all(|step| !step.contains_key(&id))
+    };
+    let contents = facts::read_contents(run, attempt.client, &live)?;
+    let mut unowned = contents.iter().filter(|object| object.owner_references().is_empty());
+    let staying = unowned.find(|object| marks::against_delete(object).is_some() || is_strangers(object));
+    Ok(staying.map(|object| format!("{} has to stay", ObjectId::of(object).located())))
 }
 
 /// What could go with these objects. The rest of the plan has to stay.
