@@ -102,7 +102,9 @@ fn a_carriage_return_or_an_empty_namespace_is_refused() {
 #[test]
 fn a_live_secret_value_is_not_emptied_by_a_variable_or_a_command() {
     let lab = lab();
-    lab.step("filled").objects([lab::secret("filled", "${WORD}")]).setting("variables", ["WORD"]);
+    lab.step("filled")
+        .objects([lab::secret("filled", "postgres://shop:${WORD}@db")])
+        .setting("variables", ["WORD"]);
     lab.write(
         "made/secret.tpl",
         "{apiVersion: v1, kind: Secret, metadata: {name: made}, stringData: {key: WORD}}",
@@ -123,6 +125,6 @@ fn a_secret_whose_value_is_a_placeholder_is_refused_unless_that_is_escaped() {
         .kustomize("secretGenerator", lab::json!([{"name": "db", "literals": ["password=${WORD}"]}]));
     lab.run("app").fails().stderr_has("its key password is a placeholder").stderr_has("list WORD under");
     lab.edit("app/kustomization.yaml", "${WORD}", "$${WORD}");
-    lab.step("app").setting("variables", ["WORD"]);
+    lab.step("app").setting("variables", ["WORD"]).setting("render", "cat");
     lab.command("app").env("WORD", "made-up").run().succeeds();
 }

@@ -14,6 +14,7 @@ use crate::error::{ApiError, ApiResult, Cause, Detail, OnceResult};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::params::{DeleteParams, WriteParams};
+use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 
 /// By the step's position in the plan.
@@ -24,7 +25,7 @@ pub struct Inventories {
     stores: OnceResult<Stores>,
     own_uids: OnceLock<Arc<HashSet<String>>>,
     /// The inventories of other plans, for the guards of all steps. A prune reads them afresh.
-    pub others: OnceResult<OtherInventories>,
+    others: OnceResult<OtherInventories>,
 }
 
 impl Inventories {
@@ -43,6 +44,13 @@ impl Inventories {
         self.own_uids
             .get_or_init(|| Arc::new(stores.flat_map(|store| store.lock().own_uids()).collect()))
             .clone()
+    }
+
+    pub fn others(&self, client: &Client, steps: &[Step]) -> Result<&OtherInventories> {
+        let own: Vec<_> = steps.iter().flat_map(|step| &step.inventory).collect();
+        self.others.get_or_try(|| {
+            load_others(client, &own).context("cannot tell whether another inventory lists it")
+        })
     }
 
     /// For an inventory whose namespace did not exist when the others were locked.

@@ -176,13 +176,11 @@ fn order_error(object: &Value) -> Option<String> {
 
 /// A Secret whose value is a placeholder would make that the password.
 fn placeholder_error(step: &Step, object: &Value) -> Option<String> {
-    // Where nothing runs after the variables, a listed name is left only by `$${NAME}`.
-    let is_escaped = |name: &str| step.commands.is_empty() && step.variables.iter().any(|it| it.item == name);
     let secret =
         (ObjectId::of(object).group_kind() == kinds::SECRET).then(|| normalize::as_stored(object))?;
     secret.entries("/data").find_map(|(key, value)| {
         let text = binary::decode_text(value.text("")).unwrap_or(value.text("").into());
-        let name = variables::bare_placeholder(&text).filter(|name| !is_escaped(name))?;
+        let name = variables::bare_placeholder(step, &text)?;
         Some(format!(
             "its key {key} is a placeholder that nothing has filled in; list {name} under `variables` in yconverge.yaml"
         ))

@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::drift::{merge, schema};
+use crate::inventory::additions;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::{kinds, marks};
@@ -49,6 +50,11 @@ fn after_run(ctx: StepContext, client: &Client, stored: &Value) -> Value {
             && summaries.iter().all(Option::is_some)
             && marks::against_prune(stored).is_none()
             && (0..run.steps.len()).any(is_listed)
+            && additions::author(stored, false).is_none()
+            && run
+                .inventories
+                .others(client, run.steps)
+                .is_ok_and(|it| it.listing(&id, stored.uid()).is_none())
     };
     let source =
         rendered.filter(|object| object.is_selected).and_then(|object| object.custom_source.as_ref());

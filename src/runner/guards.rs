@@ -1,9 +1,8 @@
 //! Refuses the writes of a step that would succeed, and lose something that the cluster has.
 
 use anyhow::Result;
+use anyhow::bail;
 use anyhow::ensure;
-use anyhow::{Context, bail};
-use serde_json::Value;
 
 use super::crd_fields;
 use crate::approval::changes;
@@ -11,11 +10,12 @@ use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::drift::{diff, normalize};
 use crate::error::ApiError;
-use crate::inventory::{history, store};
+use crate::inventory::history;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::plan::state::ObjectState;
 use crate::render::images;
+use crate::steps::variables::Variables;
 use crate::sys::pool;
 use crate::yaml::binary;
 
@@ -43,9 +43,7 @@ fn listed_elsewhere(
     if run.options.force_inventory {
         return Ok(());
     }
-    let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
-    let load = || store::load_others(client, &own).context("cannot tell whether another inventory lists it");
-    let others = run.inventories.others.get_or_try(load)?;
+    let others = run.inventories.others(client, run.steps)?;
     let differs = || {
         let [live, after] = changes::predicted_sides(state);
         !state.has_same_source() && diff::sides(live, after).is_some()
@@ -65,13 +63,19 @@ fn emptied_secret(StepContext { step, .. }: StepContext, _: &Client, state: &Obj
     {
         return Ok(());
     }
-    let is_blank =
-        |value: &Value| binary::decode(value.text("")).is_some_and(|it| it.trim_ascii().is_empty());
+    let has_empty_variable = Variables::of(step).has_empty();
     let live = state.live().value().unwrap_or_default();
     for (key, value) in normalize::as_stored(&state.object.value).entries("/data") {
+        let [old, new] =
+            [&live["data"][key], value].map(|it| binary::decode(it.text("")).unwrap_or_default());
+        let (old, new) = (old.trim_ascii(), new.trim_ascii());
+        // An empty variable inside a longer value, such as a URL, cuts one piece out of it.
+        let start = old.iter().zip(new).take_while(|(old, new)| old == new).count();
+        let is_cut =
+            new.len() < old.len() && (new.is_empty() || has_empty_variable && old.ends_with(&new[start..]));
         ensure!(
-            !is_blank(value) || is_blank(&live["data"][key]),
-            "its key {key} would become empty; check the step's variables and its `render` command, or remove the \
+            !is_cut,
+            "its key {key} would become empty, or lose a part; check the step's variables and its `render` command, or remove the \
              key from the source"
         );
     }

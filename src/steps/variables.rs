@@ -51,6 +51,10 @@ impl Variables {
         variables
     }
 
+    pub fn has_empty(&self) -> bool {
+        self.values.values().flatten().any(String::is_empty)
+    }
+
     pub fn are_in(&self, text: &str) -> bool {
         let is_listed =
             |found: Captures| self.values.contains_key(&found["name"]) || self.are_in(&found["rest"]);
@@ -111,11 +115,20 @@ impl Variables {
     }
 }
 
-/// The name in a text that is nothing but a placeholder.
-pub fn bare_placeholder(text: &str) -> Option<&str> {
-    let found = PLACEHOLDER.captures(text.trim())?;
-    let (whole, [escape, name, _]) = found.extract();
-    (whole == text.trim() && escape.is_empty()).then_some(name)
+/// The name in a text that is nothing but a placeholder, unless the step has asked for that with `$${NAME}`.
+pub fn bare_placeholder<'a>(step: &Step, text: &'a str) -> Option<&'a str> {
+    let (whole, [escape, name, rest]) = PLACEHOLDER.captures(text.trim())?.extract();
+    let is_bare =
+        whole == text.trim() && escape.is_empty() && (rest.is_empty() || default_in(rest).is_some());
+    let is_escaped = || {
+        step.variables.iter().any(|it| it.item == name)
+            && texts(step).any(|text| text.contains(&format!("${whole}")))
+    };
+    (is_bare && !is_escaped()).then_some(name)
+}
+
+fn texts(step: &Step) -> impl Iterator<Item = String> {
+    step.inputs.iter().flat_map(files::paths_of).flat_map(|path| files::read(&path, files::MAX_SOURCE_BYTES))
 }
 
 fn default_in(rest: &str) -> Option<&str> {
@@ -124,8 +137,7 @@ fn default_in(rest: &str) -> Option<&str> {
 
 /// This reads the files themselves, since an unset variable has to stop the plan before a late render.
 fn has_only_defaults(step: &Step, name: &str) -> bool {
-    let paths = step.inputs.iter().flat_map(files::paths_of);
-    let texts: Vec<_> = paths.flat_map(|path| files::read(&path, files::MAX_SOURCE_BYTES)).collect();
+    let texts: Vec<_> = texts(step).collect();
     let uses =
         texts.iter().flat_map(|text| PLACEHOLDER.captures_iter(text)).filter(|found| found["name"] == *name);
     let mut uses = uses.filter(|found| found["escape"].is_empty()).peekable();
