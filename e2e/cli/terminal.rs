@@ -68,7 +68,7 @@ fn text_from_a_variable_or_the_cluster_stays_text_and_the_report_keeps_it() {
         lab.command(&format!("app {flags}")).env("TEXT", hostile).env("CLICOLOR_FORCE", "1").run()
     };
     assert_eq!(run("--diff -o json").json()["steps"][0]["objects"][0]["patch"][1]["value"], hostile);
-    for flags in ["--diff", "--print-objects", "--diff -o yaml", ""] {
+    for flags in ["--diff", "--print-objects", "--diff -o yaml", "-v"] {
         run(flags).never_says("\u{1b}]").never_says("##[").never_says(" ::error").never_says("\u{7f}");
     }
     run("").fails().stderr_has(r"one\u{1b}]0;title").stderr_has(r"\::error::two");

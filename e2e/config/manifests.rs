@@ -41,7 +41,7 @@ fn settings_name_the_manifests_and_are_refused_if_they_do_not() {
     lint(json!({"manifests": ["*.yaml", "deep/**/*.yaml"]}))
         .succeeds()
         .prints(["configmap/a (dry run)", "configmap/b (dry run)"]);
-    for settings in [json!({}), json!({"before": action("true")}), json!({"render": "cat"})] {
+    for settings in [json!({}), json!({"before": action("cat kind-a.yaml")}), json!({"render": "cat"})] {
         lint(settings).fails().stderr_has(r#"`manifests: ["a.yaml"]`"#);
     }
     for settings in

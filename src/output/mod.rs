@@ -234,6 +234,9 @@ pub fn trace_commands() {
         tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_target(false).with_level(false);
     format
         .with_timer(tracing_subscriber::fmt::time::uptime())
+        .fmt_fields(tracing_subscriber::fmt::format::debug_fn(|line, _, message| {
+            line.write_str(&escape::text(&format!("{message:?}")))
+        }))
         .log_internal_errors(false)
         .with_writer(io::stderr)
         .init();

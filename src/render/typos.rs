@@ -9,13 +9,8 @@ use crate::k8s::marks;
 use crate::plan::mode::MODE_LABEL;
 
 const FIELDS: [&str; 2] = ["labels", "annotations"];
-/// Every key under one of these prefixes is ours.
-const OWN_PREFIXES: [&str; 2] = ["yconverge", "yconverge.io"];
 /// The keys that the plugin writes itself, which an exported manifest may have.
 const WRITTEN_KEYS: [&str; 3] = [additions::MARK[2], format::LABEL, marker::LABEL];
-/// Our keys that count in only one field of `metadata`.
-const PLACES: [(&str, &str); 3] =
-    [(MODE_LABEL, "labels"), ("yconverge/hook", "annotations"), ("yconverge/wave", "annotations")];
 /// A text that is this many edits from a known one is a typo.
 const MAX_EDITS: usize = 2;
 
@@ -32,7 +27,7 @@ pub fn find(object: &Value) -> Option<String> {
             .filter(|(key, _)| !WRITTEN_KEYS.contains(&key.as_str()))
             .find_map(|(written, value)| {
                 let has = format!("it has {} {written}", with_article(field));
-                let keys = words.iter().map(|(key, _)| *key).chain(PLACES.map(|(key, _)| key));
+                let keys = words.iter().map(|(key, _)| *key).chain([MODE_LABEL]);
                 let meant =
                     keys.filter(|key| is_meant_as(written, key)).min_by_key(|key| edits(written, key));
                 match meant {
@@ -44,8 +39,9 @@ pub fn find(object: &Value) -> Option<String> {
                         Some(format!("{has}, which would be ignored; did you mean {place} {key}?"))
                     }
                     None => {
-                        let is_ours =
-                            written.split_once('/').is_some_and(|(prefix, _)| OWN_PREFIXES.contains(&prefix));
+                        let is_ours = written
+                            .split_once('/')
+                            .is_some_and(|(prefix, _)| prefix.split('.').next() == Some("yconverge"));
                         is_ours.then(|| format!("{has}, which the plugin does not know"))
                     }
                 }
@@ -64,7 +60,11 @@ fn wrong_word(words: &[marks::Mark], key: &str, value: &Value) -> Option<String>
     let known: Vec<_> = words.iter().filter(|it| it.0 == key && !it.1.is_empty()).map(|it| it.1).collect();
     let is_unknown = |word: &&str| !known.iter().any(|known| known.eq_ignore_ascii_case(word));
     value.text("").split(',').map(str::trim).filter(is_unknown).find_map(|word| {
-        let meant = known.iter().find(|known| key == "yconverge/prune" || edits(word, known) <= MAX_EDITS)?;
+        let is_near =
+            |known: &str| word.split([' ', ';']).chain([word]).any(|part| edits(part, known) <= MAX_EDITS);
+        let is_synonym = |known: &str| known == "disabled" && word == "false";
+        let meant =
+            known.iter().find(|known| key == "yconverge/prune" || is_near(known) || is_synonym(known))?;
         Some(format!("with {word:?}, which would be ignored; did you mean {meant:?}?"))
     })
 }
@@ -84,8 +84,10 @@ fn edits(one: &str, other: &str) -> usize {
     if one.len().abs_diff(other.len()) > MAX_EDITS { usize::MAX } else { strsim::osa_distance(&one, &other) }
 }
 
+/// The one field of `metadata` in which a key counts. A keep mark counts in both.
 fn place_of(key: &str) -> Option<&'static str> {
-    PLACES.into_iter().find(|(known, _)| *known == key).map(|(_, place)| place)
+    let of_order = || annotations::known_words().any(|(known, _)| known == key).then_some("annotations");
+    (key == MODE_LABEL).then_some("labels").or_else(of_order)
 }
 
 fn with_article(field: &str) -> &'static str {
@@ -109,6 +111,10 @@ mod tests {
             ("labels: {yolean.se/wave: '1'}", "did you mean an annotation yconverge/wave?"),
             ("labels: {yolean.se/convergeMode: create}", "did you mean a label yolean.se/converge-mode?"),
             ("labels: {yolean.io/converge-mod: create}", ""),
+            ("labels: {helm.sh/hook: pre-install}", "did you mean an annotation helm.sh/hook?"),
+            ("labels: {yconverge.dev/prune: 'false'}", "which the plugin does not know"),
+            ("labels: {kustomize.toolkit.fluxcd.io/prune: 'false'}", "did you mean \"disabled\"?"),
+            ("annotations: {helm.sh/hook: pre-install pre-upgrade}", "did you mean \"pre-install\"?"),
             ("labels: {converge-mode: create}", "did you mean a label yolean.se/converge-mode?"),
             ("labels: {yconverge/keep: 'true'}", "which the plugin does not know"),
             ("labels: {yconverge/prune: never}", "did you mean \"false\"?"),

@@ -230,8 +230,10 @@ impl Inherited<'_> {
         let paths = manifests::matching(&step_dir::manifest_globs(&member.dir));
         let names = paths.iter().filter(|path| !inputs.contains(path) && manifests::is_manifest(path));
         let names = names.filter_map(|path| path.file_name()?.to_str());
+        let words =
+            || commands.iter().flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)));
         let names: Vec<_> =
-            names.filter(|name| !commands.iter().any(|it| it.contains(name))).map(Pattern::escape).collect();
+            names.filter(|name| !words().any(|word| word == *name)).map(Pattern::escape).collect();
         let parent = if file.ends_with("yconverge.cue") { "yconverge: " } else { "" };
         ensure!(
             names.is_empty(),
