@@ -32,7 +32,7 @@ const PURE: &[&str] = &[
     "render/summary.rs",
     "render/typos.rs",
     "report.rs",
-    "request.rs",
+    "run_options.rs",
     "runner/advice.rs",
     "runner/replacement.rs",
     "runner/retry.rs",

@@ -1,5 +1,8 @@
 //! The kind of a run, which is worked out once from its flags.
 
+use crate::error::UsageError;
+use crate::k8s::selector::Selector;
+use crate::run_options::{DryRun, RunOptions};
 use crate::steps::step::Step;
 
 /// Each variant has only the settings that make sense for it, so that a run of checks cannot prune.
@@ -56,7 +59,93 @@ impl Checks {
     }
 }
 
+/// The one table of the flags that do not go together.
+fn conflict(options: &RunOptions) -> Option<String> {
+    let (diff, status, history) =
+        (("--diff", options.diff), ("--status", options.status), ("--history", options.history));
+    let (watch, prune, delete) =
+        (("--watch", options.watch), ("--prune", options.prune), ("--delete", options.delete));
+    let (checks_only, objects) =
+        (("--checks-only", options.checks_only), ("--print-objects", options.print_objects));
+    let (output, deps) =
+        (("--output", options.output.is_some()), ("--print-deps", options.print_deps.is_some()));
+    let (confirm, expect) = (("--confirm", options.confirm), ("--expect", options.expected_digest.is_some()));
+    let dry_run = ("--dry-run", options.dry_run != DryRun::None);
+    let lint = ("--dry-run=client, which asks no cluster", options.dry_run == DryRun::Client);
+    // A script's unset variable gives an empty selector, which selects everything.
+    let no_selector = (
+        "an empty selector; to delete every object, leave -l out",
+        options.selector.as_ref().is_some_and(Selector::is_empty),
+    );
+    let several = ("several targets; give each its own in yconverge.yaml", options.targets.len() > 1);
+    let table: [(_, &[_]); 11] = [
+        (("--filename", !options.files.is_empty()), &[("a directory", !options.targets.is_empty())]),
+        (("--inventory", options.inventory.is_some()), &[several]),
+        (output, &[watch, deps, objects]),
+        (watch, &[deps]),
+        (diff, &[lint, checks_only]),
+        (status, &[dry_run, diff, watch, prune, checks_only, delete]),
+        (objects, &[dry_run, diff, status, deps, watch, checks_only, delete, history]),
+        (history, &[dry_run, diff, status, deps, watch, checks_only, delete]),
+        (checks_only, &[prune, delete]),
+        (delete, &[watch, lint, no_selector]),
+        (
+            if confirm.1 { confirm } else { expect },
+            &[
+                dry_run,
+                diff,
+                status,
+                deps,
+                watch,
+                checks_only,
+                objects,
+                history,
+                ("--expect", confirm.1 && expect.1),
+            ],
+        ),
+    ];
+    let mut given = table.iter().filter(|((_, is_given), _)| *is_given);
+    given.find_map(|((flag, _), others)| {
+        others
+            .iter()
+            .find(|(_, is_given)| *is_given)
+            .map(|(other, _)| format!("{flag} cannot be used with {other}"))
+    })
+}
+
 impl Command {
+    /// The kind of a run, if its flags go together.
+    pub fn of(options: &RunOptions) -> Result<Self, UsageError> {
+        let RunOptions { dry_run, prune, delete, .. } = *options;
+        if options.targets.is_empty()
+            && options.files.is_empty()
+            && !((delete || options.history) && options.inventory.is_some())
+        {
+            return Err(UsageError(
+                "name a directory; only --delete and --history can go by --inventory alone".into(),
+            ));
+        }
+        conflict(options).map_or(Ok(()), |message| Err(UsageError(message)))?;
+        let checks = Checks { readiness: options.wait, declared: !options.skip_checks };
+        let preview = match dry_run {
+            _ if options.print_objects => return Ok(Self::PrintObjects),
+            _ if options.history => return Ok(Self::History),
+            DryRun::None if options.checks_only => return Ok(Self::Check(checks)),
+            // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
+            _ if options.checks_only => return Ok(Self::Check(Checks::default())),
+            DryRun::Client => return Ok(Self::Lint { prune }),
+            _ if options.status => Some(Show::Status),
+            _ if options.diff => Some(Show::Diff),
+            DryRun::Server => Some(Show::Lines),
+            DryRun::None => None,
+        };
+        Ok(match preview {
+            _ if delete => Self::Delete { data: options.delete_data, preview },
+            Some(show) => Self::Preview { show, checks, prune },
+            None => Self::Apply { checks, prune },
+        })
+    }
+
     /// Whether the run may change the cluster.
     pub fn writes(self) -> bool {
         matches!(self, Self::Apply { .. } | Self::Delete { preview: None, .. })

@@ -24,7 +24,7 @@ use crate::preview::shape::ValidShapes;
 use crate::prune::candidates::PendingWrite;
 use crate::render::summary::{Desired, RenderSummary, Summaries};
 use crate::report::Event;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::git::Checkouts;

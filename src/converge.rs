@@ -26,7 +26,7 @@ use crate::preview::shape::ValidShapes;
 use crate::render::summary::{RenderSummary, Summaries};
 use crate::render::{self, Render};
 use crate::report::{Event, Report};
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::runner::{observe, scheduler};
 use crate::steps::input::Inputs;
 use crate::steps::planning;
@@ -310,7 +310,7 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
     for (index, render) in renders.into_iter().enumerate() {
         let (step, rendered) =
             (&run.steps[index], render::finish(run, index, render, summaries, false, |_| ())?);
-        if step.is_target && run.writer.is_some() && run.options.selector.is_none() {
+        if step.is_target && run.writer.is_some() && run.options.selector().is_none() {
             hooks.push(HookFacts::of(run, &client, step, &rendered)?);
         }
         objects.push(

@@ -38,7 +38,7 @@ mod preview;
 mod prune;
 mod render;
 mod report;
-mod request;
+mod run_options;
 mod runner;
 mod secrets;
 mod shell;
@@ -62,7 +62,7 @@ pub use report::{ActionReport, CheckReport, Event, ObjectAction, ObjectReport, R
 pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Report {
     let on_event = parking_lot::Mutex::new(on_event);
     let sink = |event: &Event| on_event.lock()(event);
-    match options.command() {
+    match command::Command::of(&options.run) {
         Ok(command) => converge::converge(command, &options.run, &options.cancel, &sink, None),
         Err(error) => {
             sink(&Event::Error(error.to_string()));

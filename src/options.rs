@@ -1,15 +1,18 @@
-//! What a caller asks for, and its one conversion to a `Command`.
+//! How a library's caller says what a run is to do.
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::command::{Checks, Command, Show};
+use crate::cli::args;
+use crate::command::Command;
 use crate::error::UsageError;
-use crate::request::RunOptions;
+use crate::run_options::DryRun;
+use crate::run_options::RunOptions;
 use crate::sys::cancel::Cancel;
 use crate::text::duration;
 
@@ -51,16 +54,6 @@ impl CancellationToken {
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Options {
-    pub(crate) intent: Intent,
-    /// `--status`, for which the intent is `Diff`.
-    pub(crate) status: bool,
-    pub(crate) print_objects: bool,
-    pub(crate) history: bool,
-    pub(crate) confirm: bool,
-    pub(crate) prune: bool,
-    pub(crate) delete: bool,
-    pub(crate) wait: bool,
-    pub(crate) skip_checks: bool,
     pub(crate) run: RunOptions,
     pub(crate) cancel: Cancel,
 }
@@ -69,6 +62,38 @@ impl Options {
     /// Converges `dir` and what it depends on, in the current context.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         Self::default().target(dir)
+    }
+
+    /// Takes the command line's own words, without the program's name.
+    ///
+    /// ```
+    /// use kubectl_yconverge::Options;
+    ///
+    /// assert!(Options::from_args(["app", "--delete", "-l", "tier=web"]).is_ok());
+    /// assert!(Options::from_args(["app", "--delete", "--checks-only"]).is_err());
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The words are refused wherever the command line would refuse them. So are the flags that say what
+    /// a program prints or how long it runs: `--output`, `--verbose`, `--print-deps`, `--print-objects`,
+    /// `--schema`, `--confirm`, `--watch`, `--help` and `--version`.
+    pub fn from_args(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, UsageError> {
+        let only_for_programs = || {
+            let flags = "--output, --verbose, --print-deps, --print-objects, --schema, --confirm, --watch, --help and --version";
+            UsageError(format!("{flags} are only for the command line"))
+        };
+        let run = args::parse(words.into_iter().map(Into::into).collect()).map_err(|error| {
+            // What follows the first paragraph is about --help.
+            let text = error.to_string();
+            let reason = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            if error.use_stderr() { UsageError(reason.into()) } else { only_for_programs() }
+        })?;
+        let prints = run.output.is_some() || run.print_deps.is_some() || run.schema.is_some();
+        if prints || run.verbose || run.print_objects || run.confirm || run.watch {
+            return Err(only_for_programs());
+        }
+        Command::of(&run).map(|_| Self { run, cancel: Cancel::default() })
     }
 
     /// One more directory to converge in the same plan.
@@ -84,7 +109,16 @@ impl Options {
 
     /// `--dry-run`, `--diff` or `--checks-only`.
     pub fn intent(self, intent: Intent) -> Self {
-        Self { intent, status: false, history: false, ..self }
+        let dry_run = match intent {
+            Intent::ClientDryRun => DryRun::Client,
+            Intent::ServerDryRun => DryRun::Server,
+            _ => DryRun::None,
+        };
+        let (diff, checks_only) = (intent == Intent::Diff, intent == Intent::ChecksOnly);
+        Self {
+            run: RunOptions { dry_run, diff, checks_only, status: false, history: false, ..self.run },
+            ..self
+        }
     }
 
     /// `--context`
@@ -109,17 +143,17 @@ impl Options {
 
     /// `--wait`
     pub fn wait(self, wait: bool) -> Self {
-        Self { wait, ..self }
+        Self { run: RunOptions { wait, ..self.run }, ..self }
     }
 
     /// `--skip-checks`
     pub fn skip_checks(self, skip_checks: bool) -> Self {
-        Self { skip_checks, ..self }
+        Self { run: RunOptions { skip_checks, ..self.run }, ..self }
     }
 
     /// `--prune`
     pub fn prune(self, prune: bool) -> Self {
-        Self { prune, ..self }
+        Self { run: RunOptions { prune, ..self.run }, ..self }
     }
 
     /// `--enable-helm`
@@ -147,65 +181,6 @@ impl Options {
     }
 }
 
-impl Options {
-    /// The kind of the run, if its flags go together. The command line and the library both ask this.
-    pub(crate) fn command(&self) -> Result<Command, UsageError> {
-        let Self { intent, status, prune, delete, ref run, .. } = *self;
-        let conflicts = [
-            (
-                run.targets.is_empty()
-                    && run.files.is_empty()
-                    && !((delete || self.history) && run.inventory.is_some()),
-                "name a directory; only --delete and --history can go by --inventory alone",
-            ),
-            (
-                run.inventory.is_some() && run.targets.len() > 1,
-                "--inventory is for one target; with several, give each its own in yconverge.yaml",
-            ),
-            (
-                (self.confirm || run.expected_digest.is_some()) && intent != Intent::Apply,
-                "--confirm and --expect are for a run that writes, and not for a preview or --checks-only",
-            ),
-            (
-                delete && intent == Intent::ClientDryRun,
-                "what --delete removes depends on the cluster; use --dry-run=server or --diff",
-            ),
-            (
-                delete && intent == Intent::ChecksOnly,
-                "--checks-only writes nothing, so it cannot go with --delete",
-            ),
-            (
-                prune && intent == Intent::ChecksOnly,
-                "--checks-only writes nothing, so it cannot go with --prune",
-            ),
-            (prune && status, "--status shows what is left over by itself, so it cannot go with --prune"),
-        ];
-        if let Some((_, message)) = conflicts.into_iter().find(|(is_conflict, _)| *is_conflict) {
-            return Err(UsageError(message.into()));
-        }
-        if self.print_objects {
-            return Ok(Command::PrintObjects);
-        }
-        if self.history {
-            return Ok(Command::History);
-        }
-        let checks = Checks { readiness: self.wait, declared: !self.skip_checks };
-        let preview = match intent {
-            Intent::ClientDryRun => return Ok(Command::Lint { prune }),
-            Intent::ChecksOnly => return Ok(Command::Check(checks)),
-            Intent::Apply => None,
-            Intent::ServerDryRun => Some(Show::Lines),
-            Intent::Diff if status => Some(Show::Status),
-            Intent::Diff => Some(Show::Diff),
-        };
-        Ok(match preview {
-            _ if delete => Command::Delete { data: run.delete_data, preview },
-            Some(show) => Command::Preview { show, checks, prune },
-            None => Command::Apply { checks, prune },
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -215,7 +190,10 @@ mod tests {
         use Intent::*;
         for intent in [Apply, ClientDryRun, ServerDryRun, Diff, ChecksOnly] {
             for (prune, delete) in [(false, false), (true, false), (false, true), (true, true)] {
-                let command = Options { intent, prune, delete, ..Options::new("app") }.command();
+                let command = Command::of(&RunOptions {
+                    delete,
+                    ..Options::new("app").intent(intent).prune(prune).run
+                });
                 assert_eq!(
                     command.is_ok_and(Command::writes),
                     intent == Apply,
@@ -223,6 +201,6 @@ mod tests {
                 );
             }
         }
-        assert!(Options::default().command().is_err());
+        assert!(Command::of(&Options::default().run).is_err());
     }
 }

@@ -172,7 +172,7 @@ fn default_options_converge_their_target_and_checks_alone_never_prune() {
         |lab, run| {
             tracked(lab, "app", configmaps("a"));
 
-            assert_eq!(run(), json!([true, ["--checks-only writes nothing, so it cannot go with --prune"]]));
+            assert_eq!(run(), json!([true, ["--checks-only cannot be used with --prune"]]));
             assert!(lab.has("configmap/a"));
         },
     );

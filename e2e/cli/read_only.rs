@@ -79,7 +79,7 @@ const CALLS: &[(Intent, bool, &[&str])] = &[
     (Intent::Diff, false, &[ACTION, CONTEXT, LEFTOVER]),
     (Intent::Diff, true, &[ACTION, CONTEXT]),
     (Intent::ChecksOnly, false, &[CONTEXT]),
-    (Intent::ChecksOnly, true, &["error: --checks-only writes nothing, so it cannot go with --prune"]),
+    (Intent::ChecksOnly, true, &["error: --checks-only cannot be used with --prune"]),
 ];
 
 /// The library takes its directory and kubeconfig from the process. So the test starts itself again

@@ -15,7 +15,7 @@ use crate::k8s::fields::{self, ContainerStatus, StateDetails, seconds};
 use crate::k8s::json::Json;
 use crate::k8s::status::{Readiness, false_condition, true_condition};
 use crate::kubectl::LogRange;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::text::{self, count};
 
 /// The reasons of the events that alone tell why a pod's containers are not created.

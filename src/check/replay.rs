@@ -11,7 +11,7 @@ use super::readiness::{self, Facts};
 use super::restarts::Restarts;
 use crate::k8s::json::Json;
 use crate::k8s::status::Readiness;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 
 /// For each second of a wait that begins `from` seconds into a recording: the verdict and the troubles.
 /// The last state holds for `extra` more seconds, and the wait's clock is `skew` seconds ahead of the node's.

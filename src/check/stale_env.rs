@@ -11,7 +11,7 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::plan::state::ObjectState;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::text;
 
 /// The keys that a run has changed, by ConfigMap or Secret.

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use clap::{Arg, Command, CommandFactory};
 
-use super::args::{Args, switch_spellings};
+use super::args::switch_spellings;
 use crate::kubectl::Kubectl;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::sys::cancel::Cancel;
 
 const FILES: u8 = 0;
@@ -17,7 +17,7 @@ const NO_FILES: u8 = 4;
 pub fn candidates(words: &[OsString]) -> String {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let (typed, earlier) = words.split_last().map_or(("", &[][..]), |(last, earlier)| (last, earlier));
-    let mut command = Args::command();
+    let mut command = RunOptions::command();
     command.build();
     let awaits_value = |arg: &&Arg| arg.get_action().takes_values() && !arg.is_require_equals_set();
     let (found, directive) =

@@ -1,6 +1,6 @@
 //! The command line: arguments in, signals, and the exit code out.
 
-mod args;
+pub mod args;
 mod complete;
 
 use std::process::ExitCode;
@@ -9,17 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
-use clap::CommandFactory;
-use clap::error::ErrorKind;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use self::args::{Args, Graph, Output, Schema};
 use crate::approval::prompt::Terminal;
 use crate::command::Command;
 use crate::converge::{self, Reviewer};
 use crate::output::{self, Format, Printer, graph};
 use crate::report::Report;
-use crate::request::RunOptions;
+use crate::run_options::{Graph, Output, RunOptions, Schema};
 use crate::steps::planning;
 use crate::steps::settings::spec;
 use crate::sys::cancel::Cancel;
@@ -34,8 +31,8 @@ pub fn main() -> ExitCode {
         Printer::new(Format::Lines, false).stdout(&complete::candidates(&words[1..]));
         return ExitCode::SUCCESS;
     }
-    let args = Args::from_words(words).unwrap_or_else(|error| error.exit());
-    if let Some(schema) = args.schema {
+    let options = args::parse(words).unwrap_or_else(|error| error.exit());
+    if let Some(schema) = options.schema {
         let printer = Printer::new(Format::Lines, false);
         printer.stdout(&match schema {
             Schema::Json => spec::json_schema(),
@@ -43,25 +40,24 @@ pub fn main() -> ExitCode {
         });
         return ExitCode::from(if printer.close() { 0 } else { FAILURE });
     }
-    let refuse = |message: &str| -> ! { Args::command().error(ErrorKind::ArgumentConflict, message).exit() };
-    let options = args.options().unwrap_or_else(|message| refuse(&message));
-    let command = options.command().unwrap_or_else(|error| refuse(&error.0));
+    let refuse = |message: &str| -> ! { args::usage_error(message).exit() };
+    let command = Command::of(&options).unwrap_or_else(|error| refuse(&error.0));
     let no_terminal =
         || refuse("--confirm needs a terminal to ask on; in CI, use --diff and then --expect=DIGEST");
-    let terminal = args.confirm.then(|| Terminal::open().unwrap_or_else(no_terminal));
-    if args.verbose {
+    let terminal = options.confirm.then(|| Terminal::open().unwrap_or_else(no_terminal));
+    if options.verbose {
         output::trace_commands();
     }
-    let format = match args.output {
+    let format = match options.output {
         Some(Output::Json) => Format::Json,
         Some(Output::Yaml) => Format::Yaml,
         None if command.is_status() || command == Command::History => Format::Table,
-        None if args.watch || command.is_diff() => Format::Changes,
+        None if options.watch || command.is_diff() => Format::Changes,
         None => Format::Lines,
     };
-    let printer = Printer::new(format, !args.verbose);
+    let printer = Printer::new(format, !options.verbose);
     let failure = if command.is_diff() { USAGE_ERROR } else { FAILURE };
-    let code = perform(&args, command, &options.run, &printer, terminal).unwrap_or_else(|error| {
+    let code = perform(command, &options, &printer, terminal).unwrap_or_else(|error| {
         printer.error(&format!("{error:#}"));
         failure
     });
@@ -69,13 +65,12 @@ pub fn main() -> ExitCode {
 }
 
 fn perform(
-    args: &Args,
     command: Command,
     options: &RunOptions,
     printer: &Printer,
     terminal: Option<Terminal>,
 ) -> Result<u8> {
-    if let Some(format) = args.print_deps {
+    if let Some(format) = options.print_deps {
         let draw = match format {
             Graph::List => graph::list,
             Graph::Tree => graph::tree,
@@ -88,7 +83,7 @@ fn perform(
     let cancel = Cancel::default();
     let signal_code = on_signals(&cancel)?;
     let sink = |event: &_| printer.event(event);
-    let report = if args.watch {
+    let report = if options.watch {
         watch::watch(command, options, &cancel, &sink, &|report, elapsed| {
             printer.report(report, command, elapsed)
         })?
@@ -97,7 +92,7 @@ fn perform(
         let report = match terminal {
             None => converge::converge(command, options, &cancel, &sink, None),
             Some(terminal) => {
-                let review = Printer::new(Format::Review, !args.verbose);
+                let review = Printer::new(Format::Review, !options.verbose);
                 let reviewer = Reviewer {
                     show: &|event| review.event(event),
                     ask: &|question| terminal.ask(question, &cancel),

@@ -21,7 +21,7 @@ use crate::kubectl::api::{self, Query, Reply, no_answer};
 use crate::kubectl::context::Login;
 use crate::kubectl::proxy::Instance;
 use crate::kubectl::{Call, LOG_LINES, LogRange};
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::http::{self, Request};
 use crate::text::duration;

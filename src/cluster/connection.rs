@@ -11,7 +11,7 @@ use crate::k8s::params::Version;
 use crate::kubectl::Kubectl;
 use crate::kubectl::context::{self, KubeContext};
 use crate::kubectl::proxy::Proxy;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::steps::input::Input;
 use crate::sys::cancel::Stopwatch;
 use crate::sys::files::Snapshot;

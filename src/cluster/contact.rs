@@ -12,7 +12,7 @@ use crate::events::Events;
 use crate::k8s::params::Version;
 use crate::kubectl::context::{self, KubeContext, Login, Selection};
 use crate::kubectl::{Kubectl, LOGIN_TIMEOUT};
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::text::shown;

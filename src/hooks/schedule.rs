@@ -159,7 +159,7 @@ impl HookFacts {
         let store = ctx.run.inventories.store(ctx.index);
         let is_alone =
             objects.iter().all(|state| state.hook.is_some() || kinds::is_namespace_or_crd(&state.object.id))
-                && ctx.run.options.selector.is_none();
+                && ctx.run.options.selector().is_none();
         let is_outdated = |state: &ObjectState| {
             !self.due_phases(state, true).is_empty()
                 && ctx.summaries[ctx.index].as_ref().is_some_and(|own| {
@@ -192,7 +192,7 @@ pub fn schedule(
         facts.is_update = has_writes && objects.iter().any(is_update);
         facts.find_new_releases(ctx, objects);
         make_due(ctx, options, &facts, objects, has_writes);
-        if ctx.run.options.selector.is_none() {
+        if ctx.run.options.selector().is_none() {
             let used: Vec<_> =
                 objects.iter().filter_map(|state| Some(&state.due_hook()?.marker.as_ref()?.id)).collect();
             others.unused.extend(facts.own_markers().filter(|marker| !used.contains(&&marker.id)).cloned());

@@ -7,7 +7,7 @@ use super::store::InventoryStore;
 use crate::cluster::writer;
 use crate::context::RunContext;
 use crate::error::UsageError;
-use crate::request::ImageOverride;
+use crate::render::images::ImageOverride;
 use crate::sys::pool;
 
 /// Call this before a step's first write. The checkout may have moved on by the time that its checks end.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::json::Json;
-use crate::request::Validation;
+use crate::run_options::Validation;
 
 /// For a create or an update.
 #[derive(Default)]

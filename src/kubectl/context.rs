@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::k8s::json::Json;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::yaml;
 
 /// The name of the context that a pod's service account stands for.

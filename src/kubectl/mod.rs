@@ -31,7 +31,7 @@ use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::Version;
 use crate::plan::mode::{APPLY, KubectlCommand};
-use crate::request::{DEFAULT_JOBS, RunOptions, Validation};
+use crate::run_options::{DEFAULT_JOBS, RunOptions, Validation};
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::pool::Semaphore;
@@ -134,7 +134,7 @@ impl Kubectl {
             args.push("--enable-helm".into());
             args.extend(helm.iter().flat_map(|helm| ["--helm-command".into(), helm.path().into()]));
         }
-        if self.options.load_outside_root {
+        if self.options.may_load_outside_root() {
             args.push("--load-restrictor=LoadRestrictionsNone".into());
         }
         let timeout = if step.has_remote_resource { self.timeout() } else { RENDER_TIMEOUT };

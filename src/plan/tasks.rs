@@ -7,7 +7,7 @@ use super::groups::{self, Group, Stage};
 use super::state::{self, AwaitedNamespace, ObjectState};
 use crate::hooks::waves;
 use crate::k8s::kinds;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 
 /// Objects are known by their positions in the step.
 #[derive(Debug)]

@@ -15,7 +15,7 @@ use crate::plan::change::Change;
 use crate::plan::state::{ObjectState, WriteMode};
 use crate::plan::tasks;
 use crate::report::ObjectAction;
-use crate::request::Validation;
+use crate::run_options::Validation;
 use crate::runner::attempt::Attempt;
 use crate::sys::pool;
 

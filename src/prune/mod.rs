@@ -47,7 +47,7 @@ pub fn after_steps(
         summaries,
         (0..run.steps.len()).filter(|index| succeeded[*index]),
     )?;
-    if run.options.selector.is_some() {
+    if run.options.selector().is_some() {
         if run.command.has_prune() {
             run.events.note("nothing is pruned in a run with -l");
         }
@@ -83,11 +83,8 @@ pub fn delete_targets(
     let role = |index: usize| {
         if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
     };
-    let prune = Prune::new(
-        Removal::of(run.command),
-        run.options.selector.as_ref(),
-        steps(run, client, summaries, role),
-    );
+    let prune =
+        Prune::new(Removal::of(run.command), run.options.selector(), steps(run, client, summaries, role));
     carry_out(run, client, prune, &StepChanges::default(), skipped)
 }
 

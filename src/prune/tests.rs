@@ -14,7 +14,7 @@ use crate::k8s::json::{self, Json};
 use crate::k8s::object::{Object, ObjectId, SourceObject};
 use crate::k8s::resource::ApiResource;
 use crate::render::summary::RenderSummary;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::testing::yaml;
 
 /// `KIND/NAME`, and then any words of this function's table. The uid is the name.
@@ -104,7 +104,7 @@ impl Case {
                     inventory: Some((name.parse().unwrap(), listing(listed))),
                 },
             );
-        let prune = Prune::new(removal, options.selector.as_ref(), steps.collect());
+        let prune = Prune::new(removal, options.selector(), steps.collect());
         let mut facts = self.facts(&prune);
         self.edit_facts.inspect(|edit| edit(&mut facts));
         let show = |(at, verdict): (usize, Verdict)| match (&prune.candidates[at].id.name, verdict) {

@@ -58,7 +58,7 @@ fn key_of(run: &RunContext, step: &Step, inputs: &Inputs) -> Option<Key> {
     let mut variables: Vec<_> =
         env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"KUSTOMIZE_")).collect();
     variables.sort();
-    let flags = (step.enables_helm, run.options.load_outside_root);
+    let flags = (step.enables_helm, run.options.may_load_outside_root());
     let contents = Snapshot::of(inputs).0;
     let all = format!(
         "{:?}",

@@ -1,20 +1,55 @@
 //! `--image`: which fields it sets, which it misses, and which other images change beside it.
 
 use std::collections::HashMap;
+use std::str::FromStr;
 
 use serde_json::Value;
 
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
-use crate::request::{self, ImageOverride};
 
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 const DOCKER_HUB: [&str; 3] = ["docker.io/", "index.docker.io/", "registry-1.docker.io/"];
 
+#[derive(Clone, Debug)]
+pub struct ImageOverride {
+    pub name: String,
+    pub reference: String,
+}
+
+/// An image without its tag and digest.
+fn bare_name(image: &str) -> &str {
+    let image = image.split('@').next().unwrap_or(image);
+    // A colon before the last slash belongs to a registry's port.
+    image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name)
+}
+
+impl FromStr for ImageOverride {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once('=') {
+            Some((typed, _)) if bare_name(typed) != typed => {
+                Err(format!("write the name without its tag or digest, as {}", bare_name(typed)))
+            }
+            // An unset variable in a script leaves `app:` behind.
+            Some((name, reference))
+                if !name.is_empty()
+                    && !reference.is_empty()
+                    && !reference.ends_with([':', '@'])
+                    && !reference.contains(char::is_whitespace) =>
+            {
+                Ok(Self { name: name.into(), reference: reference.into() })
+            }
+            _ => Err("write NAME=REF, such as shop/web=shop/web:1.2".into()),
+        }
+    }
+}
+
 /// The name of an image in its shortest spelling: `nginx` for `docker.io/library/nginx:1`.
 fn short_name(image: &str) -> &str {
-    let name = request::name(image);
+    let name = bare_name(image);
     let name = DOCKER_HUB.iter().find_map(|registry| name.strip_prefix(registry)).unwrap_or(name);
     name.strip_prefix("library/").filter(|official| !official.contains('/')).unwrap_or(name)
 }

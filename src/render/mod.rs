@@ -120,7 +120,7 @@ fn learn_secrets(run: &RunContext, step: &Step) {
 fn is_needed(run: &RunContext, step: &Step) -> bool {
     let Command::Check(checks) = run.command else { return true };
     checks.readiness
-        || run.options.selector.is_some()
+        || run.options.selector().is_some()
         || step
             .checks
             .iter()
@@ -175,7 +175,7 @@ pub fn finish(
 
 /// Call this when no step has an object.
 pub fn refuse_unmatched_selector(run: &RunContext) -> Result<()> {
-    match &run.options.selector {
+    match run.options.selector() {
         Some(selector) if !run.selected.contains(&false) && !run.options.has_only_an_inventory() => {
             bail!("the selector {selector} matches no object in any step")
         }

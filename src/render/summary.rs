@@ -8,7 +8,7 @@ use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::k8s::resource::ApiResource;
 use crate::k8s::{kinds, marks};
 use crate::plan::references;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::secrets::Secrets;
 
 /// One for each step of the plan. A step that is not rendered has `None`, which is not an empty render.

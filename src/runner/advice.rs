@@ -9,7 +9,7 @@ use crate::k8s::{kinds, quantity};
 use crate::plan::mode::{MODE_LABEL, Mode};
 use crate::plan::state::ObjectState;
 use crate::prune::cascade::{self, Loss};
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::text;
 
 /// The maps whose values have to be strings, besides a ConfigMap's data.

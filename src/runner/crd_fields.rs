@@ -46,7 +46,7 @@ fn after_run(ctx: StepContext, client: &Client, stored: &Value) -> Value {
     };
     let is_pruned = || {
         run.command.has_prune()
-            && run.options.selector.is_none()
+            && run.options.selector().is_none()
             && summaries.iter().all(Option::is_some)
             && marks::against_prune(stored).is_none()
             && (0..run.steps.len()).any(is_listed)

@@ -11,7 +11,7 @@ use crate::plan::change::Change;
 use crate::plan::mode::{CLIENT_SIDE_MANAGER, KubectlCommand};
 use crate::plan::state::ObjectState;
 use crate::report::ObjectAction;
-use crate::request::Validation;
+use crate::run_options::Validation;
 
 /// Writes each object with the command of its change.
 pub fn write(attempt: &Attempt, objects: Vec<&mut ObjectState>) {

@@ -30,7 +30,7 @@ use self::tree::{Member, Tree};
 use self::variables::Variables;
 use crate::command::Command;
 use crate::error::MultiError;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::sys::cancel::Cancel;
 use crate::text::shown;
 

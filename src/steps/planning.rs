@@ -9,7 +9,7 @@ use super::step::Step;
 use super::{Repository, graph};
 use crate::command::Command;
 use crate::error::UsageError;
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::sys::cancel::Cancel;
 
 /// The steps' directories and edges alone, which takes neither cue nor kubectl.

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 
 /// "1 step", "2 steps".
 pub fn count(number: usize, noun: &str) -> String {

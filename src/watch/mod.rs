@@ -18,7 +18,7 @@ use crate::converge::{Stop, run_steps};
 use crate::events::{Events, Sink};
 use crate::render::summary::RenderSummary;
 use crate::report::{Event, Report};
-use crate::request::RunOptions;
+use crate::run_options::RunOptions;
 use crate::steps::input::Inputs;
 use crate::steps::planning;
 use crate::steps::step::Step;
