@@ -51,9 +51,13 @@ mod watch;
 mod yaml;
 
 pub use error::UsageError;
+pub use inventory::format::HistoryEntry;
 pub use options::{CancellationToken, Intent, Options};
 pub use plan::mode::Mode;
-pub use report::{ActionReport, CheckReport, Event, ObjectAction, ObjectReport, Report, StepReport};
+pub use report::{
+    ActionReport, CheckReport, Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport,
+    StepStatus,
+};
 
 /// Runs to the end, and tells how it went. A failure is a report whose `ok` is false.
 ///

@@ -29,7 +29,7 @@ pub struct Report {
     pub errors: Vec<String>,
     /// In a diff that had no error, what `--expect` takes.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) digest: Option<String>,
+    pub digest: Option<String>,
     /// The flags do not fit the repository.
     #[serde(skip)]
     pub(crate) is_usage_error: bool,
@@ -75,10 +75,10 @@ pub struct StepReport {
     pub checks: Vec<CheckReport>,
     /// With `--status`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) status: Option<StepStatus>,
+    pub status: Option<StepStatus>,
     /// With `--history`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) history: Option<Vec<HistoryEntry>>,
+    pub history: Option<Vec<HistoryEntry>>,
 }
 
 /// What became of an object, or what would in a preview.
@@ -98,9 +98,9 @@ pub struct ObjectReport {
     pub mode: Mode,
     /// What was done.
     pub action: ObjectAction,
-    /// The phase in which a hook runs.
+    /// The phase in which a hook runs: `pre`, `sync` or `post`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) hook: Option<&'static str>,
+    pub hook: Option<&'static str>,
     /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -214,42 +214,69 @@ pub struct ActionReport {
 
 const MAX_PATHS_SHOWN: usize = 3;
 
+/// What `--status` has found in a step.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct StepStatus {
+    /// How many objects the step has.
     pub objects: usize,
+    /// How many of them a run would change.
     pub differ: usize,
+    /// How many of them are not ready.
     pub not_ready: usize,
+    /// How many objects have left the source, and still exist.
     pub left_over: usize,
     /// The step had an error, so its counts may be too low.
     pub failed: bool,
+    /// Each object that is counted or was edited by hand, with the reason.
     pub findings: Vec<Finding>,
 }
 
+/// One thing that is wrong with one object.
 #[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Finding {
-    #[serde(flatten)]
-    pub id: ObjectId,
+    /// Its API group, which is empty for the core group.
+    pub group: String,
+    /// Such as `Deployment`.
+    pub kind: String,
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// What is wrong.
     pub problem: Problem,
+    /// The details, for people.
     pub reason: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// What can be wrong with an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum Problem {
+    /// A run would change it.
     Differs,
+    /// `--wait` would not pass.
     NotReady,
+    /// `--prune` would delete it.
     LeftOver,
     /// It is only named, and counts as no difference.
     EditedByHand,
 }
 
 impl Finding {
-    pub fn new(id: &ObjectId, problem: Problem, reason: &str) -> Self {
-        Self { id: id.clone(), problem, reason: reason.into() }
+    pub(crate) fn new(id: &ObjectId, problem: Problem, reason: &str) -> Self {
+        let ObjectId { group, kind, namespace, name } = id.clone();
+        Self { group, kind, namespace, name, problem, reason: reason.into() }
     }
 
-    pub fn of_patch(id: &ObjectId, patch: &Value) -> Self {
+    pub(crate) fn id(&self) -> ObjectId {
+        ObjectId::new(&self.group, &self.kind, &self.namespace, &self.name)
+    }
+
+    pub(crate) fn of_patch(id: &ObjectId, patch: &Value) -> Self {
         let paths: Vec<_> = patch.list("").iter().map(|operation| operation.text("/path")).collect();
         let reason = match paths.split_at(paths.len().min(MAX_PATHS_SHOWN)) {
             ([""], _) => "it does not exist".into(),
@@ -261,7 +288,7 @@ impl Finding {
 }
 
 impl StepStatus {
-    pub fn new(objects: usize, findings: Vec<Finding>, failed: bool) -> Self {
+    pub(crate) fn new(objects: usize, findings: Vec<Finding>, failed: bool) -> Self {
         let [differ, not_ready, left_over] = [Problem::Differs, Problem::NotReady, Problem::LeftOver]
             .map(|problem| findings.iter().filter(|finding| finding.problem == problem).count());
         Self { objects, differ, not_ready, left_over, failed, findings }

@@ -102,14 +102,19 @@ pub const MAX_HISTORY: usize = 10;
 /// A run that changed the step or failed in it. It has no error's text, which could quote a Secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct HistoryEntry {
     /// When the run ended, by the API server's clock.
     pub time: String,
+    /// The local user and host, as `USER@HOST`.
     pub user: String,
+    /// The commit of the git checkout that has the step.
     pub commit: Option<String>,
+    /// That checkout had a changed or untracked file.
     pub dirty: bool,
     /// Each `--image`, as `NAME=REF`.
     pub images: Vec<String>,
+    /// `succeeded`, `failed`, `interrupted` or `deleted`.
     pub outcome: String,
 }
 

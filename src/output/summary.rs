@@ -65,7 +65,7 @@ pub fn status_table(report: &Report) -> String {
                 Problem::EditedByHand => "was edited by hand",
             };
             let reason = finding.reason.replace('\n', "\n    ");
-            lines.push(format!("  {} {problem}\n    {reason}", finding.id.located()));
+            lines.push(format!("  {} {problem}\n    {reason}", finding.id().located()));
         }
     }
     lines.join("\n") + "\n"
