@@ -234,3 +234,12 @@ fn a_misspelt_built_in_kind_fails_before_its_step_writes() {
         .stderr_lacks("retrying")
         .wrote_nothing();
 }
+
+#[test]
+fn a_setting_at_the_top_level_of_a_cue_file_is_refused_with_its_spelling() {
+    let lab = Lab::offline(PLUGIN);
+    for (field, value) in [("inventory", r#""list""#), ("before", r#"[{command: "true"}]"#)] {
+        lab.write("app/yconverge.cue", format!("step: checks: []\n{field}: {value}\n"));
+        lab.run("app --dry-run=client").fails().stderr_has(&format!("write `yconverge: {field}: "));
+    }
+}

@@ -45,7 +45,7 @@ fn bad_checks() -> [Value; 7] {
 /// Whether the plugin accepts `settings`, and whether `vet` does.
 fn verdicts(lab: &Lab, settings: &Value, vet: &str) -> [bool; 2] {
     lab.write("app/yconverge.yaml", settings.to_string());
-    [lab.binary("-k app --dry-run=client").run(), lab.sh(vet)].map(|outcome| {
+    [lab.command("-k app --dry-run=client").run(), lab.sh(vet)].map(|outcome| {
         println!("{outcome}");
         outcome.code() == Some(0)
     })
@@ -73,7 +73,7 @@ fn settings_in_cue_can_import_the_definitions() {
             r#"package app
 import "{CUE_MODULE}/verify"
 step: verify.#Step & {{checks: [verify.#Exec & {{command: "true"}}]}}
-before: [verify.#Action & {{command: "true"}}]
+yconverge: before: [verify.#Action & {{command: "true"}}]
 "#
         ),
     );

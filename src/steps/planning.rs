@@ -63,7 +63,7 @@ pub fn steps(
     if command.has_prune() && owners.is_empty() {
         bail!(UsageError(
             "--prune needs an inventory, and no step has one; add `inventory: NAME` to yconverge.yaml \
-             (in CUE, `inventory: \"NAME\"` beside `step`), or pass --inventory=NAME"
+             (in CUE, `yconverge: inventory: \"NAME\"`), or pass --inventory=NAME"
                 .into()
         ));
     }

@@ -87,7 +87,7 @@ impl Step<'_> {
         }
         body += &format!("step: checks: {checks:#}\n");
         for (field, value) in fields {
-            body += &format!("{field}: {value:#}\n");
+            body += &format!("yconverge: {field}: {value:#}\n");
         }
         let text = format!("package {}\n\n{imports}\n{body}", package(&self.dir));
         self.lab.write(self.dir.join("yconverge.cue"), text);

@@ -76,6 +76,12 @@ fn export_one(cue: &Cue, package: &Package, cancel: &Cancel) -> Result<Value> {
 
 /// Gives a CUE package the shape of a `yconverge.yaml`.
 fn as_settings(package: Value) -> Result<Value> {
+    if let Some(field) = ["before", "inventory"]
+        .into_iter()
+        .find(|field| package.get(field).is_some_and(|_| package["yconverge"].get(field).is_none()))
+    {
+        bail!("`{field}` would be ignored at the top level; write `yconverge: {field}: …`");
+    }
     let no_checks = json!({"checks": []});
     let Some(step) = package.get("step").or(package.get("yconverge").map(|_| &no_checks)) else {
         bail!("it has no top-level field `step`; for a step without checks, write `step: checks: []`");
@@ -101,10 +107,6 @@ fn as_settings(package: Value) -> Result<Value> {
         bail!(
             "`yconverge` takes neither `dependsOn` nor `checks`; import the directory, or use `step: checks`"
         );
-    }
-    // Beside the struct, a top-level `before` or `inventory` counts unless the struct has its own.
-    for field in ["before", "inventory"] {
-        settings.entry(field).or_insert_with(|| package[field].clone());
     }
     settings.insert("checks".into(), step["checks"].clone());
     Ok(settings.into())
