@@ -272,3 +272,12 @@ fn what_is_taken_over_from_the_same_release_is_no_addition() {
     lab.run("app --enable-helm").succeeds();
     lab.run("app --enable-helm --delete").succeeds().stdout_has("serviceaccount/shop deleted");
 }
+
+#[test]
+fn a_helm_with_no_server_dry_run_is_refused() {
+    let lab = lab();
+    crate::support::with_chart(&lab);
+    let refusal = r#"echo 'Error: invalid argument "server" for "--dry-run" flag' >&2; exit 1"#;
+    lab.shim("helm", &format!(r#"case "$*" in *--dry-run=server*) {refusal} ;; esac; exec "$REAL" "$@""#));
+    lab.run("app --enable-helm").fails().stderr_has("needs Helm 3.13 or later").wrote_nothing();
+}

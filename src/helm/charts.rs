@@ -81,7 +81,7 @@ impl Charts {
                 Ok(documents) => {
                     charts.learn(run, client, step, &Vec::from_iter(documents.iter().map(D::as_ref)))?
                 }
-                Err(_) => charts.learn_from_failure(run),
+                Err(_) => charts.learn_from_failure(),
             }
             renders += 1;
             if facts[..calls] == charts.facts[..calls] && own_apis == charts.own_apis {
@@ -133,7 +133,7 @@ impl Charts {
     pub fn error(&self, step: &Step) -> Option<anyhow::Error> {
         let call = self.calls.last()?;
         let text = match call.output.as_ref().err()? {
-            HelmFailure::NoServerDryRun => "this helm has no --dry-run=server".into(),
+            HelmFailure::NoServerDryRun => "a chart's `lookup` needs Helm 3.13 or later; upgrade helm".into(),
             HelmFailure::UnservedKind(text) => format!(
                 "{text}\nHelm 4 cannot do a chart's lookups while one of its kinds is missing. \
                  Install the CRDs in an earlier step, or use Helm 3."
@@ -190,12 +190,8 @@ impl Charts {
         Ok(())
     }
 
-    fn learn_from_failure(&mut self, run: &RunContext) {
+    fn learn_from_failure(&mut self) {
         match self.calls.last().map(|call| (&call.output, call.looks_up)) {
-            Some((Err(HelmFailure::NoServerDryRun), _)) => {
-                run.events.warn("a chart's `lookup` finds nothing, as that needs Helm 3.13 or later");
-                self.facts.iter_mut().for_each(|facts| facts.can_look_up = false);
-            }
             Some((Err(HelmFailure::UnservedKind(_)), false)) => {
                 self.facts[self.calls.len() - 1].can_look_up = false
             }
