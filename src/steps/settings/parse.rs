@@ -6,11 +6,11 @@ use std::time::Duration;
 use glob::Pattern;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
 use super::spec::{ActionSpec, CheckSpec, Spec, Text};
 use crate::check::definition::{ACTION_TIMEOUT, Action, Check, CheckKind, Gateway, ResourceRef, first_line};
 use crate::inventory::format::{InventoryName, is_dns_label};
-use crate::k8s::json::{self, Json};
 use crate::text::duration;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -52,21 +52,28 @@ pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
     if !value.is_object() {
         return Err(SettingsError::new(format!("expected a map of fields, found {value}")));
     }
-    T::deserialize(value).map_err(|error| {
-        let message = error.to_string().replace("unknown variant", "unknown check kind");
-        // serde does not say which field has the wrong type. It is the one without which the error changes.
-        let is_culprit = |field: &&String| {
-            let mut rest = value.clone();
-            json::remove(&mut rest, &[field]);
-            T::deserialize(&rest).err().is_none_or(|other| other.to_string() != error.to_string())
-        };
-        match value.entries("").map(|(field, _)| field).filter(|field| *field != "kind").find(is_culprit) {
-            _ if message.starts_with("unknown check kind") => SettingsError::new(message).under("kind"),
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let field = error
+            .path()
+            .iter()
+            .find_map(|segment| if let Segment::Map { key } = segment { Some(key) } else { None });
+        let message = error.inner().to_string();
+        match field {
             Some(field) if message.starts_with("unknown field") => SettingsError::new(message).under(field),
-            Some(field) if !message.starts_with("missing") => {
-                SettingsError::new(format!("{field}: {message}")).under(field)
-            }
-            _ => SettingsError::new(message),
+            Some(field) => SettingsError::new(format!("{field}: {message}")).under(field),
+            None => SettingsError::new(message),
+        }
+    })
+}
+
+/// serde loses the path to a bad field inside a map that has its own tag, so the kind is moved out of it.
+fn check_spec(value: &Value) -> Result<CheckSpec> {
+    let mut fields: serde_json::Map<_, _> = typed(value)?;
+    let kind = fields.remove("kind").ok_or(SettingsError::new("missing field `kind`"))?;
+    typed(&serde_json::json!({kind.as_str().unwrap_or_default(): fields})).map_err(|error| {
+        match error.message.strip_prefix("unknown variant") {
+            Some(rest) => SettingsError::new(format!("unknown check kind{rest}")).under("kind"),
+            None => error,
         }
     })
 }
@@ -109,7 +116,7 @@ impl Settings {
         let spec: Spec<Value, Value> = typed(value)?;
         let variables = spec.variables.into_iter().flatten();
         Ok(Self {
-            checks: each("checks", spec.checks, |item| check(typed(item)?))?,
+            checks: each("checks", spec.checks, |item| check(check_spec(item)?))?,
             actions: each("before", spec.before, |item| action(typed(item)?))?,
             inventory: optional("inventory", spec.inventory, str::parse)?,
             contexts: spec.contexts.map(|list| patterns("contexts", list)).transpose()?,

@@ -37,9 +37,8 @@ pub struct Spec<Check = CheckSpec, Action = ActionSpec> {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(tag = "kind", deny_unknown_fields, rename_all = "lowercase", rename_all_fields = "camelCase")]
-#[serde(expecting = "a map with a kind")]
-#[schemars(rename = "Check")]
+#[serde(deny_unknown_fields, rename_all = "lowercase", rename_all_fields = "camelCase")]
+#[schemars(rename = "Check", tag = "kind")]
 pub enum CheckSpec {
     /// Waits for a condition, as kubectl wait does.
     Wait {
