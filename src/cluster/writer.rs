@@ -3,24 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use jiff::Timestamp;
+use anyhow::Result;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 
-use super::backoff::Backoff;
 use super::client::Client;
 use super::write_client::{WriteClient, WriteGuard};
 use crate::command::Command;
-use crate::drift::managed_fields;
 use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::format::InventoryName;
-use crate::k8s::fields::{self, LeaseSpec, ManagedFieldsEntry};
-use crate::k8s::json::Json;
-use crate::k8s::kinds;
-use crate::k8s::object::ObjectId;
-use crate::k8s::params::{DeleteParams, WriteParams};
-use crate::k8s::resource::ApiResource;
+use crate::inventory::lease::{Lease, MAX_AGE_FOR_WRITE, RENEWAL};
 use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::pool::{self, MAX_REQUESTS, Pool};
 
@@ -61,12 +52,12 @@ impl Writer {
     /// Tells whether there is nothing to wait for.
     fn try_acquire(&self, client: &Client, name: &InventoryName) -> bool {
         let (client, mut lease) = (client.for_housekeeping(), Lease::new(name));
-        match lease.take(&client) {
+        match lease.take(unguarded(&client)) {
             Ok(None) => self.keep(lease),
             Ok(Some(_holder)) => return false,
             Err(error) if error.has(&Detail::MissingNamespace) => {}
             Err(_) => {
-                _ = lease.release(&client);
+                _ = lease.release(unguarded(&client));
                 return false;
             }
         }
@@ -82,11 +73,11 @@ impl Writer {
     /// Waits for the Lease of an inventory. `false` means that its namespace does not exist.
     pub fn acquire(&self, client: &Client, name: &InventoryName, cancel: &Cancel) -> Result<bool> {
         let (client, mut lease) = (client.for_housekeeping(), Lease::new(name));
-        let acquired = lease.acquire(&client, cancel);
+        let acquired = lease.acquire(unguarded(&client), cancel);
         match acquired {
             Ok(true) => self.keep(lease),
             Ok(false) => {}
-            Err(_) => _ = lease.release(&client),
+            Err(_) => _ = lease.release(unguarded(&client)),
         }
         acquired
     }
@@ -104,7 +95,8 @@ impl Writer {
         }
         let client = client.for_housekeeping();
         // The shared threads may all be busy, and a renewal must not wait for them.
-        let results = Pool::new(MAX_REQUESTS).map(leases.values_mut(), |lease| lease.renew(&client));
+        let results =
+            Pool::new(MAX_REQUESTS).map(leases.values_mut(), |lease| lease.renew(unguarded(&client)));
         *self.renewed.lock() =
             leases.values().map(|lease| lease.renewed).max_by_key(|renewed| renewed.elapsed());
         results.into_iter().collect()
@@ -115,7 +107,7 @@ impl Writer {
         let client = client.for_housekeeping();
         let chosen: Vec<_> = self.leases.lock().extract_if(.., |name, _| is_chosen(name)).collect();
         Pool::new(MAX_REQUESTS).map(chosen, |(_, mut lease)| {
-            if let Err(error) = lease.release(&client) {
+            if let Err(error) = lease.release(unguarded(&client)) {
                 client.events.warn(format!(
                     "cannot unlock the inventory {}, so its Lease has to expire: {error}",
                     lease.name
@@ -123,6 +115,11 @@ impl Writer {
             }
         });
     }
+}
+
+/// The writes to a Lease cannot depend on having it.
+fn unguarded<'a>(client: &'a Client<'a>) -> WriteClient<'a> {
+    WriteClient::real(client, None)
 }
 
 impl WriteGuard for Writer {
@@ -136,187 +133,4 @@ impl WriteGuard for Writer {
         }
         Ok(())
     }
-}
-
-/// How long the Lease of a crashed run blocks others.
-const DURATION: Duration = Duration::from_secs(20);
-pub const RENEWAL: Duration = Duration::from_secs(4);
-
-/// A write that starts within this long of a renewal has time to land before the Lease expires.
-pub const MAX_AGE_FOR_WRITE: Duration = Duration::from_secs(10);
-
-pub(super) struct Lease {
-    pub name: InventoryName,
-    holder: String,
-    /// As last written by us.
-    held: Option<Value>,
-    /// When the last write that succeeded was sent.
-    pub renewed: Stopwatch,
-}
-
-fn leases() -> ApiResource {
-    kinds::resource(kinds::LEASE)
-}
-
-fn now(client: &Client) -> String {
-    format!("{:.6}", client.server_time())
-}
-
-/// `USER@HOST`
-pub fn local_user() -> String {
-    let user = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| match rustix::process::getuid() {
-        uid if uid.is_root() => "root".into(),
-        uid => format!("uid {}", uid.as_raw()),
-    });
-    format!("{user}@{}", sysinfo::System::host_name().unwrap_or_default())
-}
-
-impl Lease {
-    pub fn new(name: &InventoryName) -> Self {
-        let holder = format!("{} (pid {}) since {:.3}", local_user(), std::process::id(), Timestamp::now());
-        Self { name: name.clone(), holder, held: None, renewed: Stopwatch::start() }
-    }
-
-    fn id(&self) -> ObjectId {
-        leases().id(&self.name.namespace, &format!("yconverge-{}", self.name.name))
-    }
-
-    /// Waits up to `--timeout` for its turn. `false` means that the namespace does not exist.
-    pub fn acquire(&mut self, client: &Client, cancel: &Cancel) -> Result<bool> {
-        let mut backoff = Backoff::polling(client.options.timeout, cancel);
-        loop {
-            cancel.check()?;
-            let obstacle = match self.take(client) {
-                Ok(None) => return Ok(true),
-                Ok(Some(holder)) => {
-                    client
-                        .events
-                        .note(format!("waiting for the inventory {}, which is held by {holder}", self.name));
-                    format!("it is held by {holder}")
-                }
-                Err(error) if error.has(&Detail::MissingNamespace) => {
-                    return Ok(false);
-                }
-                Err(error)
-                    if error.is_transient() || matches!(error.cause, Cause::Conflict | Cause::NotFound) =>
-                {
-                    error.text
-                }
-                Err(error) if error.has(&Detail::NamespaceTerminating) => error.text,
-                Err(error) => {
-                    return Err(error).with_context(|| format!("cannot lock the inventory {}", self.name));
-                }
-            };
-            if !backoff.sleep_before_retry()? {
-                bail!("cannot lock the inventory {}: {obstacle}", self.name);
-            }
-        }
-    }
-
-    /// Takes the Lease, or tells who has it.
-    fn take(&mut self, client: &Client) -> ApiResult<Option<String>> {
-        let (id, sent) = (self.id(), Stopwatch::start());
-        let now = &now(client);
-        let spec = LeaseSpec {
-            holder_identity: &self.holder,
-            lease_duration_seconds: DURATION.as_secs() as i64,
-            acquire_time: now,
-            renew_time: now,
-        };
-        let mut lease = json!({
-            "apiVersion": leases().api_version,
-            "kind": id.kind,
-            "metadata": {"namespace": id.namespace, "name": id.name},
-            "spec": spec,
-        });
-        match WriteClient::real(client, None)
-            .create((&id, &leases()), &lease, &WriteParams::OWN)
-            .and_then(|reply| reply.json())
-        {
-            Err(error) if error.cause == Cause::AlreadyExists => {}
-            created => return created.map(|created| self.remember(created, sent)).map(|()| None),
-        }
-        let current = client
-            .without_retries()
-            .get((&id, &leases()))?
-            .ok_or(ApiError::new(Cause::Conflict, "it has just been released"))?;
-        if let Some(holder) =
-            live_holder(&current, client.server_time()).filter(|holder| *holder != self.holder)
-        {
-            return Ok(Some(holder.into()));
-        }
-        lease["metadata"] = current["metadata"].clone();
-        self.update(client, lease).map(|()| None)
-    }
-
-    fn remember(&mut self, lease: Value, sent: Stopwatch) {
-        (self.held, self.renewed) = (Some(lease), sent);
-    }
-
-    fn update(&mut self, client: &Client, mut lease: Value) -> ApiResult<()> {
-        let sent = Stopwatch::start();
-        lease["spec"]["renewTime"] = now(client).into();
-        let stored = WriteClient::real(client, None)
-            .update((&self.id(), &leases()), &lease, &WriteParams::OWN)?
-            .json()?;
-        self.remember(stored, sent);
-        Ok(())
-    }
-
-    /// The Lease as the cluster has it, if we are its holder.
-    fn if_ours(&self, client: &Client) -> ApiResult<Option<Value>> {
-        Ok(client
-            .without_retries()
-            .get((&self.id(), &leases()))?
-            .filter(|lease| fields::read::<LeaseSpec>(&lease["spec"]).holder_identity == self.holder))
-    }
-
-    /// An error means that another run may be writing now.
-    pub fn renew(&mut self, client: &Client) -> Result<()> {
-        let Some(held) = self.held.clone() else { return Ok(()) };
-        let Err(error) = self.update(client, held) else { return Ok(()) };
-        match self.if_ours(client) {
-            Ok(None) => bail!("lost the lock on the inventory {}: its Lease was taken or deleted", self.name),
-            _ if self.renewed.elapsed() > DURATION => {
-                bail!("lost the lock on the inventory {}: {error}", self.name)
-            }
-            Ok(current) => self.held = current,
-            Err(_) => {}
-        }
-        Ok(())
-    }
-
-    /// Also after an `acquire` that failed, since a request without an answer may have landed.
-    pub fn release(&mut self, client: &Client) -> ApiResult<()> {
-        let mut known = self.held.take();
-        client.backoff().retry(|| {
-            let Some(lease) = known.take().map_or_else(|| self.if_ours(client), |lease| Ok(Some(lease)))?
-            else {
-                return Ok(());
-            };
-            let params =
-                DeleteParams { resource_version: Some(lease.resource_version()), ..DeleteParams::default() };
-            match WriteClient::real(client, None).delete((&self.id(), &leases()), &params) {
-                Err(error) if error.cause == Cause::NotFound => Ok(()),
-                Err(error) if error.cause == Cause::Conflict => {
-                    Err(ApiError::new(Cause::Unavailable, error.text))
-                }
-                deleted => deleted,
-            }
-        })
-    }
-}
-
-fn live_holder(lease: &Value, now: Timestamp) -> Option<&str> {
-    let spec: LeaseSpec = fields::read(&lease["spec"]);
-    let stamped: Timestamp = spec.renew_time.parse().ok()?;
-    // A holder whose clock is ahead cannot have renewed later than the server saw it write.
-    let written = managed_fields::entries(lease)
-        .iter()
-        .filter_map(|entry| ManagedFieldsEntry::of(entry).time.parse().ok())
-        .max();
-    let is_live =
-        now.as_second() <= stamped.min(written.unwrap_or(stamped)).as_second() + spec.lease_duration_seconds;
-    Some(spec.holder_identity).filter(|holder| is_live && !holder.is_empty())
 }

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 
 use super::format::HistoryEntry;
+use super::lease;
 use super::store::InventoryStore;
-use crate::cluster::writer;
 use crate::context::RunContext;
 use crate::error::UsageError;
 use crate::render::images::ImageOverride;
@@ -47,7 +47,7 @@ pub fn record(run: &RunContext, has_ended_well: bool) {
         });
         let entry = HistoryEntry {
             time: format!("{:.0}", client.server_time()),
-            user: writer::local_user(),
+            user: lease::local_user(),
             commit: checkout.commit,
             dirty: checkout.is_dirty,
             images: run.options.images.iter().map(as_stored).collect(),

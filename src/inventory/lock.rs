@@ -9,9 +9,9 @@ use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
 
 use super::format::{Inventory, InventoryName};
+use super::lease;
 use super::store::{self, InventoryStore, Stores};
 use crate::cluster::client::Client;
-use crate::cluster::writer;
 use crate::context::{RunContext, StepContext};
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
@@ -121,7 +121,7 @@ pub fn while_renewing<T>(run: &RunContext, work: impl FnOnce() -> T) -> T {
     thread::scope(|scope| {
         scope.spawn(move || {
             while ended.recv_timeout(RENEWAL_POLL) == Err(RecvTimeoutError::Timeout) {
-                if writer.age() >= writer::RENEWAL
+                if writer.age() >= lease::RENEWAL
                     && !run.cancel.is_raised()
                     && let Some(client) = run.connected_client()
                     && let Err(error) = writer.renew(&client)

@@ -4,6 +4,7 @@ pub mod additions;
 pub mod departed;
 pub mod format;
 pub mod history;
+pub mod lease;
 pub mod lock;
 pub mod ownership;
 pub mod record;
