@@ -69,6 +69,8 @@ pub enum Detail {
     NodePortTaken(i64),
     /// The server refused a change to `spec` without naming the field.
     SpecForbidden,
+    /// The pod of a `gateway` check had not ended when the time was up.
+    ProbeUnfinished,
 }
 
 /// One resource of a ResourceQuota. The amounts are in billionths, as `quantity` gives them.

@@ -123,6 +123,10 @@ impl<'a> Events<'a> {
         });
     }
 
+    pub fn note_rollout(&self, state: &str) {
+        self.emit_once(state, Event::Rollout);
+    }
+
     pub fn warn(&self, text: impl AsRef<str>) {
         self.emit_once(text.as_ref(), Event::Warning);
     }

@@ -345,6 +345,8 @@ pub enum Event {
     Output(String),
     /// Something that the user may want to know. Immediate.
     Note(String),
+    /// A line that says how far a rollout is, in the words of `kubectl rollout status`. Immediate.
+    Rollout(String),
     /// A warning, most often the server's. Immediate.
     Warning(String),
     /// Why the run fails. There can be several.

@@ -12,6 +12,7 @@ use super::{diagnosis, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
 use crate::cluster::write_client;
+use crate::error::Detail;
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
@@ -27,7 +28,6 @@ const IMAGE: &str = "curlimages/curl:8.16.0";
 const IMAGE_VARIABLE: &str = "YCONVERGE_PROBE_IMAGE";
 /// An exit code of curl.
 const UNTRUSTED_CERTIFICATE: i64 = 60;
-const UNFINISHED: &str = "the probe pod did not finish";
 
 pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway) -> Result<()> {
     let client = shared.client()?;
@@ -44,7 +44,7 @@ pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway)
         last = match attempt.and_then(|response| verify_response(gateway, &response).map_err(pending_error)) {
             Ok(()) => return Ok(()),
             // A probe that the deadline cut short says less than the one before it.
-            Err(error) if error.text.starts_with(UNFINISHED) && !last.is_empty() => last,
+            Err(error) if error.has(&Detail::ProbeUnfinished) && !last.is_empty() => last,
             Err(error) if error.is_transient() => error.text,
             Err(error) => bail!(error),
         };
@@ -146,7 +146,10 @@ fn await_response(
         (None, Readiness::Failed(reason)) => {
             Err(ApiError::other(format!("the probe cannot start: {reason}")))
         }
-        (None, _) => Err(pending_error(monitor.explain(id, live, UNFINISHED.into()))),
+        (None, _) => {
+            let error = pending_error(monitor.explain(id, live, "the probe pod did not finish".into()));
+            Err(ApiError { detail: Some(Detail::ProbeUnfinished), ..error })
+        }
     }
 }
 

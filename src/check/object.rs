@@ -151,7 +151,7 @@ impl ObjectCheck<'_> {
         };
         let readiness = readiness.unwrap_or_else(Readiness::from);
         if let (Readiness::Waiting(state), None, Some(_)) = (&readiness, self.wait_for, live.stored()) {
-            self.shared.ctx.note(state);
+            self.client.events.note_rollout(state);
         }
         readiness
     }

@@ -89,8 +89,10 @@ impl Printer {
             Event::Output(line) if state.is_acting => self.line(state, Some(line)),
             Event::Output(line) => self.line(state, Some(&escape::text(line))),
             // A watch keeps its screen for results, and the live line says how far a rollout is.
-            Event::Note(text) if is_terse && self.progress.is_some() && is_rollout_progress(text) => {}
-            Event::Note(text) => self.stderr(&format!("{QUIET}{}{QUIET:#}", escape::text(text))),
+            Event::Rollout(_) if is_terse && self.progress.is_some() => {}
+            Event::Note(text) | Event::Rollout(text) => {
+                self.stderr(&format!("{QUIET}{}{QUIET:#}", escape::text(text)))
+            }
             Event::Warning(text) => {
                 self.stderr(&format!("{WARNING}Warning:{WARNING:#} {}", escape::text(text)))
             }
@@ -206,11 +208,6 @@ impl Printer {
         let error = self.state.lock().stdout_error.take();
         error.inspect(|error| self.error(&format!("cannot write to stdout: {error}"))).is_none()
     }
-}
-
-/// Whether a note is one of the lines that `kubectl rollout status` prints while it waits.
-fn is_rollout_progress(note: &str) -> bool {
-    note.starts_with("Waiting for ") || note.starts_with("waiting for statefulset")
 }
 
 fn header(text: &str) -> String {

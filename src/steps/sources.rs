@@ -13,7 +13,7 @@ use crate::secrets::Secrets;
 use crate::sys::files::{self, MissingInput};
 use crate::text::shown;
 use crate::yaml;
-use crate::yaml::walker::{Dialect, TOO_MANY_ALIASES, has_cause};
+use crate::yaml::walker::{Dialect, Refusal};
 
 /// The files as they are now, which may be after an action has written some.
 pub struct Sources(Tree);
@@ -63,8 +63,10 @@ impl Sources {
     /// Refuses what kustomize would misread without a word, or run out of memory on.
     pub fn verify(&self) -> Result<()> {
         for (path, text) in &self.0.inline_yaml {
-            if yaml::parse_all(text).is_err_and(|error| has_cause(&error, TOO_MANY_ALIASES)) {
-                bail!("{} has an inline patch, and {TOO_MANY_ALIASES}", shown(path));
+            if yaml::parse_all(text)
+                .is_err_and(|error| error.downcast_ref() == Some(&Refusal::TooManyAliases))
+            {
+                bail!("{} has an inline patch, and {}", shown(path), Refusal::TooManyAliases);
             }
         }
         for path in self.files(&[FileKind::Env]) {

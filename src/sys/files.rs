@@ -13,7 +13,7 @@ use crate::secrets::Secrets;
 use crate::steps::input::{Glob, Input, Inputs, WILDCARDS};
 use crate::text::shown;
 use crate::yaml;
-use crate::yaml::walker::{DUPLICATE_KEY, TOO_MANY_ALIASES, has_cause};
+use crate::yaml::walker::Refusal;
 
 pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// A kustomization can hold patches and literals inline.
@@ -113,10 +113,14 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
 }
 
 pub fn parse<T>(path: &Path, text: &str, parser: fn(&str) -> Result<T>) -> Result<T> {
-    parser(text).map_err(|error| match error.downcast_ref::<usize>() {
+    parser(text).map_err(|error| located(path, error))
+}
+
+fn located(path: &Path, error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<usize>() {
         Some(line) => anyhow::anyhow!("{}", error.root_cause()).context(format!("{}:{line}", shown(path))),
         None => error.context(shown(path)),
-    })
+    }
 }
 
 pub fn read_documents(path: &Path) -> Result<Vec<Value>> {
@@ -134,10 +138,13 @@ pub fn verify_yaml(path: &Path) -> Result<()> {
             shown(path)
         );
     }
-    match parse(path, &text, yaml::parse_all) {
-        Err(error) if has_cause(&error, DUPLICATE_KEY) || has_cause(&error, TOO_MANY_ALIASES) => Err(error),
-        Err(error) if has_cause(&error, "did not find expected <document start>") => {
-            bail!("{error}: {LOST_DOCUMENT}")
+    match yaml::parse_all(&text) {
+        Err(error) if error.is::<Refusal>() => Err(located(path, error)),
+        // These are libyaml's words.
+        Err(error)
+            if error.root_cause().to_string().starts_with("did not find expected <document start>") =>
+        {
+            bail!("{}: {LOST_DOCUMENT}", located(path, error))
         }
         _ => Ok(()),
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::walker::{DUPLICATE_KEY, Dialect, Walker, has_cause};
+use super::walker::{Dialect, Refusal, Walker};
 use crate::yaml;
 
 /// Each document that is not empty, with its first line. A broken one does not hide those after it.
@@ -19,7 +19,10 @@ pub fn documents(text: &str) -> Vec<Result<(usize, Value)>> {
             Err(error) => {
                 let (read, is_all) = leading_json(piece, line);
                 documents.extend(read);
-                documents.extend((!is_all || has_cause(&error, DUPLICATE_KEY)).then_some(Err(error)));
+                documents.extend(
+                    (!is_all || matches!(error.downcast_ref(), Some(Refusal::DuplicateKey(_))))
+                        .then_some(Err(error)),
+                );
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The one walk over YAML. It builds values, finds lines, and refuses duplicate keys and runaway aliases.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
@@ -13,17 +14,28 @@ const MAX_DEPTH: usize = 128;
 const MAX_EXTRA_NODES: usize = 200_000;
 const BYTES_PER_NODE: usize = 100;
 
-pub const TOO_MANY_ALIASES: &str = "its aliases expand to more than the limit of 200,000 nodes";
-pub const DUPLICATE_KEY: &str = "duplicate entry with key";
+/// What is valid to the YAML parser, and still refused.
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    TooManyAliases,
+    DuplicateKey(String),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooManyAliases => f.write_str("its aliases expand to more than the limit of 200,000 nodes"),
+            Self::DuplicateKey(key) => write!(f, "duplicate entry with key {key}"),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
 
 /// The line of the value at `path`, or else of the nearest value around it.
 pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
     let mut walker = Walker::new(text, Dialect::Core);
     walker.documents(Some(path)).ok().and(walker.found)
-}
-
-pub fn has_cause(error: &anyhow::Error, message: &str) -> bool {
-    error.root_cause().to_string().starts_with(message)
 }
 
 /// The keys and indices that are left to follow, while the walk is on the way to a wanted value.
@@ -108,7 +120,7 @@ impl<'a> Walker<'a> {
         while let Some(event) = self.parser.next()? {
             let may_merge = event.tag.is_some() || matches!(event.kind, Kind::Scalar { is_plain: true, .. });
             let key = self.node(event, depth, None)?;
-            ensure!(keys.insert(key.clone()), "{DUPLICATE_KEY} {key}");
+            ensure!(keys.insert(key.clone()), Refusal::DuplicateKey(key.to_string()));
             let key = self.dialect.key(key)?;
             let Some(event) = self.parser.next()? else { break };
             match self.node(event, depth, follow(wanted, &key))? {
@@ -145,7 +157,7 @@ impl<'a> Walker<'a> {
             }
             other => other.as_str().map_or(0, str::len),
         };
-        self.budget = self.budget.checked_sub(1 + bytes / BYTES_PER_NODE).context(TOO_MANY_ALIASES)?;
+        self.budget = self.budget.checked_sub(1 + bytes / BYTES_PER_NODE).ok_or(Refusal::TooManyAliases)?;
         Ok(())
     }
 }
@@ -246,13 +258,16 @@ mod tests {
             repeated("x".repeat(100_000), 1000),
             format!("? {}\n: x", repeated(list(5000), 5000).replace('\n', "\n  ")),
         ] {
-            assert!(has_cause(&parse_all(&bomb).unwrap_err(), TOO_MANY_ALIASES));
+            assert_eq!(parse_all(&bomb).unwrap_err().downcast_ref(), Some(&Refusal::TooManyAliases));
         }
     }
 
     #[test]
     fn only_a_key_that_stands_twice_in_one_map_is_a_duplicate() {
         assert!(parse_all("a: {a: 1}\n'1': !Tag {a: 1}\n1: [a, a]\n---\n").is_ok());
-        assert!(has_cause(&parse_all("a: {b: 1, 'b': 2}").unwrap_err(), DUPLICATE_KEY));
+        assert!(matches!(
+            parse_all("a: {b: 1, 'b': 2}").unwrap_err().downcast_ref(),
+            Some(Refusal::DuplicateKey(_))
+        ));
     }
 }
