@@ -65,7 +65,7 @@ fn a_check_on_its_own_shows_no_value_of_its_step() {
     lab.step("app").objects([secret("a", VALUE)]).checks([exec("kubectl get secret a -o yaml >&2")]);
     lab.kubectl("apply -k app");
 
-    keeps_the_secret(lab.run("-k app --checks-only -v")).succeeds();
+    keeps_the_secret(lab.run("-k app --checks-only -v")).succeeds().stderr_has("key: ***");
 }
 
 #[test]
