@@ -38,10 +38,9 @@ fn expire_leases(lab: &Lab, namespace: &str) {
 
 /// The uids by name of the namespace's ConfigMaps and Secrets, and of what its inventories list.
 fn live_and_listed(lab: &Lab, namespace: &str) -> [BTreeMap<String, Value>; 2] {
-    let all = lab.kubectl(&format!("get configmaps,secrets --namespace={namespace} --output=json"));
-    let all: Value = serde_json::from_str(&all).unwrap();
+    let all = ["configmaps", "secrets"].map(|kind| lab.list(&format!("/api/v1/namespaces/{namespace}/{kind}"))).concat();
     let (mut live, mut listed) = (BTreeMap::new(), BTreeMap::new());
-    for object in all["items"].as_array().unwrap() {
+    for object in &all {
         let name = object["metadata"]["name"].as_str().unwrap();
         if name.ends_with("-list") {
             for entry in entries(object).into_iter().filter(|entry| entry["kind"] != "Namespace") {

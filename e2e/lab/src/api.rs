@@ -1,5 +1,6 @@
 //! The lab's own requests to the API server. curl costs a tenth of what kubectl does.
 
+use std::path::Path;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -32,6 +33,16 @@ impl Api {
 
     pub fn patch(&self, path: &str, change: &Value) -> Option<Value> {
         self.send("PATCH", "application/merge-patch+json", path, change)
+    }
+
+    /// The reply to any request, which is a `Status` if it has failed. `body` is the file that has the body.
+    pub fn request(&self, method: &str, path: &str, body: Option<&Path>) -> Value {
+        let content_type =
+            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let mut curl = self.curl_any(path);
+        curl.args(["--request", method, "--header", &format!("Content-Type: {content_type}")]);
+        curl.args(body.iter().flat_map(|file| ["--data-binary".into(), format!("@{}", file.display())]));
+        reply(&mut curl).unwrap_or_else(|| panic!("{method} {path} got no reply"))
     }
 
     /// A process that prints one event a line, starting with the objects that exist.

@@ -161,6 +161,8 @@ impl Cluster {
         let server = Guarded::spawn(
             tools::command(program)
                 .args(flags.split_whitespace())
+                // The servers share the cores with the tests, and memory is cheaper.
+                .env("GOGC", "300")
                 .current_dir(self.dir.path())
                 .stdout(log.try_clone().unwrap())
                 .stderr(log),

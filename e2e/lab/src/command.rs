@@ -5,31 +5,26 @@ use std::process;
 use std::time::Duration;
 
 use crate::waiting::TIMEOUT;
-use crate::{Lab, Outcome, Running, tools};
+use crate::{Lab, Outcome, Running};
 
 impl Lab {
-    /// Runs `kubectl yconverge ARGS` to its end.
+    /// Runs the plugin to its end.
     #[track_caller]
     pub fn run(&self, args: &str) -> Outcome {
         self.command(args).run()
     }
 
-    /// Starts `kubectl yconverge ARGS` in the background.
+    /// Starts the plugin in the background.
     #[track_caller]
     pub fn start(&self, args: &str) -> Running {
         self.command(args).start()
     }
 
-    /// `kubectl yconverge ARGS`, to be adjusted before it runs.
-    #[track_caller]
-    pub fn command(&self, args: &str) -> Command<'_> {
-        self.program(tools::find("kubectl"), &format!("yconverge {args}"))
-    }
-
-    /// The plugin's binary with no kubectl in front of it.
-    #[track_caller]
-    pub fn binary(&self, args: &str) -> Command<'_> {
-        self.program(&self.plugin, args)
+    /// The plugin, to be adjusted before it runs. A kubectl in front of it would only start it, so that is left to the
+/// benchmark, a release build, and to the tests that use [`Lab::sh`].
+#[track_caller]
+pub fn command(&self, args: &str) -> Command<'_> {
+if cfg!(debug_assertions) { self.program(&self.plugin, args) } else { self.program("kubectl", &format!("yconverge {args}")) }
     }
 
     /// Runs a `sh` script as the plugin's user, for pipes or for plain kubectl.

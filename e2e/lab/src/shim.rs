@@ -8,8 +8,6 @@ use crate::{Lab, tools};
 
 impl Lab {
     /// Puts a `sh` script first on `PATH` as `program`. `$REAL` is the program that it hides.
-    ///
-    /// `kubectl yconverge` itself is always started by the real kubectl.
     pub fn shim(&self, program: &str, script: &str) {
         let real = quote(&which::which(program).unwrap_or_default());
         let path = self.scratch.join("bin").join(program);
