@@ -171,7 +171,7 @@ fn settings_in_cue_evaluate() {
     let settings = lab.sh("cue export ./app").succeeds().json();
 
     let checks = json!([{"kind": "exec", "command": "true"}]);
-    let expected = json!({"step": {"checks": checks}, "inventory": "shop"});
+    let expected = json!({"step": {"checks": checks}, "yconverge": {"inventory": "shop"}});
     assert_eq!(settings, expected);
     assert!(!lab.path("app/yconverge.yaml").exists());
 }
@@ -242,4 +242,10 @@ fn a_failed_assertion_shows_the_whole_output() {
 
     let output = "--- stdout\nout\n--- stderr\nerr\n--- exit status: 3";
     assert!(failure.ends_with(output), "{failure}");
+}
+
+#[test]
+#[should_panic(expected = "expected no Warning: two")]
+fn a_warning_that_no_assertion_has_named_fails_the_test() {
+    Lab::offline(PLUGIN).sh("echo Warning: one >&2; echo Warning: two >&2").stderr_has("one");
 }

@@ -114,7 +114,7 @@ pub fn memory(report: &mut Report) {
     side.install();
 
     // Not through kubectl, whose start-up would count as part of the same process.
-    let run = side.lab.binary("-k app").limit(LIMIT).start();
+    let run = side.lab.command("-k app").limit(LIMIT).start();
     let (outcome, usage) = run.finish_measured();
     expect_lines(&outcome.succeeds(), 5000, " unchanged");
     assert!(usage.peak_memory > 0, "the process was never sampled");

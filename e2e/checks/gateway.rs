@@ -54,8 +54,7 @@ fn checking(check: Check) -> Lab {
 }
 
 fn pods(lab: &Lab) -> Vec<Value> {
-    let list: Value = serde_json::from_str(&lab.kubectl("get pods --output=json")).unwrap();
-    list["items"].as_array().unwrap().clone()
+    lab.list("/api/v1/namespaces/<ns>/pods")
 }
 
 /// Converges `app` while running its probes, and makes sure that none is left.

@@ -34,7 +34,7 @@ fn bad_usage_exits_with_2_and_starts_nothing() {
         "-k app --timeout=-1s",
         "-k app --validate=loose",
     ] {
-        lab.binary(args).run().exits(2).prints_nothing();
+        lab.command(args).run().exits(2).prints_nothing();
     }
     assert_eq!(kubectl.calls(), [""; 0]);
 }
@@ -52,7 +52,11 @@ fn a_missing_tool_comes_with_a_way_to_install_it() {
     }
     lab.run("-k in-yaml --dry-run=client").succeeds();
     let lab = lab.without("kubectl");
-    lab.binary("-k in-yaml").run().fails().stderr_has("install").stderr_has("kubernetes.io/docs/tasks/tools");
+    lab.command("-k in-yaml")
+        .run()
+        .fails()
+        .stderr_has("install")
+        .stderr_has("kubernetes.io/docs/tasks/tools");
 }
 
 /// Adds the context `dead`, which leads to a closed port.

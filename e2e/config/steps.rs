@@ -12,7 +12,7 @@ fn steps_go_depth_first_in_declared_order_and_each_once() {
     lab.step("b").depends_on(["../root/"]);
     lab.step("app").depends_on(["../b", "../a", "./../b"]);
 
-    let listed = lab.binary("-k app --print-deps").run();
+    let listed = lab.command("-k app --print-deps").run();
 
     listed.succeeds().prints(["<root>/root", "<root>/b", "<root>/a", "<root>/app"]);
 }

@@ -106,7 +106,7 @@ fn a_kubercs_limit_on_plugins_stays_in_force_without_its_defaults() {
            KUBERC=off exec "$REAL" "$@""#,
     );
 
-    lab.binary("-k app").env("KUBERC", "<root>/kuberc").run().succeeds().prints(["configmap/a created"]);
+    lab.command("-k app").env("KUBERC", "<root>/kuberc").run().succeeds().prints(["configmap/a created"]);
 
     for given in [lab.read("proxy.kuberc"), lab.read("apply.kuberc")] {
         assert!(given.contains("DenyAll") && !given.contains("server-side"), "{given}");

@@ -25,6 +25,8 @@ fn start(lab: &NodeLab, args: &str) -> Running {
 
 #[track_caller]
 fn run(lab: &NodeLab, args: &str) -> Outcome {
+    // The pods of these tests are in trouble on purpose.
+    lab.may_warn(": pod ");
     start(lab, args).finish()
 }
 

@@ -8,6 +8,27 @@ use serde_json::{Value, json};
 
 use crate::{Lab, Manifest, tools};
 
+/// The kinds that the tests mostly use, which spare them the start of a kubectl: the name in `TYPE/NAME`, the kind,
+/// and the path of its objects.
+const KINDS: [(&str, &str, &str); 16] = [
+    ("configmap", "ConfigMap", "/api/v1/namespaces/{}/configmaps"),
+    ("crd", "CustomResourceDefinition", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"),
+    ("deployment", "Deployment", "/apis/apps/v1/namespaces/{}/deployments"),
+    ("endpoints", "Endpoints", "/api/v1/namespaces/{}/endpoints"),
+    ("job", "Job", "/apis/batch/v1/namespaces/{}/jobs"),
+    ("lease", "Lease", "/apis/coordination.k8s.io/v1/namespaces/{}/leases"),
+    ("namespace", "Namespace", "/api/v1/namespaces"),
+    ("pod", "Pod", "/api/v1/namespaces/{}/pods"),
+    ("pvc", "PersistentVolumeClaim", "/api/v1/namespaces/{}/persistentvolumeclaims"),
+    ("resourcequota", "ResourceQuota", "/api/v1/namespaces/{}/resourcequotas"),
+    ("role", "Role", "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles"),
+    ("rolebinding", "RoleBinding", "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings"),
+    ("secret", "Secret", "/api/v1/namespaces/{}/secrets"),
+    ("service", "Service", "/api/v1/namespaces/{}/services"),
+    ("serviceaccount", "ServiceAccount", "/api/v1/namespaces/{}/serviceaccounts"),
+    ("statefulset", "StatefulSet", "/apis/apps/v1/namespaces/{}/statefulsets"),
+];
+
 impl Lab {
     /// Runs kubectl as an administrator and returns its stdout. It must succeed.
     #[track_caller]
@@ -17,12 +38,16 @@ impl Lab {
             .env("KUBECONFIG", self.admin_kubeconfig().to_str().unwrap())
             .env("KUBERC", "off")
             .run();
-        outcome.succeeds().stdout().to_owned()
+        outcome.may_warn("Warning").succeeds().stdout().to_owned()
     }
 
     /// The live object, if it exists.
     #[track_caller]
     pub fn find(&self, object: &str) -> Option<Value> {
+        if let Some(path) = self.path_of(object) {
+            let reply = self.cluster().api.request("GET", &path, None);
+            return (reply["reason"] != "NotFound").then(|| accepted(reply));
+        }
         let flags = "--ignore-not-found --show-managed-fields --output=json";
         let found = self.kubectl(&format!("get {object} {flags}"));
         (!found.is_empty()).then(|| serde_json::from_str(&found).unwrap())
@@ -71,13 +96,21 @@ impl Lab {
     /// Creates an object, as someone else would have.
     #[track_caller]
     pub fn create(&self, manifest: Manifest) {
-        self.kubectl_with_file("create --validate=false --filename", &manifest.into());
+        let object = Value::from(manifest);
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("<ns>");
+        let path = KINDS
+            .iter()
+            .find(|(_, kind, _)| object["kind"] == *kind)
+            .map(|(.., path)| path.replace("{}", namespace));
+        let request = path.map(|path| ("POST", path + "?fieldManager=kubectl-create"));
+        self.send(request, "create --validate=false --filename", &object);
     }
 
     /// Changes an object with a JSON merge patch, as someone else would have.
     #[track_caller]
     pub fn patch(&self, object: &str, change: Value) {
-        self.kubectl_with_file(&format!("patch {object} --type=merge --patch-file"), &change);
+        let request = self.path_of(object).map(|path| ("PATCH", path + "?fieldManager=kubectl-patch"));
+        self.send(request, &format!("patch {object} --type=merge --patch-file"), &change);
     }
 
     /// Changes an object's status, as its controller would have.
@@ -87,10 +120,25 @@ impl Lab {
         self.patch(&subresource, json!({"status": status}));
     }
 
+    /// The path of an object of one of the `KINDS`.
+    fn path_of(&self, object: &str) -> Option<String> {
+        let (object, subresource) =
+            object.strip_suffix(" --subresource=status").map_or((object, ""), |it| (it, "/status"));
+        let (object, namespace) = object.split_once(" -n ").unwrap_or((object, "<ns>"));
+        let (typed, name) = object.split_once('/').filter(|_| !object.contains(' '))?;
+        let (.., path) = KINDS.iter().find(|(known, ..)| *known == typed)?;
+        Some(self.placeholders.fill(&format!("{}/{name}{subresource}", path.replace("{}", namespace))))
+    }
+
+    /// Sends `content` with this method to this path, or else gives its file to kubectl after `args`.
     #[track_caller]
-    fn kubectl_with_file(&self, args: &str, content: &Value) {
+    fn send(&self, request: Option<(&str, String)>, args: &str, content: &Value) {
         let file = tempfile::NamedTempFile::new_in(self.scratch.path()).unwrap();
         self.write(file.path(), content.to_string());
+        if let Some((method, path)) = request {
+            accepted(self.cluster().api.request(method, &self.placeholders.fill(&path), Some(file.path())));
+            return;
+        }
         let path = shlex::try_quote(file.path().to_str().unwrap()).unwrap();
         self.kubectl(&format!("{args} {path}"));
     }
@@ -98,4 +146,10 @@ impl Lab {
     pub(crate) fn admin_kubeconfig(&self) -> PathBuf {
         self.scratch.join("admin.kubeconfig")
     }
+}
+
+#[track_caller]
+fn accepted(reply: Value) -> Value {
+    assert!(reply["kind"] != "Status", "the API server refused: {}", reply["message"]);
+    reply
 }

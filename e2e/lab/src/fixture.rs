@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{env, fs};
+use std::sync::Mutex;
 
 use crate::audit::Audit;
 use crate::cluster::{self, Cluster};
@@ -22,7 +23,9 @@ pub struct Lab {
     pub(crate) placeholders: Placeholders,
     /// The directories of `PATH`.
     pub(crate) search_path: Vec<PathBuf>,
-    node: OnceLock<Node>,
+    /// The texts of the warnings that any command of the test may give.
+pub(crate) warnings: Mutex<Vec<String>>,
+node: OnceLock<Node>,
     pub(crate) proxy: OnceLock<Proxy>,
     cluster: Option<Arc<Cluster>>,
     owns_cluster: bool,
@@ -59,7 +62,8 @@ impl Lab {
             plugin,
             placeholders: Placeholders { namespace: format!("lab-{id}"), root: scratch.join("repo") },
             search_path,
-            node: OnceLock::new(),
+            warnings: Mutex::default(),
+node: OnceLock::new(),
             proxy: OnceLock::new(),
             cluster: None,
             owns_cluster: false,
@@ -103,7 +107,12 @@ impl Lab {
         self.scratch.join("home")
     }
 
-    /// The absolute path of a fixture.
+    /// Lets every later command give a warning that contains `text`. Any other still fails the test.
+pub fn may_warn(&self, text: &str) {
+self.warnings.lock().unwrap().push(self.placeholders.fill(text));
+}
+
+/// The absolute path of a fixture.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root().join(path)
     }
@@ -192,11 +201,8 @@ impl Lab {
         // Starting kubectl is most of what the tests cost, and these halve that. kubectl parses its help texts at
 // each start, and has few in French. The benchmark, a release build, measures kubectl as it comes.
         if cfg!(debug_assertions) {
-            variables.extend([
-                ("GOMAXPROCS", "1".into()),
-                ("GOGC", "off".into()),
-                ("GOMEMLIMIT", "300MiB".into()),
-            ]);
+            let settings = [("GOMAXPROCS", "1"), ("GOGC", "off"), ("GOMEMLIMIT", "300MiB"), ("LANG", "fr_FR.none")];
+variables.extend(settings.map(|(name, value)| (name, value.into())));
         }
         if let Some(cluster) = &self.cluster {
             variables.push(("KUBECACHEDIR", cluster.kubectl_cache().into()));

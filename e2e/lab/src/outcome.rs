@@ -11,6 +11,9 @@ use crate::audit::Audit;
 use crate::placeholders::Placeholders;
 
 /// A command that has ended. Assertions chain, and one that fails shows the whole output.
+///
+/// A `Warning:` line on its stderr fails the test, unless an assertion has looked for a text in that line, or
+/// [`Lab::may_warn`](crate::Lab::may_warn) allows it.
 pub struct Outcome {
     pub(crate) line: String,
     pub(crate) status: ExitStatus,
@@ -19,6 +22,19 @@ pub struct Outcome {
     pub(crate) elapsed: Duration,
     pub(crate) audit: Option<Audit>,
     pub(crate) placeholders: Placeholders,
+    /// The texts that the test expects on stderr.
+    pub(crate) expected: Vec<String>,
+}
+
+impl Drop for Outcome {
+    fn drop(&mut self) {
+        let is_expected =
+            |line: &str| self.expected.iter().flat_map(|text| text.lines()).any(|text| line.contains(text));
+        let warning = self.stderr.lines().find(|line| line.starts_with("Warning:") && !is_expected(line));
+        if let Some(warning) = warning.filter(|_| !std::thread::panicking()) {
+            panic!("expected no {warning}\n{self}");
+        }
+    }
 }
 
 impl Outcome {
@@ -91,6 +107,11 @@ impl Outcome {
     pub fn stderr_has(self, text: &str) -> Self {
         let found = self.finds(&self.stderr, text);
         self.require(found, &format!("{text:?} on stderr"));
+        self.may_warn(text)
+    }
+
+    pub(crate) fn may_warn(mut self, text: &str) -> Self {
+        self.expected.push(self.placeholders.fill(text));
         self
     }
 

@@ -17,8 +17,6 @@ use crate::waiting::poll;
 use crate::{Lab, Outcome, Request, Usage};
 
 /// A command that has started. Dropping it ends the command.
-///
-/// kubectl becomes the plugin, so a signal reaches the plugin once that has shown a sign of life.
 #[must_use = "dropping it ends the command"]
 pub struct Running {
     process: Guarded,
@@ -30,6 +28,7 @@ pub struct Running {
     limit: Duration,
     audit: Option<Audit>,
     placeholders: Placeholders,
+warnings: Vec<String>,
 }
 
 impl Running {
@@ -46,6 +45,7 @@ impl Running {
             started: Instant::now(),
             process: Guarded::spawn(&mut command),
             placeholders: lab.placeholders.clone(),
+warnings: lab.warnings.lock().unwrap().clone(),
             stdout,
             stderr,
             limit,
@@ -76,6 +76,7 @@ impl Running {
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> &mut Running {
         let text = self.placeholders.fill(text);
+self.warnings.push(text.clone());
         self.wait_until(&format!("it says {text:?}"), |run| {
             run.stdout().contains(&text) || run.stderr().contains(&text)
         })
@@ -155,6 +156,7 @@ impl Running {
             line: self.line,
             audit: self.audit.map(Audit::until_now),
             placeholders: self.placeholders,
+            expected: self.warnings,
         };
         outcome.never_says("panicked at")
     }
