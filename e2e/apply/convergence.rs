@@ -73,7 +73,7 @@ fn a_dropped_field_is_taken_from_helm_and_any_other_holder_is_named() {
     };
     for (manager, left) in [("helm", 1), ("operator", 2)] {
         let lab = lab();
-lab.may_warn("env[GOES] has left the source");
+        lab.may_warn("env[GOES] has left the source");
         lab.write("theirs.json", Value::from(with(&["STAYS", "GOES"])).to_string());
         lab.kubectl(&format!("create --field-manager={manager} -f theirs.json"));
         write(&lab, Some("serverside"), with(&["STAYS", "GOES"]));
@@ -238,7 +238,7 @@ fn empty_values_are_not_sent_again_and_a_long_number_stays_a_string() {
 #[test]
 fn a_dead_webhook_does_not_block_its_own_repair_and_a_job_still_waits_for_what_it_names() {
     let lab = lab();
-lab.may_warn("it is still running");
+    lab.may_warn("it is still running");
     lab.create(dead_webhook());
     let guarded = || configmap("c", "1").label("guarded", "yes");
     lab.step("probe").objects([guarded()]);

@@ -215,7 +215,7 @@ fn env(values: &[&str]) -> Value {
 #[test]
 fn a_variable_that_was_listed_twice_stays_when_one_entry_is_dropped() {
     let lab = lab();
-lab.may_warn("hides previous definition");
+    lab.may_warn("hides previous definition");
     // The server refuses the twins in a server-side apply, so no history starts with one.
     let histories = &HISTORIES[..3];
     install(&lab, histories, |name| paused(name).set(ENV, env(&["info", "debug"])));

@@ -131,7 +131,7 @@ fn an_object_that_exists_hides_no_error_of_another_even_if_neither_can_be_read()
 #[test]
 fn a_replaced_job_gets_a_new_uid_on_every_run() {
     let lab = lab();
-lab.may_warn("it is still running");
+    lab.may_warn("it is still running");
     lab.node().runs_everything();
     lab.step("app").objects([job("migrate").mode("replace")]);
     lab.run("-k app").succeeds();

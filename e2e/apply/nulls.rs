@@ -94,7 +94,7 @@ fn a_null_removes_a_key_that_came_by_string_data() {
 #[test]
 fn a_class_that_an_earlier_server_side_apply_owns_stays_beside_a_null() {
     let lab = lab();
-lab.may_warn("storageClassName has left the source");
+    lab.may_warn("storageClassName has left the source");
     let data = |class: Value| claim("data").set("/spec/storageClassName", class).mode("serverside");
     lab.step("app").objects([data("fast".into())]);
     lab.run("app").succeeds();

@@ -60,7 +60,7 @@ fn the_old_object_is_put_back_if_the_create_fails_and_stays_in_the_inventory() {
 #[test]
 fn a_job_is_not_put_back() {
     let lab = lab();
-lab.may_warn("it is still running");
+    lab.may_warn("it is still running");
     lab.create(job("migrate"));
 
     replace_with_refusal(&lab, job("migrate")).stderr_has("would run it again");

@@ -75,7 +75,7 @@ fn one_that_ends_while_it_is_watched_is_judged_too() {
 #[test]
 fn the_wait_flag_judges_it_by_its_outcome() {
     let lab = lab();
-lab.may_warn("container main: Error");
+    lab.may_warn("container main: Error");
     lab.step("db").objects([migration()]);
 
     lab.node().mark("migrate", Pod::Succeeded);

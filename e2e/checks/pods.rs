@@ -34,7 +34,7 @@ fn a_crash_loop_that_kubernetes_calls_ready_passes_only_a_rollout_that_did_not_w
 #[test]
 fn a_rollout_that_has_seen_a_crash_does_not_pass_at_the_restart() {
     let lab = lab();
-lab.may_warn("CrashLoopBackOff");
+    lab.may_warn("CrashLoopBackOff");
     lab.node().mark("web", Pod::Crashing);
     lab.step("app").objects([deployment("web")]).checks([rollout("deployment/web").timeout("1h")]);
     with_logs(&lab, "echo no database");
@@ -78,7 +78,7 @@ fn the_failed_pod_of_a_job_with_the_same_labels_is_not_held_against_a_deployment
 #[test]
 fn a_log_is_kept_for_the_error_and_one_that_cannot_be_read_is_said_to_be() {
     let lab = lab();
-lab.may_warn("CrashLoopBackOff");
+    lab.may_warn("CrashLoopBackOff");
     lab.node().mark("load", Pod::Crashing);
     lab.step("app").objects([job("load")]);
     with_logs(&lab, "if test -e gone; then echo pod not found >&2; exit 1; fi; echo bad row");

@@ -29,7 +29,7 @@ fn waiting(reason: &str) -> lab::Value {
 fn each_trouble_is_said_once_and_only_an_invalid_image_name_ends_the_wait() {
     for flags in ["", "--wait --timeout=1h"] {
         let lab = lab();
-lab.may_warn("deployment.apps/web: pod");
+        lab.may_warn("deployment.apps/web: pod");
         lab.step("app").objects([deployment("web")]).checks([rollout("deployment/web").timeout("1h")]);
         let mut run = lab.start(&format!("-k app {flags}"));
 

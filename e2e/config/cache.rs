@@ -24,7 +24,7 @@ fn entries(lab: &Lab) -> Vec<PathBuf> {
 #[test]
 fn only_the_edited_step_is_rendered_while_drift_and_warnings_still_show() {
     let lab = lab();
-lab.may_warn("is deprecated");
+    lab.may_warn("is deprecated");
     lab.step("db").objects([configmap("db", "1")]).kustomize("commonLabels", json!({"team": "a"}));
     lab.step("app").objects([configmap("app", "1")]).depends_on(["../db"]);
     assert_eq!(renders(&lab, "-k app -v"), 2);
@@ -185,7 +185,7 @@ fn a_run_with_the_cache_prints_what_one_without_does_through_random_edits() {
     );
     files.extend(["part/kustomization.yaml", "part/object.yaml"].map(String::from));
     let lab = Lab::offline(PLUGIN);
-lab.may_warn("is deprecated");
+    lab.may_warn("is deprecated");
     for (file, n) in files.iter().zip(0..) {
         lab.write(file, versions(file, n % 3));
     }

@@ -42,7 +42,7 @@ fn files_from_windows_with_comments_anchors_and_odd_paths_give_the_same_result()
 #[test]
 fn empty_files_and_lists_are_nothing_to_do() {
     let lab = Lab::offline(PLUGIN);
-lab.may_warn("kustomization.yaml is empty");
+    lab.may_warn("kustomization.yaml is empty");
     for (dir, kustomization, settings) in [
         ("a", "", ""),
         ("b", "resources: []", "dependsOn: []\nchecks: []"),

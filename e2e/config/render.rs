@@ -140,7 +140,7 @@ fn an_image_is_set_in_every_step_and_one_that_matches_nothing_stops_the_plan() {
 #[test]
 fn an_image_that_changes_beside_the_named_one_or_is_missed_gets_a_warning() {
     let lab = lab();
-lab.may_warn("configmap/next has the image");
+    lab.may_warn("configmap/next has the image");
     lab.step("api").objects([deployment("api").image("shop/api:git").replicas(0)]);
     lab.step("web")
         .objects([
@@ -200,7 +200,7 @@ fn nothing_is_pruned_while_a_background_job_could_print_more() {
 #[test]
 fn nothing_is_deleted_while_a_background_job_of_a_dependency_could_print_more() {
     let lab = crate::support::with_a_leftover();
-lab.may_warn("left a process running");
+    lab.may_warn("left a process running");
     lab.step("db").objects([configmap("db", "1")]).setting("render", "cat; sleep 6 &");
     crate::support::tracked(&lab, "app", [configmap("a", "1")]).depends_on(["../db"]);
 

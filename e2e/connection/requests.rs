@@ -108,7 +108,7 @@ fn a_redirect_is_followed_within_the_server_unless_it_changes_the_request() {
 #[test]
 fn a_reply_may_have_hundreds_of_warnings() {
     let lab = lab();
-lab.may_warn("is odd");
+    lab.may_warn("is odd");
     lab.step("app").objects([secret("a", "1").set("/stringData/dropped", "2")]);
     lab.run("-k app").succeeds();
     let proxy = lab.reverse_proxy("");
@@ -129,7 +129,7 @@ lab.may_warn("is odd");
 #[test]
 fn an_aggregated_api_gets_no_dry_run_that_the_user_did_not_ask_for() {
     let lab = lab();
-lab.may_warn("is replaced without a dry run");
+    lab.may_warn("is replaced without a dry run");
     let group = "<ns>.example.test";
     lab.step("crds").objects([crd(group)]);
     lab.run("crds --wait").succeeds();

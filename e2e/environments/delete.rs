@@ -282,7 +282,7 @@ fn a_watch_names_an_app_that_leaves_and_a_delete_with_a_selector_does_not_forget
 #[test]
 fn a_label_on_a_service_that_someone_has_applied_does_not_make_it_ours() {
     let lab = lab();
-lab.may_warn("failed to re-apply configuration");
+    lab.may_warn("failed to re-apply configuration");
     lab.write("theirs.yaml", "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {a: b}, ports: [{port: 80}]}}");
     lab.kubectl("apply -f theirs.yaml");
     tracked(&lab, "app", [object("v1", "Service", "web").label("team", "a").mode("serverside")]);

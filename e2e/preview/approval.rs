@@ -171,7 +171,7 @@ fn a_first_install_is_approved_though_the_server_and_a_chart_make_up_values() {
 #[test]
 fn a_run_is_not_stopped_by_what_it_has_written_or_recreated_itself() {
     let lab = lab();
-lab.may_warn("it is still running");
+    lab.may_warn("it is still running");
     let steps = |value: &str| {
         let image = format!("example.test/app:{value}");
         lab.step("base").objects([configmap("shared", value), job("once").image(&image)]);

@@ -105,7 +105,7 @@ fn an_object_that_may_not_be_read_is_an_error_and_not_a_new_object() {
 fn a_replace_object_differs_only_if_its_source_or_its_state_does() {
     let flags = configmap("flags", "1").mode("replace");
     let lab = with_applied([job("migrate").mode("replace"), flags.clone()]);
-lab.may_warn("it is still running");
+    lab.may_warn("it is still running");
     lab.run(DIFF).succeeds().prints_nothing();
 
     lab.patch("configmap/flags", json!({"data": {"key": "drifted"}}));

@@ -95,7 +95,7 @@ fn a_custom_resource_is_not_judged_by_a_crd_that_is_about_to_change() {
 #[test]
 fn it_follows_the_modes() {
     let lab = lab();
-lab.may_warn("it is still running");
+    lab.may_warn("it is still running");
     let objects = |value, image| {
         [
             configmap("seed", value).mode("create"),

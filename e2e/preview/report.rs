@@ -46,7 +46,7 @@ fn a_run_is_one_document_with_its_steps_objects_and_checks() {
 #[test]
 fn a_server_dry_run_reports_the_actions_of_the_real_run() {
     let lab = lab();
-lab.may_warn("it is still running");
+    lab.may_warn("it is still running");
     let objects = |value, other| {
         [
             configmap("edited", value),

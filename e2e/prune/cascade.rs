@@ -102,7 +102,7 @@ fn endpoints() -> Manifest {
 #[test]
 fn endpoints_are_back_after_their_service_is_replaced_whichever_comes_first() {
     let lab = lab();
-lab.may_warn("v1 Endpoints is deprecated");
+    lab.may_warn("v1 Endpoints is deprecated");
     let service = service("db").unset("/spec/selector");
     lab.step("app").objects([service.clone().mode("replace"), endpoints()]);
     lab.run("-k app").succeeds();
@@ -120,7 +120,7 @@ lab.may_warn("v1 Endpoints is deprecated");
 #[test]
 fn a_service_is_not_pruned_from_under_the_endpoints_of_the_source() {
     let lab = lab();
-lab.may_warn("v1 Endpoints is deprecated");
+    lab.may_warn("v1 Endpoints is deprecated");
     tracked(&lab, "app", [service("db").unset("/spec/selector"), endpoints()]);
     lab.run("-k app").succeeds();
     tracked(&lab, "app", [endpoints()]);

@@ -87,7 +87,7 @@ fn dependants_go_first_and_workloads_go_before_what_they_use() {
 #[test]
 fn objects_of_every_mode_are_pruned_and_a_job_takes_its_pods_along() {
     let lab = lab();
-lab.may_warn("it is still running");
+    lab.may_warn("it is still running");
     let in_mode = |mode| configmap(mode, "1").mode(mode);
     let others = ["create", "serverside", "serverside-force"].map(in_mode);
     tracked(&lab, "app", [configmap("a", "1"), job("once").mode("replace")].into_iter().chain(others));

@@ -38,7 +38,9 @@ fn expire_leases(lab: &Lab, namespace: &str) {
 
 /// The uids by name of the namespace's ConfigMaps and Secrets, and of what its inventories list.
 fn live_and_listed(lab: &Lab, namespace: &str) -> [BTreeMap<String, Value>; 2] {
-    let all = ["configmaps", "secrets"].map(|kind| lab.list(&format!("/api/v1/namespaces/{namespace}/{kind}"))).concat();
+    let all = ["configmaps", "secrets"]
+        .map(|kind| lab.list(&format!("/api/v1/namespaces/{namespace}/{kind}")))
+        .concat();
     let (mut live, mut listed) = (BTreeMap::new(), BTreeMap::new());
     for object in &all {
         let name = object["metadata"]["name"].as_str().unwrap();

@@ -182,7 +182,7 @@ pub fn left_source(source: &Value, live: &Value) -> Vec<Field> {
         for (key, earlier) in last.entries("") {
             if earlier.is_object() {
                 visit(earlier, &source[key], &at.key(key), found);
-            } else if source[key].is_null() {
+            } else if source[key].is_null() && !earlier.is_null() {
                 found.push(at.key(key));
             }
             for (item, name) in

@@ -21,10 +21,14 @@ impl Lab {
     }
 
     /// The plugin, to be adjusted before it runs. A kubectl in front of it would only start it, so that is left to the
-/// benchmark, a release build, and to the tests that use [`Lab::sh`].
-#[track_caller]
-pub fn command(&self, args: &str) -> Command<'_> {
-if cfg!(debug_assertions) { self.program(&self.plugin, args) } else { self.program("kubectl", &format!("yconverge {args}")) }
+    /// benchmark, a release build, and to the tests that use [`Lab::sh`].
+    #[track_caller]
+    pub fn command(&self, args: &str) -> Command<'_> {
+        if cfg!(debug_assertions) {
+            self.program(&self.plugin, args)
+        } else {
+            self.program("kubectl", &format!("yconverge {args}"))
+        }
     }
 
     /// Runs a `sh` script as the plugin's user, for pipes or for plain kubectl.

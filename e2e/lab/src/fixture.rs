@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{env, fs};
-use std::sync::Mutex;
 
 use crate::audit::Audit;
 use crate::cluster::{self, Cluster};
@@ -24,8 +24,8 @@ pub struct Lab {
     /// The directories of `PATH`.
     pub(crate) search_path: Vec<PathBuf>,
     /// The texts of the warnings that any command of the test may give.
-pub(crate) warnings: Mutex<Vec<String>>,
-node: OnceLock<Node>,
+    pub(crate) warnings: Mutex<Vec<String>>,
+    node: OnceLock<Node>,
     pub(crate) proxy: OnceLock<Proxy>,
     cluster: Option<Arc<Cluster>>,
     owns_cluster: bool,
@@ -63,7 +63,7 @@ impl Lab {
             placeholders: Placeholders { namespace: format!("lab-{id}"), root: scratch.join("repo") },
             search_path,
             warnings: Mutex::default(),
-node: OnceLock::new(),
+            node: OnceLock::new(),
             proxy: OnceLock::new(),
             cluster: None,
             owns_cluster: false,
@@ -108,11 +108,11 @@ node: OnceLock::new(),
     }
 
     /// Lets every later command give a warning that contains `text`. Any other still fails the test.
-pub fn may_warn(&self, text: &str) {
-self.warnings.lock().unwrap().push(self.placeholders.fill(text));
-}
+    pub fn may_warn(&self, text: &str) {
+        self.warnings.lock().unwrap().push(self.placeholders.fill(text));
+    }
 
-/// The absolute path of a fixture.
+    /// The absolute path of a fixture.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root().join(path)
     }
@@ -199,10 +199,11 @@ self.warnings.lock().unwrap().push(self.placeholders.fill(text));
             ("KUBERNETES_MASTER", nowhere.into()),
         ];
         // Starting kubectl is most of what the tests cost, and these halve that. kubectl parses its help texts at
-// each start, and has few in French. The benchmark, a release build, measures kubectl as it comes.
+        // each start, and has few in French. The benchmark, a release build, measures kubectl as it comes.
         if cfg!(debug_assertions) {
-            let settings = [("GOMAXPROCS", "1"), ("GOGC", "off"), ("GOMEMLIMIT", "300MiB"), ("LANG", "fr_FR.none")];
-variables.extend(settings.map(|(name, value)| (name, value.into())));
+            let settings =
+                [("GOMAXPROCS", "1"), ("GOGC", "off"), ("GOMEMLIMIT", "300MiB"), ("LANG", "fr_FR.none")];
+            variables.extend(settings.map(|(name, value)| (name, value.into())));
         }
         if let Some(cluster) = &self.cluster {
             variables.push(("KUBECACHEDIR", cluster.kubectl_cache().into()));

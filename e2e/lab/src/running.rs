@@ -28,7 +28,7 @@ pub struct Running {
     limit: Duration,
     audit: Option<Audit>,
     placeholders: Placeholders,
-warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Running {
@@ -45,7 +45,7 @@ impl Running {
             started: Instant::now(),
             process: Guarded::spawn(&mut command),
             placeholders: lab.placeholders.clone(),
-warnings: lab.warnings.lock().unwrap().clone(),
+            warnings: lab.warnings.lock().unwrap().clone(),
             stdout,
             stderr,
             limit,
@@ -76,7 +76,7 @@ warnings: lab.warnings.lock().unwrap().clone(),
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> &mut Running {
         let text = self.placeholders.fill(text);
-self.warnings.push(text.clone());
+        self.warnings.push(text.clone());
         self.wait_until(&format!("it says {text:?}"), |run| {
             run.stdout().contains(&text) || run.stderr().contains(&text)
         })
