@@ -1,8 +1,7 @@
-//! The files that users write: settings, kustomizations and charts.
+//! The files that users write: settings, kustomizations and manifests.
 
 mod actions;
 mod cache;
-mod helm;
 mod input;
 mod limits;
 mod manifests;

@@ -1,11 +1,6 @@
-//! Inventories, their Leases, and `--prune`.
+//! `--prune`: what is deleted, what is kept, and in which order.
 
 mod cascade;
 mod deletes;
-mod guards;
-mod history;
-mod inventory;
 mod keeps;
-mod kill;
-mod lease;
 mod model;

@@ -172,3 +172,12 @@ fn terminal_session(lab: &Lab, columns: u32, command: &str) -> &'static str {
 pub fn code_blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
+
+/// The writes of a run to these resources, such as `create jobs/migrate`, without those to markers.
+pub fn writes_to(outcome: &Outcome, resources: &str) -> Vec<String> {
+    let is_wanted = |write: &String| {
+        resources.split(' ').any(|resource| write.contains(&format!(" {resource}/")))
+            && !write.contains("/yconverge-")
+    };
+    outcome.writes().into_iter().filter(is_wanted).collect()
+}

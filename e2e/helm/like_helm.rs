@@ -2,8 +2,8 @@
 
 use lab::{Lab, Manifest, Outcome, Pod, Value, configmap, job, json, namespace, object};
 
-use super::writes_to;
 use crate::support::lab;
+use crate::support::writes_to;
 
 const SETTINGS: &str = r#"
 apiVersion: v1

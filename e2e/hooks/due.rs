@@ -1,6 +1,6 @@
 use lab::{Lab, Manifest, Pod, Value, claim, configmap, deployment, eventually, job, json, object, wait};
 
-use super::writes_to;
+use crate::support::writes_to;
 use crate::support::{code_blocks, lab, run_and_kill, tracked};
 
 fn hook(phase: &str, name: &str) -> Manifest {

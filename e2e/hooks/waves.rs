@@ -1,6 +1,6 @@
 use lab::{Lab, Manifest, configmap, crd, deployment, job, namespace, thing};
 
-use super::writes_to;
+use crate::support::writes_to;
 use crate::support::{PLUGIN, lab, tracked};
 
 fn in_wave(number: i32, object: Manifest) -> Manifest {

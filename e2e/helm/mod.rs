@@ -1,0 +1,4 @@
+//! Helm charts.
+
+mod charts;
+mod like_helm;

@@ -1,0 +1,4 @@
+//! Waves and hooks inside a step.
+
+mod due;
+mod waves;
