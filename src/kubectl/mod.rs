@@ -4,6 +4,7 @@
 pub mod api;
 pub mod classify;
 pub mod context;
+pub mod kustomize;
 mod login;
 pub mod outcome;
 pub mod overlay;

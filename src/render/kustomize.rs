@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::context::RunContext;
 use crate::helm::charts::Charts;
 use crate::helm::wrapper;
-use crate::kubectl::stderr::{self, KustomizeFailure};
+use crate::kubectl::kustomize::{self, KustomizeFailure};
 use crate::steps::sources::Sources;
 use crate::steps::step::Step;
 use crate::sys::pool;
@@ -31,8 +31,8 @@ pub fn build(run: &RunContext, step: &Step, sources: &Sources, charts: &mut Char
     verified?;
     let (name, mut finished) = (step.name(), finished?);
     charts.calls = wrapper::take_calls(&mut finished.stderr);
-    let failure = match stderr::parse_kustomize(finished) {
-        Ok(stderr::KustomizeOutput { yaml, warnings }) => {
+    let failure = match kustomize::parse(finished) {
+        Ok(kustomize::KustomizeOutput { yaml, warnings }) => {
             let parse = |text: &str| Ok((text.to_owned(), yaml::parse_like_kubectl(text)?));
             let documents = pool::CORES.map(yaml::documents(&yaml), parse).into_iter().collect::<Result<_>>();
             return Ok(Output {
