@@ -26,7 +26,7 @@ pub enum Cause {
     OwnedBy(Vec<String>),
     /// This kubectl has no built-in type for a field.
     NeedsSchema,
-    /// The kind is not served, or something on the way to the server answered with a 404.
+    /// The kind is not served. For a write, something on the way to the server may also have answered with a 404.
     UnknownKind,
     /// Someone else wrote the object meanwhile.
     Conflict,
@@ -49,12 +49,12 @@ pub enum Detail {
         name: String,
     },
     NamespaceTerminating,
+    /// The server is busy, which says nothing about the API that was asked for.
+    TooManyRequests,
     /// An admission policy refused the object, and mentioned its namespace.
     DeniedInNamespace,
     /// A webhook or an aggregated API does not support dry runs.
     NoDryRun,
-    /// The resource lacks the verb, as a kind that can only be created lacks `list`.
-    MethodNotAllowed,
     /// A delete's precondition found another object under the name.
     UidMismatch,
     QuotaExceeded {

@@ -17,6 +17,7 @@ use super::restarts::Restarts;
 use super::{explain, rollout};
 use crate::cluster::client::Client;
 use crate::cluster::{read, watch};
+use crate::error::{ApiError, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
@@ -62,7 +63,7 @@ struct Workload {
     events: Vec<Value>,
     restarts: Restarts,
     troubles: Vec<Trouble>,
-    read_error: Option<String>,
+    read_error: Option<ApiError>,
     last_read: Instant,
     /// The resourceVersion at which the object was ready when its pods were last read.
     ready_at: Option<String>,
@@ -71,6 +72,8 @@ struct Workload {
     named: HashSet<(String, String)>,
     /// The Secrets that have been read for masking.
     secrets: HashSet<ObjectId>,
+    /// No log is shown while it could have a value that is not masked.
+    has_unread_secret: bool,
 }
 
 impl<'a> PodMonitor<'a> {
@@ -84,7 +87,7 @@ impl<'a> PodMonitor<'a> {
         }
     }
 
-    /// Reads the pods of workloads whose own status is ready, side by side. Gives those with crashes.
+    /// Reads the pods of workloads whose own status is ready, side by side. Gives those that may have crashes.
     pub fn find_crashing(&mut self, ready: impl IntoIterator<Item = Value>) -> HashSet<ObjectId> {
         let fresh = ready.into_iter().map(|object| {
             let id = ObjectId::of(&object);
@@ -98,8 +101,11 @@ impl<'a> PodMonitor<'a> {
         if let Some(error) = read.iter().find_map(|(_, workload)| workload.read_error.as_ref()) {
             self.client.events.note(format!("cannot tell whether pods are in a crash loop: {error}"));
         }
-        let crashing =
-            read.iter().filter(|(_, workload)| workload.has_crash()).map(|(id, _)| id.clone()).collect();
+        let crashing = read
+            .iter()
+            .filter(|(_, workload)| workload.has_crash() || workload.unread_pods().is_some())
+            .map(|(id, _)| id.clone())
+            .collect();
         self.workloads.extend(read);
         crashing
     }
@@ -183,8 +189,11 @@ impl<'a> PodMonitor<'a> {
             }
             Readiness::Ready(_) if workload.must_stay_up(self.scrutiny) => {
                 let is_known = workload.ready_at.as_deref() == Some(workload.object.resource_version());
-                if !is_known || is_due && workload.has_crash() {
+                if !is_known || is_due && (workload.has_crash() || workload.unread_pods().is_some()) {
                     workload.read(client, true);
+                }
+                if let Some(error) = workload.unread_pods() {
+                    return Readiness::Waiting(format!("cannot tell whether its pods stay up: {error}"));
                 }
             }
             Readiness::Ready(_)
@@ -254,6 +263,7 @@ impl Workload {
                 has_waited: false,
                 named: HashSet::new(),
                 secrets: HashSet::new(),
+                has_unread_secret: false,
             },
         }
     }
@@ -267,6 +277,11 @@ impl Workload {
         self.troubles.first().filter(|worst| worst.severity > Severity::NotReady)
     }
 
+    /// A user who may not list pods goes by the workload's own status, as kubectl does.
+    fn unread_pods(&self) -> Option<&ApiError> {
+        self.read_error.as_ref().filter(|error| error.cause != Cause::Forbidden)
+    }
+
     fn has_crash(&self) -> bool {
         self.cause().is_some_and(|worst| worst.severity == Severity::Crashed)
     }
@@ -274,7 +289,7 @@ impl Workload {
     /// Events are read only if the pods' status shows that they may have something to tell.
     fn read(&mut self, client: &Client, is_ready: bool) {
         let read = Pods::read(client, &self.object, is_ready);
-        self.read_error = read.as_ref().err().map(ToString::to_string);
+        self.read_error = read.as_ref().err().cloned();
         if let Ok(pods) = read {
             self.pods.update(pods, &self.object);
         }
@@ -302,7 +317,12 @@ impl Workload {
         let new: Vec<_> =
             needs.filter(|id| id.group_kind() == kinds::SECRET && self.secrets.insert(id.clone())).collect();
         let resource = kinds::resource(kinds::SECRET);
-        read::objects_without_retry(client, &Vec::from_iter(new.iter().map(|id| (id, &resource))));
+        let found = read::objects(client, &Vec::from_iter(new.iter().map(|id| (id, &resource))));
+        let unread = new
+            .iter()
+            .zip(found)
+            .filter(|(_, read)| read.as_ref().is_err_and(|it| it.cause != Cause::Forbidden));
+        self.has_unread_secret = unread.inspect(|(id, _)| _ = self.secrets.remove(id)).count() > 0;
     }
 
     fn read_events(&mut self, client: &Client) {
@@ -342,7 +362,11 @@ impl Workload {
     }
 
     fn log_of(&self, trouble: &Trouble, client: &Client, logs: &Logs) -> Option<String> {
-        Some(logs.show(client, &self.source(&trouble.pod, &trouble.container), trouble.log?))
+        Some(logs.show(
+            client,
+            &self.source(&trouble.pod, &trouble.container),
+            trouble.log.filter(|_| !self.has_unread_secret)?,
+        ))
     }
 
     /// The running containers of a Job that deletes its pods when it fails, each with its restart count.

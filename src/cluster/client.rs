@@ -11,11 +11,15 @@ use ureq::http::Response;
 
 use super::backoff::Backoff;
 use super::connection::{ClusterInfo, Connection};
+use crate::error::Detail;
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::events::Events;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
+use crate::k8s::live;
 use crate::k8s::object::ObjectId;
+use crate::k8s::object::split_api_version;
+use crate::k8s::resource::{self, ServedResource};
 use crate::k8s::resource::{Address, ApiResource};
 use crate::kubectl::api::{self, Query, Reply, no_answer};
 use crate::kubectl::context::Login;
@@ -47,6 +51,7 @@ pub struct Client<'a> {
     /// The bound of a loop of retries.
     retry_time: Duration,
     retries_reads: bool,
+    awaits_apis: bool,
     skips_queue: bool,
 }
 
@@ -68,6 +73,7 @@ impl<'a> Client<'a> {
             max_silence,
             retry_time: options.timeout,
             retries_reads: true,
+            awaits_apis: true,
             skips_queue: false,
         }
     }
@@ -80,6 +86,11 @@ impl<'a> Client<'a> {
     /// For a caller that polls by itself, or whose answer is not worth a wait.
     pub fn without_retries(&self) -> Self {
         Self { retries_reads: false, ..self.clone() }
+    }
+
+    /// For a step that may be about to repair an API that is down.
+    pub fn without_awaiting_apis(&self) -> Self {
+        Self { awaits_apis: false, ..self.clone() }
     }
 
     pub fn with_timeouts(&self, max_silence: Duration, retry_time: Duration) -> Self {
@@ -112,13 +123,42 @@ impl<'a> Client<'a> {
         Backoff::new(self.retry_time, &self.cancel)
     }
 
-    pub fn get_path(&self, path: &str) -> ApiResult<Value> {
-        self.read(&Request::get(path.into()), None)?.json()
+    /// A document that every server has, such as `/version`.
+    pub fn get_document(&self, request: &Request) -> ApiResult<Value> {
+        self.retry_read("", || self.ask(request, None).map_err(not_the_servers_answer))?.json()
+    }
+
+    /// The versions of all API groups, each group's preferred one first.
+    pub fn api_versions(&self) -> ApiResult<Vec<String>> {
+        let groups = self.get_document(&Request::get("/apis".into()))?;
+        if groups.kind() != "APIGroupList" {
+            return Err(ApiError::other("the reply is not the API server's list of groups"));
+        }
+        Ok(groups.list("/groups").iter().flat_map(kinds::api_versions).chain(["v1".into()]).collect())
+    }
+
+    /// The resources of an API version. It has none only if the server's own lists say so: a 404 could be a gateway's.
+    pub fn resources(&self, api_version: &str) -> ApiResult<Vec<ServedResource>> {
+        let is_listed =
+            || ApiResult::Ok(self.without_retries().api_versions()?.iter().any(|it| it == api_version));
+        self.retry_read(split_api_version(api_version).0, || {
+            match self
+                .ask(&Request::get(resource::api_path(api_version)), None)
+                .and_then(|reply| reply.json())
+            {
+                Ok(list) if list.kind() == "APIResourceList" => {
+                    Ok(kinds::listed_resources(api_version, &list))
+                }
+                Ok(_) => Err(ApiError::other("the reply is not the API server's list of resources")),
+                Err(error) if is_404(&error) && !is_listed()? => Ok(Vec::new()),
+                Err(error) => Err(not_the_servers_answer(error)),
+            }
+        })
     }
 
     /// `None` only if the API server says that the object does not exist.
     pub fn get_text(&self, (id, resource): Address) -> ApiResult<Option<String>> {
-        match self.read(&Request::get(resource.path(id)), Some(&id.name)) {
+        match self.read(resource, &Request::get(resource.path(id)), Some(&id.name)) {
             Err(error) if error.cause == Cause::NotFound => Ok(None),
             reply => Ok(Some(reply?.body)),
         }
@@ -142,7 +182,7 @@ impl<'a> Client<'a> {
         query: &Query,
         limit: usize,
     ) -> ApiResult<Reply> {
-        self.read(&api::page(resource, namespace, query, limit), None)
+        self.read(resource, &api::page(resource, namespace, query, limit), None)
     }
 
     /// Every page. `query` has the selectors.
@@ -182,7 +222,7 @@ impl<'a> Client<'a> {
         resource: &ApiResource,
         request: impl Fn((&str, &str)) -> Request,
     ) -> ApiResult<Vec<Value>> {
-        self.retry_read(|| self.without_retries().read_pages(resource, &request))
+        self.retry_read(resource.group(), || self.without_retries().read_pages(resource, &request))
     }
 
     fn read_pages(
@@ -192,7 +232,7 @@ impl<'a> Client<'a> {
     ) -> ApiResult<Vec<Value>> {
         let (mut objects, mut token) = (Vec::new(), String::new());
         loop {
-            let mut page = self.read(&request(("continue", &token)), None)?.json()?;
+            let mut page = self.read(resource, &request(("continue", &token)), None)?.json()?;
             if !page.kind().ends_with("List") {
                 return Err(ApiError::other("the reply is not a list"));
             }
@@ -229,13 +269,43 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
-    pub(super) fn read(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
-        self.retry_read(|| self.request_if(request, name, &|| Ok(())))
+    /// Its error is `NotFound` only if the API server names the object, and `UnknownKind` only if its lists lack the kind.
+    fn read(&self, resource: &ApiResource, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
+        self.retry_read(resource.group(), || match self.ask(request, name) {
+            Err(error) if is_404(&error) && (error.cause == Cause::UnknownKind || name.is_none()) => {
+                let served = self.without_retries().resources(&resource.api_version)?;
+                let is_served = served.iter().any(|it| it.resource.plural == resource.plural);
+                Err(if is_served {
+                    not_the_servers_answer(error)
+                } else {
+                    ApiError { cause: Cause::UnknownKind, ..error }
+                })
+            }
+            reply => reply,
+        })
+    }
+
+    /// A refusal counts only if it comes twice, since a caller may take it for something that the user may not see.
+    fn ask(&self, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
+        let send = || self.request_if(request, name, &|| Ok(()));
+        match send() {
+            Err(error)
+                if matches!(error.cause, Cause::Forbidden | Cause::Unavailable | Cause::Other)
+                    && !error.has(&Detail::TooManyRequests) =>
+            {
+                send()
+            }
+            reply => reply,
+        }
     }
 
     /// Every read is repeated here, for as long as its error is transient.
-    fn retry_read<T>(&self, read: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
-        self.backoff().retry_if(|error| self.retries_reads && error.is_transient(), read)
+    fn retry_read<T>(&self, group: &str, read: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
+        self.backoff().retry_if(|error| self.is_worth_a_retry(group, error), read)
+    }
+
+    pub(super) fn is_worth_a_retry(&self, group: &str, error: &ApiError) -> bool {
+        self.retries_reads && error.is_transient() && (self.awaits_apis || !live::is_down(group, error))
     }
 
     /// `name` is that of the object that the request is about. `allow` is asked just before each try is sent.
@@ -339,4 +409,13 @@ impl<'a> Client<'a> {
         };
         work(&Call { context, login_time: *login_time, cancel: &self.cancel, on_login_output })
     }
+}
+
+fn is_404(error: &ApiError) -> bool {
+    matches!(error.cause, Cause::UnknownKind | Cause::NotFound)
+}
+
+/// A 404 for a path that the server has comes from something on the way, or from a server that is still starting.
+fn not_the_servers_answer(error: ApiError) -> ApiError {
+    if is_404(&error) { ApiError { cause: Cause::Unavailable, ..error } } else { error }
 }

@@ -15,6 +15,7 @@ use crate::kubectl::{Kubectl, LOGIN_TIMEOUT};
 use crate::run_options::RunOptions;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
+use crate::sys::http::Request;
 use crate::text::shown;
 
 /// Enough to get past a dropped connection, and little enough not to keep a person waiting.
@@ -50,10 +51,10 @@ pub fn first_contact(
     let began = Instant::now();
     let client = Client::new(connection, &info, options, events, cancel);
     let client = client.with_timeouts(if has_plugin { LOGIN_TIMEOUT } else { ANSWER_TIMEOUT }, RETRY_TIME);
-    match client.get_path("/version") {
+    match client.get_document(&Request::get("/version".into())) {
         Ok(version) => info.version = Version::of(&version),
         // The server is there, and the run's own requests will tell what they may do.
-        Err(error) if matches!(error.cause, Cause::Forbidden | Cause::UnknownKind | Cause::Unavailable) => {}
+        Err(error) if matches!(error.cause, Cause::Forbidden | Cause::Unavailable) => {}
         Err(error) => {
             connection.proxy.retire();
             bail!(

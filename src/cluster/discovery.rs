@@ -8,9 +8,10 @@ use serde_json::Value;
 use super::client::Client;
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
-use crate::k8s::kinds::{self, aggregated_resources, api_versions, defined_by, listed_resources};
+use crate::k8s::kinds::{self, aggregated_resources, api_versions, defined_by};
+use crate::k8s::live;
 use crate::k8s::object::{ObjectId, SourceObject, split_api_version};
-use crate::k8s::resource::{self, ApiResource, ServedResource};
+use crate::k8s::resource::{ApiResource, ServedResource};
 use crate::k8s::type_name;
 use crate::sys::http::Request;
 use crate::sys::pool;
@@ -70,18 +71,13 @@ impl Discovery {
     pub fn resolve(&self, client: &Client, gvks: BTreeSet<Gvk>) -> HashMap<Gvk, ApiResult<ApiResource>> {
         let unknown: BTreeSet<_> =
             gvks.iter().filter(|gvk| self.known(gvk).is_none()).map(|(api_version, _)| api_version).collect();
-        let asked = pool::REQUESTS.map(unknown, |api_version| {
-            // An API that is down is not waited for here, as the step may be about to repair it.
-            let is_disconnected = |error: &ApiError| error.cause == Cause::Connection;
-            (
-                api_version,
-                client.backoff().retry_if(is_disconnected, || self.fetch(client, api_version)).err(),
-            )
-        });
+        let client = &client.without_awaiting_apis();
+        let asked =
+            pool::REQUESTS.map(unknown, |api_version| (api_version, self.fetch(client, api_version).err()));
         let errors: HashMap<_, _> = asked.into_iter().collect();
         let resolve = |gvk @ (api_version, kind): &Gvk| {
             self.known(gvk).ok_or_else(|| match errors.get(api_version) {
-                Some(Some(error)) if error.cause != Cause::UnknownKind => error.clone(),
+                Some(Some(error)) => error.clone(),
                 _ => ApiError::new(
                     Cause::UnknownKind,
                     format!("no matches for kind {kind:?} in version {api_version:?}"),
@@ -96,8 +92,7 @@ impl Discovery {
     }
 
     fn fetch(&self, client: &Client, api_version: &str) -> ApiResult<Vec<ServedResource>> {
-        let listing = client.without_retries().get_path(&resource::api_path(api_version))?;
-        let entries = listed_resources(api_version, &listing);
+        let entries = client.resources(api_version)?;
         for ServedResource { resource, .. } in &entries {
             self.served.lock().insert((api_version.into(), resource.kind.clone()), resource.clone());
         }
@@ -114,8 +109,8 @@ impl Discovery {
         // The lock is kept during the request, so that the objects of a kind share one.
         let mut known = self.aggregated.lock();
         let ask = || match client.get((&services.id("", &format!("{version}.{group}")), &services)) {
-            Err(error) if error.is_transient() => Err(error),
-            found => Ok(found.ok().flatten().is_some_and(|service| service.at("/spec/service").is_object())),
+            Err(error) if error.cause == Cause::Forbidden => Ok(false),
+            found => Ok(found?.is_some_and(|service| service.at("/spec/service").is_object())),
         };
         known.entry(api_version.into()).or_insert_with(ask).clone()
     }
@@ -127,7 +122,8 @@ impl Discovery {
         {
             return Ok(resource);
         }
-        let served = self.all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
+        let Apis { served, .. } =
+            self.all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
         let Some(found) = type_name::resolve(typed, &served) else {
             let text = format!("the server doesn't have a resource type {typed:?}");
             return Err(ApiError::new(Cause::UnknownKind, text));
@@ -136,66 +132,75 @@ impl Discovery {
         Ok(found.clone())
     }
 
-    /// The APIs that the server has, and those that the steps so far define.
-    pub fn api_names(&self, client: &Client) -> ApiResult<BTreeSet<String>> {
-        let served = self.all(client, |_| true)?.into_iter().map(|served| served.resource);
+    /// The APIs that the server has or that the steps so far define, and the API versions whose kinds are not known.
+    pub fn api_names(&self, client: &Client) -> ApiResult<(BTreeSet<String>, Vec<String>)> {
+        let Apis { served, down } = self.all(client, |_| true)?;
+        let resources = served
+            .into_iter()
+            .map(|it| it.resource)
+            .chain(Vec::from_iter(self.defined.lock().values().cloned()));
+        Ok((resources.flat_map(|resource| resource.api_names()).chain(down.clone()).collect(), down))
+    }
+
+    /// Every kind that can be listed in a namespace, once for each of its versions.
+    pub fn namespaced(&self, client: &Client) -> ApiResult<Vec<ApiResource>> {
+        let Apis { served, down } = self.all(client, |_| true)?;
+        if let Some(api_version) = down.first() {
+            return Err(ApiError::other(format!("the API {api_version} is down")));
+        }
         Ok(served
-            .chain(self.defined.lock().values().cloned())
-            .flat_map(|resource| resource.api_names())
+            .into_iter()
+            .filter(|it| it.can_be_listed && it.resource.namespaced)
+            .map(|it| it.resource)
             .collect())
     }
 
-    /// A kind stands once for each of its versions.
-    pub fn namespaced(&self, client: &Client) -> ApiResult<Vec<ApiResource>> {
-        let served = kinds::all_built_in().into_iter().chain(self.all(client, |_| true)?);
-        Ok(served.map(|served| served.resource).filter(|resource| resource.namespaced).collect())
-    }
-
-    /// Every resource. An older server is asked only about the API versions that `is_wanted` picks.
-    fn all(&self, client: &Client, is_wanted: impl Fn(&str) -> bool) -> ApiResult<Vec<ServedResource>> {
-        let groups =
-            client.read(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) }, None)?.json()?;
-        let mut listed = vec!["v1".to_owned()];
-        listed.extend(groups.list("/groups").iter().flat_map(api_versions));
-        listed.retain(|api_version| is_wanted(api_version));
-        // A group that is down must not hide the others, and a dropped connection must not hide a group.
-        let is_dropped = |error: &ApiError| error.cause == Cause::Connection;
-        let listings = pool::REQUESTS.map(&listed, |api_version| {
-            match client.backoff().retry_if(is_dropped, || self.fetch(client, api_version)) {
-                Err(error) if is_dropped(&error) => Err(error),
-                listing => Ok(listing.unwrap_or_default()),
+    /// An older server is asked only about the API versions that `is_wanted` picks.
+    fn all(&self, client: &Client, is_wanted: impl Fn(&str) -> bool) -> ApiResult<Apis> {
+        let groups = client.get_document(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) })?;
+        if !groups.kind().starts_with("APIGroup") {
+            return Err(ApiError::other("the reply is not the API server's list of groups"));
+        }
+        let listed =
+            ["v1".to_owned()].into_iter().chain(groups.list("/groups").iter().flat_map(api_versions));
+        let client = &client.without_awaiting_apis();
+        let asked = pool::REQUESTS.map(listed.filter(|it| is_wanted(it)), |api_version| {
+            match self.fetch(client, &api_version) {
+                Err(error)
+                    if !error.is_transient() && api_version != "v1"
+                        || live::is_down(split_api_version(&api_version).0, &error) =>
+                {
+                    Ok((api_version, None))
+                }
+                served => Ok((api_version, Some(served?))),
             }
         });
-        Ok(listings
+        let mut apis = Apis::default();
+        for answer in asked
             .into_iter()
-            .collect::<ApiResult<Vec<_>>>()?
-            .into_iter()
-            .flatten()
-            .chain(groups.list("/items").iter().flat_map(aggregated_resources))
-            .collect())
+            .chain(groups.list("/items").iter().flat_map(aggregated_resources).map(ApiResult::Ok))
+        {
+            match answer? {
+                (_, Some(served)) => apis.served.extend(served),
+                (api_version, None) => apis.down.push(api_version),
+            }
+        }
+        Ok(apis)
     }
 
-    /// A kind in the most preferred version that serves it. `None` means that it is gone for certain,
-    /// which takes the server's own lists: a 404 could be a gateway's.
+    /// A kind in the most preferred version that serves it. `None` means that it is gone for certain.
     pub fn preferred(&self, client: &Client, id: &ObjectId) -> ApiResult<Option<ApiResource>> {
         if let Some(resource) = kinds::built_in(id.group_kind()) {
             return Ok(Some(resource));
         }
-        let groups = client.get_path("/apis")?;
-        if groups.kind() != "APIGroupList" {
-            return Err(ApiError::other("the reply is not the API server's list of groups"));
-        }
-        let versions = groups.list("/groups").iter().flat_map(api_versions).chain(["v1".into()]);
         let mut first_error = None;
-        for api_version in versions.filter(|api_version| split_api_version(api_version).0 == id.group) {
-            let served = self.fetch(client, &api_version);
-            match served.map(|served| served.iter().find(|entry| entry.resource.kind == id.kind).cloned()) {
+        for api_version in client.api_versions()?.iter().filter(|it| split_api_version(it).0 == id.group) {
+            match self
+                .fetch(client, api_version)
+                .map(|all| all.into_iter().find(|it| it.resource.kind == id.kind))
+            {
                 Ok(Some(found)) => return Ok(Some(found.resource)),
                 Ok(None) => {}
-                // A version stays in the list for a moment after its CRD has gone.
-                Err(error) if error.cause == Cause::UnknownKind => {
-                    first_error = first_error.or(Some(ApiError { cause: Cause::Unavailable, ..error }))
-                }
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
@@ -207,6 +212,14 @@ impl Discovery {
             None => Ok(None),
         }
     }
+}
+
+/// What the server has. An API that is down must not hide the others.
+#[derive(Default)]
+struct Apis {
+    served: Vec<ServedResource>,
+    /// The API versions whose resources could not be read.
+    down: Vec<String>,
 }
 
 fn still_has_crd(client: &Client, id: &ObjectId) -> ApiResult<bool> {

@@ -7,11 +7,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::client::Client;
-use crate::error::{ApiError, Cause};
 use crate::k8s::json::Json;
-use crate::k8s::kinds;
-use crate::k8s::live::{Live, StoredObject};
-use crate::k8s::object::ObjectId;
+use crate::k8s::live::{Read, StoredObject};
 use crate::k8s::resource::Address;
 use crate::kubectl::api;
 use crate::sys::pool;
@@ -27,13 +24,15 @@ struct Page<'a> {
 }
 
 /// In the order of `wanted`. A transient error is waited out.
-pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Live> {
+pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Read> {
     let mut found = objects_without_retry(client, wanted);
     let mut backoff = client.backoff();
     loop {
-        let is_pending = |at: &usize| matches!(&found[*at], Live::Unknown(error) if error.is_transient());
+        let is_pending = |at: &usize| {
+            found[*at].as_ref().is_err_and(|error| client.is_worth_a_retry(&wanted[*at].0.group, error))
+        };
         let pending: Vec<_> = (0..wanted.len()).filter(is_pending).collect();
-        let Some(Live::Unknown(error)) = pending.first().map(|at| &found[*at]) else { return found };
+        let Some(Err(error)) = pending.first().map(|at| &found[*at]) else { return found };
         if client.cancel.is_raised() {
             return found;
         }
@@ -58,7 +57,7 @@ pub fn collections(wanted: &[Address]) -> Vec<Vec<usize>> {
 }
 
 /// In the order of `wanted`, with no retry.
-pub fn objects_without_retry(client: &Client, wanted: &[Address]) -> Vec<Live> {
+fn objects_without_retry(client: &Client, wanted: &[Address]) -> Vec<Read> {
     let client = &client.without_retries();
     let (many, few): (Vec<_>, Vec<_>) =
         collections(wanted).into_iter().partition(|members| members.len() >= MIN_OBJECTS_FOR_LIST);
@@ -70,18 +69,18 @@ pub fn objects_without_retry(client: &Client, wanted: &[Address]) -> Vec<Live> {
     let mut found: BTreeMap<_, _> = answers.into_iter().flatten().collect();
     let rest: Vec<_> = (0..wanted.len()).filter(|at| !found.contains_key(at)).collect();
     found.extend(pool::REQUESTS.map(rest, |at| (at, by_name(client, wanted[at]))));
-    for secret in found.values().filter_map(Live::stored).filter(|stored| stored.kind == "Secret") {
+    for secret in found.values().flatten().flatten().filter(|stored| stored.kind == "Secret") {
         client.events.secrets.learn(&secret.value());
     }
     found.into_values().collect()
 }
 
 /// Answers for as many as it can. A list that is refused, or that others crowd, leaves some open.
-fn by_list(client: &Client, wanted: &[Address], members: &[usize]) -> Option<Vec<(usize, Live)>> {
+fn by_list(client: &Client, wanted: &[Address], members: &[usize]) -> Option<Vec<(usize, Read)>> {
     let (first, resource) = wanted[members[0]];
     let reply = match client.list_page(resource, &first.namespace, &[], 2 * members.len() + 10) {
         Err(error) if error.is_transient() => {
-            return Some(members.iter().map(|at| (*at, unreadable(first, error.clone()))).collect());
+            return Some(members.iter().map(|at| (*at, Err(error.clone()))).collect());
         }
         reply => reply.ok()?,
     };
@@ -93,24 +92,12 @@ fn by_list(client: &Client, wanted: &[Address], members: &[usize]) -> Option<Vec
     }
     let is_whole = page.metadata.text("/continue").is_empty();
     let answer = |at: &usize| match by_name.remove(&wanted[*at].0.name) {
-        Some(stored) => Some((*at, Live::Present(stored))),
-        None => is_whole.then_some((*at, Live::Missing)),
+        Some(stored) => Some((*at, Ok(Some(stored)))),
+        None => is_whole.then_some((*at, Ok(None))),
     };
     Some(members.iter().filter_map(answer).collect())
 }
 
-fn by_name(client: &Client, address @ (id, resource): Address) -> Live {
-    match client.get_text(address).map(|text| text.map(|text| StoredObject::of(resource, text))) {
-        Ok(Some(Ok(stored))) => Live::Present(stored),
-        Ok(Some(Err(error))) => Live::Unknown(api::not_json(error)),
-        Ok(None) => Live::Missing,
-        Err(error) => unreadable(id, error),
-    }
-}
-
-fn unreadable(id: &ObjectId, error: ApiError) -> Live {
-    // The kind's API server or conversion webhook is down, and the step may hold the fix.
-    let is_unserved = matches!(error.cause, Cause::Unavailable | Cause::UnknownKind)
-        && !kinds::is_built_in_group(&id.group);
-    if is_unserved { Live::Unserved(error) } else { Live::Unknown(error) }
+fn by_name(client: &Client, address @ (_, resource): Address) -> Read {
+    client.get_text(address)?.map(|text| StoredObject::of(resource, text).map_err(api::not_json)).transpose()
 }

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use super::backoff::Backoff;
 use super::client::Client;
 use super::read;
+use crate::error::Cause;
 use crate::error::{ApiError, ApiResult};
 use crate::k8s::fields::Condition;
 use crate::k8s::json::Json;
@@ -42,7 +43,7 @@ pub fn until_ready(
     mut status: impl FnMut(usize, &Live) -> Readiness,
 ) -> Result<Vec<(Readiness, Live)>, Cancelled> {
     let deadline = Instant::now() + timeout;
-    let first = read::objects_without_retry(client, objects).into_iter().enumerate();
+    let first = look(client, objects).into_iter().enumerate();
     let mut states: Vec<_> = first.map(|(at, live)| (status(at, &live), live)).collect();
     let watched = waiting(&states);
     if !watched.is_empty() && !timeout.is_zero() {
@@ -73,11 +74,16 @@ pub fn until_ready(
         // A last read, for a watch that a gateway has held back.
         let late = waiting(&states);
         let addresses: Vec<_> = late.iter().map(|at| objects[*at]).collect();
-        for (at, live) in late.iter().zip(read::objects_without_retry(client, &addresses)) {
+        for (at, live) in late.iter().zip(look(client, &addresses)) {
             states[*at] = (status(*at, &live), live);
         }
     }
     client.cancel.check().map(|()| states)
+}
+
+/// A wait polls by itself, so an error is one more state of the object.
+fn look(client: &Client, objects: &[Address]) -> Vec<Live> {
+    read::objects(&client.without_retries(), objects).into_iter().map(Live::from).collect()
 }
 
 /// The objects that are still worth waiting for. After a failure, none is.
@@ -103,7 +109,7 @@ fn send_updates(client: &Client, members: &[(usize, Address)], updates: &Sender<
         // The version comes first, so that no change can fall between the read and the watch.
         let listed = may_watch
             .then(|| client.without_retries().list_page(resource, &first.namespace, &[selector], 1)?.json());
-        for ((at, _), live) in members.iter().zip(read::objects_without_retry(client, &addresses)) {
+        for ((at, _), live) in members.iter().zip(look(client, &addresses)) {
             let _ = updates.send((*at, live));
         }
         let on_change = |name: &str, live| {
@@ -182,8 +188,8 @@ pub fn await_gone(client: &Client, objects: &[Address]) -> HashMap<ObjectId, Api
 pub fn deletion_status(live: &Live, timeout: Duration) -> Readiness {
     let unsure = |error| Readiness::Waiting(format!("cannot tell whether it is gone: {error}"));
     match live {
-        Live::Unknown(error) if error.is_pending() => unsure(error),
-        Live::Unserved(error) if error.is_transient() => unsure(error),
+        // A user who may delete it and not get it has no way to tell, and neither has kubectl.
+        Live::Unknown(error) if error.cause != Cause::Forbidden => unsure(error),
         Live::Present(stored) if live.is_being_deleted() => {
             let (timeout, obstacle) = (duration::show(timeout), obstacle(&stored.value()));
             Readiness::Waiting(format!("still being deleted after {timeout}: {obstacle}"))

@@ -18,7 +18,9 @@ use crate::hooks::due::ReleaseState;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{SourceId, SourceObject};
+use crate::steps::input::Input;
 use crate::steps::step::{Chart, Placement, Step};
+use crate::sys::files;
 use crate::sys::process::{self, Limit, Process};
 use crate::text::{indented, shown};
 use crate::yaml;
@@ -67,7 +69,8 @@ impl Charts {
             can_look_up: client.is_some(),
         };
         charts.facts = step.charts.iter().map(Some).chain([None]).map(guess).collect();
-        charts.served_apis =
+        let down;
+        (charts.served_apis, down) =
             client.map(|client| run.discovery.api_names(client)).transpose()?.unwrap_or_default();
         let mut renders = 0;
         loop {
@@ -83,6 +86,7 @@ impl Charts {
                 }
                 Err(_) => charts.learn_from_failure(),
             }
+            charts.refuse_unknown_capabilities(client, step, &down)?;
             renders += 1;
             if facts[..calls] == charts.facts[..calls] && own_apis == charts.own_apis {
                 return Ok((rendered?, charts));
@@ -96,6 +100,32 @@ impl Charts {
                 return Ok((rendered, charts));
             }
         }
+    }
+
+    /// A chart must not take what could not be read for something that the cluster lacks.
+    fn refuse_unknown_capabilities(
+        &self,
+        client: Option<&Client>,
+        step: &Step,
+        down: &[String],
+    ) -> Result<()> {
+        for call in &self.calls {
+            let doubt =
+                |what: &str| anyhow!("{}: cannot tell the chart {} {what}", step.name(), shown(&call.chart));
+            if client.is_some_and(|client| client.info.version.is_none()) {
+                return Err(doubt("the server's version, as that could not be read"));
+            }
+            let asks_for_kind = |api: &&String| {
+                let mut texts = files::paths_of(&Input::Tree(call.chart.clone()))
+                    .into_iter()
+                    .flat_map(std::fs::read_to_string);
+                texts.any(|text| text.contains(&format!("{api}/")))
+            };
+            if let Some(api) = down.iter().find(asks_for_kind) {
+                return Err(doubt(&format!("which kinds {api} has, as that API is down")));
+            }
+        }
+        Ok(())
     }
 
     /// The program for `--helm-command`, if the step may have a chart.
@@ -208,7 +238,7 @@ impl Charts {
         }
         let client = run.client()?;
         let looks_up = self.calls.iter().any(|call| call.looks_up);
-        if follows_writes && (looks_up || run.discovery.api_names(&client)? != self.served_apis) {
+        if follows_writes && (looks_up || run.discovery.api_names(&client)?.0 != self.served_apis) {
             return Ok(true);
         }
         // Another run may have installed it while this one waited for the Lease.

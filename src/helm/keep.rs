@@ -12,6 +12,7 @@ use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::plan::change::{Change, ChangeOptions};
+use crate::plan::mode::Mode;
 use crate::plan::state::ObjectState;
 use crate::render;
 use crate::runner::observe;
@@ -35,8 +36,10 @@ pub fn keep_values(
         unselected.iter().filter(is_random).cloned().collect(),
     );
     observe::refetch_live(ctx.run, client, options, &mut Vec::from_iter(&mut others));
-    for state in &others {
-        if let Live::Unknown(error) = state.live() {
+    for state in objects.iter().chain(&others) {
+        let differs =
+            second.get(&SourceId::of(&state.object.value)).is_some_and(|it| **it != state.object.value);
+        if let (Live::Unknown(error), true) = (state.live(), differs && state.object.mode != Mode::Create) {
             bail!("cannot read {}, whose random values have to be kept: {error}", state.object.id.located());
         }
     }
@@ -57,7 +60,7 @@ pub fn keep_values(
     let mut errors = HashMap::new();
     for (release, members) in by_release {
         let (mut states, seconds): (Vec<_>, Vec<_>) = members.into_iter().unzip();
-        let renders = states.iter().zip(seconds).map(|(state, second)| {
+        let renders = states.iter().zip(seconds.iter().copied()).map(|(state, second)| {
             let first = &state.object.value;
             Renders {
                 first,
@@ -67,7 +70,7 @@ pub fn keep_values(
         });
         let mut fields = random::judge(&Vec::from_iter(renders));
         if release.is_some_and(|at| again.charts.releases[at].looks_up) {
-            leave_to_chart(ctx, &states, &mut fields);
+            leave_to_chart(ctx, &states, &seconds, &mut fields);
         }
         keep(ctx, options, &mut states, &fields);
         errors.extend(
@@ -80,8 +83,18 @@ pub fn keep_values(
 }
 
 /// A chart that looks at the cluster has chosen what to keep.
-fn leave_to_chart(ctx: StepContext, states: &[&mut ObjectState], fields: &mut [RandomField]) {
+fn leave_to_chart(
+    ctx: StepContext,
+    states: &[&mut ObjectState],
+    seconds: &[&serde_json::Value],
+    fields: &mut [RandomField],
+) {
     for field in fields {
+        // helm takes a gateway's 404 for an object that is missing, and then the second render finds it.
+        if matches!(&field.verdict, Verdict::Keep(live) if seconds[field.object].pointer(&field.pointer) == Some(live))
+        {
+            continue;
+        }
         let state = &states[field.object];
         if matches!(field.verdict, Verdict::Keep(_) | Verdict::Edited)
             && state.may_exist()

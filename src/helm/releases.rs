@@ -13,7 +13,7 @@ use crate::hooks::marker::Marker;
 use crate::hooks::markers;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
-use crate::k8s::live::Live;
+use crate::k8s::live::Read;
 use crate::k8s::object::SourceId;
 use crate::prune::neighbours;
 use crate::steps::step::Step;
@@ -50,22 +50,26 @@ impl Release {
             own = all.into();
         }
         let witnesses = due::witnesses(&own, all);
-        let exists = |objects: &[&Value]| -> Result<bool> {
+        let read = |objects: &[&Value]| {
             let wanted = objects.iter().map(|object| (object.api_version().into(), id(object))).collect();
-            let mut exists = false;
-            for (id, live) in neighbours::read_each(run, client, wanted) {
-                match live {
-                    Live::Unknown(error) if error.cause != Cause::Forbidden => {
-                        return Err(error).with_context(|| format!("cannot tell whether {id} is installed"));
-                    }
-                    live => exists |= live.stored().is_some() && !live.is_being_deleted(),
-                }
-            }
-            Ok(exists)
+            neighbours::read_each(run, client, wanted)
         };
+        let exists =
+            |(_, live): &(_, Read)| live.iter().flatten().any(|it| it.metadata.deletion_timestamp.is_none());
         // One read is enough for a release that is there.
         let (first, rest) = witnesses.split_at(witnesses.len().min(1));
-        if !exists(first)? && !exists(rest)? {
+        let mut found = read(first);
+        if !found.iter().any(exists) {
+            found.extend(read(rest));
+        }
+        if !found.iter().any(exists) {
+            for (id, live) in found {
+                if let Err(error) = live
+                    && error.cause != Cause::UnknownKind
+                {
+                    return Err(error).with_context(|| format!("cannot tell whether {id} is installed"));
+                }
+            }
             self.state = ReleaseState::New;
             return Ok(());
         }

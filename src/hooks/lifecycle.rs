@@ -1,15 +1,14 @@
 //! What surrounds the write of a due hook: its marker before, and its delete policy afterwards.
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 
 use super::annotations::DeletePolicy;
 use super::hook::{self, Hook};
 use super::marker::Marker;
 use super::{due, markers};
-use crate::cluster::read;
 use crate::error::{ApiResult, Cause, Detail};
 use crate::k8s::json::Json;
-use crate::k8s::live::Live;
 use crate::k8s::params::DeleteParams;
 use crate::kubectl::outcome;
 use crate::plan::state::{self, ObjectState};
@@ -83,7 +82,7 @@ pub fn end_failed_step(attempt: &Attempt, objects: &mut [ObjectState]) -> Result
         |state: &ObjectState| state.done().is_some() && state.due_hook().is_some_and(|it| !it.is_cleaned_up);
     let started = state::positions(objects, is_started);
     for state in state::pick(objects, &started).into_iter().rev() {
-        let live = read_again(attempt, state).value().filter(|_| state.is_hook_job());
+        let live = if state.is_hook_job() { read_again(attempt, state)? } else { None };
         let Some(hook) = &mut state.hook else { continue };
         hook.has_passed |= live.as_ref().is_some_and(hook::has_succeeded);
         // Without a marker, the failed Job is all that keeps the hook due.
@@ -110,8 +109,8 @@ fn unmark(
     markers::delete(attempt.writes(), &taken)
 }
 
-fn read_again(attempt: &Attempt, state: &ObjectState) -> Live {
-    read::objects(attempt.client, &Vec::from_iter(state.address())).pop().unwrap_or(Live::Missing)
+fn read_again(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<Value>> {
+    state.address().map_or(Ok(None), |address| attempt.client.get(address))
 }
 
 /// A hook that cannot be deleted has still done its work, so that is only a warning.
@@ -132,11 +131,8 @@ fn clean_up(attempt: &Attempt, state: &mut ObjectState, policy: DeletePolicy) {
 
 /// Gives the reason if the rule for deletes keeps the object.
 fn delete(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<String>> {
-    let (id, live) = (&state.object.id, read_again(attempt, state));
-    if let Live::Unknown(error) = live {
-        return Err(error);
-    }
-    let (Some(address), Some(live)) = (state.address(), live.value()) else { return Ok(None) };
+    let (id, live) = (&state.object.id, read_again(attempt, state)?);
+    let (Some(address), Some(live)) = (state.address(), live) else { return Ok(None) };
     let cascade = known(replace::read_neighbours(attempt, &[id]).get(&id.namespace))?.cascade(&live)?;
     if let Some(reason) =
         cascade.loss.as_ref().map(ToString::to_string).or_else(|| hook::reason_to_keep(&live))

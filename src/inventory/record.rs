@@ -9,7 +9,6 @@ use crate::cluster::read;
 use crate::context::StepContext;
 use crate::error::ApiError;
 use crate::hooks::due;
-use crate::k8s::live::Live;
 use crate::plan::state::ObjectState;
 use crate::report::ObjectAction;
 
@@ -71,15 +70,15 @@ pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState
         let is_written =
             state.is_restored || action(state).is_some_and(|action| action != ObjectAction::Skipped);
         match &live {
-            Live::Present(stored) if is_written || ownership::entry_matches_live(&earlier, stored) => {
+            Ok(Some(stored)) if is_written || ownership::entry_matches_live(&earlier, stored) => {
                 let entry =
                     ownership::after_write(&earlier, &state.object, state.live(), &stored.metadata.uid);
                 store.entries.insert(id.clone(), InventoryEntry { source: earlier.source, ..entry });
             }
             // A write that got no answer may yet land.
-            Live::Missing if state.error().is_some_and(ApiError::is_transient) => {}
-            Live::Present(_) | Live::Missing => _ = store.entries.remove(id),
-            Live::Unserved(_) | Live::Unknown(_) => {}
+            Ok(None) if state.error().is_some_and(ApiError::is_transient) => {}
+            Ok(_) => _ = store.entries.remove(id),
+            Err(_) => {}
         }
     }
     // A run with nothing to write must leave the inventory as it is.

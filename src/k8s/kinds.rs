@@ -111,7 +111,7 @@ fn served(((group, kind), version, plural, scope, short_name): &Row) -> ServedRe
         ..ApiResource::namespaced(&join_api_version(group, version), kind, plural)
     };
     let short_names = if short_name.is_empty() { Vec::new() } else { vec![short_name.to_string()] };
-    ServedResource { resource, singular: String::new(), short_names }
+    ServedResource { resource, singular: String::new(), short_names, can_be_listed: true }
 }
 
 pub fn built_in(group_kind: (&str, &str)) -> Option<ApiResource> {
@@ -192,17 +192,15 @@ pub fn listed_resources(api_version: &str, list: &Value) -> Vec<ServedResource> 
     entries.map(|entry| served_resource(api_version, entry, ["/kind", "/name", "/singularName"])).collect()
 }
 
-/// The entries of an `APIGroupDiscovery`.
-pub fn aggregated_resources(group: &Value) -> Vec<ServedResource> {
-    let mut served = Vec::new();
-    for version in group.list("/versions") {
+/// The versions of an `APIGroupDiscovery`, each with its entries. `None` stands for one that the server could not ask.
+pub fn aggregated_resources(group: &Value) -> impl Iterator<Item = (String, Option<Vec<ServedResource>>)> {
+    group.list("/versions").iter().map(|version| {
         let api_version = join_api_version(group.name(), version.text("/version"));
-        for entry in version.list("/resources") {
-            let fields = ["/responseKind/kind", "/resource", "/singularResource"];
-            served.push(served_resource(&api_version, entry, fields));
-        }
-    }
-    served
+        let fields = ["/responseKind/kind", "/resource", "/singularResource"];
+        let served: Vec<_> =
+            version.list("/resources").iter().map(|it| served_resource(&api_version, it, fields)).collect();
+        (api_version, Some(served).filter(|served| !served.is_empty() || version["freshness"] != "Stale"))
+    })
 }
 
 /// The two forms of discovery have the same facts under other names.
@@ -215,6 +213,7 @@ fn served_resource(api_version: &str, entry: &Value, [kind, plural, singular]: [
             namespaced: entry["namespaced"] == true || entry["scope"] == "Namespaced",
         },
         singular: entry.text(singular).into(),
+        can_be_listed: entry.list("/verbs").contains(&"list".into()),
         short_names: entry.list("/shortNames").iter().map(|name| name.text("").into()).collect(),
     }
 }

@@ -3,17 +3,40 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::kinds;
 use super::resource::ApiResource;
 use crate::error::ApiError;
+use crate::error::{ApiResult, Cause, Detail};
 
+/// What a read gives: the object, `None` if the API server itself says that there is none, or an error.
+pub type Read = ApiResult<Option<StoredObject>>;
+
+/// A read, for an object that is planned or awaited whatever the answer was.
 #[derive(Clone, Debug)]
 pub enum Live {
     Present(StoredObject),
     Missing,
-    /// The server does not offer the kind in this version, or not yet.
+    /// The server's own lists lack the kind in this version.
     Unserved(ApiError),
-    /// The object could not be read, so kubectl has to decide.
+    /// The object could not be read, so it may or may not exist.
     Unknown(ApiError),
+}
+
+impl From<Read> for Live {
+    fn from(read: Read) -> Self {
+        match read {
+            Ok(stored) => stored.map_or(Self::Missing, Self::Present),
+            Err(error) if error.cause == Cause::UnknownKind => Self::Unserved(error),
+            Err(error) => Self::Unknown(error),
+        }
+    }
+}
+
+/// Whether the API server or the conversion webhook of a custom group is down. A step may hold the fix for that.
+pub fn is_down(group: &str, error: &ApiError) -> bool {
+    error.cause == Cause::Unavailable
+        && !error.has(&Detail::TooManyRequests)
+        && !kinds::is_built_in_group(group)
 }
 
 impl Live {

@@ -21,6 +21,7 @@ pub struct ServedResource {
     pub resource: ApiResource,
     pub singular: String,
     pub short_names: Vec<String>,
+    pub can_be_listed: bool,
 }
 
 /// All that it takes to build the path of one object.
@@ -31,8 +32,12 @@ impl ApiResource {
         Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into(), namespaced: true }
     }
 
+    pub fn group(&self) -> &str {
+        split_api_version(&self.api_version).0
+    }
+
     pub fn id(&self, namespace: &str, name: &str) -> ObjectId {
-        ObjectId::new(split_api_version(&self.api_version).0, &self.kind, namespace, name)
+        ObjectId::new(self.group(), &self.kind, namespace, name)
     }
 
     /// As a chart asks for it in `.Capabilities.APIVersions`.
@@ -42,7 +47,7 @@ impl ApiResource {
 
     /// The CRD that defines this resource, if it is a custom one.
     pub fn crd_id(&self) -> ObjectId {
-        let name = format!("{}.{}", self.plural, split_api_version(&self.api_version).0);
+        let name = format!("{}.{}", self.plural, self.group());
         ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", &name)
     }
 

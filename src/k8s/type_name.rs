@@ -69,6 +69,7 @@ mod tests {
     #[test]
     fn a_name_goes_to_the_first_resource_that_answers_to_it() {
         let entry = |api_version: &str, kind: &str, short: &str| ServedResource {
+            can_be_listed: true,
             resource: ApiResource::namespaced(api_version, kind, &format!("{}s", kind.to_lowercase())),
             singular: String::new(),
             short_names: vec![short.into()],

@@ -86,6 +86,11 @@ const MAX_TEXT: usize = 1000;
 
 /// `name` is that of the object that was asked for, if the request was about one.
 pub fn parse_error(code: u16, body: &str, name: Option<&str>) -> ApiError {
+    let error = status_error(code, body, name);
+    if code == 429 { ApiError { detail: Some(Detail::TooManyRequests), ..error } } else { error }
+}
+
+fn status_error(code: u16, body: &str, name: Option<&str>) -> ApiError {
     let Some(status) = serde_json::from_str::<Value>(body).ok().filter(|status| status.kind() == "Status")
     else {
         return foreign_error(code, body);
@@ -99,7 +104,6 @@ pub fn parse_error(code: u16, body: &str, name: Option<&str>) -> ApiError {
         }
         // The path is not served, or a gateway misses something of its own.
         404 if missing.is_empty() || name.is_some() => ApiError { cause: Cause::UnknownKind, ..error },
-        405 => ApiError { detail: Some(Detail::MethodNotAllowed), ..error },
         // A version or a continue token has expired, so the list has to start again.
         410 => ApiError { cause: Cause::Unavailable, ..error },
         429 | 500..

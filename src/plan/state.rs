@@ -5,13 +5,16 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::change::{self, Change, ChangeOptions};
+use super::mode;
 use super::mode::{Existing, KubectlCommand, Mode};
+use crate::error::Cause;
 use crate::error::{ApiError, ApiResult, Detail};
 use crate::hooks::annotations::{Order, Phase};
 use crate::hooks::hook::{self, Hook};
 use crate::hooks::marker::Marker;
 use crate::inventory::additions;
 use crate::k8s::json::Json;
+use crate::k8s::live;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::{Address, ApiResource};
@@ -270,8 +273,23 @@ impl ObjectState {
         matches!(self.change, Change::Replace(_))
     }
 
+    /// Whether it has to wait for its kind, which is not served or is down.
     pub fn is_unserved(&self) -> bool {
-        matches!(self.live(), Live::Unserved(_)) && !self.is_idle_hook()
+        let is_down =
+            matches!(self.live(), Live::Unknown(error) if live::is_down(&self.object.id.group, error));
+        (is_down || matches!(self.live(), Live::Unserved(_))) && !self.is_idle_hook()
+    }
+
+    /// Why it cannot be written as it was read. A blind write would skip the guards and the corrections, so that is
+    /// only for a user who may not get the object, and for whom kubectl's own command would work.
+    pub fn read_error(&self) -> Option<&ApiError> {
+        let can_go_blind =
+            self.hook.is_none() && self.resource().is_some() && self.command() != Some(&mode::APPLY);
+        match self.live() {
+            Live::Unknown(error) if error.cause == Cause::Forbidden && can_go_blind => None,
+            Live::Unknown(error) | Live::Unserved(error) => Some(error),
+            Live::Present(_) | Live::Missing => None,
+        }
     }
 
     pub fn planned_resource(&self) -> Option<&ApiResource> {

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use super::shape;
 use crate::cluster::write_client::WriteClient;
 use crate::error::{ApiError, ApiResult, Cause, Detail};
-use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::WriteParams;
 use crate::k8s::{json, kinds};
@@ -107,7 +106,7 @@ pub fn settle_without_request(attempt: &Attempt, mut objects: Vec<&mut ObjectSta
             state.fail(refusal);
         } else if attempt.mode.is_dry_run() && has_pending_kind(attempt, state) {
             attempt.assume_success(state, None);
-        } else if let Live::Unserved(error) = state.live() {
+        } else if let Some(error) = state.read_error() {
             state.fail(error.clone());
         }
     }

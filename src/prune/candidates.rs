@@ -76,13 +76,11 @@ impl<'a> Prune<'a> {
                 found.entry(id.clone()).or_insert_with(|| new(id)).entries.push((index, entry.clone()));
             }
             for source in sources {
-                let candidate = found.entry(source.id.clone()).or_insert_with(|| new(&source.id));
-                // Of two sources for one object, the one with a keep mark counts.
-                if candidate.source.is_none()
-                    || step.desired.get(&source.id).is_some_and(|it| it.has_keep_mark)
-                {
-                    candidate.source = Some(source);
-                }
+                found
+                    .entry(source.id.clone())
+                    .or_insert_with(|| new(&source.id))
+                    .source
+                    .get_or_insert(source);
             }
         }
         let mut prune =

@@ -80,7 +80,7 @@ pub fn judge_alone(prune: &Prune, candidate: &Candidate, facts: &Facts) -> Optio
         Err(error) => return Some(Verdict::Unreadable(error.clone())),
         Ok(None) => {}
     }
-    match (reason_to_keep(prune.removal, candidate, live), prune.removal) {
+    match (reason_to_keep(prune, candidate, live), prune.removal) {
         (Some(_), Removal::None) => Some(Verdict::Ignore),
         (None, Removal::None) => Some(Verdict::LeftOver),
         (reason, _) => reason.map(Verdict::Keep),
@@ -108,7 +108,8 @@ fn judge_wanted(prune: &Prune, candidate: &Candidate, step: usize, facts: &Facts
     let name = prune.steps[step].name.clone();
     if prune.has_moved(candidate) {
         // The keep mark of a `create` object never reaches the cluster, so no inventory may list one.
-        let has_keep_mark = prune.steps[step].desired.get(&candidate.id).is_some_and(|it| it.has_keep_mark);
+        let has_keep_mark =
+            prune.steps[step].desired.get(&candidate.id).is_some_and(|it| it.keep_mark.is_some());
         return match known(facts.live.get(&candidate.id)) {
             Ok(Some((_, live))) if is_listed(candidate, live) && !has_keep_mark => Verdict::HandOver(step),
             Ok(_) => Verdict::Forget,
@@ -130,7 +131,8 @@ fn other_listing<'a>(candidate: &Candidate, facts: &'a Facts) -> Option<&'a Inve
 }
 
 /// Why an object of ours stays for good.
-fn reason_to_keep(removal: Removal, candidate: &Candidate, live: &Value) -> Option<KeepReason> {
+fn reason_to_keep(prune: &Prune, candidate: &Candidate, live: &Value) -> Option<KeepReason> {
+    let removal = prune.removal;
     let was_found = candidate.entries.iter().any(|(_, entry)| entry.was_created_by_others());
     if let Some(author) = additions::author(live, was_found) {
         return Some(KeepReason::Precious(Loss::FieldsOf(author.into()), removal));
@@ -138,8 +140,10 @@ fn reason_to_keep(removal: Removal, candidate: &Candidate, live: &Value) -> Opti
     let is_kept_data = DATA_KINDS.contains(&candidate.id.group_kind()) && removal != Removal::DeleteData;
     let data = is_kept_data.then_some(KeepReason::Precious(Loss::OwnData, removal));
     if removal.is_delete() {
-        let source = candidate.source.map(|source| &source.value);
-        source.into_iter().chain([live]).find_map(marks::against_delete).map(KeepReason::Marked).or(data)
+        // If discovery has failed, a source stands under both of the ids that it could have.
+        let in_source =
+            prune.steps.iter().find_map(|step| step.desired.get(&candidate.id)?.keep_mark.clone());
+        in_source.or_else(|| marks::against_delete(live)).map(KeepReason::Marked).or(data)
     } else {
         data.or(marks::against_prune(live).map(KeepReason::Marked))
     }

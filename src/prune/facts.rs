@@ -10,11 +10,10 @@ use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::read;
 use crate::context::RunContext;
-use crate::error::{ApiError, ApiResult, Cause, Detail};
+use crate::error::{ApiError, ApiResult, Cause};
 use crate::inventory::store;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
-use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
 use crate::sys::pool;
@@ -42,11 +41,12 @@ fn read_live(
     prune: &Prune,
 ) -> HashMap<ObjectId, ApiResult<Option<(ApiResource, Value)>>> {
     let (mut live, mut resources, mut located) = (HashMap::new(), HashMap::new(), Vec::new());
+    // Only to name an object, an API that is down is not worth waiting for.
+    let client =
+        &if prune.removal == Removal::None { client.without_awaiting_apis() } else { client.clone() };
     let candidates = prune.candidates.iter().filter(|it| it.wanted_by.is_none() || prune.has_moved(it));
     for id in candidates.map(|candidate| &candidate.id) {
-        let once = || run.discovery.preferred(&client.without_retries(), id);
-        // Only to name an object, an API that is down is not worth waiting for.
-        let resolve = || if prune.removal == Removal::None { once() } else { client.backoff().retry(once) };
+        let resolve = || run.discovery.preferred(client, id);
         match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
             Ok(Some(resource)) => located.push((id, resource)),
             gone_or_down => _ = live.insert(id.clone(), gone_or_down.map(|_| None)),
@@ -54,11 +54,7 @@ fn read_live(
     }
     let found = read::objects(client, &Vec::from_iter(located.iter().map(|(id, resource)| (*id, resource))));
     for ((id, resource), found) in located.into_iter().zip(found) {
-        let found = match found {
-            Live::Unserved(error) | Live::Unknown(error) => Err(error),
-            found => Ok(found.value().map(|value| (resource, value))),
-        };
-        live.insert(id.clone(), found);
+        live.insert(id.clone(), found.map(|found| found.map(|stored| (resource, stored.value()))));
     }
     live
 }
@@ -114,14 +110,10 @@ pub fn read_contents(run: &RunContext, client: &Client, container: &Value) -> Ap
     let mut seen = HashSet::new();
     resources.retain(|resource| resource.kind != kinds::EVENT.1 && seen.insert(resource.id("", "")));
     let lists = pool::REQUESTS.map(&resources, |resource| match client.list_metadata(resource, namespace) {
-        Err(error) if !namespace.is_empty() && cannot_be_listed(&error) => Ok(Vec::new()),
+        // A user who may delete a Namespace seldom may list every kind in it.
+        Err(error) if error.cause == Cause::Forbidden && !namespace.is_empty() => Ok(Vec::new()),
+        Err(error) if error.cause == Cause::UnknownKind => Ok(Vec::new()),
         listed => listed,
     });
     Ok(lists.into_iter().collect::<ApiResult<Vec<_>>>()?.concat())
-}
-
-/// Whether the kind has no list, or none for this user. After any other error, the contents are unknown.
-fn cannot_be_listed(error: &ApiError) -> bool {
-    matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::UnknownKind)
-        || error.has(&Detail::MethodNotAllowed)
 }

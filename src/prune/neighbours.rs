@@ -13,7 +13,7 @@ use crate::context::RunContext;
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
-use crate::k8s::live::Live;
+use crate::k8s::live::Read;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
 use crate::sys::pool;
@@ -61,8 +61,9 @@ fn read_scope(
     let mut found = Vec::new();
     for (_, live) in read_each(run, client, staying) {
         match live {
-            Live::Unknown(error) if error.cause != Cause::Forbidden => return Err(error),
-            live => found.extend(live.value()),
+            Ok(stored) => found.extend(stored.map(|stored| stored.value())),
+            Err(error) if matches!(error.cause, Cause::Forbidden | Cause::UnknownKind) => {}
+            Err(error) => return Err(error),
         }
     }
     let lasting_data = data.iter().filter(|data| !cascade::is_ephemeral(data));
@@ -90,16 +91,13 @@ fn read_scope(
 }
 
 /// `None` only if the owner is gone for certain. A reference may name a version that is no longer served.
-fn owner(run: &RunContext, client: &Client, id: &ObjectId, live: Live) -> ApiResult<Option<Value>> {
+fn owner(run: &RunContext, client: &Client, id: &ObjectId, live: Read) -> ApiResult<Option<Value>> {
     match live {
-        Live::Unserved(error) if error.cause == Cause::UnknownKind => {
-            match run.discovery.preferred(client, id)? {
-                Some(resource) => client.get((&in_scope(id, &resource), &resource)),
-                None => Ok(None),
-            }
-        }
-        Live::Unserved(error) | Live::Unknown(error) => Err(error),
-        live => Ok(live.value()),
+        Err(error) if error.cause == Cause::UnknownKind => match run.discovery.preferred(client, id)? {
+            Some(resource) => client.get((&in_scope(id, &resource), &resource)),
+            None => Ok(None),
+        },
+        live => Ok(live?.map(|stored| stored.value())),
     }
 }
 
@@ -115,14 +113,14 @@ fn owners_of(object: &Value) -> Vec<Wanted> {
         .collect()
 }
 
-pub fn read_each(run: &RunContext, client: &Client, wanted: BTreeSet<Wanted>) -> Vec<(ObjectId, Live)> {
+pub fn read_each(run: &RunContext, client: &Client, wanted: BTreeSet<Wanted>) -> Vec<(ObjectId, Read)> {
     let gvk = |(api_version, id): &Wanted| -> Gvk { (api_version.clone(), id.kind.clone()) };
     let resources = run.discovery.resolve(client, wanted.iter().map(gvk).collect());
     let (mut located, mut found) = (Vec::new(), Vec::new());
     for entry @ (_, id) in &wanted {
         match &resources[&gvk(entry)] {
             Ok(resource) => located.push((in_scope(id, resource), resource)),
-            Err(error) => found.push((id.clone(), Live::Unserved(error.clone()))),
+            Err(error) => found.push((id.clone(), Err(error.clone()))),
         }
     }
     let read = read::objects(client, &Vec::from_iter(located.iter().map(|(id, resource)| (id, *resource))));

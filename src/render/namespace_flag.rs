@@ -37,8 +37,10 @@ pub fn refuse_unused(run: &RunContext, summaries: &Summaries) -> Result<()> {
 /// Such data is the same for every `-n`, so it is not that of the environment which is being closed.
 fn refuse_data_elsewhere(run: &RunContext, summaries: &Summaries, wanted: &str) -> Result<()> {
     let targets = summaries.iter().zip(run.steps).filter(|(_, step)| step.is_target).flat_map(|it| it.0);
-    let mut ids =
-        targets.flat_map(|it| &it.objects).filter(|it| it.is_selected && !it.has_keep_mark).map(|it| &it.id);
+    let mut ids = targets
+        .flat_map(|it| &it.objects)
+        .filter(|it| it.is_selected && it.keep_mark.is_none())
+        .map(|it| &it.id);
     let data = ids.find(|id| match id.group_kind() {
         kinds::NAMESPACE => id.name != wanted,
         kinds::PVC => id.namespace.as_ref().is_some_and(|name| name != wanted),

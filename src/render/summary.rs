@@ -35,7 +35,7 @@ pub struct ObjectSummary {
     pub custom_source: Option<SourceObject>,
     /// It is false for an object that `-l` or an annotation leaves alone.
     pub is_selected: bool,
-    pub has_keep_mark: bool,
+    pub keep_mark: Option<String>,
 }
 
 /// The objects of a render, by the ids that they have in the cluster.
@@ -50,7 +50,7 @@ impl RenderSummary {
             defines: kinds::defined_by(&object.value),
             custom_source: (!kinds::is_built_in_group(&object.id.group)).then(|| object.clone()),
             is_selected: is_selected(object, options),
-            has_keep_mark: marks::against_delete(&object.value).is_some(),
+            keep_mark: marks::against_delete(&object.value),
         };
         let secrets = Secrets::default();
         if objects.iter().any(|object| annotations::is_hook(&object.value)) {

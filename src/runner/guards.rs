@@ -25,8 +25,9 @@ type Guard = fn(StepContext, &Client, &ObjectState) -> Result<()>;
 const GUARDS: &[Guard] = &[listed_elsewhere, emptied_secret, undone_image, dropped_fields];
 
 /// Fails each object that a guard refuses.
-pub fn refuse_losses(ctx: StepContext, client: &Client, objects: &mut [ObjectState]) {
-    let updates = objects.iter_mut().filter(|state| state.is_open_write() && state.live().stored().is_some());
+pub fn refuse_losses(ctx: StepContext, client: &Client, objects: Vec<&mut ObjectState>) {
+    let updates =
+        objects.into_iter().filter(|state| state.is_open_write() && state.live().stored().is_some());
     pool::REQUESTS.map(updates, |state| {
         if let Err(error) = GUARDS.iter().try_for_each(|guard| guard(ctx, client, state)) {
             state.fail(ApiError::other(error));

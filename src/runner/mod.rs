@@ -276,7 +276,10 @@ impl<'a> Runner<'a> {
             options,
             state::pick(&mut self.objects, &members),
             is_awaited,
-        )
+        )?;
+        // An API that was down may have had objects all along.
+        guards::refuse_losses(*ctx, self.shared.client()?, state::pick(&mut self.objects, &members));
+        Ok(())
     }
 
     /// Ends the writes, however they went: `written` has the error that cut them short, if one did.

@@ -84,9 +84,9 @@ pub fn resolve_without_reading(
 fn observe(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
     let mut observed = locate(run, client, sources);
     let served = observed.iter().filter_map(|(id, at)| Some((id, at.resource.as_ref()?)));
-    let found = read::objects(client, &served.collect::<Vec<_>>());
+    let found = read::objects(&client.without_awaiting_apis(), &served.collect::<Vec<_>>());
     for ((_, observed), live) in observed.iter_mut().filter(|(_, at)| at.resource.is_some()).zip(found) {
-        observed.live = live;
+        observed.live = live.into();
     }
     observed
 }
@@ -98,7 +98,7 @@ fn locate(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectI
         let gvk = gvk_of(source);
         let (resource, live) = match resources[&gvk].clone() {
             Ok(resource) => (Some(resource), Live::Unknown(ApiError::other("it was not read"))),
-            Err(error) => (None, Live::Unserved(error)),
+            Err(error) => (None, Err(error).into()),
         };
         let observed = Observed { resource, planned: run.discovery.expected(&gvk), live };
         let is_namespaced = run.discovery.is_namespaced(source.api_version(), source.kind());
@@ -125,8 +125,12 @@ fn refuse_unwritable(run: &RunContext, objects: &mut [&mut ObjectState]) {
             {
                 error.clone()
             }
-            // A blind write would skip the corrections and the promises of its mode.
-            Live::Unknown(error) if error.is_transient() || run.command.is_diff() => error.clone(),
+            Live::Unknown(error)
+                if state.hook.is_some()
+                    || !state.is_unserved() && (state.read_error().is_some() || run.command.is_diff()) =>
+            {
+                error.clone()
+            }
             _ => continue,
         };
         state.fail(refusal);
@@ -183,7 +187,7 @@ pub fn await_kinds(
         waiting.retain(|state| is_awaited(state));
         let Some(first) = waiting.first() else { return Ok(()) };
         ctx.progress(format!("waiting until {} is served", first.object.id.kind));
-        if let Live::Unserved(error) = first.live()
+        if let Some(error) = first.read_error()
             && !first.awaits_planned_crd()
         {
             run.events.note_retry(run.options.timeout, &format!("{}: {error}", first.object.id));
@@ -193,7 +197,7 @@ pub fn await_kinds(
         }
     }
     for state in waiting {
-        if let Live::Unserved(error) = state.live() {
+        if let Some(error) = state.read_error() {
             state.fail(error.clone());
         }
     }

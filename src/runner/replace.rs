@@ -61,7 +61,8 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
     let ids = Vec::from_iter(&ids);
     let neighbours = read_neighbours(attempt, &ids);
     let validate = |state: &mut ObjectState| {
-        let old = state.live().value().unwrap_or_default();
+        // For a user who may not get the old object, the new one tells at least whether its kind has data.
+        let old = state.live().value().unwrap_or_else(|| state.object.with_namespace(state.source().clone()));
         if let Err(error) = can_create(attempt, state, &old, &ids) {
             return attempt.fail(state, error);
         }

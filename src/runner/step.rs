@@ -103,7 +103,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         refusals.get(&state.object.id).into_iter().for_each(|error| state.fail(error.clone()));
     }
     if !run.command.is_status() {
-        guards::refuse_losses(ctx, &client, &mut objects);
+        guards::refuse_losses(ctx, &client, Vec::from_iter(&mut objects));
     }
     if !run.command.is_preview() {
         report::failures(ctx, &objects, Ok(()))?;
