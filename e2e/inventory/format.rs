@@ -162,7 +162,10 @@ fn an_empty_render_is_refused_unless_forced_and_then_uninstalls_the_step() {
 
 #[test]
 fn a_newer_format_a_damaged_list_and_a_foreign_config_map_are_refused() {
-    let lab = lab();
+    // A damaged list would keep the other tests from deleting what is cluster-scoped.
+    let lab = lab::Lab::on_own_cluster(crate::support::PLUGIN);
+    crate::support::tracked(&lab, "other", configmaps("b shared"));
+    lab.run("other").succeeds();
     lab.step("app").objects(configmaps("a"));
     let stored = |name, version: &str, objects: &str| {
         let data = json!({"version": version, "objects": objects});
@@ -176,6 +179,9 @@ fn a_newer_format_a_damaged_list_and_a_foreign_config_map_are_refused() {
         let command = format!("-k app --prune --force-inventory --inventory <ns>/{name}");
         lab.run(&command).fails().stderr_has(&format!("<ns>/{name}")).stderr_has(reason).wrote_nothing();
     }
+    crate::support::tracked(&lab, "other", configmaps("b"));
+    lab.run("other --prune").fails().stderr_has("the inventory <ns>/damaged may list it");
+    assert!(lab.has("configmap/shared"));
 }
 
 #[test]

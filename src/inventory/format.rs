@@ -13,6 +13,7 @@ use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::error::{ApiError, ApiResult};
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 
@@ -195,6 +196,8 @@ pub struct OtherInventories {
     names: Vec<InventoryName>,
     dependencies: BTreeSet<InventoryName>,
     entries: BTreeMap<ObjectId, Vec<(InventoryEntry, InventoryName)>>,
+    /// Those whose list cannot be read, each with what is left of its text.
+    damaged: Vec<(InventoryName, String)>,
 }
 
 impl OtherInventories {
@@ -204,7 +207,10 @@ impl OtherInventories {
             let name =
                 InventoryName { namespace: config_map.namespace().into(), name: config_map.name().into() };
             if !own.contains(&name) {
-                for (id, entry) in entries(config_map).unwrap_or_default() {
+                let listed = entries(config_map).inspect_err(|_| {
+                    others.damaged.push((name.clone(), config_map.text("/data/objects").into()))
+                });
+                for (id, entry) in listed.unwrap_or_default() {
                     others.entries.entry(id).or_default().push((entry, name.clone()));
                 }
                 others.names.push(name);
@@ -224,11 +230,20 @@ impl OtherInventories {
     }
 
     /// The inventory that lists this live object, or whose run is about to write it.
-    pub fn listing(&self, id: &ObjectId, uid: &str) -> Option<&InventoryName> {
-        let mut entries = self.entries.get(id)?.iter();
-        entries
-            .find(|(entry, _)| entry.intent.is_some() || entry.uid.as_deref() == Some(uid))
-            .map(|(_, name)| name)
+    pub fn listing(&self, id: &ObjectId, uid: &str) -> ApiResult<Option<&InventoryName>> {
+        let mut entries = self.entries.get(id).into_iter().flatten();
+        let listed = entries.find(|(entry, _)| entry.intent.is_some() || entry.uid.as_deref() == Some(uid));
+        // One team's damaged list must not stop the whole cluster, so a namespace with no tie to it is not in doubt.
+        let may_list = |(name, text): &&(InventoryName, String)| {
+            [id.namespace.as_str(), "default"].contains(&name.namespace.as_str())
+                || text.contains(&id.namespace)
+        };
+        match (listed, self.damaged.iter().find(may_list)) {
+            (None, Some((name, _))) => Err(ApiError::other(format!(
+                "the inventory {name} may list it, and is damaged; repair or delete that ConfigMap"
+            ))),
+            _ => Ok(listed.map(|(_, name)| name)),
+        }
     }
 }
 

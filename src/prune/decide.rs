@@ -75,9 +75,14 @@ pub fn judge_alone(prune: &Prune, candidate: &Candidate, facts: &Facts) -> Optio
             if candidate.source.is_some() { KeepReason::NeverApplied } else { KeepReason::Recreated };
         return Some(Verdict::Keep(reason));
     }
-    match facts.other_inventories.as_ref().map(|others| others.listing(&candidate.id, live.uid())) {
+    match facts
+        .other_inventories
+        .as_ref()
+        .map_err(Clone::clone)
+        .and_then(|others| others.listing(&candidate.id, live.uid()))
+    {
         Ok(Some(other)) => return Some(Verdict::Keep(KeepReason::ListedBy(other.clone()))),
-        Err(error) => return Some(Verdict::Unreadable(error.clone())),
+        Err(error) => return Some(Verdict::Unreadable(error)),
         Ok(None) => {}
     }
     match (reason_to_keep(prune, candidate, live), prune.removal) {
@@ -127,7 +132,7 @@ fn judge_wanted(prune: &Prune, candidate: &Candidate, step: usize, facts: &Facts
 
 fn other_listing<'a>(candidate: &Candidate, facts: &'a Facts) -> Option<&'a InventoryName> {
     let uid = candidate.entries.iter().find_map(|(_, entry)| entry.uid.as_deref())?;
-    facts.other_inventories.as_ref().ok()?.listing(&candidate.id, uid)
+    facts.other_inventories.as_ref().ok()?.listing(&candidate.id, uid).ok()?
 }
 
 /// Why an object of ours stays for good.

@@ -54,7 +54,7 @@ fn after_run(ctx: StepContext, client: &Client, stored: &Value) -> Value {
             && run
                 .inventories
                 .others(client, run.steps)
-                .is_ok_and(|it| it.listing(&id, stored.uid()).is_none())
+                .is_ok_and(|it| it.listing(&id, stored.uid()) == Ok(None))
     };
     let source =
         rendered.filter(|object| object.is_selected).and_then(|object| object.custom_source.as_ref());

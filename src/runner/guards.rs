@@ -50,10 +50,11 @@ fn listed_elsewhere(
         !state.has_same_source() && diff::sides(live, after).is_some()
     };
     match others.listing(&state.object.id, state.live().uid().unwrap_or_default()) {
-        Some(other) if differs() => bail!(
+        Ok(Some(other)) if differs() => bail!(
             "the inventory {other} of another plan lists it; change it in that plan, give yours another name, or \
              pass --force-inventory"
         ),
+        Err(error) if differs() => bail!(error),
         _ => Ok(()),
     }
 }
