@@ -306,10 +306,15 @@ fn print_objects(run: &RunContext, renders: Vec<Render>, summaries: &mut Summari
 
 pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {
     let client = run.client()?;
+    let finish = |(index, render)| render::finish(run, index, render, summaries, false, |_| ());
+    let renders: Vec<_> = renders.into_iter().enumerate().map(finish).collect::<Result<_>>()?;
+    render::namespace_flag::refuse_unused(run, summaries)?;
+    lock::open_inventories(run, &client, summaries)?;
     let (mut objects, mut hooks) = (Vec::new(), Vec::new());
-    for (index, render) in renders.into_iter().enumerate() {
-        let (step, rendered) =
-            (&run.steps[index], render::finish(run, index, render, summaries, false, |_| ())?);
+    for (index, (step, mut rendered)) in run.steps.iter().zip(renders).enumerate() {
+        if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, index)) {
+            rendered = render::finish(run, index, Render::Later, summaries, false, |_| ())?;
+        }
         if step.is_target && run.writer.is_some() && run.options.selector().is_none() {
             hooks.push(HookFacts::of(run, &client, step, &rendered)?);
         }
@@ -320,9 +325,6 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
                 .collect(),
         );
     }
-    render::namespace_flag::refuse_unused(run, summaries)?;
-    lock::open_inventories(run, &client, summaries)?;
-    // A run that has held the Leases until now may have added a marker.
     let mut pending = Vec::new();
     for facts in hooks {
         pending.extend(facts.read_markers(&client)?.own_markers().cloned());

@@ -407,7 +407,13 @@ impl<'a> Client<'a> {
             paused.get_or_init(|| self.events.pause_progress());
             self.events.note_on_connection(line);
         };
-        work(&Call { context, login_time: *login_time, cancel: &self.cancel, on_login_output })
+        work(&Call {
+            context,
+            login_time: *login_time,
+            cancel: &self.cancel,
+            allow: &|| Ok(()),
+            on_login_output,
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::k8s::resource::Address;
+use crate::kubectl::Call;
 use crate::kubectl::SendOptions;
 use crate::kubectl::api::{self, Reply};
 use crate::sys::http::Request;
@@ -41,9 +42,10 @@ impl<'a> WriteClient<'a> {
 
     /// Writes objects with kubectl.
     pub fn kubectl(&self, options: SendOptions, documents: &str) -> ApiResult<Finished> {
-        self.allow()?;
         let kubectl = &self.client.connection.kubectl;
-        self.client.call_kubectl(|call| kubectl.send(options, self.is_dry_run, documents, call))
+        self.client.call_kubectl(|call| {
+            kubectl.send(options, self.is_dry_run, documents, &Call { allow: &|| self.allow(), ..*call })
+        })
     }
 
     pub fn create(&self, (id, resource): Address, body: &Value, params: &WriteParams) -> ApiResult<Reply> {

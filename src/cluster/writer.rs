@@ -1,6 +1,7 @@
 //! The right to change the cluster, which only an apply and a delete have, and the Leases that go with it.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -19,16 +20,30 @@ pub struct Writer {
     leases: Mutex<BTreeMap<InventoryName, Lease>>,
     /// The oldest renewal among the Leases, which a write looks at without waiting for their lock.
     renewed: Mutex<Option<Stopwatch>>,
+    contentions: AtomicUsize,
 }
 
 impl Writer {
     pub fn for_command(command: Command) -> Option<Self> {
-        command.writes().then(|| Self { leases: Mutex::default(), renewed: Mutex::default() })
+        command.writes().then(|| Self {
+            leases: Mutex::default(),
+            renewed: Mutex::default(),
+            contentions: 0.into(),
+        })
     }
 
     /// A client whose writes are real, for as long as the Leases are ours.
     pub fn client<'a>(&'a self, client: &'a Client<'a>) -> WriteClient<'a> {
         WriteClient::real(client, Some(self))
+    }
+
+    /// How often another run has turned out to be ahead of this one. What was read before the last time is outdated.
+    pub fn contentions(&self) -> usize {
+        self.contentions.load(Ordering::SeqCst)
+    }
+
+    pub fn note_contention(&self) {
+        self.contentions.fetch_add(1, Ordering::SeqCst);
     }
 
     pub fn has_lease(&self, name: &InventoryName) -> bool {
@@ -45,6 +60,7 @@ impl Writer {
             let (awaited, later) = (names[blocked], &names[blocked + 1..]);
             self.release(client, |name| later.binary_search(&name).is_ok());
             self.acquire(client, awaited, cancel)?;
+            self.note_contention();
             names = later;
         }
     }

@@ -232,26 +232,11 @@ impl Charts {
     }
 
     /// Whether the cluster may have changed, since the render, in a way that a chart would see.
-    pub fn is_outdated(&self, run: &RunContext, objects: &[&Value], follows_writes: bool) -> Result<bool> {
-        if self.releases.is_empty() {
-            return Ok(false);
-        }
-        let client = run.client()?;
+    pub fn is_outdated(&self, run: &RunContext, follows_writes: bool) -> Result<bool> {
         let looks_up = self.calls.iter().any(|call| call.looks_up);
-        if follows_writes && (looks_up || run.discovery.api_names(&client)?.0 != self.served_apis) {
-            return Ok(true);
-        }
-        // Another run may have installed it while this one waited for the Lease.
-        for release in
-            self.releases.iter().filter(|release| release.state == ReleaseState::New && run.writer.is_some())
-        {
-            let mut now = release.clone();
-            now.read_state(run, &client, objects)?;
-            if now.state != release.state {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(follows_writes
+            && !self.releases.is_empty()
+            && (looks_up || run.discovery.api_names(&run.client()?)?.0 != self.served_apis))
     }
 
     /// Helm installs the `crds/` of a chart with its first release, and kustomize only on request.

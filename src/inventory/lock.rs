@@ -23,6 +23,33 @@ use crate::text::count;
 /// A timer stands still while the machine is suspended, so the age of the Leases is polled.
 const RENEWAL_POLL: Duration = Duration::from_millis(250);
 
+/// How a step stood just before a render that may look at the cluster.
+pub struct Basis {
+    contentions: usize,
+    /// That of its inventory, if the step has a chart and no lock yet.
+    version: Option<Option<String>>,
+}
+
+impl Basis {
+    /// `None` if no other run could outdate the render.
+    pub fn of(run: &RunContext, step: &Step) -> Result<Option<Self>> {
+        let has_charts = step.enables_helm && (!step.charts.is_empty() || step.has_remote_resource);
+        let Some(writer) = run.writer.as_ref().filter(|_| has_charts || !step.commands.is_empty()) else {
+            return Ok(None);
+        };
+        let unlocked = step.inventory.as_ref().filter(|name| has_charts && !writer.has_lease(name));
+        let version = unlocked.map(|name| anyhow::Ok(InventoryStore::load(&run.client()?, name)?.version()));
+        Ok(Some(Self { contentions: writer.contentions(), version: version.transpose()? }))
+    }
+
+    /// Call this once the inventories are open. Another run may have been and gone with no wait for its Lease.
+    pub fn is_outdated(&self, run: &RunContext, index: usize) -> bool {
+        let now = run.inventories.store(index).map(|store| store.version());
+        run.writer.as_ref().is_some_and(|writer| writer.contentions() != self.contentions)
+            || self.version.is_some() && now.is_some() && now != self.version
+    }
+}
+
 /// Does its work once for the run.
 pub fn open_inventories(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<()> {
     run.inventories.open_once(|| open(run, client, summaries))

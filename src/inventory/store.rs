@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
+use anyhow::bail;
 use anyhow::{Context, Result, anyhow};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -53,17 +54,31 @@ impl Inventories {
         })
     }
 
-    /// For an inventory whose namespace did not exist when the others were locked.
+    /// For an inventory whose namespace did not exist when the others were locked. If it exists by now, another run has
+    /// written the step since this one read it, and the error is `Overtaken`.
     pub fn acquire_late(&self, writer: &Writer, client: &Client, step: usize, cancel: &Cancel) -> Result<()> {
-        let Some(mut store) = self.store(step) else { return Ok(()) };
-        if writer.has_lease(&store.name) {
+        let Some(mut store) = self.store(step).filter(|store| !writer.has_lease(&store.name)) else {
             return Ok(());
-        }
+        };
         if !writer.acquire(client, &store.name, cancel)? {
             return Err(missing_namespace(&store.name));
         }
         *store = InventoryStore::load(client, &store.name)?;
+        if store.exists() {
+            writer.note_contention();
+            bail!(Overtaken);
+        }
         Ok(())
+    }
+}
+
+/// The step has to begin again, from its render.
+#[derive(Debug)]
+pub struct Overtaken;
+
+impl std::fmt::Display for Overtaken {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("another run has written the step meanwhile")
     }
 }
 
@@ -101,6 +116,11 @@ impl InventoryStore {
 
     pub fn exists(&self) -> bool {
         self.stored.is_some()
+    }
+
+    /// It changes with every run that writes to the step.
+    pub fn version(&self) -> Option<String> {
+        self.stored.as_ref().map(|stored| stored.resource_version.clone())
     }
 
     /// The newest run comes first.

@@ -98,6 +98,8 @@ pub struct Call<'a> {
     /// How long a login is expected to add.
     pub login_time: Duration,
     pub cancel: &'a Cancel,
+    /// Is asked when the call gets its turn, which may be long after it began to queue.
+    pub allow: &'a dyn Fn() -> ApiResult<()>,
     /// Gets what the credential plugin prints, as it comes.
     pub on_login_output: &'a dyn Fn(&str),
 }
@@ -262,7 +264,7 @@ impl Kubectl {
             && !is_dry_run
             && let Some(standby) = self.standby.take()
         {
-            return self.processes.with_permit(|| standby.capture(documents)).map_err(ApiError::other);
+            return self.in_turn(call, || standby.capture(documents));
         }
         let terminal = if call.context.login == Login::Static { None } else { process::terminal() };
         let input = if terminal.is_some() { stderr::INPUT_FILE } else { "-" };
@@ -341,7 +343,7 @@ impl Kubectl {
 
     fn run_online(&self, process: Process, stdin: &str, call: &Call) -> ApiResult<Finished> {
         if call.context.login == Login::Static {
-            return self.capture(process, stdin, call.cancel);
+            return self.in_turn(call, || process.capture(stdin, call.cancel));
         }
         let _one_prompt_at_a_time = (call.context.login == Login::Interactive).then(|| self.terminal.lock());
         let mut splitter = Splitter::new(&self.login_lines);
@@ -353,8 +355,12 @@ impl Kubectl {
             // A person may be reading it, and needs time to answer.
             (!lines.is_empty()).then_some(LOGIN_TIMEOUT)
         };
-        let finished = self.processes.with_permit(|| process.capture_with(stdin, call.cancel, on_stderr));
-        Ok(Finished { stderr: splitter.into_kubectl_stderr(), ..finished.map_err(ApiError::other)? })
+        let finished = self.in_turn(call, || process.capture_with(stdin, call.cancel, on_stderr));
+        Ok(Finished { stderr: splitter.into_kubectl_stderr(), ..finished? })
+    }
+
+    fn in_turn(&self, call: &Call, run: impl FnOnce() -> Result<Finished>) -> ApiResult<Finished> {
+        self.processes.with_permit(|| (call.allow)().and_then(|()| run().map_err(ApiError::other)))
     }
 
     /// A kuberc with nothing but the user's policy on credential plugins, if there is one to keep.

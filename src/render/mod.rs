@@ -147,10 +147,7 @@ pub fn finish(
     on_render: impl FnOnce(&Rendered),
 ) -> Result<Rendered> {
     let step = &run.steps[index];
-    let has_stale_chart = |rendered: &Rendered| {
-        let objects = Vec::from_iter(rendered.objects.iter().chain(&rendered.unselected).map(|it| &it.value));
-        rendered.charts.is_outdated(run, &objects, follows_writes)
-    };
+    let has_stale_chart = |rendered: &Rendered| rendered.charts.is_outdated(run, follows_writes);
     let rendered = match render {
         Render::Failed(error) => return Err(error),
         Render::Done(rendered, snapshot)

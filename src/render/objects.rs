@@ -18,6 +18,7 @@ use crate::error::MultiError;
 use crate::helm::charts::{self, Charts};
 use crate::hooks::annotations::{self, Order};
 use crate::hooks::due;
+use crate::inventory::lock::Basis;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
@@ -31,11 +32,13 @@ pub struct Rendered {
     pub objects: Vec<SourceObject>,
     pub unselected: Vec<SourceObject>,
     pub charts: Charts,
+    pub basis: Option<Basis>,
     /// `None` stands for a step that did not need to be rendered.
     pub summary: Option<Arc<RenderSummary>>,
 }
 
 pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
+    let basis = Basis::of(run, step)?;
     run.events.progress(step.name(), Some("rendering"));
     let mut may_be_short = false;
     let documents =
@@ -54,7 +57,7 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
     charts::warn_of_missed_namespace(run, step, &objects);
-    Ok(Rendered { objects, unselected, charts, summary })
+    Ok(Rendered { objects, unselected, charts, basis, summary })
 }
 
 /// A document that nothing changes keeps its bytes.

@@ -32,6 +32,7 @@ use crate::error::Cause;
 use crate::hooks::schedule::OtherMarkers;
 use crate::hooks::{lifecycle, markers, waves};
 use crate::inventory::record;
+use crate::inventory::store::Overtaken;
 use crate::plan::change::ChangeOptions;
 use crate::plan::groups::{Group, Stage};
 use crate::plan::state::{self, ObjectState, WriteMode};
@@ -97,7 +98,7 @@ impl<'a> Runner<'a> {
 
     pub fn run(mut self) -> StepResult {
         let mut outcome = self.run_tasks();
-        if self.owes_record {
+        if self.owes_record && !outcome.as_ref().is_err_and(|error| error.is::<Overtaken>()) {
             outcome = self.record(outcome);
         }
         StepResult { outcome, changes: self.changes }
@@ -208,7 +209,14 @@ impl<'a> Runner<'a> {
         // The objects may have been read again since the step began.
         gate::refuse_other_writes(self.shared.ctx, &self.objects, group.members.iter().copied())?;
         if !self.is_preview() && group.members.iter().any(|at| self.objects[*at].is_open_write()) {
-            lifecycle::mark(&self.shared.attempt()?, &mut self.objects, &mut self.other_markers.postponed)?;
+            // Until the step has its lock, another run may be about to pass the hooks.
+            if self.has_lock() {
+                lifecycle::mark(
+                    &self.shared.attempt()?,
+                    &mut self.objects,
+                    &mut self.other_markers.postponed,
+                )?;
+            }
             let due = group.members.iter().copied().filter(|at| self.objects[*at].due_hook().is_some());
             self.find_earlier_jobs(&Vec::from_iter(due))?;
         }
@@ -260,6 +268,11 @@ impl<'a> Runner<'a> {
             self.earlier_jobs.extend(check::earlier_jobs(self.shared.client()?, chosen)?);
         }
         Ok(())
+    }
+
+    fn has_lock(&self) -> bool {
+        let StepContext { run, step, .. } = self.shared.ctx;
+        step.inventory.as_ref().zip(run.writer.as_ref()).is_none_or(|(name, writer)| writer.has_lease(name))
     }
 
     fn lock_inventory(&self) -> Result<()> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::Result;
+use anyhow::bail;
 
 use super::{Runner, action, guards, namespaces, observe, report, warnings};
 use crate::command::Command;
@@ -14,6 +15,7 @@ use crate::helm::keep;
 use crate::hooks::annotations;
 use crate::hooks::schedule::{self, HookFacts, OtherMarkers};
 use crate::inventory::lock;
+use crate::inventory::store::Overtaken;
 use crate::k8s::kinds;
 use crate::plan::change::ChangeOptions;
 use crate::plan::state::ObjectState;
@@ -28,7 +30,7 @@ pub fn run(
     render: Render,
     mut summaries: Vec<Option<Arc<RenderSummary>>>,
     earlier: &StepChanges,
-    on_render: impl FnOnce(&Rendered),
+    on_render: impl Fn(&Rendered),
 ) -> StepResult {
     let step = &run.steps[index];
     run.announce(index);
@@ -37,10 +39,17 @@ pub fn run(
             action::run_all(StepContext { run, index, step, summaries: &summaries, earlier })?;
         }
         let follows_writes = !earlier.changed.is_empty() || !earlier.pending_writes.is_empty();
-        let rendered = render::finish(run, index, render, &mut summaries, follows_writes, on_render)?;
-        rendered.charts.warn_of_missing_crds(run, step)?;
-        let ctx = StepContext { run, index, step, summaries: &summaries, earlier };
-        anyhow::Ok(prepare(ctx, rendered)?.run())
+        let mut render = render;
+        loop {
+            let rendered = render::finish(run, index, render, &mut summaries, follows_writes, &on_render)?;
+            rendered.charts.warn_of_missing_crds(run, step)?;
+            let ctx = StepContext { run, index, step, summaries: &summaries, earlier };
+            let result = prepare(ctx, rendered).map_or_else(StepResult::from, Runner::run);
+            if !result.outcome.as_ref().is_err_and(|error| error.is::<Overtaken>()) {
+                return anyhow::Ok(result);
+            }
+            render = Render::Later;
+        }
     };
     let result = work().unwrap_or_else(StepResult::from);
     run.events.progress(step.name(), None);
@@ -73,6 +82,9 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     // The step may have been rendered only now, or the run may have connected only now.
     render::namespace_flag::refuse_unused(run, ctx.summaries)?;
     lock::open_inventories(run, &client, ctx.summaries)?;
+    if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, ctx.index)) {
+        bail!(Overtaken);
+    }
     let facts = HookFacts::of(run, &client, step, &rendered)?;
     let Rendered { objects, unselected, charts, .. } = rendered;
     let options = ChangeOptions {
