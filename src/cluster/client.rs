@@ -119,8 +119,18 @@ impl<'a> Client<'a> {
         known.and_then(|(date, seen)| date.checked_add(seen.elapsed()).ok()).unwrap_or_else(Timestamp::now)
     }
 
+    /// All the loops of a run share one `--timeout` for a cluster that does not answer.
     pub fn backoff(&self) -> Backoff<'_> {
-        Backoff::new(self.retry_time, &self.cancel)
+        Backoff::new(self.patience().map_or(self.retry_time, |left| left.min(self.retry_time)), &self.cancel)
+    }
+
+    /// Whether the cluster has not answered for the whole of `--timeout`.
+    pub fn has_lost_cluster(&self) -> bool {
+        self.patience() == Some(Duration::ZERO)
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        self.connection.silent_since.lock().map(|since| self.options.timeout.saturating_sub(since.elapsed()))
     }
 
     /// A document that every server has, such as `/version`.
@@ -319,7 +329,14 @@ impl<'a> Client<'a> {
             let (response, _proxy) = self.open(request, name, allow)?;
             Reply::read(response)
         };
-        if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) }
+        let began = Instant::now();
+        let reply =
+            if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) };
+        let mut silent_since = self.connection.silent_since.lock();
+        let is_silent =
+            reply.as_ref().is_err_and(|error| error.cause == Cause::Connection) && !self.cancel.is_raised();
+        *silent_since = is_silent.then(|| silent_since.unwrap_or(began));
+        reply
     }
 
     /// A successful response, whose body has yet to be read.

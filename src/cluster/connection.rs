@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -25,6 +26,8 @@ pub struct Connection {
     kubeconfig: Mutex<Snapshot>,
     /// The `Date` of the latest reply, and when that came.
     pub server_time: Mutex<Option<(Timestamp, Stopwatch)>>,
+    /// Since when no request has had an answer, if the last one had none.
+    pub silent_since: Mutex<Option<Instant>>,
     /// What the first contact found, for the next run of a watch.
     pub known: Mutex<Option<Arc<ClusterInfo>>>,
 }
@@ -47,6 +50,7 @@ impl Connection {
             requests: Semaphore::new(MAX_REQUESTS),
             kubeconfig: Mutex::new(Snapshot::of(&files)),
             server_time: Mutex::default(),
+            silent_since: Mutex::default(),
             known: Mutex::default(),
         })
     }

@@ -32,6 +32,7 @@ pub fn first_contact(
     allow: impl Fn(&str) -> Result<()>,
 ) -> Result<Arc<ClusterInfo>> {
     connection.follow_kubeconfig();
+    *connection.silent_since.lock() = None;
     if let Some(known) = connection.known.lock().clone() {
         events.set_context(&known.context.name);
         allow(&known.context.name)?;

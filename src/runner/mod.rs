@@ -160,7 +160,8 @@ impl<'a> Runner<'a> {
     }
 
     fn has_to_stop(&self) -> bool {
-        !self.is_preview() && state::has_failure(&self.objects)
+        let has_lost_cluster = self.shared.client.get().is_some_and(Client::has_lost_cluster);
+        (!self.is_preview() || has_lost_cluster) && state::has_failure(&self.objects)
     }
 
     /// The earlier steps of a preview have stored nothing, so the live objects do not show their writes.

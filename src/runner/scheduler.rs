@@ -65,6 +65,8 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
                         } else {
                             StepState::Failed
                         };
+                    schedule.stops_on_failure |=
+                        run.connected_client().is_some_and(|client| client.has_lost_cluster());
                     changes.extend(result.map(|result| result.changes).unwrap_or_default());
                 }
                 Err(_) => break,
