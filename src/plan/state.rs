@@ -113,6 +113,15 @@ impl ObjectState {
         self.object.id = id;
         mark_addition(&mut self.object, &observed.live, options);
         self.change = decide(&self.object, self.hook.as_deref(), &observed.live, options);
+        // The object that is gone by now had the count that an autoscaler had chosen.
+        if let (Change::Send(write), Live::Missing, Some((_, deleted))) =
+            (&mut self.change, &observed.live, &self.deletion)
+            && let Some(body) =
+                deleted.value().and_then(|old| options.autoscaled.with_live_count(&self.object, &old))
+            && self.object.mode != Mode::Replace
+        {
+            write.body = Some(body);
+        }
         self.observed = observed;
     }
 
