@@ -78,8 +78,8 @@ fn a_commands_kubeconfig_is_one_file_and_its_changes_go_back_to_the_users_files(
     assert!(!lab.path("absent").exists() && !lab.path("first.lock").exists());
 
     lab.write("first.lock", "");
-    run("kubectl config set-credentials newer --token=made-up").fails().stderr_has("first.lock");
-    assert_eq!(lab.read("first"), first);
+    run("kubectl config set-credentials newer --token=made-up").succeeds();
+    assert!(lab.read("first").contains("name: newer") && lab.path("first.lock").exists());
 }
 
 #[test]

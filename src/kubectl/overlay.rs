@@ -1,8 +1,10 @@
 //! A private copy of the kubeconfig for a user's command: one file, whose current context is the run's.
 
 use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::io::Write;
 use std::path::{self, Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -10,11 +12,13 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::Kubectl;
 use crate::k8s::json::Json;
+use crate::sys::cancel::TICK;
 use crate::sys::files;
 use crate::sys::private_dir::SecretDir;
 use crate::yaml;
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
+const STALE_LOCK: Duration = Duration::from_secs(2);
 const CURRENT: &str = "current-context";
 /// The fields of an entry that may be relative to its file. So may a `command` that has a slash.
 const PATHS: [&str; 4] =
@@ -109,9 +113,7 @@ impl<'a> Overlay<'a> {
     /// kubectl merges and formats the file, under the lock that its own writes take. `kubectl config set`
     /// would show credentials in the list of processes.
     fn merge_into(&self, file: &Path, change: &Value) -> Result<()> {
-        let lock = file.with_added_extension("lock");
-        File::create_new(&lock).with_context(|| format!("cannot create {}", lock.display()))?;
-        let _removed_at_the_end = TempPath::try_from_path(lock)?;
+        let _removed_at_the_end = lock(file)?;
         let change_file = self.dir.path().join("change");
         fs::write(&change_file, change.to_string())?;
         let merged = self.kubectl.view_config(&[&change_file, file], "yaml")?;
@@ -123,6 +125,20 @@ impl<'a> Overlay<'a> {
         }
         Ok(new.persist(target).map(drop)?)
     }
+}
+
+/// kubectl holds the lock for a moment. One that lasts was left by a crash, and is no reason to lose the only copy of
+/// new credentials, so there is then none to remove.
+fn lock(file: &Path) -> Result<Option<TempPath>> {
+    let (lock, began) = (file.with_added_extension("lock"), Instant::now());
+    while began.elapsed() < STALE_LOCK {
+        match File::create_new(&lock) {
+            Ok(_) => return Ok(Some(TempPath::try_from_path(lock)?)),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => std::thread::sleep(TICK),
+            Err(error) => return Err(error).with_context(|| format!("cannot create {}", lock.display())),
+        }
+    }
+    Ok(None)
 }
 
 fn has_name(list: &Value, entry: &Value) -> bool {
