@@ -32,7 +32,7 @@ enum Effect {
     DefinesKind(String, String),
     ServesGroup(String),
     FreesNodePort(i64),
-    ChangesQuota(String),
+    ChangesQuota(ObjectId),
     ChangesWebhook(String),
     /// A Service or workload in this namespace may be the fix that a webhook is waiting for.
     ChangesServersIn(String),
@@ -47,7 +47,7 @@ fn effects(Object { id, value, .. }: &Object, live: &Live) -> Vec<Effect> {
     let mut effects = match id.group_kind() {
         kinds::CRD => vec![Effect::DefinesKind(text("/spec/group"), text("/spec/names/kind"))],
         kinds::API_SERVICE => vec![Effect::ServesGroup(text("/spec/group"))],
-        ("", "ResourceQuota") => vec![Effect::ChangesQuota(id.name.clone())],
+        ("", "ResourceQuota") => vec![Effect::ChangesQuota(id.clone())],
         (ADMISSION, _) => value
             .list("/webhooks")
             .iter()
@@ -132,7 +132,9 @@ impl PendingWrites {
         match &error.detail {
             Some(Detail::NodePortTaken(port)) => has(Effect::FreesNodePort(*port)),
             _ if !matches!(error.cause, Cause::Forbidden | Cause::NotFound | Cause::Unavailable) => false,
-            Some(Detail::QuotaExceeded { quota, .. }) => has(Effect::ChangesQuota(quota.clone())),
+            Some(Detail::QuotaExceeded { quota, .. }) => {
+                has(Effect::ChangesQuota(ObjectId::new("", "ResourceQuota", &object.id.namespace, quota)))
+            }
             Some(Detail::MissingObject { kind, name }) => self.creates(kind, name, object),
             Some(Detail::WebhookFailed { webhook, namespace }) => {
                 webhook.clone().map(Effect::ChangesWebhook).is_some_and(has)
