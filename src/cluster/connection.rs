@@ -17,6 +17,7 @@ use crate::steps::input::Input;
 use crate::sys::cancel::Stopwatch;
 use crate::sys::files::Snapshot;
 use crate::sys::pool::{MAX_REQUESTS, Semaphore};
+use crate::sys::process;
 
 pub struct Connection {
     pub kubectl: Arc<Kubectl>,
@@ -42,6 +43,7 @@ pub struct ClusterInfo {
 
 impl Connection {
     pub fn new(options: &RunOptions) -> Result<Self> {
+        process::raise_limit_on_open_files();
         let kubectl = Arc::new(Kubectl::find(options)?);
         let files: Vec<_> = context::kubeconfig_files(options).into_iter().map(Input::File).collect();
         Ok(Self {

@@ -44,7 +44,9 @@ impl SecretDir {
         let (dir, mut shell) = (create()?, Command::new("/bin/sh"));
         // In a process group of its own, it also outlives a signal to ours.
         shell.args(["-c", JANITOR, "sh"]).arg(dir.path()).process_group(0);
-        let janitor = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let janitor = super::process::exclusively(|| {
+            shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+        })?;
         Ok(Self { dir, janitor })
     }
 

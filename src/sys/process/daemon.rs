@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rustix::termios::{self, OptionalActions, Termios};
 
 use super::{Process, terminal};
+use super::{exclusively, pipe};
 use crate::sys::cancel::{Cancel, TICK};
 use crate::text::duration;
 
@@ -55,11 +56,11 @@ impl Daemon {
         tracing::debug!("{}", process.shown);
         let input = terminal().unwrap_or_else(|| "/dev/null".into());
         let process = process.through_shell(SUPERVISOR, [input, dir.into()]);
-        let ((stdin, lifeline), (stdout, stdout_end), (mut stderr, stderr_end)) =
-            (io::pipe()?, io::pipe()?, io::pipe()?);
+        let ((stdin, lifeline), (stdout, stdout_end), (mut stderr, stderr_end)) = (pipe()?, pipe()?, pipe()?);
         let terminal_settings = termios::tcgetattr(io::stdin()).ok();
-        let started =
-            process.expression().stdin_file(stdin).stdout_file(stdout_end).stderr_file(stderr_end).start();
+        let started = exclusively(|| {
+            process.expression().stdin_file(stdin).stdout_file(stdout_end).stderr_file(stderr_end).start()
+        });
         let supervisor = started.with_context(|| format!("cannot start {}", process.shown))?;
         let errors = thread::spawn(move || {
             let mut buffer = vec![0; 16 << 10];

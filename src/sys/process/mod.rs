@@ -13,6 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind};
 
 use super::cancel::{Cancel, TICK};
@@ -89,6 +90,27 @@ enum Streams {
     Filter,
     /// stderr counts as stdout, so that their lines keep their order.
     Merged,
+}
+
+/// Runs `work`, which makes a pipe or starts a child, while no other thread does either. On macOS a new pipe is
+/// inheritable for a moment, and a child that got one end would keep the stream open for as long as it lives.
+pub fn exclusively<T>(work: impl FnOnce() -> T) -> T {
+    static LOCK: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _held = LOCK.lock();
+    work()
+}
+
+fn pipe() -> io::Result<(PipeReader, io::PipeWriter)> {
+    exclusively(io::pipe)
+}
+
+/// Each watch holds a socket, and a shell on macOS allows only 256 open files. Go programs raise that limit too.
+pub fn raise_limit_on_open_files() {
+    // macOS refuses more, even if it reports no hard limit.
+    const WANTED: u64 = 10_240;
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let current = limit.current.map(|current| current.max(WANTED.min(limit.maximum.unwrap_or(WANTED))));
+    let _the_old_limit_stays = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..limit });
 }
 
 /// Finds a program on PATH, or says how to get it.
@@ -188,7 +210,7 @@ impl Process {
         let (marker, stop) = (ChildMarker::new(), cancel.child());
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         // A helper may keep stdin open too, so nothing waits for this thread.
-        let (reader, mut writer) = io::pipe()?;
+        let (reader, mut writer) = pipe()?;
         thread::spawn(move || writer.write_all(stdin.as_bytes()));
         let status = self.run(
             self.expression().stdin_file(reader),
@@ -262,16 +284,18 @@ impl Process {
         cancel.check()?;
         tracing::debug!("{}", self.shown);
         let (sender, output) = mpsc::sync_channel(64);
-        let pipe = |stream| -> io::Result<_> {
-            let (reader, writer) = io::pipe()?;
+        let forwarded = |stream| -> io::Result<_> {
+            let (reader, writer) = pipe()?;
             let sender = sender.clone();
             thread::spawn(move || forward(reader, stream, &sender));
             Ok(writer)
         };
-        let stdout = pipe(Stream::Stdout)?;
-        let stderr = if streams == Streams::Merged { stdout.try_clone()? } else { pipe(Stream::Stderr)? };
+        let stdout = forwarded(Stream::Stdout)?;
+        let stderr =
+            if streams == Streams::Merged { stdout.try_clone()? } else { forwarded(Stream::Stderr)? };
         drop(sender);
-        let started = expression.env(&marker.0, "1").stdout_file(stdout).stderr_file(stderr).start();
+        let started =
+            exclusively(|| expression.env(&marker.0, "1").stdout_file(stdout).stderr_file(stderr).start());
         let child = started.with_context(|| format!("cannot start {}", self.shown))?;
 
         let began = Instant::now();

@@ -1,11 +1,12 @@
 //! A child that is started before its input is known, so that its start costs no time.
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{PipeWriter, Write};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
+use super::pipe;
 use super::{Finished, Process};
 use crate::sys::cancel::Cancel;
 
@@ -21,7 +22,7 @@ pub struct Standby {
 
 impl Standby {
     pub fn start(process: Process, cancel: &Cancel) -> Result<Self> {
-        let ((reader, writer), cancel) = (io::pipe()?, cancel.clone());
+        let ((reader, writer), cancel) = (pipe()?, cancel.clone());
         let child = thread::spawn(move || {
             process.collect(process.expression().stdin_file(reader), &cancel, |_| None)
         });
