@@ -60,11 +60,14 @@ fn wrong_word(words: &[marks::Mark], key: &str, value: &Value) -> Option<String>
     let known: Vec<_> = words.iter().filter(|it| it.0 == key && !it.1.is_empty()).map(|it| it.1).collect();
     let is_unknown = |word: &&str| !known.iter().any(|known| known.eq_ignore_ascii_case(word));
     value.text("").split(',').map(str::trim).filter(is_unknown).find_map(|word| {
-        let is_near =
-            |known: &str| word.split([' ', ';']).chain([word]).any(|part| edits(part, known) <= MAX_EDITS);
+        let distance = |known: &str| {
+            word.split([' ', ';']).map(|part| edits(part, known)).fold(edits(word, known), usize::min)
+        };
         let is_synonym = |known: &str| known == "disabled" && word == "false";
-        let meant =
-            known.iter().find(|known| key == "yconverge/prune" || is_near(known) || is_synonym(known))?;
+        let near = known
+            .iter()
+            .filter(|known| key == "yconverge/prune" || distance(known) <= MAX_EDITS || is_synonym(known));
+        let meant = near.min_by_key(|known| distance(known).min(MAX_EDITS + 1))?;
         Some(format!("with {word:?}, which would be ignored; did you mean {meant:?}?"))
     })
 }
