@@ -13,6 +13,8 @@ use crate::guard::Scratch;
 use crate::placeholders::Placeholders;
 use crate::{Node, Proxy, closed_port, eventually, namespace};
 
+pub(crate) type Warnings = Arc<Mutex<Vec<String>>>;
+
 /// The name of the CUE module that each lab's directory is.
 pub const CUE_MODULE: &str = "example.test/lab";
 
@@ -24,7 +26,7 @@ pub struct Lab {
     /// The directories of `PATH`.
     pub(crate) search_path: Vec<PathBuf>,
     /// The texts of the warnings that any command of the test may give.
-    pub(crate) warnings: Mutex<Vec<String>>,
+    pub(crate) warnings: Warnings,
     node: OnceLock<Node>,
     pub(crate) proxy: OnceLock<Proxy>,
     cluster: Option<Arc<Cluster>>,
@@ -62,7 +64,7 @@ impl Lab {
             plugin,
             placeholders: Placeholders { namespace: format!("lab-{id}"), root: scratch.join("repo") },
             search_path,
-            warnings: Mutex::default(),
+            warnings: Arc::default(),
             node: OnceLock::new(),
             proxy: OnceLock::new(),
             cluster: None,
@@ -168,7 +170,7 @@ impl Lab {
     pub fn node(&self) -> &Node {
         self.node.get_or_init(|| {
             let namespace = (!self.owns_cluster).then(|| self.namespace().to_owned());
-            Node::start(self.cluster().api.clone(), namespace)
+            Node::start(self.cluster().api.clone(), namespace, self.warnings.clone())
         })
     }
 

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::api::Api;
+use crate::fixture::Warnings;
 use crate::guard::Guarded;
 
 const PODS: &str = "/api/v1/pods";
@@ -36,12 +37,13 @@ pub enum Pod {
 /// Looks after the pods of one lab, both those that exist and those that come later.
 pub struct Node {
     kubelet: Arc<Mutex<Kubelet>>,
+    warnings: Warnings,
     _watch: Guarded,
 }
 
 impl Node {
     /// Covers `namespace` and those named `namespace-*`, or with `None` the whole cluster.
-    pub(crate) fn start(api: Api, namespace: Option<String>) -> Node {
+    pub(crate) fn start(api: Api, namespace: Option<String>, warnings: Warnings) -> Node {
         let mut watch = api.watch(PODS);
         let events = BufReader::new(watch.take_stdout()).lines();
         let kubelet =
@@ -53,7 +55,7 @@ impl Node {
                 shared.lock().unwrap().sync(&event["object"]);
             }
         });
-        Node { kubelet, _watch: watch }
+        Node { kubelet, warnings, _watch: watch }
     }
 
     /// Every pod without a [mark](Node::mark) does well: a Job's succeeds, the others get ready.
@@ -62,7 +64,11 @@ impl Node {
     }
 
     /// Puts the pod `name`, or the pods of the workload `name`, in a state. The last mark wins.
+    /// A warning about a pod that is in trouble is no false one, though a run may end before it sees the trouble.
     pub fn mark(&self, name: &str, state: Pod) -> &Node {
+        if !matches!(state, Pod::Ready | Pod::Succeeded) {
+            self.warnings.lock().unwrap().push(format!("pod {name}"));
+        }
         self.change(|kubelet| kubelet.marks.push((name.to_owned(), state)))
     }
 

@@ -9,6 +9,7 @@ use rustix::process::Signal;
 use tempfile::NamedTempFile;
 
 use crate::audit::Audit;
+use crate::fixture::Warnings;
 use crate::guard::Guarded;
 use crate::outcome::transcript;
 use crate::placeholders::Placeholders;
@@ -28,7 +29,8 @@ pub struct Running {
     limit: Duration,
     audit: Option<Audit>,
     placeholders: Placeholders,
-    warnings: Vec<String>,
+    allowed: Warnings,
+    awaited: Vec<String>,
 }
 
 impl Running {
@@ -45,7 +47,8 @@ impl Running {
             started: Instant::now(),
             process: Guarded::spawn(&mut command),
             placeholders: lab.placeholders.clone(),
-            warnings: lab.warnings.lock().unwrap().clone(),
+            allowed: lab.warnings.clone(),
+            awaited: Vec::new(),
             stdout,
             stderr,
             limit,
@@ -76,7 +79,7 @@ impl Running {
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> &mut Running {
         let text = self.placeholders.fill(text);
-        self.warnings.push(text.clone());
+        self.awaited.push(text.clone());
         self.wait_until(&format!("it says {text:?}"), |run| {
             run.stdout().contains(&text) || run.stderr().contains(&text)
         })
@@ -156,7 +159,7 @@ impl Running {
             line: self.line,
             audit: self.audit.map(Audit::until_now),
             placeholders: self.placeholders,
-            expected: self.warnings,
+            expected: [self.awaited, self.allowed.lock().unwrap().clone()].concat(),
         };
         outcome.never_says("panicked at")
     }
