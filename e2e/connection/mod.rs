@@ -1,3 +1,4 @@
+mod failed_reads;
 mod logins;
 mod proxy;
 mod requests;

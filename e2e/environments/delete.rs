@@ -75,14 +75,13 @@ fn a_namespace_and_a_crd_stay_for_a_marked_object_that_no_inventory_lists() {
 }
 
 #[test]
-fn a_failed_list_keeps_a_namespace_unless_the_user_cannot_list_that_kind_at_all() {
+fn a_failed_list_keeps_a_namespace_unless_the_user_may_not_list_that_kind() {
     let status = |reason: &str| json!({"kind": "Status", "reason": reason, "message": "no"}).to_string();
     let table = [
         (400, "the gateway is confused".to_owned(), true),
         (200, "{}".to_owned(), true),
         (403, status("Forbidden"), false),
-        (404, status("NotFound"), false),
-        (405, status("MethodNotAllowed"), false),
+        (404, status("NotFound"), true),
     ];
     for (code, body, stays) in table {
         let lab = lab();
@@ -97,7 +96,7 @@ fn a_failed_list_keeps_a_namespace_unless_the_user_cannot_list_that_kind_at_all(
             }
         });
 
-        let run = lab.run("app --delete --delete-data");
+        let run = lab.run(&format!("app --delete --delete-data {}", if stays { "--timeout=1s" } else { "" }));
 
         if stays {
             run.stderr_has("what is in it").wrote_nothing();

@@ -1,8 +1,8 @@
 //! One run at a time: the Lease of an inventory.
 
-use lab::{Lab, Running, configmap, eventually, exec, json};
+use lab::{Lab, Running, configmap, eventually, exec, json, namespace};
 
-use crate::support::{configmaps, held_by_them, lab, tracked};
+use crate::support::{configmaps, held_by_them, lab, tracked, with_templates};
 
 const LEASE: &str = "lease/yconverge-app-list";
 
@@ -177,4 +177,45 @@ fn independent_steps_are_pruned_together_and_print_as_if_one_by_one() {
     held.into_iter().for_each(|delete| delete.forward());
 
     run.finish().succeeds().prints(one_by_one.stdout().replace(" (server dry run)", "").lines());
+}
+
+#[test]
+fn a_run_whose_lease_comes_late_keeps_the_password_of_the_run_that_was_ahead() {
+    let lab = lab();
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: {{ randAlphaNum 16 }} }}";
+    with_templates(&lab, [], secret);
+    lab.step("app")
+        .objects([namespace("<ns>-own")])
+        .kustomize("namespace", "<ns>-own")
+        .setting("inventory", "<ns>-own/list");
+    let proxy = lab.reverse_proxy("");
+    let creates = proxy.intercept(|request| request.is_write() && request.json()["kind"] == "Namespace");
+    let mut late = lab.start("app");
+    let held = creates.next_of(&mut late).expect("the create of the Namespace");
+    drop(creates);
+    lab.run("app").succeeds();
+    let first = lab.get("secret/db -n <ns>-own");
+
+    held.forward();
+
+    late.finish().succeeds();
+    assert_eq!(lab.get("secret/db -n <ns>-own"), first);
+}
+
+#[test]
+fn a_run_that_has_waited_for_the_lease_renders_its_chart_again() {
+    let lab = lab();
+    let copy = r#"{apiVersion: v1, kind: ConfigMap, metadata: {name: copy},
+        data: {key: "{{ (lookup "v1" "ConfigMap" .Release.Namespace "theirs").data.key }}"}}"#;
+    with_templates(&lab, [], copy);
+    lab.create(configmap("theirs", "before"));
+    lab.create(held_by_them());
+    let mut run = lab.start("app");
+    run.wait_for("waiting for the inventory");
+
+    lab.patch("configmap/theirs", json!({"data": {"key": "after"}}));
+    lab.kubectl(&format!("delete {LEASE}"));
+
+    run.finish().succeeds();
+    assert_eq!(lab.value("copy"), "after");
 }

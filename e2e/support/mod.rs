@@ -3,7 +3,9 @@
 mod dice;
 mod watch;
 
-use lab::{Lab, Manifest, Outcome, Running, Step, Value, closed_port, configmap, crd, json, object};
+use lab::{
+    Exchange, Lab, Manifest, Outcome, Running, Step, Value, closed_port, configmap, crd, json, object,
+};
 
 pub use self::dice::Dice;
 pub use self::watch::{resave, results, save, watching};
@@ -138,6 +140,30 @@ pub fn with_chart(lab: &Lab) {
     let chart =
         json!({"name": "shop", "releaseName": "one", "valuesFile": "values.yaml", "includeCRDs": true});
     lab.step("app").kustomize("helmCharts", json!([chart]));
+}
+
+/// The step `app` with the inventory `<ns>/app-list`, and a local chart of these objects and this text.
+pub fn with_templates(lab: &Lab, objects: impl IntoIterator<Item = Manifest>, text: &str) {
+    let documents = objects.into_iter().map(|object| format!("{:#}\n---\n", Value::from(object)));
+    lab.write("app/charts/shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
+    lab.write("app/charts/shop/values.yaml", "{}");
+    lab.write("app/charts/shop/templates/all.yaml", documents.collect::<String>() + text);
+    let entry = json!([{"name": "shop", "releaseName": "one"}]);
+    lab.step("app")
+        .kustomize("helmCharts", entry)
+        .setting("enableHelm", true)
+        .setting("inventory", "<ns>/app-list");
+}
+
+/// Answers as a gateway does for a 404, and as the API server does for any other code.
+pub fn refuse(request: Exchange, code: u16) {
+    let reason = match code {
+        404 => return request.reply_not_found(),
+        403 => "Forbidden",
+        _ => "TooManyRequests",
+    };
+    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": reason, "code": code, "message": reason});
+    request.reply(code, &["Content-Type: application/json"], &status.to_string());
 }
 
 /// The seed of a random test: `SEED`, or else the test's usual one.
