@@ -2,6 +2,8 @@
 TEST_THREADS ?= 6
 # Only the tests whose names contain this. Empty means all.
 ONLY ?=
+# With `all`, the sweep fails every request of its runs in turn, and not only a sample.
+export SWEEP ?=
 # The names of the workloads to measure. Empty means all.
 WORKLOADS ?=
 # Where the archives will be downloaded from, for the krew manifest. Empty means where they were built.

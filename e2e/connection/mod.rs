@@ -2,5 +2,6 @@ mod failed_reads;
 mod logins;
 mod proxy;
 mod requests;
+mod sweep;
 mod validation;
 mod watches;
