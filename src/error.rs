@@ -51,6 +51,8 @@ pub enum Detail {
     NamespaceTerminating,
     /// The server is busy, which says nothing about the API that was asked for.
     TooManyRequests,
+    /// The answer is no `Status`, so it comes from something on the way, such as a load balancer with no backend.
+    NoStatus,
     /// An admission policy refused the object, and mentioned its namespace.
     DeniedInNamespace,
     /// A webhook or an aggregated API does not support dry runs.

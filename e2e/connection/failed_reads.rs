@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use lab::{Lab, configmap, deployment, job, json, namespace, object};
+use lab::{Exchange, Lab, configmap, deployment, job, json, namespace, object};
 
 use crate::support::{PLUGIN, lab, refuse, tracked, with_templates, writes_to};
 
@@ -64,18 +64,20 @@ fn an_api_that_is_down_keeps_a_namespace_and_stops_only_a_chart_that_asks_for_it
 
 #[test]
 fn a_preview_that_loses_the_cluster_tries_no_later_wave() {
-    let lab = lab();
-    let in_wave =
-        |wave: usize| configmap(&format!("c{wave}"), "1").annotation("yconverge/wave", &wave.to_string());
-    lab.step("app").objects((0..5).map(in_wave));
-    let (proxy, is_gone) = (lab.reverse_proxy(""), Arc::new(AtomicBool::new(false)));
-    proxy.handle(move |request| {
-        if !(is_gone.fetch_or(request.method != "GET", Ordering::SeqCst) || request.method != "GET") {
-            request.forward();
-        }
-    });
+    let without_backend = |request: Exchange| request.reply(503, &[], "no healthy upstream");
+    for end in [drop, without_backend] {
+        let lab = lab();
+        let in_wave =
+            |wave: usize| configmap(&format!("c{wave}"), "1").annotation("yconverge/wave", &wave.to_string());
+        lab.step("app").objects((0..5).map(in_wave));
+        let (proxy, is_gone) = (lab.reverse_proxy(""), Arc::new(AtomicBool::new(false)));
+        proxy.handle(move |request| {
+            is_gone.fetch_or(request.method != "GET", Ordering::SeqCst);
+            if is_gone.load(Ordering::SeqCst) { end(request) } else { request.forward() }
+        });
 
-    lab.run("app --diff --timeout=2s").exits(2).stderr_has("<ns>/c0").stderr_lacks("<ns>/c4");
+        lab.run("app --diff --timeout=2s").exits(2).stderr_has("<ns>/c0").stderr_lacks("<ns>/c4");
+    }
 }
 
 #[test]

@@ -34,6 +34,8 @@ use crate::text::duration;
 const MAX_REDIRECTS: usize = 10;
 const PAGE_SIZE: usize = 500;
 const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(5);
+/// An API is down once it has failed for this long.
+const API_GRACE: Duration = Duration::from_secs(2);
 /// A watch that the network has dropped without a word is noticed after this long.
 const WATCH_TIME: Duration = Duration::from_secs(10);
 
@@ -181,7 +183,7 @@ impl<'a> Client<'a> {
     /// Only if the server says so. A user may have no right to ask.
     pub fn lacks_namespace(&self, name: &str) -> bool {
         let namespaces = kinds::resource(kinds::NAMESPACE);
-        matches!(self.get_text((&namespaces.id("", name), &namespaces)), Ok(None))
+        matches!(self.without_retries().get_text((&namespaces.id("", name), &namespaces)), Ok(None))
     }
 
     /// One page of at most `limit` objects. An empty `namespace` means all of them.
@@ -311,11 +313,13 @@ impl<'a> Client<'a> {
 
     /// Every read is repeated here, for as long as its error is transient.
     fn retry_read<T>(&self, group: &str, read: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
-        self.backoff().retry_if(|error| self.is_worth_a_retry(group, error), read)
+        let began = Instant::now();
+        self.backoff().retry_if(|error| self.is_worth_a_retry(group, error, began), read)
     }
 
-    pub(super) fn is_worth_a_retry(&self, group: &str, error: &ApiError) -> bool {
-        self.retries_reads && error.is_transient() && (self.awaits_apis || !live::is_down(group, error))
+    pub(super) fn is_worth_a_retry(&self, group: &str, error: &ApiError, began: Instant) -> bool {
+        let may_pass = self.awaits_apis || !live::is_down(group, error) || began.elapsed() < API_GRACE;
+        self.retries_reads && error.is_transient() && may_pass
     }
 
     /// `name` is that of the object that the request is about. `allow` is asked just before each try is sent.
@@ -333,8 +337,10 @@ impl<'a> Client<'a> {
         let reply =
             if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) };
         let mut silent_since = self.connection.silent_since.lock();
-        let is_silent =
-            reply.as_ref().is_err_and(|error| error.cause == Cause::Connection) && !self.cancel.is_raised();
+        let is_silent = reply
+            .as_ref()
+            .is_err_and(|error| error.cause == Cause::Connection || error.has(&Detail::NoStatus))
+            && !self.cancel.is_raised();
         *silent_since = is_silent.then(|| silent_since.unwrap_or(began));
         reply
     }

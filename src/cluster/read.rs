@@ -1,6 +1,7 @@
 //! Reads live objects in bulk, at a cost that follows the step and not the cluster.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -26,10 +27,12 @@ struct Page<'a> {
 /// In the order of `wanted`. A transient error is waited out.
 pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Read> {
     let mut found = objects_without_retry(client, wanted);
-    let mut backoff = client.backoff();
+    let (mut backoff, began) = (client.backoff(), Instant::now());
     loop {
         let is_pending = |at: &usize| {
-            found[*at].as_ref().is_err_and(|error| client.is_worth_a_retry(&wanted[*at].0.group, error))
+            found[*at]
+                .as_ref()
+                .is_err_and(|error| client.is_worth_a_retry(&wanted[*at].0.group, error, began))
         };
         let pending: Vec<_> = (0..wanted.len()).filter(is_pending).collect();
         let Some(Err(error)) = pending.first().map(|at| &found[*at]) else { return found };

@@ -87,7 +87,14 @@ const MAX_TEXT: usize = 1000;
 /// `name` is that of the object that was asked for, if the request was about one.
 pub fn parse_error(code: u16, body: &str, name: Option<&str>) -> ApiError {
     let error = status_error(code, body, name);
-    if code == 429 { ApiError { detail: Some(Detail::TooManyRequests), ..error } } else { error }
+    let detail = match code {
+        429 => Detail::TooManyRequests,
+        502..=504 if !serde_json::from_str(body).is_ok_and(|body: Value| body.kind() == "Status") => {
+            Detail::NoStatus
+        }
+        _ => return error,
+    };
+    ApiError { detail: Some(detail), ..error }
 }
 
 fn status_error(code: u16, body: &str, name: Option<&str>) -> ApiError {
