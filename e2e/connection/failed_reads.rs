@@ -46,11 +46,15 @@ fn an_api_that_is_down_keeps_a_namespace_and_stops_only_a_chart_that_asks_for_it
         "group": "down.example.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
         "service": {"namespace": "default", "name": "missing"},
     });
-    lab.create(object("apiregistration.k8s.io/v1", "APIService", "v1.down.example.test").set("/spec", spec));
+    lab.step("api").objects([
+        object("apiregistration.k8s.io/v1", "APIService", "v1.down.example.test").set("/spec", spec)
+    ]);
+    lab.run("api").succeeds();
     lab::eventually("the API is listed", || lab.kubectl("get --raw /apis").contains("down.example.test"));
 
     lab.run("home --delete --delete-data --timeout=1s")
-        .stderr_has("down.example.test/v1 is down")
+        .fails()
+        .stderr_has("repair or delete the APIService v1.down.example.test")
         .wrote_nothing();
     with_templates(&lab, [configmap("a", "1")], "");
     lab.run("app").succeeds();
@@ -60,6 +64,9 @@ fn an_api_that_is_down_keeps_a_namespace_and_stops_only_a_chart_that_asks_for_it
         r#"# {{ .Capabilities.APIVersions.Has "down.example.test/v1/Thing" }}"#,
     );
     lab.run("app").fails().stderr_has("as that API is down").wrote_nothing();
+    lab.run("home api --delete --delete-data --dry-run=server")
+        .succeeds()
+        .stdout_has("namespace/home deleted");
 }
 
 #[test]

@@ -101,14 +101,14 @@ impl Discovery {
 
     /// Whether a server of its own has the API version. A user who may not ask is told that none does.
     pub fn is_aggregated(&self, client: &Client, api_version: &str) -> ApiResult<bool> {
-        let ((group, version), services) =
-            (split_api_version(api_version), kinds::resource(kinds::API_SERVICE));
-        if kinds::is_built_in_group(group) {
+        if kinds::is_built_in_group(split_api_version(api_version).0) {
             return Ok(false);
         }
         // The lock is kept during the request, so that the objects of a kind share one.
         let mut known = self.aggregated.lock();
-        let ask = || match client.get((&services.id("", &format!("{version}.{group}")), &services)) {
+        let ask = || match client
+            .get((&kinds::api_service_id(api_version), &kinds::resource(kinds::API_SERVICE)))
+        {
             Err(error) if error.cause == Cause::Forbidden => Ok(false),
             found => Ok(found?.is_some_and(|service| service.at("/spec/service").is_object())),
         };
@@ -122,10 +122,13 @@ impl Discovery {
         {
             return Ok(resource);
         }
-        let Apis { served, .. } =
+        let Apis { served, down } =
             self.all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
         let Some(found) = type_name::resolve(typed, &served) else {
-            let text = format!("the server doesn't have a resource type {typed:?}");
+            let mut text = format!("the server doesn't have a resource type {typed:?}");
+            if let Some(api_version) = down.iter().find(|it| type_name::allows(&typed.to_lowercase(), it)) {
+                text += &format!(", unless it is in the API {api_version}, which is down");
+            }
             return Err(ApiError::new(Cause::UnknownKind, text));
         };
         self.by_typed_name.lock().insert(typed.into(), found.clone());
@@ -142,11 +145,19 @@ impl Discovery {
         Ok((resources.flat_map(|resource| resource.api_names()).chain(down.clone()).collect(), down))
     }
 
-    /// Every kind that can be listed in a namespace, once for each of its versions.
-    pub fn namespaced(&self, client: &Client) -> ApiResult<Vec<ApiResource>> {
+    /// Every kind that can be listed in a namespace, once for each of its versions. `goes` tells whether the run deletes an
+    /// APIService, whose objects then do not count.
+    pub fn namespaced(
+        &self,
+        client: &Client,
+        goes: impl Fn(&ObjectId) -> bool,
+    ) -> ApiResult<Vec<ApiResource>> {
         let Apis { served, down } = self.all(client, |_| true)?;
-        if let Some(api_version) = down.first() {
-            return Err(ApiError::other(format!("the API {api_version} is down")));
+        if let Some(api_version) = down.iter().find(|it| !goes(&kinds::api_service_id(it))) {
+            let service = kinds::api_service_id(api_version);
+            return Err(ApiError::other(format!(
+                "the API {api_version} is down; repair or delete the {service}"
+            )));
         }
         Ok(served
             .into_iter()

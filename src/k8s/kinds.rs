@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use self::Scope::{Cluster, Namespaced};
 use super::json::Json;
-use super::object::{Object, ObjectId, SourceId, SourceObject, join_api_version};
+use super::object::{Object, ObjectId, SourceId, SourceObject, join_api_version, split_api_version};
 use super::resource::{ApiResource, ServedResource};
 
 pub type GroupKind = (&'static str, &'static str);
@@ -121,6 +121,11 @@ pub fn built_in(group_kind: (&str, &str)) -> Option<ApiResource> {
 /// For the constants of this file.
 pub fn resource(group_kind: (&str, &str)) -> ApiResource {
     built_in(group_kind).expect("the kind is in the table")
+}
+
+pub fn api_service_id(api_version: &str) -> ObjectId {
+    let (group, version) = split_api_version(api_version);
+    resource(API_SERVICE).id("", &format!("{version}.{group}"))
 }
 
 pub fn namespace_id(name: &str) -> ObjectId {

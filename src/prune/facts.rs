@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::candidates::{Facts, Prune, Removal, Surroundings};
+use super::candidates::{Facts, Prune, Removal, Surroundings, Verdict};
 use super::{decide, needs, neighbours};
 use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
@@ -87,20 +87,30 @@ pub fn read_surroundings(
         Some((facts.live(&it.id).filter(|live| !live.owner_references().is_empty())?.api_version(), &it.id))
     });
     let wanted = prune.wanted().map(|(id, object)| (object.api_version.as_str(), id));
+    let goes = |id: &ObjectId| {
+        let candidate = prune.position(id).map(|at| &prune.candidates[at]);
+        candidate
+            .is_some_and(|it| matches!(decide::judge_alone(prune, it, facts), None | Some(Verdict::Forget)))
+    };
     let containers = ids.iter().filter(|id| kinds::is_namespace_or_crd(id));
     Surroundings {
         users: users.into_iter().collect(),
         neighbours: neighbours::read_neighbours(run, client, &ids, wanted.chain(owned)),
         contents: containers
-            .filter_map(|id| Some(((*id).clone(), read_contents(run, client, facts.live(id)?))))
+            .filter_map(|id| Some(((*id).clone(), read_contents(run, client, facts.live(id)?, goes))))
             .collect(),
     }
 }
 
 /// Lists every kind in a Namespace, or the objects of a CRD.
-pub fn read_contents(run: &RunContext, client: &Client, container: &Value) -> ApiResult<Vec<Value>> {
+pub fn read_contents(
+    run: &RunContext,
+    client: &Client,
+    container: &Value,
+    goes: impl Fn(&ObjectId) -> bool,
+) -> ApiResult<Vec<Value>> {
     let (mut resources, namespace) = if ObjectId::of(container).group_kind() == kinds::NAMESPACE {
-        (run.discovery.namespaced(client)?, container.name())
+        (run.discovery.namespaced(client, goes)?, container.name())
     } else {
         (kinds::defined_by(container), "")
     };

@@ -172,6 +172,12 @@ impl<'a> Pruner<'a> {
             self.facts.settled.insert(candidate.id.clone(), Settled::As(standing));
             match verdict {
                 Verdict::Delete(cascade) => deletes.push((candidate, cascade)),
+                // What the user may not read stays so, and is no reason to fail each run.
+                Verdict::Keep(ref reason @ KeepReason::Unknown(_, ref error))
+                    if error.cause != Cause::Forbidden =>
+                {
+                    self.fail(candidate, &ApiError::other(reason))
+                }
                 Verdict::Keep(reason) => self.keep(candidate, &reason),
                 Verdict::LeftOver => leftovers.entry(candidate.step).or_default().push(&candidate.id),
                 Verdict::Forget => self.forget(candidate),

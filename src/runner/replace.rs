@@ -137,7 +137,7 @@ fn what_has_to_stay(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<
         (state.object.id.group_kind() == kinds::CRD || object.label(format::LABEL).is_some())
             && desired.iter().all(|step| !step.contains_key(&id))
     };
-    let contents = facts::read_contents(run, attempt.client, &live)?;
+    let contents = facts::read_contents(run, attempt.client, &live, |_| false)?;
     let mut unowned = contents.iter().filter(|object| object.owner_references().is_empty());
     let staying = unowned.find(|object| marks::against_delete(object).is_some() || is_strangers(object));
     Ok(staying.map(|object| format!("{} has to stay", ObjectId::of(object).located())))
