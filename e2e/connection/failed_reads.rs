@@ -140,3 +140,24 @@ fn a_run_may_open_more_files_than_its_shell_allows() {
 
     lab.sh("ulimit -Sn 256; kubectl yconverge app").succeeds();
 }
+
+#[test]
+fn a_user_may_get_the_rights_in_a_new_namespace_from_the_step_itself() {
+    let lab = lab();
+    let rbac = |kind, name| object("rbac.authorization.k8s.io/v1", kind, name);
+    let binding = |kind, role: &str| {
+        rbac(kind, "<ns>")
+            .set("/roleRef", json!({"kind": "ClusterRole", "name": role}))
+            .set("/subjects/0", json!({"kind": "User", "name": lab.confined_user()}))
+    };
+    let rule = json!({"apiGroups": ["*"], "resources": ["namespaces", "rolebindings", "clusterroles"], "verbs": ["get", "create", "bind"]});
+    lab.create(rbac("ClusterRole", "<ns>").set("/rules/0", rule));
+    lab.create(binding("ClusterRoleBinding", "<ns>"));
+    lab.confine().allow("get", "pods");
+    let late = configmap("a", "1").annotation("yconverge/wave", "1");
+    lab.step("app")
+        .objects([namespace("<ns>-new"), binding("RoleBinding", "cluster-admin"), late])
+        .kustomize("namespace", "<ns>-new");
+
+    lab.run("app").succeeds().stdout_has("configmap/a created");
+}

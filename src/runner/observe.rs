@@ -88,6 +88,16 @@ fn observe(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(Object
     for ((_, observed), live) in observed.iter_mut().filter(|(_, at)| at.resource.is_some()).zip(found) {
         observed.live = live.into();
     }
+    // A user may get the rights in a new Namespace from the step itself, and nothing is in it yet.
+    let missing = observed
+        .iter()
+        .filter(|(id, at)| id.group_kind() == kinds::NAMESPACE && matches!(at.live, Live::Missing));
+    let missing: HashSet<_> = missing.map(|(id, _)| id.name.clone()).collect();
+    for (_, at) in observed.iter_mut().filter(|(id, _)| missing.contains(&id.namespace)) {
+        if matches!(&at.live, Live::Unknown(error) if error.cause == Cause::Forbidden) {
+            at.live = Live::Missing;
+        }
+    }
     observed
 }
 
