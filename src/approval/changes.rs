@@ -89,7 +89,8 @@ impl ChangeSet {
         let random = again.map(|again| differing_paths(&state.object.value, again, "")).unwrap_or_default();
         let id = &state.object.id;
         let id = if random.iter().any(|part| part.pointer == NAME) { without_name(id) } else { id.clone() };
-        let operation = if state.is_replacement() { Operation::Replace } else { Operation::Write };
+        let operation = // By the time of the real run, a hook's earlier Job may have ended.
+if state.is_replacement() || state.is_hook_job() { Operation::Replace } else { Operation::Write };
         let (source, replaced) = (source_without(state, &random), replaced_by(state, operation));
         let earlier =
             predecessor.or_else(|| Some(replaced.clone()).filter(|_| operation == Operation::Replace));

@@ -16,7 +16,10 @@ pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
     let Approval::Proposing(changes) = ctx.run.approval else { return Ok(()) };
     // What an earlier step writes may have to be written again, though it matches the live object now.
     let is_written = |state: &ObjectState| {
-        state.change().is_write() || state.has_changed() || changes.lock().has(&state.object.id)
+        state.change().is_write()
+            || state.has_changed()
+            || state.due_hook().is_some()
+            || changes.lock().has(&state.object.id)
     };
     let written = state::positions(objects, is_written);
     let may_be_random = !ctx.step.charts.is_empty() && !written.is_empty();

@@ -141,6 +141,9 @@ impl ReadinessCheck<'_> {
 
     fn try_status(&mut self, state: &ObjectState, live: &Live) -> ApiResult<Readiness> {
         let id = &state.object.id;
+        if state.is_hook_job() && matches!(live, Live::Present(_) | Live::Missing) {
+            return self.status_of_hook(state, live);
+        }
         let object = match live {
             Live::Present(stored) => Some(self.shared.without_outdated_deadline(stored.value())),
             Live::Missing if id.group_kind() == kinds::JOB => job::finished(self.shared, self.client, id)?,
@@ -148,9 +151,6 @@ impl ReadinessCheck<'_> {
             Live::Unserved(error) | Live::Unknown(error) => return Err(error.clone()),
         };
         let Some(object) = object else { return Ok(Readiness::Waiting("it does not exist".into())) };
-        if state.is_hook_job() && !hook::has_succeeded(&object) && readiness::failure(&object).is_none() {
-            return Ok(Readiness::Waiting("it has not ended yet".into()));
-        }
         let mut facts = Facts::default();
         if id.group_kind() == kinds::PVC && object.phase() == "Pending" {
             facts.binds_on_first_use = self.binds_on_first_use(&object)?;
@@ -171,6 +171,31 @@ impl ReadinessCheck<'_> {
             ));
         }
         Ok(readiness::status(&object, facts))
+    }
+
+    /// Only the Job that this run has started counts, and not another run's of the same name.
+    fn status_of_hook(&self, state: &ObjectState, live: &Live) -> ApiResult<Readiness> {
+        let (id, uid) = (&state.object.id, state.hook_job_uid().or(live.uid()).unwrap_or_default());
+        let has_events = id.group_kind() == kinds::JOB;
+        let job = match live.value().filter(|job| job.uid() == uid) {
+            None if has_events => job::finished_as(self.client, id, uid)?,
+            job => job,
+        };
+        Ok(match job {
+            Some(job) if hook::has_succeeded(&job) => Readiness::Ready("ready".into()),
+            Some(job) if hook::has_failed(&job) => {
+                Readiness::Failed(readiness::failure(&job).unwrap_or_else(|| {
+                    format!("its phase is {}. {}", job.phase(), job.text("/status/message")).trim_end().into()
+                }))
+            }
+            Some(_) => Readiness::Waiting("it has not ended yet".into()),
+            None if live.stored().is_some() => {
+                Readiness::Failed("something else has replaced it before it ended".into())
+            }
+            // The last event of a Job can come after the Job has deleted itself.
+            None if has_events => Readiness::Waiting("it is gone, and no event tells how it ended".into()),
+            None => Readiness::Failed("it was deleted before it ended".into()),
+        })
     }
 
     fn binds_on_first_use(&mut self, claim: &Value) -> ApiResult<bool> {

@@ -23,7 +23,8 @@ pub fn earlier_jobs<'a>(
 ) -> Result<Vec<String>> {
     let may_go = |state: &&ObjectState| {
         state.object.id.group_kind() == kinds::JOB
-            && (state.hook.is_some() || !state.object.value.at("/spec/ttlSecondsAfterFinished").is_null())
+            && state.hook.is_none()
+            && !state.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
     };
     let mut uids = Vec::new();
     for state in objects.filter(may_go) {
@@ -43,6 +44,13 @@ pub fn earlier_jobs<'a>(
 /// A Job that is gone, as its events describe it.
 pub fn finished(shared: &CheckContext, client: &Client, id: &ObjectId) -> ApiResult<Option<Value>> {
     Ok(from_events(&id.name, &events(client, id)?, shared.earlier_jobs))
+}
+
+/// As `finished`, for the Job that had this uid.
+pub fn finished_as(client: &Client, id: &ObjectId, uid: &str) -> ApiResult<Option<Value>> {
+    let mut events = events(client, id)?;
+    events.retain(|event| event.text("/involvedObject/uid") == uid);
+    Ok(from_events(&id.name, &events, &[]))
 }
 
 fn events(client: &Client, id: &ObjectId) -> ApiResult<Vec<Value>> {

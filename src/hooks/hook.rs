@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-use super::annotations::{self, DeletePolicy, HookSpec, Phase};
+use super::annotations::{self, HookSpec, Phase};
 use super::marker::Marker;
+use crate::drift;
 use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
@@ -45,27 +46,30 @@ impl Hook {
         match (self.due, live.value()) {
             (None, Some(live)) if change::is_same_source(object, &live) => Change::Unchanged,
             (None, _) => Change::Leave,
-            (Some(_), Some(live)) if self.is_made_anew(object, &live) => {
+            (Some(_), Some(live)) if is_still_running(object, &live) => Change::Unchanged,
+            // A Job runs only once, so the old one has to go. The mode `create` keeps one that has not failed.
+            (Some(_), Some(live))
+                if is_job(&object.id) && (object.mode != Mode::Create || has_failed(&live)) =>
+            {
                 change::recreation(object, &live, &options.autoscaled)
             }
             (Some(_), _) => change::decide(object, live, options),
         }
     }
+}
 
-    /// A Job runs only once, so the old one has to go whatever its policy is. The mode `create` keeps
-    /// all but a Job that has failed.
-    fn is_made_anew(&self, object: &Object, live: &Value) -> bool {
-        let has_policy = self.spec.policies.contains(&DeletePolicy::BeforeCreation);
-        match object.mode {
-            Mode::Create => is_job(&object.id) && has_failed(live),
-            _ => is_job(&object.id) || has_policy && reason_to_keep(live).is_none(),
-        }
-    }
+/// Whether an earlier run has started this very source, and that has yet to end.
+pub fn is_still_running(object: &Object, live: &Value) -> bool {
+    is_job(&object.id)
+        && !has_succeeded(live)
+        && !has_failed(live)
+        && !live.is_being_deleted()
+        && (change::is_same_source(object, live) || drift::is_applied_server_side(&object.value, live))
 }
 
 /// Whether a hook of this kind does its work and then ends. Other hooks mostly serve those.
 pub fn is_job(id: &ObjectId) -> bool {
-    matches!(id.group_kind(), kinds::JOB | kinds::POD)
+    matches!(id.group_kind(), kinds::JOB | kinds::POD | kinds::WORKFLOW)
 }
 
 pub fn has_succeeded(job: &Value) -> bool {
@@ -73,7 +77,7 @@ pub fn has_succeeded(job: &Value) -> bool {
 }
 
 pub fn has_failed(job: &Value) -> bool {
-    job.phase() == "Failed"
+    ["Failed", "Error"].contains(&job.phase())
         || ["Failed", "FailureTarget"].iter().any(|name| true_condition(job, name).is_some())
 }
 

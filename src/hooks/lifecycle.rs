@@ -1,15 +1,18 @@
 //! What surrounds the write of a due hook: its marker before, and its delete policy afterwards.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::annotations::DeletePolicy;
 use super::hook::{self, Hook};
 use super::marker::Marker;
 use super::{due, markers};
+use crate::cluster::watch;
 use crate::error::{ApiResult, Cause, Detail};
 use crate::k8s::json::Json;
+use crate::k8s::live::Live;
 use crate::k8s::params::DeleteParams;
+use crate::k8s::status::Readiness;
 use crate::kubectl::outcome;
 use crate::plan::state::{self, ObjectState};
 use crate::prune::candidates::known;
@@ -61,6 +64,36 @@ fn store(attempt: &Attempt, marker: &Marker) -> Result<Stored> {
         }
         Err(error) => Err(error).with_context(|| format!("cannot mark the hook {hook} as pending")),
     }
+}
+
+/// A Job that an earlier run has left running cannot stand for this run once that has changed other objects. It may end
+/// before it is replaced.
+pub fn await_outdated_jobs(attempt: &Attempt, objects: &[ObjectState], wave: usize) -> Result<()> {
+    let is_adopted = |state: &&ObjectState| {
+        state.wave == wave && state.is_hook_job() && state.due_hook().is_some() && !state.change().is_write()
+    };
+    let adopted: Vec<_> =
+        objects.iter().filter(is_adopted).filter(|state| state.address().is_some()).collect();
+    if adopted.is_empty() || !objects.iter().any(|state| state.has_changed() && state.hook.is_none()) {
+        return Ok(());
+    }
+    let addresses: Vec<_> = adopted.iter().filter_map(|state| state.address()).collect();
+    let client = &attempt.client.stopped_by(&attempt.ctx.run.wind_down);
+    let states = watch::until_ready(client, &addresses, client.options.timeout, |at, live| match live {
+        Live::Missing => Readiness::Ready(String::new()),
+        Live::Present(job) if !hook::is_still_running(&adopted[at].object, &job.value()) => {
+            Readiness::Ready(String::new())
+        }
+        _ => Readiness::Waiting(String::new()),
+    })?;
+    for (state, (readiness, _)) in adopted.iter().zip(states) {
+        let (step, id) = (attempt.ctx.step.name(), &state.object.id);
+        ensure!(
+            matches!(readiness, Readiness::Ready(_)),
+            "{step}: the hook {id} has to run again, and its earlier run has not ended"
+        );
+    }
+    Ok(())
 }
 
 /// The hooks of a wave have passed. Those that no later hook needs are cleaned up.

@@ -29,6 +29,7 @@ pub const STORAGE_CLASS: GroupKind = ("storage.k8s.io", "StorageClass");
 pub const LEASE: GroupKind = ("coordination.k8s.io", "Lease");
 pub const POD: GroupKind = ("", "Pod");
 pub const JOB: GroupKind = ("batch", "Job");
+pub const WORKFLOW: GroupKind = ("argoproj.io", "Workflow");
 pub const REPLICATION_CONTROLLER: GroupKind = ("", "ReplicationController");
 pub const REPLICA_SET: GroupKind = ("apps", "ReplicaSet");
 pub const DEPLOYMENT: GroupKind = ("apps", "Deployment");

@@ -54,7 +54,7 @@ pub struct Done {
     pub action: ObjectAction,
     /// kubectl's line, if kubectl wrote the object.
     pub line: Option<String>,
-    /// In a diff, what the server would store, if it could tell.
+    /// In a diff, what the server would store, if it could tell. For a hook's Job, what it has stored.
     pub stored: Option<Value>,
 }
 
@@ -155,6 +155,12 @@ impl ObjectState {
 
     pub fn is_hook_job(&self) -> bool {
         self.hook.is_some() && hook::is_job(&self.object.id)
+    }
+
+    /// The uid of the Job that this run has started for a hook, or has found still running.
+    pub fn hook_job_uid(&self) -> Option<&str> {
+        let done = self.done().filter(|_| self.is_hook_job())?;
+        done.stored.as_ref().map(Json::uid).or(self.live().uid())
     }
 
     /// Whether the error is only that of a namespace which is expected to come.

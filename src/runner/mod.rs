@@ -107,7 +107,7 @@ impl<'a> Runner<'a> {
     /// A real run stops after the task in which an object fails. A preview goes on, to report them all.
     fn run_tasks(&mut self) -> Result<()> {
         gate::refuse_other_writes(self.shared.ctx, &self.objects, 0..self.objects.len())?;
-        self.find_earlier_jobs(&state::positions(&self.objects, |state| state.hook.is_none()))?;
+        self.find_earlier_jobs()?;
         let mut tasks = self.plan();
         while let Some(task) = tasks.pop_front() {
             match task {
@@ -218,8 +218,6 @@ impl<'a> Runner<'a> {
                     &mut self.other_markers.postponed,
                 )?;
             }
-            let due = group.members.iter().copied().filter(|at| self.objects[*at].due_hook().is_some());
-            self.find_earlier_jobs(&Vec::from_iter(due))?;
         }
         let attempt = Attempt { may_defer: may_defer && !self.is_preview(), ..self.shared.attempt()? };
         let written = group::write(&attempt, &mut self.objects, group);
@@ -242,6 +240,7 @@ impl<'a> Runner<'a> {
     fn begin_next_wave(&mut self) -> Result<()> {
         self.wave += 1;
         if !self.is_preview() && self.objects.iter().any(ObjectState::has_changed) {
+            lifecycle::await_outdated_jobs(&self.shared.attempt()?, &self.objects, self.wave)?;
             let members =
                 state::positions(&self.objects, |state| state.wave == self.wave && !state.is_idle_hook());
             let Shared { ctx, options, .. } = &self.shared;
@@ -255,18 +254,19 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// Before their writes: finds the earlier runs of these Jobs, if anything is going to wait for them.
-    fn find_earlier_jobs(&mut self, members: &[usize]) -> Result<()> {
+    /// Before any write: finds the earlier runs of the step's Jobs, if anything is going to wait for them.
+    fn find_earlier_jobs(&mut self) -> Result<()> {
         let StepContext { run, step, .. } = self.shared.ctx;
         let has_order = || {
             self.objects
                 .iter()
                 .any(|state| state.change().is_write() && (state.wave > 0 || state.hook.is_some()))
         };
-        if run.writer.is_some() && !members.is_empty() && (run.command.checks().apply_to(step) || has_order())
+        if run.writer.is_some()
+            && !self.objects.is_empty()
+            && (run.command.checks().apply_to(step) || has_order())
         {
-            let chosen = members.iter().map(|at| &self.objects[*at]);
-            self.earlier_jobs.extend(check::earlier_jobs(self.shared.client()?, chosen)?);
+            self.earlier_jobs = check::earlier_jobs(self.shared.client()?, self.objects.iter())?;
         }
         Ok(())
     }

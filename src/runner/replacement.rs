@@ -46,7 +46,7 @@ pub fn propagation(new: &Value, old: &Value) -> Propagation {
             && names(new) == names(old)
     };
     match ObjectId::of(new).group_kind() {
-        kinds::JOB => Propagation::Foreground,
+        kinds::JOB | kinds::WORKFLOW => Propagation::Foreground,
         kinds::STATEFUL_SET if fits_old_pods() => Propagation::Orphan,
         _ => Propagation::Background,
     }
@@ -55,7 +55,7 @@ pub fn propagation(new: &Value, old: &Value) -> Propagation {
 /// Whether creating the object again would repeat its work.
 pub fn runs_once(old: &Value) -> bool {
     match ObjectId::of(old).group_kind() {
-        kinds::JOB => true,
+        kinds::JOB | kinds::WORKFLOW => true,
         kinds::POD => old.text("/spec/restartPolicy") != "Always",
         _ => false,
     }

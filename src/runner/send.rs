@@ -101,7 +101,8 @@ fn into_calls(
     for (at, (state, command)) in objects.iter().zip(commands).enumerate() {
         let options = SendOptions {
             command,
-            as_json: attempt.is_diff() && !command.is_delete() || state.change().is_in_doubt(),
+            as_json: (attempt.is_diff() || state.is_hook_job()) && !command.is_delete()
+                || state.change().is_in_doubt(),
             validation,
             needs_namespace: any_needs_namespace
                 && [attempt.client.namespace(), ""].contains(&state.object.id.namespace.as_str()),
