@@ -17,7 +17,6 @@ const PURE: &[&str] = &[
     "hooks/annotations.rs",
     "hooks/due.rs",
     "hooks/hook.rs",
-    "hooks/marker.rs",
     "hooks/waves.rs",
     "inventory/additions.rs",
     "inventory/format.rs",

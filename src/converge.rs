@@ -17,7 +17,6 @@ use crate::context::RunContext;
 use crate::error::OnceResult;
 use crate::events::{Events, Sink};
 use crate::hooks::markers;
-use crate::hooks::schedule::HookFacts;
 use crate::inventory::store::Inventories;
 use crate::inventory::{history, lock};
 use crate::k8s::kinds;
@@ -310,13 +309,15 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
     let renders: Vec<_> = renders.into_iter().enumerate().map(finish).collect::<Result<_>>()?;
     render::namespace_flag::refuse_unused(run, summaries)?;
     lock::open_inventories(run, &client, summaries)?;
-    let (mut objects, mut hooks) = (Vec::new(), Vec::new());
+    let (mut objects, mut pending) = (Vec::new(), Vec::new());
     for (index, (step, mut rendered)) in run.steps.iter().zip(renders).enumerate() {
         if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, index)) {
             rendered = render::finish(run, index, Render::Later, summaries, false, |_| ())?;
         }
         if step.is_target && run.writer.is_some() && run.options.selector().is_none() {
-            hooks.push(HookFacts::of(run, &client, step, &rendered)?);
+            let sources = Vec::from_iter(rendered.objects.iter().map(|object| &object.value));
+            let charts = Vec::from_iter(rendered.charts.releases.iter().map(|release| release.name.as_str()));
+            pending.extend(markers::find(&client, step, &sources, &charts)?);
         }
         objects.push(
             observe::resolve_without_reading(run, &client, rendered.objects)
@@ -324,10 +325,6 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
                 .map(|state| state.object)
                 .collect(),
         );
-    }
-    let mut pending = Vec::new();
-    for facts in hooks {
-        pending.extend(facts.read_markers(&client)?.own_markers().cloned());
     }
     run.events.flush();
     prune::delete_targets(run, &client, summaries, &objects, &|| render_skipped_dependencies(run))?;

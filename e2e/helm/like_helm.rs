@@ -37,7 +37,7 @@ fn with_chart(lab: &Lab) {
         hook(object("v1", "ServiceAccount", "runner"), always, "-10", both),
         hook(job("b-migrate"), "pre-install,pre-upgrade", "2", "before-hook-creation"),
         hook(job("a-backup"), "pre-upgrade", "2", both),
-        hook(configmap("script", "1"), "pre-install,pre-upgrade", "10", "before-hook-creation"),
+        hook(configmap("script", "1"), "pre-install,pre-upgrade", "10", both),
         hook(job("seed"), "post-install", "0", both),
         hook(job("notify"), "post-upgrade", "0", both),
         hook(job("probe"), "test", "0", both),
@@ -48,7 +48,10 @@ fn with_chart(lab: &Lab) {
     lab.write("app/charts/shop/templates/main.yaml", SETTINGS);
     lab.write("app/charts/shop/templates/logins.yaml", LOGINS);
     let entry = json!([{"name": "shop", "releaseName": "one"}]);
-    lab.step("app").kustomize("helmCharts", entry).setting("enableHelm", true);
+    lab.step("app")
+        .kustomize("helmCharts", entry)
+        .setting("enableHelm", true)
+        .setting("inventory", "<ns>/list");
     lab.node().runs_everything();
 }
 
@@ -69,7 +72,8 @@ fn order(outcome: &Outcome) -> Vec<String> {
 
 fn state(lab: &Lab, namespace: &str) -> (String, Value, bool) {
     let get = |what: &str| lab.kubectl(&format!("get {what} -n {namespace}"));
-    let names = get("jobs,serviceaccounts,configmaps -o name") + &get("secrets -l owner!=helm -o name");
+    let names = get("jobs,serviceaccounts,configmaps -l !yconverge/inventory -o name")
+        + &get("secrets -l owner!=helm -o name");
     let passwords = get("secrets -l owner!=helm -o jsonpath={.items[*].data.pass}");
     let are_equal = passwords.split(' ').all(|password| passwords.starts_with(password));
     (names, serde_json::from_str(&get("configmap main -o jsonpath={.data}")).unwrap(), are_equal)
@@ -91,9 +95,9 @@ fn a_chart_is_installed_rerun_and_upgraded_as_helm_does_it() {
         assert_eq!(order(&ours), order(&theirs));
         assert_eq!(state(&lab, "<ns>-ours"), state(&lab, "<ns>-helm"));
     }
-    lab.run("-k app -n <ns>-ours").succeeds().wrote_nothing();
+    assert!(order(&lab.run("-k app -n <ns>-ours").succeeds()).is_empty());
 
-    let takeover = order(&lab.run("-k app -n <ns>-helm").succeeds());
+    let takeover = order(&lab.run("-k app -n <ns>-helm --inventory=<ns>-helm/list").succeeds());
     assert!(
         takeover.contains(&"create jobs/notify".into()) && !takeover.contains(&"create jobs/seed".into())
     );
@@ -114,17 +118,16 @@ fn a_chart_stays_a_first_install_while_an_upgrade_would_hide_a_pending_hook() {
     lab.run("-k app").fails();
 
     lab.node().mark("gated", Pod::Succeeded);
-    let resumed = lab.run("-k app").succeeds();
+    lab.run("-k app")
+        .succeeds()
+        .prints_in_order(["b-migrate created", "gated created", "seed created"])
+        .stdout_lacks("backup");
 
-    assert_eq!(
-        writes_to(&resumed, "jobs configmaps"),
-        ["delete jobs/gated", "create jobs/gated", "create jobs/seed", "delete jobs/seed"]
-    );
     assert_eq!(lab.get("configmap/main")["data"]["gate"], "open");
 }
 
 #[test]
-fn a_new_version_after_a_failed_install_hook_gets_its_upgrade_hooks() {
+fn a_new_version_after_a_failed_install_hook_is_still_an_install() {
     let lab = lab();
     with_chart(&lab);
     lab.create(configmap("outside", "there"));
@@ -134,9 +137,8 @@ fn a_new_version_after_a_failed_install_hook_gets_its_upgrade_hooks() {
     lab.write("app/charts/shop/values.yaml", "version: '2'");
     lab.node().mark("seed", Pod::Succeeded);
 
-    let lines =
-        ["a-backup created", "b-migrate created", "main configured", "notify created", "seed created"];
-    lab.run("-k app").succeeds().prints_in_order(lines);
+    let lines = ["b-migrate created", "main configured", "seed created"];
+    lab.run("-k app").succeeds().prints_in_order(lines).stdout_lacks("notify");
 }
 
 #[test]

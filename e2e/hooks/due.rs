@@ -1,24 +1,9 @@
-use lab::{Lab, Manifest, Pod, Value, claim, configmap, deployment, eventually, job, json, object, wait};
+//! When the hooks of a step run.
 
-use crate::support::writes_to;
-use crate::support::{code_blocks, lab, run_and_kill, tracked};
+use lab::{Lab, Pod, configmap, deployment, eventually, job, json, object, secret, wait};
 
-fn hook(phase: &str, name: &str) -> Manifest {
-    job(name).annotation("yconverge/hook", phase)
-}
-
-fn vanishing(hook: Manifest) -> Manifest {
-    hook.set("/spec/ttlSecondsAfterFinished", 0)
-}
-
-fn markers(lab: &Lab) -> usize {
-    lab.kubectl("get configmaps -l yconverge/pending-hook -o name").lines().count()
-}
-
-fn started(lab: &Lab, args: &str) -> Vec<String> {
-    let writes = writes_to(&lab.run(args).succeeds(), "jobs");
-    writes.iter().filter_map(|write| write.strip_prefix("create jobs/")).map(Into::into).collect()
-}
+use super::{helm_hook, hook, started};
+use crate::support::{PLUGIN, code_blocks, lab, tracked, with_templates, writes_to};
 
 #[test]
 fn the_migration_of_the_manual_holds_back_the_image_until_it_has_passed() {
@@ -28,83 +13,88 @@ fn the_migration_of_the_manual_holds_back_the_image_until_it_has_passed() {
     lab.write("app/migrate.yaml", migration);
     lab.edit("app/migrate.yaml", "spec:\n  template", "spec:\n  backoffLimit: 0\n  template");
     let step = |image| {
-        lab.step("app")
-            .objects([deployment("web").image(image), hook("post", "smoke")])
-            .resource("migrate.yaml")
+        tracked(&lab, "app", [deployment("web").image(image), hook("post", "smoke")]).resource("migrate.yaml")
     };
     lab.node().runs_everything();
     step("one");
     lab.run("-k app").succeeds().prints_in_order(["migrate created", "web created", "smoke created"]);
-    lab.run("-k app").succeeds().wrote_nothing();
+    assert!(started(&lab, "-k app").is_empty());
 
     step("two");
     let order = "job.batch/migrate in <ns> (pre)\n  job.batch/smoke in <ns> (post)";
-    lab.run("-k app --diff").exits(1).stderr_has(order).stdout_has("+  name: smoke").wrote_nothing();
+    lab.run("-k app --diff").exits(1).stderr_has(order).stdout_lacks("smoke").wrote_nothing();
     lab.node().mark("migrate", Pod::Failed);
     let failed = lab.run("-k app").fails().stderr_has("the hook Job <ns>/migrate has failed");
     assert_eq!(writes_to(&failed, "jobs deployments"), ["delete jobs/migrate", "create jobs/migrate"]);
 
     lab.node().mark("migrate", Pod::Succeeded);
     assert_eq!(started(&lab, "-k app"), ["migrate", "smoke"]);
-    assert_eq!(markers(&lab), 0);
 }
 
 #[test]
-fn a_hook_stays_due_wherever_a_run_is_killed() {
+fn without_an_inventory_the_hooks_run_every_time_and_are_no_difference() {
     let lab = lab();
     lab.node().runs_everything();
-    for writes in 0.. {
-        lab.step("app").objects([configmap("a", &writes.to_string()), vanishing(hook("post", "notify"))]);
-        let killed = run_and_kill(&lab, "-k app", writes);
-        let again = started(&lab, "-k app");
+    let gone = hook("post", "gone").annotation("argocd.argoproj.io/hook-delete-policy", "HookSucceeded");
+    lab.step("app").objects([configmap("a", "1"), hook("pre", "stays"), gone]);
+    assert_eq!(started(&lab, "app"), ["stays", "gone"]);
 
-        // The run ends with the removal of the marker.
-        assert_eq!(again.is_empty(), killed.code() == Some(0), "after {writes} writes");
-        assert_eq!(markers(&lab), 0);
-        eventually("the Job has deleted itself", || !lab.has("job/notify"));
-        if again.is_empty() {
-            break;
-        }
-    }
+    lab.run("app --diff").succeeds().stderr_has("these hooks would run");
+    lab.run("app --status").succeeds();
+    assert_eq!(started(&lab, "app"), ["stays", "gone"]);
 }
 
 #[test]
-fn only_the_hooks_that_have_not_passed_run_again_and_a_delete_leaves_no_marker() {
+fn a_hook_for_after_the_first_install_is_refused_without_an_inventory() {
+    let lab = Lab::offline(PLUGIN);
+    lab.step("shop").objects([helm_hook("post-install", job("seed"))]);
+
+    lab.run("shop --dry-run=client -n live")
+        .fails()
+        .stderr_has("job.batch/seed")
+        .stderr_has("inventory: live/shop-inventory");
+    lab.run("shop --dry-run=client --inventory=list").succeeds();
+}
+
+#[test]
+fn an_unfinished_run_is_a_difference_and_the_next_one_runs_all_the_hooks() {
     let lab = lab();
-    let second = vanishing(hook("post", "second")).annotation("yconverge/wave", "1");
-    lab.step("app").objects([configmap("a", "1"), hook("post", "first"), second]);
+    let second =
+        hook("post", "second").set("/spec/ttlSecondsAfterFinished", 0).annotation("yconverge/wave", "1");
+    tracked(&lab, "app", [configmap("a", "1"), hook("pre", "first"), second]);
     lab.node().runs_everything().mark("second", Pod::Failed);
     lab.run("-k app").fails();
     eventually("the Job has deleted itself", || !lab.has("job/second"));
 
-    lab.run("-k app --status").exits(1).stdout_has("job.batch/second").stdout_lacks("first");
-    assert_eq!(writes_to(&lab.run("-k app").fails(), "jobs"), ["create jobs/second"]);
-    assert_eq!(markers(&lab), 1);
-    lab.run("-k app --delete").succeeds();
-    assert_eq!(markers(&lab), 0);
+    lab.run("-k app --status").exits(1).stdout_has("job.batch/second");
+    lab.run("-k app --diff").exits(1);
+    lab.node().mark("second", Pod::Succeeded);
+    assert_eq!(started(&lab, "-k app"), ["first", "second"]);
 }
 
 #[test]
-fn an_edit_of_a_hook_runs_that_one_also_when_only_the_inventory_knows_it() {
+fn an_edit_of_a_hook_that_is_gone_and_a_prune_each_run_the_hooks() {
     let lab = lab();
     lab.node().runs_everything();
-    let step = |one: &str, two: &str| {
+    let step = |image: &str, names: &str| {
         let gone = hook("post", "gone")
-            .image(two)
+            .image(image)
             .annotation("argocd.argoproj.io/hook-delete-policy", "HookSucceeded");
-        tracked(&lab, "app", [configmap("a", "1"), hook("pre", "stays").image(one), gone])
-            .checks([wait("job/gone", "condition=complete")]);
+        let objects = crate::support::configmaps(names).into_iter().chain([hook("pre", "stays"), gone]);
+        tracked(&lab, "app", objects).checks([wait("job/gone", "condition=complete")]);
     };
-    step("v1", "v1");
+    step("v1", "a old");
     assert_eq!(started(&lab, "-k app"), ["stays", "gone"]);
     assert!(!lab.has("job/gone"));
     lab.run("-k app --diff --prune").succeeds();
     lab.run("-k app --status").succeeds();
 
-    step("v2", "v1");
-    assert_eq!(started(&lab, "-k app --prune"), ["stays"]);
-    step("v2", "v2");
-    assert_eq!(started(&lab, "-k app --prune --wait"), ["gone"]);
+    step("v2", "a old");
+    lab.run("-k app --diff").exits(1).stdout_has("+  name: gone").stdout_lacks("stays");
+    assert_eq!(started(&lab, "-k app --prune --wait"), ["stays", "gone"]);
+    step("v2", "a");
+    assert!(started(&lab, "-k app").is_empty());
+    lab.run("-k app --prune").succeeds().prints_in_order(["stays created", "gone created", "old pruned"]);
     assert!(writes_to(&lab.run("-k app --prune").succeeds(), "jobs configmaps").is_empty());
 }
 
@@ -112,10 +102,14 @@ fn an_edit_of_a_hook_runs_that_one_also_when_only_the_inventory_knows_it() {
 fn a_write_that_changes_nothing_starts_no_hook() {
     let lab = lab();
     lab.node().runs_everything();
-    // The server rounds this up, so the source never looks applied.
+    // The server rounds the one up and fills in the other, so neither source ever looks applied.
     let odd = object("v1", "LimitRange", "odd")
         .set("/spec/limits", json!([{"type": "Container", "max": {"cpu": "0.0001"}}]));
-    lab.step("app").objects([odd, configmap("always", "1").mode("replace"), hook("pre", "migrate")]);
+    let web = deployment("web")
+        .replicas(0)
+        .mode("serverside")
+        .set("/spec/template/spec/containers/0/imagePullPolicy", "");
+    tracked(&lab, "app", [odd, web, configmap("always", "1").mode("replace"), hook("pre", "migrate")]);
     assert_eq!(started(&lab, "-k app"), ["migrate"]);
 
     assert!(started(&lab, "-k app").is_empty());
@@ -124,77 +118,69 @@ fn a_write_that_changes_nothing_starts_no_hook() {
 }
 
 #[test]
-fn a_delete_policy_takes_a_failed_job_and_never_data() {
-    let lab = lab();
-    lab.node().runs_everything().mark("bad", Pod::Failed);
-    let helm = |object: Manifest, weight| {
-        let object =
-            object.annotation("helm.sh/hook", "pre-install").annotation("helm.sh/hook-weight", weight);
-        object.annotation("helm.sh/hook-delete-policy", "hook-succeeded,hook-failed")
-    };
-    lab.step("app").objects([helm(claim("data"), "0"), helm(job("bad"), "1"), configmap("main", "1")]);
-
-    lab.run("-k app")
-        .fails()
-        .stderr_has("persistentvolumeclaim/data in <ns> is kept, despite its delete policy");
-
-    assert!(lab.has("pvc/data") && !lab.has("job/bad") && !lab.has("configmap/main"));
-}
-
-#[test]
-fn a_hook_gets_a_missing_config_map_and_a_pod_has_to_end() {
-    let lab = lab();
-    let container = json!({"name": "main", "image": "one", "envFrom": [{"configMapRef": {"name": "conf"}}]});
-    let pod =
-        object("v1", "Pod", "setup").set("/spec/containers/0", container).set("/spec/restartPolicy", "Never");
-    lab.create(object("v1", "ServiceAccount", "runner"));
-    let pod = pod.set("/spec/serviceAccountName", "runner").annotation("yconverge/hook", "pre");
-    lab.step("app").objects([pod, configmap("conf", "1"), configmap("other", "1")]);
-    lab.node().mark("setup", Pod::Ready);
-
-    lab.run("-k app --timeout=2s").fails().stderr_has("it has not ended yet");
-
-    assert!(lab.has("configmap/conf") && !lab.has("configmap/other"));
-}
-
-#[test]
-fn hooks_with_one_generate_name_are_told_apart_and_do_not_pile_up() {
+fn the_value_of_a_hook_secret_is_compared_live_or_assumed_to_have_changed() {
     let lab = lab();
     lab.node().runs_everything();
-    let unnamed =
-        || Value::from(hook("pre", "x").unset("/metadata/name").set("/metadata/generateName", "migrate-"));
-    let write = |dir: &str, value| {
-        let items = json!([Value::from(configmap(dir, value)), unnamed(), unnamed()]);
-        lab.write(
-            format!("{dir}/all.json"),
-            json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string(),
-        );
+    let step = |value| {
+        tracked(
+            &lab,
+            "app",
+            [secret("login", value).annotation("yconverge/hook", "pre"), hook("post", "use")],
+        )
     };
-    write("one", "1");
-    write("two", "1");
-    assert_eq!(started(&lab, "one two").len(), 4);
+    step("first-value");
+    assert_eq!(started(&lab, "app"), ["use"]);
+    let record = lab.get("configmap/app-list")["data"]["hooks"].clone();
+    assert!(started(&lab, "app").is_empty());
 
-    write("one", "2");
-    assert_eq!(started(&lab, "one two").len(), 2);
-    assert_eq!(lab.kubectl("get jobs -o name").matches("/migrate-").count(), 4);
+    step("second-value");
+    assert_eq!(started(&lab, "app"), ["use"]);
+    assert_eq!(lab.get("configmap/app-list")["data"]["hooks"], record);
+    lab.kubectl("delete secret login");
+    assert_eq!(started(&lab, "app"), ["use"]);
 }
 
 #[test]
-fn a_user_who_may_not_store_a_marker_is_warned() {
+fn an_install_that_failed_under_another_name_is_still_an_install() {
+    let lab = lab();
+    lab.node().runs_everything().mark("init-1", Pod::Failed);
+    let version = |number: u32| {
+        let init = helm_hook("pre-install", job(&format!("init-{number}")));
+        with_templates(&lab, [configmap("a", "1"), init, helm_hook("pre-upgrade", job("migrate"))], "");
+    };
+    version(1);
+    lab.run("app").fails();
+    lab.create(configmap("a", "theirs"));
+
+    version(2);
+    assert_eq!(started(&lab, "app"), ["init-2"]);
+    version(3);
+    assert!(started(&lab, "app").is_empty());
+}
+
+#[test]
+fn a_hook_with_a_random_name_runs_only_after_an_edit() {
     let lab = lab();
     lab.node().runs_everything();
-    lab.confine().allow("*", "jobs deployments");
-    lab.step("app").objects([deployment("web"), hook("pre", "migrate")]);
-
-    lab.run("-k app").succeeds().stderr_has("a later run may not repeat it");
+    let version = |image| {
+        let migrate = helm_hook("pre-install,pre-upgrade", job("migrate-RANDOM"))
+            .image(image)
+            .unset("/spec/template/metadata");
+        with_templates(&lab, [configmap("a", "1"), migrate], "");
+        lab.edit("app/charts/shop/templates/all.yaml", "RANDOM", "{{ randAlpha 8 | lower }}");
+    };
+    version("one");
+    assert_eq!(started(&lab, "app").len(), 1);
+    assert!(started(&lab, "app --prune").is_empty());
+    version("two");
+    assert_eq!(started(&lab, "app").len(), 1);
 }
 
 #[test]
 fn a_hook_that_a_selector_leaves_out_runs_in_the_next_whole_run() {
     let lab = lab();
     lab.node().runs_everything();
-    let seed = job("seed").annotation("helm.sh/hook", "post-install");
-    lab.step("app").objects([configmap("a", "1").label("part", "one"), seed]);
+    tracked(&lab, "app", [configmap("a", "1").label("part", "one"), helm_hook("post-install", job("seed"))]);
 
     lab.run("-k app -l part=one").succeeds().stderr_has("-l leaves out the hook job.batch/seed");
 
@@ -203,33 +189,11 @@ fn a_hook_that_a_selector_leaves_out_runs_in_the_next_whole_run() {
 }
 
 #[test]
-fn steps_that_share_an_object_do_not_take_each_others_markers() {
-    let lab = lab();
-    lab.node().runs_everything().mark("of-a", Pod::Failed);
-    for (dir, mode) in [("a", "create"), ("b", "serverside")] {
-        let own = format!("of-{dir}");
-        lab.step(dir).objects([
-            configmap("a-shared", "1"),
-            configmap(&own, "1"),
-            hook("post", &own).mode(mode),
-        ]);
-    }
-    lab.run("-k b").succeeds();
-    lab.run("-k a").fails();
-
-    lab.run("-k b").succeeds().wrote_nothing();
-    lab.edit("b/objects.yaml", "app:1", "app:2");
-    lab.run("-k b").succeeds().stdout_has("job.batch/of-b serverside-applied");
-    lab.node().mark("of-a", Pod::Succeeded);
-    assert_eq!(started(&lab, "-k a"), ["of-a"]);
-}
-
-#[test]
 fn a_hook_that_shares_a_word_with_another_steps_secret_is_not_due_when_that_step_is_skipped() {
-    let lab = crate::support::lab();
-    lab.step("db").objects([lab::secret("login", "postgres")]);
-    let hook = lab::configmap("hook", "psql -U postgres").annotation("yconverge/hook", "pre");
-    crate::support::tracked(&lab, "app", [lab::configmap("a", "1"), hook]).depends_on(["../db"]);
+    let lab = lab();
+    lab.step("db").objects([secret("login", "postgres")]);
+    let hook = configmap("hook", "psql -U postgres").annotation("yconverge/hook", "pre");
+    tracked(&lab, "app", [configmap("a", "1"), hook]).depends_on(["../db"]);
     lab.run("app").succeeds();
     lab.run("app --skip-deps --status").succeeds();
 }

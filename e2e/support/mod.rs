@@ -199,11 +199,11 @@ pub fn code_blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
     page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
 }
 
-/// The writes of a run to these resources, such as `create jobs/migrate`, without those to markers.
+/// The writes of a run to these resources, such as `create jobs/migrate`, without those to an inventory.
 pub fn writes_to(outcome: &Outcome, resources: &str) -> Vec<String> {
     let is_wanted = |write: &String| {
         resources.split(' ').any(|resource| write.contains(&format!(" {resource}/")))
-            && !write.contains("/yconverge-")
+            && !write.ends_with("list")
     };
     outcome.writes().into_iter().filter(is_wanted).collect()
 }

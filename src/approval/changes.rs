@@ -76,17 +76,19 @@ enum Operation {
 }
 
 impl ChangeSet {
-    /// `again` is the object in a second render, which tells what a chart makes at random. `predecessor` is the
-    /// live object that the diff shows in place of a generated one.
+    /// `predecessor` is the live object that the diff shows in place of a generated one.
     pub fn add_write(
         &mut self,
         step: usize,
         state: &ObjectState,
-        again: Option<&Value>,
         predecessor: Option<Value>,
         is_shown: bool,
     ) {
-        let random = again.map(|again| differing_paths(&state.object.value, again, "")).unwrap_or_default();
+        let random = state
+            .twin
+            .as_ref()
+            .map(|twin| differing_paths(&state.object.value, twin, ""))
+            .unwrap_or_default();
         let id = &state.object.id;
         let id = if random.iter().any(|part| part.pointer == NAME) { without_name(id) } else { id.clone() };
         let operation = // By the time of the real run, a hook's earlier Job may have ended.
@@ -370,7 +372,9 @@ mod tests {
 
     fn proposed(source: &str, live: Option<&str>, again: Option<&str>) -> ChangeSet {
         let mut changes = ChangeSet::default();
-        changes.add_write(0, &ObjectState::from_yaml(source, live), again.map(yaml).as_ref(), None, true);
+        let mut state = ObjectState::from_yaml(source, live);
+        state.twin = again.map(|again| yaml(again).into());
+        changes.add_write(0, &state, None, true);
         changes
     }
 
@@ -446,7 +450,7 @@ mod tests {
         );
         let after = |predecessor: &str| {
             let mut changes = ChangeSet::default();
-            changes.add_write(0, &ObjectState::from_yaml(&same, None), None, Some(yaml(predecessor)), true);
+            changes.add_write(0, &ObjectState::from_yaml(&same, None), Some(yaml(predecessor)), true);
             digest(&changes)
         };
         assert_ne!(after(&same), after(&hotfix));

@@ -7,9 +7,8 @@ use crate::context::StepContext;
 use crate::drift::diff;
 use crate::error::{ApiError, MultiError};
 use crate::k8s::kinds;
-use crate::k8s::object::{ObjectId, SourceId};
+use crate::k8s::object::ObjectId;
 use crate::plan::state::{self, ObjectState};
-use crate::render;
 use crate::runner::report;
 
 pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
@@ -22,8 +21,6 @@ pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
             || changes.lock().has(&state.object.id)
     };
     let written = state::positions(objects, is_written);
-    let may_be_random = !ctx.step.charts.is_empty() && !written.is_empty();
-    let again = if may_be_random { render::now(ctx.run, ctx.step)?.objects } else { Vec::new() };
     for state in written.into_iter().map(|at| &objects[at]) {
         let differs = state.done().filter(|_| state.has_changed()).is_some_and(|done| {
             let [before, after] = report::diff_sides(state, done);
@@ -35,18 +32,10 @@ pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
                 state.object.id.located()
             ));
         }
-        // An object whose very name is random is found by its place in the render.
-        let id = SourceId::of(&state.object.value);
-        let in_its_place = || {
-            let at = objects.iter().position(|other| other.object.id == state.object.id)?;
-            again.get(at).filter(|other| other.id.kind == id.kind)
-        };
-        let twin =
-            may_be_random.then(|| again.iter().find(|other| other.id == id).or_else(in_its_place)).flatten();
         let is_shown = differs || state.is_replacement() || state.due_hook().is_some();
         let predecessor =
             if state.may_exist() { None } else { report::find_predecessor(ctx, state, objects) };
-        changes.lock().add_write(ctx.index, state, twin.map(|twin| &twin.value), predecessor, is_shown);
+        changes.lock().add_write(ctx.index, state, predecessor, is_shown);
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::releases::Release;
 use super::wrapper::{HelmCall, HelmCommand, HelmFailure, LOG_REQUESTS};
 use crate::cluster::client::Client;
 use crate::context::RunContext;
-use crate::hooks::due::ReleaseState;
+use crate::inventory::store::InventoryStore;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{SourceId, SourceObject};
@@ -72,6 +72,10 @@ impl Charts {
         let down;
         (charts.served_apis, down) =
             client.map(|client| run.discovery.api_names(client)).transpose()?.unwrap_or_default();
+        let store = client
+            .zip(step.inventory.as_ref())
+            .map(|(client, name)| InventoryStore::load(client, name))
+            .transpose()?;
         let mut renders = 0;
         loop {
             let rendered = render(&mut charts);
@@ -81,9 +85,13 @@ impl Charts {
             }
             let (facts, own_apis) = (charts.facts.clone(), charts.own_apis.clone());
             match &rendered {
-                Ok(documents) => {
-                    charts.learn(run, client, step, &Vec::from_iter(documents.iter().map(D::as_ref)))?
-                }
+                Ok(documents) => charts.learn(
+                    run,
+                    client,
+                    step,
+                    store.as_ref(),
+                    &Vec::from_iter(documents.iter().map(D::as_ref)),
+                )?,
                 Err(_) => charts.learn_from_failure(),
             }
             charts.refuse_unknown_capabilities(client, step, &down)?;
@@ -178,6 +186,7 @@ impl Charts {
         run: &RunContext,
         client: Option<&Client>,
         step: &Step,
+        store: Option<&InventoryStore>,
         objects: &[&Value],
     ) -> Result<()> {
         let (mut entries, ids) =
@@ -189,16 +198,17 @@ impl Charts {
             let entry = entries.iter().position(is_entry).map(|found| entries.remove(found));
             let namespace = namespace_of(run, client, step, entry);
             let had_namespace = std::mem::replace(&mut facts.namespace, namespace) == facts.namespace;
-            let Some(client) = client else { continue };
+            if client.is_none() {
+                continue;
+            }
             let placement = entry.map_or(&step.placement, |entry| &entry.placement);
-            let mut release = find_release(step, call, placement, &ids);
+            let namespace = facts.namespace.clone().unwrap_or_default();
+            let mut release = Release { namespace, ..find_release(call, placement, &ids) };
             // An object that only an install renders may be the one that shows the chart to be installed.
-            match earlier.get(at).filter(|earlier| earlier.state != ReleaseState::New) {
-                Some(earlier) => {
-                    (release.state, release.lacks_install_hook) = (earlier.state, earlier.lacks_install_hook)
-                }
-                None if had_namespace => release.read_state(run, client, objects)?,
-                None => {}
+            if had_namespace
+                && earlier.get(at).is_none_or(|earlier| earlier.is_install || earlier.key() != release.key())
+            {
+                release.read_state(run, step, store, objects)?;
             }
             // A chart looks for its objects under the names and in the namespace that it has given them.
             let own_namespace = entry.and_then(|entry| entry.namespace.as_deref());
@@ -207,8 +217,7 @@ impl Charts {
             let misses_objects = call.looks_up && (is_moved || !placement.rename("").is_empty());
             // Such a chart may refuse an upgrade and is still applied, and any chart can still be deleted.
             let stays_install = !facts.is_upgrade && (misses_objects || run.command.is_delete());
-            facts.is_upgrade =
-                release.state != ReleaseState::New && !release.lacks_install_hook && !stays_install;
+            facts.is_upgrade = !release.is_install && !stays_install;
             release.looks_up = call.looks_up && !misses_objects && facts.is_upgrade;
             self.releases.push(release);
         }
@@ -241,8 +250,7 @@ impl Charts {
 
     /// Helm installs the `crds/` of a chart with its first release, and kustomize only on request.
     pub fn warn_of_missing_crds(&self, run: &RunContext, step: &Step) -> Result<()> {
-        let new =
-            self.calls.iter().zip(&self.releases).filter(|(_, release)| release.state == ReleaseState::New);
+        let new = self.calls.iter().zip(&self.releases).filter(|(_, release)| release.is_install);
         for (call, _) in new.filter(|(call, _)| !call.includes_crds) {
             let args = [OsString::from("show"), "crds".into(), call.chart.clone().into()];
             let limit = Limit::Total(run.connection.kubectl.timeout());
@@ -285,7 +293,7 @@ fn documents(stream: &str) -> Vec<Value> {
 }
 
 /// Finds what helm has printed among the step's objects, which kustomize may have renamed and moved.
-fn find_release(step: &Step, call: &HelmCall, placement: &Placement, ids: &[SourceId]) -> Release {
+fn find_release(call: &HelmCall, placement: &Placement, ids: &[SourceId]) -> Release {
     let find = |printed: SourceId| {
         let (renamed, namespace) = (
             placement.rename(&printed.name),
@@ -300,7 +308,7 @@ fn find_release(step: &Step, call: &HelmCall, placement: &Placement, ids: &[Sour
     let members: HashSet<_> = printed.iter().map(SourceId::of).filter_map(find).collect();
     let chart = Path::file_name(&call.chart).unwrap_or_default().display();
     let name = format!("chart {chart} as {}", placement.rename(call.release.as_deref().unwrap_or("release")));
-    Release { members, ..Release::new(step, &name) }
+    Release { name, members, ..Release::default() }
 }
 
 /// kustomize leaves the namespace of an entry to the chart's templates, and many set none.

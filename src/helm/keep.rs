@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Result, bail};
 
 use super::random::{self, RandomField, Renders, Verdict};
+use super::releases::Release;
 use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::error::ApiError;
+use crate::hooks::annotations;
+use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
@@ -17,50 +20,58 @@ use crate::plan::state::ObjectState;
 use crate::render;
 use crate::runner::observe;
 
+/// Renders the step once more, and gives each object that comes out differently its `twin`. Gives the releases of that render.
+pub fn find_twins(ctx: StepContext, mut objects: Vec<&mut ObjectState>) -> Result<Vec<Release>> {
+    let again = render::now(ctx.run, ctx.step)?;
+    let ids: HashMap<_, _> =
+        objects.iter().enumerate().map(|(at, state)| (SourceId::of(&state.object.value), at)).collect();
+    let mut is_found = vec![false; objects.len()];
+    let mut twins = Vec::from_iter(again.objects.into_iter().chain(again.unselected));
+    twins.sort_by_key(|twin| !ids.contains_key(&twin.id));
+    for SourceObject { id, value, .. } in twins {
+        // An object whose very name is random is the next one of its kind that has no twin.
+        let is_like = |at: &usize| {
+            let own = &objects[*at].object.value;
+            !is_found[*at]
+                && own.kind() == id.kind
+                && annotations::is_hook(own) == annotations::is_hook(&value)
+        };
+        let Some(at) = ids.get(&id).copied().or_else(|| (0..objects.len()).find(is_like)) else { continue };
+        is_found[at] = true;
+        objects[at].twin = (value != objects[at].object.value).then(|| value.into());
+    }
+    Ok(again.charts.releases)
+}
+
 /// Gives the errors of the objects that must not be written. What `-l` leaves out may have a value that they share.
 pub fn keep_values(
     ctx: StepContext,
     client: &Client,
     options: &ChangeOptions,
     objects: &mut [ObjectState],
-    unselected: &[SourceObject],
+    left_out: &mut [ObjectState],
 ) -> Result<HashMap<ObjectId, ApiError>> {
-    let again = render::now(ctx.run, ctx.step)?;
-    let second: HashMap<_, _> =
-        again.objects.iter().chain(&again.unselected).map(|it| (&it.id, &it.value)).collect();
-    let is_random =
-        |object: &&SourceObject| second.get(&object.id).is_some_and(|value| **value != object.value);
-    let mut others = observe::resolve_without_reading(
-        ctx.run,
-        client,
-        unselected.iter().filter(is_random).cloned().collect(),
-    );
-    observe::refetch_live(ctx.run, client, options, &mut Vec::from_iter(&mut others));
-    for state in objects.iter().chain(&others) {
-        let differs =
-            second.get(&SourceId::of(&state.object.value)).is_some_and(|it| **it != state.object.value);
-        if let (Live::Unknown(error), true) = (state.live(), differs && state.object.mode != Mode::Create) {
+    let releases = find_twins(ctx, objects.iter_mut().chain(&mut *left_out).collect())?;
+    let mut others: Vec<_> = left_out.iter_mut().filter(|state| state.twin.is_some()).collect();
+    observe::refetch_live(ctx.run, client, options, &mut others);
+    let mut by_release: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for state in objects.iter_mut().chain(others) {
+        if let (Live::Unknown(error), true) =
+            (state.live(), state.twin.is_some() && state.object.mode != Mode::Create)
+        {
             bail!("cannot read {}, whose random values have to be kept: {error}", state.object.id.located());
         }
-    }
-
-    let mut by_release: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for state in objects.iter_mut().chain(&mut others) {
-        let id = SourceId::of(&state.object.value);
-        match (second.get(&id), &mut state.hook) {
-            (Some(second), _) => {
-                let release = again.charts.releases.iter().position(|release| release.members.contains(&id));
-                by_release.entry(release).or_default().push((state, *second));
-            }
-            // Its very name is random.
-            (None, Some(hook)) => hook.is_random = true,
-            (None, None) => {}
-        }
+        let (id, second) =
+            (SourceId::of(&state.object.value), state.twin.as_deref().unwrap_or(&state.object.value).clone());
+        by_release
+            .entry(releases.iter().position(|release| release.members.contains(&id)))
+            .or_default()
+            .push((state, second));
     }
     let mut errors = HashMap::new();
     for (release, members) in by_release {
         let (mut states, seconds): (Vec<_>, Vec<_>) = members.into_iter().unzip();
-        let renders = states.iter().zip(seconds.iter().copied()).map(|(state, second)| {
+        let renders = states.iter().zip(&seconds).map(|(state, second)| {
             let first = &state.object.value;
             Renders {
                 first,
@@ -69,7 +80,7 @@ pub fn keep_values(
             }
         });
         let mut fields = random::judge(&Vec::from_iter(renders));
-        if release.is_some_and(|at| again.charts.releases[at].looks_up) {
+        if release.is_some_and(|at| releases[at].looks_up) {
             leave_to_chart(ctx, &states, &seconds, &mut fields);
         }
         keep(ctx, options, &mut states, &fields);
@@ -86,7 +97,7 @@ pub fn keep_values(
 fn leave_to_chart(
     ctx: StepContext,
     states: &[&mut ObjectState],
-    seconds: &[&serde_json::Value],
+    seconds: &[serde_json::Value],
     fields: &mut [RandomField],
 ) {
     for field in fields {
@@ -122,9 +133,6 @@ fn keep(ctx: StepContext, options: &ChangeOptions, states: &mut [&mut ObjectStat
     for field in fields {
         if let Verdict::Keep(value) | Verdict::PartlyFresh(value) = &field.verdict {
             set(states[field.object], field, value);
-        }
-        if let Some(hook) = &mut states[field.object].hook {
-            hook.is_random |= !matches!(field.verdict, Verdict::Keep(_));
         }
     }
     let has_new_config = states.iter().any(|state| {

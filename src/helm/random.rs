@@ -1,6 +1,6 @@
 //! Finds the values that a chart makes at random, by comparing two renders, and decides which live ones stay.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -63,6 +63,23 @@ pattern!(
     r"[0-9a-f]{32}|\$2[aby]\$"
 );
 const PEM: &str = "-----BEGIN";
+
+/// What two renders of an object have in common. Of a text that differs, that is the words that both have.
+pub fn fixed_part(first: &Value, second: &Value) -> Value {
+    let words = |value: &Value| {
+        BTreeSet::from_iter(value.text("").split([' ', '-', ':', '@', ',', '"', '=']).map(String::from))
+    };
+    match first {
+        _ if first == second => first.clone(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, field)| (key.clone(), fixed_part(field, &second[key]))).collect()
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().map(|(at, item)| fixed_part(item, &second[at])).collect()
+        }
+        _ => words(first).intersection(&words(second)).cloned().collect(),
+    }
+}
 
 /// `objects` are those of one chart.
 pub fn judge(objects: &[Renders]) -> Vec<RandomField> {

@@ -1,4 +1,4 @@
-//! Finds out whether a set of objects is installed, which decides between install and upgrade.
+//! Finds out whether a release is installed, which decides between install and upgrade.
 
 use std::collections::HashSet;
 
@@ -8,9 +8,9 @@ use serde_json::Value;
 use crate::cluster::client::Client;
 use crate::context::RunContext;
 use crate::error::Cause;
-use crate::hooks::due::{self, ReleaseState};
-use crate::hooks::marker::Marker;
-use crate::hooks::markers;
+use crate::hooks::{due, markers};
+use crate::inventory::format::ReleaseState;
+use crate::inventory::store::InventoryStore;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Read;
@@ -21,64 +21,83 @@ use crate::steps::step::Step;
 /// What Helm would install together: the objects of an entry of `helmCharts`, or the rest of a step.
 #[derive(Clone, Default)]
 pub struct Release {
-    /// Tells its markers from those of other releases.
+    /// Such as `chart redis as main`. It is empty for the rest of a step, as are the next two fields.
     pub name: String,
+    pub namespace: String,
     pub members: HashSet<SourceId>,
-    pub state: ReleaseState,
+    /// Its first install is to come, or has not finished.
+    pub is_install: bool,
     /// The chart calls `lookup`, and can find its own objects that way.
     pub looks_up: bool,
-    /// The render lacks a hook of the first install that is still pending.
-    pub lacks_install_hook: bool,
 }
 
 impl Release {
-    /// The name starts with that of the step's inventory, which is all that `--delete --inventory` knows.
-    pub fn new(step: &Step, name: &str) -> Self {
-        Self { name: Self::prefix(step) + name, ..Self::default() }
+    /// Its name in the inventory's record.
+    pub fn key(&self) -> String {
+        if self.name.is_empty() {
+            "other objects".into()
+        } else {
+            format!("{} in {}", self.name, self.namespace)
+        }
     }
 
-    pub fn prefix(step: &Step) -> String {
-        step.inventory.as_ref().map(|inventory| format!("{inventory}: ")).unwrap_or_default()
-    }
-
-    /// Asks the cluster. `all` has the objects of the step.
-    pub fn read_state(&mut self, run: &RunContext, client: &Client, all: &[&Value]) -> Result<()> {
-        let mut own: Vec<_> =
-            all.iter().copied().filter(|object| self.members.contains(&SourceId::of(object))).collect();
-        let id = |object: &Value| kinds::guess_id(&SourceId::of(object), client.namespace());
-        if own.is_empty() {
-            own = all.into();
-        }
-        let witnesses = due::witnesses(&own, all);
-        let read = |objects: &[&Value]| {
-            let wanted = objects.iter().map(|object| (object.api_version().into(), id(object))).collect();
-            neighbours::read_each(run, client, wanted)
-        };
-        let exists =
-            |(_, live): &(_, Read)| live.iter().flatten().any(|it| it.metadata.deletion_timestamp.is_none());
-        // One read is enough for a release that is there.
-        let (first, rest) = witnesses.split_at(witnesses.len().min(1));
-        let mut found = read(first);
-        if !found.iter().any(exists) {
-            found.extend(read(rest));
-        }
-        if !found.iter().any(exists) {
-            for (id, live) in found {
-                if let Err(error) = live
-                    && error.cause != Cause::UnknownKind
-                {
-                    return Err(error).with_context(|| format!("cannot tell whether {id} is installed"));
-                }
-            }
-            self.state = ReleaseState::New;
+    /// Goes by the record, and for a release that it does not know, by the cluster. `all` has the objects of the step.
+    pub fn read_state(
+        &mut self,
+        run: &RunContext,
+        step: &Step,
+        store: Option<&InventoryStore>,
+        all: &[&Value],
+    ) -> Result<()> {
+        if let Some(state) = store.and_then(|store| store.hooks.releases.get(&self.key())) {
+            self.is_install = *state == ReleaseState::Installing;
             return Ok(());
         }
-        let ids: Vec<_> = own.iter().map(|object| id(object)).collect();
-        let is_rendered = |marker: &Marker| ids.iter().any(|id| due::is_marker_of(marker, id));
-        let mut pending = markers::list(client, due::marker_namespaces(ids.iter(), client.namespace()))?;
-        pending.retain(|marker| marker.is_install && (marker.release == self.name || is_rendered(marker)));
-        self.state = if pending.is_empty() { ReleaseState::Installed } else { ReleaseState::Installing };
-        self.lacks_install_hook = !pending.iter().all(is_rendered);
+        let client = &run.client()?;
+        let is_own = |object: &Value| self.name.is_empty() || self.members.contains(&SourceId::of(object));
+        let own: Vec<_> = all.iter().copied().filter(|object| is_own(object)).collect();
+        let has_passed = |object: &&Value| {
+            let id = kinds::guess_id(&SourceId::of(object), client.namespace());
+            store.and_then(|store| store.entries.get(&id)).is_some_and(|entry| entry.source.is_some())
+        };
+        // With an inventory, a chart of nothing but hooks would be in the record if it had been installed.
+        let witnesses = due::witnesses(&own, if store.is_some() { &[] } else { all });
+        self.is_install = !(own.iter().any(has_passed) || any_exists(run, client, &witnesses)?)
+            || markers::find(client, step, all, &[&self.name])?.iter().any(|marker| {
+                marker
+                    .install_of
+                    .as_ref()
+                    .is_some_and(|name| *name == self.name || marker.hook.is_some_and(|at| is_own(all[at])))
+            });
         Ok(())
     }
+}
+
+fn any_exists(run: &RunContext, client: &Client, objects: &[&Value]) -> Result<bool> {
+    let read = |objects: &[&Value]| {
+        let wanted =
+            |it: &&Value| (it.api_version().into(), kinds::guess_id(&SourceId::of(it), client.namespace()));
+        neighbours::read_each(run, client, objects.iter().map(wanted).collect())
+    };
+    let exists =
+        |(_, live): &(_, Read)| live.iter().flatten().any(|it| it.metadata.deletion_timestamp.is_none());
+    // One read is enough for a release that is there.
+    let (first, rest) = objects.split_at(objects.len().min(1));
+    let mut found = read(first);
+    if !found.iter().any(exists) {
+        found.extend(read(rest));
+    }
+    if found.iter().any(exists) {
+        return Ok(true);
+    }
+    // The objects that the user may read speak for the others.
+    let has_answer = found.iter().any(|(_, live)| live.is_ok());
+    found.into_iter().try_fold(false, |_, (id, live)| match live {
+        Err(error)
+            if error.cause != Cause::UnknownKind && !(has_answer && error.cause == Cause::Forbidden) =>
+        {
+            Err(error).context(format!("cannot tell whether {id} is installed"))
+        }
+        _ => Ok(false),
+    })
 }

@@ -1,115 +1,107 @@
 //! The rules for when a hook is due, and for how long it is needed.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
-use serde_json::Value;
-use sha2::{Digest, Sha256};
+use serde_json::{Value, json};
 
-use super::annotations::{self, HookSpec, Occasion, Phase};
+use super::annotations::{self, HookSpec, Occasion, Order, Phase};
 use super::hook;
-use super::marker::Marker;
-use crate::drift::{self, corrections, managed_fields};
+use crate::drift;
+use crate::helm::random;
 use crate::inventory::format::Inventory;
 use crate::inventory::ownership;
-use crate::k8s::object::{Object, ObjectId, last_applied};
+use crate::k8s::json::Json;
+use crate::k8s::object::{Object, ObjectId, SourceId};
 use crate::k8s::{kinds, marks};
 use crate::plan::mode::Mode;
+use crate::plan::references;
 use crate::plan::state::{self, ObjectState};
 use crate::prune::cascade;
 use crate::secrets::Secrets;
 
-/// Whether a release is installed. A release is one entry of `helmCharts`, or the other objects of a step.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum ReleaseState {
-    #[default]
-    New,
-    /// Objects exist, but a hook of the first install has yet to pass.
-    Installing,
-    Installed,
-}
-
-/// What the inventory keeps of a hook's source. It covers no value of the step's Secrets, so that none can be guessed from it.
-pub fn source_digest(object: &Object, secrets: &Secrets) -> Option<String> {
-    let mut source = ownership::as_applied(object);
-    secrets.mask_object(&mut source);
-    (object.id.group_kind() != kinds::SECRET).then(|| ownership::digest(&source))
-}
-
-/// Whether it is known that the source of a hook is not the one that last ran, or that its last run failed.
-/// `is_alone` says that the step has nothing but hooks, so that no other write could ever make one due.
-pub fn is_outdated(
-    state: &ObjectState,
-    inventory: Option<&Inventory>,
-    is_alone: bool,
-    secrets: &Secrets,
-) -> bool {
-    let (object, Some(hook)) = (&state.object, &state.hook) else { return false };
-    let entry = inventory.and_then(|inventory| inventory.get(&object.id));
-    let live = state.live().value().filter(|live| last_applied(live).is_some());
-    if object.mode == Mode::Create && state.may_exist() {
-        return false;
-    }
-    match (entry.and_then(|entry| entry.source.as_ref()), live) {
-        (_, Some(live)) if hook::is_job(&object.id) && hook::has_failed(&live) => true,
-        _ if hook.is_random => is_alone && !state.may_exist() && entry.is_none(),
-        // An inventory may have been stored with the digest of the whole source.
-        (Some(recorded), _) => {
-            Some(recorded) != source_digest(object, secrets).as_ref()
-                && *recorded != ownership::source_digest(object)
-        }
-        (None, Some(live)) => !drift::is_last_applied(
-            corrections::body(object, &live, false).as_ref().unwrap_or(&object.value),
-            &live,
-        ),
-        (None, None) if let Some(live) = state.live().value() => {
-            managed_fields::our_apply(&live).is_some()
-                && (hook::has_failed(&live) || !drift::matches_live_with_extra_items(&object.value, &live))
-        }
-        (None, None) if state.may_exist() || entry.is_some() => false,
-        // A chart may render an upgrade hook only from its second run on, which is no edit.
-        (None, None) if hook.spec.events.iter().all(|(_, occasion)| *occasion == Occasion::Upgrade) => {
-            is_alone
-        }
-        (None, None) => is_alone || inventory.is_some_and(|inventory| !inventory.is_empty()),
-    }
-}
-
-/// What can make one hook due.
-pub struct Reasons<'a> {
-    pub release: ReleaseState,
-    /// The step changes objects that exist.
-    pub is_update: bool,
-    /// The phases in which an earlier run has left the hook pending.
-    pub pending: &'a [Phase],
-    /// The step has something else to write, or the hook is outdated.
-    pub is_triggered: bool,
-}
-
-pub fn due_phases(spec: &HookSpec, reasons: &Reasons) -> Vec<Phase> {
-    let is_due = |(phase, occasion): &&(Phase, Occasion)| {
-        let is_pending = reasons.pending.contains(phase);
-        match (occasion, reasons.release) {
-            (Occasion::Install, ReleaseState::Installed) | (Occasion::Upgrade, ReleaseState::New) => false,
-            // A run that changes the objects of an unfinished install is an upgrade too, and needs its migration.
-            (Occasion::Upgrade, ReleaseState::Installing) => {
-                is_pending || reasons.is_triggered && reasons.is_update
-            }
-            // An install hook that is no longer pending has passed, unless it is new to the source.
-            (Occasion::Install, ReleaseState::Installing) => {
-                is_pending || reasons.is_triggered && !reasons.is_update && *phase == Phase::After
-            }
-            _ => is_pending || reasons.is_triggered,
-        }
+/// The phases in which a hook runs on an occasion, in order.
+pub fn phases(spec: &HookSpec, occasion: Occasion) -> Vec<Phase> {
+    let runs_in = |phase: &Phase| {
+        spec.events.contains(&(*phase, occasion)) || spec.events.contains(&(*phase, Occasion::Always))
     };
-    let mut phases: Vec<_> = spec.events.iter().filter(is_due).map(|(phase, _)| *phase).collect();
-    phases.sort();
-    phases.dedup();
-    phases
+    [Phase::Before, Phase::Main, Phase::After].into_iter().filter(runs_in).collect()
+}
+
+/// Whether it runs after a first install and never again. By then the objects exist, so they cannot tell that it is owed.
+pub fn needs_record(object: &Value) -> bool {
+    Order::of(object).hook.is_some_and(|spec| {
+        spec.events.contains(&(Phase::After, Occasion::Install))
+            && phases(&spec, Occasion::Upgrade).is_empty()
+    })
+}
+
+/// The hooks that can run again. An edit of any other is no reason for a run.
+fn repeatable<'a>(objects: &[&'a ObjectState]) -> impl Iterator<Item = &'a ObjectState> {
+    let is_repeatable = |hook: &hook::Hook| !phases(&hook.spec, Occasion::Upgrade).is_empty();
+    objects.iter().copied().filter(move |state| state.hook.as_deref().is_some_and(is_repeatable))
+}
+
+/// One digest of the hooks among a step's objects, or an empty one for none. It has nothing that a chart makes at
+/// random, and no value of a Secret, which could be guessed from it.
+pub fn digest(objects: &[&ObjectState]) -> String {
+    let secrets = Secrets::default();
+    for state in objects.iter().filter(|state| state.object.id.group_kind() == kinds::SECRET) {
+        [&state.object.value]
+            .into_iter()
+            .chain(state.twin.as_deref())
+            .for_each(|secret| secrets.learn(secret));
+    }
+    let digest = |state: &ObjectState| {
+        let source = &state.object.value;
+        let mut renders = [source, state.twin.as_deref().unwrap_or(source)]
+            .map(|it| state.object.with_namespace(it.clone()));
+        renders.iter_mut().for_each(|render| secrets.mask_object(render));
+        ownership::digest(&random::fixed_part(&renders[0], &renders[1]))
+    };
+    let mut digests: Vec<_> = repeatable(objects).map(digest).collect();
+    digests.sort();
+    if digests.is_empty() { String::new() } else { ownership::digest(&json!(digests)) }
+}
+
+/// Whether an inventory that has no digest of all the hooks has each one's own.
+pub fn match_their_entries(objects: &[&ObjectState], inventory: &Inventory) -> bool {
+    repeatable(objects).all(|ObjectState { object, .. }| {
+        let source = (object.id.group_kind() != kinds::SECRET).then(|| ownership::source_digest(object));
+        inventory.get(&object.id).is_some_and(|entry| entry.source == source)
+    })
+}
+
+/// Whether a hook that is a Secret has other values than the live one. That cannot be told if it is gone.
+pub fn has_changed_secret(objects: &[&ObjectState]) -> Option<bool> {
+    let mut is_known = true;
+    for state in repeatable(objects).filter(|state| state.object.id.group_kind() == kinds::SECRET) {
+        let source = &state.object.value;
+        let is_set = |field| {
+            let is_random =
+                |key: &str, value| state.twin.as_ref().is_some_and(|twin| twin.at(field)[key] != value);
+            source.entries(field).any(|(key, value)| !is_random(key, value.clone()))
+        };
+        match state.live().value() {
+            Some(_) if state.object.mode == Mode::Create => {}
+            Some(live) if drift::is_last_applied(source, &live) || drift::matches_live(source, &live) => {}
+            Some(_) => return Some(true),
+            None => is_known &= !is_set("/data") && !is_set("/stringData"),
+        }
+    }
+    is_known.then_some(false)
 }
 
 /// The objects whose existence shows that a release is installed. `own` are its objects, and `all` those of its
 /// step. What outlives a delete, or is often made by someone else, counts only where there is nothing better.
 pub fn witnesses<'a>(own: &[&'a Value], all: &[&'a Value]) -> Vec<&'a Value> {
+    // These are created with the hook, so they exist even if it has failed.
+    let jobs =
+        own.iter().filter(|object| annotations::is_hook(object) && hook::is_job(&ObjectId::of(object)));
+    let needs: HashSet<_> =
+        jobs.flat_map(|job| references::as_written(job)).map(|id| (id.kind, id.name)).collect();
+    let is_needed = |SourceId { kind, name, group, .. }| {
+        group == kinds::RBAC && !needs.is_empty() || needs.contains(&(kind, name))
+    };
     let is_ordinary = |object: &Value| {
         !annotations::is_hook(object) && ObjectId::of(object).group_kind() != kinds::NAMESPACE
     };
@@ -118,6 +110,7 @@ pub fn witnesses<'a>(own: &[&'a Value], all: &[&'a Value]) -> Vec<&'a Value> {
         is_ordinary(object)
             && !cascade::DATA_KINDS.contains(&id.group_kind())
             && (id.group_kind(), id.name.as_str()) != (kinds::SERVICE_ACCOUNT, "default")
+            && !is_needed(SourceId::of(object))
             && marks::against_delete(object).is_none()
             && Object::mode_of(object).is_ok_and(|mode| mode != Mode::Create)
     };
@@ -132,35 +125,9 @@ pub fn witnesses<'a>(own: &[&'a Value], all: &[&'a Value]) -> Vec<&'a Value> {
         .unwrap_or_default()
 }
 
-/// A hook in one of its phases, as its marker and a preview name it.
-pub fn title(id: &ObjectId, phase: Phase) -> String {
-    format!("{} ({})", id.located(), phase.word())
-}
-
-pub fn is_marker_of(marker: &Marker, id: &ObjectId) -> bool {
-    [Phase::Before, Phase::Main, Phase::After].into_iter().any(|phase| marker.hook == title(id, phase))
-}
-
 /// Steps often share a Namespace or a CRD, and the name of a generated object changes with its content.
 pub fn can_name_a_step(id: &ObjectId) -> bool {
     !kinds::is_namespace_or_crd(id) && id.without_hash().is_none()
-}
-
-/// Tells a step that has no inventory from others, which may share some of its objects. It outlasts the renaming
-/// of a hook, unless the step has nothing else.
-pub fn name_of_objects(all: &[ObjectId], hooks: &[ObjectId]) -> String {
-    let lasting: BTreeSet<_> = all.iter().filter(|id| !hooks.contains(id) && can_name_a_step(id)).collect();
-    let ids = if lasting.is_empty() { hooks.iter().collect() } else { lasting };
-    format!(
-        "objects {:.16}",
-        hex::encode(Sha256::digest(ids.into_iter().map(ObjectId::located).collect::<String>()))
-    )
-}
-
-/// Where the markers for these objects can be.
-pub fn marker_namespaces<'a>(ids: impl Iterator<Item = &'a ObjectId>, default: &'a str) -> BTreeSet<&'a str> {
-    let named: BTreeSet<_> = ids.map(|id| id.namespace.as_str()).filter(|name| !name.is_empty()).collect();
-    if named.is_empty() { [default].into() } else { named }
 }
 
 /// The hooks that have passed and that no later wave needs, the last one first. Helm cleans up at the end of each phase,
@@ -183,34 +150,42 @@ pub fn finished(objects: &[ObjectState], wave: usize) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hooks::annotations::Order;
     use crate::testing::yaml;
 
+    fn hook(kind: &str, event: &str, body: &str) -> ObjectState {
+        let metadata = format!("{{name: a, annotations: {{helm.sh/hook: '{event}'}}}}");
+        ObjectState::from_yaml(
+            &format!("{{apiVersion: v1, kind: {kind}, metadata: {metadata}, {body}}}"),
+            None,
+        )
+    }
+
     #[test]
-    fn a_hook_is_due_only_on_its_own_occasion() {
-        use ReleaseState::*;
-        let table: [(_, _, &[Phase], _, _); 9] = [
-            ("pre-install,post-upgrade", New, &[], "creates", "pre"),
-            ("pre-install,post-upgrade", Installed, &[], "creates", "post"),
-            ("pre-install,post-upgrade", Installed, &[], "", ""),
-            ("pre-install,post-upgrade", Installed, &[Phase::After], "", "post"),
-            ("pre-install,post-install", New, &[], "creates", "pre post"),
-            ("pre-install,post-install", Installing, &[], "creates", "post"),
-            ("pre-install,post-install", Installing, &[Phase::Before], "", "pre"),
-            ("pre-install,pre-upgrade", Installing, &[], "creates", ""),
-            ("pre-upgrade,post-install", Installing, &[], "updates", "pre"),
-        ];
-        for (events, release, pending, work, expected) in table {
-            let (is_triggered, is_update) = (!work.is_empty(), work == "updates");
-            let spec =
-                Order::of(&yaml(&format!("metadata: {{annotations: {{helm.sh/hook: '{events}'}}}}"))).hook;
-            let due = due_phases(&spec.unwrap(), &Reasons { release, is_update, pending, is_triggered });
-            assert_eq!(
-                Vec::from_iter(due.into_iter().map(Phase::word)).join(" "),
-                expected,
-                "{events} {release:?}"
-            );
+    fn only_a_hook_that_runs_after_an_install_and_never_again_needs_a_record() {
+        for (events, expected) in [
+            ("post-install", true),
+            ("pre-install,post-install", true),
+            ("pre-install", false),
+            ("post-install,pre-upgrade", false),
+        ] {
+            assert_eq!(needs_record(&hook("Pod", events, "").object.value), expected, "{events}");
         }
+    }
+
+    #[test]
+    fn the_digest_follows_an_edit_and_neither_a_secret_nor_a_random_word() {
+        let digest_of = |event, password: &str, args: [&str; 2]| {
+            let [mut pod, twin] = args.map(|args| hook("Pod", event, &format!("args: '{args} {password}'")));
+            pod.twin = Some(twin.object.value.into());
+            digest(&[&pod, &hook("Secret", "pre-upgrade", &format!("stringData: {{password: {password}}}"))])
+        };
+        let usual = digest_of("pre-upgrade", "first-password", ["v1 Xk3Tq", "v1 Gh5Vb"]);
+        assert_eq!(usual, digest_of("pre-upgrade", "other-password", ["v1 Pz7Rw", "v1 Ys4Ue"]));
+        assert_ne!(usual, digest_of("pre-upgrade", "first-password", ["v2 Xk3Tq", "v2 Gh5Vb"]));
+        assert_eq!(
+            digest_of("pre-install", "first-password", ["v1"; 2]),
+            digest_of("pre-install", "first-password", ["v2"; 2])
+        );
     }
 
     #[test]

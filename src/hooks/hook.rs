@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use super::annotations::{self, HookSpec, Phase};
-use super::marker::Marker;
 use crate::drift;
 use crate::k8s::json::Json;
 use crate::k8s::live::Live;
@@ -19,11 +18,8 @@ pub struct Hook {
     pub spec: HookSpec,
     /// The phase in which it runs. A hook that is due in two phases stands twice among the step's objects.
     pub due: Option<Phase>,
-    /// What the cluster is to have for as long as the hook is due.
-    pub marker: Option<Marker>,
-    pub is_marked: bool,
-    /// Its source differs from one render to the next, so a difference shows no edit.
-    pub is_random: bool,
+    /// A diff shows it as a new object, unless it differs from the live one.
+    pub is_shown: bool,
     pub has_passed: bool,
     /// Its delete policy has been carried out.
     pub is_cleaned_up: bool,
@@ -31,15 +27,7 @@ pub struct Hook {
 
 impl Hook {
     pub fn new(spec: HookSpec) -> Self {
-        Self {
-            spec,
-            due: None,
-            marker: None,
-            is_marked: false,
-            is_random: false,
-            has_passed: false,
-            is_cleaned_up: false,
-        }
+        Self { spec, due: None, is_shown: false, has_passed: false, is_cleaned_up: false }
     }
 
     pub fn change(&self, object: &Object, live: &Live, options: &ChangeOptions) -> Change {

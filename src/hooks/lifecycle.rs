@@ -1,14 +1,14 @@
-//! What surrounds the write of a due hook: its marker before, and its delete policy afterwards.
+//! What surrounds the write of a due hook: the end of its earlier run before, and its delete policy afterwards.
 
-use anyhow::{Context, Result, ensure};
+use std::cmp::Reverse;
+
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::annotations::DeletePolicy;
-use super::hook::{self, Hook};
-use super::marker::Marker;
-use super::{due, markers};
+use super::{due, hook};
 use crate::cluster::watch;
-use crate::error::{ApiResult, Cause, Detail};
+use crate::error::{ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::live::Live;
 use crate::k8s::params::DeleteParams;
@@ -16,55 +16,10 @@ use crate::k8s::status::Readiness;
 use crate::kubectl::outcome;
 use crate::plan::state::{self, ObjectState};
 use crate::prune::candidates::known;
+use crate::prune::cascade::Neighbours;
 use crate::prune::neighbours;
 use crate::runner::attempt::Attempt;
 use crate::runner::replace;
-use crate::sys::pool;
-
-/// Before any write: stores the marker of each due hook whose namespace is there.
-pub fn mark(attempt: &Attempt, objects: &mut [ObjectState], postponed: &mut Vec<Marker>) -> Result<()> {
-    for marker in std::mem::take(postponed) {
-        if store(attempt, &marker)? == Stored::NotYet {
-            postponed.push(marker);
-        }
-    }
-    let unmarked = objects
-        .iter_mut()
-        .flat_map(|state| &mut state.hook)
-        .filter(|hook| !hook.is_marked && hook.marker.is_some());
-    let mark = |hook: &mut Box<Hook>| {
-        match hook.marker.as_ref().map(|marker| store(attempt, marker)).transpose()? {
-            Some(Stored::Yes) => hook.is_marked = true,
-            Some(Stored::Forbidden) => hook.marker = None,
-            _ => {}
-        }
-        Ok(())
-    };
-    pool::REQUESTS.map(unmarked, mark).into_iter().collect()
-}
-
-#[derive(PartialEq)]
-enum Stored {
-    Yes,
-    /// Its namespace has yet to be created.
-    NotYet,
-    Forbidden,
-}
-
-fn store(attempt: &Attempt, marker: &Marker) -> Result<Stored> {
-    let hook = &marker.hook;
-    match markers::create(attempt.writes(), marker) {
-        Ok(()) => Ok(Stored::Yes),
-        Err(error) if error.has(&Detail::MissingNamespace) => Ok(Stored::NotYet),
-        Err(error) if error.cause == Cause::Forbidden => {
-            attempt
-                .ctx
-                .warn(format!("cannot record that the hook {hook} is pending, so a later run may not repeat it if it fails now: {error}"));
-            Ok(Stored::Forbidden)
-        }
-        Err(error) => Err(error).with_context(|| format!("cannot mark the hook {hook} as pending")),
-    }
-}
 
 /// A Job that an earlier run has left running cannot stand for this run once that has changed other objects. It may end
 /// before it is replaced.
@@ -97,62 +52,61 @@ pub fn await_outdated_jobs(attempt: &Attempt, objects: &[ObjectState], wave: usi
 }
 
 /// The hooks of a wave have passed. Those that no later hook needs are cleaned up.
-pub fn end_wave(attempt: &Attempt, objects: &mut [ObjectState], wave: usize) -> Result<()> {
+pub fn end_wave(attempt: &Attempt, objects: &mut [ObjectState], wave: usize) {
     for hook in objects.iter_mut().filter(|state| state.wave == wave).flat_map(|state| &mut state.hook) {
         hook.has_passed = hook.due.is_some();
     }
-    unmark(attempt, objects, |state, hook| hook.has_passed && state.is_hook_job())?;
-    for at in due::finished(objects, wave) {
-        clean_up(attempt, &mut objects[at], DeletePolicy::Succeeded);
-    }
-    unmark(attempt, objects, |_, hook| hook.is_cleaned_up)
+    let finished = due::finished(objects, wave);
+    clean_up(
+        attempt,
+        state::pick(objects, &finished).into_iter().map(|state| (state, DeletePolicy::Succeeded)).collect(),
+    );
 }
 
 /// After a failure: finds out how the Jobs that were started have ended. Helm takes a timeout for a failure,
 /// and also cleans up after the hooks that have passed.
 pub fn end_failed_step(attempt: &Attempt, objects: &mut [ObjectState]) -> Result<()> {
-    let is_started =
-        |state: &ObjectState| state.done().is_some() && state.due_hook().is_some_and(|it| !it.is_cleaned_up);
-    let started = state::positions(objects, is_started);
-    for state in state::pick(objects, &started).into_iter().rev() {
-        let live = if state.is_hook_job() { read_again(attempt, state)? } else { None };
-        let Some(hook) = &mut state.hook else { continue };
-        hook.has_passed |= live.as_ref().is_some_and(hook::has_succeeded);
-        // Without a marker, the failed Job is all that keeps the hook due.
-        if !hook.has_passed
-            && hook.is_marked
-            && live.is_some_and(|job| hook.spec.is_helm || hook::has_failed(&job))
-        {
-            clean_up(attempt, state, DeletePolicy::Failed);
-        } else if hook.has_passed && hook.spec.is_helm {
-            clean_up(attempt, state, DeletePolicy::Succeeded);
+    let mut started: Vec<_> = objects.iter_mut().filter(|state| state.done().is_some()).collect();
+    started.sort_by_key(|state| Reverse(state.wave));
+    let (mut ended, mut has_running_job) = (Vec::new(), false);
+    for state in started {
+        let Some(hook) = state.due_hook().filter(|hook| !hook.is_cleaned_up) else { continue };
+        let job = if state.is_hook_job() && !hook.has_passed { read_again(attempt, state)? } else { None };
+        let (is_helm, policies) = (hook.spec.is_helm, &hook.spec.policies);
+        match job.filter(|job| !hook::has_succeeded(job)) {
+            Some(job) if hook::has_failed(&job) || is_helm && policies.contains(&DeletePolicy::Failed) => {
+                ended.push((state, DeletePolicy::Failed))
+            }
+            // The next run waits for it, and it may need the hooks before it until then.
+            Some(_) => has_running_job = true,
+            None if is_helm && !has_running_job => ended.push((state, DeletePolicy::Succeeded)),
+            None => {}
         }
     }
-    unmark(attempt, objects, |state, hook| hook.has_passed && state.is_hook_job())
+    clean_up(attempt, ended);
+    Ok(())
 }
 
-fn unmark(
-    attempt: &Attempt,
-    objects: &mut [ObjectState],
-    is_chosen: impl Fn(&ObjectState, &Hook) -> bool,
-) -> Result<()> {
-    let chosen =
-        objects.iter_mut().filter(|state| state.due_hook().is_some_and(|hook| is_chosen(state, hook)));
-    let taken: Vec<_> = chosen.filter_map(|state| state.hook.as_mut()?.marker.take()).collect();
-    markers::delete(attempt.writes(), &taken)
-}
-
+/// `None` also if something else has the name by now.
 fn read_again(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<Value>> {
-    state.address().map_or(Ok(None), |address| attempt.client.get(address))
+    let live = state.address().map_or(Ok(None), |address| attempt.client.get(address))?;
+    Ok(live.filter(|live| state.hook_job_uid().is_none_or(|uid| uid == live.uid())))
 }
 
-/// A hook that cannot be deleted has still done its work, so that is only a warning.
-fn clean_up(attempt: &Attempt, state: &mut ObjectState, policy: DeletePolicy) {
-    let Some(hook) = &mut state.hook else { return };
-    hook.is_cleaned_up = true;
-    if hook.spec.policies.contains(&policy) {
+/// Deletes each hook that has the policy beside it. One that cannot be deleted has still done its work, so that is only a warning.
+fn clean_up(attempt: &Attempt, mut hooks: Vec<(&mut ObjectState, DeletePolicy)>) {
+    hooks.iter_mut().flat_map(|(state, _)| &mut state.hook).for_each(|hook| hook.is_cleaned_up = true);
+    hooks.retain(|(state, policy)| state.hook.iter().any(|hook| hook.spec.policies.contains(policy)));
+    if hooks.is_empty() {
+        return;
+    }
+    let neighbours =
+        replace::read_neighbours(attempt, &Vec::from_iter(hooks.iter().map(|(state, _)| &state.object.id)));
+    for (state, _) in &hooks {
         let id = state.object.id.located();
-        match delete(attempt, state) {
+        match known(neighbours.get(&state.object.id.namespace))
+            .and_then(|around| delete(attempt, state, around))
+        {
             Ok(None) => {}
             Ok(Some(reason)) => {
                 attempt.ctx.note(format!("{id} is kept, despite its delete policy: {reason}"))
@@ -162,11 +116,11 @@ fn clean_up(attempt: &Attempt, state: &mut ObjectState, policy: DeletePolicy) {
     }
 }
 
-/// Gives the reason if the rule for deletes keeps the object.
-fn delete(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<String>> {
+/// Deletes the hook. Returns a reason, and deletes nothing, if it has data or a keep mark.
+fn delete(attempt: &Attempt, state: &ObjectState, around: &Neighbours) -> ApiResult<Option<String>> {
     let (id, live) = (&state.object.id, read_again(attempt, state)?);
     let (Some(address), Some(live)) = (state.address(), live) else { return Ok(None) };
-    let cascade = known(replace::read_neighbours(attempt, &[id]).get(&id.namespace))?.cascade(&live)?;
+    let cascade = around.cascade(&live)?;
     if let Some(reason) =
         cascade.loss.as_ref().map(ToString::to_string).or_else(|| hook::reason_to_keep(&live))
     {

@@ -4,7 +4,6 @@ pub mod annotations;
 pub mod due;
 pub mod hook;
 pub mod lifecycle;
-pub mod marker;
 pub mod markers;
 pub mod schedule;
 pub mod waves;

@@ -88,6 +88,29 @@ fn bring_forward_needs(objects: &[ObjectState], numbers: &[Option<i64>], waves: 
     }
 }
 
+/// A note for each ConfigMap or Secret that a hook uses, and that the run changes only in a later wave.
+pub fn late_settings(objects: &[ObjectState]) -> Vec<String> {
+    let is_changed_setting = |state: &&ObjectState| {
+        matches!(state.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
+            && state.hook.is_none()
+            && state.is_open_write()
+            && !state.has_same_source()
+    };
+    let changed: HashMap<_, _> =
+        objects.iter().filter(is_changed_setting).map(|it| (&it.object.id, it.wave)).collect();
+    let mut notes = Vec::new();
+    for ObjectState { object, wave, .. } in objects.iter().filter(|state| state.due_hook().is_some()) {
+        let needs = references::of(&object.value, &object.id.namespace);
+        notes.extend(needs.iter().filter(|id| changed.get(id).is_some_and(|later| later > wave)).map(|id| {
+            format!(
+                "the hook {} uses {}, which this run changes only after it; make that a hook too, or give it a generated name",
+                object.id.located(), id.kubectl_name()
+            )
+        }));
+    }
+    notes
+}
+
 fn defines(definition: &ObjectState, user: &ObjectId) -> bool {
     let kinds = kinds::defined_by(&definition.object.value);
     definition.object.id == kinds::namespace_id(&user.namespace)

@@ -72,7 +72,7 @@ pub struct InventoryEntry {
     /// same uid if a server-side apply has added to that object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub foreign: Option<String>,
-    /// For a hook, which may be gone: a digest of the source that it last had.
+    /// In an inventory that has no `HookRecord` yet: a digest of the source with which a hook last passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
 }
@@ -95,6 +95,37 @@ struct Line {
     id: ObjectId,
     #[serde(flatten)]
     entry: InventoryEntry,
+}
+
+/// What decides whether a step's hooks run, and whether its charts are installed. The default is not stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HookRecord {
+    /// A digest of the hooks as they last passed.
+    pub digest: String,
+    /// The run whose hooks have yet to pass.
+    pub unfinished: Option<Unfinished>,
+    pub releases: BTreeMap<String, ReleaseState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unfinished {
+    Apply,
+    /// The hooks before the delete have passed.
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReleaseState {
+    Installing,
+    Installed,
+}
+
+pub fn hook_record(config_map: &Value) -> Result<HookRecord> {
+    let text = config_map.at("/data/hooks").as_str().unwrap_or("{}");
+    serde_json::from_str(text).context("its key `hooks` is damaged")
 }
 
 /// How many runs an inventory remembers.
@@ -129,6 +160,7 @@ pub fn to_config_map(
     inventory: &Inventory,
     dependencies: &BTreeSet<InventoryName>,
     history: &[HistoryEntry],
+    hooks: &HookRecord,
 ) -> Result<Value> {
     let mut lines = String::new();
     for (id, entry) in inventory {
@@ -148,6 +180,9 @@ pub fn to_config_map(
     if !history.is_empty() {
         config_map["data"]["history"] =
             history.iter().map(|run| format!("{}\n", json!(run))).collect::<String>().into();
+    }
+    if *hooks != HookRecord::default() {
+        config_map["data"]["hooks"] = json!(hooks).to_string().into();
     }
     if lines.len() <= MAX_PLAIN_BYTES {
         config_map["data"]["objects"] = lines.into();
@@ -303,7 +338,14 @@ mod tests {
             (ObjectId::new("apps", "Deployment", "shop", &name), entry)
         };
         let inventory: Inventory = (0..5000).map(entry).collect();
-        let stored = to_config_map(&"shop".parse().unwrap(), &inventory, &BTreeSet::new(), &[]).unwrap();
+        let stored = to_config_map(
+            &"shop".parse().unwrap(),
+            &inventory,
+            &BTreeSet::new(),
+            &[],
+            &HookRecord::default(),
+        )
+        .unwrap();
         assert!(stored.text("/binaryData/objects.gz").len() / 4 * 3 < 1 << 20);
         assert_eq!(from_config_map(&stored).unwrap(), inventory);
     }

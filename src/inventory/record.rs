@@ -8,7 +8,6 @@ use crate::cluster::client::Client;
 use crate::cluster::read;
 use crate::context::StepContext;
 use crate::error::ApiError;
-use crate::hooks::due;
 use crate::plan::state::ObjectState;
 use crate::report::ObjectAction;
 
@@ -21,6 +20,7 @@ pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]
     if objects.iter().any(|state| state.is_open_write() && !state.change().is_in_doubt()) {
         history::begin(ctx.run, ctx.index, &mut store);
     }
+    store.next_hooks.take().into_iter().for_each(|hooks| store.hooks = hooks);
     let is_listable =
         |state: &&ObjectState| state.resource().is_some() && (state.may_exist() || !state.is_idle_hook());
     for state in objects.iter().filter(is_listable) {
@@ -29,7 +29,6 @@ pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]
         let is_server_side = state.object.mode.spec().command.is_server_side();
         let own = state.live().uid().filter(|uid| is_server_side && own_uids.contains(*uid));
         let earlier = store.entries.remove(&state.object.id).or(own.map(InventoryEntry::with_uid));
-        let source = earlier.as_ref().and_then(|entry| entry.source.clone());
         if let Some(entry) = ownership::before_write(
             earlier,
             &state.object,
@@ -38,7 +37,7 @@ pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]
             may_recreate,
             &ctx.run.events.secrets,
         ) {
-            store.entries.insert(state.object.id.clone(), InventoryEntry { source, ..entry });
+            store.entries.insert(state.object.id.clone(), entry);
         }
     }
     store.save(writer, client)
@@ -73,23 +72,14 @@ pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState
             Ok(Some(stored)) if is_written || ownership::entry_matches_live(&earlier, stored) => {
                 let entry =
                     ownership::after_write(&earlier, &state.object, state.live(), &stored.metadata.uid);
-                store.entries.insert(id.clone(), InventoryEntry { source: earlier.source, ..entry });
+                store.entries.insert(id.clone(), entry);
             }
             // A write that got no answer may yet land.
             Ok(None) if state.error().is_some_and(ApiError::is_transient) => {}
+            // Without these, an install that has failed at its first hook would list nothing that the next render has.
+            Ok(None) if !is_written && store.hooks.unfinished.is_some() => {}
             Ok(_) => _ = store.entries.remove(id),
             Err(_) => {}
-        }
-    }
-    // A run with nothing to write must leave the inventory as it is.
-    if let Some(own) = ctx.summaries[index].as_ref().filter(|_| objects.iter().any(ObjectState::has_changed))
-    {
-        let is_settled = |state: &&ObjectState| {
-            state.hook.as_ref().is_some_and(|hook| hook.due.is_none() || hook.has_passed)
-        };
-        for state in objects.iter().filter(is_settled) {
-            store.entries.entry(state.object.id.clone()).or_default().source =
-                due::source_digest(&state.object, &own.secrets);
         }
     }
     store.save(writer, client)

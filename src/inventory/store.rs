@@ -7,7 +7,7 @@ use anyhow::bail;
 use anyhow::{Context, Result, anyhow};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::format::{self, HistoryEntry, Inventory, InventoryName, OtherInventories};
+use super::format::{self, HistoryEntry, HookRecord, Inventory, InventoryName, OtherInventories};
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
 use crate::cluster::writer::Writer;
@@ -63,8 +63,9 @@ impl Inventories {
         if !writer.acquire(client, &store.name, cancel)? {
             return Err(missing_namespace(&store.name));
         }
-        *store = InventoryStore::load(client, &store.name)?;
-        if store.exists() {
+        let current = InventoryStore::load(client, &store.name)?;
+        if current.exists() {
+            *store = current;
             writer.note_contention();
             bail!(Overtaken);
         }
@@ -91,6 +92,9 @@ pub struct InventoryStore {
     pub entries: Inventory,
     /// The inventories that the step's direct dependencies have had.
     pub dependencies: BTreeSet<InventoryName>,
+    pub hooks: HookRecord,
+    /// Takes the place of `hooks` just before the step's first write.
+    pub next_hooks: Option<HookRecord>,
     /// The step has begun to write its objects.
     pub is_changing: bool,
     /// It goes in front of the stored history at the next write.
@@ -103,6 +107,7 @@ pub struct InventoryStore {
 struct Stored {
     entries: Inventory,
     dependencies: BTreeSet<InventoryName>,
+    hooks: HookRecord,
     history: Vec<HistoryEntry>,
     resource_version: String,
 }
@@ -110,8 +115,17 @@ struct Stored {
 impl InventoryStore {
     pub fn load(client: &Client, name: &InventoryName) -> Result<Self> {
         let stored = fetch(client, name).with_context(|| format!("cannot read the inventory {name}"))?;
-        let Stored { entries, dependencies, .. } = stored.clone().unwrap_or_default();
-        Ok(Self { name: name.clone(), entries, dependencies, is_changing: false, new_run: None, stored })
+        let Stored { entries, dependencies, hooks, .. } = stored.clone().unwrap_or_default();
+        Ok(Self {
+            name: name.clone(),
+            entries,
+            dependencies,
+            hooks,
+            next_hooks: None,
+            is_changing: false,
+            new_run: None,
+            stored,
+        })
     }
 
     pub fn exists(&self) -> bool {
@@ -131,7 +145,7 @@ impl InventoryStore {
 
     /// Stores the run and nothing else, as an interrupted one may have left the entries half updated.
     pub fn add_run(&mut self, run: HistoryEntry, writer: &Writer, client: &Client) -> Result<()> {
-        Stored { entries: self.entries, dependencies: self.dependencies, .. } =
+        Stored { entries: self.entries, dependencies: self.dependencies, hooks: self.hooks, .. } =
             self.stored.clone().unwrap_or_default();
         self.new_run = Some(run);
         self.save(writer, client)
@@ -147,13 +161,14 @@ impl InventoryStore {
     }
 
     fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.dependencies.is_empty()
+        self.entries.is_empty() && self.dependencies.is_empty() && self.hooks == HookRecord::default()
     }
 
     fn is_saved(&self) -> bool {
         let is_same = |stored: &Stored| {
             stored.entries == self.entries
                 && stored.dependencies == self.dependencies
+                && stored.hooks == self.hooks
                 && self.new_run.is_none()
         };
         self.stored.as_ref().map_or(self.is_empty(), is_same)
@@ -167,10 +182,11 @@ impl InventoryStore {
             match self.write(writer.client(client)) {
                 Ok(version) => {
                     let (entries, dependencies) = (self.entries.clone(), self.dependencies.clone());
-                    let history = self.history();
+                    let (hooks, history) = (self.hooks.clone(), self.history());
                     self.stored = version.map(|resource_version| Stored {
                         entries,
                         dependencies,
+                        hooks,
                         history,
                         resource_version,
                     });
@@ -193,9 +209,14 @@ impl InventoryStore {
 
     /// The new resourceVersion, if the ConfigMap is still there.
     fn write(&self, client: WriteClient) -> ApiResult<Option<String>> {
-        let mut config_map =
-            format::to_config_map(&self.name, &self.entries, &self.dependencies, &self.history())
-                .map_err(ApiError::other)?;
+        let mut config_map = format::to_config_map(
+            &self.name,
+            &self.entries,
+            &self.dependencies,
+            &self.history(),
+            &self.hooks,
+        )
+        .map_err(ApiError::other)?;
         let address = (&self.name.id(), &kinds::resource(kinds::CONFIG_MAP));
         let written = match &self.stored {
             None => client.create(address, &config_map, &WriteParams::OWN)?,
@@ -228,6 +249,7 @@ fn fetch(client: &Client, name: &InventoryName) -> Result<Option<Stored>> {
             Ok(Stored {
                 entries: format::from_config_map(&stored)?,
                 dependencies: format::dependencies(&stored),
+                hooks: format::hook_record(&stored)?,
                 history: format::history(&stored),
                 resource_version: stored.resource_version().into(),
             })

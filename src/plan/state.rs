@@ -11,7 +11,6 @@ use crate::error::Cause;
 use crate::error::{ApiError, ApiResult, Detail};
 use crate::hooks::annotations::{Order, Phase};
 use crate::hooks::hook::{self, Hook};
-use crate::hooks::marker::Marker;
 use crate::inventory::additions;
 use crate::k8s::json::Json;
 use crate::k8s::live;
@@ -72,6 +71,8 @@ pub struct ObjectState {
     /// The position of its wave in the step.
     pub wave: usize,
     pub hook: Option<Box<Hook>>,
+    /// The source as a second render has it, if that differs. What differs is made at random.
+    pub twin: Option<Box<Value>>,
     observed: Observed,
     change: Change,
     /// `None` until the server has been asked. It is false if the server could not tell.
@@ -96,6 +97,7 @@ impl ObjectState {
             object,
             wave: 0,
             hook,
+            twin: None,
             observed,
             change,
             has_valid_fields: None,
@@ -130,16 +132,9 @@ impl ObjectState {
         self.change = decide(&self.object, self.hook.as_deref(), self.live(), options);
     }
 
-    /// `is_marked` says that the cluster has the marker already.
-    pub fn make_due(
-        &mut self,
-        phase: Phase,
-        is_marked: bool,
-        marker: Option<Marker>,
-        options: &ChangeOptions,
-    ) {
+    pub fn make_due(&mut self, phase: Phase, options: &ChangeOptions) {
         if let Some(hook) = &mut self.hook {
-            (hook.due, hook.is_marked, hook.marker) = (Some(phase), is_marked, marker);
+            hook.due = Some(phase);
             self.change = hook.change(&self.object, &self.observed.live, options);
         }
     }

@@ -23,7 +23,7 @@ pub enum Task {
     WriteDeferred(Vec<Group>),
     /// Waits until something else, such as an operator of the step, serves the kinds of these objects.
     AwaitKinds(Vec<usize>),
-    /// Takes the markers off the hooks of the wave, which have passed, and carries out delete policies.
+    /// Carries out the delete policies of the hooks that have passed.
     EndHooks,
     /// Reads the objects of the next wave again if the cluster has changed, and plans that wave.
     NextWave,

@@ -1,22 +1,66 @@
 //! Reads what the plan of a prune has to know, each list once for all the steps.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::candidates::{Facts, Prune, Removal, Surroundings, Verdict};
+use super::candidates::{Facts, KeepReason, Prune, PruneStep, Removal, Role, Surroundings, Verdict};
 use super::{decide, needs, neighbours};
 use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::read;
-use crate::context::RunContext;
+use crate::context::{RunContext, StepContext};
 use crate::error::{ApiError, ApiResult, Cause};
+use crate::hooks::annotations;
 use crate::inventory::store;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
+use crate::render::summary::{RenderSummary, Summaries};
 use crate::sys::pool;
+
+pub fn steps<'a>(
+    run: &RunContext,
+    client: &Client,
+    summaries: &'a Summaries,
+    role: impl Fn(usize) -> Role<'a>,
+) -> Vec<PruneStep<'a>> {
+    let step = |(index, summary): (usize, &'a Option<Arc<RenderSummary>>)| PruneStep {
+        name: run.steps[index].name(),
+        // A step that is not rendered must not pass for one that renders nothing.
+        role: if summary.is_some() { role(index) } else { Role::Untouched },
+        depends_on: match run.options.jobs {
+            1 => Vec::from_iter(index.checked_sub(1)),
+            _ => run.steps[index].depends_on.clone(),
+        },
+        desired: summary.as_ref().map(|summary| run.resolve(client, summary)).unwrap_or_default(),
+        inventory: run.inventories.store(index).map(|store| (store.name.clone(), store.entries.clone())),
+    };
+    summaries.iter().enumerate().map(step).collect()
+}
+
+/// Whether a prune of this step might delete an object now, other than a hook.
+pub fn may_prune(StepContext { run, index, summaries, .. }: StepContext, client: &Client) -> bool {
+    let role = |other| if other == index { Role::Applied } else { Role::Untouched };
+    let prune = Prune::new(Removal::Prune, None, steps(run, client, summaries, role));
+    if prune.candidates.is_empty() {
+        return false;
+    }
+    let mut facts = read_candidates(run, client, &prune);
+    facts.surroundings =
+        read_surroundings(run, client, &prune, &facts, &Vec::from_iter(0..prune.candidates.len()));
+    decide::plan_prune(&prune, &facts).into_iter().flat_map(|round| round.verdicts).any(|(at, verdict)| {
+        match verdict {
+            Verdict::Delete(_) => !facts.live(&prune.candidates[at].id).is_some_and(annotations::is_hook),
+            Verdict::Unreadable(error) | Verdict::Keep(KeepReason::Unknown(_, error)) => {
+                error.cause != Cause::Forbidden
+            }
+            _ => false,
+        }
+    })
+}
 
 /// Reads the candidates and the other inventories, but not the surroundings yet.
 pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Facts {

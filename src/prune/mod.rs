@@ -54,7 +54,7 @@ pub fn after_steps(
         return Ok(());
     }
     let role = |index: usize| if succeeded[index] { Role::Applied } else { Role::Untouched };
-    let mut prune = Prune::new(Removal::of(run.command), None, steps(run, client, summaries, role));
+    let mut prune = Prune::new(Removal::of(run.command), None, facts::steps(run, client, summaries, role));
     let is_whole = !run.events.has_failed()
         && run.selected_steps().all(|(index, _)| succeeded[index])
         && summaries.iter().all(|summary| summary.as_ref().is_some_and(|summary| !summary.may_be_short));
@@ -83,29 +83,12 @@ pub fn delete_targets(
     let role = |index: usize| {
         if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
     };
-    let prune =
-        Prune::new(Removal::of(run.command), run.options.selector(), steps(run, client, summaries, role));
+    let prune = Prune::new(
+        Removal::of(run.command),
+        run.options.selector(),
+        facts::steps(run, client, summaries, role),
+    );
     carry_out(run, client, prune, &StepChanges::default(), skipped)
-}
-
-fn steps<'a>(
-    run: &RunContext,
-    client: &Client,
-    summaries: &'a Summaries,
-    role: impl Fn(usize) -> Role<'a>,
-) -> Vec<PruneStep<'a>> {
-    let step = |(index, summary): (usize, &'a Option<Arc<RenderSummary>>)| PruneStep {
-        name: run.steps[index].name(),
-        // A step that is not rendered must not pass for one that renders nothing.
-        role: if summary.is_some() { role(index) } else { Role::Untouched },
-        depends_on: match run.options.jobs {
-            1 => Vec::from_iter(index.checked_sub(1)),
-            _ => run.steps[index].depends_on.clone(),
-        },
-        desired: summary.as_ref().map(|summary| run.resolve(client, summary)).unwrap_or_default(),
-        inventory: run.inventories.store(index).map(|store| (store.name.clone(), store.entries.clone())),
-    };
-    summaries.iter().enumerate().map(step).collect()
 }
 
 fn carry_out(
@@ -148,6 +131,7 @@ fn carry_out(
     }
     let pruned = Pruner::new(run, client, &prune, facts, &changes.predecessors).run();
     run.cancel.check()?;
+    let has_passed = pruned.is_ok();
     let mut errors = Vec::from_iter(pruned.err());
     if let Approval::Proposing(changes) = run.approval {
         for (index, _) in
@@ -169,6 +153,9 @@ fn carry_out(
             let mut store = run.inventories.store(index)?;
             if prune.removal.is_delete() && prune.selector.is_none() && store.entries.is_empty() {
                 store.dependencies.clear();
+                if has_passed {
+                    store.hooks = Default::default();
+                }
             }
             store.save(writer, client).err()
         };

@@ -17,7 +17,7 @@ use crate::context::RunContext;
 use crate::drift::managed_fields;
 use crate::error::{ApiError, ApiResult, Cause, Detail, MultiError};
 use crate::inventory::additions;
-use crate::inventory::format::InventoryEntry;
+use crate::inventory::format::{InventoryEntry, ReleaseState};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
@@ -88,11 +88,28 @@ impl<'a> Pruner<'a> {
             }
             let Some(round) = rounds.pop_front() else { return Ok(()) };
             level = round.level;
+            self.forget_installs(&round)?;
             if !self.carry_out(round) || read_at.elapsed() > MAX_AGE_OF_FACTS {
                 fresh.clear();
                 read_at = Instant::now();
             }
         }
+    }
+
+    /// Once a delete has begun, only its objects can tell whether a release is still installed.
+    fn forget_installs(&self, round: &Round) -> Result<()> {
+        let Some(writer) = self.run.writer.as_ref().filter(|_| self.prune.removal.is_delete()) else {
+            return Ok(());
+        };
+        let deletes = round.verdicts.iter().filter(|(_, verdict)| matches!(verdict, Verdict::Delete(_)));
+        for mut store in
+            deletes.filter_map(|(at, _)| self.run.inventories.store(self.prune.candidates[*at].step))
+        {
+            if store.hooks.releases.extract_if(.., |_, state| *state == ReleaseState::Installed).count() > 0 {
+                store.save(writer, self.client)?;
+            }
+        }
+        Ok(())
     }
 
     /// Only the facts of the next level are read again, so that the cost stays linear in the steps. The lists

@@ -141,9 +141,14 @@ impl Case {
                 .insert(id.namespace.clone(), Ok(Neighbours::new(&data, &staying, HashMap::new())));
             around.contents.insert(id.clone(), Ok(select(&|other| other.namespace == id.name)));
         }
-        let mut theirs =
-            format::to_config_map(&"theirs".parse().unwrap(), &listing(self.others_list), &[].into(), &[])
-                .unwrap();
+        let mut theirs = format::to_config_map(
+            &"theirs".parse().unwrap(),
+            &listing(self.others_list),
+            &[].into(),
+            &[],
+            &Default::default(),
+        )
+        .unwrap();
         json::set(&mut theirs, &["data", "version"], "7".into());
         let other_inventories = Ok(OtherInventories::among([&theirs].into_iter(), &[]));
         Facts {

@@ -17,6 +17,8 @@ use crate::check::{job, target};
 use crate::command::Command;
 use crate::context::RunContext;
 use crate::error::MultiError;
+use crate::hooks::due;
+use crate::inventory::format;
 use crate::steps::manifests;
 use crate::steps::sources::Sources;
 use crate::steps::step::Step;
@@ -86,7 +88,7 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
         return Render::Later;
     }
     let snapshot = has_action_before(index).then(|| Snapshot::of(&step.inputs));
-    match now(run, step) {
+    match checked(run, step) {
         Ok(rendered) => Render::Done(rendered.into(), snapshot),
         Err(error) if error.is::<MissingInput>() && awaits_action(run.steps, index) => match run.command {
             Command::Lint { .. } | Command::Check(_) => {
@@ -102,6 +104,31 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
         Err(_) if uses_helm && !step.depends_on.is_empty() && !is_lint => Render::Later,
         Err(error) => Render::Failed(error),
     }
+}
+
+/// Renders a step of the plan, and refuses one that cannot be applied without an inventory.
+fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
+    let rendered = now(run, step)?;
+    let applies =
+        matches!(run.command, Command::Apply { .. } | Command::Preview { .. } | Command::Lint { .. });
+    let mut objects = rendered.objects.iter().chain(&rendered.unselected);
+    if applies
+        && step.inventory.is_none()
+        && let Some(hook) = objects.find(|it| due::needs_record(&it.value))
+    {
+        let namespace =
+            hook.id.namespace.as_deref().or(run.options.namespace.as_deref()).unwrap_or("default");
+        let name =
+            step.dir.file_name().and_then(|name| name.to_str()).filter(|name| format::is_dns_label(name));
+        bail!(
+            "{}: the hook {} runs only after a first install, and it takes an inventory to know whether it has; add this \
+                 line to the step's yconverge.yaml:\n  inventory: {namespace}/{}-inventory",
+            step.name(),
+            hook.id.kubectl_name(),
+            name.unwrap_or("app")
+        );
+    }
+    Ok(rendered)
 }
 
 /// For a step that is not rendered before a command runs, which may print one of its values.
@@ -155,7 +182,7 @@ pub fn finish(
         {
             return Ok(*rendered);
         }
-        Render::Done(..) | Render::Later => match now(run, step) {
+        Render::Done(..) | Render::Later => match checked(run, step) {
             Err(error)
                 if error.is::<MissingInput>() && run.command.is_preview() && !step.actions.is_empty() =>
             {

@@ -9,7 +9,6 @@ use crate::k8s::resource::ApiResource;
 use crate::k8s::{kinds, marks};
 use crate::plan::references;
 use crate::run_options::RunOptions;
-use crate::secrets::Secrets;
 
 /// One for each step of the plan. A step that is not rendered has `None`, which is not an empty render.
 pub type Summaries = [Option<Arc<RenderSummary>>];
@@ -21,8 +20,6 @@ pub struct RenderSummary {
     pub matched_images: HashSet<String>,
     /// A `render` command may have had more to print.
     pub may_be_short: bool,
-    /// The values of its own Secrets, if it has a hook. What else a run has learned depends on its flags.
-    pub secrets: Secrets,
 }
 
 pub struct ObjectSummary {
@@ -52,16 +49,7 @@ impl RenderSummary {
             is_selected: is_selected(object, options),
             keep_mark: marks::against_delete(&object.value),
         };
-        let secrets = Secrets::default();
-        if objects.iter().any(|object| annotations::is_hook(&object.value)) {
-            objects.iter().for_each(|object| secrets.learn(&object.value));
-        }
-        Self {
-            objects: objects.iter().map(summarize).collect(),
-            matched_images,
-            may_be_short: false,
-            secrets,
-        }
+        Self { objects: objects.iter().map(summarize).collect(), matched_images, may_be_short: false }
     }
 
     /// An object whose scope `is_namespaced` cannot tell stands under both of the ids that it could have.

@@ -29,8 +29,8 @@ use crate::cluster::client::Client;
 use crate::command::Command;
 use crate::context::{StepChanges, StepContext, StepResult};
 use crate::error::Cause;
-use crate::hooks::schedule::OtherMarkers;
-use crate::hooks::{lifecycle, markers, waves};
+use crate::hooks::schedule::Settlement;
+use crate::hooks::{lifecycle, waves};
 use crate::inventory::record;
 use crate::inventory::store::Overtaken;
 use crate::plan::change::ChangeOptions;
@@ -48,7 +48,7 @@ pub struct Runner<'a> {
     objects: Vec<ObjectState>,
     /// The position of the wave that is being written.
     wave: usize,
-    other_markers: OtherMarkers,
+    settlement: Option<Settlement>,
     shared: Shared<'a>,
     changes: StepChanges,
     /// The uids of Jobs whose events are from before this run.
@@ -75,14 +75,14 @@ impl<'a> Runner<'a> {
         ctx: StepContext<'a>,
         objects: Vec<ObjectState>,
         options: ChangeOptions,
-        other_markers: OtherMarkers,
+        settlement: Option<Settlement>,
     ) -> Self {
         let (client, counters) = (OnceCell::new(), Counters::new(objects.len()));
         let shared = Shared { ctx, client, options, pending_writes: PendingWrites::default(), counters };
         let mut runner = Self {
             objects,
             wave: 0,
-            other_markers,
+            settlement,
             shared,
             changes: StepChanges::default(),
             earlier_jobs: Vec::new(),
@@ -122,7 +122,7 @@ impl<'a> Runner<'a> {
                 }
                 Task::WriteDeferred(groups) => self.write_deferred(&groups)?,
                 Task::AwaitKinds(members) => self.await_kinds(members, ObjectState::is_unserved)?,
-                Task::EndHooks => lifecycle::end_wave(&self.shared.attempt()?, &mut self.objects, self.wave)?,
+                Task::EndHooks => lifecycle::end_wave(&self.shared.attempt()?, &mut self.objects, self.wave),
                 Task::NextWave => {
                     self.begin_next_wave()?;
                     tasks = self.plan();
@@ -209,16 +209,6 @@ impl<'a> Runner<'a> {
     fn write_group(&mut self, group: &Group, may_defer: bool) -> Result<()> {
         // The objects may have been read again since the step began.
         gate::refuse_other_writes(self.shared.ctx, &self.objects, group.members.iter().copied())?;
-        if !self.is_preview() && group.members.iter().any(|at| self.objects[*at].is_open_write()) {
-            // Until the step has its lock, another run may be about to pass the hooks.
-            if self.has_lock() {
-                lifecycle::mark(
-                    &self.shared.attempt()?,
-                    &mut self.objects,
-                    &mut self.other_markers.postponed,
-                )?;
-            }
-        }
         let attempt = Attempt { may_defer: may_defer && !self.is_preview(), ..self.shared.attempt()? };
         let written = group::write(&attempt, &mut self.objects, group);
         self.changes.predecessors.extend(report::group(attempt.ctx, group, &self.objects));
@@ -271,11 +261,6 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    fn has_lock(&self) -> bool {
-        let StepContext { run, step, .. } = self.shared.ctx;
-        step.inventory.as_ref().zip(run.writer.as_ref()).is_none_or(|(name, writer)| writer.has_lease(name))
-    }
-
     fn lock_inventory(&self) -> Result<()> {
         let StepContext { run, index, .. } = self.shared.ctx;
         let Some(writer) = &run.writer else { return Ok(()) };
@@ -299,7 +284,7 @@ impl<'a> Runner<'a> {
     /// Ends the writes, however they went: `written` has the error that cut them short, if one did.
     fn record(&mut self, written: Result<()>) -> Result<()> {
         self.owes_record = false;
-        let is_preview = self.is_preview();
+        let (is_preview, settlement) = (self.is_preview(), self.settlement.take());
         let attempt = self.shared.attempt()?;
         let Attempt { ctx, client, .. } = attempt;
         let written = written.and_then(|()| {
@@ -308,8 +293,8 @@ impl<'a> Runner<'a> {
             // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
             if !state::has_failure(&self.objects) {
                 record::record_intents(ctx, client, &self.objects)?;
-                if !is_preview {
-                    markers::delete(attempt.writes(), &self.other_markers.unused)?;
+                if let Some(settlement) = settlement.filter(|_| !is_preview) {
+                    settlement.carry_out(&attempt)?;
                 }
             }
             self.refuse_warnings()

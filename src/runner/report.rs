@@ -10,7 +10,7 @@ use crate::context::StepContext;
 use crate::drift::diff;
 use crate::error::{ApiError, Detail, MultiError};
 use crate::hooks::annotations::Phase;
-use crate::hooks::{due, waves};
+use crate::hooks::waves;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::StoredObject;
@@ -82,16 +82,16 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
         } else if command.is_status() && state.hook.is_some() {
             // The status names a due hook as one that is not ready.
             report.action = ObjectAction::Skipped;
-        } else if state.has_changed() {
+        } else if state.has_changed() || state.due_hook().is_some_and(|hook| hook.is_shown) {
             let [before, after] = diff_sides(state, done);
             let earlier = if before.is_null() { find_predecessor(ctx, state, all) } else { None };
             predecessors.extend(earlier.iter().map(ObjectId::of));
             let shown = earlier.and_then(|earlier| events.masked_sides(earlier, after.clone()));
-            let anew = state.due_hook().map(|_| after.clone());
-            // A hook that runs again with the same source is shown as a new object.
-            if !events.attach_diff(&mut report, before, after)
-                && !anew.is_some_and(|after| events.attach_diff(&mut report, Value::Null, after))
-            {
+            // A hook that only runs again is no difference, whether its last run is there or gone.
+            let anew = state.hook.as_ref().filter(|hook| hook.is_shown).map(|_| after.clone());
+            let differs =
+                (state.hook.is_none() || !before.is_null()) && events.attach_diff(&mut report, before, after);
+            if !differs && !anew.is_some_and(|after| events.attach_diff(&mut report, Value::Null, after)) {
                 report.action = ObjectAction::Unchanged;
             }
             report.sides = shown.or(report.sides);
@@ -123,7 +123,10 @@ pub fn note_due_hooks(ctx: StepContext, objects: &[ObjectState]) {
     let mut hooks: Vec<_> =
         objects.iter().filter_map(|state| Some((state, state.hook.as_ref()?.due?))).collect();
     hooks.sort_by_key(|(state, _)| state.wave);
-    let titles: Vec<_> = hooks.iter().map(|(state, phase)| due::title(&state.object.id, *phase)).collect();
+    let titles: Vec<_> = hooks
+        .iter()
+        .map(|(state, phase)| format!("{} ({})", state.object.id.located(), phase.word()))
+        .collect();
     if !titles.is_empty() {
         ctx.note(format!(
             "{}: these hooks would run, in this order:\n{}",

@@ -2,18 +2,17 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::Result;
 use anyhow::bail;
 
 use super::{Runner, action, guards, namespaces, observe, report, warnings};
+use crate::approval::changes::Approval;
 use crate::command::Command;
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::drift::corrections::Autoscaled;
 use crate::helm::keep;
-use crate::hooks::annotations;
-use crate::hooks::schedule::{self, HookFacts, OtherMarkers};
+use crate::hooks::schedule::HookState;
 use crate::inventory::lock;
 use crate::inventory::store::Overtaken;
 use crate::k8s::kinds;
@@ -66,8 +65,7 @@ pub fn run(
 /// Reads the live objects, and refuses the step for what is wrong already.
 fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     let StepContext { run, step, .. } = ctx;
-    let without_writes =
-        |objects| Ok(Runner::new(ctx, objects, ChangeOptions::default(), OtherMarkers::default()));
+    let without_writes = |objects| Ok(Runner::new(ctx, objects, ChangeOptions::default(), None));
     if run.command.is_lint() {
         report::list(ctx, rendered.objects);
         return without_writes(Vec::new());
@@ -85,7 +83,6 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, ctx.index)) {
         bail!(Overtaken);
     }
-    let facts = HookFacts::of(run, &client, step, &rendered)?;
     let Rendered { objects, unselected, charts, .. } = rendered;
     let options = ChangeOptions {
         // An autoscaler counts even if `-l` leaves it out.
@@ -95,22 +92,25 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };
-    let (mut objects, facts) = thread::scope(|scope| {
-        let facts = scope.spawn(|| facts.read_markers(&client));
-        (observe::fetch_live(ctx, &client, objects, &options), facts.join())
-    });
+    let mut objects = observe::fetch_live(ctx, &client, objects, &options);
     run.cancel.check()?;
-    let facts = facts.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    let has_work = || objects.iter().any(ObjectState::is_open_write) || facts.may_run_a_hook(ctx, &objects);
-    let has_live = !unselected.is_empty()
-        || objects.iter().any(|it| it.may_exist() && !kinds::is_namespace_or_crd(&it.object.id));
-    let refusals = if !charts.releases.is_empty() && has_live && has_work() {
-        keep::keep_values(ctx, &client, &options, &mut objects, &unselected)?
+    let mut left_out = observe::resolve_without_reading(run, &client, unselected);
+    let all = Vec::from_iter(objects.iter().chain(&left_out));
+    let has_charts = !charts.releases.is_empty();
+    let hooks = HookState::read(ctx, &client, charts.releases, &all)?;
+    // Random values matter to what is live, to the digest of the hooks, and to that of a review.
+    let minds_random_values = !left_out.is_empty()
+        || matches!(run.approval, Approval::Proposing(_))
+        || objects
+            .iter()
+            .any(|it| it.hook.is_some() || it.may_exist() && !kinds::is_namespace_or_crd(&it.object.id));
+    let has_work = || objects.iter().any(ObjectState::is_open_write) || hooks.has_own_reason(&all);
+    let refusals = if has_charts && minds_random_values && has_work() {
+        keep::keep_values(ctx, &client, &options, &mut objects, &mut left_out)?
     } else {
         HashMap::new()
     };
-    let left_out = unselected.into_iter().filter(|object| annotations::is_hook(&object.value)).collect();
-    let other_markers = schedule::schedule(ctx, &client, &options, facts, &mut objects, left_out);
+    let settlement = hooks.schedule(&options, &mut objects, &left_out)?;
     for state in objects.iter_mut().filter(|state| state.is_open_write()) {
         refusals.get(&state.object.id).into_iter().for_each(|error| state.fail(error.clone()));
     }
@@ -129,5 +129,5 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     for warning in objects.iter().filter_map(|state| options.autoscaled.warning(&state.object)) {
         ctx.warn(warning);
     }
-    Ok(Runner::new(ctx, objects, options, other_markers))
+    Ok(Runner::new(ctx, objects, options, settlement))
 }

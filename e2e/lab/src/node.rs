@@ -46,8 +46,12 @@ impl Node {
     pub(crate) fn start(api: Api, namespace: Option<String>, warnings: Warnings) -> Node {
         let mut watch = api.watch(PODS);
         let events = BufReader::new(watch.take_stdout()).lines();
-        let kubelet =
-            Arc::new(Mutex::new(Kubelet { api, namespace, runs_everything: false, marks: Vec::new() }));
+        let kubelet = Arc::new(Mutex::new(Kubelet {
+            api,
+            namespaces: Vec::from_iter(namespace),
+            runs_everything: false,
+            marks: Vec::new(),
+        }));
         let shared = kubelet.clone();
         thread::spawn(move || {
             for line in events.map_while(Result::ok) {
@@ -61,6 +65,11 @@ impl Node {
     /// Every pod without a [mark](Node::mark) does well: a Job's succeeds, the others get ready.
     pub fn runs_everything(&self) -> &Node {
         self.change(|kubelet| kubelet.runs_everything = true)
+    }
+
+    /// Looks after another namespace too, whose name no other test may use.
+    pub fn also_covers(&self, namespace: &str) -> &Node {
+        self.change(|kubelet| kubelet.namespaces.push(namespace.into()))
     }
 
     /// Puts the pod `name`, or the pods of the workload `name`, in a state. The last mark wins.
@@ -85,7 +94,8 @@ impl Node {
 
 struct Kubelet {
     api: Api,
-    namespace: Option<String>,
+    /// With none, it covers the whole cluster.
+    namespaces: Vec<String>,
     runs_everything: bool,
     marks: Vec<(String, Pod)>,
 }
@@ -97,7 +107,7 @@ impl Kubelet {
         let (namespace, name) = (field("namespace"), field("name"));
         let covered = |ours: &String| named_after(namespace, ours);
         let live = matches!(pod["status"]["phase"].as_str(), Some("Pending" | "Running"));
-        if !live || !self.namespace.as_ref().is_none_or(covered) {
+        if !live || !(self.namespaces.is_empty() || self.namespaces.iter().any(covered)) {
             return;
         }
         let mut marks = self.marks.iter().rev();

@@ -1,0 +1,1 @@
+hooks: {seed: post-install, notify: post-upgrade}

@@ -1,0 +1,2 @@
+enableHelm: true
+inventory: markers/list
