@@ -149,3 +149,27 @@ fn hooks_with_one_generate_name_are_told_apart_and_do_not_pile_up() {
     assert_eq!(started(&lab, "one").len(), 2);
     eventually("the old Jobs are gone", || lab.list("/apis/batch/v1/namespaces/<ns>/jobs").len() == 4);
 }
+
+#[test]
+fn more_hooks_do_not_read_the_other_objects_more_often() {
+    let reads = |hooks: usize| {
+        let lab = lab();
+        lab.node().runs_everything();
+        let step = |value| {
+            let hooks =
+                (0..hooks).map(|number| helm_hook("pre-install,pre-upgrade", job(&format!("hook-{number}"))));
+            tracked(&lab, "app", hooks.chain([configmap("a", value)]));
+        };
+        step("1");
+        lab.run("app").succeeds();
+        step("2");
+        lab.run("app")
+            .succeeds()
+            .requests()
+            .iter()
+            .filter(|request| request.to_string() == "get configmaps/a")
+            .count()
+    };
+
+    assert_eq!(reads(3), reads(1));
+}

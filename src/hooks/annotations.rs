@@ -9,7 +9,7 @@ use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Phase {
     Before,
     Main,

@@ -11,8 +11,14 @@ use crate::error::ApiError;
 use crate::plan::state::ObjectState;
 use crate::report::ObjectAction;
 
-/// Before a write: lists every object that the step may be about to create.
-pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
+/// Before a write: lists every object that the step may be about to create. After the first time, only the objects
+/// of the `wave` can have been read again.
+pub fn record_intents(
+    ctx: StepContext,
+    client: &Client,
+    objects: &[ObjectState],
+    wave: Option<usize>,
+) -> Result<()> {
     let own_uids = ctx.run.inventories.own_uids();
     let (Some(writer), Some(mut store)) = (&ctx.run.writer, ctx.run.inventories.store(ctx.index)) else {
         return Ok(());
@@ -23,7 +29,9 @@ pub fn record_intents(ctx: StepContext, client: &Client, objects: &[ObjectState]
     store.next_hooks.take().into_iter().for_each(|hooks| store.hooks = hooks);
     let is_listable =
         |state: &&ObjectState| state.resource().is_some() && (state.may_exist() || !state.is_idle_hook());
-    for state in objects.iter().filter(is_listable) {
+    let wave = wave.filter(|_| std::mem::replace(&mut store.has_intents, true));
+    for state in objects.iter().filter(|state| wave.is_none_or(|wave| state.wave == wave)).filter(is_listable)
+    {
         let may_recreate = ctx.run.options.recreate_immutable;
         // What comes from another step of the plan must not pass for someone else's that we add to.
         let is_server_side = state.object.mode.spec().command.is_server_side();

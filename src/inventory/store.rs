@@ -95,6 +95,8 @@ pub struct InventoryStore {
     pub hooks: HookRecord,
     /// Takes the place of `hooks` just before the step's first write.
     pub next_hooks: Option<HookRecord>,
+    /// Each object of the step has had its entry updated in this run.
+    pub has_intents: bool,
     /// The step has begun to write its objects.
     pub is_changing: bool,
     /// It goes in front of the stored history at the next write.
@@ -122,6 +124,7 @@ impl InventoryStore {
             dependencies,
             hooks,
             next_hooks: None,
+            has_intents: false,
             is_changing: false,
             new_run: None,
             stored,

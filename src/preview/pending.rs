@@ -72,12 +72,18 @@ fn effects(Object { id, value, .. }: &Object, live: &Live) -> Vec<Effect> {
 
 impl PendingWrites {
     pub fn of(objects: &[ObjectState]) -> Self {
-        let mut pending = Self::default();
-        for state in objects.iter().filter(|state| state.is_open_write()) {
-            pending.sources.insert(state.object.id.clone(), ownership::source_digest(&state.object));
-            pending.effects.extend(effects(&state.object, state.live()));
+        let writes = objects.iter().filter(|state| state.is_open_write());
+        let sources = writes.map(|state| (state.object.id.clone(), ownership::source_digest(&state.object)));
+        Self { sources: sources.collect(), ..Self::effects_of(objects) }
+    }
+
+    /// Enough for the dry runs of the same step.
+    pub fn effects_of(objects: &[ObjectState]) -> Self {
+        let writes = objects.iter().filter(|state| state.is_open_write());
+        Self {
+            effects: writes.flat_map(|state| effects(&state.object, state.live())).collect(),
+            ..Self::default()
         }
-        pending
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::cascade::{Cascade, Loss, Neighbours};
+use super::cascade::{Cascade, Loss, NeighboursByNamespace};
 use crate::command::Command;
 use crate::error::{ApiError, ApiResult};
 use crate::inventory::format::{Inventory, InventoryEntry, InventoryName, OtherInventories};
@@ -149,8 +149,7 @@ pub struct Facts {
 pub struct Surroundings {
     /// The objects that may use a candidate, by kind and namespace.
     pub users: BTreeMap<(GroupKind, String), ApiResult<Vec<Value>>>,
-    /// By namespace, which is empty for the cluster-scoped candidates.
-    pub neighbours: HashMap<String, ApiResult<Neighbours>>,
+    pub neighbours: NeighboursByNamespace,
     /// The metadata of all that a Namespace or a CRD has.
     pub contents: HashMap<ObjectId, ApiResult<Vec<Value>>>,
 }

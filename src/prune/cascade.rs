@@ -17,6 +17,9 @@ use crate::plan::references;
 /// Deleting an object of one of these kinds destroys data.
 pub const DATA_KINDS: [GroupKind; 4] = [kinds::PVC, kinds::PV, kinds::NAMESPACE, kinds::CRD];
 
+/// The namespace is empty for cluster-scoped objects.
+pub type NeighboursByNamespace = HashMap<String, ApiResult<Neighbours>>;
+
 /// The live objects that a delete could reach, indexed by what they would go with.
 #[derive(Default)]
 pub struct Neighbours {

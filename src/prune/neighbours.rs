@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::cascade::{self, Cascade, DATA_KINDS, Neighbours};
+use super::cascade::{self, Cascade, DATA_KINDS, Neighbours, NeighboursByNamespace};
 use crate::cluster::client::Client;
 use crate::cluster::discovery::Gvk;
 use crate::cluster::read;
@@ -28,7 +28,7 @@ pub fn read_neighbours<'a>(
     client: &Client,
     targets: &[&ObjectId],
     staying: impl Iterator<Item = (&'a str, &'a ObjectId)>,
-) -> HashMap<String, ApiResult<Neighbours>> {
+) -> NeighboursByNamespace {
     let mut scopes: HashMap<&str, BTreeSet<Wanted>> =
         targets.iter().map(|id| (id.namespace.as_str(), BTreeSet::new())).collect();
     for (api_version, id) in staying {

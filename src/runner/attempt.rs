@@ -1,13 +1,17 @@
 //! What the parts of a write share, whether it is real or a dry run.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
 use crate::context::StepContext;
 use crate::error::{ApiError, ApiResult, Detail};
+use crate::hooks::annotations::Phase;
 use crate::k8s::json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::WriteParams;
@@ -16,6 +20,7 @@ use crate::plan::change::ChangeOptions;
 use crate::plan::mode::CREATE_MANAGER;
 use crate::plan::state::{ObjectState, WriteMode};
 use crate::preview::pending::PendingWrites;
+use crate::prune::cascade::NeighboursByNamespace;
 use crate::report::ObjectAction;
 
 pub struct Attempt<'a> {
@@ -115,7 +120,11 @@ pub struct Counters {
     total: usize,
     done: AtomicUsize,
     has_server_warning: AtomicBool,
+    /// What has been read around the old Jobs of hooks, by their phases and namespaces.
+    pub around_hooks: Mutex<HashMap<HookPlaces, Arc<NeighboursByNamespace>>>,
 }
+
+type HookPlaces = BTreeSet<(Phase, String)>;
 
 impl Counters {
     pub fn new(total: usize) -> Self {

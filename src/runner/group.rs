@@ -23,7 +23,7 @@ pub fn write(attempt: &Attempt, objects: &mut [ObjectState], group: &Group) -> R
     state::pick(objects, &blocked).into_iter().for_each(ObjectState::defer);
     while !open.is_empty() && !state::has_failure(objects) {
         if group.stage != Stage::InventoryNamespace {
-            record::record_intents(attempt.ctx, attempt.client, objects)?;
+            record::record_intents(attempt.ctx, attempt.client, objects, Some(objects[open[0]].wave))?;
         }
         let batch = batches::next(objects, &open, attempt.mode);
         write_with_retries(attempt, &mut state::pick(objects, &batch));

@@ -183,7 +183,7 @@ impl<'a> Runner<'a> {
             dry_run::validate_fields(&self.shared.attempt()?, &mut self.objects, usize::MAX);
             return Ok(());
         }
-        self.shared.pending_writes = PendingWrites::of(&self.objects);
+        self.shared.pending_writes = PendingWrites::effects_of(&self.objects);
         let attempt = Attempt { mode: WriteMode::Preflight, ..self.shared.attempt()? };
         dry_run::validate_fields(&attempt, &mut self.objects, self.wave);
         let mut tried = tasks::worth_a_dry_run(&self.objects, candidates, attempt.ctx.run.options);
@@ -292,7 +292,7 @@ impl<'a> Runner<'a> {
             gate::propose(ctx, &self.objects)?;
             // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
             if !state::has_failure(&self.objects) {
-                record::record_intents(ctx, client, &self.objects)?;
+                record::record_intents(ctx, client, &self.objects, None)?;
                 if let Some(settlement) = settlement.filter(|_| !is_preview) {
                     settlement.carry_out(&attempt)?;
                 }

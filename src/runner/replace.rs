@@ -1,7 +1,8 @@
 //! What surrounds the create of a replacement: validating it, deleting the old object, and putting
 //! that back if the create fails.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -22,7 +23,7 @@ use crate::plan::groups::Group;
 use crate::plan::mode::{DELETE, DELETE_PODS_FIRST, Mode};
 use crate::plan::state::{self, ObjectState, WriteMode};
 use crate::prune::candidates::known;
-use crate::prune::cascade::{Cascade, Loss, Neighbours};
+use crate::prune::cascade::{Cascade, Loss, NeighboursByNamespace};
 use crate::prune::facts;
 use crate::prune::neighbours;
 use crate::report::ObjectAction;
@@ -59,7 +60,7 @@ pub fn delete_old_objects(attempt: &Attempt, objects: &mut [&mut ObjectState]) {
 fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
     let ids: Vec<_> = objects.iter().map(|state| state.object.id.clone()).collect();
     let ids = Vec::from_iter(&ids);
-    let neighbours = read_neighbours(attempt, &ids);
+    let neighbours = read_around_old_objects(attempt, &objects, &ids);
     let validate = |state: &mut ObjectState| {
         // For a user who may not get the old object, the new one tells at least whether its kind has data.
         let old = state.live().value().unwrap_or_else(|| state.object.with_namespace(state.source().clone()));
@@ -87,6 +88,22 @@ fn validate(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
         state.cascade = Some(cascade.into());
     };
     pool::REQUESTS.map(objects, validate);
+}
+
+/// The old Jobs of hooks are from before their phase, so one read serves them all, however many waves they have.
+fn read_around_old_objects(
+    attempt: &Attempt,
+    objects: &[&mut ObjectState],
+    ids: &[&ObjectId],
+) -> Arc<NeighboursByNamespace> {
+    let read = || Arc::new(read_neighbours(attempt, ids));
+    let place = |state: &&mut ObjectState| {
+        Some((state.due_hook().filter(|_| state.is_hook_job())?.due?, state.object.id.namespace.clone()))
+    };
+    match objects.iter().map(place).collect::<Option<BTreeSet<_>>>() {
+        Some(places) => attempt.counters.around_hooks.lock().entry(places).or_insert_with(read).clone(),
+        None => read(),
+    }
 }
 
 /// Applies the rule for deletes. `--delete-data` lifts it for the data of an object that has the mode `replace`.
@@ -144,7 +161,7 @@ fn what_has_to_stay(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<
 }
 
 /// What could go with these objects. The rest of the plan has to stay.
-pub fn read_neighbours(attempt: &Attempt, ids: &[&ObjectId]) -> HashMap<String, ApiResult<Neighbours>> {
+pub fn read_neighbours(attempt: &Attempt, ids: &[&ObjectId]) -> NeighboursByNamespace {
     let StepContext { run, summaries, .. } = attempt.ctx;
     let desired: Vec<_> =
         summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
@@ -258,7 +275,7 @@ fn preview_under_alias(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
 }
 
 /// Brings back what the deletes of a batch have taken and nothing has created again. No earlier read
-/// counts after a delete, so the open objects are read again.
+/// counts after a delete, so the open objects of the wave are read again. A later wave is read at its turn.
 pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], batch: &[usize], group: &Group) {
     let deleted: Vec<_> = batch.iter().copied().filter(|at| objects[*at].deletion().is_some()).collect();
     if deleted.is_empty() || attempt.ctx.run.cancel.is_raised() {
@@ -279,7 +296,8 @@ pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], bat
             }
         }
     }
-    let mut open: Vec<_> = objects.iter_mut().filter(|state| state.is_open()).collect();
+    let wave = objects[batch[0]].wave;
+    let mut open: Vec<_> = objects.iter_mut().filter(|state| state.is_open() && state.wave == wave).collect();
     observe::refetch_live(attempt.ctx.run, attempt.client, attempt.options, &mut open);
 }
 
