@@ -105,3 +105,24 @@ fn a_skipped_object_is_neither_written_nor_pruned() {
 
     assert!(writes_to(&outcome, "configmaps jobs").is_empty());
 }
+
+#[test]
+fn a_prune_and_a_delete_go_through_the_waves_backwards() {
+    for args in ["app --prune", "app --delete"] {
+        let lab = lab();
+        let held = configmap("bucket", "1").set("/metadata/finalizers/0", "example.test/empty");
+        tracked(
+            &lab,
+            "app",
+            [configmap("a", "1"), in_wave(1, deployment("provider").replicas(0)), in_wave(2, held)],
+        );
+        lab.run("app").succeeds();
+        tracked(&lab, "app", [configmap("a", "1")]);
+
+        lab.run(&format!("{args} --timeout=1s")).fails().stderr_has("example.test/empty");
+        assert!(lab.has("deployment/provider"));
+
+        lab.patch("configmap/bucket", lab::json!({"metadata": {"finalizers": null}}));
+        lab.run(args).succeeds().stdout_has("deployment.apps/provider");
+    }
+}

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use serde_json::Value;
+
 use super::annotations::{Order, Phase};
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
@@ -50,12 +52,17 @@ pub fn assign(objects: &mut [ObjectState], inventory_namespace: Option<&str>) {
 pub fn of_sources(objects: &[Object]) -> Vec<Vec<&Object>> {
     let mut waves: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for object in objects {
-        let Order { wave, hook, .. } = Order::of(&object.value);
-        let phase = hook.into_iter().flat_map(|hook| hook.events).map(|(phase, _)| phase).min();
-        let is_first = wave.is_none() && kinds::is_namespace_or_crd(&object.id);
-        waves.entry((!is_first, phase.unwrap_or(Phase::Main), wave.unwrap_or(0))).or_default().push(object);
+        waves.entry(of_source(&object.value)).or_default().push(object);
     }
     waves.into_values().collect()
+}
+
+/// `None` for a Namespace or a CRD that comes before all the waves.
+pub fn of_source(object: &Value) -> Option<(Phase, i64)> {
+    let Order { wave, hook, .. } = Order::of(object);
+    let phase = hook.into_iter().flat_map(|hook| hook.events).map(|(phase, _)| phase).min();
+    let is_first = wave.is_none() && kinds::is_namespace_or_crd(&ObjectId::of(object));
+    (!is_first).then_some((phase.unwrap_or(Phase::Main), wave.unwrap_or(0)))
 }
 
 /// Helm goes by weight and then by name. It waits for each Job and Pod, and for nothing else.

@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::cascade::{Cascade, Loss, NeighboursByNamespace};
 use crate::command::Command;
 use crate::error::{ApiError, ApiResult};
+use crate::hooks::annotations::Phase;
+use crate::hooks::waves;
 use crate::inventory::format::{Inventory, InventoryEntry, InventoryName, OtherInventories};
 use crate::k8s::kinds::GroupKind;
 use crate::k8s::object::{Object, ObjectId};
@@ -138,7 +140,7 @@ pub struct Facts {
     pub pending: HashMap<ObjectId, PendingWrite>,
     /// The candidates that the run is done with.
     pub settled: HashMap<ObjectId, Settled>,
-    /// For each step that has one, an object that is still being deleted.
+    /// For each step that has one, an object that is still being deleted, or that has failed to go before an earlier wave.
     pub stuck: BTreeMap<usize, ObjectId>,
     /// What the approved diff has kept for now.
     pub kept_in_diff: BTreeSet<ObjectId>,
@@ -179,6 +181,11 @@ impl Facts {
     /// A stuck object may need whatever is left of its own step and of the earlier ones.
     pub fn stuck_ahead_of(&self, step: usize) -> Option<&ObjectId> {
         self.stuck.range(step..).map(|(_, id)| id).next()
+    }
+
+    /// The wave in which the object came.
+    pub fn wave(&self, candidate: &Candidate) -> Option<(Phase, i64)> {
+        waves::of_source(candidate.source.map(|source| &source.value).or(self.live(&candidate.id))?)
     }
 
     pub fn is_deleted(&self, id: &ObjectId) -> bool {
@@ -290,7 +297,7 @@ impl fmt::Display for KeepReason {
             Self::Contains(id) => write!(f, "{} has to stay", id.located()),
             Self::Unknown(question, error) => write!(f, "cannot tell {question}: {error}"),
             Self::NotApproved => f.write_str("the approved diff did not delete it"),
-            Self::Behind(id) => write!(f, "{} is still being deleted, and may need it", id.kubectl_name()),
+            Self::Behind(id) => write!(f, "{} has yet to go, and may need it", id.kubectl_name()),
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Settled, Verdict, known};
 use super::cascade::{self, DATA_KINDS, Loss};
 use super::needs::{self, Needs};
-use crate::hooks::annotations::Order;
+use crate::hooks::annotations::{Order, Phase};
 use crate::inventory::format::InventoryName;
 use crate::inventory::{additions, ownership};
 use crate::k8s::json::Json;
@@ -35,7 +35,7 @@ pub fn plan_prune(prune: &Prune, facts: &Facts) -> Vec<Round> {
     leave_to_other_deletes(prune, &mut verdicts);
 
     let levels = levels(prune, facts);
-    let own_turn = |at: usize| Turn::of(&prune.candidates[at], &verdicts[at], &levels);
+    let own_turn = |at: usize| Turn::of(&prune.candidates[at], &verdicts[at], &levels, facts);
     let turns = needs.put_users_first(&verdicts, own_turn, Turn::next);
     let mut rounds: BTreeMap<Turn, Vec<_>> = BTreeMap::new();
     for (at, (turn, verdict)) in turns.into_iter().zip(verdicts).enumerate() {
@@ -233,22 +233,33 @@ fn levels(prune: &Prune, facts: &Facts) -> Vec<usize> {
     levels
 }
 
+/// The last field puts a custom resource before the built-in kinds, as it may need its operator to run a finalizer.
+type Rank = (Option<(Phase, i64)>, Stage, Batch, bool);
+
 /// Objects go in the reverse of the order in which they came.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
     level: usize,
     /// What stays is reported after the level's deletes, since one that fails can add to it.
     stays: bool,
-    /// A custom resource goes before the built-in kinds, as it may need its operator to run a finalizer.
-    rank: Option<Reverse<(Stage, Batch, bool)>>,
+    rank: Option<Reverse<Rank>>,
     delay: usize,
 }
 
 impl Turn {
-    fn of(Candidate { id, step, .. }: &Candidate, verdict: &Verdict, levels: &[usize]) -> Self {
+    fn of(
+        candidate @ Candidate { id, step, .. }: &Candidate,
+        verdict: &Verdict,
+        levels: &[usize],
+        facts: &Facts,
+    ) -> Self {
         let stays = !matches!(verdict, Verdict::Delete(_));
-        let rank =
-            Reverse((groups::stage_by_kind(id), batches::batch_of(id), !kinds::is_built_in_group(&id.group)));
+        let rank = Reverse((
+            facts.wave(candidate),
+            groups::stage_by_kind(id),
+            batches::batch_of(id),
+            !kinds::is_built_in_group(&id.group),
+        ));
         Self { level: levels[*step], stays, rank: (!stays).then_some(rank), delay: 0 }
     }
 

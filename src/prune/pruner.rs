@@ -346,7 +346,7 @@ impl<'a> Pruner<'a> {
     }
 
     /// The entry stays, so the next run tries again.
-    fn fail(&mut self, Candidate { id, step, .. }: &Candidate, error: &ApiError) {
+    fn fail(&mut self, candidate @ Candidate { id, step, .. }: &Candidate, error: &ApiError) {
         let (name, located) = (&self.prune.steps[*step].name, id.located());
         let verb = match self.prune.removal {
             Removal::None => {
@@ -357,6 +357,13 @@ impl<'a> Pruner<'a> {
             Removal::Prune => "prune",
             Removal::Delete | Removal::DeleteData => "delete",
         };
+        let wave = self.facts.wave(candidate);
+        let is_earlier = |other: &Candidate| {
+            other.step == *step && self.facts.wave(other).is_some_and(|it| Some(it) < wave)
+        };
+        if self.run.writer.is_some() && self.prune.candidates.iter().any(is_earlier) {
+            self.facts.stuck.entry(*step).or_insert_with(|| id.clone());
+        }
         let error = format!("{name}: cannot {verb} {located}: {error}");
         let api_version = self.facts.live(id).map_or("", Json::api_version);
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);

@@ -229,7 +229,7 @@ fn each_reason_keeps_an_object_from_a_prune() {
             ),
             (
                 with_facts(|facts| facts.stuck = [(1, id("pod/p"))].into()),
-                "keep a: pod/p is still being deleted, and may need it",
+                "keep a: pod/p has yet to go, and may need it",
             ),
             (with_facts(|facts| facts.stuck = [(0, id("pod/p"))].into()), "delete a"),
             (with_facts(|facts| facts.other_inventories = down()), "Unreadable a"),
