@@ -1,5 +1,6 @@
 //! Waves and hooks inside a step.
 
+mod delete;
 mod due;
 mod jobs;
 mod markers;

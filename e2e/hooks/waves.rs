@@ -99,7 +99,7 @@ fn a_skipped_object_is_neither_written_nor_pruned() {
     tracked(&lab, "app", [configmap("paused", "1")]);
     lab.run("-k app").succeeds();
     let argo = |object: Manifest, hook| object.annotation("argocd.argoproj.io/hook", hook);
-    tracked(&lab, "app", [argo(configmap("paused", "2"), "Skip"), argo(job("wipe"), "PostDelete")]);
+    tracked(&lab, "app", [argo(configmap("paused", "2"), "Skip"), argo(job("wipe"), "SyncFail")]);
 
     let outcome = lab.run("-k app --prune").succeeds().stderr_has("job.batch/wipe is left out");
 

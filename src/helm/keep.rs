@@ -9,7 +9,7 @@ use super::releases::Release;
 use crate::cluster::client::Client;
 use crate::context::StepContext;
 use crate::error::ApiError;
-use crate::hooks::annotations;
+use crate::hooks::annotations::Order;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
@@ -34,7 +34,7 @@ pub fn find_twins(ctx: StepContext, mut objects: Vec<&mut ObjectState>) -> Resul
             let own = &objects[*at].object.value;
             !is_found[*at]
                 && own.kind() == id.kind
-                && annotations::is_hook(own) == annotations::is_hook(&value)
+                && Order::of(own).hook.map(|it| it.events) == Order::of(&value).hook.map(|it| it.events)
         };
         let Some(at) = ids.get(&id).copied().or_else(|| (0..objects.len()).find(is_like)) else { continue };
         is_found[at] = true;

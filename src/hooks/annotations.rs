@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use self::Occasion::{Always, Install, Upgrade};
+use self::Occasion::{Always, Delete, Install, Upgrade};
 use self::Phase::{After, Before, Main};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
@@ -29,9 +29,11 @@ impl Phase {
 /// The runs that a hook is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Occasion {
+    /// Both an install and an upgrade.
     Always,
     Install,
     Upgrade,
+    Delete,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,8 +64,14 @@ const SPELLINGS: [Spelling; 3] = [
     Spelling {
         wave: "argocd.argoproj.io/sync-wave",
         hook: "argocd.argoproj.io/hook",
-        events: &[("PreSync", Before, Always), ("Sync", Main, Always), ("PostSync", After, Always)],
-        left_out: &["PreDelete", "PostDelete", "SyncFail", SKIP],
+        events: &[
+            ("PreSync", Before, Always),
+            ("Sync", Main, Always),
+            ("PostSync", After, Always),
+            ("PreDelete", Before, Delete),
+            ("PostDelete", After, Delete),
+        ],
+        left_out: &["SyncFail", SKIP],
         is_helm: false,
     },
     Spelling {
@@ -75,6 +83,8 @@ const SPELLINGS: [Spelling; 3] = [
             ("pre-upgrade", Before, Upgrade),
             ("post-install", After, Install),
             ("post-upgrade", After, Upgrade),
+            ("pre-delete", Before, Delete),
+            ("post-delete", After, Delete),
         ],
         left_out: &[],
         is_helm: true,
@@ -96,7 +106,7 @@ const POLICIES: [([&str; 2], DeletePolicy); 3] = [
 pub struct Order {
     pub wave: Option<i64>,
     pub hook: Option<HookSpec>,
-    /// The hook annotation of an object that is only for a delete, a failure, a rollback or a test.
+    /// The hook annotation of an object that no apply writes, as it is only for a delete, a failure, a rollback or a test.
     pub left_out: Option<String>,
 }
 
@@ -114,17 +124,15 @@ impl Order {
     }
 
     pub fn parse(object: &Value) -> Result<Self> {
-        let mut hook = None;
+        let (mut hook, mut left_out) = (None, None);
         if let Some(spelling) = SPELLINGS.iter().find(|spelling| annotation(object, spelling.hook).is_some())
         {
             let text = text(object, spelling.hook)?;
             let events = events(spelling, text)?;
-            if events.is_empty() {
-                return Ok(Self { left_out: Some(text.into()), ..Self::default() });
-            }
+            left_out = events.iter().all(|(_, occasion)| *occasion == Delete).then(|| text.into());
             // Deleting a Namespace or a CRD would destroy data, so one that is marked as a hook only goes first.
-            if kinds::is_namespace_or_crd(&ObjectId::of(object)) {
-                return Ok(Self::default());
+            if events.is_empty() || kinds::is_namespace_or_crd(&ObjectId::of(object)) {
+                return Ok(Self { left_out, ..Self::default() });
             }
             hook = Some(HookSpec { events, policies: policies(object)?, is_helm: spelling.is_helm });
         }
@@ -136,7 +144,7 @@ impl Order {
                 wave = Some(parsed.with_context(|| format!("{key} is {number:?}; use a whole number"))?);
             }
         }
-        Ok(Self { wave, hook, left_out: None })
+        Ok(Self { wave, hook, left_out })
     }
 }
 
@@ -235,6 +243,10 @@ mod tests {
                 "Some(3) [(Before, Upgrade)] [BeforeCreation]",
             ),
             ("argo/hook: PostDelete", "left out for PostDelete"),
+            (
+                "helm.sh/hook: 'pre-upgrade,post-delete'",
+                "None [(Before, Upgrade), (After, Delete)] [BeforeCreation]",
+            ),
             ("helm.sh/hook: test, helm.sh/hook-weight: heavy", "left out for test"),
             ("yconverge/wave: '1.5'", "yconverge/wave is \"1.5\"; use a whole number"),
             ("yconverge/wave: 1", "yconverge/wave is 1, which is not a string; put it in quotes"),

@@ -22,9 +22,14 @@ use crate::secrets::Secrets;
 /// The phases in which a hook runs on an occasion, in order.
 pub fn phases(spec: &HookSpec, occasion: Occasion) -> Vec<Phase> {
     let runs_in = |phase: &Phase| {
-        spec.events.contains(&(*phase, occasion)) || spec.events.contains(&(*phase, Occasion::Always))
+        spec.events.contains(&(*phase, occasion))
+            || occasion != Occasion::Delete && spec.events.contains(&(*phase, Occasion::Always))
     };
     [Phase::Before, Phase::Main, Phase::After].into_iter().filter(runs_in).collect()
+}
+
+pub fn runs_on_delete(object: &Value, phase: Phase) -> bool {
+    Order::of(object).hook.is_some_and(|spec| spec.events.contains(&(phase, Occasion::Delete)))
 }
 
 /// Whether it runs after a first install and never again. By then the objects exist, so they cannot tell that it is owed.

@@ -57,7 +57,7 @@ impl<'a> HookState<'a> {
                 .hook
                 .iter()
                 .flat_map(|hook| &hook.spec.events)
-                .any(|(_, occasion)| *occasion != Occasion::Always)
+                .any(|(_, occasion)| matches!(occasion, Occasion::Install | Occasion::Upgrade))
                 && release_of(&releases, state).is_none()
         };
         if all.iter().any(has_own_occasion) {

@@ -1,15 +1,25 @@
 //! Keeps a step's inventory true through an apply, wherever that is cut off.
 
 use anyhow::Result;
+use parking_lot::MutexGuard;
 
 use super::format::InventoryEntry;
+use super::store::InventoryStore;
 use super::{history, ownership};
 use crate::cluster::client::Client;
 use crate::cluster::read;
+use crate::cluster::writer::Writer;
 use crate::context::StepContext;
 use crate::error::ApiError;
 use crate::plan::state::ObjectState;
 use crate::report::ObjectAction;
+
+/// `None` in a preview, without an inventory, and for the hooks of a delete, which are not listed.
+fn open(
+    StepContext { run, index, .. }: StepContext<'_>,
+) -> Option<(&Writer, MutexGuard<'_, InventoryStore>)> {
+    run.writer.as_ref().filter(|_| !run.command.is_delete()).zip(run.inventories.store(index))
+}
 
 /// Before a write: lists every object that the step may be about to create. After the first time, only the objects
 /// of the `wave` can have been read again.
@@ -20,9 +30,7 @@ pub fn record_intents(
     wave: Option<usize>,
 ) -> Result<()> {
     let own_uids = ctx.run.inventories.own_uids();
-    let (Some(writer), Some(mut store)) = (&ctx.run.writer, ctx.run.inventories.store(ctx.index)) else {
-        return Ok(());
-    };
+    let Some((writer, mut store)) = open(ctx) else { return Ok(()) };
     if objects.iter().any(|state| state.is_open_write() && !state.change().is_in_doubt()) {
         history::begin(ctx.run, ctx.index, &mut store);
     }
@@ -53,8 +61,8 @@ pub fn record_intents(
 
 /// After the writes, good or bad: puts uids in place of intents.
 pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
-    let StepContext { run, index, step, .. } = ctx;
-    let (Some(writer), Some(mut store)) = (&run.writer, run.inventories.store(index)) else { return Ok(()) };
+    let StepContext { run, step, .. } = ctx;
+    let Some((writer, mut store)) = open(ctx) else { return Ok(()) };
     run.cancel.check()?;
     if writer.has_lease(&store.name) {
         store

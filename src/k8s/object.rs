@@ -161,13 +161,13 @@ impl<Id> Object<Id> {
     pub fn api_version(&self) -> &str {
         self.value.api_version()
     }
+
+    pub fn with_id<New>(self, id: New) -> Object<New> {
+        Object { id, mode: self.mode, text: self.text, value: self.value, origin: self.origin }
+    }
 }
 
 impl SourceObject {
-    pub fn with_id(self, id: ObjectId) -> Object {
-        Object { id, mode: self.mode, text: self.text, value: self.value, origin: self.origin }
-    }
-
     #[cfg(test)]
     pub fn source_from_yaml(text: &str) -> Self {
         let Object { mode, text, value, origin, .. } = Object::from_yaml(text);

@@ -9,7 +9,7 @@ use super::cascade::{Cascade, Loss, NeighboursByNamespace};
 use crate::command::Command;
 use crate::error::{ApiError, ApiResult};
 use crate::hooks::annotations::Phase;
-use crate::hooks::waves;
+use crate::hooks::{due, waves};
 use crate::inventory::format::{Inventory, InventoryEntry, InventoryName, OtherInventories};
 use crate::k8s::kinds::GroupKind;
 use crate::k8s::object::{Object, ObjectId};
@@ -119,7 +119,16 @@ impl<'a> Prune<'a> {
     }
 }
 
-impl PruneStep<'_> {
+impl<'a> PruneStep<'a> {
+    /// The sources of a target of `--delete`, if it has a hook for that.
+    pub fn sources_with_delete_hooks(&self) -> Option<&'a [Object]> {
+        let Role::Deleted(sources) = self.role else { return None };
+        let is_hook = |source: &Object| {
+            [Phase::Before, Phase::After].iter().any(|it| due::runs_on_delete(&source.value, *it))
+        };
+        sources.iter().any(is_hook).then_some(sources)
+    }
+
     /// A target of `--delete` wants only what `-l` leaves out.
     fn wanted(&self) -> impl Iterator<Item = (&ObjectId, &ObjectSummary)> {
         let is_deleted = matches!(self.role, Role::Deleted(_));

@@ -209,7 +209,8 @@ fn leave_to_other_deletes(prune: &Prune, verdicts: &mut [Verdict]) {
 }
 
 /// A step goes after those that depend on it. An object may need a controller of any earlier step, whether or
-/// not that is declared, if it has a finalizer, is of a custom kind, or can contain such objects.
+/// not that is declared, if it has a finalizer, is of a custom kind, or can contain such objects. A step with
+/// delete hooks has a level to itself, as those may need or remove anything.
 fn levels(prune: &Prune, facts: &Facts) -> Vec<usize> {
     let needs_controller = |Candidate { id, .. }: &&Candidate| {
         let has_finalizer = |live: &Value| !live.list("/metadata/finalizers").is_empty();
@@ -220,13 +221,14 @@ fn levels(prune: &Prune, facts: &Facts) -> Vec<usize> {
     let needy: HashSet<_> = prune.candidates.iter().filter(needs_controller).map(|it| it.step).collect();
     let (mut levels, mut lowest, mut highest) = (vec![0; prune.steps.len()], 0, 0);
     for (index, step) in prune.steps.iter().enumerate().rev() {
-        levels[index] = levels[index].max(lowest);
+        let has_hooks = step.sources_with_delete_hooks().is_some();
+        levels[index] = levels[index].max(if has_hooks { highest + 1 } else { 0 }).max(lowest);
         for earlier in &step.depends_on {
             levels[*earlier] = levels[*earlier].max(levels[index] + 1);
         }
         // The object may have to wait for its users, which can be in any later step.
         highest = levels[index].max(highest);
-        if needy.contains(&index) {
+        if has_hooks || needy.contains(&index) {
             lowest = highest + 1;
         }
     }

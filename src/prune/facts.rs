@@ -79,7 +79,7 @@ pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Fact
     }
 }
 
-fn read_live(
+pub fn read_live(
     run: &RunContext,
     client: &Client,
     prune: &Prune,

@@ -63,7 +63,7 @@ pub fn after_steps(
         let candidates = std::mem::take(&mut prune.candidates);
         prune.candidates = candidates.into_iter().filter(|candidate| prune.has_moved(candidate)).collect();
     }
-    carry_out(run, client, prune, changes, skipped)
+    carry_out(run, client, summaries, prune, changes, skipped)
 }
 
 /// `objects` has those that each step renders and `-l` selects.
@@ -88,12 +88,13 @@ pub fn delete_targets(
         run.options.selector(),
         facts::steps(run, client, summaries, role),
     );
-    carry_out(run, client, prune, &StepChanges::default(), skipped)
+    carry_out(run, client, summaries, prune, &StepChanges::default(), skipped)
 }
 
 fn carry_out(
     run: &RunContext,
     client: &Client,
+    summaries: &Summaries,
     prune: Prune,
     changes: &StepChanges,
     skipped: RenderSkipped,
@@ -129,7 +130,7 @@ fn carry_out(
             inventory: None,
         });
     }
-    let pruned = Pruner::new(run, client, &prune, facts, &changes.predecessors).run();
+    let pruned = Pruner::new(run, client, &prune, facts, &changes.predecessors).run(summaries);
     run.cancel.check()?;
     let has_passed = pruned.is_ok();
     let mut errors = Vec::from_iter(pruned.err());

@@ -16,6 +16,8 @@ use crate::cluster::watch;
 use crate::context::RunContext;
 use crate::drift::managed_fields;
 use crate::error::{ApiError, ApiResult, Cause, Detail, MultiError};
+use crate::hooks::annotations::Phase;
+use crate::hooks::delete::DeleteHooks;
 use crate::inventory::additions;
 use crate::inventory::format::{InventoryEntry, ReleaseState};
 use crate::k8s::json::{self, Json};
@@ -25,6 +27,7 @@ use crate::k8s::params::DeleteParams;
 use crate::k8s::resource::ApiResource;
 use crate::kubectl::outcome;
 use crate::plan::mode::Mode;
+use crate::render::summary::Summaries;
 use crate::report::{Event, ObjectAction, ObjectReport, Problem};
 use crate::sys::pool;
 use crate::text::{self, count, indented};
@@ -58,15 +61,24 @@ impl<'a> Pruner<'a> {
         Self { run, client, prune, facts, predecessors, unprinted, announced, errors: Vec::new() }
     }
 
-    pub fn run(mut self) -> Result<()> {
-        let ended = self.run_rounds();
+    pub fn run(mut self, summaries: &Summaries) -> Result<()> {
+        let Self { run, prune, .. } = self;
+        let hooks = prune.steps.iter().enumerate().filter_map(|(index, step)| {
+            Some((
+                Phase::Before,
+                DeleteHooks { run, index, summaries, sources: step.sources_with_delete_hooks()? },
+            ))
+        });
+        let ended = self.run_rounds(hooks.collect());
+        self.errors.extend(ended.err());
         if let Some(earliest) = self.unprinted.iter().position(|reports| !reports.is_empty()) {
             self.print_from(earliest);
         }
-        ended.and_then(|()| MultiError::result(self.errors))
+        MultiError::result(self.errors)
     }
 
-    fn run_rounds(&mut self) -> Result<()> {
+    /// `hooks` has the phase that is next for each step with delete hooks.
+    fn run_rounds(&mut self, mut hooks: Vec<(Phase, DeleteHooks)>) -> Result<()> {
         let Self { run, prune, .. } = *self;
         let all = Vec::from_iter(0..prune.candidates.len());
         let (mut rounds, mut read_at) = (self.plan_with_fresh_facts(&all)?, Instant::now());
@@ -77,6 +89,14 @@ impl<'a> Pruner<'a> {
             let has_to_stop = prune.removal.is_delete() && !self.errors.is_empty() && run.writer.is_some();
             if has_to_stop && rounds.front().is_none_or(|next| next.level > level) {
                 return Ok(());
+            }
+            while self.errors.is_empty() && self.run_next_hooks(&mut hooks, &rounds)? {
+                // A hook may have deleted anything.
+                let live = facts::read_live(run, self.client, prune);
+                self.facts
+                    .live
+                    .extend(live.into_iter().filter(|(id, _)| !self.facts.settled.contains_key(id)));
+                rounds = self.plan_with_fresh_facts(&Vec::from_iter(0..prune.candidates.len()))?;
             }
             let open = rounds.iter().flat_map(|round| &round.verdicts);
             self.print_from(open.map(|(at, _)| prune.candidates[*at].step).max().unwrap_or(0));
@@ -94,6 +114,40 @@ impl<'a> Pruner<'a> {
                 read_at = Instant::now();
             }
         }
+    }
+
+    /// Runs the next phase of the last step that has one left, if its turn has come. Tells whether it has.
+    fn run_next_hooks(
+        &mut self,
+        hooks: &mut Vec<(Phase, DeleteHooks)>,
+        rounds: &VecDeque<Round>,
+    ) -> Result<bool> {
+        let (Some((phase, step)), prune) = (hooks.last_mut(), self.prune) else { return Ok(false) };
+        let open = || {
+            rounds
+                .iter()
+                .flat_map(|round| &round.verdicts)
+                .map(|(at, verdict)| (&prune.candidates[*at], verdict))
+        };
+        let going =
+            open().filter(|(it, verdict)| it.step == step.index && matches!(verdict, Verdict::Delete(_)));
+        let going: Vec<_> = going.map(|(candidate, _)| candidate).collect();
+        let is_turn = match phase {
+            Phase::Before => open().next().is_none_or(|(next, _)| next.step <= step.index),
+            // The hooks afterwards need their Namespace.
+            _ => going.iter().all(|candidate| kinds::is_namespace_or_crd(&candidate.id)),
+        };
+        if !is_turn {
+            return Ok(false);
+        }
+        self.print_from(step.index);
+        if *phase == Phase::After {
+            step.run(Phase::After)?;
+        } else if step.begin(&going, &self.facts)? {
+            *phase = Phase::After;
+            return Ok(true);
+        }
+        Ok(hooks.pop().is_some())
     }
 
     /// Once a delete has begun, only its objects can tell whether a release is still installed.

@@ -67,13 +67,14 @@ fn edit(
     mut documents: Vec<Document>,
     matched_images: &mut HashSet<String>,
 ) -> Result<Vec<Document>> {
+    name_hooks(step, &mut documents);
     documents.retain(|Document { value, .. }| {
         // A mistyped event must not pass for one that is never run.
         let Some(events) = Order::of(value).left_out.filter(|_| typos::find(value).is_none()) else {
             return true;
         };
-        if run.command.is_delete() {
-            return false;
+        if run.command.is_delete() || annotations::is_hook(value) {
+            return run.command.is_delete() && annotations::is_hook(value);
         }
         let (step, mut id) = (step.name(), ObjectId::of(value));
         if id.name.is_empty() {
@@ -84,7 +85,6 @@ fn edit(
         // The summary keeps a skipped object from a prune.
         annotations::is_skipped(value) && !value.name().is_empty()
     });
-    name_hooks(step, &mut documents);
     let may_have_images =
         |document: &&mut Document| !run.options.images.is_empty() && images::may_have_images(&document.value);
     for document in documents.iter_mut().filter(may_have_images) {
@@ -134,7 +134,9 @@ fn name_hooks(step: &Step, documents: &mut [Document]) {
 /// Tells a step from others in the cluster, wherever it is checked out: by its inventory, or else by one of its
 /// objects, or else by the name of its directory.
 fn step_key<'a>(step: &Step, objects: impl Iterator<Item = &'a Value>) -> String {
-    let ids = objects.filter(|object| !annotations::is_hook(object)).map(ObjectId::of);
+    let ids = objects
+        .filter(|object| !annotations::is_hook(object) && Order::of(object).left_out.is_none())
+        .map(ObjectId::of);
     let lasting = ids.filter(due::can_name_a_step);
     let inventory = step.inventory.as_ref().map(|inventory| format!("inventory {inventory}"));
     inventory

@@ -145,10 +145,10 @@ impl<'a> Runner<'a> {
     fn plan_options(&self) -> PlanOptions<'a> {
         let StepContext { run, step, .. } = self.shared.ctx;
         PlanOptions {
-            applies: matches!(run.command, Command::Apply { .. } | Command::Preview { .. })
+            applies: !matches!(run.command, Command::Lint { .. } | Command::Check(_))
                 && (!self.objects.is_empty() || step.inventory.is_some()),
             wave: self.wave,
-            inventory_namespace: step.inventory_namespace(),
+            inventory_namespace: step.inventory_namespace().filter(|_| !run.command.is_delete()),
             warnings_as_errors: run.options.warnings_as_errors,
             awaits_readiness: run.command.checks().readiness,
             checks: if run.command.checks().declared { step.checks.len() } else { 0 },

@@ -1,0 +1,80 @@
+//! The hooks before and after a `--delete`.
+
+use lab::{Lab, Pod, claim, configmap, job, namespace};
+
+use super::{helm_hook, started};
+use crate::support::{lab, tracked, writes_to};
+
+fn installed(inventory: &str) -> Lab {
+    let lab = lab();
+    lab.node().runs_everything();
+    let after = job("after").annotation("argocd.argoproj.io/hook", "PostDelete");
+    lab.step("app").objects([
+        configmap("a", "1"),
+        claim("data"),
+        helm_hook("pre-delete", job("before")),
+        after,
+    ]);
+    assert!(started(&lab, &format!("app {inventory}")).is_empty());
+    lab
+}
+
+#[test]
+fn they_run_once_around_the_delete_and_leave_nothing() {
+    for inventory in ["", "--inventory=<ns>/list"] {
+        let lab = installed(inventory);
+        let delete = format!("app --delete {inventory}");
+        let diff = lab
+            .run(&format!("{delete} --diff --output=json"))
+            .exits(1)
+            .stderr_has("job.batch/after in <ns> (post)")
+            .wrote_nothing();
+
+        let run =
+            lab.run(&format!("{delete} --expect={}", diff.json()["digest"].as_str().unwrap())).succeeds();
+
+        let order = [
+            "create jobs/before",
+            "delete jobs/before",
+            "delete configmaps/a",
+            "create jobs/after",
+            "delete jobs/after",
+        ];
+        assert_eq!(writes_to(&run, "jobs configmaps"), order);
+        assert!(!lab.has("configmap/list"));
+        assert!(started(&lab, &format!("{delete} --delete-data")).is_empty() && !lab.has("pvc/data"));
+    }
+}
+
+#[test]
+fn one_that_fails_beforehand_stops_the_delete_and_one_that_fails_afterwards_stays_owed() {
+    for inventory in ["", "--inventory=<ns>/list"] {
+        let lab = installed(inventory);
+        let delete = format!("app --delete {inventory}");
+        lab.node().mark("before", Pod::Failed).mark("after", Pod::Failed);
+        lab.run(&delete).fails().stderr_has("the hook Job <ns>/before has failed");
+        assert!(lab.has("configmap/a"));
+
+        lab.node().mark("before", Pod::Succeeded);
+        lab.run(&delete).fails().stderr_has("the hook Job <ns>/after has failed");
+        assert!(!lab.has("configmap/a"));
+
+        lab.node().mark("after", Pod::Succeeded);
+        assert_eq!(started(&lab, &delete), ["after"]);
+        assert!(!lab.has("configmap/list"));
+    }
+}
+
+#[test]
+fn they_run_after_the_steps_that_depend_on_theirs_and_before_their_namespace_goes() {
+    let lab = lab();
+    lab.node().runs_everything();
+    let hook = helm_hook("pre-delete,post-delete", job("hook"));
+    tracked(&lab, "db", [namespace("<ns>-db"), configmap("db", "1"), hook]).kustomize("namespace", "<ns>-db");
+    tracked(&lab, "app", [configmap("a", "1")]).depends_on(["../db"]);
+    lab.run("app").succeeds();
+
+    let lines =
+        ["a deleted", "target db", "hook created", "db deleted", "hook created", "namespace/<ns>-db deleted"];
+    lab.run("app db --delete --delete-data").succeeds().prints_in_order(lines);
+}
