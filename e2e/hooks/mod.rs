@@ -4,6 +4,7 @@ mod delete;
 mod due;
 mod jobs;
 mod markers;
+mod model;
 mod waves;
 
 use lab::{Lab, Manifest, job};
