@@ -13,6 +13,7 @@ const PURE: &[&str] = &[
     "command.rs",
     "drift/",
     "error.rs",
+    "helm/output.rs",
     "helm/random.rs",
     "hooks/annotations.rs",
     "hooks/due.rs",

@@ -16,6 +16,7 @@ use crate::cluster::writer::Writer;
 use crate::command::Command;
 use crate::error::OnceResult;
 use crate::events::Events;
+use crate::helm::program;
 use crate::inventory::store::Inventories;
 use crate::k8s::object::ObjectId;
 use crate::kubectl::context::KubeContext;
@@ -53,6 +54,7 @@ pub struct RunContext<'a> {
     pub valid_shapes: ValidShapes,
     pub inventories: Inventories,
     pub checkouts: Checkouts,
+    pub helm_flags: OnceResult<&'static [&'static str]>,
     pub writer: Option<Writer>,
 }
 
@@ -86,6 +88,11 @@ impl RunContext<'_> {
                 let _reported_at_the_first_contact = self.resolve_context();
             }
         }
+    }
+
+    /// Asks helm for its version on first use.
+    pub fn helm_flags(&self) -> Result<&'static [&'static str]> {
+        self.helm_flags.get_or_try(|| program::server_flags(&self.cancel)).copied()
     }
 
     /// Its writes are dry runs if the run has no `Writer`.

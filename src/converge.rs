@@ -203,6 +203,7 @@ pub fn run_steps<'a>(
         valid_shapes: ValidShapes::default(),
         inventories: Inventories::default(),
         checkouts: Checkouts::default(),
+        helm_flags: OnceResult::default(),
         writer: Writer::for_command(command),
     };
     let work = || {

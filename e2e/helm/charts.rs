@@ -110,16 +110,6 @@ fn a_chart_sees_the_runs_namespace_the_servers_version_and_the_apis_of_the_plan(
 }
 
 #[test]
-fn objects_that_miss_the_namespace_of_their_entry_get_a_warning() {
-    let lab = Lab::offline(PLUGIN);
-    with_chart(&lab);
-    lab.step("app")
-        .kustomize("helmCharts", json!([{"name": "shop", "releaseName": "one", "namespace": "charts"}]));
-
-    lab.run("-k app --enable-helm --dry-run=client").succeeds().stderr_has("add `namespace: charts`");
-}
-
-#[test]
 fn the_example_of_the_manual_installs_and_then_renders_once() {
     let lab = lab();
     lab.write("cache/charts/redis/Chart.yaml", "{apiVersion: v2, name: redis, version: 1.0.0}");
@@ -142,6 +132,9 @@ fn the_example_of_the_manual_installs_and_then_renders_once() {
     let helm = lab.spy("helm");
     lab.run("cache").succeeds();
     assert_eq!(helm.calls_with("template").len(), 1);
+    lab.kubectl("delete configmap redis");
+    lab.run("release").succeeds();
+    assert_eq!(lab.value("redis"), "1gb");
 }
 
 #[test]
@@ -188,12 +181,16 @@ fn a_lookup_sees_what_a_dependency_has_written_and_has_the_rights_of_the_run() {
 }
 
 #[test]
-fn crds_that_are_not_included_and_not_there_get_a_warning() {
+fn crds_that_are_not_there_have_to_be_included_or_declined() {
     let lab = lab();
     with_chart(&lab);
     lab.write("app/charts/shop/crds/things.yaml", Value::from(crd("<ns>.example.test")).to_string());
     lab.step("app").kustomize("helmCharts", json!([{"name": "shop", "releaseName": "one"}]));
-    lab.run("-k app --enable-helm --diff").stderr_has("add `includeCRDs: true`");
+    lab.run("-k app --enable-helm").fails().stderr_has("add `includeCRDs: true`").wrote_nothing();
+    lab.step("declined")
+        .kustomize("helmGlobals", json!({"chartHome": "../app/charts"}))
+        .kustomize("helmCharts", json!([{"name": "shop", "releaseName": "one", "includeCRDs": false}]));
+    lab.run("declined --enable-helm --load-restrictor=LoadRestrictionsNone --dry-run=server").succeeds();
 
     lab.step("crds").objects([crd("<ns>.example.test")]);
     lab.step("app").depends_on(["../crds"]);
@@ -277,7 +274,60 @@ fn what_is_taken_over_from_the_same_release_is_no_addition() {
 fn a_helm_with_no_server_dry_run_is_refused() {
     let lab = lab();
     crate::support::with_chart(&lab);
-    let refusal = r#"echo 'Error: invalid argument "server" for "--dry-run" flag' >&2; exit 1"#;
-    lab.shim("helm", &format!(r#"case "$*" in *--dry-run=server*) {refusal} ;; esac; exec "$REAL" "$@""#));
+    lab.shim("helm", "echo v3.12.3+g3a31588");
     lab.run("app --enable-helm").fails().stderr_has("needs Helm 3.13 or later").wrote_nothing();
+}
+
+#[test]
+fn an_error_of_kustomize_names_the_templates_and_one_in_the_values_names_their_file() {
+    let lab = Lab::offline(PLUGIN);
+    with_chart(&lab);
+    template(&lab, "again", Value::from(configmap("one", "2")).to_string());
+    let lint = || lab.run("app --enable-helm --dry-run=client").fails();
+    lint().stderr_has("shop/templates/again.yaml").stderr_has("shop/templates/greeting.yaml");
+
+    lab.write("app/values.yaml", "greeting: [");
+    lint().stderr_has("app/values.yaml");
+    lab.edit("app/kustomization.yaml", "\"includeCRDs\": true", "\"valuesInline\": {\"a\": 1}");
+    lint().stderr_has("app/values.yaml");
+}
+
+#[test]
+fn a_gateways_404_is_no_answer_to_a_lookup() {
+    let lab = lab();
+    with_chart(&lab);
+    template(
+        &lab,
+        "found",
+        Value::from(configmap(
+            "found",
+            "{{ (lookup `v1` `ConfigMap` .Release.Namespace `theirs`).data.key }}",
+        ))
+        .to_string(),
+    );
+    lab.create(configmap("theirs", "there"));
+    let (proxy, has_failed) = (lab.reverse_proxy(""), std::sync::Once::new());
+    proxy.handle(move |request| {
+        let mut is_first = false;
+        if request.path.ends_with("/theirs") {
+            has_failed.call_once(|| is_first = true);
+        }
+        if is_first { request.reply_not_found() } else { request.forward() }
+    });
+
+    lab.run("app --enable-helm").succeeds();
+
+    assert_eq!(lab.value("found"), "there");
+}
+
+#[test]
+fn a_chart_that_looks_something_else_up_keeps_its_password() {
+    let lab = lab();
+    with_chart(&lab);
+    let login = "{{ $dns := lookup `v1` `ConfigMap` `kube-system` `coredns` }}
+{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {pass: x{{ randAlphaNum 20 }} }}";
+    template(&lab, "login", login);
+    lab.run("app --enable-helm").succeeds();
+
+    lab.run("app --enable-helm").succeeds().wrote_nothing();
 }

@@ -135,14 +135,13 @@ impl Discovery {
         Ok(found.clone())
     }
 
-    /// The APIs that the server has or that the steps so far define, and the API versions whose kinds are not known.
-    pub fn api_names(&self, client: &Client) -> ApiResult<(BTreeSet<String>, Vec<String>)> {
+    /// The resources that the server has or that the steps so far define, and the API versions whose kinds are not known.
+    pub fn capabilities(&self, client: &Client) -> ApiResult<(BTreeSet<ApiResource>, Vec<String>)> {
         let Apis { served, down } = self.all(client, |_| true)?;
-        let resources = served
-            .into_iter()
-            .map(|it| it.resource)
-            .chain(Vec::from_iter(self.defined.lock().values().cloned()));
-        Ok((resources.flat_map(|resource| resource.api_names()).chain(down.clone()).collect(), down))
+        Ok((
+            served.into_iter().map(|it| it.resource).chain(self.defined.lock().values().cloned()).collect(),
+            down,
+        ))
     }
 
     /// Every kind that can be listed in a namespace, once for each of its versions. `goes` tells whether the run deletes an

@@ -1,331 +1,378 @@
-//! Gives each chart what Helm would give it: its namespace, the cluster, and whether it is installed.
+//! Renders each chart as Helm would: in its namespace, against the cluster, and as an install or an upgrade.
 //!
-//! Part of that follows only from a render. So the first render goes by a guess, which is right for charts that
-//! are installed, and the step is rendered again for as long as a render shows that the guess was wrong.
+//! Part of that follows only from a render. So the first render goes by the inventory or by a guess, and the step is
+//! rendered again for as long as a render shows that the guess was wrong.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsString;
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
+use super::api::{self, Api};
+use super::output::{self, Home, Printed};
+use super::program;
+use super::relay::Request;
 use super::releases::Release;
-use super::wrapper::{HelmCall, HelmCommand, HelmFailure, LOG_REQUESTS};
-use crate::cluster::client::Client;
 use crate::context::RunContext;
+use crate::inventory::format::ReleaseState;
 use crate::inventory::store::InventoryStore;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
-use crate::k8s::object::{SourceId, SourceObject};
+use crate::k8s::object::{ObjectId, SourceId};
+use crate::k8s::resource::ApiResource;
 use crate::steps::input::Input;
+use crate::steps::kustomization::Kustomization;
 use crate::steps::step::{Chart, Placement, Step};
+use crate::steps::variables::Variables;
 use crate::sys::files;
-use crate::sys::process::{self, Limit, Process};
 use crate::text::{indented, shown};
 use crate::yaml;
 
 const MAX_RENDERS: usize = 5;
 
-/// What one chart is told.
-#[derive(Clone, PartialEq)]
-struct Facts {
-    namespace: Option<String>,
-    is_upgrade: bool,
-    can_look_up: bool,
-}
-
 /// What the charts of a step are told, and what has come of it.
 #[derive(Default)]
 pub struct Charts {
-    /// In the order of helm's calls. The last entry is for any further call.
-    facts: Vec<Facts>,
-    /// Each `GROUP/VERSION` and `GROUP/VERSION/KIND` that the cluster or an earlier step has.
-    served_apis: BTreeSet<String>,
-    /// Those of the step's own CRDs, which Helm would install before it renders the rest.
-    own_apis: BTreeSet<String>,
+    /// What the cluster or an earlier step has. `None` for the lint.
+    served: Option<BTreeSet<ApiResource>>,
+    /// The API versions whose kinds are not known.
+    down: Vec<String>,
+    /// What the step's own CRDs define, which Helm would install before it renders the rest.
+    own: BTreeSet<ApiResource>,
+    store: Option<InventoryStore>,
+    /// What the render before has shown about each call.
+    learned: Vec<Learned>,
     /// Those of the latest render.
-    pub calls: Vec<HelmCall>,
+    calls: Vec<Call>,
     /// One for each call. The lint has none.
     pub releases: Vec<Release>,
 }
 
+#[derive(Clone, Default)]
+struct Learned {
+    is_install: Option<bool>,
+    /// Where something that we cannot see, such as a remote overlay, moves the chart's objects.
+    namespace: Option<String>,
+}
+
+/// One `helm template`.
+struct Call {
+    request: Request,
+    home: Home,
+    /// Its `is_install` is what the chart was told.
+    release: Release,
+    objects: Vec<Printed>,
+    /// Those of its `crds/`, if it is an install whose entry does not say whether it wants them.
+    left_out_crds: Vec<Printed>,
+    /// Where kustomize has put the objects that belong in the release's namespace.
+    built_in: HashSet<String>,
+    has_lookups: bool,
+}
+
 impl Charts {
-    /// `render` gives the step's documents, and has to fill in `calls`.
+    /// `render` gives the step's documents. It has to pass each call of helm to `answer`, and each object to `adopt`.
     pub fn render<D: AsRef<Value>>(
         run: &RunContext,
         step: &Step,
         mut render: impl FnMut(&mut Self) -> Result<Vec<D>>,
     ) -> Result<(Vec<D>, Self)> {
         let mut charts = Self::default();
-        if !step.enables_helm || step.charts.is_empty() && !step.has_remote_resource {
+        if !step.may_have_charts() || run.command.is_lint() {
             return Ok((render(&mut charts)?, charts));
         }
-        let client = (!run.command.is_lint()).then(|| run.client()).transpose()?;
-        let client = client.as_ref();
-        let guess = |chart| Facts {
-            namespace: namespace_of(run, client, step, chart),
-            is_upgrade: client.is_some(),
-            can_look_up: client.is_some(),
-        };
-        charts.facts = step.charts.iter().map(Some).chain([None]).map(guess).collect();
-        let down;
-        (charts.served_apis, down) =
-            client.map(|client| run.discovery.api_names(client)).transpose()?.unwrap_or_default();
-        let store = client
-            .zip(step.inventory.as_ref())
-            .map(|(client, name)| InventoryStore::load(client, name))
-            .transpose()?;
-        let mut renders = 0;
-        loop {
-            let rendered = render(&mut charts);
-            let calls = charts.calls.len();
-            if calls >= charts.facts.len() {
-                charts.facts.resize(calls + 1, charts.facts[charts.facts.len() - 1].clone());
-            }
-            let (facts, own_apis) = (charts.facts.clone(), charts.own_apis.clone());
-            match &rendered {
-                Ok(documents) => charts.learn(
-                    run,
-                    client,
-                    step,
-                    store.as_ref(),
-                    &Vec::from_iter(documents.iter().map(D::as_ref)),
-                )?,
-                Err(_) => charts.learn_from_failure(),
-            }
-            charts.refuse_unknown_capabilities(client, step, &down)?;
-            renders += 1;
-            if facts[..calls] == charts.facts[..calls] && own_apis == charts.own_apis {
-                return Ok((rendered?, charts));
-            }
-            if renders == MAX_RENDERS {
-                let rendered = rendered?;
-                run.events.warn(format!(
-                    "{}: its charts still differ after {MAX_RENDERS} renders, so the last one is used",
-                    step.name()
-                ));
-                return Ok((rendered, charts));
+        let client = &run.client()?;
+        let (served, down) = run.discovery.capabilities(client)?;
+        (charts.served, charts.down) = (Some(served), down);
+        charts.store = step.inventory.as_ref().map(|name| InventoryStore::load(client, name)).transpose()?;
+        for _ in 0..MAX_RENDERS {
+            charts.calls.clear();
+            let documents = render(&mut charts)?;
+            let objects = Vec::from_iter(documents.iter().map(D::as_ref));
+            if !charts.learn(run, step, &objects)? {
+                charts.refuse_unknown_kinds(run, step, &objects)?;
+                return Ok((documents, charts));
             }
         }
+        bail!(
+            "{}: its charts still differ after {MAX_RENDERS} renders, each with what the one before has shown",
+            step.name()
+        )
     }
 
-    /// A chart must not take what could not be read for something that the cluster lacks.
-    fn refuse_unknown_capabilities(
-        &self,
-        client: Option<&Client>,
-        step: &Step,
-        down: &[String],
-    ) -> Result<()> {
-        for call in &self.calls {
-            let doubt =
-                |what: &str| anyhow!("{}: cannot tell the chart {} {what}", step.name(), shown(&call.chart));
-            if client.is_some_and(|client| client.info.version.is_none()) {
-                return Err(doubt("the server's version, as that could not be read"));
-            }
-            let asks_for_kind = |api: &&String| {
-                let mut texts = files::paths_of(&Input::Tree(call.chart.clone()))
-                    .into_iter()
-                    .flat_map(std::fs::read_to_string);
-                texts.any(|text| text.contains(&format!("{api}/")))
-            };
-            if let Some(api) = down.iter().find(asks_for_kind) {
-                return Err(doubt(&format!("which kinds {api} has, as that API is down")));
-            }
-        }
-        Ok(())
-    }
-
-    /// The program for `--helm-command`, if the step may have a chart.
-    pub fn command(&self, run: &RunContext, step: &Step) -> Result<Option<HelmCommand>> {
-        let helm = match find_helm() {
-            _ if self.facts.is_empty() => return Ok(None),
-            // A remote base need not have a chart.
-            Err(_) if step.charts.is_empty() => return Ok(None),
-            helm => helm?,
-        };
-        let mut common =
-            Vec::from_iter(self.served_apis.union(&self.own_apis).map(|api| format!("--api-versions={api}")));
-        if let Some(client) = run.connected_client() {
-            let context = &client.info.context;
-            common.extend([LOG_REQUESTS.into(), format!("--kube-context={}", context.name)]);
-            common.extend(context.kubeconfig.iter().map(|file| format!("--kubeconfig={}", file.display())));
-            common.extend(run.options.impersonate.iter().map(|user| format!("--kube-as-user={user}")));
-            common
-                .extend(client.info.version.iter().map(|version| format!("--kube-version={}", version.text)));
-        }
-        let flags = |facts: &Facts| {
-            let namespace = format!("--namespace={}", facts.namespace.as_deref().unwrap_or("default"));
-            let switches = [(facts.is_upgrade, "--is-upgrade"), (facts.can_look_up, "--dry-run=server")];
-            switches
-                .into_iter()
-                .filter(|(is_on, _)| *is_on)
-                .map(|(_, flag)| flag.into())
-                .chain([namespace])
-                .collect()
-        };
-        HelmCommand::new(&helm, &common, &Vec::from_iter(self.facts.iter().map(flags))).map(Some)
-    }
-
-    /// The error of the chart that has ended the latest render, if one did.
-    pub fn error(&self, step: &Step) -> Option<anyhow::Error> {
-        let call = self.calls.last()?;
-        let text = match call.output.as_ref().err()? {
-            HelmFailure::NoServerDryRun => "a chart's `lookup` needs Helm 3.13 or later; upgrade helm".into(),
-            HelmFailure::UnservedKind(text) => format!(
-                "{text}\nHelm 4 cannot do a chart's lookups while one of its kinds is missing. \
-                 Install the CRDs in an earlier step, or use Helm 3."
+    /// The objects for one of kustomize's calls of helm.
+    pub fn answer(&mut self, run: &RunContext, step: &Step, request: Request) -> Result<String> {
+        let (entry, learned) =
+            (self.entry_of(step, &request), self.learned.get(self.calls.len()).cloned().unwrap_or_default());
+        let named = entry.placement.namespace_of_objects().or(entry.namespace.as_deref()).map(String::from);
+        let namespace = learned.namespace.or(named).or(request.namespace.clone());
+        let inner = [entry.namespace.clone(), entry.placement.own.namespace.clone()].into_iter().flatten();
+        let home =
+            Home { overruled: inner.filter(|name| Some(name) != namespace.as_ref()).collect(), namespace };
+        let of_run =
+            run.pinned_context().map(|context| context.namespace.clone()).or(run.options.namespace.clone());
+        let helm_name = request.release.clone();
+        let mut release = Release {
+            name: format!(
+                "chart {} as {}",
+                request.chart.file_name().unwrap_or_default().display(),
+                entry.placement.rename(helm_name.as_deref().unwrap_or("release"))
             ),
-            HelmFailure::Other(text) => text.clone(),
+            namespace: home.namespace.clone().or(of_run).unwrap_or("default".into()),
+            helm_name,
+            ..Release::default()
         };
-        Some(anyhow!("{}: the chart {} failed:\n{}", step.name(), shown(&call.chart), indented(&text)))
+        let recorded = self.store.as_ref().and_then(|store| store.hooks.releases.get(&release.key()));
+        let known = recorded
+            .map(|state| *state == ReleaseState::Installing)
+            .or(learned.is_install)
+            .or(self.served.is_none().then_some(true));
+        release.is_install = known.unwrap_or(self.store.as_ref().is_some_and(|store| !store.exists()));
+        let mut call = Call {
+            request,
+            home,
+            release,
+            objects: Vec::new(),
+            left_out_crds: Vec::new(),
+            built_in: HashSet::new(),
+            has_lookups: false,
+        };
+        let mut output = self.template(run, step, &entry, &mut call)?;
+        // Many charts refuse an upgrade that finds no password, and any chart has to allow a delete.
+        if output.is_err() && (known.is_none() || run.command.is_delete()) && !call.release.is_install {
+            call.release.is_install = true;
+            output = self.template(run, step, &entry, &mut call)?;
+        }
+        let failure = format!("{}: the chart {} failed", step.name(), shown(&call.request.chart));
+        let output = output.map_err(|text| anyhow!("{failure}:\n{}", indented(&text)))?;
+        call.objects = output::parse(&output).context(failure)?;
+        if !call.request.includes_crds() {
+            call.left_out_crds =
+                call.objects.extract_if(.., |it| !it.template.contains("/templates/")).collect();
+        }
+        let stream = call.home.hand_over(self.calls.len(), &mut call.objects);
+        self.calls.push(call);
+        Ok(stream)
     }
 
-    fn learn(
-        &mut self,
+    /// A remote base is on disk while kustomize renders it.
+    fn entry_of(&self, step: &Step, request: &Request) -> Chart {
+        let is_like = |other: &Request| (&other.chart, &other.release) == (&request.chart, &request.release);
+        let earlier = self.calls.iter().filter(|call| is_like(&call.request)).count();
+        let is_entry = |entry: &Chart| {
+            entry.release == request.release
+                && request.chart.starts_with(&entry.home)
+                && request.chart.ends_with(&entry.name)
+        };
+        let outer = || step.placement.own.clone();
+        let in_remote = |dir: &Path| {
+            let kustomization = Kustomization::read(dir).ok()??;
+            let placement =
+                Placement { own: kustomization.transform(), outer: outer(), inner_namespace: None };
+            Some(Chart {
+                placement,
+                ..kustomization.chart_entries().into_iter().filter(is_entry).nth(earlier)?
+            })
+        };
+        let local = step.charts.iter().filter(|entry| is_entry(entry)).nth(earlier).cloned();
+        local
+            .or_else(|| request.chart.ancestors().find_map(in_remote))
+            .unwrap_or(Chart { placement: step.placement.clone(), ..Chart::default() })
+    }
+
+    fn template(
+        &self,
         run: &RunContext,
-        client: Option<&Client>,
         step: &Step,
-        store: Option<&InventoryStore>,
-        objects: &[&Value],
-    ) -> Result<()> {
-        let (mut entries, ids) =
-            (Vec::from_iter(&step.charts), Vec::from_iter(objects.iter().map(|it| SourceId::of(it))));
-        let earlier = std::mem::take(&mut self.releases);
-        for (at, (call, facts)) in self.calls.iter().zip(&mut self.facts).enumerate() {
-            let is_entry =
-                |chart: &&Chart| chart.release == call.release && call.chart.ends_with(&chart.name);
-            let entry = entries.iter().position(is_entry).map(|found| entries.remove(found));
-            let namespace = namespace_of(run, client, step, entry);
-            let had_namespace = std::mem::replace(&mut facts.namespace, namespace) == facts.namespace;
-            if client.is_none() {
+        entry: &Chart,
+        call: &mut Call,
+    ) -> Result<Result<String, String>> {
+        let Call { request, release, .. } = &*call;
+        let mut args = Vec::from_iter(request.release.clone());
+        args.extend([request.chart.display().to_string(), format!("--namespace={}", release.namespace)]);
+        args.extend(request.other_flags.clone());
+        // kustomize's merge of the values would lose a null, and the name of a file with a mistake.
+        let values =
+            entry.values_files.clone().unwrap_or(Vec::from_iter(request.values_files.first().cloned()));
+        args.extend(
+            values
+                .into_iter()
+                .chain(request.values_files.iter().skip(1).cloned())
+                .map(|file| format!("--values={file}")),
+        );
+        let inline = yaml::as_document(&entry.inline_values);
+        let Some(served) = &self.served else {
+            args.extend(request.api_versions.iter().map(|api| format!("--api-versions={api}")));
+            args.extend(request.kube_version.iter().map(|version| format!("--kube-version={version}")));
+            return program::template(&args, &inline, None, &run.cancel);
+        };
+        args.extend(run.helm_flags()?.iter().map(ToString::to_string));
+        args.extend((!release.is_install).then(|| "--is-upgrade".into()));
+        args.extend((release.is_install && entry.includes_crds.is_none()).then(|| "--include-crds".into()));
+        let (client, variables) = (&run.client()?, Variables::of(step));
+        let version = request.kube_version.as_deref().or(client
+            .info
+            .version
+            .as_ref()
+            .map(|version| version.text.as_str()));
+        // What a chart renders for a delete matters little, and must not keep that from happening.
+        let version = version.or(run.command.is_delete().then_some("v1.999.0")).with_context(|| {
+            format!("{}: the server's /version cannot be read, and the chart {} may need it; set `kubeVersion` in its entry", step.name(), shown(&request.chart))
+        })?;
+        // A chart looks for its objects under the names that it has given them.
+        let places = |id: ObjectId| {
+            let id = ObjectId { namespace: variables.fill_text(&id.namespace).unwrap_or(id.namespace), ..id };
+            let renamed = ObjectId { name: entry.placement.rename(&id.name), ..id.clone() };
+            if renamed == id { vec![id] } else { vec![renamed, id] }
+        };
+        let assumed = request.api_versions.iter().chain(&self.down).map(|name| api::assumed(name));
+        let is_new = |it: &ApiResource| {
+            !served.iter().any(|known| (&known.api_version, &known.kind) == (&it.api_version, &it.kind))
+        };
+        let resources =
+            served.iter().cloned().chain(self.own.iter().cloned().chain(assumed).filter(is_new)).collect();
+        let mut api = Api {
+            client,
+            version,
+            resources,
+            unserved: Vec::new(),
+            places: &places,
+            has_lookups: false.into(),
+            is_rendered: false.into(),
+        };
+        loop {
+            let output = api.serve(|url| program::template(&args, &inline, Some(url), &run.cancel))??;
+            match output.as_ref().err().map(|failure| program::unserved_kinds(failure)).unwrap_or_default() {
+                kinds if kinds.is_empty() || !api.unserved.is_empty() => {
+                    call.has_lookups = api.has_lookups.into_inner();
+                    return Ok(output);
+                }
+                kinds => {
+                    (api.unserved, api.is_rendered) =
+                        (kinds.iter().map(|name| api::assumed(name)).collect(), false.into())
+                }
+            }
+        }
+    }
+
+    /// For an object that kustomize has built: if it is a chart's, puts it in its place and gives its template.
+    pub fn adopt(&mut self, built: &mut Value) -> Option<String> {
+        let (call, at) = output::untag(built)?;
+        let call = self.calls.get_mut(call)?;
+        let Printed { value, template } = call.objects.get(at)?;
+        call.home.restore(value, built);
+        if ["", &call.release.namespace].contains(&value.namespace()) && !built.namespace().is_empty() {
+            call.built_in.insert(built.namespace().into());
+        }
+        call.release.members.insert(SourceId::of(built));
+        Some(template.clone())
+    }
+
+    /// A line for each object of a chart that an error of kustomize is about.
+    pub fn templates_in(&self, error: &str) -> String {
+        let words: HashSet<_> = error.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
+        let is_named = |Printed { value, .. }: &&Printed| {
+            words.contains(value.kind()) && value.name().split(['.', ':']).all(|part| words.contains(part))
+        };
+        let named = self.calls.iter().flat_map(|call| &call.objects).filter(is_named);
+        named
+            .map(|it| format!("\n{} {} comes from {}", it.value.kind(), it.value.name(), it.template))
+            .collect()
+    }
+
+    /// Finds the state of each release. Tells whether a chart has been told something else.
+    fn learn(&mut self, run: &RunContext, step: &Step, objects: &[&Value]) -> Result<bool> {
+        let (variables, mut was_wrong) = (Variables::of(step), false);
+        let filled = |text: &String| variables.fill_text(text).unwrap_or(text.clone());
+        self.learned.resize(self.calls.len(), Learned::default());
+        self.releases.clear();
+        for (call, learned) in self.calls.iter().zip(&mut self.learned) {
+            let members = call.release.members.iter().map(|id| SourceId {
+                name: filled(&id.name),
+                namespace: id.namespace.as_ref().map(filled),
+                ..id.clone()
+            });
+            let mut release =
+                Release { members: members.collect(), is_install: false, ..call.release.clone() };
+            if let [moved] = Vec::from_iter(&call.built_in)[..]
+                && *moved != release.namespace
+                && learned.namespace.is_none()
+            {
+                (learned.namespace, was_wrong) = (Some(moved.clone()), true);
                 continue;
             }
-            let placement = entry.map_or(&step.placement, |entry| &entry.placement);
-            let namespace = facts.namespace.clone().unwrap_or_default();
-            let mut release = Release { namespace, ..find_release(call, placement, &ids) };
             // An object that only an install renders may be the one that shows the chart to be installed.
-            if had_namespace
-                && earlier.get(at).is_none_or(|earlier| earlier.is_install || earlier.key() != release.key())
-            {
-                release.read_state(run, step, store, objects)?;
+            if learned.is_install != Some(false) {
+                release.read_state(run, step, self.store.as_ref(), objects)?;
             }
-            // A chart looks for its objects under the names and in the namespace that it has given them.
-            let own_namespace = entry.and_then(|entry| entry.namespace.as_deref());
-            let is_moved =
-                own_namespace.zip(placement.namespace_of_objects()).is_some_and(|(own, set)| own != set);
-            let misses_objects = call.looks_up && (is_moved || !placement.rename("").is_empty());
-            // Such a chart may refuse an upgrade and is still applied, and any chart can still be deleted.
-            let stays_install = !facts.is_upgrade && (misses_objects || run.command.is_delete());
-            facts.is_upgrade = !release.is_install && !stays_install;
-            release.looks_up = call.looks_up && !misses_objects && facts.is_upgrade;
+            let may_stay = run.command.is_delete() && learned.is_install == Some(false);
+            was_wrong |= release.is_install != call.release.is_install && !may_stay;
+            learned.is_install = Some(release.is_install);
             self.releases.push(release);
         }
-        if client.is_some() && !self.calls.is_empty() {
-            let defined =
-                objects.iter().flat_map(|object| kinds::defined_by(object)).flat_map(|it| it.api_names());
-            self.own_apis.extend(defined.filter(|api| !self.served_apis.contains(api)));
+        let defined =
+            objects.iter().flat_map(|object| kinds::defined_by(object)).filter(|_| !self.calls.is_empty());
+        for resource in defined.filter(|resource| !self.served.iter().any(|served| served.contains(resource)))
+        {
+            was_wrong |= self.own.insert(resource);
         }
-        Ok(())
+        Ok(was_wrong)
     }
 
-    fn learn_from_failure(&mut self) {
-        match self.calls.last().map(|call| (&call.output, call.looks_up)) {
-            Some((Err(HelmFailure::UnservedKind(_)), false)) => {
-                self.facts[self.calls.len() - 1].can_look_up = false
+    /// A chart must not take the kinds of an API that is down for ones that the cluster lacks. The step may be its repair.
+    fn refuse_unknown_kinds(&self, run: &RunContext, step: &Step, objects: &[&Value]) -> Result<()> {
+        let is_foreign =
+            |api: &&String| objects.iter().all(|object| ObjectId::of(object) != kinds::api_service_id(api));
+        for api in self.down.iter().filter(is_foreign).filter(|_| !run.command.is_delete()) {
+            for Call { request, .. } in &self.calls {
+                let asks = files::paths_of(&Input::Tree(request.chart.clone()))
+                    .iter()
+                    .any(|file| mentions(file, &format!("\"{api}/")));
+                let (step, chart, service) = (step.name(), shown(&request.chart), kinds::api_service_id(api));
+                ensure!(
+                    !asks,
+                    "{step}: cannot tell the chart {chart} which kinds {api} has, as that API is down; repair or delete the {service}"
+                );
             }
-            // Many charts refuse an upgrade that finds no password.
-            _ if self.releases.is_empty() => self.facts.iter_mut().for_each(|facts| facts.is_upgrade = false),
-            _ => {}
         }
+        Ok(())
     }
 
     /// Whether the cluster may have changed, since the render, in a way that a chart would see.
     pub fn is_outdated(&self, run: &RunContext, follows_writes: bool) -> Result<bool> {
-        let looks_up = self.calls.iter().any(|call| call.looks_up);
+        let has_lookups = self.calls.iter().any(|call| call.has_lookups);
         Ok(follows_writes
             && !self.releases.is_empty()
-            && (looks_up || run.discovery.api_names(&run.client()?)?.0 != self.served_apis))
+            && (has_lookups || Some(run.discovery.capabilities(&run.client()?)?.0) != self.served))
     }
 
     /// Helm installs the `crds/` of a chart with its first release, and kustomize only on request.
-    pub fn warn_of_missing_crds(&self, run: &RunContext, step: &Step) -> Result<()> {
-        let new = self.calls.iter().zip(&self.releases).filter(|(_, release)| release.is_install);
-        for (call, _) in new.filter(|(call, _)| !call.includes_crds) {
-            let args = [OsString::from("show"), "crds".into(), call.chart.clone().into()];
-            let limit = Limit::Total(run.connection.kubectl.timeout());
-            let crds =
-                documents(&Process::new(&find_helm()?, args.into(), limit).capture("", &run.cancel)?.stdout);
-            let is_there = |api: &String| self.served_apis.contains(api) || self.own_apis.contains(api);
-            let is_missing =
-                |crd: &&Value| kinds::defined_by(crd).iter().any(|it| !it.api_names().iter().all(is_there));
-            if let Some(crd) = crds.iter().find(is_missing) {
-                run.events.warn(format!(
-                    "{}: the cluster lacks CRDs of the chart {}, such as {}; add `includeCRDs: true` to its entry",
+    pub fn refuse_missing_crds(&self, step: &Step) -> Result<()> {
+        let is_there = |resource: &ApiResource| {
+            self.served.iter().chain([&self.own]).any(|known| known.contains(resource))
+        };
+        for Call { request, left_out_crds, .. } in &self.calls {
+            let is_missing = |crd: &&Printed| {
+                crd.value.kind() == kinds::CRD.1 && !kinds::defined_by(&crd.value).iter().any(is_there)
+            };
+            if let Some(crd) = left_out_crds.iter().find(is_missing) {
+                bail!(
+                    "{}: the cluster lacks CRDs of the chart {}, such as {}; add `includeCRDs: true` to its entry, or \
+                     `includeCRDs: false` to go without them",
                     step.name(),
-                    shown(&call.chart),
-                    crd.name()
-                ));
+                    shown(&request.chart),
+                    crd.value.name()
+                );
             }
         }
         Ok(())
     }
 }
 
-fn find_helm() -> Result<std::path::PathBuf> {
-    process::find("helm", "helmCharts needs it, from https://helm.sh/docs/intro/install/")
-}
-
-/// The namespace that kustomize puts the chart's objects in. `None` stands for a chart of a remote base.
-fn namespace_of(
-    run: &RunContext,
-    client: Option<&Client>,
-    step: &Step,
-    chart: Option<&Chart>,
-) -> Option<String> {
-    let placement = chart.map_or(&step.placement, |chart| &chart.placement);
-    let of_run = client.map(Client::namespace).or(run.options.namespace.as_deref());
-    placement.namespace_of_objects().or(of_run).map(Into::into)
-}
-
-fn documents(stream: &str) -> Vec<Value> {
-    yaml::documents(stream).into_iter().flat_map(yaml::parse_like_kubectl).collect()
-}
-
-/// Finds what helm has printed among the step's objects, which kustomize may have renamed and moved.
-fn find_release(call: &HelmCall, placement: &Placement, ids: &[SourceId]) -> Release {
-    let find = |printed: SourceId| {
-        let (renamed, namespace) = (
-            placement.rename(&printed.name),
-            placement.namespace_of_objects().or(printed.namespace.as_deref()),
-        );
-        let same = ids
-            .iter()
-            .filter(|id| id.kind == printed.kind && (id.name == renamed || id.name == printed.name));
-        same.max_by_key(|id| (id.namespace.as_deref() == namespace, id.name == renamed)).cloned()
-    };
-    let printed = documents(call.output.as_deref().unwrap_or_default());
-    let members: HashSet<_> = printed.iter().map(SourceId::of).filter_map(find).collect();
-    let chart = Path::file_name(&call.chart).unwrap_or_default().display();
-    let name = format!("chart {chart} as {}", placement.rename(call.release.as_deref().unwrap_or("release")));
-    Release { name, members, ..Release::default() }
-}
-
-/// kustomize leaves the namespace of an entry to the chart's templates, and many set none.
-pub fn warn_of_missed_namespace(run: &RunContext, step: &Step, objects: &[SourceObject]) {
-    let client = run.connected_client();
-    let is_elsewhere =
-        |chart: &&Chart| chart.namespace != namespace_of(run, client.as_ref(), step, Some(chart));
-    if let Some(wanted) = step.charts.iter().filter(is_elsewhere).find_map(|chart| chart.namespace.as_ref())
-        && let Some(object) = objects
-            .iter()
-            .find(|object| object.id.namespace.is_none() && !kinds::is_cluster_scoped(object.id.group_kind()))
-    {
-        run.events.warn(format!(
-            "{}: objects such as {} name no namespace, so they miss the chart's namespace {wanted}; \
-             add `namespace: {wanted}` to the kustomization",
-            step.name(),
-            object.id.kubectl_name()
-        ));
-    }
+/// A packed chart has its templates as plain text once it is unzipped.
+fn mentions(file: &Path, text: &str) -> bool {
+    let (bytes, mut unzipped) = (std::fs::read(file).unwrap_or_default(), Vec::new());
+    let is_packed = flate2::read::GzDecoder::new(bytes.as_slice()).read_to_end(&mut unzipped).is_ok();
+    String::from_utf8_lossy(if is_packed { &unzipped } else { &bytes }).contains(text)
 }

@@ -69,7 +69,7 @@ pub fn keep_values(
             .push((state, second));
     }
     let mut errors = HashMap::new();
-    for (release, members) in by_release {
+    for members in by_release.into_values() {
         let (mut states, seconds): (Vec<_>, Vec<_>) = members.into_iter().unzip();
         let renders = states.iter().zip(&seconds).map(|(state, second)| {
             let first = &state.object.value;
@@ -79,10 +79,7 @@ pub fn keep_values(
                 live: if first == second { None } else { state.live().value() }.unwrap_or_default(),
             }
         });
-        let mut fields = random::judge(&Vec::from_iter(renders));
-        if release.is_some_and(|at| releases[at].looks_up) {
-            leave_to_chart(ctx, &states, &seconds, &mut fields);
-        }
+        let fields = random::judge(&Vec::from_iter(renders));
         keep(ctx, options, &mut states, &fields);
         errors.extend(
             fields
@@ -91,34 +88,6 @@ pub fn keep_values(
         );
     }
     Ok(errors)
-}
-
-/// A chart that looks at the cluster has chosen what to keep.
-fn leave_to_chart(
-    ctx: StepContext,
-    states: &[&mut ObjectState],
-    seconds: &[serde_json::Value],
-    fields: &mut [RandomField],
-) {
-    for field in fields {
-        // helm takes a gateway's 404 for an object that is missing, and then the second render finds it.
-        if matches!(&field.verdict, Verdict::Keep(live) if seconds[field.object].pointer(&field.pointer) == Some(live))
-        {
-            continue;
-        }
-        let state = &states[field.object];
-        if matches!(field.verdict, Verdict::Keep(_) | Verdict::Edited)
-            && state.may_exist()
-            && state.is_open_write()
-        {
-            ctx.note(format!(
-                "{} gets a new random {} on each run, as it would from Helm",
-                state.object.id.located(),
-                field.path
-            ));
-        }
-        field.verdict = Verdict::Fresh;
-    }
 }
 
 fn keep(ctx: StepContext, options: &ChangeOptions, states: &mut [&mut ObjectState], fields: &[RandomField]) {

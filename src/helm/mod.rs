@@ -1,7 +1,10 @@
-//! Helm charts: the script that kustomize runs in place of helm, what a chart is told, and its random values.
+//! Helm charts: how kustomize's calls of helm are answered, what a chart sees, and what it makes at random.
 
+mod api;
 pub mod charts;
 pub mod keep;
+mod output;
+pub mod program;
 pub mod random;
+pub mod relay;
 pub mod releases;
-pub mod wrapper;

@@ -21,14 +21,14 @@ use crate::steps::step::Step;
 /// What Helm would install together: the objects of an entry of `helmCharts`, or the rest of a step.
 #[derive(Clone, Default)]
 pub struct Release {
-    /// Such as `chart redis as main`. It is empty for the rest of a step, as are the next two fields.
+    /// Such as `chart redis as main`. It is empty for the rest of a step, as are the next three fields.
     pub name: String,
+    /// What Helm calls it, if its entry says.
+    pub helm_name: Option<String>,
     pub namespace: String,
     pub members: HashSet<SourceId>,
     /// Its first install is to come, or has not finished.
     pub is_install: bool,
-    /// The chart calls `lookup`, and can find its own objects that way.
-    pub looks_up: bool,
 }
 
 impl Release {

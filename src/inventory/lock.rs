@@ -33,7 +33,7 @@ pub struct Basis {
 impl Basis {
     /// `None` if no other run could outdate the render.
     pub fn of(run: &RunContext, step: &Step) -> Result<Option<Self>> {
-        let has_charts = step.enables_helm && (!step.charts.is_empty() || step.has_remote_resource);
+        let has_charts = step.may_have_charts();
         let Some(writer) = run.writer.as_ref().filter(|_| has_charts || !step.commands.is_empty()) else {
             return Ok(None);
         };

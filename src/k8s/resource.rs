@@ -40,11 +40,6 @@ impl ApiResource {
         ObjectId::new(self.group(), &self.kind, namespace, name)
     }
 
-    /// As a chart asks for it in `.Capabilities.APIVersions`.
-    pub fn api_names(&self) -> [String; 2] {
-        [self.api_version.clone(), format!("{}/{}", self.api_version, self.kind)]
-    }
-
     /// The CRD that defines this resource, if it is a custom one.
     pub fn crd_id(&self) -> ObjectId {
         let name = format!("{}.{}", self.plural, self.group());

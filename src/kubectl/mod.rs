@@ -14,6 +14,7 @@ pub mod stderr;
 
 use std::env;
 use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -27,7 +28,6 @@ use self::login::{KnownLines, Splitter};
 use self::outcome::answer;
 use self::standby::StandbySlot;
 use crate::error::{ApiError, ApiResult, OnceResult};
-use crate::helm::wrapper::HelmCommand;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::Version;
@@ -129,23 +129,24 @@ impl Kubectl {
         &self,
         dir: &Path,
         step: &Step,
-        helm: Option<&HelmCommand>,
+        helm: Option<(&Path, UnixStream)>,
         cancel: &Cancel,
     ) -> ApiResult<Finished> {
         let mut args = vec![OsString::from("kustomize"), dir.into()];
         if step.enables_helm {
             args.push("--enable-helm".into());
-            args.extend(helm.iter().flat_map(|helm| ["--helm-command".into(), helm.path().into()]));
+            args.extend(helm.iter().flat_map(|(helm, _)| ["--helm-command".into(), helm.into()]));
         }
         if self.options.may_load_outside_root() {
             args.push("--load-restrictor=LoadRestrictionsNone".into());
         }
         let timeout = if step.has_remote_resource { self.timeout() } else { RENDER_TIMEOUT };
-        let mut process = self.process(args, Limit::Total(timeout));
-        if helm.is_some() {
-            process = process.through_shell(r#"exec "$@" 3>&2"#, []);
+        let process = self.process(args, Limit::Total(timeout));
+        match helm {
+            // The answers to helm's calls may need a kubectl, so this one must not hold a permit.
+            Some((_, socket)) => process.capture_with_socket(socket, cancel).map_err(ApiError::other),
+            None => self.capture(process, "", cancel),
         }
-        self.capture(process, "", cancel)
     }
 
     pub fn context_names(&self, cancel: &Cancel) -> ApiResult<String> {

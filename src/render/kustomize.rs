@@ -1,12 +1,14 @@
 //! Gets the documents of a kustomization, and names the mistakes in its files.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::context::RunContext;
 use crate::helm::charts::Charts;
-use crate::helm::wrapper;
+use crate::helm::{program, relay};
 use crate::kubectl::kustomize::{self, KustomizeFailure};
 use crate::steps::sources::Sources;
 use crate::steps::step::Step;
@@ -22,15 +24,30 @@ pub struct Output {
 }
 
 pub fn build(run: &RunContext, step: &Step, sources: &Sources, charts: &mut Charts) -> Result<Output> {
-    let helm = charts.command(run, step)?;
     let (mut verified, refused) = (Ok(()), run.cancel.child());
     let finished = std::thread::scope(|scope| {
         scope.spawn(|| verified = sources.verify().inspect_err(|_| refused.raise()));
-        run.connection.kubectl.kustomize(&step.dir, step, helm.as_ref(), &refused)
+        let kustomize =
+            |helm: Option<(&Path, _)>| run.connection.kubectl.kustomize(&step.dir, step, helm, &refused);
+        let helm = match program::find() {
+            _ if !step.may_have_charts() => return Ok(kustomize(None)?),
+            // A remote base need not have a chart.
+            Err(_) if step.charts.is_empty() => return Ok(kustomize(None)?),
+            helm => helm?,
+        };
+        if !step.charts.is_empty() && !run.command.is_lint() {
+            // The run keeps the result, good or bad.
+            scope.spawn(|| run.helm_flags());
+        }
+        anyhow::Ok(relay::run(
+            &helm,
+            |script, socket| kustomize(Some((script, socket))),
+            |request| charts.answer(run, step, request),
+        )??)
     });
     verified?;
-    let (name, mut finished) = (step.name(), finished?);
-    charts.calls = wrapper::take_calls(&mut finished.stderr);
+    let (name, finished) =
+        (step.name(), finished.inspect_err(|_| sources.learn_secrets(&run.events.secrets))?);
     let failure = match kustomize::parse(finished) {
         Ok(kustomize::KustomizeOutput { yaml, warnings }) => {
             let parse = |text: &str| Ok((text.to_owned(), yaml::parse_like_kubectl(text)?));
@@ -44,7 +61,6 @@ pub fn build(run: &RunContext, step: &Step, sources: &Sources, charts: &mut Char
     };
     sources.learn_secrets(&run.events.secrets);
     sources.find_error()?;
-    charts.error(step).map_or(Ok(()), Err)?;
     match failure {
         KustomizeFailure::NeedsHelm => {
             bail!("{name} uses helmCharts, which needs --enable-helm, or `enableHelm: true` in its settings")
@@ -55,7 +71,10 @@ pub fn build(run: &RunContext, step: &Step, sources: &Sources, charts: &mut Char
             indented(&message)
         ),
         KustomizeFailure::Other(status, message) => {
-            bail!("{name}: kubectl kustomize failed ({status}):\n{}", indented(&message))
+            bail!(
+                "{name}: kubectl kustomize failed ({status}):\n{}",
+                indented(&format!("{message}{}", charts.templates_in(&message)))
+            )
         }
     }
 }

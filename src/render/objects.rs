@@ -15,7 +15,7 @@ use super::{images, typos};
 use crate::context::RunContext;
 use crate::drift::normalize;
 use crate::error::MultiError;
-use crate::helm::charts::{self, Charts};
+use crate::helm::charts::Charts;
 use crate::hooks::annotations::{self, Order};
 use crate::hooks::due;
 use crate::inventory::lock::Basis;
@@ -56,7 +56,6 @@ pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
     {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
-    charts::warn_of_missed_namespace(run, step, &objects);
     Ok(Rendered { objects, unselected, charts, basis, summary })
 }
 

@@ -23,7 +23,7 @@ pub struct Document {
     /// What kubectl gets.
     pub text: String,
     pub value: Value,
-    /// `FILE:LINE`. kustomize does not tell.
+    /// `FILE:LINE`, or a chart's template. kustomize does not tell.
     pub origin: Option<String>,
 }
 
@@ -140,7 +140,11 @@ fn run_kustomize(run: &RunContext, step: &Step, charts: &mut Charts) -> Result<V
     for warning in output.warnings {
         run.events.warn(format!("{}: {warning}", step.name()));
     }
-    Ok(output.documents.into_iter().map(|(text, value)| Document { text, value, origin: None }).collect())
+    let document = |(text, mut value)| match charts.adopt(&mut value) {
+        Some(template) => Document::of(value, Some(template)),
+        None => Document { text, value, origin: None },
+    };
+    Ok(output.documents.into_iter().map(document).collect())
 }
 
 fn run_command(

@@ -41,7 +41,6 @@ pub fn run(
         let mut render = render;
         loop {
             let rendered = render::finish(run, index, render, &mut summaries, follows_writes, &on_render)?;
-            rendered.charts.warn_of_missing_crds(run, step)?;
             let ctx = StepContext { run, index, step, summaries: &summaries, earlier };
             let result = prepare(ctx, rendered).map_or_else(StepResult::from, Runner::run);
             if !result.outcome.as_ref().is_err_and(|error| error.is::<Overtaken>()) {
@@ -77,6 +76,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     if let Command::Check(_) = run.command {
         return without_writes(observe::resolve_without_reading(run, &client, rendered.objects));
     }
+    rendered.charts.refuse_missing_crds(step)?;
     // The step may have been rendered only now, or the run may have connected only now.
     render::namespace_flag::refuse_unused(run, ctx.summaries)?;
     lock::open_inventories(run, &client, ctx.summaries)?;
@@ -88,7 +88,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         // An autoscaler counts even if `-l` leaves it out.
         autoscaled: Autoscaled::among(objects.iter().chain(&unselected), client.namespace()),
         own_uids: run.inventories.own_uids(),
-        releases: charts.calls.iter().filter_map(|call| call.release.clone()).collect(),
+        releases: charts.releases.iter().filter_map(|release| release.helm_name.clone()).collect(),
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };

@@ -107,11 +107,8 @@ impl Kustomization {
             config.api_version() == "builtin"
                 && PLUGINS_WITHOUT_FILES.split(' ').any(|kind| kind == config.kind())
         };
-        let names_no_file = |entry: &str| {
-            let file = self.path.with_file_name(entry);
-            let configs = if file.exists() { files::read_documents(&file) } else { yaml::parse_all(entry) };
-            configs.is_ok_and(|configs| configs.iter().all(is_harmless))
-        };
+        let names_no_file =
+            |entry: &str| self.configs(entry).is_ok_and(|configs| configs.iter().all(is_harmless));
         let strings =
             |fields: [&str; 3]| fields.into_iter().flat_map(|field| self.strings(field)).collect::<Vec<_>>();
         !self.value.entries("").all(|(field, _)| known.contains(&field.as_str()))
@@ -128,16 +125,41 @@ impl Kustomization {
 
     /// Only the whole tree can tell the placement of an entry.
     pub fn chart_entries(&self) -> Vec<Chart> {
-        let entry = |chart| {
+        let dir = self.path.with_file_name("");
+        let entry = |chart: &Value| {
             let text = |field| strings(chart, field).pop().filter(|text| !text.is_empty()).map(String::from);
+            let home = text("chartHome").or(self.strings("helmGlobals.chartHome").pop().map(String::from));
+            let file = text("valuesFile")
+                .map(|file| if looks_remote(&file) { file } else { dir.join(file).display().to_string() });
+            let inline_values = field(chart, "valuesInline").clone();
+            let inline = inline_values.entries("").next().map(|_| "-".to_owned());
+            let values_files = match text("valuesMerge").as_deref() {
+                Some("merge") => None,
+                Some("replace") => Some(Vec::from_iter(inline.or(file))),
+                _ => Some(file.into_iter().chain(inline).collect()),
+            };
             Chart {
                 name: text("name").unwrap_or_default(),
+                home: files::clean(&dir.join(home.unwrap_or("charts".into()))),
                 release: text("releaseName"),
                 namespace: text("namespace"),
+                values_files,
+                inline_values,
+                includes_crds: field(chart, "includeCRDs").as_bool(),
                 placement: Placement::default(),
             }
         };
-        self.value.list("/helmCharts").iter().map(entry).collect()
+        let generators =
+            self.strings("generators").into_iter().flat_map(|entry| self.configs(entry).unwrap_or_default());
+        let generators: Vec<_> =
+            generators.filter(|config| config.kind() == "HelmChartInflationGenerator").collect();
+        field(&self.value, "helmCharts").list("").iter().chain(&generators).map(entry).collect()
+    }
+
+    /// The plugin configurations in an entry of `generators` or `transformers`.
+    fn configs(&self, entry: &str) -> Result<Vec<Value>> {
+        let file = self.path.with_file_name(entry);
+        if file.exists() { files::read_documents(&file) } else { yaml::parse_all(entry) }
     }
 
     /// The directories of its Helm charts, and whether one comes from a repository.
@@ -151,6 +173,13 @@ impl Kustomization {
 /// Several fields take YAML in place of a path.
 fn is_inline(entry: &str) -> bool {
     entry.contains('\n') || entry.contains(": ") || entry.starts_with(['{', '['])
+}
+
+fn field<'a>(value: &'a Value, key: &str) -> &'a Value {
+    value
+        .entries("")
+        .find(|(name, _)| name.eq_ignore_ascii_case(key))
+        .map_or(&Value::Null, |(_, found)| found)
 }
 
 /// The strings under a dotted field. kustomize ignores the case of keys.

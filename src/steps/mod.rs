@@ -3,7 +3,7 @@
 mod cue;
 mod graph;
 pub mod input;
-mod kustomization;
+pub mod kustomization;
 pub mod manifests;
 pub mod planning;
 pub mod resources;

@@ -77,6 +77,15 @@ impl Sources {
 
     /// After a failed render: the first error that we can name better than kustomize.
     pub fn find_error(&self) -> Result<()> {
+        let charts = self.0.members.iter().flat_map(|member| &member.charts);
+        for path in charts
+            .flat_map(|chart| &chart.values_files)
+            .flatten()
+            .map(Path::new)
+            .filter(|path| path.is_file())
+        {
+            files::parse(path, &files::read(path, files::MAX_SOURCE_BYTES)?, yaml::parse_like_kubectl)?;
+        }
         for path in self.files(&[FileKind::Resource]) {
             let text = files::read(path, files::MAX_SOURCE_BYTES)?;
             for document in files::parse(path, &text, |text| yaml::parse_all_as(text, Dialect::Kubectl))? {

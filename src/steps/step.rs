@@ -46,6 +46,10 @@ impl Step {
         self.manifests.push(source);
     }
 
+    pub fn may_have_charts(&self) -> bool {
+        self.enables_helm && (!self.charts.is_empty() || self.has_remote_resource)
+    }
+
     pub fn has_source(&self) -> bool {
         self.has_kustomization || !self.manifests.is_empty() || !self.commands.is_empty()
     }
@@ -81,9 +85,15 @@ impl ContextList {
 }
 
 /// An entry of `helmCharts`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Chart {
     pub name: String,
+    /// The directory below which kustomize finds or stores the chart.
+    pub home: PathBuf,
+    /// Its `valuesFile`, and `-` for `inline_values`, with the one that wins last. `None` leaves the merge to kustomize.
+    pub values_files: Option<Vec<String>>,
+    pub inline_values: serde_json::Value,
+    pub includes_crds: Option<bool>,
     pub release: Option<String>,
     pub namespace: Option<String>,
     pub placement: Placement,

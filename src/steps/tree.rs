@@ -8,7 +8,7 @@ use super::input::{Input, Inputs};
 use super::kustomization::{self, FileKind, Kustomization};
 use super::step::{Chart, Placement};
 use super::step_dir;
-use crate::sys::files::{self, MissingInput};
+use crate::sys::files::{self, MissingInput, clean};
 use crate::text::shown;
 
 const MAX_DEPTH: usize = 100;
@@ -146,17 +146,4 @@ impl Tree {
         self.has_remote_resource |= is_fetched && !charts.iter().all(|chart| dir.join(chart).exists());
         self.inputs.extend(charts.iter().map(|chart| Input::Tree(clean(&dir.join(chart)))));
     }
-}
-
-/// Resolves `..` by the letter, as kustomize does before it looks at the disk.
-fn clean(path: &Path) -> PathBuf {
-    let mut cleaned = PathBuf::new();
-    for component in path.components() {
-        if component == std::path::Component::ParentDir {
-            cleaned.pop();
-        } else {
-            cleaned.push(component);
-        }
-    }
-    cleaned
 }

@@ -57,6 +57,13 @@ pub fn parse_like_kubectl(document: &str) -> Result<Value> {
     only(parse_all_as(document, Dialect::Kubectl)?)
 }
 
+/// One document of a chart. Of a key that stands twice, the last one counts.
+pub fn parse_like_helm(document: &str) -> Result<Value> {
+    let mut walker = Walker::new(document, Dialect::Kubectl);
+    walker.allows_duplicates = true;
+    only(walker.read(document, 1)?.into_iter().map(|(_, value)| value).collect())
+}
+
 /// The non-empty documents of a file that a person wrote. A duplicate key is an error.
 pub fn parse_all(text: &str) -> Result<Vec<Value>> {
     parse_all_as(text, Dialect::Core)

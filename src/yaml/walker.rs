@@ -44,6 +44,7 @@ type Wanted<'a> = Option<&'a [String]>;
 pub struct Walker<'a> {
     parser: Parser<'a>,
     dialect: Dialect,
+    pub allows_duplicates: bool,
     anchors: HashMap<String, Value>,
     /// How many more nodes may be made.
     budget: usize,
@@ -56,7 +57,14 @@ impl<'a> Walker<'a> {
     pub fn new(text: &'a str, dialect: Dialect) -> Self {
         // With no alias, a node takes two bytes or more.
         let budget = text.len() / 2 + MAX_EXTRA_NODES;
-        Self { parser: Parser::new(text, 1), dialect, anchors: HashMap::new(), budget, found: None }
+        Self {
+            parser: Parser::new(text, 1),
+            dialect,
+            allows_duplicates: false,
+            anchors: HashMap::new(),
+            budget,
+            found: None,
+        }
     }
 
     /// Each document that is not empty, with its first line. An error has its line as a `usize` context.
@@ -120,7 +128,10 @@ impl<'a> Walker<'a> {
         while let Some(event) = self.parser.next()? {
             let may_merge = event.tag.is_some() || matches!(event.kind, Kind::Scalar { is_plain: true, .. });
             let key = self.node(event, depth, None)?;
-            ensure!(keys.insert(key.clone()), Refusal::DuplicateKey(key.to_string()));
+            ensure!(
+                self.allows_duplicates || keys.insert(key.clone()),
+                Refusal::DuplicateKey(key.to_string())
+            );
             let key = self.dialect.key(key)?;
             let Some(event) = self.parser.next()? else { break };
             match self.node(event, depth, follow(wanted, &key))? {

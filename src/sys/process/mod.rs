@@ -6,6 +6,7 @@ pub mod standby;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, PipeReader, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
@@ -169,6 +170,12 @@ impl Process {
     /// Runs to the end with `stdin` as input, and keeps both streams.
     pub fn capture(self, stdin: &str, cancel: &Cancel) -> Result<Finished> {
         self.capture_with(stdin, cancel, |_| None)
+    }
+
+    /// As `capture`, with a socket as descriptor 3 and no input.
+    pub fn capture_with_socket(self, socket: UnixStream, cancel: &Cancel) -> Result<Finished> {
+        let process = self.through_shell(r#"exec "$@" 3<&0 </dev/null"#, []);
+        process.collect(process.expression().stdin_file(socket), cancel, |_| None)
     }
 
     /// `on_stderr` sees that stream as it comes, and may allow a longer silence after it.
