@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::check::definition::Action;
 use crate::drift::{diff, normalize};
+use crate::helm::random;
 use crate::hooks::annotations;
 use crate::inventory::additions;
 use crate::inventory::format::InventoryName;
@@ -20,8 +21,6 @@ use crate::k8s::object::ObjectId;
 use crate::plan::state::ObjectState;
 use crate::runner::replacement;
 use crate::secrets::Secrets;
-
-const NAME: &str = "/metadata/name";
 
 /// What a run has to do with the approved changes.
 #[derive(Clone, Copy)]
@@ -46,8 +45,8 @@ pub struct ChangeSet {
 struct ObjectChange {
     step: usize,
     operation: Operation,
-    /// Without its random values. It is null for a delete.
-    source: Value,
+    /// As two renders have it. What they do not share is random, and no part of the change. Both are null for a delete.
+    sources: [Value; 2],
     /// It is null if there is no live object.
     replaced: Value,
     /// The data that the diff shows as changed, also that of the predecessor of a generated object.
@@ -56,16 +55,8 @@ struct ObjectChange {
     secret_version: Option<String>,
     /// The objects with data that would go with a deleted one.
     data: BTreeSet<ObjectId>,
-    random: Vec<RandomPart>,
     /// It is false for a write that would leave the object as it is.
     is_shown: bool,
-}
-
-/// A value of the source that differs from one render to the next.
-struct RandomPart {
-    pointer: String,
-    /// The lines that differ, if it is a text whose other lines do not.
-    lines: Option<Vec<usize>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,16 +75,12 @@ impl ChangeSet {
         predecessor: Option<Value>,
         is_shown: bool,
     ) {
-        let random = state
-            .twin
-            .as_ref()
-            .map(|twin| differing_paths(&state.object.value, twin, ""))
-            .unwrap_or_default();
-        let id = &state.object.id;
-        let id = if random.iter().any(|part| part.pointer == NAME) { without_name(id) } else { id.clone() };
-        let operation = // By the time of the real run, a hook's earlier Job may have ended.
-if state.is_replacement() || state.is_hook_job() { Operation::Replace } else { Operation::Write };
-        let (source, replaced) = (source_without(state, &random), replaced_by(state, operation));
+        let (id, sources) = (&state.object.id, sources(state));
+        let id = if sources[0].name() == sources[1].name() { id.clone() } else { without_name(id) };
+        // By the time of the real run, a hook's earlier Job may have ended.
+        let is_made_anew = state.is_replacement() || state.is_hook_job();
+        let operation = if is_made_anew { Operation::Replace } else { Operation::Write };
+        let replaced = replaced_by(state, operation);
         let earlier =
             predecessor.or_else(|| Some(replaced.clone()).filter(|_| operation == Operation::Replace));
         let earlier_data = earlier.filter(|earlier| !earlier.is_null()).map_or(Value::Null, |earlier| {
@@ -110,10 +97,9 @@ if state.is_replacement() || state.is_hook_job() { Operation::Replace } else { O
             secret_version,
             data: state.cascade.iter().flat_map(|cascade| cascade.data.clone()).collect(),
             operation,
-            source,
+            sources,
             replaced,
             earlier_data,
-            random,
             is_shown,
         });
     }
@@ -123,12 +109,11 @@ if state.is_replacement() || state.is_hook_job() { Operation::Replace } else { O
         let change = ObjectChange {
             step,
             operation,
-            source: Value::Null,
+            sources: Default::default(),
             replaced,
             earlier_data: Value::Null,
             secret_version: secret_version(live),
             data,
-            random: Vec::new(),
             is_shown: true,
         };
         self.objects.entry(id.clone()).or_default().push(change);
@@ -170,6 +155,7 @@ if state.is_replacement() || state.is_hook_job() { Operation::Replace } else { O
             is_written(id)
                 || self.changes(namespace).any(|change| change.replaced.is_null()) && is_written(namespace)
         };
+        let [first, second] = sources(state);
         let is_same = |change: &ObjectChange| {
             let replaced = replaced_by(state, change.operation);
             let is_same_live = match change.operation {
@@ -177,7 +163,8 @@ if state.is_replacement() || state.is_hook_job() { Operation::Replace } else { O
                 // A Job may have deleted itself meanwhile.
                 _ => replaced.is_null() || replaced == change.replaced,
             };
-            source_without(state, &change.random) == change.source && (is_same_live || is_from_this_run())
+            random::fixed_part(&first, &second) == random::fixed_part(&change.sources[0], &change.sources[1])
+                && (is_same_live || is_from_this_run())
         };
         self.changes(id)
             .chain(self.changes(&without_name(id)))
@@ -201,14 +188,17 @@ if state.is_replacement() || state.is_hook_job() { Operation::Replace } else { O
 
     /// It is made of masked values alone, so that no Secret can be guessed from it.
     pub fn digest(&self, context: &str, secrets: &Secrets) -> String {
-        let hash = |mut value: Value| {
+        let masked = |mut value: Value| {
             secrets.mask_for_digest(&mut value);
-            sha256(&value.to_string())
+            value
         };
+        let hash = |value: Value| sha256(&masked(value).to_string());
         let shown = self.objects.values().flatten().filter(|change| change.is_shown);
         let mut hashes: Vec<_> = shown
             .map(|it| {
-                json!([hash(json!([it.source, it.replaced, it.earlier_data])), it.secret_version, it.data])
+                let sources = masked(json!(it.sources));
+                let source = random::fixed_part(&sources[0], &sources[1]);
+                json!([source, hash(json!([it.replaced, it.earlier_data])), it.secret_version, it.data])
                     .to_string()
             })
             .collect();
@@ -230,50 +220,15 @@ fn without_name(id: &ObjectId) -> ObjectId {
     ObjectId { name: String::new(), ..id.clone() }
 }
 
-fn source_without(state: &ObjectState, random: &[RandomPart]) -> Value {
-    let mut source = state.object.with_namespace(state.object.value.clone());
-    // A controller may create the object after the diff, as with a new Namespace's account. It is then an addition.
-    json::remove(&mut source, &additions::MARK);
-    if source.entries("/metadata/annotations").next().is_none() {
-        json::remove(&mut source, &["metadata", "annotations"]);
-    }
-    for RandomPart { pointer, lines } in random {
-        let Some(value) = source.pointer_mut(pointer) else { continue };
-        let fixed = |random: &Vec<usize>| {
-            value
-                .text("")
-                .lines()
-                .enumerate()
-                .filter(|(at, _)| !random.contains(at))
-                .map(|(_, line)| line)
-                .collect()
-        };
-        *value = lines.as_ref().map_or(Value::Null, fixed);
-    }
-    source
-}
-
-fn differing_paths(first: &Value, second: &Value, path: &str) -> Vec<RandomPart> {
-    match (first, second) {
-        _ if first == second || second.is_null() => Vec::new(),
-        (Value::Object(fields), _) => {
-            let below = |key: &str| json::child_pointer(path, key);
-            fields.iter().flat_map(|(key, field)| differing_paths(field, &second[key], &below(key))).collect()
+fn sources(state: &ObjectState) -> [Value; 2] {
+    state.renders().map(|mut source| {
+        // A controller may create the object after the diff, as with a new Namespace's account. It is then an addition.
+        json::remove(&mut source, &additions::MARK);
+        if source.entries("/metadata/annotations").next().is_none() {
+            json::remove(&mut source, &["metadata", "annotations"]);
         }
-        (Value::Array(items), _) => items
-            .iter()
-            .enumerate()
-            .flat_map(|(at, item)| differing_paths(item, &second[at], &format!("{path}/{at}")))
-            .collect(),
-        _ => {
-            let [first, second] = [first, second].map(|value| Vec::from_iter(value.text("").lines()));
-            // Two certificates can share a line by chance.
-            let is_text =
-                first.len() > 1 && first.len() == second.len() && !first.concat().contains("-----BEGIN");
-            let lines = is_text.then(|| (0..first.len()).filter(|at| first[*at] != second[*at]).collect());
-            vec![RandomPart { pointer: path.into(), lines }]
-        }
-    }
+        source
+    })
 }
 
 /// The live object, and our own reckoning of what the write makes of it. A real run waits until an object that
@@ -489,7 +444,10 @@ mod tests {
             digest(&proposed(&render("r", "web:1"), None, Some(&render("s", "web:1")))),
             digest(&approved)
         );
-        assert!(allows(&approved, 0, &ObjectState::from_yaml(&render("t", "web:1"), None)));
-        assert!(!allows(&approved, 0, &ObjectState::from_yaml(&render("t", "web:2"), None)));
+        for (image, is_allowed) in [("web:1", true), ("web:2", false)] {
+            let mut state = ObjectState::from_yaml(&render("t", image), None);
+            state.twin = Some(yaml(&render("u", image)).into());
+            assert_eq!(allows(&approved, 0, &state), is_allowed);
+        }
     }
 }

@@ -64,10 +64,14 @@ pattern!(
 );
 const PEM: &str = "-----BEGIN";
 
-/// What two renders of an object have in common. Of a text that differs, that is the words that both have.
+/// What two renders of an object have in common. Of a text that differs, that is the lines and the words that both have.
 pub fn fixed_part(first: &Value, second: &Value) -> Value {
+    // Two certificates can share a line by chance.
+    pattern!(PEM_BLOCK, r"(?s)-----BEGIN.*?-----END");
     let words = |value: &Value| {
-        BTreeSet::from_iter(value.text("").split([' ', '-', ':', '@', ',', '"', '=']).map(String::from))
+        let text = PEM_BLOCK.replace_all(value.text(""), "");
+        let words = text.split([' ', '\n', '-', ':', '@', ',', '"', '=']).chain(text.lines());
+        BTreeSet::from_iter(words.filter(|word| !word.is_empty()).map(String::from))
     };
     match first {
         _ if first == second => first.clone(),

@@ -71,7 +71,7 @@ impl DeleteHooks<'_> {
         }
         let options = ChangeOptions::default();
         let mut objects = observe::fetch_live(ctx, &run.client()?, hooks, &options);
-        if matches!(run.approval, Approval::Proposing(_)) && ctx.step.may_have_charts() {
+        if !matches!(run.approval, Approval::NotNeeded) && ctx.step.may_have_charts() {
             keep::find_twins(ctx, objects.iter_mut().collect())?;
         }
         for state in &mut objects {

@@ -57,9 +57,7 @@ pub fn digest(objects: &[&ObjectState]) -> String {
             .for_each(|secret| secrets.learn(secret));
     }
     let digest = |state: &ObjectState| {
-        let source = &state.object.value;
-        let mut renders = [source, state.twin.as_deref().unwrap_or(source)]
-            .map(|it| state.object.with_namespace(it.clone()));
+        let mut renders = state.renders();
         renders.iter_mut().for_each(|render| secrets.mask_object(render));
         ownership::digest(&random::fixed_part(&renders[0], &renders[1]))
     };

@@ -139,6 +139,13 @@ impl ObjectState {
         }
     }
 
+    /// The source in two renders, with its namespace.
+    pub fn renders(&self) -> [Value; 2] {
+        let first = &self.object.value;
+        [first, self.twin.as_deref().unwrap_or(first)]
+            .map(|render| self.object.with_namespace(render.clone()))
+    }
+
     pub fn due_hook(&self) -> Option<&Hook> {
         self.hook.as_deref().filter(|hook| hook.due.is_some())
     }

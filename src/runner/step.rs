@@ -100,7 +100,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     let hooks = HookState::read(ctx, &client, charts.releases, &all)?;
     // Random values matter to what is live, to the digest of the hooks, and to that of a review.
     let minds_random_values = !left_out.is_empty()
-        || matches!(run.approval, Approval::Proposing(_))
+        || !matches!(run.approval, Approval::NotNeeded)
         || objects
             .iter()
             .any(|it| it.hook.is_some() || it.may_exist() && !kinds::is_namespace_or_crd(&it.object.id));
