@@ -16,10 +16,12 @@ use crate::command::Command;
 use crate::context::RunContext;
 use crate::error::OnceResult;
 use crate::events::{Events, Sink};
-use crate::hooks::markers;
+use crate::hooks::annotations::Phase;
+use crate::hooks::{due, markers};
 use crate::inventory::store::Inventories;
 use crate::inventory::{history, lock};
 use crate::k8s::kinds;
+use crate::k8s::object::SourceObject;
 use crate::output::yaml;
 use crate::preview::shape::ValidShapes;
 use crate::render::summary::{RenderSummary, Summaries};
@@ -314,6 +316,16 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
     for (index, (step, mut rendered)) in run.steps.iter().zip(renders).enumerate() {
         if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, index)) {
             rendered = render::finish(run, index, Render::Later, summaries, false, |_| ())?;
+        }
+        let is_delete_hook = |it: &&SourceObject| {
+            [Phase::Before, Phase::After].iter().any(|phase| due::runs_on_delete(&it.value, *phase))
+        };
+        for hook in rendered.unselected.iter().filter(is_delete_hook).filter(|_| step.is_target) {
+            run.events.warn(format!(
+                "{}: -l leaves out the delete hook {}, so it does not run",
+                step.name(),
+                hook.id.kubectl_name()
+            ));
         }
         if step.is_target && run.writer.is_some() && run.options.selector().is_none() {
             let sources = Vec::from_iter(rendered.objects.iter().map(|object| &object.value));

@@ -3,7 +3,7 @@
 use lab::{Lab, Pod, claim, configmap, job, namespace};
 
 use super::{helm_hook, started};
-use crate::support::{lab, tracked, writes_to};
+use crate::support::{lab, tracked, with_templates, writes_to};
 
 fn installed(inventory: &str) -> Lab {
     let lab = lab();
@@ -77,4 +77,54 @@ fn they_run_after_the_steps_that_depend_on_theirs_and_before_their_namespace_goe
     let lines =
         ["a deleted", "target db", "hook created", "db deleted", "hook created", "namespace/<ns>-db deleted"];
     lab.run("app db --delete --delete-data").succeeds().prints_in_order(lines);
+}
+
+#[test]
+fn a_hook_that_an_apply_has_written_keeps_its_password_whether_the_delete_passes_or_fails() {
+    let lab = lab();
+    lab.node().runs_everything().mark("before", Pod::Failed);
+    let secret = "{apiVersion: v1, kind: Secret, stringData: {password: x{{ randAlphaNum 16 }} },
+        metadata: {name: db, annotations: {helm.sh/hook: 'pre-install,pre-delete', helm.sh/hook-weight: '-1'}}}";
+    with_templates(&lab, [configmap("a", "1"), helm_hook("pre-delete", job("before"))], secret);
+    lab.run("app").succeeds();
+    let before = lab.get("secret/db");
+
+    lab.run("app --delete").fails().stderr_has("--delete --inventory=<ns>/app-list");
+
+    assert_eq!(lab.get("secret/db"), before);
+}
+
+#[test]
+fn a_hook_does_not_take_what_another_inventory_lists() {
+    let lab = lab();
+    tracked(&lab, "other", [configmap("shared", "theirs")]);
+    tracked(&lab, "app", [configmap("a", "1"), helm_hook("pre-delete", configmap("shared", "ours"))]);
+    lab.run("other").succeeds();
+    lab.run("app").succeeds();
+
+    lab.run("app --delete").fails().stderr_has("<ns>/other-list");
+
+    assert_eq!(lab.value("shared"), "theirs");
+}
+
+#[test]
+fn hooks_that_have_passed_do_not_run_again_for_a_namespace_that_is_slow_to_go() {
+    let lab = lab();
+    lab.node().runs_everything();
+    let slow = namespace("<ns>-own").set("/metadata/finalizers/0", "example.test/slow");
+    let account = helm_hook("pre-install,post-delete", lab::object("v1", "ServiceAccount", "runner"));
+    tracked(&lab, "app", [slow, configmap("a", "1"), account, helm_hook("post-delete", job("after"))])
+        .kustomize("namespace", "<ns>-own");
+    lab.run("app").succeeds();
+    let delete = "app --delete --delete-data --timeout=10s";
+    let digest = lab.run(&format!("{delete} --diff --output=json")).json()["digest"].take();
+    let mut first = lab.start(&format!("{delete} --expect={}", digest.as_str().unwrap()));
+    first.wait_until("it deletes the Namespace", |run| {
+        run.requests().iter().any(|it| it.is_write() && it.resource == "namespaces")
+    });
+    first.interrupt().stdout_has("job.batch/after created");
+
+    let again = lab.run("app --delete --delete-data --timeout=1s").fails().stderr_has("still being deleted");
+
+    assert!(writes_to(&again, "jobs").is_empty());
 }

@@ -159,7 +159,11 @@ impl ChangeSet {
         let is_same = |change: &ObjectChange| {
             let replaced = replaced_by(state, change.operation);
             let is_same_live = match change.operation {
-                Operation::Write => !state.is_replacement() && replaced == change.replaced,
+                // A delete removes a hook before it runs it again.
+                Operation::Write => {
+                    !state.is_replacement()
+                        && (replaced == change.replaced || state.hook.is_some() && replaced.is_null())
+                }
                 // A Job may have deleted itself meanwhile.
                 _ => replaced.is_null() || replaced == change.replaced,
             };

@@ -21,7 +21,7 @@ use crate::render;
 use crate::runner::observe;
 
 /// Renders the step once more, and gives each object that comes out differently its `twin`. Gives the releases of that render.
-pub fn find_twins(ctx: StepContext, mut objects: Vec<&mut ObjectState>) -> Result<Vec<Release>> {
+fn find_twins(ctx: StepContext, mut objects: Vec<&mut ObjectState>) -> Result<Vec<Release>> {
     let again = render::now(ctx.run, ctx.step)?;
     let ids: HashMap<_, _> =
         objects.iter().enumerate().map(|(at, state)| (SourceId::of(&state.object.value), at)).collect();

@@ -1,10 +1,11 @@
 //! The hooks before and after a step's `--delete`. Nothing is left of those that pass.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 
-use super::annotations::{self, DeletePolicy, Phase};
+use super::annotations::{self, DeletePolicy, Order, Phase};
 use super::{due, waves};
-use crate::approval::changes::Approval;
 use crate::context::{RunContext, StepChanges, StepContext};
 use crate::helm::keep;
 use crate::inventory::format::Unfinished;
@@ -13,7 +14,7 @@ use crate::plan::change::ChangeOptions;
 use crate::prune::candidates::{Candidate, Facts};
 use crate::prune::cascade::DATA_KINDS;
 use crate::render::summary::Summaries;
-use crate::runner::{Runner, observe, report};
+use crate::runner::{Runner, guards, observe, report};
 
 /// The delete hooks of one target.
 pub struct DeleteHooks<'a> {
@@ -28,12 +29,10 @@ impl DeleteHooks<'_> {
     /// `going` has the objects of the step that are about to be deleted.
     pub fn begin(&self, going: &[&Candidate], facts: &Facts) -> Result<bool> {
         let Self { run, index, sources, .. } = *self;
-        if run
-            .inventories
-            .store(index)
-            .is_some_and(|store| store.hooks.unfinished == Some(Unfinished::Delete))
-        {
-            return Ok(true);
+        match run.inventories.store(index).and_then(|store| store.hooks.unfinished) {
+            Some(Unfinished::Delete) => return Ok(true),
+            Some(Unfinished::Cleanup) => return Ok(false),
+            Some(Unfinished::Apply) | None => {}
         }
         // Data and hooks can outlast a delete, so they do not show that there is something to uninstall.
         let others = Vec::from_iter(sources.iter().filter(|source| !annotations::is_hook(&source.value)));
@@ -49,42 +48,73 @@ impl DeleteHooks<'_> {
                 .flat_map(|it| facts.live(&it.id))
                 .any(|live| due::runs_on_delete(live, Phase::After)));
         }
-        self.run(Phase::Before)?;
+        self.run(Phase::Before).map(|()| true)
+    }
+
+    /// Runs the hooks of a phase, and records that they have passed.
+    pub fn run(&self, phase: Phase) -> Result<()> {
+        let Self { run, index, .. } = *self;
+        let outcome = self.write(phase);
+        run.events.progress(run.steps[index].name(), None);
+        if outcome.is_err() && !run.cancel.is_raised() {
+            let other_way = run.steps[index]
+                .inventory
+                .as_ref()
+                .map(|name| format!(", or pass only --delete --inventory={name}"));
+            run.events.note(format!(
+                "to delete without a hook that cannot pass, take it out of the source{}",
+                other_way.unwrap_or_default()
+            ));
+        }
+        outcome?;
         if let (Some(writer), Some(mut store), None) =
             (&run.writer, run.inventories.store(index), run.options.selector())
             && store.exists()
         {
-            store.hooks.unfinished = Some(Unfinished::Delete);
+            store.hooks.unfinished =
+                Some(if phase == Phase::Before { Unfinished::Delete } else { Unfinished::Cleanup });
             store.save(writer, &run.client()?)?;
         }
-        Ok(true)
+        Ok(())
     }
 
-    pub fn run(&self, phase: Phase) -> Result<()> {
+    fn write(&self, phase: Phase) -> Result<()> {
         let Self { run, index, summaries, sources } = *self;
         let ctx =
             StepContext { run, index, step: &run.steps[index], summaries, earlier: &StepChanges::default() };
-        let hooks = sources.iter().filter(|source| due::runs_on_delete(&source.value, phase));
-        let hooks: Vec<_> = hooks.map(|hook| hook.clone().with_id(SourceId::of(&hook.value))).collect();
+        let (client, options) = (&run.client()?, ChangeOptions::default());
+        // Nothing can run in a Namespace that is gone.
+        let is_due = |it: &&Object| {
+            due::runs_on_delete(&it.value, phase)
+                && (it.id.namespace.is_empty() || !client.lacks_namespace(&it.id.namespace))
+        };
+        let (hooks, others): (Vec<_>, Vec<_>) = sources.iter().partition(is_due);
         if hooks.is_empty() {
             return Ok(());
         }
-        let options = ChangeOptions::default();
-        let mut objects = observe::fetch_live(ctx, &run.client()?, hooks, &options);
-        if !matches!(run.approval, Approval::NotNeeded) && ctx.step.may_have_charts() {
-            keep::find_twins(ctx, objects.iter_mut().collect())?;
+        let unresolved = |objects: Vec<&Object>| {
+            objects.into_iter().map(|it| it.clone().with_id(SourceId::of(&it.value))).collect()
+        };
+        let mut objects = observe::fetch_live(ctx, client, unresolved(hooks), &options);
+        let mut refusals = HashMap::new();
+        if ctx.step.may_have_charts() {
+            let mut others = observe::resolve_without_reading(run, client, unresolved(others));
+            refusals = keep::keep_values(ctx, client, &options, &mut objects, &mut others)?;
         }
         for state in &mut objects {
+            // What an apply has written is left to the delete itself, which knows what has to stay.
+            let is_own = state.is_hook_job()
+                || state.live().value().is_none_or(|live| Order::of(&live).left_out.is_some());
             if let Some(hook) = &mut state.hook {
-                hook.spec.policies.push(DeletePolicy::Succeeded);
+                hook.spec.policies.extend(is_own.then_some(DeletePolicy::Succeeded));
                 hook.is_shown = true;
             }
             state.make_due(phase, &options);
+            refusals.remove(&state.object.id).into_iter().for_each(|error| state.fail(error));
         }
         waves::assign(&mut objects, None);
+        guards::refuse_losses(ctx, client, Vec::from_iter(&mut objects));
         report::failures(ctx, &objects, Ok(()))?;
-        let outcome = Runner::new(ctx, objects, options, None).run().outcome;
-        run.events.progress(ctx.step.name(), None);
-        outcome
+        Runner::new(ctx, objects, options, None).run().outcome
     }
 }

@@ -140,6 +140,12 @@ impl<'a> HookState<'a> {
         } else {
             has_own_reason || self.has_hooks && has_other_writes(ctx, client, options, objects)
         };
+        if has_edit.is_none() && self.record.is_some() && !is_status {
+            ctx.note(format!(
+                "{}: its hooks run every time, as one is a Secret that is gone and so cannot be compared",
+                ctx.step.name()
+            ));
+        }
         // A hook that is gone may be new, unless the record rules that out or nothing else has changed.
         let may_be_new =
             has_edit.unwrap_or_else(|| self.record.is_none() && objects.iter().any(is_other_write));

@@ -114,6 +114,8 @@ pub enum Unfinished {
     Apply,
     /// The hooks before the delete have passed.
     Delete,
+    /// So have those after it.
+    Cleanup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,7 +127,8 @@ pub enum ReleaseState {
 
 pub fn hook_record(config_map: &Value) -> Result<HookRecord> {
     let text = config_map.at("/data/hooks").as_str().unwrap_or("{}");
-    serde_json::from_str(text).context("its key `hooks` is damaged")
+    serde_json::from_str(text)
+        .context("its key `hooks` is damaged; remove that key, and the next run starts the hooks")
 }
 
 /// How many runs an inventory remembers.

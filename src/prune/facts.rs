@@ -51,15 +51,18 @@ pub fn may_prune(StepContext { run, index, summaries, .. }: StepContext, client:
     let mut facts = read_candidates(run, client, &prune);
     facts.surroundings =
         read_surroundings(run, client, &prune, &facts, &Vec::from_iter(0..prune.candidates.len()));
-    decide::plan_prune(&prune, &facts).into_iter().flat_map(|round| round.verdicts).any(|(at, verdict)| {
-        match verdict {
+    let rounds = decide::plan_prune(&prune, &facts);
+    // A prune that is under way has had its hooks.
+    let is_going =
+        |(at, _): &(usize, _)| facts.live(&prune.candidates[*at].id).is_some_and(Json::is_being_deleted);
+    !rounds.first().is_some_and(|round| round.verdicts.iter().all(is_going))
+        && rounds.into_iter().flat_map(|round| round.verdicts).any(|(at, verdict)| match verdict {
             Verdict::Delete(_) => !facts.live(&prune.candidates[at].id).is_some_and(annotations::is_hook),
             Verdict::Unreadable(error) | Verdict::Keep(KeepReason::Unknown(_, error)) => {
                 error.cause != Cause::Forbidden
             }
             _ => false,
-        }
-    })
+        })
 }
 
 /// Reads the candidates and the other inventories, but not the surroundings yet.

@@ -5,7 +5,7 @@ pub mod advice;
 pub mod attempt;
 mod crd_fields;
 mod group;
-mod guards;
+pub mod guards;
 mod namespaces;
 pub mod observe;
 pub mod replace;
