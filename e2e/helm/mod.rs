@@ -2,3 +2,5 @@
 
 mod charts;
 mod like_helm;
+
+mod takeover;

@@ -28,6 +28,11 @@ pub fn our_apply(live: &Value) -> Option<&Value> {
     entries(live).iter().find(|entry| is_our_apply(entry))
 }
 
+/// Whether neither we nor kubectl have ever applied the object.
+pub fn is_unapplied(live: &Value) -> bool {
+    our_apply(live).is_none() && last_applied(live).is_none()
+}
+
 /// The mode that the live object was last written in, going by its metadata.
 pub fn live_mode(live: &Value) -> Mode {
     Object::mode_of(live).unwrap_or(Mode::Apply)
@@ -127,6 +132,38 @@ impl Field {
 
     pub fn get<'a>(&self, object: &'a Value) -> Option<&'a Value> {
         self.0.iter().try_fold(object, |value, member| child(value, member))
+    }
+
+    /// The outermost field on the way to this one that `source` lacks. Labels, annotations and data go key by key.
+    pub fn outermost_missing(&self, source: &Value) -> Self {
+        let is_open_map = |field: &Self| {
+            field.0.last().is_some_and(|key| {
+                ["f:labels", "f:annotations", "f:metadata", "f:data"].contains(&key.as_str())
+            })
+        };
+        let mut outer = (1..self.0.len()).map(|length| Self(self.0[..length].into()));
+        outer.find(|field| field.get(source).is_none() && !is_open_map(field)).unwrap_or(self.clone())
+    }
+
+    /// The operations of a JSON patch that remove it from `object`. They fail if a list has changed its order.
+    pub fn removal(&self, mut object: &Value) -> Option<Vec<Value>> {
+        let (mut path, mut operations) = (String::new(), Vec::new());
+        for member in &self.0 {
+            let position =
+                || Some(object.list("").iter().position(|item| is_member(member, item))?.to_string());
+            path =
+                json::child_pointer(&path, &member.strip_prefix("f:").map(String::from).or_else(position)?);
+            object = child(object, member)?;
+            let keys = member
+                .strip_prefix("k:")
+                .and_then(|keys| serde_json::from_str::<Value>(keys).ok())
+                .unwrap_or_default();
+            operations.extend(keys.entries("").map(
+                |(key, value)| json!({"op": "test", "path": json::child_pointer(&path, key), "value": value}),
+            ));
+        }
+        operations.push(json!({"op": "remove", "path": path}));
+        Some(operations)
     }
 
     fn parent_mut<'a>(&self, mut value: &'a mut Value) -> Option<(&'a mut Value, &str)> {

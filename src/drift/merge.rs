@@ -18,9 +18,18 @@ pub fn onto(live: &Value, source: &Value) -> Value {
     let (last, mut live) = (last_applied(live).unwrap_or_default(), live.clone());
     for field in [stale::conflicting_fields(source, &live), stale::dropped_fields(source, &live)].concat() {
         field.remove(&mut live);
+        // The server also removes a map that the last of its fields has left.
+        let around = field.outermost_missing(source);
+        if around.get(&live).is_some_and(is_hollow) {
+            around.remove(&mut live);
+        }
     }
     let [last, source] = [&last, source].map(|side| nulls::for_client_side(side, &live));
     merge(&normalize::as_stored(&last), &normalize::as_stored(&source), &live, FieldPath::root(&live))
+}
+
+fn is_hollow(value: &Value) -> bool {
+    value.as_object().is_some_and(|fields| fields.values().all(is_hollow))
 }
 
 fn merge(last: &Value, source: &Value, live: &Value, path: FieldPath) -> Value {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::corrections::{self, Autoscaled};
 use super::managed_fields::{self, Field};
-use super::{merge, nulls, stale};
+use super::{merge, normalize, nulls, stale};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, Object, last_applied};
@@ -20,7 +20,13 @@ pub struct Preparation {
     pub preview: Option<Value>,
 }
 
-pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option<Preparation> {
+/// `from_helm` is the manifest of the release that the object is being taken over from.
+pub fn prepare(
+    object: &Object,
+    live: &Value,
+    autoscaled: &Autoscaled,
+    from_helm: Option<&Value>,
+) -> Option<Preparation> {
     let mut preparation = Preparation { stored: live.clone(), kept_paths: Vec::new(), preview: None };
     if object.id.group_kind() == kinds::SECRET {
         preparation.remove_dropped_string_data(&object.value);
@@ -43,7 +49,19 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
             }
         }
     }
-    preparation.adopt_stale_fields(object);
+    let mut stale = stale::conflicting_fields(&object.value, &preparation.stored);
+    if let Some(earlier) = from_helm.filter(|_| managed_fields::is_unapplied(live)).map(normalize::as_stored)
+    {
+        let is_scaled =
+            |field: &Field| autoscaled.decides_count(object) && *field == Field::of(&["spec", "replicas"]);
+        let was_set = |field: &Field| {
+            field.get(&earlier).is_some()
+                && *field != Field::of(&["metadata", "namespace"])
+                && !is_scaled(field)
+        };
+        stale.extend(stale::set_by(managed_fields::entries(live).iter(), &object.value, was_set));
+    }
+    preparation.adopt_stale_fields(object, stale);
     preparation.repair_last_applied(object);
     if preparation.stored != before {
         let source = corrections::source(object);
@@ -56,12 +74,12 @@ pub fn prepare(object: &Object, live: &Value, autoscaled: &Autoscaled) -> Option
 impl Preparation {
     /// Makes the fields that have to go count as ours alone. The apply then removes them, in the same
     /// write as its other changes.
-    fn adopt_stale_fields(&mut self, object: &Object) {
+    fn adopt_stale_fields(&mut self, object: &Object, stale: Vec<Field>) {
         let live = self.stored.clone();
         let is_server_side =
             managed_fields::was_server_side(&live) || object.mode.spec().command.is_server_side();
         let mut last = last_applied(&live);
-        for field in stale::conflicting_fields(&object.value, &live) {
+        for field in stale {
             if object.mode == Mode::Serverside && stale::other_field_manager(&field, &live).is_some() {
                 continue;
             }

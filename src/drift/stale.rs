@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::managed_fields::{self, Field};
+use super::normalize;
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, GroupKind};
@@ -158,6 +159,27 @@ pub fn dropped_fields(source: &Value, live: &Value) -> Vec<Field> {
     managed_fields::our_apply(live).map(|entry| missing_from(source, &entry["fieldsV1"])).unwrap_or_default()
 }
 
+/// What these entries of `managedFields` own and the source lacks, as far as `counts` picks it.
+pub fn set_by<'a>(
+    entries: impl Iterator<Item = &'a Value>,
+    source: &Value,
+    counts: impl Fn(&Field) -> bool,
+) -> Vec<Field> {
+    let (source, mut found) = (normalize::as_stored(source), Vec::new());
+    let entries = entries.filter(|entry| ManagedFieldsEntry::of(entry).subresource.is_empty());
+    for field in entries.flat_map(|entry| missing_from(&source, &entry["fieldsV1"])).filter(counts) {
+        let field = field.outermost_missing(&source);
+        if !found.contains(&field) {
+            found.push(field);
+        }
+    }
+    found
+}
+
+pub fn is_meant_to_stay(field: &Field) -> bool {
+    field.to_string().split('.').any(|key| MEANT_TO_STAY.contains(&key))
+}
+
 /// The members of a field set that the source does not have.
 pub fn missing_from(source: &Value, fields: &Value) -> Vec<Field> {
     fn visit(fields: &Value, source: &Value, at: &Field, found: &mut Vec<Field>) {
@@ -196,9 +218,7 @@ pub fn left_source(source: &Value, live: &Value) -> Vec<Field> {
     }
     let mut found = dropped_fields(source, live);
     visit(&last_applied(live).unwrap_or_default(), source, &Field::default(), &mut found);
-    found.retain(|field| {
-        !MEANT_TO_STAY.iter().any(|part| field.to_string().split('.').any(|key| key == *part))
-    });
+    found.retain(|field| !is_meant_to_stay(field));
     found
 }
 

@@ -8,3 +8,5 @@ pub mod program;
 pub mod random;
 pub mod relay;
 pub mod releases;
+
+pub mod takeover;

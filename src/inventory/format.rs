@@ -294,7 +294,8 @@ pub fn merge(base: &Inventory, ours: &Inventory, mut theirs: Inventory) -> Inven
     theirs
 }
 
-fn unpack(encoded: &str) -> Result<String> {
+/// From the base64 of gzipped text.
+pub fn unpack(encoded: &str) -> Result<String> {
     let packed = BASE64_STANDARD.decode(encoded)?;
     let mut lines = String::new();
     GzDecoder::new(packed.as_slice()).take(MAX_UNPACKED_BYTES).read_to_string(&mut lines)?;

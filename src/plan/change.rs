@@ -1,6 +1,6 @@
 //! What to do about one object, given its mode and what the cluster holds.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -13,7 +13,7 @@ use crate::error::{ApiError, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
-use crate::k8s::object::{LAST_APPLIED, Object, last_applied};
+use crate::k8s::object::{LAST_APPLIED, Object, ObjectId, last_applied};
 
 /// What the server allows for all of an object's annotations together.
 const ANNOTATION_LIMIT: usize = 256 << 10;
@@ -26,6 +26,8 @@ pub struct ChangeOptions {
     pub own_uids: Arc<HashSet<String>>,
     /// The names of the step's Helm releases.
     pub releases: Vec<String>,
+    /// What a Helm release has for each object that a chart takes over from it.
+    pub from_helm: HashMap<ObjectId, Value>,
     pub force_apply: bool,
     pub recreate_immutable: bool,
 }
@@ -140,7 +142,8 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
         ));
         return Change::Send(write);
     }
-    write.preparation = preparation::prepare(object, live, &options.autoscaled);
+    write.preparation =
+        preparation::prepare(object, live, &options.autoscaled, options.from_helm.get(&object.id));
     let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
     write.is_in_doubt = is_server_side
         && !options.force_apply

@@ -11,7 +11,7 @@ use crate::approval::changes::Approval;
 use crate::command::Command;
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::drift::corrections::Autoscaled;
-use crate::helm::keep;
+use crate::helm::{keep, takeover};
 use crate::hooks::schedule::HookState;
 use crate::inventory::lock;
 use crate::inventory::store::Overtaken;
@@ -84,7 +84,8 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         bail!(Overtaken);
     }
     let Rendered { objects, unselected, charts, .. } = rendered;
-    let options = ChangeOptions {
+    let mut options = ChangeOptions {
+        from_helm: HashMap::new(),
         // An autoscaler counts even if `-l` leaves it out.
         autoscaled: Autoscaled::among(objects.iter().chain(&unselected), client.namespace()),
         own_uids: run.inventories.own_uids(),
@@ -94,6 +95,10 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     };
     let mut objects = observe::fetch_live(ctx, &client, objects, &options);
     run.cancel.check()?;
+    options.from_helm = takeover::read(ctx, &client, &charts.releases, &objects)?;
+    for state in objects.iter_mut().filter(|state| options.from_helm.contains_key(&state.object.id)) {
+        state.replace_source(state.object.value.clone(), &options);
+    }
     let mut left_out = observe::resolve_without_reading(run, &client, unselected);
     let all = Vec::from_iter(objects.iter().chain(&left_out));
     let has_charts = !charts.releases.is_empty();

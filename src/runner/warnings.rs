@@ -5,10 +5,12 @@ use std::cell::LazyCell;
 use serde_json::Value;
 
 use super::attempt::Attempt;
+use super::replacement;
 use crate::cluster::client::Client;
 use crate::context::StepContext;
-use crate::drift::managed_fields::Field;
+use crate::drift::managed_fields::{self, Field};
 use crate::drift::stale;
+use crate::inventory::additions;
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, RBAC};
@@ -17,17 +19,66 @@ use crate::plan::change::Change;
 use crate::plan::state::ObjectState;
 use crate::render::images;
 use crate::sys::pool;
+use crate::text;
+
+/// The field managers of Helm, Flux and Argo CD.
+const TOOLS: [&str; 5] =
+    ["helm", "helm-controller", "kustomize-controller", "argocd-controller", "argocd-application-controller"];
+/// Parts of the keys of the labels and annotations by which those tools know their objects.
+const TRACKING: [&str; 4] =
+    ["helm.sh/", "app.kubernetes.io/managed-by", "toolkit.fluxcd.io/", "argocd.argoproj.io/"];
 
 pub fn warn_of_remaining(attempt: &Attempt, objects: &[ObjectState]) {
     let is_updated = |state: &&ObjectState| {
         state.done().is_some() && matches!(state.change(), Change::Send(_) | Change::Put(_))
     };
     let warnings = pool::REQUESTS.map(objects.iter().filter(is_updated), |state| {
-        remaining(attempt, state).map(|(fields, stored)| explain(attempt, state, &fields, &stored))
+        let dropped =
+            remaining(attempt, state).map(|(fields, stored)| explain(attempt, state, &fields, &stored));
+        dropped.into_iter().flatten().chain(left_by_earlier_tool(attempt, state))
     });
-    for warning in warnings.into_iter().flatten().flatten() {
+    for warning in warnings.into_iter().flatten() {
         attempt.ctx.warn(warning);
     }
+}
+
+/// For the first apply of a whole manifest: what the tool before has set and the manifest lacks, other than defaults.
+fn left_by_earlier_tool(attempt: &Attempt, state: &ObjectState) -> Option<String> {
+    let before = state
+        .live()
+        .value()
+        .filter(|live| managed_fields::is_unapplied(live) && !replacement::runs_once(live))?;
+    let is_tool = |entry: &&Value| TOOLS.contains(&ManagedFieldsEntry::of(entry).manager);
+    let tool = managed_fields::entries(&before)
+        .iter()
+        .find(is_tool)
+        .filter(|_| !additions::is_marked(state.source()))?;
+    let counts = |field: &Field| {
+        !stale::is_meant_to_stay(field) && !TRACKING.iter().any(|key| field.to_string().contains(key))
+    };
+    let mut fields =
+        stale::set_by(managed_fields::entries(&before).iter().filter(is_tool), state.source(), counts);
+    fields.first()?;
+    let mut stored = match state.done()?.stored.clone() {
+        None if !attempt.mode.is_dry_run() => attempt.client.get(state.address()?).ok()??,
+        stored => stored.unwrap_or(before.clone()),
+    };
+    let fresh = attempt.preview_as(state, "yconverge-preview").unwrap_or_default();
+    fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&fresh) != Some(value)));
+    fields.first()?;
+    let mut patch = Vec::new();
+    for field in &fields {
+        patch.extend(field.removal(&stored)?);
+        field.remove(&mut stored);
+    }
+    let (id, patch) = (&state.object.id, Value::from(patch).to_string());
+    let words = ["-n", &id.namespace, "patch", &id.kubectl_name(), "--type=json", "-p", &patch];
+    Some(format!(
+        "{id}: {} has set {}, which the manifest lacks and an apply leaves; to remove that, run: {}",
+        ManagedFieldsEntry::of(tool).manager,
+        Vec::from_iter(fields.iter().map(Field::to_string)).join(", "),
+        text::kubectl(attempt.ctx.run.options, &words[if id.namespace.is_empty() { 2 } else { 0 }..])
+    ))
 }
 
 /// The fields that have left the source and kept their values, and the object that has them.
