@@ -129,6 +129,9 @@ fn refusal(states: &[&mut ObjectState], RandomField { path, verdict, .. }: &Rand
         Verdict::Edited => {
             format!("the chart has changed {path}, and applying that would replace the random value in it")
         }
+        Verdict::Unverifiable => {
+            format!("{path} is a salted hash, so no run can tell whether its password has changed")
+        }
         Verdict::TiedTo(other, field) => format!(
             "{path} is random, and may have to match the live {field} of {}",
             states[*other].object.id.located()

@@ -4,10 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use regex::Regex;
 use serde_json::Value;
-use similar::{Algorithm, DiffTag};
 
+use crate::drift::normalize;
 use crate::k8s::json::{self, Json};
 use crate::text::pattern::pattern;
 use crate::yaml::binary::decode_text;
@@ -39,6 +38,8 @@ pub enum Verdict {
     PartlyFresh(Value),
     /// The source has changed around a random part.
     Edited,
+    /// It is a salted hash of a password that no Secret has, so nothing tells whether that has changed.
+    Unverifiable,
     /// It may be made from a value that this other field keeps, or should equal it.
     TiedTo(usize, String),
 }
@@ -57,6 +58,7 @@ struct Difference {
 }
 
 pattern!(TOKEN, r"(?s)-----BEGIN.*?-----END[^\n]*|[[:alnum:]]+|.");
+pattern!(BCRYPT, r"\$2[aby]\$\d\d\$[./[:alnum:]]{53}");
 pattern!(
     /// What a chart computes from another value: a digest, or an entry of htpasswd.
     DIGEST,
@@ -66,12 +68,12 @@ const PEM: &str = "-----BEGIN";
 
 /// What two renders of an object have in common. Of a text that differs, that is the lines and the words that both have.
 pub fn fixed_part(first: &Value, second: &Value) -> Value {
-    // Two certificates can share a line by chance.
-    pattern!(PEM_BLOCK, r"(?s)-----BEGIN.*?-----END");
-    let words = |value: &Value| {
-        let text = PEM_BLOCK.replace_all(value.text(""), "");
-        let words = text.split([' ', '\n', '-', ':', '@', ',', '"', '=']).chain(text.lines());
-        BTreeSet::from_iter(words.filter(|word| !word.is_empty()).map(String::from))
+    let words = |value| {
+        BTreeSet::from_iter(
+            words(Value::text(value, ""))
+                .into_iter()
+                .chain(value.text("").lines().filter(|_| !value.text("").contains(PEM))),
+        )
     };
     match first {
         _ if first == second => first.clone(),
@@ -81,7 +83,7 @@ pub fn fixed_part(first: &Value, second: &Value) -> Value {
         Value::Array(items) => {
             items.iter().enumerate().map(|(at, item)| fixed_part(item, &second[at])).collect()
         }
-        _ => words(first).intersection(&words(second)).cloned().collect(),
+        _ => words(first).intersection(&words(second)).copied().filter(|word| !word.is_empty()).collect(),
     }
 }
 
@@ -107,13 +109,15 @@ pub fn judge(objects: &[Renders]) -> Vec<RandomField> {
         );
     }
     // A whole value comes before the texts that contain it, and what the cluster has before what is new.
-    differences.sort_by_cached_key(|it| (it.live.is_none(), !it.is_whole()));
-    let mut kept = Vec::new();
+    differences.sort_by_cached_key(|it| (it.live.is_none(), !it.is_entirely_random()));
+    let (mut kept, passwords) = (Vec::new(), passwords(objects));
     let mut field = |difference: Difference| {
         let is_config = ["ConfigMap", "Secret"].contains(&objects[difference.object].first.kind());
         let is_checksum = difference.path.to_lowercase().contains("checksum")
             || difference.path.contains("template.metadata");
-        let verdict = difference.judge(is_checksum && !is_config, &kept);
+        let verdict = difference
+            .judge_hash(&passwords, &kept)
+            .unwrap_or_else(|| difference.judge(is_checksum && !is_config, &kept));
         let Difference { object, pointer, path, .. } = difference.clone();
         if verdict == Verdict::Keep(difference.live_value.clone()) && difference.live_value.is_string() {
             kept.push(difference);
@@ -121,6 +125,22 @@ pub fn judge(objects: &[Renders]) -> Vec<RandomField> {
         RandomField { object, pointer, path, verdict }
     };
     differences.into_iter().map(&mut field).collect()
+}
+
+/// The values of the Secrets that bcrypt could have hashed, the likeliest first, as each try takes long.
+fn passwords(objects: &[Renders]) -> Vec<String> {
+    let secrets: Vec<_> = objects
+        .iter()
+        .filter(|it| it.first.kind() == "Secret")
+        .map(|it| normalize::as_stored(it.first))
+        .collect();
+    let mut values: Vec<_> = secrets.iter().flat_map(|secret| secret.entries("/data")).collect();
+    values.sort_by_key(|(key, _)| !key.to_lowercase().contains("pass"));
+    values
+        .into_iter()
+        .filter_map(|(_, value)| decode_text(value.text("")))
+        .filter(|text| text.len() <= 72)
+        .collect()
 }
 
 fn find(
@@ -171,6 +191,27 @@ fn find(
 }
 
 impl Difference {
+    /// An entry of htpasswd has a new salt in each render. The live one may stay only if it is of the same password.
+    fn judge_hash(&self, passwords: &[String], kept: &[Difference]) -> Option<Verdict> {
+        let matches =
+            |password: &str, hash: regex::Match| bcrypt::verify(password, hash.as_str()).unwrap_or(false);
+        let mut hashes = BCRYPT.find_iter(&self.first).zip(BCRYPT.find_iter(self.live.as_ref()?));
+        hashes.find_map(|(new, old)| {
+            let Some(rendered) = passwords.iter().find(|password| matches(password, new)) else {
+                return Some(Verdict::Unverifiable);
+            };
+            let password = with_kept(rendered, kept, |it| &it.first);
+            let has_no_other_random_part =
+                BCRYPT.replace_all(&self.first, "") == BCRYPT.replace_all(&self.second, "");
+            let changed = if password == *rendered && has_no_other_random_part {
+                Verdict::Fresh
+            } else {
+                Verdict::Edited
+            };
+            (!matches(&password, old)).then_some(changed)
+        })
+    }
+
     fn judge(&self, is_checksum: bool, kept: &[Difference]) -> Verdict {
         let keep_live = || Verdict::Keep(self.live_value.clone());
         // A chart that walks over the keys of a map gives them in any order.
@@ -211,52 +252,25 @@ impl Difference {
         }
     }
 
-    /// The text as parts that are fixed and parts that are random, in turn. The first and the last are fixed.
-    fn parts(&self) -> Vec<String> {
-        let (first, second) = (tokens(&self.first), tokens(&self.second));
-        let mut parts = vec![String::new()];
-        for operation in similar::capture_diff_slices(Algorithm::Myers, &first, &second) {
-            let text = first[operation.old_range()].concat();
-            // A few characters can be equal by chance.
-            let is_fixed = operation.tag() == DiffTag::Equal && (has_word(&text) || text.contains('\n'));
-            let is_last_fixed = parts.len() % 2 == 1;
-            match parts.last_mut() {
-                Some(last) if is_fixed == is_last_fixed => *last += &text,
-                _ => parts.push(text),
-            }
-        }
-        parts.extend((parts.len() % 2 == 0).then(String::new));
-        parts
-    }
-
     /// A chart may print the time of its render.
     fn differs_only_in_time(&self) -> bool {
         pattern!(TIME, r"\d\d:\d\d(:\d\d)?(\.\d+)?|m=\+[\d.]+");
         TIME.replace_all(&self.first, "") == TIME.replace_all(&self.second, "")
     }
 
-    fn is_whole(&self) -> bool {
-        !self.parts().iter().step_by(2).any(|fixed| has_word(fixed))
+    fn is_entirely_random(&self) -> bool {
+        let second = words(&self.second);
+        !words(&self.first).iter().any(|word| has_word(word) && second.contains(word))
     }
 
-    /// Whether the live text differs from this one in nothing but its random parts.
+    /// Whether the live text differs from this one in nothing but its random words.
     fn could_have_made(&self, live: &str) -> bool {
-        let parts = self.parts();
-        let mut pattern = regex::escape(&parts[0]);
-        for pair in parts[1..].chunks(2) {
-            let (random, fixed) = (&pair[0], &pair[1]);
-            let end: String = fixed.chars().take(1).filter(|end| !random.contains(*end)).collect();
-            pattern += &if random.contains('\n') {
-                "(?s:.*)".into()
-            } else {
-                format!("[^\n{}]*", regex::escape(&end))
-            };
-            pattern += &regex::escape(fixed);
-        }
-        let [first, second, live_names] = [&self.first, &self.second, live].map(certificate_names);
-        first.intersection(&second).all(|name| live_names.contains(name))
-            && (self.is_whole()
-                || Regex::new(&format!("^{pattern}$")).is_ok_and(|pattern| pattern.is_match(live)))
+        let [first, second, old] = [&self.first, &self.second, live].map(words);
+        let is_alike = first.len() == second.len()
+            && first.len() == old.len()
+            && (0..first.len()).all(|at| first[at] != second[at] || first[at] == old[at]);
+        let [first, second, old] = [&self.first, &self.second, live].map(certificate_names);
+        first.intersection(&second).all(|name| old.contains(name)) && (is_alike || self.is_entirely_random())
     }
 
     fn may_follow_from(&self, kept: &Difference) -> bool {
@@ -309,6 +323,12 @@ fn certificate_names(text: &str) -> HashSet<Vec<u8>> {
     certificates
         .flat_map(|der| Vec::from_iter(NAME.find_iter(&der).map(|name| name.as_bytes().to_vec())))
         .collect()
+}
+
+/// A text cut where a random value is unlikely to go on. A key, a certificate and a hash are one word each.
+fn words(text: &str) -> Vec<&str> {
+    pattern!(WORD, r#"(?s)-----BEGIN.*?-----END[^\n]*|\$2[aby]\$\S{56}|[^\s\-:;@&,'"=]+"#);
+    WORD.find_iter(text).map(|word| word.as_str()).collect()
 }
 
 fn tokens(text: &str) -> Vec<&str> {
@@ -399,6 +419,26 @@ mod tests {
             verdicts(&[url, ("pass: <a>", "")]),
             ["url = db://app:live@host", "pass TiedTo(0, \"url\")"]
         );
+    }
+
+    #[test]
+    fn a_salted_hash_stays_only_while_it_is_of_the_same_password() {
+        let entry = |password, salt| {
+            let hash = bcrypt::hash_with_salt(password, 4, [salt; 16]).unwrap();
+            yaml(&format!("htpasswd: 'app:{}'", hash.format_for_version(bcrypt::Version::TwoA)))
+        };
+        let secret = yaml("{apiVersion: v1, kind: Secret, stringData: {other: x, password: new}}");
+        let verdict = |rendered, live| {
+            let (first, second) = (&entry(rendered, 1), &entry(rendered, 2));
+            let objects = [
+                Renders { first, second, live: entry(live, 3) },
+                Renders { first: &secret, second: &secret, live: Value::Null },
+            ];
+            judge(&objects).remove(0).verdict
+        };
+        assert_eq!(verdict("new", "new"), Verdict::Keep(entry("new", 3)["htpasswd"].take()));
+        assert_eq!(verdict("new", "old"), Verdict::Fresh);
+        assert_eq!(verdict("in no Secret", "in no Secret"), Verdict::Unverifiable);
     }
 
     #[test]
