@@ -4,6 +4,8 @@ TEST_THREADS ?= 6
 ONLY ?=
 # With `all`, the sweep fails every request of its runs in turn, and not only a sample.
 export SWEEP ?=
+# A directory with Helm 4 and kustomize 5.8, with which charts are tested too.
+export NEWER_TOOLS ?= $(CURDIR)/target/newer-tools/bin
 # The names of the workloads to measure. Empty means all.
 WORKLOADS ?=
 # Where the archives will be downloaded from, for the krew manifest. Empty means where they were built.
@@ -34,7 +36,10 @@ check-macos:
 unit:
 	cargo test --locked --lib --test imports -- $(ONLY)
 
-test:
+$(CURDIR)/target/newer-tools/bin:
+	.ci/install-tools.sh "$(@D)" kubernetes-helm=4.2.0 kustomize=5.8.1
+
+test: $(NEWER_TOOLS)
 	e2e/tools.sh cargo test --locked --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ONLY)
 
 test-node:

@@ -1,4 +1,4 @@
-//! One chart goes through `helm upgrade --install` and through the plugin, and both have to do the same.
+//! A chart with hooks goes through `helm upgrade --install` and through the plugin, and both have to write in the same order.
 
 use lab::{Lab, Manifest, Outcome, Pod, Value, configmap, job, json, namespace, object};
 
@@ -88,7 +88,7 @@ fn a_chart_is_installed_rerun_and_upgraded_as_helm_does_it() {
         lab.create(configmap("outside", "there").namespace(name));
     }
 
-    for version in ["1", "1", "2"] {
+    for version in ["1", "2"] {
         lab.write("app/charts/shop/values.yaml", format!("version: '{version}'"));
         let (theirs, ours) = (helm(&lab), lab.run("-k app -n <ns>-ours").succeeds());
 

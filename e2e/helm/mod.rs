@@ -4,3 +4,5 @@ mod charts;
 mod like_helm;
 
 mod takeover;
+
+mod oracle;
