@@ -48,7 +48,7 @@ struct Spelling {
     hook: &'static str,
     events: &'static [(&'static str, Phase, Occasion)],
     left_out: &'static [&'static str],
-    /// Helm passes over words that it does not know, and over the weight of an object that is no hook.
+    /// Helm passes over a hook with a word that it does not know, and over the weight of an object that is no hook.
     is_helm: bool,
 }
 
@@ -78,7 +78,6 @@ const SPELLINGS: [Spelling; 3] = [
         wave: "helm.sh/hook-weight",
         hook: "helm.sh/hook",
         events: &[
-            ("crd-install", Before, Always),
             ("pre-install", Before, Install),
             ("pre-upgrade", Before, Upgrade),
             ("post-install", After, Install),
@@ -86,7 +85,7 @@ const SPELLINGS: [Spelling; 3] = [
             ("pre-delete", Before, Delete),
             ("post-delete", After, Delete),
         ],
-        left_out: &[],
+        left_out: &["test", "test-success", "pre-rollback", "post-rollback"],
         is_helm: true,
     },
 ];
@@ -181,7 +180,10 @@ fn events(spelling: &Spelling, text: &str) -> Result<Vec<(Phase, Occasion)>> {
         let is_word = |known: &&str| known.eq_ignore_ascii_case(word);
         if let Some((_, phase, occasion)) = spelling.events.iter().find(|(known, ..)| is_word(known)) {
             events.push((*phase, *occasion));
-        } else if !spelling.is_helm && !spelling.left_out.iter().any(is_word) {
+        } else if !spelling.left_out.iter().any(is_word) {
+            if spelling.is_helm {
+                return Ok(Vec::new());
+            }
             let known = spelling.events.iter().map(|(known, ..)| known).chain(spelling.left_out);
             bail!("{} is {text:?}; use one of {}", spelling.hook, Vec::from_iter(known.copied()).join(", "));
         }
@@ -239,9 +241,10 @@ mod tests {
                 "None [(Main, Always)] [Failed]",
             ),
             (
-                "helm.sh/hook: 'Pre-Upgrade, odd', helm.sh/hook-weight: '3', helm.sh/hook-delete-policy: odd",
+                "helm.sh/hook: 'Pre-Upgrade, test', helm.sh/hook-weight: '3', helm.sh/hook-delete-policy: odd",
                 "Some(3) [(Before, Upgrade)] [BeforeCreation]",
             ),
+            ("helm.sh/hook: 'pre-install,crd-install'", "left out for pre-install,crd-install"),
             ("argo/hook: PostDelete", "left out for PostDelete"),
             (
                 "helm.sh/hook: 'pre-upgrade,post-delete'",
