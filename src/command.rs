@@ -44,18 +44,24 @@ pub enum Show {
 }
 
 /// What follows the writes of a step.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Checks {
-    /// `--wait`
-    pub readiness: bool,
+    /// `--wait`, or the step's setting if the flag is not given.
+    pub readiness: Option<bool>,
     /// The checks of the settings files, which `--skip-checks` turns off.
     pub declared: bool,
 }
 
 impl Checks {
+    const NONE: Self = Self { readiness: Some(false), declared: false };
+
+    pub fn awaits_readiness(self, step: &Step) -> bool {
+        self.readiness.unwrap_or(step.waits)
+    }
+
     /// Whether anything follows the writes of this step.
     pub fn apply_to(self, step: &Step) -> bool {
-        self.readiness || self.declared && !step.checks.is_empty()
+        self.awaits_readiness(step) || self.declared && !step.checks.is_empty()
     }
 }
 
@@ -126,13 +132,16 @@ impl Command {
             ));
         }
         conflict(options).map_or(Ok(()), |message| Err(UsageError(message)))?;
-        let checks = Checks { readiness: options.wait, declared: !options.skip_checks };
+        let checks = Checks {
+            readiness: (options.wait || options.never_waits).then_some(options.wait),
+            declared: !options.skip_checks,
+        };
         let preview = match dry_run {
             _ if options.print_objects => return Ok(Self::PrintObjects),
             _ if options.history => return Ok(Self::History),
             DryRun::None if options.checks_only => return Ok(Self::Check(checks)),
             // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
-            _ if options.checks_only => return Ok(Self::Check(Checks::default())),
+            _ if options.checks_only => return Ok(Self::Check(Checks::NONE)),
             DryRun::Client => return Ok(Self::Lint { prune }),
             _ if options.status => Some(Show::Status),
             _ if options.diff => Some(Show::Diff),
@@ -194,7 +203,7 @@ impl Command {
     pub fn checks(self) -> Checks {
         match self {
             Self::Apply { checks, .. } | Self::Check(checks) => checks,
-            _ => Checks::default(),
+            _ => Checks::NONE,
         }
     }
 

@@ -147,7 +147,12 @@ pub struct StepContext<'a> {
     pub earlier: &'a StepChanges,
 }
 
-impl StepContext<'_> {
+impl<'a> StepContext<'a> {
+    /// The run's client, with the step's timeout.
+    pub fn client(&self) -> Result<Client<'a>> {
+        Ok(self.run.client()?.with_timeout(self.step.timeout))
+    }
+
     pub fn emit(&self, event: Event) {
         self.run.events.emit(self.index, event);
     }

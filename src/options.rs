@@ -138,12 +138,12 @@ impl Options {
 
     /// `--timeout`, up to a year.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { run: RunOptions { timeout: timeout.min(duration::MAX), ..self.run }, ..self }
+        Self { run: RunOptions { timeout: Some(timeout.min(duration::MAX)), ..self.run }, ..self }
     }
 
     /// `--wait`
     pub fn wait(self, wait: bool) -> Self {
-        Self { run: RunOptions { wait, ..self.run }, ..self }
+        Self { run: RunOptions { wait, never_waits: !wait, ..self.run }, ..self }
     }
 
     /// `--skip-checks`

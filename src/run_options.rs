@@ -115,10 +115,9 @@ pub struct RunOptions {
     /// Apply, and run no declared checks
     #[arg(long, help_heading = "Checks")]
     pub skip_checks: bool,
-    /// How long --wait, a hook and each retry loop may take. A check has its own timeout
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "60s")]
-    #[arg(help_heading = "Checks")]
-    pub timeout: Duration,
+    /// How long --wait, a hook and each retry loop may take. A check has its own timeout [default: the step's, or 60s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, help_heading = "Checks")]
+    pub timeout: Option<Duration>,
 
     /// Show the diff, ask once on the terminal, and then make those changes and no others
     #[arg(long, help_heading = "Applying")]
@@ -169,6 +168,9 @@ pub struct RunOptions {
     #[arg(long, help_heading = "Pruning")]
     pub force_inventory: bool,
 
+    /// `--wait=false`, which overrules the settings of the steps.
+    #[arg(skip)]
+    pub never_waits: bool,
     /// What `-f` names, with stdin read. It stands in for `targets`.
     #[arg(skip)]
     pub files: Vec<ManifestSource>,
@@ -243,6 +245,11 @@ impl Default for RunOptions {
 }
 
 impl RunOptions {
+    /// For what belongs to no step, and for a step that has no timeout of its own.
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(60))
+    }
+
     /// `--delete` and `--history` can go by an inventory alone, for a step whose directory is gone.
     pub fn has_only_an_inventory(&self) -> bool {
         self.inventory.is_some() && self.targets.is_empty() && self.files.is_empty()

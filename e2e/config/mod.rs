@@ -11,4 +11,5 @@ mod render;
 mod schema;
 mod steps;
 mod variables;
+mod waiting;
 mod yaml;

@@ -34,7 +34,7 @@ struct ReadinessCheck<'a> {
 
 /// `members` are positions among the step's objects.
 pub fn await_readiness<'a>(shared: &'a CheckContext<'a>, members: &[usize]) -> Result<()> {
-    let (ctx, client, timeout) = (shared.ctx, shared.client()?, shared.ctx.run.options.timeout);
+    let (ctx, client, timeout) = (shared.ctx, shared.client()?, shared.ctx.step.timeout);
     let mut check = ReadinessCheck { shared, client: &client, lookups: HashMap::new() };
     let mut monitor = PodMonitor::new(&client, Scrutiny::Crashes);
     let mut pending: Vec<_> = members.iter().map(|at| &shared.objects[*at]).collect();

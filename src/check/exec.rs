@@ -18,12 +18,16 @@ const MAX_LINE_LENGTH: usize = 400;
 /// The try that starts at the deadline gets this long.
 const MIN_ATTEMPT_TIME: Duration = Duration::from_millis(250);
 
-pub fn run(StepContext { run, .. }: StepContext, declared: &Declared<Check>, command: &str) -> Result<()> {
+pub fn run(
+    StepContext { run, step, .. }: StepContext,
+    declared: &Declared<Check>,
+    command: &str,
+) -> Result<()> {
     let timeout = declared.item.timeout;
     let environment = Environment::new(run, declared.item.namespace.as_deref(), &declared.placement)?;
     let mut backoff = Backoff::new(timeout, &run.wind_down);
     // A timeout of zero means one try, as it does for `kubectl wait`.
-    let mut limit = if timeout.is_zero() { run.options.timeout } else { timeout };
+    let mut limit = if timeout.is_zero() { step.timeout } else { timeout };
     let mut last: Option<(ExitStatus, VecDeque<String>)> = None;
     let mut attempts = 0;
     loop {

@@ -35,8 +35,7 @@ pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway)
     let mut backoff = Backoff::new(declared.item.timeout, &client.cancel);
     let mut last = String::new();
     // A timeout of zero means one try.
-    let min_limit =
-        if declared.item.timeout.is_zero() { shared.ctx.run.options.timeout } else { Duration::ZERO };
+    let min_limit = if declared.item.timeout.is_zero() { shared.ctx.step.timeout } else { Duration::ZERO };
     loop {
         let attempt = address(shared, &client, gateway).and_then(|address| {
             request(shared, &client, namespace, gateway, &address, backoff.remaining().max(min_limit))

@@ -14,6 +14,7 @@ use crate::sys::files::MAX_SOURCE_BYTES;
 
 /// `words` are without the program's name.
 pub fn parse(words: Vec<OsString>) -> Result<RunOptions, clap::Error> {
+    let names_wait = words.iter().any(|word| word.as_encoded_bytes().starts_with(b"--wait="));
     let words = as_bare_flags(&RunOptions::command(), words);
     let options = RunOptions::try_parse_from([OsString::new()].iter().chain(&words));
     let options = options.map_err(|error| match hint_for_kubectl_flags(&words) {
@@ -23,7 +24,7 @@ pub fn parse(words: Vec<OsString>) -> Result<RunOptions, clap::Error> {
     let targets = targets(&options).map_err(|message| usage_error(&message))?;
     let files =
         options.filename.iter().map(manifest_source).collect::<Result<_, _>>().map_err(usage_error)?;
-    Ok(RunOptions { targets, files, ..options })
+    Ok(RunOptions { targets, files, never_waits: names_wait && !options.wait, ..options })
 }
 
 pub fn usage_error(message: &str) -> clap::Error {

@@ -49,6 +49,8 @@ pub struct Client<'a> {
     pub options: &'a RunOptions,
     pub events: &'a Events<'a>,
     pub cancel: Cancel,
+    /// How long a wait may take.
+    pub timeout: Duration,
     max_silence: Duration,
     /// The bound of a loop of retries.
     retry_time: Duration,
@@ -73,7 +75,8 @@ impl<'a> Client<'a> {
             events,
             cancel: cancel.clone(),
             max_silence,
-            retry_time: options.timeout,
+            timeout: options.timeout(),
+            retry_time: options.timeout(),
             retries_reads: true,
             awaits_apis: true,
             skips_queue: false,
@@ -93,6 +96,10 @@ impl<'a> Client<'a> {
     /// For a step that may be about to repair an API that is down.
     pub fn without_awaiting_apis(&self) -> Self {
         Self { awaits_apis: false, ..self.clone() }
+    }
+
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, retry_time: timeout, ..self.clone() }
     }
 
     pub fn with_timeouts(&self, max_silence: Duration, retry_time: Duration) -> Self {
@@ -132,7 +139,10 @@ impl<'a> Client<'a> {
     }
 
     fn patience(&self) -> Option<Duration> {
-        self.connection.silent_since.lock().map(|since| self.options.timeout.saturating_sub(since.elapsed()))
+        self.connection
+            .silent_since
+            .lock()
+            .map(|since| self.options.timeout().saturating_sub(since.elapsed()))
     }
 
     /// A document that every server has, such as `/version`.

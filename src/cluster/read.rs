@@ -39,7 +39,7 @@ pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Read> {
         if client.cancel.is_raised() {
             return found;
         }
-        client.events.note_retry(client.options.timeout, &error.text);
+        client.events.note_retry(client.timeout, &error.text);
         if !backoff.sleep_before_retry().unwrap_or(false) {
             return found;
         }

@@ -166,7 +166,7 @@ fn parse_event(line: &str, resource: &ApiResource) -> Option<(Metadata, Option<L
 
 /// Waits until no object of `objects` is being deleted. Those that stay get an error.
 pub fn await_gone(client: &Client, objects: &[Address]) -> HashMap<ObjectId, ApiError> {
-    let timeout = client.options.timeout;
+    let timeout = client.timeout;
     // The states are kept here, so that an interrupt does not lose those of the objects that are gone.
     let mut states = vec![Readiness::Waiting(String::new()); objects.len()];
     let ended = until_ready(client, objects, timeout, |at, live| {

@@ -82,7 +82,7 @@ impl DeleteHooks<'_> {
         let Self { run, index, summaries, sources } = *self;
         let ctx =
             StepContext { run, index, step: &run.steps[index], summaries, earlier: &StepChanges::default() };
-        let (client, options) = (&run.client()?, ChangeOptions::default());
+        let (client, options) = (&ctx.client()?, ChangeOptions::default());
         // Nothing can run in a Namespace that is gone.
         let is_due = |it: &&Object| {
             due::runs_on_delete(&it.value, phase)

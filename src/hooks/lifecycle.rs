@@ -34,7 +34,7 @@ pub fn await_outdated_jobs(attempt: &Attempt, objects: &[ObjectState], wave: usi
     }
     let addresses: Vec<_> = adopted.iter().filter_map(|state| state.address()).collect();
     let client = &attempt.client.stopped_by(&attempt.ctx.run.wind_down);
-    let states = watch::until_ready(client, &addresses, client.options.timeout, |at, live| match live {
+    let states = watch::until_ready(client, &addresses, client.timeout, |at, live| match live {
         Live::Missing => Readiness::Ready(String::new()),
         Live::Present(job) if !hook::is_still_running(&adopted[at].object, &job.value()) => {
             Readiness::Ready(String::new())

@@ -67,7 +67,7 @@ impl Lease {
     /// Waits up to `--timeout` for its turn. `false` means that the namespace does not exist.
     pub fn acquire(&mut self, writes: WriteClient, cancel: &Cancel) -> Result<bool> {
         let client = writes.client;
-        let mut backoff = Backoff::polling(client.options.timeout, cancel);
+        let mut backoff = Backoff::polling(client.timeout, cancel);
         loop {
             cancel.check()?;
             let obstacle = match self.take(writes) {

@@ -121,7 +121,7 @@ impl Kubectl {
 
     /// How long a call may stay silent.
     pub fn timeout(&self) -> Duration {
-        self.options.timeout.max(MIN_TIMEOUT)
+        self.options.timeout().max(MIN_TIMEOUT)
     }
 
     /// `dir` is absolute, so it cannot pass for a flag or a URL.

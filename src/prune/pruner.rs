@@ -345,7 +345,12 @@ impl<'a> Pruner<'a> {
             client.backoff().retry(|| writes.delete((id, resource), &params)).map(|()| (id, resource))
         });
         let deleted: Vec<_> = results.iter().flatten().copied().filter(|_| !writes.is_dry_run()).collect();
-        let stuck = watch::await_gone(client, &deleted);
+        let stuck = watch::await_gone(
+            &client.with_timeout(
+                deletes.iter().map(|(it, _)| run.steps[it.step].timeout).max().unwrap_or_default(),
+            ),
+            &deleted,
+        );
         let results: Vec<_> = results.into_iter().map(|result| result.map(drop)).collect();
         for (candidate, _) in deletes.iter().filter(|(it, _)| stuck.contains_key(&it.id)) {
             self.facts.stuck.entry(candidate.step).or_insert_with(|| candidate.id.clone());

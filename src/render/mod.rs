@@ -146,7 +146,7 @@ fn learn_secrets(run: &RunContext, step: &Step) {
 /// Checks alone need the objects only to find one that an overlay has renamed, or a Job that is gone.
 fn is_needed(run: &RunContext, step: &Step) -> bool {
     let Command::Check(checks) = run.command else { return true };
-    checks.readiness
+    checks.awaits_readiness(step)
         || run.options.selector().is_some()
         || step
             .checks

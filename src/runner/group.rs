@@ -60,7 +60,7 @@ pub fn write_with_retries(attempt: &Attempt, batch: &mut [&mut ObjectState]) {
         else {
             return;
         };
-        ctx.run.events.note_retry(ctx.run.options.timeout, &format!("{id}: {error}"));
+        ctx.run.events.note_retry(ctx.step.timeout, &format!("{id}: {error}"));
         ctx.progress(format!("retrying {id}"));
         if !backoff.sleep_before_retry().unwrap_or(false) {
             return;

@@ -150,7 +150,7 @@ impl<'a> Runner<'a> {
             wave: self.wave,
             inventory_namespace: step.inventory_namespace().filter(|_| !run.command.is_delete()),
             warnings_as_errors: run.options.warnings_as_errors,
-            awaits_readiness: run.command.checks().readiness,
+            awaits_readiness: run.command.checks().awaits_readiness(step),
             checks: if run.command.checks().declared { step.checks.len() } else { 0 },
         }
     }
@@ -369,7 +369,7 @@ impl<'a> Shared<'a> {
     fn client(&self) -> Result<&Client<'a>> {
         match self.client.get() {
             Some(client) => Ok(client),
-            None => self.ctx.run.client().map(|client| self.client.get_or_init(|| client)),
+            None => self.ctx.client().map(|client| self.client.get_or_init(|| client)),
         }
     }
 

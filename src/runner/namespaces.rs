@@ -83,7 +83,7 @@ fn may_be_operator(kind: (&str, &str)) -> bool {
 }
 
 fn appears(ctx: StepContext, client: &Client, name: &str) -> Result<bool> {
-    let mut backoff = Backoff::polling(ctx.run.options.timeout, &ctx.run.wind_down);
+    let mut backoff = Backoff::polling(ctx.step.timeout, &ctx.run.wind_down);
     ctx.progress(format!("waiting for the namespace {name}"));
     while backoff.sleep_before_retry()? {
         if !client.lacks_namespace(name) {

@@ -189,7 +189,7 @@ pub fn await_kinds(
     is_awaited: fn(&ObjectState) -> bool,
 ) -> Result<()> {
     let run = ctx.run;
-    let mut backoff = Backoff::polling(run.options.timeout, &run.cancel);
+    let mut backoff = Backoff::polling(ctx.step.timeout, &run.cancel);
     waiting.retain(|state| is_awaited(state));
     await_crds(client, &waiting, backoff.remaining())?;
     loop {
@@ -200,7 +200,7 @@ pub fn await_kinds(
         if let Some(error) = first.read_error()
             && !first.awaits_planned_crd()
         {
-            run.events.note_retry(run.options.timeout, &format!("{}: {error}", first.object.id));
+            run.events.note_retry(ctx.step.timeout, &format!("{}: {error}", first.object.id));
         }
         if !backoff.sleep_before_retry()? {
             break;

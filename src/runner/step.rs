@@ -72,14 +72,14 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     if rendered.objects.is_empty() && step.inventory.is_none() {
         return without_writes(Vec::new());
     }
-    let client = run.client()?;
+    let client = ctx.client()?;
     if let Command::Check(_) = run.command {
         return without_writes(observe::resolve_without_reading(run, &client, rendered.objects));
     }
     rendered.charts.refuse_missing_crds(step)?;
     // The step may have been rendered only now, or the run may have connected only now.
     render::namespace_flag::refuse_unused(run, ctx.summaries)?;
-    lock::open_inventories(run, &client, ctx.summaries)?;
+    lock::open_inventories(run, &run.client()?, ctx.summaries)?;
     if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, ctx.index)) {
         bail!(Overtaken);
     }

@@ -95,7 +95,12 @@ impl Repository {
         let declared = evaluate::evaluate_all(&files, cancel)?;
         let (mut steps, mut has_acted) = (Vec::new(), HashSet::new());
         for (node, depends_on) in order {
-            let mut step = Step { depends_on, enables_helm: options.enable_helm, ..self.bare_step(node) };
+            let mut step = Step {
+                depends_on,
+                enables_helm: options.enable_helm,
+                timeout: options.timeout(),
+                ..self.bare_step(node)
+            };
             let mut is_checked = HashSet::new();
             for member in &self.trees[node].members {
                 let Some(SettingsFile { path, .. }) = &self.settings[&member.dir] else { continue };
@@ -198,6 +203,10 @@ impl Inherited<'_> {
             step.commands.extend(self.declare(settings.render.as_slice()));
         }
         step.enables_helm |= settings.enable_helm;
+        step.restarts_on_config_change =
+            settings.restart_on_config_change.unwrap_or(step.restarts_on_config_change);
+        step.waits = settings.wait.unwrap_or(step.waits);
+        step.timeout = settings.timeout.unwrap_or(step.timeout);
         step.inputs.extend(self.globs(&settings.inputs).into_iter().map(Input::Glob));
         self.add_manifests(step)
     }

@@ -48,6 +48,9 @@ pub fn steps(
         } else {
             vec![super::step_of_files(&options.files)?]
         };
+    for step in steps.iter_mut().filter(|_| options.timeout.is_some() || options.targets.is_empty()) {
+        step.timeout = options.timeout();
+    }
     seen.extend(steps.iter().flat_map(|step| &step.inputs).cloned());
     if options.inventory.is_some()
         && let Some(target) = steps.last_mut()

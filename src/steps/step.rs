@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::input::{Input, Inputs, ManifestSource};
 use crate::check::definition::{Action, Check};
@@ -33,6 +34,11 @@ pub struct Step {
     pub actions: Vec<Declared<Action>>,
     pub checks: Vec<Declared<Check>>,
     pub inventory: Option<InventoryName>,
+    pub restarts_on_config_change: bool,
+    /// Its setting `wait`.
+    pub waits: bool,
+    /// `--timeout`, or its setting if that flag is not given.
+    pub timeout: Duration,
     pub inputs: Inputs,
 }
 

@@ -90,8 +90,17 @@ fn as_settings(package: Value) -> Result<Value> {
     // A vendored schema may add fields of its own, but then it has `checks` too.
     for field in fields.keys().map(String::as_str).filter(|field| *field != "checks") {
         match field {
-            "before" | "inventory" | "contexts" | "manifests" | "variables" | "render" | "inputs"
-            | "enableHelm" => {
+            "before"
+            | "inventory"
+            | "contexts"
+            | "manifests"
+            | "variables"
+            | "render"
+            | "inputs"
+            | "enableHelm"
+            | "restartOnConfigChange"
+            | "wait"
+            | "timeout" => {
                 bail!("`{field}` belongs at the top level, in the struct `yconverge` beside `step`")
             }
             "dependsOn" => bail!("`dependsOn` is for yconverge.yaml; in CUE, import the directory"),

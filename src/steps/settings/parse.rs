@@ -25,6 +25,9 @@ pub struct Settings {
     pub render: Option<String>,
     pub inputs: Vec<Pattern>,
     pub enable_helm: bool,
+    pub restart_on_config_change: Option<bool>,
+    pub wait: Option<bool>,
+    pub timeout: Option<Duration>,
 }
 
 /// An error in a settings file, with the keys and indices that lead to the value.
@@ -125,6 +128,9 @@ impl Settings {
             render: optional("render", spec.render, plain)?,
             inputs: patterns("inputs", spec.inputs.unwrap_or_default())?,
             enable_helm: spec.enable_helm.unwrap_or_default(),
+            restart_on_config_change: spec.restart_on_config_change,
+            wait: spec.wait,
+            timeout: optional("timeout", spec.timeout, duration::parse)?,
         })
     }
 }

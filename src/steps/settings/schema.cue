@@ -15,7 +15,10 @@ package verify
 	variables?: [...=~"^[A-Za-z_][A-Za-z0-9_]*$"]
 	render?: string
 	inputs?: [...string]
-	enableHelm?: bool
+	enableHelm?:            bool
+	restartOnConfigChange?: bool
+	wait?:                  bool
+	timeout?:               #Duration
 }
 
 #Check: #Wait | #Rollout | #Exec | #Gateway

@@ -34,6 +34,13 @@ pub struct Spec<Check = CheckSpec, Action = ActionSpec> {
     pub inputs: Option<Vec<Text>>,
     /// Lets kustomize render helmCharts, as --enable-helm does.
     pub enable_helm: Option<bool>,
+    /// Rolls the step's workloads when a ConfigMap or Secret of the step that they use is edited.
+    pub restart_on_config_change: Option<bool>,
+    /// Waits until every object of the step is ready, as --wait does.
+    pub wait: Option<bool>,
+    /// Takes the place of --timeout for this step, unless that flag is given.
+    #[schemars(pattern(DURATION))]
+    pub timeout: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]
