@@ -6,6 +6,7 @@ mod mode_changes;
 mod modes;
 mod references;
 mod replacements;
+mod restarts;
 mod retries;
 mod secrets;
 mod side_by_side;

@@ -4,12 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use crate::drift::managed_fields::Field;
-use crate::drift::stale::Applied;
-use crate::drift::{self, normalize};
+use crate::drift;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
+use crate::plan::restarts;
 use crate::plan::state::ObjectState;
 use crate::run_options::RunOptions;
 use crate::text;
@@ -19,20 +18,8 @@ pub type ChangedKeys = HashMap<ObjectId, BTreeSet<String>>;
 
 /// `None` unless the step has written an existing ConfigMap or Secret.
 pub fn changed_keys(state: &ObjectState) -> Option<(ObjectId, BTreeSet<String>)> {
-    let id = &state.object.id;
-    if !matches!(id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET) || !state.change().is_write() {
-        return None;
-    }
-    let (old, new) = (state.live().value()?, normalize::as_stored(state.source()));
-    let applied = Applied::of(&old);
-    // An update leaves the keys that others have added.
-    let is_ours = |key: &&String| {
-        state.is_replacement()
-            || ["data", "stringData"].iter().any(|map| applied.has(&Field::of(&[map, key])))
-    };
-    let [old_keys, new_keys] = [&old, &*new].map(|side| side.entries("/data").map(|(key, _)| key));
-    let keys = old_keys.filter(is_ours).chain(new_keys);
-    Some((id.clone(), keys.filter(|key| old["data"][key] != new["data"][key]).cloned().collect()))
+    let is_written = restarts::is_config(state) && state.change().is_write();
+    Some((state.object.id.clone(), is_written.then(|| restarts::changed_keys(state))??))
 }
 
 /// For a workload that reads a changed key into its environment, and does not roll.
@@ -70,5 +57,7 @@ pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &RunOptions) ->
         .find_map(reads)?;
     let (source, name) = (source.kubectl_name(), id.kubectl_name());
     let restart = text::kubectl(options, &["-n", &id.namespace, "rollout", "restart", &name]);
-    Some(format!("the pods of {name} keep the old values of {source} in their environment; run: {restart}"))
+    Some(format!(
+        "the pods of {name} keep the old values of {source} in their environment; the setting restartOnConfigChange rolls them next time, and now you can run: {restart}"
+    ))
 }

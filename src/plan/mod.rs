@@ -5,5 +5,6 @@ pub mod change;
 pub mod groups;
 pub mod mode;
 pub mod references;
+pub mod restarts;
 pub mod state;
 pub mod tasks;

@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::RangeBounds;
 
 use super::groups::{self, Group, Stage};
+use super::mode::Mode;
+use super::restarts;
 use super::state::{self, AwaitedNamespace, ObjectState};
 use crate::hooks::waves;
 use crate::k8s::kinds;
@@ -76,7 +78,11 @@ fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
     let awaited =
         objects.iter().filter(|state| state.awaited_namespace == Some(AwaitedNamespace::FromProject));
     let awaited: BTreeSet<_> = awaited.map(|state| &state.object.id.namespace).collect();
+    let has_early_workload = in_wave
+        .iter()
+        .any(|at| restarts::is_workload(&objects[*at]) && objects[*at].object.mode != Mode::Apply);
     let live_stage = |at: usize| match &objects[in_wave[at]] {
+        state if has_early_workload && restarts::rolls_pods(state) => Some(Stage::Prerequisites),
         state if state.is_unserved() && !state.awaits_planned_crd() => Some(Stage::UnservedKinds),
         state if state.awaited_namespace == Some(AwaitedNamespace::FromOperator) => {
             Some(Stage::UnservedKinds)

@@ -7,10 +7,11 @@ use crate::inventory::{additions, format};
 use crate::k8s::json::{self, Json};
 use crate::k8s::marks;
 use crate::plan::mode::MODE_LABEL;
+use crate::plan::restarts;
 
 const FIELDS: [&str; 2] = ["labels", "annotations"];
 /// The keys that the plugin writes itself, which an exported manifest may have.
-const WRITTEN_KEYS: [&str; 2] = [additions::MARK[2], format::LABEL];
+const WRITTEN_KEYS: [&str; 3] = [additions::MARK[2], format::LABEL, restarts::REVISION];
 /// A text that is this many edits from a known one is a typo.
 const MAX_EDITS: usize = 2;
 

@@ -16,7 +16,9 @@ use crate::hooks::schedule::HookState;
 use crate::inventory::lock;
 use crate::inventory::store::Overtaken;
 use crate::k8s::kinds;
+use crate::k8s::live::Live;
 use crate::plan::change::ChangeOptions;
+use crate::plan::restarts;
 use crate::plan::state::ObjectState;
 use crate::render::summary::RenderSummary;
 use crate::render::{self, Render, Rendered};
@@ -100,6 +102,20 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         state.replace_source(state.object.value.clone(), &options);
     }
     let mut left_out = observe::resolve_without_reading(run, &client, unselected);
+    if step.restarts_on_config_change {
+        let others = left_out.iter_mut().filter(|it| restarts::is_config(it) || restarts::is_workload(it));
+        observe::refetch_live(run, &client, &options, &mut Vec::from_iter(others));
+        for state in objects.iter().chain(&left_out).filter(|it| restarts::is_config(it)) {
+            if let Live::Unknown(error) = state.live() {
+                bail!(
+                    "{}: restartOnConfigChange has to read {}: {error}",
+                    step.name(),
+                    state.object.id.located()
+                );
+            }
+        }
+        restarts::keep_revisions(&mut objects, &options);
+    }
     let all = Vec::from_iter(objects.iter().chain(&left_out));
     let has_charts = !charts.releases.is_empty();
     let hooks = HookState::read(ctx, &client, charts.releases, &all)?;
@@ -115,6 +131,9 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     } else {
         HashMap::new()
     };
+    if step.restarts_on_config_change {
+        restarts::advance_revisions(&mut objects, &left_out, &options);
+    }
     let settlement = hooks.schedule(&options, &mut objects, &left_out)?;
     for state in objects.iter_mut().filter(|state| state.is_open_write()) {
         refusals.get(&state.object.id).into_iter().for_each(|error| state.fail(error.clone()));

@@ -1,0 +1,122 @@
+//! `restartOnConfigChange`. An edit gives a ConfigMap or Secret a new revision, in the same write as its data, and a pod
+//! template has a digest of the revisions that it uses. So a run that is cut off in between leaves the restart due, and
+//! no value can be guessed from a workload.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::{Value, json};
+
+use super::change::ChangeOptions;
+use super::mode::Mode;
+use super::references;
+use super::state::ObjectState;
+use crate::drift::managed_fields::Field;
+use crate::drift::normalize;
+use crate::drift::stale::Applied;
+use crate::hooks::waves;
+use crate::inventory::ownership;
+use crate::k8s::json::{self, Json};
+use crate::k8s::kinds;
+use crate::k8s::object::ObjectId;
+
+pub const REVISION: &str = "yconverge/config-revision";
+const ON_CONFIG: [&str; 3] = ["metadata", "annotations", REVISION];
+const ON_WORKLOAD: [&str; 5] = ["spec", "template", "metadata", "annotations", REVISION];
+
+pub fn is_config(state: &ObjectState) -> bool {
+    matches!(state.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
+}
+
+pub fn is_workload(state: &ObjectState) -> bool {
+    kinds::ROLLOUT_KINDS.contains(&state.object.id.group_kind()) && state.hook.is_none()
+}
+
+/// The keys of a ConfigMap or Secret that its write changes. `None` if it does not exist.
+pub fn changed_keys(state: &ObjectState) -> Option<BTreeSet<String>> {
+    let (old, new) = (state.live().value()?, normalize::as_stored(state.source()));
+    let applied = Applied::of(&old);
+    // An update leaves the keys that others have added.
+    let is_ours = |key: &&String| {
+        state.is_replacement()
+            || ["data", "stringData", "binaryData"].iter().any(|map| applied.has(&Field::of(&[map, key])))
+    };
+    let of_map = |map: &str| {
+        let [old_keys, new_keys] = [&old, &*new].map(|side| side[map].entries("").map(|(key, _)| key));
+        Vec::from_iter(
+            old_keys.filter(is_ours).chain(new_keys).filter(|key| old[map][key] != new[map][key]).cloned(),
+        )
+    };
+    Some(["data", "binaryData"].into_iter().flat_map(of_map).collect())
+}
+
+fn live_revision(state: &ObjectState) -> Option<Value> {
+    let path = if is_config(state) { &ON_CONFIG[..] } else { &ON_WORKLOAD };
+    json::get(&state.live().value()?, path).cloned()
+}
+
+fn set_revision(state: &mut ObjectState, revision: Value, options: &ChangeOptions) {
+    let mut source = state.object.value.clone();
+    json::set(&mut source, if is_config(state) { &ON_CONFIG[..] } else { &ON_WORKLOAD }, revision);
+    state.replace_source(source, options);
+}
+
+/// Gives each source the revision that its live object has, so that an unchanged one stays so.
+pub fn keep_revisions(objects: &mut [ObjectState], options: &ChangeOptions) {
+    for state in objects.iter_mut().filter(|state| is_config(state) || is_workload(state)) {
+        live_revision(state).into_iter().for_each(|revision| set_revision(state, revision, options));
+    }
+}
+
+/// What a running pod reads. It does not read the Secret with which its images were pulled.
+fn used_by(workload: &ObjectState) -> Vec<ObjectId> {
+    let mut source = workload.object.value.clone();
+    json::remove(&mut source, &["spec", "template", "spec", "imagePullSecrets"]);
+    references::of(&source, &workload.object.id.namespace)
+}
+
+/// Gives each edited ConfigMap or Secret a new revision, and each workload the digest of those that it uses.
+/// `left_out` has what `-l` leaves out.
+pub fn advance_revisions(objects: &mut [ObjectState], left_out: &[ObjectState], options: &ChangeOptions) {
+    // What the live workloads have makes a revision differ from each earlier one, also of an object that was deleted.
+    let mut users: HashMap<_, Vec<_>> = HashMap::new();
+    for workload in objects.iter().chain(left_out).filter(|state| is_workload(state) && state.may_exist()) {
+        let in_use =
+            references::of(&workload.live().value().unwrap_or_default(), &workload.object.id.namespace);
+        for id in used_by(workload).into_iter().filter(|id| in_use.contains(id)) {
+            users.entry(id).or_default().push(live_revision(workload));
+        }
+    }
+    let mut revisions: HashMap<_, _> = left_out
+        .iter()
+        .filter(|it| is_config(it))
+        .map(|it| (it.object.id.clone(), (live_revision(it), None)))
+        .collect();
+    for state in objects.iter_mut().filter(|state| is_config(state) && state.hook.is_none()) {
+        let (id, old) = (state.object.id.clone(), live_revision(state));
+        let is_edited = state.change().is_write() && changed_keys(state).is_none_or(|keys| !keys.is_empty());
+        let new = users
+            .get(&id)
+            .filter(|_| is_edited)
+            .map(|users| Value::from(ownership::digest(&json!([old, users]))));
+        new.iter().for_each(|new| set_revision(state, new.clone(), options));
+        revisions.insert(id, (old, new.map(|new| (new, waves::of_source(&state.object.value)))));
+    }
+    for state in objects.iter_mut().filter(|state| is_workload(state) && state.object.mode != Mode::Create) {
+        // Pods that start before the edit is written must still roll after it.
+        let revision = |id: ObjectId| match revisions.get(&id)? {
+            (_, Some((new, wave))) if *wave <= waves::of_source(&state.object.value) => {
+                Some((id.kubectl_name(), new))
+            }
+            (old, _) => Some((id.kubectl_name(), old.as_ref()?)),
+        };
+        let used: BTreeMap<_, _> = used_by(state).into_iter().filter_map(revision).collect();
+        if !used.is_empty() {
+            set_revision(state, ownership::digest(&json!(used)).into(), options);
+        }
+    }
+}
+
+/// Whether the write of a ConfigMap or Secret makes pods roll, which therefore have to come after it.
+pub fn rolls_pods(state: &ObjectState) -> bool {
+    state.object.value.annotation(REVISION).is_some() && state.change().is_write()
+}
