@@ -57,6 +57,9 @@ pub struct RunOptions {
     /// Print a report in this format, and nothing else, on stdout
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<Output>,
+    /// Print only what changes. With --diff, print one line for each object
+    #[arg(short, long)]
+    pub quiet: bool,
     /// Show every command that is run, on stderr
     #[arg(short, long)]
     pub verbose: bool,

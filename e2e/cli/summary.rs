@@ -104,3 +104,43 @@ fn a_quote_in_a_directory_name_is_escaped_in_a_graph() {
     lab.run("-k 'a\"b' --print-deps=dot").succeeds().stdout_has(r#""a\"b";"#);
     lab.run("-k 'a\"b' --print-deps=mermaid").succeeds().stdout_has(r#"["a#quot;b"]"#);
 }
+
+#[test]
+fn quiet_prints_only_what_changes() {
+    let lab = lab();
+    let step = |value| {
+        lab.step("app")
+            .objects([configmap("stays", "1").mode("serverside"), configmap("edited", value)])
+            .checks([exec("echo ok")])
+    };
+    step("1");
+    lab.run("app").succeeds();
+    step("one\ntwo\n");
+
+    lab.run("app --diff --quiet").exits(1).prints(["configmap/edited in <ns>: +3 -1"]);
+    lab.run("app --quiet").succeeds().prints(["configmap/edited configured"]);
+}
+
+#[test]
+fn a_pruned_line_stands_under_the_header_of_its_step_and_a_clean_diff_has_no_digest() {
+    let lab = lab();
+    crate::support::tracked(&lab, "db", crate::support::configmaps("db old"));
+    lab.step("app").objects([configmap("a", "1")]).depends_on(["../db"]);
+    lab.run("app").succeeds();
+    crate::support::tracked(&lab, "db", [configmap("db", "1")]);
+
+    lab.run("app --prune --quiet").succeeds().prints(["yconverge dependency db", "configmap/old pruned"]);
+    lab.run("app --diff").succeeds().stderr_lacks("digest");
+}
+
+#[test]
+fn a_diff_counts_a_takeover_as_the_run_does_and_an_error_names_the_working_directory() {
+    let lab = lab();
+    lab.create(configmap("a", "1"));
+    lab.step("app").objects([configmap("a", "1")]);
+    lab.run("app --diff").succeeds().stderr_has("1 configured, 0 differences");
+    lab.run("app").succeeds().stderr_has("1 configured");
+
+    lab.step("app").checks([exec("false").timeout("0s")]);
+    lab.command("-k .").in_dir("app").run().fails().stderr_has("error: app: check");
+}

@@ -52,10 +52,10 @@ pub fn main() -> ExitCode {
         Some(Output::Json) => Format::Json,
         Some(Output::Yaml) => Format::Yaml,
         None if command.is_status() || command == Command::History => Format::Table,
-        None if options.watch || command.is_diff() => Format::Changes,
+        None if options.watch || options.quiet || command.is_diff() => Format::Changes,
         None => Format::Lines,
     };
-    let printer = Printer::new(format, !options.verbose);
+    let printer = Printer::new(format, !options.verbose).with_short_diffs(options.quiet);
     let failure = if command.is_diff() { USAGE_ERROR } else { FAILURE };
     let code = perform(command, &options, &printer, terminal).unwrap_or_else(|error| {
         printer.error(&format!("{error:#}"));
@@ -92,7 +92,7 @@ fn perform(
         let report = match terminal {
             None => converge::converge(command, options, &cancel, &sink, None),
             Some(terminal) => {
-                let review = Printer::new(Format::Review, !options.verbose);
+                let review = Printer::new(Format::Review, !options.verbose).with_short_diffs(options.quiet);
                 let reviewer = Reviewer {
                     show: &|event| review.event(event),
                     ask: &|question| terminal.ask(question, &cancel),

@@ -21,6 +21,13 @@ pub fn plain(id: &ObjectId, sides: &[Value; 2]) -> String {
         .to_string()
 }
 
+pub fn short(id: &ObjectId, sides: &[Value; 2]) -> String {
+    let diff = plain(id, sides);
+    let [added, removed] =
+        ['+', '-'].map(|sign| diff.lines().skip(2).filter(|line| line.starts_with(sign)).count());
+    super::escape::text(&format!("{}: +{added} -{removed}", id.located()))
+}
+
 pub fn coloured(id: &ObjectId, sides: &[Value; 2]) -> String {
     let coloured = |(number, line): (usize, &str)| {
         let style = match line.chars().next() {

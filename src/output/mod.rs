@@ -38,6 +38,7 @@ pub enum Format {
 
 pub struct Printer {
     format: Format,
+    has_short_diffs: bool,
     progress: Option<Progress>,
     state: Mutex<State>,
 }
@@ -55,7 +56,17 @@ struct State {
 
 impl Printer {
     pub fn new(format: Format, with_progress: bool) -> Self {
-        Self { format, progress: with_progress.then(Progress::start).flatten(), state: Mutex::default() }
+        Self {
+            format,
+            has_short_diffs: false,
+            progress: with_progress.then(Progress::start).flatten(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// A short diff is one line, with the number of lines that are added and removed.
+    pub fn with_short_diffs(self, has_short_diffs: bool) -> Self {
+        Self { has_short_diffs, ..self }
     }
 
     pub fn event(&self, event: &Event) {
@@ -114,10 +125,11 @@ impl Printer {
         if object.action == ObjectAction::Pruned || object.sides.is_some() {
             state.group = None;
         }
+        let show = if self.has_short_diffs { diff::short } else { diff::coloured };
         let text = object
             .sides
             .as_ref()
-            .map(|sides| diff::coloured(&object.id(), sides))
+            .map(|sides| show(&object.id(), sides))
             .or(object.line.as_deref().map(|line| coloured(&escape::text(line), object)));
         if text.is_some() {
             self.line(state, text.as_deref());
