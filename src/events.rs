@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::command::Command;
 use crate::drift::diff;
 use crate::error::{MultiError, UsageError};
-use crate::inventory::format::HistoryEntry;
+use crate::inventory::format::{HistoryEntry, InventoryName};
 use crate::k8s::object::ObjectId;
 use crate::output;
 use crate::report::{Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport, StepStatus};
@@ -204,6 +204,16 @@ impl<'a> Events<'a> {
             .builder
             .actions_of(step)
             .any(|action| !matches!(action, Unchanged | Skipped | Failed))
+    }
+
+    pub fn add_departed(&self, step: usize, name: &InventoryName, advice: &str) {
+        self.add_finding(step, &name.id(), Problem::LeftOver, advice);
+        self.state
+            .lock()
+            .builder
+            .steps
+            .entry(step)
+            .and_modify(|report| report.departed.push(name.to_string()));
     }
 
     pub fn set_history(&self, step: usize, history: Vec<HistoryEntry>) {

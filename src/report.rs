@@ -57,7 +57,11 @@ impl Report {
         let due = self.steps.iter().flat_map(|step| &step.actions).filter(|action| action.is_difference);
         let others =
             self.steps.iter().flat_map(|step| &step.status).map(|status| status.not_ready + status.left_over);
-        self.objects().filter(|object| object.patch.is_some()).count() + due.count() + others.sum::<usize>()
+        let departed = self.steps.iter().filter(|step| step.status.is_none()).flat_map(|step| &step.departed);
+        self.objects().filter(|object| object.patch.is_some()).count()
+            + departed.count()
+            + due.count()
+            + others.sum::<usize>()
     }
 }
 
@@ -73,6 +77,9 @@ pub struct StepReport {
     pub objects: Vec<ObjectReport>,
     /// Its checks, as far as the step got.
     pub checks: Vec<CheckReport>,
+    /// With `--status` or `--diff --prune`: the inventory of each dependency that has left the plan and still exists.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub departed: Vec<String>,
     /// With `--status`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<StepStatus>,
@@ -260,7 +267,7 @@ pub enum Problem {
     Differs,
     /// `--wait` would not pass.
     NotReady,
-    /// `--prune` would delete it.
+    /// `--prune` would delete it, or it is the inventory of a dependency that has left the plan.
     LeftOver,
     /// It is only named, and counts as no difference.
     EditedByHand,

@@ -82,3 +82,23 @@ fn what_was_added_by_hand_is_named_and_is_no_difference() {
         .stdout_lacks("restartedAt");
     lab.run("app --diff").succeeds().prints_nothing().stderr_has(variable);
 }
+
+#[test]
+fn an_app_that_has_left_the_plan_is_a_difference_until_it_is_deleted() {
+    let lab = lab();
+    for dir in ["one", "two"] {
+        crate::support::tracked(&lab, dir, [configmap(dir, "1")]);
+    }
+    lab.step("all").depends_on(["../one", "../two"]).setting("inventory", "<ns>/all");
+    lab.run("all").succeeds();
+    lab.run("all --delete --dry-run=server").succeeds().stderr_has("kubectl yconverge --delete one two all");
+    lab.step("all").depends_on(["../one"]);
+
+    lab.run("all --status").exits(1).stdout_has("configmap/two-list in <ns> is left over");
+    let report = lab.run("all --diff --prune --output=json").exits(1).json();
+    assert_eq!(report["steps"][1]["departed"], lab::json!([format!("{}/two-list", lab.namespace())]));
+    lab.run("all --diff").succeeds();
+
+    lab.run("--delete --inventory=<ns>/two-list").succeeds();
+    lab.run("all --status").succeeds();
+}

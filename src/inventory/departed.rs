@@ -1,13 +1,15 @@
 //! A step remembers the inventories of its dependencies, so that one that leaves the plan is named.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::format::{self, InventoryName};
 use super::store;
 use crate::cluster::client::Client;
 use crate::context::RunContext;
+use crate::error::Cause;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::render::summary::{Desired, Summaries};
@@ -31,32 +33,61 @@ pub fn note_dependencies(
         summaries.iter().flatten().flat_map(|summary| run.resolve(client, summary)).collect()
     });
     for index in steps {
-        let Some(mut names) = run.inventories.store(index).map(|store| store.dependencies.clone()) else {
-            continue;
-        };
-        names.retain(|name| {
-            if own.contains(&name) {
-                return true;
+        let mut names = BTreeSet::new();
+        for name in run.inventories.store(index).map(|store| store.dependencies.clone()).unwrap_or_default() {
+            if !own.contains(&&name) {
+                let stored = match (client.get((&name.id(), &kinds::resource(kinds::CONFIG_MAP))), &*others) {
+                    (Ok(None), _) => continue,
+                    (_, Ok(others)) if others.depend_on(&name) => continue,
+                    (Err(error), _) if error.cause == Cause::Forbidden => None,
+                    (stored, others) => others
+                        .as_ref()
+                        .map_err(Clone::clone)
+                        .and(stored)
+                        .with_context(|| format!("cannot tell whether {name} has left the plan"))?,
+                };
+                if let Some(stored) = stored {
+                    let listed = format::entries(&stored).ok();
+                    let at_risk = listed.into_iter().flatten().find(|(id, _)| is_at_risk(run, &desired, id));
+                    let advice = note(run, index, &name, at_risk.map(|(id, _)| id));
+                    if run.command.is_status() || run.command.is_diff() && run.command.has_prune() {
+                        run.events.add_departed(index, &name, &advice);
+                    }
+                    run.events.note(advice);
+                }
             }
-            let stored = client.get((&name.id(), &kinds::resource(kinds::CONFIG_MAP)));
-            let stored = match (stored, &*others) {
-                (Ok(None), _) => return false,
-                (_, Ok(others)) if others.depend_on(name) => return false,
-                // A delete is advised only on facts that could be read.
-                (Err(_), _) | (_, Err(_)) => return true,
-                (Ok(Some(stored)), Ok(_)) => stored,
-            };
-            let listed = format::entries(&stored).ok();
-            let at_risk = listed.into_iter().flatten().find(|(id, _)| is_at_risk(run, &desired, id));
-            run.events.note(note(run, index, name, at_risk.map(|(id, _)| id)));
-            true
-        });
+            names.insert(name);
+        }
         if let (Some(writer), Some(mut store)) = (&run.writer, run.inventories.store(index)) {
             store.dependencies = names;
             store.save(writer, client)?;
         }
     }
     Ok(())
+}
+
+/// A `--delete` of a step that only gathers others would seem to have removed them.
+pub fn note_staying_dependencies(run: &RunContext, summaries: &Summaries) {
+    let is_empty =
+        |index: &usize| summaries[*index].as_ref().is_some_and(|summary| summary.objects.is_empty());
+    let has_dependency =
+        |index: usize| run.steps[index].depends_on.iter().any(|earlier| !run.steps[*earlier].is_target);
+    if let Some(index) = (0..run.steps.len())
+        .filter(is_empty)
+        .find(|index| run.steps[*index].is_target && has_dependency(*index))
+    {
+        let mut words =
+            Vec::from_iter(run.options.namespace.iter().map(|name| format!("--namespace={name}")));
+        words.extend(run.steps.iter().map(|step| text::shown(&step.dir)));
+        let command = text::kubectl(
+            run.options,
+            &Vec::from_iter(["yconverge", "--delete"].into_iter().chain(words.iter().map(String::as_str))),
+        );
+        run.events.note(format!(
+            "{} has no objects of its own, and its dependencies stay; to delete them all, run: {command}",
+            run.steps[index].name()
+        ));
+    }
 }
 
 /// Whether the plan has the object, and none of its inventories would keep that from a delete.

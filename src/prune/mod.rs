@@ -80,6 +80,7 @@ pub fn delete_targets(
         })?;
     }
     departed::note_dependencies(run, client, summaries, 0..run.steps.len())?;
+    departed::note_staying_dependencies(run, summaries);
     let role = |index: usize| {
         if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
     };
