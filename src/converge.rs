@@ -211,7 +211,7 @@ pub fn run_steps<'a>(
     let work = || {
         let outcome = run_phases(&run, summaries);
         connection.kubectl.standby.end();
-        history::record(&run, outcome.is_ok());
+        history::record(&run, outcome.as_deref().ok());
         outcome
     };
     let outcome = connection

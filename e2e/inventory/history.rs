@@ -72,3 +72,26 @@ fn it_needs_an_inventory() {
 
     lab.run("app --history").exits(2).stderr_has("needs an inventory").prints_nothing();
 }
+
+#[test]
+fn a_retry_that_passes_is_recorded_once_and_a_downloaded_chart_is_no_edit() {
+    let lab = lab();
+    tracked(&lab, "app", [deployment("web").replicas(0)])
+        .checks([lab::exec("test -f \"$HOME/ready\"").timeout("0s")]);
+    lab.step("other").kustomize(
+        "helmCharts",
+        json!([{"name": "redis", "version": "1.0.0", "repo": "oci://example.test"}]),
+    );
+    lab.sh("git init -q && git add . && git -c user.name=a -c user.email=a@example.test commit -qm first")
+        .succeeds();
+    lab.write("other/charts/redis-1.0.0/redis/Chart.yaml", "");
+    lab.run("app").fails();
+    lab.write(lab.home().join("ready"), "");
+
+    lab.run("app").succeeds();
+    lab.run("app").succeeds();
+
+    let history = lab.run("app --history --output=json").json()["steps"][0]["history"].take();
+    let runs = history.as_array().unwrap().iter().map(|run| json!([run["outcome"], run["dirty"]]));
+    assert_eq!(Vec::from_iter(runs), [json!(["succeeded", false]), json!(["failed", false])]);
+}

@@ -1,5 +1,7 @@
 //! Each inventory remembers the last runs that changed its step or failed in it.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 
 use super::format::HistoryEntry;
@@ -8,28 +10,54 @@ use super::store::InventoryStore;
 use crate::context::RunContext;
 use crate::error::UsageError;
 use crate::render::images::ImageOverride;
+use crate::steps::kustomization::Kustomization;
+use crate::sys::git::Checkout;
 use crate::sys::pool;
 
 /// Call this before a step's first write. The checkout may have moved on by the time that its checks end.
 pub fn begin(run: &RunContext, index: usize, store: &mut InventoryStore) {
     store.is_changing = true;
-    let _remembered = run.checkouts.containing(&run.steps[index].dir);
+    let _remembered = checkout(run, index);
+}
+
+/// A chart that kustomize has downloaded is no edit, whichever kustomization of the checkout has asked for it.
+fn checkout(run: &RunContext, index: usize) -> Result<Checkout, String> {
+    let mut downloads: Vec<_> =
+        run.steps.iter().flat_map(|step| &step.charts).filter_map(|chart| chart.download.clone()).collect();
+    run.checkouts.containing(&run.steps[index].dir, |file| {
+        let is_in = |dirs: &[PathBuf]| dirs.iter().any(|dir| file.starts_with(dir));
+        if !is_in(&downloads) {
+            let kustomizations = file.ancestors().flat_map(Kustomization::read).flatten();
+            downloads
+                .extend(kustomizations.flat_map(|it| it.chart_entries()).filter_map(|chart| chart.download));
+        }
+        is_in(&downloads)
+    })
 }
 
 /// Adds the run to the history of each step that it has changed or failed in, while it still has their Leases.
-pub fn record(run: &RunContext, has_ended_well: bool) {
+/// `succeeded` tells that for each step, unless the run as a whole has failed.
+pub fn record(run: &RunContext, succeeded: Option<&[bool]>) {
     let Some(writer) = &run.writer else { return };
     run.events.flush();
     let outcome = |index: usize| {
         let store =
             run.inventories.store(index).filter(|store| store.exists() && writer.has_lease(&store.name))?;
         let has_changed = run.events.has_changed_objects(index);
+        // A retry may pass without a write, as when the pods have come up since.
+        let is_retry = store
+            .history()
+            .first()
+            .is_some_and(|last| ["failed", "interrupted"].contains(&last.outcome.as_str()));
+        let has_passed = succeeded.is_some_and(|steps| steps[index])
+            && !run.command.is_delete()
+            && run.options.selector().is_none();
         let outcomes = [
             (run.events.has_failed_in(index), "failed"),
             (run.wind_down.is_raised() && (has_changed || store.is_changing), "interrupted"),
-            (has_changed && !has_ended_well, "failed"),
+            (has_changed && succeeded.is_none(), "failed"),
             (has_changed && run.command.is_delete(), "deleted"),
-            (has_changed, "succeeded"),
+            (has_changed || is_retry && has_passed, "succeeded"),
         ];
         outcomes.into_iter().find_map(|(holds, outcome)| holds.then_some((index, outcome)))
     };
@@ -41,7 +69,7 @@ pub fn record(run: &RunContext, has_ended_well: bool) {
         return;
     }
     pool::REQUESTS.map(outcomes, |(index, outcome)| {
-        let checkout = run.checkouts.containing(&run.steps[index].dir).unwrap_or_else(|error| {
+        let checkout = checkout(run, index).unwrap_or_else(|error| {
             run.events.note(format!("this run is recorded without its git commit, as {error}"));
             Default::default()
         });

@@ -25,16 +25,17 @@ pub struct Checkout {
 pub struct Checkouts(Mutex<HashMap<PathBuf, Result<Checkout, String>>>);
 
 impl Checkouts {
-    pub fn containing(&self, dir: &Path) -> Result<Checkout, String> {
+    /// `is_ignored` picks the untracked files that do not count.
+    pub fn containing(&self, dir: &Path, is_ignored: impl FnMut(&Path) -> bool) -> Result<Checkout, String> {
         let root = dir.ancestors().find(|above| above.is_absolute() && above.join(".git").exists());
         let Some(root) = root else { return Ok(Checkout::default()) };
-        let ask = || status(root).map_err(|error| format!("{error:#}"));
+        let ask = || status(root, is_ignored).map_err(|error| format!("{error:#}"));
         self.0.lock().entry(root.into()).or_insert_with(ask).clone()
     }
 }
 
-fn status(root: &Path) -> Result<Checkout> {
-    let args = ["--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=normal"];
+fn status(root: &Path, mut is_ignored: impl FnMut(&Path) -> bool) -> Result<Checkout> {
+    let args = ["--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=all", "-z"];
     let git = Process::new(
         &process::find("git", "install it")?,
         args.map(Into::into).into(),
@@ -43,8 +44,10 @@ fn status(root: &Path) -> Result<Checkout> {
     // A run that has been interrupted still records its commit.
     let finished = git.dir(root).capture("", &Cancel::default())?;
     ensure!(finished.status.is_success(), "git failed ({}): {}", finished.status, finished.stderr.trim());
-    let commit = finished.stdout.lines().find_map(|line| line.strip_prefix("# branch.oid "));
+    let commit = finished.stdout.split('\0').find_map(|line| line.strip_prefix("# branch.oid "));
     let commit = commit.filter(|commit| *commit != "(initial)").map(String::from);
-    let is_dirty = commit.is_some() && finished.stdout.lines().any(|line| !line.starts_with('#'));
+    let mut changes = finished.stdout.split_terminator('\0').filter(|line| !line.starts_with('#'));
+    let is_dirty = commit.is_some()
+        && changes.any(|line| line.strip_prefix("? ").is_none_or(|file| !is_ignored(&root.join(file))));
     Ok(Checkout { commit, is_dirty })
 }
