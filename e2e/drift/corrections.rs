@@ -233,3 +233,39 @@ fn a_variable_listed_twice_in_serverside_mode_fails_and_names_the_object() {
 
     lab.run("-k app").fails().stderr_has("Deployment <ns>/web").stderr_has("LEVEL").stderr_lacks("retrying");
 }
+
+#[test]
+fn a_port_whose_number_was_edited_by_hand_goes_back() {
+    let lab = lab();
+    let named = |name| lab::service(name).set("/spec/ports/0/name", "http");
+    let web = deployment("web")
+        .replicas(0)
+        .set("/spec/template/spec/containers/0/ports/0", json!({"name": "http", "containerPort": 80}));
+    lab.step("app").objects([
+        named("plain"),
+        named("forced").mode("serverside-force"),
+        lab::service("unnamed"),
+        web,
+    ]);
+    lab.step("polite").objects([named("polite").mode("serverside")]);
+    lab.run("app polite").succeeds();
+    let edit = |object: &str, path: &str| {
+        lab.kubectl(&format!(
+            r#"patch {object} --type=json -p '[{{"op":"replace","path":"{path}","value":81}}]'"#
+        ))
+    };
+    for name in ["plain", "forced", "unnamed", "polite"] {
+        edit(&format!("service/{name}"), "/spec/ports/0/port");
+    }
+    edit("deployment/web", "/spec/template/spec/containers/0/ports/0/containerPort");
+
+    lab.run("app --diff").exits(1);
+    lab.run("app").succeeds();
+
+    lab.run("app --diff").succeeds();
+    assert!(
+        !lab.kubectl("get service/plain service/forced service/unnamed deployment/web -o yaml")
+            .contains("ort: 81")
+    );
+    lab.run("polite").fails().stderr_has("kubectl-patch has set spec.ports");
+}

@@ -8,7 +8,6 @@ use super::{merge, normalize, nulls, stale};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{LAST_APPLIED, Object, last_applied};
-use crate::plan::mode::Mode;
 
 /// A change to the live object that has to be stored before the apply.
 #[derive(Clone, Debug)]
@@ -80,9 +79,6 @@ impl Preparation {
             managed_fields::was_server_side(&live) || object.mode.spec().command.is_server_side();
         let mut last = last_applied(&live);
         for field in stale {
-            if object.mode == Mode::Serverside && stale::other_field_manager(&field, &live).is_some() {
-                continue;
-            }
             if is_server_side {
                 self.take(&field, |_| true);
             } else {

@@ -1,9 +1,9 @@
 //! The live fields that have to go for the source to hold, and that an apply would leave.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::managed_fields::{self, Field};
-use super::normalize;
+use super::{merge_keys, normalize};
 use crate::k8s::fields::ManagedFieldsEntry;
 use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, GroupKind};
@@ -129,6 +129,21 @@ impl Walk<'_> {
                 .filter(|name| !is_set(name) && !live[name].is_null())
                 .map(|name| at.key(name)),
         );
+        // A port is known by its number, so one that has another by now would stay beside its namesake.
+        for port in live.list("/ports").iter().filter(|_| merge_keys::of(key, "ports").is_some()) {
+            let number = if port.get("port").is_some() { "port" } else { "containerPort" };
+            let member = format!("k:{}", json!({number: port[number], "protocol": port["protocol"]}));
+            let (wanted, field) = (source.list("/ports"), at.key("ports").member(&member));
+            // A Service's only port needs no name.
+            let is_namesake =
+                |own: &Value| own["name"] == port["name"] && (port["name"].is_string() || number == "port");
+            if wanted.iter().any(is_namesake)
+                && !wanted.iter().any(|own| managed_fields::is_member(&member, own))
+                && !self.applied.has(&field)
+            {
+                self.found.push(field);
+            }
+        }
         for (key, wanted) in source.entries("") {
             if wanted.is_object() {
                 self.visit(wanted, &live[key], key, &at.key(key));

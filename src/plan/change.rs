@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::mode::{Existing, FORCE, KubectlCommand};
+use super::mode::{Existing, FORCE, KubectlCommand, Mode};
 use crate::drift::corrections::{self, Autoscaled};
 use crate::drift::preparation::{self, Preparation};
 use crate::drift::{self, diff, managed_fields, stale};
@@ -140,6 +140,19 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
             Cause::Immutable,
             format!("{field} has left the source, but the server would keep it"),
         ));
+        return Change::Send(write);
+    }
+    // The server would call such an object invalid, and would name no manager.
+    let conflicts =
+        stale::conflicting_fields(source, live).into_iter().filter(|_| object.mode == Mode::Serverside);
+    if let Some((manager, field)) = conflicts
+        .filter_map(|field| Some((stale::other_field_manager(&field, live)?.to_owned(), field)))
+        .next()
+    {
+        let text = format!(
+            "{manager} has set {field}, which rules out what the source has; undo that, or use the mode serverside-force"
+        );
+        write.refusal = Some(ApiError::other(text));
         return Change::Send(write);
     }
     write.preparation =
