@@ -49,14 +49,15 @@ fn retries_end_at_the_timeout_and_never_take_in_an_invalid_object() {
 #[test]
 fn a_kind_that_is_not_there_yet_is_awaited_until_the_timeout() {
     let lab = lab();
-    lab.step("app").objects([thing("<ns>.example.test", "t")]);
+    lab.step("operator").objects([lab::deployment("operator")]);
+    lab.step("app").setting("dependsOn", ["../operator"]).objects([thing("<ns>.example.test", "t")]);
     lab.run("-k app --timeout=200ms").fails().stderr_has("app/objects.yaml: Thing").stderr_has("CRD");
 
     let mut run = lab.start("-k app");
     run.wait_for("retrying");
     lab.create(crd("<ns>.example.test"));
 
-    run.finish().succeeds().prints(["thing.<ns>.example.test/t created"]);
+    run.finish().succeeds().stdout_has("thing.<ns>.example.test/t created");
 }
 
 #[test]

@@ -243,3 +243,20 @@ fn a_setting_at_the_top_level_of_a_cue_file_is_refused_with_its_spelling() {
         lab.run("app --dry-run=client").fails().stderr_has(&format!("write `yconverge: {field}: "));
     }
 }
+
+#[test]
+fn an_object_with_the_name_of_its_inventory_fails_the_lint() {
+    let lab = Lab::offline(PLUGIN);
+    lab.step("app").objects([configmap("web", "1")]).setting("inventory", "shop/web");
+
+    lab.run("app --dry-run=client").fails().stderr_has("an inventory of the plan has the same name");
+    lab.run("app --dry-run=client -n other").succeeds();
+}
+
+#[test]
+fn a_kind_that_nothing_in_the_plan_could_bring_is_refused_before_any_write() {
+    let lab = crate::support::lab();
+    lab.step("app").objects([configmap("a", "1"), lab::thing("<ns>.example.test", "t")]);
+
+    lab.run("app").fails().stderr_has("no matches for kind").stderr_lacks("retrying").wrote_nothing();
+}

@@ -106,9 +106,27 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
     }
 }
 
-/// Renders a step of the plan, and refuses one that cannot be applied without an inventory.
+/// Renders a step of the plan, and refuses one that clashes with an inventory or lacks one.
 fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
     let rendered = now(run, step)?;
+    let default_namespace =
+        run.pinned_context().map(|context| context.namespace.as_str()).or(run.options.namespace.as_deref());
+    for name in run.steps.iter().flat_map(|step| &step.inventory).filter(|_| !run.command.is_delete()) {
+        // With no cluster to ask, an object that names no namespace may well be beside the inventory.
+        let namespace =
+            default_namespace.or(run.command.is_lint().then_some(&name.namespace)).unwrap_or_default();
+        if let Some(object) = rendered
+            .objects
+            .iter()
+            .find(|it| it.id.name == name.name && it.id.resolve(true, namespace) == name.id())
+        {
+            bail!(
+                "{}: {}: an inventory of the plan has the same name; rename one of them",
+                step.name(),
+                object.id
+            );
+        }
+    }
     let applies =
         matches!(run.command, Command::Apply { .. } | Command::Preview { .. } | Command::Lint { .. });
     let mut objects = rendered.objects.iter().chain(&rendered.unselected);

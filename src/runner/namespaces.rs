@@ -1,4 +1,4 @@
-//! Namespaces that a step's objects are in, and that neither the cluster nor the step has.
+//! Namespaces and kinds that a step's objects need, and that neither the cluster nor the step has.
 
 use std::collections::BTreeSet;
 
@@ -51,6 +51,22 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
         }
     }
     Ok(())
+}
+
+/// Fails each object whose kind is not served, unless something in the plan could bring it.
+pub fn refuse_unknown_kinds(ctx: StepContext, objects: &mut [ObjectState]) {
+    let may_bring = |kind: (&str, &str)| may_be_operator(kind) || kind == kinds::API_SERVICE;
+    let is_unknown = |state: &ObjectState| {
+        matches!(state.live(), Live::Unserved(_)) && state.is_unserved() && !state.awaits_planned_crd()
+    };
+    let may_come = ctx.run.steps[..=ctx.index].iter().any(|step| !step.actions.is_empty())
+        || ctx.summaries[..ctx.index].iter().any(|step| {
+            step.as_ref().is_none_or(|it| it.objects.iter().any(|it| may_bring(it.id.group_kind())))
+        })
+        || objects.iter().any(|state| !is_unknown(state) && may_bring(state.object.id.group_kind()));
+    for state in objects.iter_mut().filter(|state| !may_come && is_unknown(state)) {
+        state.read_error().cloned().into_iter().for_each(|error| state.fail(error));
+    }
 }
 
 fn find_missing(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Vec<String> {

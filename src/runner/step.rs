@@ -142,6 +142,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
         guards::refuse_losses(ctx, &client, Vec::from_iter(&mut objects));
     }
     if !run.command.is_preview() {
+        namespaces::refuse_unknown_kinds(ctx, &mut objects);
         report::failures(ctx, &objects, Ok(()))?;
     }
     if !run.command.is_status() {
