@@ -25,6 +25,8 @@ const SETUP_FAILURES: [&str; 5] =
 const FATAL_PROBES: [(&str, &str); 2] = [("Liveness", "livenessProbe"), ("Startup", "startupProbe")];
 /// Most healthy containers fail a probe or two while they start, for about this many seconds.
 const WARM_UP: i64 = 10;
+/// For this many seconds after a crash, its log tells more than that of the container which has taken its place.
+const RECENT_CRASH: i64 = 600;
 
 const MAX_LINES: usize = 4;
 
@@ -267,7 +269,9 @@ impl Container<'_> {
         if *ready && !is_job || self.role == Role::Sidecar && (*ready || is_stopped) {
             return None;
         }
-        let log = Some(LogRange::Tail { is_previous: false });
+        let crash = last.filter(|last| last.exit_code != 0).and_then(|last| seconds(last.finished_at));
+        let is_previous = crash.is_some_and(|time| now.as_second() - time < RECENT_CRASH);
+        let log = Some(LogRange::Tail { is_previous });
         let is_past = |event: &Value| self.status.started && event.text("/message").starts_with("Startup");
         Some(match probes.iter().find(|event| !ready && !is_stopped && !is_past(event)) {
             Some(event) => {
@@ -279,7 +283,12 @@ impl Container<'_> {
             None if is_job || self.role == Role::Init => {
                 self.trouble(Severity::NotReady, "", "last seen running".into(), log)
             }
-            None => self.trouble(Severity::NotReady, "", "running, but not ready".into(), log),
+            None => self.trouble(
+                Severity::NotReady,
+                "",
+                format!("running{}, but not ready", if is_previous { " again after a crash" } else { "" }),
+                log,
+            ),
         })
     }
 

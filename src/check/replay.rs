@@ -98,3 +98,24 @@ fn a_failed_job_points_to_the_log_of_its_main_container_even_when_its_pod_is_gon
         assert_eq!(logs, [("main", true)], "{name}");
     }
 }
+
+#[test]
+fn a_container_that_is_running_again_but_not_ready_points_to_the_log_of_its_crash() {
+    let not_ready = |mut pod: Value| {
+        pod["status"]["containerStatuses"][0]["ready"] = false.into();
+        pod
+    };
+    let text = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/pods/one-crash.jsonl"))
+        .unwrap();
+    let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let last = |kind: &str| lines.iter().rfind(|line| line["object"].kind() == kind).unwrap();
+    let (workload, now) = (&last("Deployment")["object"], last("Pod").text("/time").parse().unwrap());
+    let mut pods = Pods::default();
+    pods.update(Pods::among(vec![not_ready(last("Pod")["object"].clone())], workload, &[]), workload);
+    let mut evidence =
+        Evidence { events: &[], restarts: &mut Restarts::new(now), now, options: &RunOptions::default() };
+
+    let troubles = diagnosis::diagnose(workload, &pods, &mut evidence);
+
+    assert!(matches!(troubles[0].log, Some(crate::kubectl::LogRange::Tail { is_previous: true })));
+}
