@@ -12,7 +12,9 @@ const CONFIRM: &str = "kubectl yconverge app --prune --confirm";
 fn digest(lab: &Lab, args: &str) -> String {
     let outcome = lab.run(&format!("{args} --diff -o json"));
     let digest = outcome.json()["digest"].as_str().expect("a digest").to_owned();
-    outcome.stderr_has(&format!("digest: {digest}\n"));
+    if !outcome.stderr().contains(" 0 differences") {
+        outcome.stderr_has(&format!("digest: {digest}\n"));
+    }
     digest
 }
 

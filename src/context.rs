@@ -30,6 +30,7 @@ use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::git::Checkouts;
 use crate::sys::pool::{self, Pool};
+use crate::text;
 
 pub struct RunContext<'a> {
     pub command: Command,
@@ -115,7 +116,7 @@ impl RunContext<'_> {
 
     pub fn announce(&self, index: usize) {
         let step = &self.steps[index];
-        let (dir, total) = (step.name(), self.steps.len());
+        let (dir, total) = (text::shown(&step.dir), self.steps.len());
         self.events.emit(index, Event::Step { dir, number: index + 1, total, is_target: step.is_target });
     }
 

@@ -116,6 +116,7 @@ impl Plan<'_> {
             } else {
                 report.context.clone()
             };
+            report.has_changes = changes.lock().count() > 0;
             report.digest = Some(changes.lock().digest(&context, &events.secrets));
         }
         report

@@ -33,6 +33,9 @@ pub struct Report {
     /// The flags do not fit the repository.
     #[serde(skip)]
     pub(crate) is_usage_error: bool,
+    /// The `digest` is of something that a run would do.
+    #[serde(skip)]
+    pub(crate) has_changes: bool,
 }
 
 impl Report {
@@ -45,6 +48,7 @@ impl Report {
             steps: Vec::new(),
             errors: Vec::new(),
             digest: None,
+            has_changes: false,
             is_usage_error: false,
         }
     }
@@ -114,6 +118,9 @@ pub struct ObjectReport {
     /// In a diff, the RFC 6902 patch from the live object to the new one, if they differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<Value>,
+    /// The directory of its step and whether that is a target, if it comes after the lines of later steps.
+    #[serde(skip)]
+    pub(crate) step: Option<(String, bool)>,
     /// The line for stdout.
     #[serde(skip)]
     pub(crate) line: Option<String>,
@@ -138,6 +145,7 @@ impl ObjectReport {
             hook: None,
             error: None,
             patch: None,
+            step: None,
             line: None,
             sides: None,
         }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::steps::step::Step;
+use crate::text::shown;
 
 pub fn list(steps: &[Step]) -> String {
     steps.iter().map(|step| format!("{}\n", step.dir.display())).collect()
@@ -10,13 +11,13 @@ pub fn list(steps: &[Step]) -> String {
 
 /// Each target is a root. A step's dependencies are shown only the first time.
 pub fn tree(steps: &[Step]) -> String {
-    let (mut text, mut shown) = (String::new(), HashSet::new());
+    let (mut text, mut seen) = (String::new(), HashSet::new());
     let targets = (0..steps.len()).rev().filter(|index| steps[*index].is_target);
     let mut open: Vec<_> = targets.map(|target| (target, String::new(), String::new())).collect();
     while let Some((index, lead, indent)) = open.pop() {
         let needs = &steps[index].depends_on;
-        let is_repeat = !shown.insert(index) && !needs.is_empty();
-        text += &format!("{lead}{}{}\n", steps[index].name(), if is_repeat { " (*)" } else { "" });
+        let is_repeat = !seen.insert(index) && !needs.is_empty();
+        text += &format!("{lead}{}{}\n", shown(&steps[index].dir), if is_repeat { " (*)" } else { "" });
         if is_repeat {
             continue;
         }
@@ -36,14 +37,15 @@ fn edges(steps: &[Step]) -> impl Iterator<Item = (usize, usize)> {
 
 pub fn dot(steps: &[Step]) -> String {
     let name =
-        |index: usize| format!("\"{}\"", steps[index].name().replace('\\', "\\\\").replace('"', "\\\""));
+        |index: usize| format!("\"{}\"", shown(&steps[index].dir).replace('\\', "\\\\").replace('"', "\\\""));
     let nodes = (0..steps.len()).map(|index| format!("  {};\n", name(index)));
     let edges = edges(steps).map(|(from, to)| format!("  {} -> {};\n", name(from), name(to)));
     format!("digraph yconverge {{\n{}}}\n", nodes.chain(edges).collect::<String>())
 }
 
 pub fn mermaid(steps: &[Step]) -> String {
-    let label = |step: &Step| step.name().replace('#', "#35;").replace('"', "#quot;").replace('<', "#lt;");
+    let label =
+        |step: &Step| shown(&step.dir).replace('#', "#35;").replace('"', "#quot;").replace('<', "#lt;");
     let nodes = steps.iter().enumerate().map(|(index, step)| format!("  s{index}[\"{}\"]\n", label(step)));
     let edges = edges(steps).map(|(from, to)| format!("  s{from} --> s{to}\n"));
     format!("flowchart TD\n{}", nodes.chain(edges).collect::<String>())

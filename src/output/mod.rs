@@ -47,6 +47,7 @@ pub struct Printer {
 struct State {
     /// Headers that are printed only if a line follows.
     step_header: Option<String>,
+    printed_step: Option<String>,
     group: Option<Mode>,
     printed_group: Option<Mode>,
     is_checking: bool,
@@ -75,9 +76,12 @@ impl Printer {
         match event {
             Event::Step { .. } | Event::Object(_) | Event::Output(_) if self.format == Format::Table => {}
             Event::Step { dir, total, is_target, .. } => {
-                let role = if *is_target { "target" } else { "dependency" };
-                *state = State { stdout_error: state.stdout_error.take(), ..State::default() };
-                state.step_header = (*total > 1).then(|| header(&format!("{role} {dir}")));
+                *state = State {
+                    stdout_error: state.stdout_error.take(),
+                    printed_step: state.printed_step.take(),
+                    ..State::default()
+                };
+                state.step_header = (*total > 1).then(|| step_header(dir, *is_target));
                 if !is_terse {
                     self.line(state, None);
                 }
@@ -122,6 +126,10 @@ impl Printer {
         if self.is_document() {
             return;
         }
+        if let Some((dir, is_target)) = &object.step {
+            state.step_header =
+                Some(step_header(dir, *is_target)).filter(|it| Some(it) != state.printed_step.as_ref());
+        }
         if object.action == ObjectAction::Pruned || object.sides.is_some() {
             state.group = None;
         }
@@ -143,6 +151,7 @@ impl Printer {
     /// Prints the headers that are due, and then the line.
     fn line(&self, state: &mut State, line: Option<&str>) {
         let mut lines = Vec::from_iter(state.step_header.take());
+        state.printed_step = lines.first().cloned().or(state.printed_step.take());
         if line.is_some()
             && std::mem::replace(&mut state.printed_group, state.group) != state.group
             && let Some(label) = state.group.and_then(|mode| mode.spec().label)
@@ -208,7 +217,7 @@ impl Printer {
         if matches!(command, Command::PrintObjects | Command::History) {
             return;
         }
-        if let Some(digest) = &report.digest {
+        if let Some(digest) = report.digest.as_ref().filter(|_| report.has_changes) {
             self.stderr(&format!("digest: {digest}"));
         }
         let style = if report.ok { Style::new().bold() } else { ERROR };
@@ -220,6 +229,10 @@ impl Printer {
         let error = self.state.lock().stdout_error.take();
         error.inspect(|error| self.error(&format!("cannot write to stdout: {error}"))).is_none()
     }
+}
+
+fn step_header(dir: &str, is_target: bool) -> String {
+    header(&format!("{} {dir}", if is_target { "target" } else { "dependency" }))
 }
 
 fn header(text: &str) -> String {

@@ -382,6 +382,9 @@ impl<'a> Pruner<'a> {
             if self.prune.removal.is_delete() { ObjectAction::Deleted } else { ObjectAction::Pruned };
         let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
         report.line = outcome::line_for_action(id, report.mode, action, run.command.is_preview());
+        if action == ObjectAction::Pruned && run.steps.len() > 1 {
+            report.step = Some((text::shown(&run.steps[*step].dir), run.steps[*step].is_target));
+        }
         if run.command.is_diff() {
             run.events.attach_diff(&mut report, live.clone(), Value::Null);
             if self.predecessors.contains(id) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::advice;
 use crate::context::StepContext;
-use crate::drift::diff;
+use crate::drift::{diff, managed_fields};
 use crate::error::{ApiError, Detail, MultiError};
 use crate::hooks::annotations::Phase;
 use crate::hooks::waves;
@@ -56,19 +56,9 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
             events.emit_line(ctx.index, line);
         }
     }
+    note_oversize(ctx, &objects);
     for state in objects {
         let (object, Some(done)) = (&state.object, state.done()) else { continue };
-        if let Some(write) = state.change().write()
-            && write.is_oversize
-            && done.action != ObjectAction::Unchanged
-        {
-            let how = if write.command.is_server_side() {
-                "is applied server-side"
-            } else {
-                "is created without it"
-            };
-            events.note(format!("{} is too large for the last-applied annotation, so it {how}", object.id));
-        }
         let mut report = report_of(object, done.action);
         report.hook = state.hook.as_ref().and_then(|hook| hook.due).map(Phase::word);
         if command.is_diff() {
@@ -91,7 +81,16 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
             let anew = state.hook.as_ref().filter(|hook| hook.is_shown).map(|_| after.clone());
             let differs =
                 (state.hook.is_none() || !before.is_null()) && events.attach_diff(&mut report, before, after);
-            if !differs && !anew.is_some_and(|after| events.attach_diff(&mut report, Value::Null, after)) {
+            // The first apply of an object leaves kubectl's annotation, so the run calls it configured.
+            let is_taken_over = || {
+                state.hook.is_none()
+                    && !state.is_replacement()
+                    && state.live().value().is_some_and(|live| managed_fields::is_unapplied(&live))
+            };
+            if !differs
+                && !anew.is_some_and(|after| events.attach_diff(&mut report, Value::Null, after))
+                && !is_taken_over()
+            {
                 report.action = ObjectAction::Unchanged;
             }
             report.sides = shown.or(report.sides);
@@ -99,6 +98,27 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
         ctx.emit(Event::Object(report));
     }
     predecessors
+}
+
+fn note_oversize(ctx: StepContext, objects: &[&ObjectState]) {
+    let is_oversize = |state: &&&ObjectState| {
+        state.has_changed() && state.change().write().is_some_and(|write| write.is_oversize)
+    };
+    let [first, others @ ..] = &Vec::from_iter(objects.iter().filter(is_oversize))[..] else { return };
+    let how = if first.command().is_some_and(|it| it.is_server_side()) {
+        "is applied server-side"
+    } else {
+        "is created without it"
+    };
+    let others = if others.is_empty() {
+        String::new()
+    } else {
+        format!(". The same goes for {}", text::count(others.len(), "other object"))
+    };
+    ctx.note(format!(
+        "{} is too large for the last-applied annotation, so it {how}{others}",
+        first.object.id
+    ));
 }
 
 /// An existing `create` object is left out, as the source has no say in it.

@@ -64,8 +64,12 @@ impl Step {
         self.inventory.as_ref().map(|inventory| inventory.namespace.as_str())
     }
 
+    /// For messages, in which `.` would look like a slip.
     pub fn name(&self) -> String {
-        text::shown(&self.dir)
+        match (text::shown(&self.dir), self.dir.file_name()) {
+            (path, Some(name)) if path == "." => name.display().to_string(),
+            (path, _) => path,
+        }
     }
 }
 

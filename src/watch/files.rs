@@ -12,7 +12,7 @@ use crate::report::Event;
 use crate::steps::input::{Input, Inputs};
 use crate::steps::step::Step;
 use crate::sys::cancel::TICK;
-use crate::sys::files::Snapshot;
+use crate::sys::files::{self, Snapshot};
 use crate::text::shown;
 
 /// Saves that follow each other within this time are one change.
@@ -117,10 +117,14 @@ impl Baseline {
     pub fn changed_files(&self) -> Option<String> {
         let now = self.expected.refreshed();
         let mut changed = now.0.iter().filter(|(input, digest)| self.expected.0.get(input) != Some(digest));
-        let first = match changed.next()?.0 {
-            Input::File(path) | Input::Tree(path) | Input::CuePackage(path) => shown(path),
-            Input::Glob(glob) => glob.pattern.clone(),
-        };
+        // Of the files that a pattern matches, the newest is the likeliest.
+        let input = changed.next()?.0;
+        let paths = if matches!(input, Input::Glob(_)) { files::paths_of(input) } else { Default::default() };
+        let newest = paths
+            .into_iter()
+            .filter(|path| path != input.path())
+            .max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());
+        let first = shown(newest.as_deref().unwrap_or(input.path()));
         Some(match changed.count() {
             0 => first,
             more => format!("{first} and {more} more"),
