@@ -182,3 +182,110 @@ fn patches_and_generated_names_reach_a_chart_with_either_kustomize() {
 
     assert_eq!(rendered(true), rendered(false));
 }
+
+/// What `--print-objects` gives for a step, as `kind namespace/name`, if both versions of kustomize agree on it.
+fn placed(step: &str, set_up: impl Fn(&Lab)) -> Vec<String> {
+    let [older, newer] = [false, true].map(|kustomize_5_8| {
+        let lab = with_tools(false, kustomize_5_8);
+        set_up(&lab);
+        let run = lab.run(&format!("{step} --enable-helm --print-objects")).succeeds();
+        let field = |document: &str, key: &str| {
+            document.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().to_owned()
+        };
+        let place = |it: &str| {
+            let mark = if it.contains("patched") { " patched" } else { "" };
+            format!("{} {}/{}{mark}", field(it, "kind: "), field(it, "  namespace: "), field(it, "  name: "))
+        };
+        let mut places = Vec::from_iter(run.stdout().split("---\n").skip(1).map(place));
+        places.sort();
+        places
+    });
+    assert_eq!(older, newer);
+    older
+}
+
+#[test]
+fn a_patch_that_moves_one_object_leaves_the_others() {
+    let places = placed("app", |lab| {
+        crate::support::with_templates(lab, [lab::configmap("a", "1"), lab::configmap("b", "1")], "");
+        let patch = r#"[{"op": "add", "path": "/metadata/namespace", "value": "far"}]"#;
+        lab.step("app").kustomize("patches", json!([{"patch": patch, "target": {"name": "b"}}]));
+    });
+
+    assert_eq!(places, ["ConfigMap /a", "ConfigMap far/b"]);
+}
+
+#[test]
+fn the_outermost_namespace_reaches_a_chart_in_a_remote_base() {
+    let places = placed("top", |lab| {
+        crate::support::with_templates(lab, [lab::configmap("a", "1")], "");
+        lab.step("app").kustomize("namespace", "base");
+        lab.step("prod").resource("../app").kustomize("namespace", "prod");
+        let url = lab.sh("git init -q . && git add . && git -c user.name=a -c user.email=a@example.test commit -qm a && pwd").succeeds();
+        let url = format!("file://{}", url.stdout().trim());
+        lab.step("mid").resource(&format!("{url}//app")).kustomize("namespace", "mid");
+        lab.step("top").resource("../mid").resource(&format!("{url}//prod"));
+    });
+
+    assert_eq!(places, ["ConfigMap mid/a", "ConfigMap prod/a"]);
+}
+
+#[test]
+fn a_component_and_a_transformer_place_a_chart_as_a_namespace_field_does() {
+    let transformer = |unset_only: bool| {
+        format!(
+            "apiVersion: builtin\nkind: NamespaceTransformer\nmetadata: {{name: a, namespace: set}}\nunsetOnly: {unset_only}\n"
+        )
+    };
+    for (field, entry) in [
+        ("components", "../part".into()),
+        ("transformers", transformer(false)),
+        ("transformers", transformer(true)),
+    ] {
+        let places = placed("app", |lab| {
+            crate::support::with_templates(lab, [lab::configmap("a", "1")], "");
+            lab.write(
+                "part/kustomization.yaml",
+                "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, namespace: set}",
+            );
+            lab.step("app").kustomize(field, json!([entry]));
+        });
+
+        assert_eq!(places, ["ConfigMap set/a"], "{entry}");
+    }
+}
+
+#[test]
+fn namespaces_and_namesakes_of_a_chart_stay_apart_and_are_patched() {
+    let places = placed("app", |lab| {
+        let objects = [
+            namespace("jobs"),
+            namespace("work"),
+            lab::configmap("a", "1"),
+            lab::configmap("a", "1").namespace("jobs"),
+        ];
+        crate::support::with_templates(lab, objects, "");
+        let patch = r#"[{"op": "add", "path": "/data/patched", "value": "yes"}]"#;
+        lab.step("app")
+            .kustomize("namespace", "home")
+            .kustomize("patches", json!([{"patch": patch, "target": {"kind": "ConfigMap", "name": "a"}}]));
+    });
+
+    assert_eq!(
+        places,
+        ["ConfigMap home/a patched", "ConfigMap jobs/a patched", "Namespace /jobs", "Namespace /work"]
+    );
+}
+
+#[test]
+fn a_generated_name_reaches_a_chart_whose_entry_names_the_namespace_of_the_run() {
+    let lab = lab();
+    let web = lab::deployment("web")
+        .set("/spec/template/spec/volumes/0", json!({"name": "a", "configMap": {"name": "made"}}));
+    crate::support::with_templates(&lab, [web], "");
+    lab.step("app")
+        .kustomize("helmCharts", json!([{"name": "shop", "releaseName": "one", "namespace": "<ns>"}]))
+        .kustomize("configMapGenerator", json!([{"name": "made"}]));
+
+    lab.run("app --print-objects").succeeds().stdout_has("name: made-").stdout_lacks("name: made\n");
+}

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::api::{self, Api};
+use super::entry::Entries;
 use super::output::{self, Home, Printed};
 use super::program;
 use super::relay::Request;
@@ -23,8 +24,7 @@ use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
 use crate::k8s::resource::ApiResource;
 use crate::steps::input::Input;
-use crate::steps::kustomization::Kustomization;
-use crate::steps::step::{Chart, Placement, Step};
+use crate::steps::step::{Chart, Step};
 use crate::steps::variables::Variables;
 use crate::sys::files;
 use crate::text::{indented, shown};
@@ -42,19 +42,15 @@ pub struct Charts {
     /// What the step's own CRDs define, which Helm would install before it renders the rest.
     own: BTreeSet<ApiResource>,
     store: Option<InventoryStore>,
-    /// What the render before has shown about each call.
-    learned: Vec<Learned>,
+    /// For each call, whether the render before has shown it to be an install.
+    installs: Vec<bool>,
+    entries: Entries,
+    /// kustomize has failed, and may have put two objects in one place.
+    disguises: bool,
     /// Those of the latest render.
     calls: Vec<Call>,
     /// One for each call. The lint has none.
     pub releases: Vec<Release>,
-}
-
-#[derive(Clone, Default)]
-struct Learned {
-    is_install: Option<bool>,
-    /// Where something that we cannot see, such as a remote overlay, moves the chart's objects.
-    namespace: Option<String>,
 }
 
 /// One `helm template`.
@@ -66,8 +62,6 @@ struct Call {
     objects: Vec<Printed>,
     /// Those of its `crds/`, if it is an install whose entry does not say whether it wants them.
     left_out_crds: Vec<Printed>,
-    /// Where kustomize has put the objects that belong in the release's namespace.
-    built_in: HashSet<String>,
     has_lookups: bool,
 }
 
@@ -80,15 +74,14 @@ impl Charts {
     ) -> Result<(Vec<D>, Self)> {
         let mut charts = Self::default();
         if !step.may_have_charts() || run.command.is_lint() {
-            return Ok((render(&mut charts)?, charts));
+            return Ok((charts.pass(&mut render)?, charts));
         }
         let client = &run.client()?;
         let (served, down) = run.discovery.capabilities(client)?;
         (charts.served, charts.down) = (Some(served), down);
         charts.store = step.inventory.as_ref().map(|name| InventoryStore::load(client, name)).transpose()?;
         for _ in 0..MAX_RENDERS {
-            charts.calls.clear();
-            let documents = render(&mut charts)?;
+            let documents = charts.pass(&mut render)?;
             let objects = Vec::from_iter(documents.iter().map(D::as_ref));
             if !charts.learn(run, step, &objects)? {
                 charts.refuse_unknown_kinds(run, step, &objects)?;
@@ -101,32 +94,50 @@ impl Charts {
         )
     }
 
+    /// One render. A kustomize that moves every object fails if two of them meet, and gets those in disguise.
+    fn pass<D>(&mut self, render: &mut impl FnMut(&mut Self) -> Result<Vec<D>>) -> Result<Vec<D>> {
+        (self.calls, self.entries) = Default::default();
+        let may_collide =
+            |call: &Call| call.objects.iter().any(|it| call.home.may_collide(&it.value, &call.objects));
+        match render(self) {
+            Err(_) if !self.disguises && self.calls.iter().any(may_collide) => {
+                self.disguises = true;
+                self.pass(render)
+            }
+            documents => documents,
+        }
+    }
+
     /// The objects for one of kustomize's calls of helm.
     pub fn answer(&mut self, run: &RunContext, step: &Step, request: Request) -> Result<String> {
-        let (entry, learned) =
-            (self.entry_of(step, &request), self.learned.get(self.calls.len()).cloned().unwrap_or_default());
-        let named = entry.placement.namespace_of_objects().or(entry.namespace.as_deref()).map(String::from);
-        let namespace = learned.namespace.or(named).or(request.namespace.clone());
-        let inner = [entry.namespace.clone(), entry.placement.own.namespace.clone()].into_iter().flatten();
-        let home =
-            Home { overruled: inner.filter(|name| Some(name) != namespace.as_ref()).collect(), namespace };
+        let entry = self.entries.next(step, &request)?;
+        ensure!(
+            entry.values_files.is_some() || !has_null(&entry.inline_values),
+            "{}: `valuesMerge: merge` would ignore a null in the valuesInline of {}; move it to a file of values",
+            step.name(),
+            entry.name
+        );
         let of_run =
             run.pinned_context().map(|context| context.namespace.clone()).or(run.options.namespace.clone());
+        let mut home = Home::of(&entry, request.namespace.as_deref(), of_run.as_deref());
+        // The chart sees the value of a variable, and kustomize sees its name.
+        let filled = home.namespace.as_deref().and_then(|name| Variables::of(step).fill_text(name).ok());
+        home.overruled.extend(filled.clone().filter(|name| Some(name) != home.namespace.as_ref()));
         let helm_name = request.release.clone();
         let mut release = Release {
             name: format!(
                 "chart {} as {}",
                 request.chart.file_name().unwrap_or_default().display(),
-                entry.placement.rename(helm_name.as_deref().unwrap_or("release"))
+                entry.rename(helm_name.as_deref().unwrap_or("release"))
             ),
-            namespace: home.namespace.clone().or(of_run).unwrap_or("default".into()),
+            namespace: filled.or(home.namespace.clone()).or(of_run).unwrap_or("default".into()),
             helm_name,
             ..Release::default()
         };
         let recorded = self.store.as_ref().and_then(|store| store.hooks.releases.get(&release.key()));
         let known = recorded
             .map(|state| *state == ReleaseState::Installing)
-            .or(learned.is_install)
+            .or(self.installs.get(self.calls.len()).copied())
             .or(self.served.is_none().then_some(true));
         release.is_install = known.unwrap_or(self.store.as_ref().is_some_and(|store| !store.exists()));
         let mut call = Call {
@@ -135,7 +146,6 @@ impl Charts {
             release,
             objects: Vec::new(),
             left_out_crds: Vec::new(),
-            built_in: HashSet::new(),
             has_lookups: false,
         };
         let mut output = self.template(run, step, &entry, &mut call)?;
@@ -151,34 +161,9 @@ impl Charts {
             call.left_out_crds =
                 call.objects.extract_if(.., |it| !it.template.contains("/templates/")).collect();
         }
-        let stream = call.home.hand_over(self.calls.len(), &mut call.objects);
+        let stream = call.home.hand_over(self.calls.len(), &mut call.objects, self.disguises);
         self.calls.push(call);
         Ok(stream)
-    }
-
-    /// A remote base is on disk while kustomize renders it.
-    fn entry_of(&self, step: &Step, request: &Request) -> Chart {
-        let is_like = |other: &Request| (&other.chart, &other.release) == (&request.chart, &request.release);
-        let earlier = self.calls.iter().filter(|call| is_like(&call.request)).count();
-        let is_entry = |entry: &Chart| {
-            entry.release == request.release
-                && request.chart.starts_with(&entry.home)
-                && request.chart.ends_with(&entry.name)
-        };
-        let outer = || step.placement.own.clone();
-        let in_remote = |dir: &Path| {
-            let kustomization = Kustomization::read(dir).ok()??;
-            let placement =
-                Placement { own: kustomization.transform(), outer: outer(), inner_namespace: None };
-            Some(Chart {
-                placement,
-                ..kustomization.chart_entries().into_iter().filter(is_entry).nth(earlier)?
-            })
-        };
-        let local = step.charts.iter().filter(|entry| is_entry(entry)).nth(earlier).cloned();
-        local
-            .or_else(|| request.chart.ancestors().find_map(in_remote))
-            .unwrap_or(Chart { placement: step.placement.clone(), ..Chart::default() })
     }
 
     fn template(
@@ -223,7 +208,7 @@ impl Charts {
         // A chart looks for its objects under the names that it has given them.
         let places = |id: ObjectId| {
             let id = ObjectId { namespace: variables.fill_text(&id.namespace).unwrap_or(id.namespace), ..id };
-            let renamed = ObjectId { name: entry.placement.rename(&id.name), ..id.clone() };
+            let renamed = ObjectId { name: entry.rename(&id.name), ..id.clone() };
             if renamed == id { vec![id] } else { vec![renamed, id] }
         };
         let assumed = request.api_versions.iter().chain(&self.down).map(|name| api::assumed(name));
@@ -262,9 +247,6 @@ impl Charts {
         let call = self.calls.get_mut(call)?;
         let Printed { value, template } = call.objects.get(at)?;
         call.home.restore(value, built);
-        if ["", &call.release.namespace].contains(&value.namespace()) && !built.namespace().is_empty() {
-            call.built_in.insert(built.namespace().into());
-        }
         call.release.members.insert(SourceId::of(built));
         Some(template.clone())
     }
@@ -285,9 +267,9 @@ impl Charts {
     fn learn(&mut self, run: &RunContext, step: &Step, objects: &[&Value]) -> Result<bool> {
         let (variables, mut was_wrong) = (Variables::of(step), false);
         let filled = |text: &String| variables.fill_text(text).unwrap_or(text.clone());
-        self.learned.resize(self.calls.len(), Learned::default());
+        self.installs.resize(self.calls.len(), true);
         self.releases.clear();
-        for (call, learned) in self.calls.iter().zip(&mut self.learned) {
+        for (call, is_install) in self.calls.iter().zip(&mut self.installs) {
             let members = call.release.members.iter().map(|id| SourceId {
                 name: filled(&id.name),
                 namespace: id.namespace.as_ref().map(filled),
@@ -295,20 +277,13 @@ impl Charts {
             });
             let mut release =
                 Release { members: members.collect(), is_install: false, ..call.release.clone() };
-            if let [moved] = Vec::from_iter(&call.built_in)[..]
-                && *moved != release.namespace
-                && learned.namespace.is_none()
-            {
-                (learned.namespace, was_wrong) = (Some(moved.clone()), true);
-                continue;
-            }
             // An object that only an install renders may be the one that shows the chart to be installed.
-            if learned.is_install != Some(false) {
+            if *is_install {
                 release.read_state(run, step, self.store.as_ref(), objects)?;
             }
-            let may_stay = run.command.is_delete() && learned.is_install == Some(false);
+            let may_stay = run.command.is_delete() && !*is_install;
             was_wrong |= release.is_install != call.release.is_install && !may_stay;
-            learned.is_install = Some(release.is_install);
+            *is_install = release.is_install;
             self.releases.push(release);
         }
         let defined =
@@ -368,6 +343,10 @@ impl Charts {
         }
         Ok(())
     }
+}
+
+fn has_null(values: &Value) -> bool {
+    values.entries("").any(|(_, value)| value.is_null() || has_null(value))
 }
 
 /// A packed chart has its templates as plain text once it is unzipped.

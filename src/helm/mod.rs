@@ -2,6 +2,7 @@
 
 mod api;
 pub mod charts;
+mod entry;
 pub mod keep;
 mod output;
 pub mod program;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::SourceId;
+use crate::steps::step::Chart;
 use crate::yaml;
 
 /// kustomize keeps the annotations under this prefix, even if a patch replaces all others.
@@ -22,9 +23,8 @@ const NAMESPACE_FIELDS: [&str; 5] = [
     "/spec/service/namespace",
     "/spec/conversion/webhook/clientConfig/service/namespace",
 ];
-/// Tells an object from its namesake in another namespace for as long as kustomize has put both in one.
-const ELSEWHERE: &str = "--yconverge-in-";
-const NAMES: [&str; 2] = ["/metadata/name", "/roleRef/name"];
+
+const DISGUISE: &str = "yconverge";
 
 /// An object as helm has printed it.
 pub struct Printed {
@@ -57,8 +57,10 @@ pub fn parse(stream: &str) -> Result<Vec<Printed>> {
 pub struct Home {
     /// `None` leaves an object that names no namespace to the run's.
     pub namespace: Option<String>,
-    /// The namespaces that the entry and its own kustomization name, and that an overlay has overruled.
+    /// The namespaces that the entry and the inner kustomizations name, and that an overlay has overruled.
     pub overruled: Vec<String>,
+    /// A kustomization changes the names of the objects.
+    renames: bool,
 }
 
 fn namespace_pointers(object: &Value) -> Vec<String> {
@@ -75,8 +77,32 @@ fn replace(object: &mut Value, pointer: &str, text: &str) {
 }
 
 impl Home {
-    /// Places the objects, and gives what kustomize gets. Each has a tag with `call` and its position.
-    pub fn hand_over(&self, call: usize, objects: &mut [Printed]) -> String {
+    /// `asked` is the namespace that kustomize would have given to helm.
+    pub fn of(entry: &Chart, asked: Option<&str>, of_run: Option<&str>) -> Self {
+        let mut named = Vec::from_iter(entry.transforms.iter().filter_map(|it| it.namespace.clone()));
+        let default = entry.transforms.iter().find_map(|it| it.default_namespace.clone());
+        let own = entry.namespace.clone().or(default).or(asked.map(String::from));
+        // kustomize gives the chart's objects the name of a generated Secret only if both name the same namespace, or none.
+        let namespace = named.pop().or(own.filter(|name| Some(name.as_str()) != of_run));
+        let inner = entry.namespace.iter().cloned().chain(named);
+        let overruled = inner.filter(|name| Some(name) != namespace.as_ref()).collect();
+        Self { namespace, overruled, renames: !entry.rename("").is_empty() }
+    }
+
+    /// Whether a kustomize that moves every object could give this one the id of another. An object that is renamed
+    /// does not count, as what refers to it would not find it in disguise.
+    pub fn may_collide(&self, object: &Value, all: &[Printed]) -> bool {
+        let is_namesake =
+            |it: &&Printed| (it.value.kind(), it.value.name()) == (object.kind(), object.name());
+        object.kind() == kinds::NAMESPACE.1 && self.is_elsewhere(object.name())
+            || !self.renames
+                && self.is_elsewhere(object.namespace())
+                && all.iter().filter(is_namesake).count() > 1
+    }
+
+    /// Places the objects, and gives what kustomize gets. Each has a tag with `call` and its position. The disguise is a
+    /// version of its own, which makes an id unique and still lets a patch find the kind and the name.
+    pub fn hand_over(&self, call: usize, objects: &mut [Printed], disguises: bool) -> String {
         let earlier: Vec<_> = objects.iter_mut().map(|object| self.place(&mut object.value)).collect();
         let mut stream = String::new();
         for (at, (Printed { value, .. }, earlier)) in objects.iter().zip(earlier).enumerate() {
@@ -94,17 +120,8 @@ impl Home {
                     tagged["metadata"]["annotations"][format!("{INTERNAL}previous{key}")] = json!(list);
                 }
             }
-            for (pointer, kind) in NAMES.into_iter().zip([value.kind(), value.text("/roleRef/kind")]) {
-                let is_namesake = |other: &Value| other.kind() == kind && other.name() == value.text(pointer);
-                if self.is_elsewhere(value.namespace())
-                    && objects.iter().filter(|it| is_namesake(&it.value)).count() > 1
-                {
-                    replace(
-                        &mut tagged,
-                        pointer,
-                        &format!("{}{ELSEWHERE}{}", value.text(pointer), value.namespace()),
-                    );
-                }
+            if disguises && self.may_collide(value, objects) {
+                tagged["apiVersion"] = format!("{}{DISGUISE}{call}x{at}", value.api_version()).into();
             }
             stream += &format!("---\n{}", yaml::as_document(&tagged));
         }
@@ -144,9 +161,11 @@ impl Home {
                 replace(built, &pointer, printed.text(&pointer));
             }
         }
-        for pointer in NAMES {
-            let name = built.text(pointer).replace(&format!("{ELSEWHERE}{}", printed.namespace()), "");
-            replace(built, pointer, &name);
+        if built.api_version().starts_with(&format!("{}{DISGUISE}", printed.api_version())) {
+            built["apiVersion"] = printed["apiVersion"].clone();
+            if printed.kind() == kinds::NAMESPACE.1 {
+                json::remove(built, &["metadata", "namespace"]);
+            }
         }
     }
 }

@@ -44,6 +44,12 @@ pub fn read(
         }
         let stored = stored_manifest(client, name, &release.namespace)
             .with_context(|| format!("cannot read the Helm release {name}"))?;
+        let Some(stored) = stored else {
+            ctx.note(format!(
+                "{}: the Secrets of the Helm release {name} are gone or may not be listed, so what the release has and the \
+                 chart lacks stays", ctx.step.name()));
+            continue;
+        };
         let (wanted, mut lacking) = (
             ctx.summaries.iter().flatten().map(|it| ctx.run.resolve(client, it)).collect::<Vec<_>>(),
             Vec::new(),
@@ -68,8 +74,8 @@ pub fn read(
 }
 
 /// Helm keeps each revision in a Secret, as gzipped JSON, and upgrades from the last one that it has deployed.
-/// The manifest is empty if the user may not read those.
-fn stored_manifest(client: &Client, name: &str, namespace: &str) -> Result<String> {
+/// It is `None` if they are gone, or if the user may not list them.
+fn stored_manifest(client: &Client, name: &str, namespace: &str) -> Result<Option<String>> {
     let selector = format!("owner=helm,name={name}");
     let revisions =
         match client.list(&kinds::resource(kinds::SECRET), namespace, &[("labelSelector", &selector)]) {
@@ -82,9 +88,9 @@ fn stored_manifest(client: &Client, name: &str, namespace: &str) -> Result<Strin
             it.label("version").and_then(|number| number.parse::<u64>().ok()),
         )
     };
-    let Some(last) = revisions.iter().max_by_key(rank) else { return Ok(String::new()) };
+    let Some(last) = revisions.iter().max_by_key(rank) else { return Ok(None) };
     let release: Value = serde_json::from_str(&format::unpack(
         &binary::decode_text(last.text("/data/release")).unwrap_or_default(),
     )?)?;
-    Ok(release.text("/manifest").into())
+    Ok(Some(release.text("/manifest").into()))
 }

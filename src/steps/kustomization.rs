@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::step::{Chart, Placement, Transform};
+use super::step::{Chart, Transform};
 use crate::k8s::json::Json;
 use crate::sys::files;
 use crate::yaml;
@@ -77,8 +77,17 @@ impl Kustomization {
 
     pub fn transform(&self) -> Transform {
         let text = |field| self.strings(field).concat();
-        let namespace = Some(text("namespace")).filter(|namespace| !namespace.is_empty());
-        Transform { prefix: text("namePrefix"), suffix: text("nameSuffix"), namespace }
+        let configs = self.plugins("transformers", "NamespaceTransformer");
+        let of_plugin = |is_default: bool| {
+            let config = configs.iter().rfind(|config| (config["unsetOnly"] == true) == is_default);
+            config.map(|config| config.namespace().to_owned())
+        };
+        Transform {
+            prefix: text("namePrefix"),
+            suffix: text("nameSuffix"),
+            namespace: of_plugin(false).or(Some(text("namespace"))).filter(|name| !name.is_empty()),
+            default_namespace: of_plugin(true),
+        }
     }
 
     /// The paths in every field but `resources`, `bases` and `components`.
@@ -123,7 +132,7 @@ impl Kustomization {
         fields.iter().flat_map(|field| self.strings(field)).filter(|entry| is_inline(entry)).collect()
     }
 
-    /// Only the whole tree can tell the placement of an entry.
+    /// Only the whole tree can tell the transforms of an entry.
     pub fn chart_entries(&self) -> Vec<Chart> {
         let dir = self.path.with_file_name("");
         let entry = |chart: &Value| {
@@ -152,14 +161,17 @@ impl Kustomization {
                 values_files,
                 inline_values,
                 includes_crds: field(chart, "includeCRDs").as_bool(),
-                placement: Placement::default(),
+                transforms: Vec::new(),
             }
         };
-        let generators =
-            self.strings("generators").into_iter().flat_map(|entry| self.configs(entry).unwrap_or_default());
-        let generators: Vec<_> =
-            generators.filter(|config| config.kind() == "HelmChartInflationGenerator").collect();
+        let generators = self.plugins("generators", "HelmChartInflationGenerator");
         field(&self.value, "helmCharts").list("").iter().chain(&generators).map(entry).collect()
+    }
+
+    fn plugins(&self, field: &str, kind: &str) -> Vec<Value> {
+        let configs =
+            self.strings(field).into_iter().flat_map(|entry| self.configs(entry).unwrap_or_default());
+        configs.filter(|config| config.kind() == kind).collect()
     }
 
     /// The plugin configurations in an entry of `generators` or `transformers`.

@@ -12,7 +12,7 @@ pub mod settings;
 pub mod sources;
 pub mod step;
 mod step_dir;
-mod tree;
+pub mod tree;
 pub mod variables;
 
 use std::collections::{HashMap, HashSet};
@@ -25,7 +25,7 @@ use glob::Pattern;
 use self::input::{Glob, Input, Inputs, ManifestSource};
 use self::settings::parse::Settings;
 use self::settings::{SettingsFile, evaluate};
-use self::step::{Chart, ContextList, Declared, Step, StepNode};
+use self::step::{ContextList, Declared, Step, StepNode};
 use self::tree::{Member, Tree};
 use self::variables::Variables;
 use crate::command::Command;
@@ -134,18 +134,12 @@ impl Repository {
             is_target: self.nodes[node].is_target,
             has_kustomization: tree.has_kustomization,
             has_remote_resource: tree.has_remote_resource,
+            remotes: tree.remotes.clone(),
+            charts: tree.charts.clone(),
+            placement: tree.members.last().map(|own| own.placement.clone()).unwrap_or_default(),
             inputs: tree.inputs.clone(),
             ..Step::default()
         };
-        for member in &tree.members {
-            step.charts.extend(
-                member
-                    .charts
-                    .iter()
-                    .map(|chart| Chart { placement: member.placement.clone(), ..chart.clone() }),
-            );
-            step.placement.clone_from(&member.placement);
-        }
         if !step_dir::is_step(dir) {
             step.add_manifests(ManifestSource::Globs(step_dir::manifest_globs(dir), None));
         }

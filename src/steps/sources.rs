@@ -77,8 +77,10 @@ impl Sources {
 
     /// After a failed render: the first error that we can name better than kustomize.
     pub fn find_error(&self) -> Result<()> {
-        let charts = self.0.members.iter().flat_map(|member| &member.charts);
-        for path in charts
+        for path in self
+            .0
+            .charts
+            .iter()
             .flat_map(|chart| &chart.values_files)
             .flatten()
             .map(Path::new)

@@ -31,6 +31,7 @@ pub struct Step {
     pub charts: Vec<Chart>,
     pub enables_helm: bool,
     pub has_remote_resource: bool,
+    pub remotes: Vec<Remote>,
     pub actions: Vec<Declared<Action>>,
     pub checks: Vec<Declared<Check>>,
     pub inventory: Option<InventoryName>,
@@ -108,7 +109,22 @@ pub struct Chart {
     pub includes_crds: Option<bool>,
     pub release: Option<String>,
     pub namespace: Option<String>,
-    pub placement: Placement,
+    /// Those of the kustomizations that its objects pass, the innermost first.
+    pub transforms: Vec<Transform>,
+}
+
+impl Chart {
+    pub fn rename(&self, name: &str) -> String {
+        self.transforms.iter().fold(name.into(), |name, transform| transform.rename(&name))
+    }
+}
+
+/// A base or a component that kustomize clones.
+#[derive(Clone, Debug)]
+pub struct Remote {
+    pub url: String,
+    /// Those of the local kustomizations that its objects pass, the innermost first.
+    pub transforms: Vec<Transform>,
 }
 
 /// What a step's kustomizations do to the objects of one of its directories.
@@ -143,6 +159,8 @@ pub struct Transform {
     pub prefix: String,
     pub suffix: String,
     pub namespace: Option<String>,
+    /// The namespace for objects that name none, from a NamespaceTransformer with `unsetOnly`.
+    pub default_namespace: Option<String>,
 }
 
 impl Transform {

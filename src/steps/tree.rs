@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::input::{Input, Inputs};
 use super::kustomization::{self, FileKind, Kustomization};
-use super::step::{Chart, Placement};
+use super::step::{Chart, Placement, Remote};
 use super::step_dir;
 use crate::sys::files::{self, MissingInput, clean};
 use crate::text::shown;
@@ -18,6 +18,9 @@ const MAX_MEMBERS: usize = 10_000;
 pub struct Tree {
     /// Bases before their overlays. A directory stands once for each way that leads to it.
     pub members: Vec<Member>,
+    /// In the order in which kustomize renders them.
+    pub charts: Vec<Chart>,
+    pub remotes: Vec<Remote>,
     pub files: Vec<(PathBuf, FileKind)>,
     /// The YAML that stands in kustomizations, each with its file.
     pub inline_yaml: Vec<(PathBuf, String)>,
@@ -32,7 +35,14 @@ pub struct Tree {
 pub struct Member {
     pub dir: PathBuf,
     pub placement: Placement,
-    pub charts: Vec<Chart>,
+}
+
+/// Where, in each list of the tree, the entries of a kustomization begin.
+#[derive(Clone, Copy)]
+struct Start {
+    members: usize,
+    charts: usize,
+    remotes: usize,
 }
 
 impl Tree {
@@ -43,8 +53,8 @@ impl Tree {
         walked.map(|()| tree)
     }
 
-    /// A component transforms all that its parent has gathered, from the member `gathered` on.
-    fn visit(&mut self, dir: &Path, gathered: Option<usize>, trail: &mut Vec<PathBuf>) -> Result<()> {
+    /// A component transforms all that its parent has gathered, from `gathered` on.
+    fn visit(&mut self, dir: &Path, gathered: Option<Start>, trail: &mut Vec<PathBuf>) -> Result<()> {
         if let Some(start) = trail.iter().position(|earlier| earlier == dir) {
             let cycle: Vec<_> = trail[start..].iter().map(|dir| shown(dir)).collect();
             bail!("the kustomizations form a cycle: {} -> {}", cycle.join(" -> "), shown(dir));
@@ -53,14 +63,19 @@ impl Tree {
             bail!("{}: a tree may have {MAX_MEMBERS} directories, {MAX_DEPTH} deep", shown(dir));
         }
         self.inputs.extend(step_dir::own_files(dir));
-        let mut member = Member { dir: dir.into(), placement: Placement::default(), charts: Vec::new() };
+        let mut member = Member { dir: dir.into(), placement: Placement::default() };
         if let Some(kustomization) = Kustomization::read(dir)? {
             self.has_kustomization = true;
             self.may_read_more |= kustomization.may_read_more();
-            let first = gathered.unwrap_or(self.members.len());
+            let first = gathered.unwrap_or(Start {
+                members: self.members.len(),
+                charts: self.charts.len(),
+                remotes: self.remotes.len(),
+            });
             trail.push(dir.into());
             let mut of_bases = self.visit_entries(dir, &kustomization, "resources", None, trail)?;
             of_bases.extend(self.visit_entries(dir, &kustomization, "bases", None, trail)?);
+            self.charts.extend(kustomization.chart_entries());
             let first_component = self.members.len();
             let of_components = self.visit_entries(dir, &kustomization, "components", Some(first), trail)?;
             trail.pop();
@@ -72,11 +87,11 @@ impl Tree {
                     component.inner_namespace.clone_from(&member.placement.inner_namespace);
                 }
             }
-            (member.placement.own, member.charts) =
-                (kustomization.transform(), kustomization.chart_entries());
-            for inner in &mut self.members[first..] {
-                inner.placement.outer.wrap(&member.placement.own);
-            }
+            member.placement.own = kustomization.transform();
+            let own = &member.placement.own;
+            self.members[first.members..].iter_mut().for_each(|inner| inner.placement.outer.wrap(own));
+            self.charts[first.charts..].iter_mut().for_each(|chart| chart.transforms.push(own.clone()));
+            self.remotes[first.remotes..].iter_mut().for_each(|remote| remote.transforms.push(own.clone()));
             self.add_other_inputs(dir, &kustomization);
         }
         self.members.push(member);
@@ -89,7 +104,7 @@ impl Tree {
         dir: &Path,
         kustomization: &Kustomization,
         field: &str,
-        gathered: Option<usize>,
+        gathered: Option<Start>,
         trail: &mut Vec<PathBuf>,
     ) -> Result<Vec<Option<String>>> {
         let mut namespaces = Vec::new();
@@ -101,7 +116,7 @@ impl Tree {
                     namespaces.push(namespace.map(String::from));
                 }
                 Some(file) => self.files.push((file, FileKind::Resource)),
-                None => {}
+                None => self.remotes.push(Remote { url: entry.into(), transforms: Vec::new() }),
             }
         }
         Ok(namespaces)
