@@ -269,8 +269,14 @@ impl Difference {
         let is_alike = first.len() == second.len()
             && first.len() == old.len()
             && (0..first.len()).all(|at| first[at] != second[at] || first[at] == old[at]);
+        // A word may have a fixed part too, as in `alice/Xk3Tq9Lm`.
+        let [first, second, old] = [&self.first, &self.second, live].map(tokens);
+        let has_fixed_parts =
+            first.iter().filter(|it| has_word(it) && second.contains(it)).all(|it| old.contains(it));
         let [first, second, old] = [&self.first, &self.second, live].map(certificate_names);
-        first.intersection(&second).all(|name| old.contains(name)) && (is_alike || self.is_entirely_random())
+        has_fixed_parts
+            && first.intersection(&second).all(|name| old.contains(name))
+            && (is_alike || self.is_entirely_random())
     }
 
     fn may_follow_from(&self, kept: &Difference) -> bool {
@@ -409,6 +415,16 @@ mod tests {
             let expected =
                 if is_kept { format!("file = {}", live.replace(r"\n", "\n")) } else { "file Edited".into() };
             assert_eq!(verdicts(&[(template, &format!("file: \"{live}\""))]), [expected]);
+        }
+    }
+
+    #[test]
+    fn an_edit_in_the_same_word_as_a_random_value_is_seen() {
+        for text in ["https://bob.example.test/hook/<a>", "bob/<a>", "bob_<a>", "<a>.bob.<b>"] {
+            let live = text.replace("<a>", "mine").replace("<b>", "too");
+            let verdict = |live: &str| verdicts(&[(&format!("url: {text}"), &format!("url: {live}"))]);
+            assert_eq!(verdict(&live), [format!("url = {live}")]);
+            assert_eq!(verdict(&live.replace("bob", "alice")), ["url Edited"]);
         }
     }
 
