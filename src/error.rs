@@ -53,6 +53,8 @@ pub enum Detail {
     TooManyRequests,
     /// The answer is no `Status`, so it comes from something on the way, such as a load balancer with no backend.
     NoStatus,
+    /// The credential plugin has failed, and asking again would start it again.
+    LoginFailed,
     /// An admission policy refused the object, and mentioned its namespace.
     DeniedInNamespace,
     /// A webhook or an aggregated API does not support dry runs.

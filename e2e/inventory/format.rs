@@ -119,7 +119,7 @@ fn a_user_confined_to_one_namespace_converges_and_prunes_there() {
     // Looking for other inventories everywhere is optional, and being refused did no harm.
     let outside: Vec<_> =
         outside.iter().map(|sent| (sent.verb.as_str(), sent.resource.as_str(), sent.code)).collect();
-    assert_eq!(outside, [("list", "configmaps", Some(403))]);
+    assert_eq!(outside, [("list", "configmaps", Some(403)); 2], "a refusal counts when it comes twice");
 }
 
 #[test]

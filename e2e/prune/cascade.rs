@@ -196,5 +196,5 @@ fn nothing_is_pruned_beside_a_pvc_whose_owner_cannot_be_looked_up() {
         lookup.reply(503, &[], "down");
     }
 
-    run.finish().succeeds().stdout_lacks("pruned").stderr_has("cannot read the owner");
+    run.finish().fails().stdout_lacks("pruned").stderr_has("cannot read the owner");
 }

@@ -313,7 +313,7 @@ impl<'a> Client<'a> {
         match send() {
             Err(error)
                 if matches!(error.cause, Cause::Forbidden | Cause::Unavailable | Cause::Other)
-                    && !error.has(&Detail::TooManyRequests) =>
+                    && !matches!(error.detail, Some(Detail::TooManyRequests | Detail::LoginFailed)) =>
             {
                 send()
             }

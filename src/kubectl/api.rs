@@ -89,6 +89,7 @@ pub fn parse_error(code: u16, body: &str, name: Option<&str>) -> ApiError {
     let error = status_error(code, body, name);
     let detail = match code {
         429 => Detail::TooManyRequests,
+        500 if body.starts_with("getting credentials") => Detail::LoginFailed,
         502..=504 if !serde_json::from_str(body).is_ok_and(|body: Value| body.kind() == "Status") => {
             Detail::NoStatus
         }
