@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::mode::{Existing, FORCE, KubectlCommand, Mode};
+use super::mode::{Existing, FORCE, KubectlCommand, MODE_LABEL, Mode};
 use crate::drift::corrections::{self, Autoscaled};
 use crate::drift::preparation::{self, Preparation};
 use crate::drift::{self, diff, managed_fields, stale};
@@ -150,7 +150,8 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
         .next()
     {
         let text = format!(
-            "{manager} has set {field}, which rules out what the source has; undo that, or use the mode serverside-force"
+            "{manager} has set {field}, which rules out the manifest's choice. Take it with the label \
+             {MODE_LABEL}: serverside-force."
         );
         write.refusal = Some(ApiError::other(text));
         return Change::Send(write);

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::drift::{self, stale};
+use crate::drift::{self};
 use crate::error::{ApiError, Cause, Detail};
 use crate::k8s::json::Json;
 use crate::k8s::{kinds, quantity};
-use crate::plan::mode::{MODE_LABEL, Mode};
+use crate::plan::mode::MODE_LABEL;
 use crate::plan::state::ObjectState;
 use crate::prune::cascade::{self, Loss};
 use crate::run_options::RunOptions;
@@ -50,9 +50,7 @@ fn suggest_fix(state: &ObjectState, error: &ApiError, live: &Value) -> Option<St
         Cause::UnknownKind => {
             "Check the apiVersion and kind, or add its CRD to this step or to a dependency.".into()
         }
-        Cause::Other | Cause::Unavailable => {
-            return unquoted(state).or_else(|| conflicting_field_of_another_manager(state, live));
-        }
+        Cause::Other | Cause::Unavailable => return unquoted(state),
         _ => return None,
     })
 }
@@ -125,18 +123,4 @@ fn unquoted(state: &ObjectState) -> Option<String> {
     let searched = if kinds::has_built_in_fields(id) { state.source() } else { &state.source()["metadata"] };
     let key = find(searched, "", id.group_kind() == kinds::CONFIG_MAP)?;
     Some(format!("The value of {key} has to be a string. Put it in quotes."))
-}
-
-/// The `serverside` mode takes nothing from another manager, not even to make room.
-fn conflicting_field_of_another_manager(state: &ObjectState, live: &Value) -> Option<String> {
-    if state.object.mode != Mode::Serverside {
-        return None;
-    }
-    stale::conflicting_fields(state.source(), live).iter().find_map(|field| {
-        let manager = stale::other_field_manager(field, live)?;
-        Some(format!(
-            "{manager} has set {field}, which rules out the manifest's choice. Take it with the label \
-             {MODE_LABEL}: serverside-force."
-        ))
-    })
 }
