@@ -31,6 +31,44 @@ fn server_side_objects_end_as_a_server_side_apply_leaves_them() {
         .play("kubectl apply -k theirs --server-side --force-conflicts --field-manager=y-cluster");
 }
 
+/// No one kubectl command does what the five modes do, so only the forecast is put to the test.
+#[test]
+fn a_diff_foretells_each_change_and_each_refusal_in_all_five_modes() {
+    let modes = [None, Some("create"), Some("replace"), Some("serverside"), Some("serverside-force")];
+    let mut trial = Trial::new(seed(3), None);
+    let first = trial.dice.below(modes.len());
+    for (subject, mode) in trial.subjects.iter_mut().zip(modes.iter().cycle().skip(first)) {
+        mode.iter()
+            .for_each(|mode| subject.source["metadata"]["labels"]["yolean.se/converge-mode"] = json!(mode));
+    }
+    let mut live = State::new();
+    for round in 0..=rounds() {
+        trial.shake(round, &live);
+        let [mut before, _] = trial.states();
+        let mut foretold = trial.lab.run("-k ours --diff -o json").json();
+        let mut run = trial.lab.run("-k ours");
+        let objects = foretold["steps"][0]["objects"].as_array().unwrap().clone();
+        assert_eq!(run.code() == Some(0), foretold["ok"] == true, "{}{foretold}\n{run}", trial.story);
+        // The mode `serverside` refuses an object whose field someone else has taken.
+        for refused in objects.iter().filter(|object| object["action"] == "failed") {
+            let [kind, name] = ["kind", "name"].map(|key| refused[key].as_str().unwrap());
+            let kind = if kind == "Thing" { "things.<ns>.example.test" } else { kind };
+            trial.lab.kubectl(&format!("delete {kind} {name} --namespace={OURS}"));
+        }
+        if foretold["ok"] == false {
+            [before, _] = trial.states();
+            foretold = trial.lab.run("-k ours --diff -o json").json();
+            run = trial.lab.run("-k ours").succeeds();
+        }
+        [live, _] = trial.states();
+        check_forecast(&foretold, &before, &live, &format!("{}{run}", trial.story));
+    }
+}
+
+fn rounds() -> usize {
+    env::var("ROUNDS").map_or(4, |rounds| rounds.parse().unwrap())
+}
+
 impl Dice {
     /// Sets one of the fields to one of its values, or removes it.
     fn change(&mut self, target: &mut Value, fields: &[(String, Vec<Value>)]) {
@@ -73,23 +111,9 @@ impl Trial {
     }
 
     fn play(mut self, kubectl: &str) {
-        let rounds = env::var("ROUNDS").map_or(4, |rounds| rounds.parse().unwrap());
         let (mut live, mut spared) = (State::new(), 0);
-        for round in 0..=rounds {
-            self.story += &format!("round {round}\n");
-            // An object that is edited is always sent, so only the others put skipping to the test.
-            for (place, index) in self.shuffled().into_iter().enumerate() {
-                match place {
-                    _ if round == 0 => {}
-                    0..3 => self.edit(index),
-                    3..8 => self.drift(index, &live),
-                    _ => {}
-                }
-            }
-            let sources = self.subjects.iter().map(|subject| format!("---\n{:#}\n", subject.source));
-            self.lab.write("base/objects.yaml", sources.collect::<String>());
-            self.lab.step("base").resource("objects.yaml");
-
+        for round in 0..=rounds() {
+            self.shake(round, &live);
             let [before, _] = self.states();
             let foretold = self.lab.run("-k ours --diff -o json").json();
             let (ours, theirs) = (self.lab.run("-k ours"), self.lab.sh(kubectl));
@@ -108,6 +132,23 @@ impl Trial {
             live = after;
         }
         assert!(spared > 0, "nothing was ever skipped\n{}", self.story);
+    }
+
+    /// Edits some sources, and lets some other objects drift.
+    fn shake(&mut self, round: usize, live: &State) {
+        self.story += &format!("round {round}\n");
+        // An object that is edited is always sent, so only the others put skipping to the test.
+        for (place, index) in self.shuffled().into_iter().enumerate() {
+            match place {
+                _ if round == 0 => {}
+                0..3 => self.edit(index),
+                3..8 => self.drift(index, live),
+                _ => {}
+            }
+        }
+        let sources = self.subjects.iter().map(|subject| format!("---\n{:#}\n", subject.source));
+        self.lab.write("base/objects.yaml", sources.collect::<String>());
+        self.lab.step("base").resource("objects.yaml");
     }
 
     fn shuffled(&mut self) -> Vec<usize> {
@@ -136,7 +177,7 @@ impl Trial {
         self.lab.write("twins.json", twins.map(|twin| Value::from(twin).to_string()).concat());
         if self.dice.below(15) == 0 {
             self.story += &format!("  delete {name}\n");
-            self.lab.kubectl("delete --filename twins.json");
+            self.lab.kubectl("delete --ignore-not-found --filename twins.json");
             return;
         }
         let mut drifted = live[&name].clone();
