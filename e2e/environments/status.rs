@@ -71,16 +71,18 @@ fn what_was_added_by_hand_is_named_and_is_no_difference() {
     lab.kubectl("rollout restart deployment/web");
     lab.kubectl("label configmap/a colour=red");
     lab.run("app --wait").succeeds().stdout_has("deployment.apps/web unchanged");
-    lab.patch("configmap/b", json!({"data": {"extra": "1"}}));
 
     let variable = "kubectl-set has set spec.template.spec.containers[main].env[DEBUG], which";
     lab.run("app --status")
         .succeeds()
         .prints_in_order(["deployment.apps/web in <ns> was edited by hand", variable])
         .stdout_has("kubectl-label has set metadata.labels.colour, which")
-        .stdout_has("kubectl-patch has set data.extra, which")
         .stdout_lacks("restartedAt");
     lab.run("app --diff").succeeds().prints_nothing().stderr_has(variable);
+
+    // A replacement takes the addition along.
+    lab.patch("configmap/b", json!({"data": {"extra": "1"}}));
+    lab.run("app --diff").exits(1).stdout_has("-  extra");
 }
 
 #[test]

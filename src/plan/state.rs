@@ -17,6 +17,7 @@ use crate::k8s::live;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::{Address, ApiResource};
+use crate::preview::hand_edits;
 use crate::prune::cascade::Cascade;
 use crate::report::ObjectAction;
 use crate::yaml;
@@ -334,6 +335,10 @@ impl ObjectState {
         matches!(&self.change, Change::Replace(write) if !write.is_oversize)
             && self.hook.is_none()
             && self.has_same_source()
+            && self
+                .live()
+                .value()
+                .is_some_and(|live| hand_edits::describe(self.source(), &live, &live).is_empty())
     }
 
     /// What a successful write amounts to, going by what was there.
