@@ -34,6 +34,31 @@ pub enum Command {
     History,
 }
 
+/// How far a run goes in deleting.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Removal {
+    /// What is left over is only named.
+    None,
+    Prune,
+    Delete,
+    DeleteData,
+}
+
+impl Removal {
+    pub fn of(command: Command) -> Self {
+        match command {
+            Command::Delete { data: true, .. } => Self::DeleteData,
+            Command::Delete { .. } => Self::Delete,
+            _ if command.has_prune() => Self::Prune,
+            _ => Self::None,
+        }
+    }
+
+    pub fn is_delete(self) -> bool {
+        self >= Self::Delete
+    }
+}
+
 /// What a preview prints.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Show {

@@ -1,35 +1,30 @@
 //! What the phases of a run share.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use anyhow::Result;
 
 use crate::approval::changes::Approval;
 use crate::check::stale_env::ChangedKeys;
 use crate::cluster::client::Client;
-use crate::cluster::connection::{ClusterInfo, Connection};
-use crate::cluster::contact;
-use crate::cluster::discovery::Discovery;
+use crate::cluster::contact::Cluster;
 use crate::cluster::write_client::WriteClient;
 use crate::cluster::writer::Writer;
 use crate::command::Command;
-use crate::error::OnceResult;
 use crate::events::Events;
-use crate::helm::program;
 use crate::inventory::store::Inventories;
 use crate::k8s::object::ObjectId;
-use crate::kubectl::context::KubeContext;
 use crate::preview::pending::PendingWrites;
 use crate::preview::shape::ValidShapes;
 use crate::prune::candidates::PendingWrite;
-use crate::render::summary::{Desired, RenderSummary, Summaries};
+use crate::render::renderer::Renderer;
+use crate::render::summary::Summaries;
 use crate::report::Event;
 use crate::run_options::RunOptions;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::git::Checkouts;
-use crate::sys::pool::{self, Pool};
+use crate::sys::pool::Pool;
 use crate::text;
 
 pub struct RunContext<'a> {
@@ -44,87 +39,26 @@ pub struct RunContext<'a> {
     pub cancel: Cancel,
     /// Stops checks and starts no more steps, but lets writes and actions finish.
     pub wind_down: Cancel,
-    pub connection: &'a Connection,
-    /// What the kubeconfig said before the first contact.
-    pub kube_context: OnceResult<KubeContext>,
-    /// Set at the first contact. The run then stays with that context.
-    pub cluster: OnceResult<Arc<ClusterInfo>>,
+    pub cluster: &'a Cluster<'a>,
+    pub renderer: Renderer<'a>,
     /// The threads that write, which `--jobs` bounds.
     pub jobs: Pool,
-    pub discovery: Discovery,
     pub valid_shapes: ValidShapes,
     pub inventories: Inventories,
     pub checkouts: Checkouts,
-    pub helm_flags: OnceResult<&'static [&'static str]>,
     pub writer: Option<Writer>,
 }
 
 impl RunContext<'_> {
-    /// Connects on first use.
-    pub fn client(&self) -> Result<Client<'_>> {
-        let allow = |name: &str| self.refuse_other_context(name);
-        let resolve = || self.resolve_context().cloned();
-        let connect = || {
-            contact::first_contact(self.connection, self.options, self.events, &self.cancel, resolve, allow)
-        };
-        let info = self.cluster.get_or_try(connect)?;
-        self.connection.follow_kubeconfig();
-        Ok(Client::new(self.connection, info, self.options, self.events, &self.cancel))
-    }
-
-    fn resolve_context(&self) -> Result<&KubeContext> {
-        self.kube_context.get_or_try(|| contact::resolve_context(self.connection, self.options, &self.cancel))
-    }
-
-    /// Starts kubectl early, as a changed source will probably be applied. A plan with actions gets no early
-    /// start, since they take long and may change the kubeconfig.
-    pub fn expect_write(&self) {
-        if matches!(self.command, Command::Apply { .. })
-            && self.steps.iter().all(|step| step.actions.is_empty())
-        {
-            self.connection.kubectl.standby.want(&self.cancel);
-            // The first request waits for two kubectl processes. If those take every core, kustomize is
-            // better started while that request is under way.
-            if pool::cores() <= 2 && self.connection.known.lock().is_none() {
-                let _reported_at_the_first_contact = self.resolve_context();
-            }
-        }
-    }
-
-    /// Asks helm for its version on first use.
-    pub fn helm_flags(&self) -> Result<&'static [&'static str]> {
-        self.helm_flags.get_or_try(|| program::server_flags(&self.cancel)).copied()
-    }
-
     /// Its writes are dry runs if the run has no `Writer`.
     pub fn write_client<'c>(&'c self, client: &'c Client<'c>) -> WriteClient<'c> {
         self.writer.as_ref().map_or(WriteClient::dry_run(client), |writer| writer.client(client))
-    }
-
-    pub fn refuse_other_context(&self, name: &str) -> Result<()> {
-        contact::refuse_other_context(self.steps, name, &self.connection.kubectl, &self.cancel)
-    }
-
-    /// The client, if the run has connected.
-    pub fn connected_client(&self) -> Option<Client<'_>> {
-        self.pinned_context().and_then(|_| self.client().ok())
-    }
-
-    pub fn pinned_context(&self) -> Option<&KubeContext> {
-        Some(&self.cluster.get()?.context)
     }
 
     pub fn announce(&self, index: usize) {
         let step = &self.steps[index];
         let (dir, total) = (text::shown(&step.dir), self.steps.len());
         self.events.emit(index, Event::Step { dir, number: index + 1, total, is_target: step.is_target });
-    }
-
-    /// The objects of a render by their ids in the cluster, going by what discovery has found so far.
-    pub fn resolve<'s>(&self, client: &Client, summary: &'s RenderSummary) -> Desired<'s> {
-        summary.resolve(client.namespace(), |object| {
-            self.discovery.is_namespaced(&object.api_version, &object.id.kind)
-        })
     }
 
     pub fn selected_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
@@ -151,7 +85,7 @@ pub struct StepContext<'a> {
 impl<'a> StepContext<'a> {
     /// The run's client, with the step's timeout.
     pub fn client(&self) -> Result<Client<'a>> {
-        Ok(self.run.client()?.with_timeout(self.step.timeout))
+        Ok(self.run.cluster.client()?.with_timeout(self.step.timeout))
     }
 
     pub fn emit(&self, event: Event) {

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use crate::approval::changes::{Approval, ChangeSet};
 use crate::check::definition::CheckKind;
 use crate::cluster::connection::Connection;
-use crate::cluster::contact;
-use crate::cluster::discovery::Discovery;
+use crate::cluster::contact::Cluster;
 use crate::cluster::writer::Writer;
 use crate::command::Command;
+use crate::command::Removal;
 use crate::context::RunContext;
 use crate::error::OnceResult;
 use crate::events::{Events, Sink};
@@ -24,6 +24,7 @@ use crate::k8s::kinds;
 use crate::k8s::object::SourceObject;
 use crate::output::yaml;
 use crate::preview::shape::ValidShapes;
+use crate::render::renderer::Renderer;
 use crate::render::summary::{RenderSummary, Summaries};
 use crate::render::{self, Render};
 use crate::report::{Event, Report};
@@ -189,7 +190,19 @@ pub fn run_steps<'a>(
     events: &'a Events<'a>,
 ) -> Vec<bool> {
     steps.iter().for_each(|step| files::learn_names(&step.inputs, &events.secrets));
+    let cluster = &Cluster::new(connection, options, events, steps, &stop.cancel);
+    // Actions take long and may change the kubeconfig, so a plan with one gets no early start.
+    let expects_write =
+        matches!(command, Command::Apply { .. }) && steps.iter().all(|step| step.actions.is_empty());
     let run = RunContext {
+        cluster,
+        renderer: Renderer {
+            cluster,
+            is_offline: command.is_lint(),
+            removal: Removal::of(command),
+            expects_write,
+            helm_flags: OnceResult::default(),
+        },
         command,
         options,
         approval,
@@ -198,15 +211,10 @@ pub fn run_steps<'a>(
         events,
         cancel: stop.cancel.clone(),
         wind_down: stop.wind_down.clone(),
-        connection,
-        kube_context: OnceResult::default(),
-        cluster: OnceResult::default(),
         jobs: Pool::new(options.jobs),
-        discovery: Discovery::default(),
         valid_shapes: ValidShapes::default(),
         inventories: Inventories::default(),
         checkouts: Checkouts::default(),
-        helm_flags: OnceResult::default(),
         writer: Writer::for_command(command),
     };
     let work = || {
@@ -221,9 +229,7 @@ pub fn run_steps<'a>(
     if events.has_failed() || outcome.is_err() {
         // The next run of a watch asks again whether the cluster is there.
         *connection.known.lock() = None;
-        if let Some(client) = run.connected_client() {
-            contact::warn_of_version_skew(&client);
-        }
+        cluster.warn_of_version_skew();
     }
     outcome.unwrap_or_else(|error| {
         if !stop.wind_down.is_raised() {
@@ -242,7 +248,7 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
     let renders = thread::scope(|scope| {
         if connects_early {
             // The run keeps the result, good or bad.
-            scope.spawn(|| run.client());
+            scope.spawn(|| run.cluster.client());
         }
         render::render_in_advance(run, summaries)
     })?;
@@ -255,7 +261,7 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
         return print_objects(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
     }
     if connects_early && !matches!(run.command, Command::Check(_)) {
-        lock::open_inventories(run, &run.client()?, summaries)?;
+        lock::open_inventories(run, &run.cluster.client()?, summaries)?;
     }
     let (succeeded, changes) = scheduler::run(run, renders, summaries);
     run.events.flush();
@@ -277,8 +283,13 @@ fn refuse_other_context_early(run: &RunContext) -> Result<()> {
     if run.command.is_lint() || run.steps.iter().all(|step| step.contexts.is_empty()) {
         return Ok(());
     }
-    let current = || run.connection.kubectl.context(None, &run.cancel).ok().map(|context| context.name);
-    run.options.context.clone().or_else(current).map_or(Ok(()), |name| run.refuse_other_context(&name))
+    let current =
+        || run.cluster.connection.kubectl.context(None, &run.cancel).ok().map(|context| context.name);
+    run.options
+        .context
+        .clone()
+        .or_else(current)
+        .map_or(Ok(()), |name| run.cluster.refuse_other_context(&name))
 }
 
 /// An action may create the cluster or switch the context, so a plan with one connects later.
@@ -308,7 +319,7 @@ fn print_objects(run: &RunContext, renders: Vec<Render>, summaries: &mut Summari
 }
 
 pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {
-    let client = run.client()?;
+    let client = run.cluster.client()?;
     let finish = |(index, render)| render::finish(run, index, render, summaries, false, |_| ());
     let renders: Vec<_> = renders.into_iter().enumerate().map(finish).collect::<Result<_>>()?;
     render::namespace_flag::refuse_unused(run, summaries)?;
@@ -334,7 +345,7 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
             pending.extend(markers::find(&client, step, &sources, &charts)?);
         }
         objects.push(
-            observe::resolve_without_reading(run, &client, rendered.objects)
+            observe::resolve_without_reading(&client, rendered.objects)
                 .into_iter()
                 .map(|state| state.object)
                 .collect(),
@@ -348,8 +359,8 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
 /// What `--skip-deps` leaves out is not written, but its objects must not be deleted either.
 pub fn render_skipped_dependencies(run: &RunContext) -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>> {
     let render = |step: Step| {
-        let summary =
-            render::now(run, &step).and_then(|rendered| rendered.summary.context("it was not rendered"));
+        let summary = render::now(&run.renderer, &step)
+            .and_then(|rendered| rendered.summary.context("it was not rendered"));
         (step, summary)
     };
     Ok(planning::skipped_dependencies(run.command, run.options, &run.cancel)?

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::context::RunContext;
+use crate::cluster::contact::Cluster;
 use crate::events::Events;
 use crate::kubectl::context;
 use crate::kubectl::overlay::Overlay;
@@ -24,13 +24,13 @@ pub struct Environment<'a> {
 
 impl<'a> Environment<'a> {
     /// What the command writes to its kubeconfig is thrown away. `namespace` is its own, if it has one.
-    pub fn new(run: &RunContext<'a>, namespace: Option<&str>, placement: &Placement) -> Result<Self> {
-        Self::build(run, namespace, placement, false)
+    pub fn new(cluster: &Cluster<'a>, namespace: Option<&str>, placement: &Placement) -> Result<Self> {
+        Self::build(cluster, namespace, placement, false)
     }
 
     /// For an action's `command`, which may add a cluster to the user's kubeconfig. Call `finish` afterwards.
-    pub fn for_action(run: &RunContext<'a>, placement: &Placement) -> Result<Self> {
-        Self::build(run, None, placement, true)
+    pub fn for_action(cluster: &Cluster<'a>, placement: &Placement) -> Result<Self> {
+        Self::build(cluster, None, placement, true)
     }
 
     pub fn finish(self) -> Result<()> {
@@ -38,20 +38,20 @@ impl<'a> Environment<'a> {
     }
 
     fn build(
-        run: &RunContext<'a>,
+        cluster: &Cluster<'a>,
         namespace: Option<&str>,
         placement: &Placement,
         may_write: bool,
     ) -> Result<Self> {
-        let options = run.options;
+        let options = cluster.options;
         // The context is not pinned here, as the command may be about to make the cluster.
-        let current = || run.connection.kubectl.context(options.context.as_deref(), &run.cancel).ok();
-        let context = run.pinned_context().cloned().or_else(current);
+        let current = || cluster.connection.kubectl.context(options.context.as_deref(), &cluster.cancel).ok();
+        let context = cluster.pinned_context().cloned().or_else(current);
         let default = context.as_ref().map(|context| &context.namespace).or(options.namespace.as_ref());
         let namespace =
             namespace.or(placement.namespace()).or(default.map(String::as_str)).unwrap_or("default");
         let mut environment = Self {
-            events: run.events,
+            events: cluster.events,
             overlay: None,
             context: options.context.clone().unwrap_or_default(),
             namespace: namespace.into(),
@@ -59,14 +59,14 @@ impl<'a> Environment<'a> {
         };
         match context {
             // A pod's context exists only in the kubeconfig that comes with pinning it.
-            Some(pod) if pod.kubeconfig != options.kubeconfig => match run.pinned_context() {
+            Some(pod) if pod.kubeconfig != options.kubeconfig => match cluster.pinned_context() {
                 Some(_) => (environment.context, environment.kubeconfig) = (pod.name, pod.kubeconfig),
                 None => environment.context.clear(),
             },
             context => {
                 let (name, files) = (context.map(|context| context.name), context::kubeconfig_files(options));
                 environment.overlay =
-                    Overlay::new(&run.connection.kubectl, name.as_deref(), &files, may_write)?;
+                    Overlay::new(&cluster.connection.kubectl, name.as_deref(), &files, may_write)?;
                 environment.kubeconfig =
                     environment.overlay.as_ref().map(Overlay::path).or(environment.kubeconfig.take());
                 environment.context = name.or(options.context.clone()).unwrap_or_default();

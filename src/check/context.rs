@@ -24,7 +24,7 @@ pub struct CheckContext<'a> {
 impl<'a> CheckContext<'a> {
     /// A client whose calls a new save may cut short.
     pub fn client(&self) -> Result<Client<'a>> {
-        Ok(self.ctx.run.client()?.stopped_by(&self.ctx.run.wind_down).without_retries())
+        Ok(self.ctx.run.cluster.client()?.stopped_by(&self.ctx.run.wind_down).without_retries())
     }
 
     pub fn rendered(&self, id: &ObjectId) -> Option<&'a ObjectState> {

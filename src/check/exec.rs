@@ -24,7 +24,7 @@ pub fn run(
     command: &str,
 ) -> Result<()> {
     let timeout = declared.item.timeout;
-    let environment = Environment::new(run, declared.item.namespace.as_deref(), &declared.placement)?;
+    let environment = Environment::new(run.cluster, declared.item.namespace.as_deref(), &declared.placement)?;
     let mut backoff = Backoff::new(timeout, &run.wind_down);
     // A timeout of zero means one try, as it does for `kubectl wait`.
     let mut limit = if timeout.is_zero() { step.timeout } else { timeout };

@@ -11,6 +11,7 @@ use super::monitor::{PodMonitor, Scrutiny};
 use super::{diagnosis, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
+use crate::cluster::discovery;
 use crate::cluster::write_client;
 use crate::error::Detail;
 use crate::error::{ApiError, ApiResult, Cause};
@@ -37,7 +38,7 @@ pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway)
     // A timeout of zero means one try.
     let min_limit = if declared.item.timeout.is_zero() { shared.ctx.step.timeout } else { Duration::ZERO };
     loop {
-        let attempt = address(shared, &client, gateway).and_then(|address| {
+        let attempt = address(&client, gateway).and_then(|address| {
             request(shared, &client, namespace, gateway, &address, backoff.remaining().max(min_limit))
         });
         last = match attempt.and_then(|response| verify_response(gateway, &response).map_err(pending_error)) {
@@ -62,11 +63,11 @@ fn pending_error(reason: String) -> ApiError {
     ApiError::new(Cause::Unavailable, reason)
 }
 
-fn address(shared: &CheckContext, client: &Client, gateway: &Gateway) -> ApiResult<String> {
+fn address(client: &Client, gateway: &Gateway) -> ApiResult<String> {
     if let Some(address) = &gateway.address {
         return Ok(address.clone());
     }
-    let resource = shared.ctx.run.discovery.find_type(client, GATEWAYS);
+    let resource = discovery::find_type(client, GATEWAYS);
     let gateways = match resource.and_then(|resource| client.list(&resource, "", &[])) {
         Err(error) if error.cause == Cause::UnknownKind => Vec::new(),
         found => found?,

@@ -14,6 +14,7 @@ use super::wait::{self, JsonPathCondition};
 use super::{rollout, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
+use crate::cluster::discovery;
 use crate::context::StepContext;
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
@@ -127,7 +128,7 @@ impl ObjectCheck<'_> {
     fn locate(&self) -> ApiResult<Vec<(ObjectId, ApiResource)>> {
         let mut located = Vec::new();
         for typed in self.target.kind.split(',') {
-            let resource = self.shared.ctx.run.discovery.find_type(&self.client, typed)?;
+            let resource = discovery::find_type(&self.client, typed)?;
             let namespace = if resource.namespaced { &self.namespace } else { "" };
             let ids = match &self.target.name {
                 Some(name) => vec![resource.id(namespace, name)],

@@ -16,6 +16,7 @@ use crate::error::{ApiError, ApiResult, Cause};
 use crate::events::Events;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
+use crate::k8s::known_kinds::KnownKinds;
 use crate::k8s::live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::object::split_api_version;
@@ -25,6 +26,7 @@ use crate::kubectl::api::{self, Query, Reply, no_answer};
 use crate::kubectl::context::Login;
 use crate::kubectl::proxy::Instance;
 use crate::kubectl::{Call, LOG_LINES, LogRange};
+use crate::render::summary::{Desired, ObjectSummary, RenderSummary};
 use crate::run_options::RunOptions;
 use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::http::{self, Request};
@@ -48,6 +50,7 @@ pub struct Client<'a> {
     pub info: &'a ClusterInfo,
     pub options: &'a RunOptions,
     pub events: &'a Events<'a>,
+    pub kinds: &'a KnownKinds,
     pub cancel: Cancel,
     /// How long a wait may take.
     pub timeout: Duration,
@@ -65,6 +68,7 @@ impl<'a> Client<'a> {
         info: &'a ClusterInfo,
         options: &'a RunOptions,
         events: &'a Events<'a>,
+        kinds: &'a KnownKinds,
         cancel: &Cancel,
     ) -> Self {
         let max_silence = connection.kubectl.timeout() + info.login_time;
@@ -73,6 +77,7 @@ impl<'a> Client<'a> {
             info,
             options,
             events,
+            kinds,
             cancel: cancel.clone(),
             max_silence,
             timeout: options.timeout(),
@@ -120,6 +125,13 @@ impl<'a> Client<'a> {
     /// The namespace of objects and checks that name none.
     pub fn namespace(&self) -> &'a str {
         &self.info.context.namespace
+    }
+
+    /// The objects of these renders by their ids in the cluster, going by what discovery has found so far.
+    pub fn desired<'s>(&self, summaries: impl IntoIterator<Item = &'s Arc<RenderSummary>>) -> Desired<'s> {
+        let is_namespaced =
+            |object: &ObjectSummary| self.kinds.is_namespaced(&object.api_version, &object.id.kind);
+        summaries.into_iter().flat_map(|summary| summary.resolve(self.namespace(), is_namespaced)).collect()
     }
 
     /// The time by the API server's clock, to within a second.

@@ -1,4 +1,4 @@
-//! The first contact: resolves the kube context, logs in, and checks that the server answers.
+//! The cluster of a run, and the first contact: it resolves the kube context, logs in, and checks that the server answers.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,120 +8,178 @@ use anyhow::{Result, bail};
 use super::client::Client;
 use super::connection::{ClusterInfo, Connection};
 use crate::error::Cause;
+use crate::error::OnceResult;
 use crate::events::Events;
+use crate::k8s::known_kinds::KnownKinds;
 use crate::k8s::params::Version;
+use crate::kubectl::LOGIN_TIMEOUT;
 use crate::kubectl::context::{self, KubeContext, Login, Selection};
-use crate::kubectl::{Kubectl, LOGIN_TIMEOUT};
 use crate::run_options::RunOptions;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::http::Request;
+use crate::sys::pool;
 use crate::text::shown;
 
 /// Enough to get past a dropped connection, and little enough not to keep a person waiting.
 const RETRY_TIME: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Nothing else asks the cluster before this has ended, and nothing at all if `allow` refuses the context.
-pub fn first_contact(
-    connection: &Connection,
-    options: &RunOptions,
-    events: &Events,
-    cancel: &Cancel,
-    resolve: impl Fn() -> Result<KubeContext>,
-    allow: impl Fn(&str) -> Result<()>,
-) -> Result<Arc<ClusterInfo>> {
-    connection.follow_kubeconfig();
-    *connection.silent_since.lock() = None;
-    if let Some(known) = connection.known.lock().clone() {
-        events.set_context(&known.context.name);
-        allow(&known.context.name)?;
-        connection.kubectl.offer_standby(&known.context, cancel);
-        return Ok(known);
+/// It connects on first use, as an action may have to create the cluster. The run then stays with that context.
+pub struct Cluster<'a> {
+    pub connection: &'a Connection,
+    pub options: &'a RunOptions,
+    pub events: &'a Events<'a>,
+    /// Stops everything at once.
+    pub cancel: Cancel,
+    pub kinds: KnownKinds,
+    /// Each of these may allow only some contexts.
+    steps: &'a [Step],
+    /// What the kubeconfig said before the first contact.
+    context: OnceResult<KubeContext>,
+    info: OnceResult<Arc<ClusterInfo>>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(
+        connection: &'a Connection,
+        options: &'a RunOptions,
+        events: &'a Events<'a>,
+        steps: &'a [Step],
+        cancel: &Cancel,
+    ) -> Self {
+        let (kinds, context, info) = Default::default();
+        Self { connection, options, events, cancel: cancel.clone(), kinds, steps, context, info }
     }
-    let context = resolve()?;
-    events.set_context(&context.name);
-    allow(&context.name)?;
-    connection.kubectl.offer_standby(&context, cancel);
-    if options.context.is_none() {
-        events.note_on_connection(&format!("using the current context, {}", context.name));
+
+    pub fn client(&self) -> Result<Client<'_>> {
+        let info = self.info.get_or_try(|| self.first_contact())?;
+        self.connection.follow_kubeconfig();
+        Ok(Client::new(self.connection, info, self.options, self.events, &self.kinds, &self.cancel))
     }
-    let has_plugin = context.login != Login::Static;
-    let _paused = has_plugin.then(|| events.pause_progress());
-    let mut info = ClusterInfo { context, version: None, login_time: Duration::ZERO };
-    let began = Instant::now();
-    let client = Client::new(connection, &info, options, events, cancel);
-    let client = client.with_timeouts(if has_plugin { LOGIN_TIMEOUT } else { ANSWER_TIMEOUT }, RETRY_TIME);
-    match client.get_document(&Request::get("/version".into())) {
-        Ok(version) => info.version = Version::of(&version),
-        // The server is there, and the run's own requests will tell what they may do.
-        Err(error) if matches!(error.cause, Cause::Forbidden | Cause::Unavailable) => {}
-        Err(error) => {
-            connection.proxy.retire();
-            bail!(
-                "cannot reach the cluster of context {} at {}: {error}",
-                info.context.name,
-                info.context.server
-            )
+
+    /// The client, if the run has connected.
+    pub fn connected_client(&self) -> Option<Client<'_>> {
+        self.pinned_context().and_then(|_| self.client().ok())
+    }
+
+    pub fn pinned_context(&self) -> Option<&KubeContext> {
+        Some(&self.info.get()?.context)
+    }
+
+    /// The namespace of objects that name none, as far as it is known without a first contact.
+    pub fn namespace(&self) -> Option<&str> {
+        self.pinned_context().map(|context| context.namespace.as_str()).or(self.options.namespace.as_deref())
+    }
+
+    /// Starts kubectl early, as a changed source will probably be applied.
+    pub fn expect_write(&self) {
+        self.connection.kubectl.standby.want(&self.cancel);
+        // The first request waits for two kubectl processes. If those take every core, kustomize is
+        // better started while that request is under way.
+        if pool::cores() <= 2 && self.connection.known.lock().is_none() {
+            let _reported_at_the_first_contact = self.context();
         }
     }
-    if has_plugin {
-        info.login_time = 2 * began.elapsed();
-        // Some plugins store their token in the kubeconfig.
-        connection.accept_kubeconfig();
-    }
-    Ok(connection.known.lock().insert(Arc::new(info)).clone())
-}
 
-/// The proxy takes as long to start as the context to resolve, so the two run side by side.
-pub fn resolve_context(
-    connection: &Connection,
-    options: &RunOptions,
-    cancel: &Cancel,
-) -> Result<KubeContext> {
-    if context::kubeconfig_files(options).iter().any(|file| file.is_file()) {
-        connection
-            .proxy
-            .start(&Selection { kubeconfig: options.kubeconfig.clone(), context: options.context.clone() })?;
+    /// Nothing else asks the cluster before this has ended, and nothing at all if the plan refuses the context.
+    fn first_contact(&self) -> Result<Arc<ClusterInfo>> {
+        let Self { connection, options, events, cancel, kinds, .. } = self;
+        connection.follow_kubeconfig();
+        *connection.silent_since.lock() = None;
+        if let Some(known) = connection.known.lock().clone() {
+            events.set_context(&known.context.name);
+            self.refuse_other_context(&known.context.name)?;
+            connection.kubectl.offer_standby(&known.context, cancel);
+            return Ok(known);
+        }
+        let context = self.context()?.clone();
+        events.set_context(&context.name);
+        self.refuse_other_context(&context.name)?;
+        connection.kubectl.offer_standby(&context, cancel);
+        if options.context.is_none() {
+            events.note_on_connection(&format!("using the current context, {}", context.name));
+        }
+        let has_plugin = context.login != Login::Static;
+        let _paused = has_plugin.then(|| events.pause_progress());
+        let mut info = ClusterInfo { context, version: None, login_time: Duration::ZERO };
+        let began = Instant::now();
+        let client = Client::new(connection, &info, options, events, kinds, cancel);
+        let client =
+            client.with_timeouts(if has_plugin { LOGIN_TIMEOUT } else { ANSWER_TIMEOUT }, RETRY_TIME);
+        match client.get_document(&Request::get("/version".into())) {
+            Ok(version) => info.version = Version::of(&version),
+            // The server is there, and the run's own requests will tell what they may do.
+            Err(error) if matches!(error.cause, Cause::Forbidden | Cause::Unavailable) => {}
+            Err(error) => {
+                connection.proxy.retire();
+                bail!(
+                    "cannot reach the cluster of context {} at {}: {error}",
+                    info.context.name,
+                    info.context.server
+                )
+            }
+        }
+        if has_plugin {
+            info.login_time = 2 * began.elapsed();
+            // Some plugins store their token in the kubeconfig.
+            connection.accept_kubeconfig();
+        }
+        Ok(connection.known.lock().insert(Arc::new(info)).clone())
     }
-    let context = connection.kubectl.context(options.context.as_deref(), cancel);
-    let is_same_kubeconfig = context.as_ref().is_ok_and(|context| context.kubeconfig == options.kubeconfig);
-    if connection.follow_kubeconfig() || !is_same_kubeconfig {
-        connection.proxy.retire();
-    }
-    context
-}
 
-pub fn warn_of_version_skew(client: &Client) {
-    if let Some(server) = &client.info.version
-        && let Some(kubectl) = client.connection.kubectl.version(&client.cancel)
-        && kubectl.minor.abs_diff(server.minor) > 1
-    {
-        client.events.warn(format!(
-            "kubectl is {} and the server is {}; a version skew of more than one minor version is \
+    /// The proxy takes as long to start as the context to resolve, so the two run side by side.
+    fn context(&self) -> Result<&KubeContext> {
+        let Self { connection, options, cancel, .. } = self;
+        self.context.get_or_try(|| {
+            if context::kubeconfig_files(options).iter().any(|file| file.is_file()) {
+                connection.proxy.start(&Selection {
+                    kubeconfig: options.kubeconfig.clone(),
+                    context: options.context.clone(),
+                })?;
+            }
+            let context = connection.kubectl.context(options.context.as_deref(), cancel);
+            let is_same_kubeconfig =
+                context.as_ref().is_ok_and(|context| context.kubeconfig == options.kubeconfig);
+            if connection.follow_kubeconfig() || !is_same_kubeconfig {
+                connection.proxy.retire();
+            }
+            context
+        })
+    }
+
+    pub fn warn_of_version_skew(&self) {
+        if let Some(client) = self.connected_client()
+            && let Some(server) = &client.info.version
+            && let Some(kubectl) = client.connection.kubectl.version(&client.cancel)
+            && kubectl.minor.abs_diff(server.minor) > 1
+        {
+            client.events.warn(format!(
+                "kubectl is {} and the server is {}; a version skew of more than one minor version is \
              unsupported, and may be the cause",
-            kubectl.text, server.text
-        ));
+                kubectl.text, server.text
+            ));
+        }
     }
-}
 
-/// Every list of the plan has to allow the context.
-pub fn refuse_other_context(steps: &[Step], name: &str, kubectl: &Kubectl, cancel: &Cancel) -> Result<()> {
-    let lists = || steps.iter().flat_map(|step| &step.contexts);
-    let Some(refusing) = lists().find(|list| !list.allows(name)) else { return Ok(()) };
-    let known = kubectl.context_names(cancel).unwrap_or_default();
-    let allowed = known.lines().filter(|name| lists().all(|list| list.allows(name)));
-    let flags: Vec<_> =
-        allowed.map(|name| format!("--context={}", shlex::try_quote(name).unwrap_or_default())).collect();
-    let advice = if flags.is_empty() {
-        "none of your kubeconfig's contexts is allowed".into()
-    } else {
-        format!("use {}", flags.join(" or "))
-    };
-    let patterns: Vec<_> = refusing.patterns.iter().map(glob::Pattern::as_str).collect();
-    bail!(
-        "{} allows only the contexts [{}], and this run is for {name}; {advice}",
-        shown(&refusing.file),
-        patterns.join(", ")
-    )
+    /// Every list of the plan has to allow the context.
+    pub fn refuse_other_context(&self, name: &str) -> Result<()> {
+        let lists = || self.steps.iter().flat_map(|step| &step.contexts);
+        let Some(refusing) = lists().find(|list| !list.allows(name)) else { return Ok(()) };
+        let known = self.connection.kubectl.context_names(&self.cancel).unwrap_or_default();
+        let allowed = known.lines().filter(|name| lists().all(|list| list.allows(name)));
+        let flags: Vec<_> =
+            allowed.map(|name| format!("--context={}", shlex::try_quote(name).unwrap_or_default())).collect();
+        let advice = if flags.is_empty() {
+            "none of your kubeconfig's contexts is allowed".into()
+        } else {
+            format!("use {}", flags.join(" or "))
+        };
+        let patterns: Vec<_> = refusing.patterns.iter().map(glob::Pattern::as_str).collect();
+        bail!(
+            "{} allows only the contexts [{}], and this run is for {name}; {advice}",
+            shown(&refusing.file),
+            patterns.join(", ")
+        )
+    }
 }

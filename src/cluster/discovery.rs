@@ -1,226 +1,171 @@
-//! Where the server keeps each kind, and whether it has a namespace.
+//! Asks the server which kinds it has, and where it keeps each.
 
 use std::collections::{BTreeSet, HashMap};
-
-use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::client::Client;
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
-use crate::k8s::kinds::{self, aggregated_resources, api_versions, defined_by};
+use crate::k8s::kinds::{self, aggregated_resources, api_versions};
+use crate::k8s::known_kinds::Gvk;
 use crate::k8s::live;
-use crate::k8s::object::{ObjectId, SourceObject, split_api_version};
+use crate::k8s::object::{ObjectId, split_api_version};
 use crate::k8s::resource::{ApiResource, ServedResource};
 use crate::k8s::type_name;
 use crate::sys::http::Request;
 use crate::sys::pool;
 
-/// An API version and a kind.
-pub type Gvk = (String, String);
-
 /// From Kubernetes 1.30 this gets every resource in one reply. An older server lists only its groups.
 const AGGREGATED: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 
-#[derive(Default)]
-pub struct Discovery {
-    /// Only what was found: what is not served now may be in a moment.
-    served: Mutex<HashMap<Gvk, ApiResource>>,
-    /// What the types of checks have meant so far.
-    by_typed_name: Mutex<HashMap<String, ApiResource>>,
-    /// The resources that the CRDs of the steps so far define.
-    defined: Mutex<HashMap<Gvk, ApiResource>>,
-    /// By API version.
-    aggregated: Mutex<HashMap<String, ApiResult<bool>>>,
+/// Asks the server about each API version at most once.
+pub fn resolve(client: &Client, gvks: BTreeSet<Gvk>) -> HashMap<Gvk, ApiResult<ApiResource>> {
+    let unknown: BTreeSet<_> = gvks
+        .iter()
+        .filter(|gvk| client.kinds.known(gvk).is_none())
+        .map(|(api_version, _)| api_version)
+        .collect();
+    let client = &client.without_awaiting_apis();
+    let asked = pool::REQUESTS.map(unknown, |api_version| (api_version, fetch(client, api_version).err()));
+    let errors: HashMap<_, _> = asked.into_iter().collect();
+    let find = |gvk @ (api_version, kind): &Gvk| {
+        client.kinds.known(gvk).ok_or_else(|| match errors.get(api_version) {
+            Some(Some(error)) => error.clone(),
+            _ => ApiError::new(
+                Cause::UnknownKind,
+                format!("no matches for kind {kind:?} in version {api_version:?}"),
+            ),
+        })
+    };
+    gvks.iter().map(|gvk| (gvk.clone(), find(gvk))).collect()
 }
 
-pub fn gvk_of(object: &Value) -> Gvk {
-    (object.api_version().into(), object.kind().into())
+pub fn resolve_one(client: &Client, gvk: Gvk) -> ApiResult<ApiResource> {
+    resolve(client, [gvk.clone()].into())[&gvk].clone()
 }
 
-impl Discovery {
-    pub fn expect_crds(&self, objects: &[SourceObject]) {
-        for resource in objects.iter().flat_map(|object| defined_by(&object.value)) {
-            self.defined.lock().insert((resource.api_version.clone(), resource.kind.clone()), resource);
+fn fetch(client: &Client, api_version: &str) -> ApiResult<Vec<ServedResource>> {
+    let entries = client.resources(api_version)?;
+    for ServedResource { resource, .. } in &entries {
+        client.kinds.served.lock().insert((api_version.into(), resource.kind.clone()), resource.clone());
+    }
+    Ok(entries)
+}
+
+/// Whether a server of its own has the API version. A user who may not ask is told that none does.
+pub fn is_aggregated(client: &Client, api_version: &str) -> ApiResult<bool> {
+    if kinds::is_built_in_group(split_api_version(api_version).0) {
+        return Ok(false);
+    }
+    // The lock is kept during the request, so that the objects of a kind share one.
+    let mut known = client.kinds.aggregated.lock();
+    let ask = || match client.get((&kinds::api_service_id(api_version), &kinds::resource(kinds::API_SERVICE)))
+    {
+        Err(error) if error.cause == Cause::Forbidden => Ok(false),
+        found => Ok(found?.is_some_and(|service| service.at("/spec/service").is_object())),
+    };
+    known.entry(api_version.into()).or_insert_with(ask).clone()
+}
+
+/// The resource that a check's `TYPE` means to kubectl.
+pub fn find_type(client: &Client, typed: &str) -> ApiResult<ApiResource> {
+    if let Some(resource) =
+        type_name::built_in(typed).or_else(|| client.kinds.by_typed_name.lock().get(typed).cloned())
+    {
+        return Ok(resource);
+    }
+    let Apis { served, down } =
+        all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
+    let Some(found) = type_name::resolve(typed, &served) else {
+        let mut text = format!("the server doesn't have a resource type {typed:?}");
+        if let Some(api_version) = down.iter().find(|it| type_name::allows(&typed.to_lowercase(), it)) {
+            text += &format!(", unless it is in the API {api_version}, which is down");
         }
-    }
+        return Err(ApiError::new(Cause::UnknownKind, text));
+    };
+    client.kinds.by_typed_name.lock().insert(typed.into(), found.clone());
+    Ok(found.clone())
+}
 
-    /// The resource of a kind that a CRD of the plan defines.
-    pub fn expected(&self, gvk: &Gvk) -> Option<ApiResource> {
-        self.defined.lock().get(gvk).cloned()
-    }
-
-    /// Whether a kind has a namespace, if that is known without a request.
-    pub fn is_namespaced(&self, api_version: &str, kind: &str) -> Option<bool> {
-        let gvk = (api_version.into(), kind.into());
-        let resource = self.known(&gvk).or_else(|| self.expected(&gvk));
-        resource
-            .or_else(|| kinds::built_in((split_api_version(api_version).0, kind)))
-            .map(|found| found.namespaced)
-    }
-
-    fn known(&self, gvk @ (api_version, kind): &Gvk) -> Option<ApiResource> {
-        let built_in = kinds::built_in((split_api_version(api_version).0, kind));
-        built_in
-            .filter(|resource| resource.api_version == *api_version)
-            .or_else(|| self.served.lock().get(gvk).cloned())
-    }
-
-    /// Asks the server about each API version at most once.
-    pub fn resolve(&self, client: &Client, gvks: BTreeSet<Gvk>) -> HashMap<Gvk, ApiResult<ApiResource>> {
-        let unknown: BTreeSet<_> =
-            gvks.iter().filter(|gvk| self.known(gvk).is_none()).map(|(api_version, _)| api_version).collect();
-        let client = &client.without_awaiting_apis();
-        let asked =
-            pool::REQUESTS.map(unknown, |api_version| (api_version, self.fetch(client, api_version).err()));
-        let errors: HashMap<_, _> = asked.into_iter().collect();
-        let resolve = |gvk @ (api_version, kind): &Gvk| {
-            self.known(gvk).ok_or_else(|| match errors.get(api_version) {
-                Some(Some(error)) => error.clone(),
-                _ => ApiError::new(
-                    Cause::UnknownKind,
-                    format!("no matches for kind {kind:?} in version {api_version:?}"),
-                ),
-            })
-        };
-        gvks.iter().map(|gvk| (gvk.clone(), resolve(gvk))).collect()
-    }
-
-    pub fn resolve_one(&self, client: &Client, gvk: Gvk) -> ApiResult<ApiResource> {
-        self.resolve(client, [gvk.clone()].into())[&gvk].clone()
-    }
-
-    fn fetch(&self, client: &Client, api_version: &str) -> ApiResult<Vec<ServedResource>> {
-        let entries = client.resources(api_version)?;
-        for ServedResource { resource, .. } in &entries {
-            self.served.lock().insert((api_version.into(), resource.kind.clone()), resource.clone());
-        }
-        Ok(entries)
-    }
-
-    /// Whether a server of its own has the API version. A user who may not ask is told that none does.
-    pub fn is_aggregated(&self, client: &Client, api_version: &str) -> ApiResult<bool> {
-        if kinds::is_built_in_group(split_api_version(api_version).0) {
-            return Ok(false);
-        }
-        // The lock is kept during the request, so that the objects of a kind share one.
-        let mut known = self.aggregated.lock();
-        let ask = || match client
-            .get((&kinds::api_service_id(api_version), &kinds::resource(kinds::API_SERVICE)))
-        {
-            Err(error) if error.cause == Cause::Forbidden => Ok(false),
-            found => Ok(found?.is_some_and(|service| service.at("/spec/service").is_object())),
-        };
-        known.entry(api_version.into()).or_insert_with(ask).clone()
-    }
-
-    /// The resource that a check's `TYPE` means to kubectl.
-    pub fn find_type(&self, client: &Client, typed: &str) -> ApiResult<ApiResource> {
-        if let Some(resource) =
-            type_name::built_in(typed).or_else(|| self.by_typed_name.lock().get(typed).cloned())
-        {
-            return Ok(resource);
-        }
-        let Apis { served, down } =
-            self.all(client, |api_version| type_name::allows(&typed.to_lowercase(), api_version))?;
-        let Some(found) = type_name::resolve(typed, &served) else {
-            let mut text = format!("the server doesn't have a resource type {typed:?}");
-            if let Some(api_version) = down.iter().find(|it| type_name::allows(&typed.to_lowercase(), it)) {
-                text += &format!(", unless it is in the API {api_version}, which is down");
-            }
-            return Err(ApiError::new(Cause::UnknownKind, text));
-        };
-        self.by_typed_name.lock().insert(typed.into(), found.clone());
-        Ok(found.clone())
-    }
-
-    /// The resources that the server has or that the steps so far define, and the API versions whose kinds are not known.
-    pub fn capabilities(&self, client: &Client) -> ApiResult<(BTreeSet<ApiResource>, Vec<String>)> {
-        let Apis { served, down } = self.all(client, |_| true)?;
-        Ok((
-            served.into_iter().map(|it| it.resource).chain(self.defined.lock().values().cloned()).collect(),
-            down,
-        ))
-    }
-
-    /// Every kind that can be listed in a namespace, once for each of its versions. `goes` tells whether the run deletes an
-    /// APIService, whose objects then do not count.
-    pub fn namespaced(
-        &self,
-        client: &Client,
-        goes: impl Fn(&ObjectId) -> bool,
-    ) -> ApiResult<Vec<ApiResource>> {
-        let Apis { served, down } = self.all(client, |_| true)?;
-        if let Some(api_version) = down.iter().find(|it| !goes(&kinds::api_service_id(it))) {
-            let service = kinds::api_service_id(api_version);
-            return Err(ApiError::other(format!(
-                "the API {api_version} is down; repair or delete the {service}"
-            )));
-        }
-        Ok(served
+/// The resources that the server has or that the steps so far define, and the API versions whose kinds are not known.
+pub fn capabilities(client: &Client) -> ApiResult<(BTreeSet<ApiResource>, Vec<String>)> {
+    let Apis { served, down } = all(client, |_| true)?;
+    Ok((
+        served
             .into_iter()
-            .filter(|it| it.can_be_listed && it.resource.namespaced)
             .map(|it| it.resource)
-            .collect())
-    }
+            .chain(client.kinds.defined.lock().values().cloned())
+            .collect(),
+        down,
+    ))
+}
 
-    /// An older server is asked only about the API versions that `is_wanted` picks.
-    fn all(&self, client: &Client, is_wanted: impl Fn(&str) -> bool) -> ApiResult<Apis> {
-        let groups = client.get_document(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) })?;
-        if !groups.kind().starts_with("APIGroup") {
-            return Err(ApiError::other("the reply is not the API server's list of groups"));
-        }
-        let listed =
-            ["v1".to_owned()].into_iter().chain(groups.list("/groups").iter().flat_map(api_versions));
-        let client = &client.without_awaiting_apis();
-        let asked = pool::REQUESTS.map(listed.filter(|it| is_wanted(it)), |api_version| {
-            match self.fetch(client, &api_version) {
-                Err(error)
-                    if !error.is_transient() && api_version != "v1"
-                        || live::is_down(split_api_version(&api_version).0, &error) =>
-                {
-                    Ok((api_version, None))
-                }
-                served => Ok((api_version, Some(served?))),
-            }
-        });
-        let mut apis = Apis::default();
-        for answer in asked
-            .into_iter()
-            .chain(groups.list("/items").iter().flat_map(aggregated_resources).map(ApiResult::Ok))
-        {
-            match answer? {
-                (_, Some(served)) => apis.served.extend(served),
-                (api_version, None) => apis.down.push(api_version),
-            }
-        }
-        Ok(apis)
+/// Every kind that can be listed in a namespace, once for each of its versions. `goes` tells whether the run deletes an
+/// APIService, whose objects then do not count.
+pub fn namespaced(client: &Client, goes: impl Fn(&ObjectId) -> bool) -> ApiResult<Vec<ApiResource>> {
+    let Apis { served, down } = all(client, |_| true)?;
+    if let Some(api_version) = down.iter().find(|it| !goes(&kinds::api_service_id(it))) {
+        let service = kinds::api_service_id(api_version);
+        return Err(ApiError::other(format!(
+            "the API {api_version} is down; repair or delete the {service}"
+        )));
     }
+    Ok(served
+        .into_iter()
+        .filter(|it| it.can_be_listed && it.resource.namespaced)
+        .map(|it| it.resource)
+        .collect())
+}
 
-    /// A kind in the most preferred version that serves it. `None` means that it is gone for certain.
-    pub fn preferred(&self, client: &Client, id: &ObjectId) -> ApiResult<Option<ApiResource>> {
-        if let Some(resource) = kinds::built_in(id.group_kind()) {
-            return Ok(Some(resource));
-        }
-        let mut first_error = None;
-        for api_version in client.api_versions()?.iter().filter(|it| split_api_version(it).0 == id.group) {
-            match self
-                .fetch(client, api_version)
-                .map(|all| all.into_iter().find(|it| it.resource.kind == id.kind))
+/// An older server is asked only about the API versions that `is_wanted` picks.
+fn all(client: &Client, is_wanted: impl Fn(&str) -> bool) -> ApiResult<Apis> {
+    let groups = client.get_document(&Request { accept: AGGREGATED, ..Request::get("/apis".into()) })?;
+    if !groups.kind().starts_with("APIGroup") {
+        return Err(ApiError::other("the reply is not the API server's list of groups"));
+    }
+    let listed = ["v1".to_owned()].into_iter().chain(groups.list("/groups").iter().flat_map(api_versions));
+    let client = &client.without_awaiting_apis();
+    let asked = pool::REQUESTS.map(listed.filter(|it| is_wanted(it)), |api_version| {
+        match fetch(client, &api_version) {
+            Err(error)
+                if !error.is_transient() && api_version != "v1"
+                    || live::is_down(split_api_version(&api_version).0, &error) =>
             {
-                Ok(Some(found)) => return Ok(Some(found.resource)),
-                Ok(None) => {}
-                Err(error) => first_error = first_error.or(Some(error)),
+                Ok((api_version, None))
             }
+            served => Ok((api_version, Some(served?))),
         }
-        match first_error {
-            Some(error) => Err(error),
-            None if still_has_crd(client, id)? => {
-                Err(ApiError::other("its CRD exists but serves no version"))
-            }
-            None => Ok(None),
+    });
+    let mut apis = Apis::default();
+    for answer in asked
+        .into_iter()
+        .chain(groups.list("/items").iter().flat_map(aggregated_resources).map(ApiResult::Ok))
+    {
+        match answer? {
+            (_, Some(served)) => apis.served.extend(served),
+            (api_version, None) => apis.down.push(api_version),
         }
+    }
+    Ok(apis)
+}
+
+/// A kind in the most preferred version that serves it. `None` means that it is gone for certain.
+pub fn preferred(client: &Client, id: &ObjectId) -> ApiResult<Option<ApiResource>> {
+    if let Some(resource) = kinds::built_in(id.group_kind()) {
+        return Ok(Some(resource));
+    }
+    let mut first_error = None;
+    for api_version in client.api_versions()?.iter().filter(|it| split_api_version(it).0 == id.group) {
+        match fetch(client, api_version).map(|all| all.into_iter().find(|it| it.resource.kind == id.kind)) {
+            Ok(Some(found)) => return Ok(Some(found.resource)),
+            Ok(None) => {}
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    match first_error {
+        Some(error) => Err(error),
+        None if still_has_crd(client, id)? => Err(ApiError::other("its CRD exists but serves no version")),
+        None => Ok(None),
     }
 }
 

@@ -16,13 +16,14 @@ use super::output::{self, Home, Printed};
 use super::program;
 use super::relay::Request;
 use super::releases::Release;
-use crate::context::RunContext;
+use crate::cluster::discovery;
 use crate::inventory::format::ReleaseState;
 use crate::inventory::store::InventoryStore;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
 use crate::k8s::resource::ApiResource;
+use crate::render::renderer::Renderer;
 use crate::steps::input::Input;
 use crate::steps::step::{Chart, Step};
 use crate::steps::variables::Variables;
@@ -68,23 +69,23 @@ struct Call {
 impl Charts {
     /// `render` gives the step's documents. It has to pass each call of helm to `answer`, and each object to `adopt`.
     pub fn render<D: AsRef<Value>>(
-        run: &RunContext,
+        renderer: &Renderer,
         step: &Step,
         mut render: impl FnMut(&mut Self) -> Result<Vec<D>>,
     ) -> Result<(Vec<D>, Self)> {
         let mut charts = Self::default();
-        if !step.may_have_charts() || run.command.is_lint() {
+        if !step.may_have_charts() || renderer.is_offline {
             return Ok((charts.pass(&mut render)?, charts));
         }
-        let client = &run.client()?;
-        let (served, down) = run.discovery.capabilities(client)?;
+        let client = &renderer.cluster.client()?;
+        let (served, down) = discovery::capabilities(client)?;
         (charts.served, charts.down) = (Some(served), down);
         charts.store = step.inventory.as_ref().map(|name| InventoryStore::load(client, name)).transpose()?;
         for _ in 0..MAX_RENDERS {
             let documents = charts.pass(&mut render)?;
             let objects = Vec::from_iter(documents.iter().map(D::as_ref));
-            if !charts.learn(run, step, &objects)? {
-                charts.refuse_unknown_kinds(run, step, &objects)?;
+            if !charts.learn(renderer, step, &objects)? {
+                charts.refuse_unknown_kinds(renderer, step, &objects)?;
                 return Ok((documents, charts));
             }
         }
@@ -109,7 +110,7 @@ impl Charts {
     }
 
     /// The objects for one of kustomize's calls of helm.
-    pub fn answer(&mut self, run: &RunContext, step: &Step, request: Request) -> Result<String> {
+    pub fn answer(&mut self, renderer: &Renderer, step: &Step, request: Request) -> Result<String> {
         let entry = self.entries.next(step, &request)?;
         ensure!(
             entry.values_files.is_some() || !has_null(&entry.inline_values),
@@ -117,9 +118,8 @@ impl Charts {
             step.name(),
             entry.name
         );
-        let of_run =
-            run.pinned_context().map(|context| context.namespace.clone()).or(run.options.namespace.clone());
-        let mut home = Home::of(&entry, request.namespace.as_deref(), of_run.as_deref());
+        let of_run = renderer.cluster.namespace();
+        let mut home = Home::of(&entry, request.namespace.as_deref(), of_run);
         // The chart sees the value of a variable, and kustomize sees its name.
         let filled = home.namespace.as_deref().and_then(|name| Variables::of(step).fill_text(name).ok());
         home.overruled.extend(filled.clone().filter(|name| Some(name) != home.namespace.as_ref()));
@@ -130,7 +130,7 @@ impl Charts {
                 request.chart.file_name().unwrap_or_default().display(),
                 entry.rename(helm_name.as_deref().unwrap_or("release"))
             ),
-            namespace: filled.or(home.namespace.clone()).or(of_run).unwrap_or("default".into()),
+            namespace: filled.or(home.namespace.clone()).unwrap_or(of_run.unwrap_or("default").into()),
             helm_name,
             ..Release::default()
         };
@@ -148,11 +148,11 @@ impl Charts {
             left_out_crds: Vec::new(),
             has_lookups: false,
         };
-        let mut output = self.template(run, step, &entry, &mut call)?;
+        let mut output = self.template(renderer, step, &entry, &mut call)?;
         // Many charts refuse an upgrade that finds no password, and any chart has to allow a delete.
-        if output.is_err() && (known.is_none() || run.command.is_delete()) && !call.release.is_install {
+        if output.is_err() && (known.is_none() || renderer.removal.is_delete()) && !call.release.is_install {
             call.release.is_install = true;
-            output = self.template(run, step, &entry, &mut call)?;
+            output = self.template(renderer, step, &entry, &mut call)?;
         }
         let failure = format!("{}: the chart {} failed", step.name(), shown(&call.request.chart));
         let output = output.map_err(|text| anyhow!("{failure}:\n{}", indented(&text)))?;
@@ -168,7 +168,7 @@ impl Charts {
 
     fn template(
         &self,
-        run: &RunContext,
+        renderer: &Renderer,
         step: &Step,
         entry: &Chart,
         call: &mut Call,
@@ -190,19 +190,19 @@ impl Charts {
         let Some(served) = &self.served else {
             args.extend(request.api_versions.iter().map(|api| format!("--api-versions={api}")));
             args.extend(request.kube_version.iter().map(|version| format!("--kube-version={version}")));
-            return program::template(&args, &inline, None, &run.cancel);
+            return program::template(&args, &inline, None, &renderer.cluster.cancel);
         };
-        args.extend(run.helm_flags()?.iter().map(ToString::to_string));
+        args.extend(renderer.helm_flags()?.iter().map(ToString::to_string));
         args.extend((!release.is_install).then(|| "--is-upgrade".into()));
         args.extend((release.is_install && entry.includes_crds.is_none()).then(|| "--include-crds".into()));
-        let (client, variables) = (&run.client()?, Variables::of(step));
+        let (client, variables) = (&renderer.cluster.client()?, Variables::of(step));
         let version = request.kube_version.as_deref().or(client
             .info
             .version
             .as_ref()
             .map(|version| version.text.as_str()));
         // What a chart renders for a delete matters little, and must not keep that from happening.
-        let version = version.or(run.command.is_delete().then_some("v1.999.0")).with_context(|| {
+        let version = version.or(renderer.removal.is_delete().then_some("v1.999.0")).with_context(|| {
             format!("{}: the server's /version cannot be read, and the chart {} may need it; set `kubeVersion` in its entry", step.name(), shown(&request.chart))
         })?;
         // A chart looks for its objects under the names that it has given them.
@@ -227,7 +227,8 @@ impl Charts {
             is_rendered: false.into(),
         };
         loop {
-            let output = api.serve(|url| program::template(&args, &inline, Some(url), &run.cancel))??;
+            let output =
+                api.serve(|url| program::template(&args, &inline, Some(url), &renderer.cluster.cancel))??;
             match output.as_ref().err().map(|failure| program::unserved_kinds(failure)).unwrap_or_default() {
                 kinds if kinds.is_empty() || !api.unserved.is_empty() => {
                     call.has_lookups = api.has_lookups.into_inner();
@@ -264,7 +265,7 @@ impl Charts {
     }
 
     /// Finds the state of each release. Tells whether a chart has been told something else.
-    fn learn(&mut self, run: &RunContext, step: &Step, objects: &[&Value]) -> Result<bool> {
+    fn learn(&mut self, renderer: &Renderer, step: &Step, objects: &[&Value]) -> Result<bool> {
         let (variables, mut was_wrong) = (Variables::of(step), false);
         let filled = |text: &String| variables.fill_text(text).unwrap_or(text.clone());
         self.installs.resize(self.calls.len(), true);
@@ -279,9 +280,9 @@ impl Charts {
                 Release { members: members.collect(), is_install: false, ..call.release.clone() };
             // An object that only an install renders may be the one that shows the chart to be installed.
             if *is_install {
-                release.read_state(run, step, self.store.as_ref(), objects)?;
+                release.read_state(&renderer.cluster.client()?, step, self.store.as_ref(), objects)?;
             }
-            let may_stay = run.command.is_delete() && !*is_install;
+            let may_stay = renderer.removal.is_delete() && !*is_install;
             was_wrong |= release.is_install != call.release.is_install && !may_stay;
             *is_install = release.is_install;
             self.releases.push(release);
@@ -296,10 +297,10 @@ impl Charts {
     }
 
     /// A chart must not take the kinds of an API that is down for ones that the cluster lacks. The step may be its repair.
-    fn refuse_unknown_kinds(&self, run: &RunContext, step: &Step, objects: &[&Value]) -> Result<()> {
+    fn refuse_unknown_kinds(&self, renderer: &Renderer, step: &Step, objects: &[&Value]) -> Result<()> {
         let is_foreign =
             |api: &&String| objects.iter().all(|object| ObjectId::of(object) != kinds::api_service_id(api));
-        for api in self.down.iter().filter(is_foreign).filter(|_| !run.command.is_delete()) {
+        for api in self.down.iter().filter(is_foreign).filter(|_| !renderer.removal.is_delete()) {
             for Call { request, .. } in &self.calls {
                 let asks = files::paths_of(&Input::Tree(request.chart.clone()))
                     .iter()
@@ -315,11 +316,11 @@ impl Charts {
     }
 
     /// Whether the cluster may have changed, since the render, in a way that a chart would see.
-    pub fn is_outdated(&self, run: &RunContext, follows_writes: bool) -> Result<bool> {
+    pub fn is_outdated(&self, renderer: &Renderer, follows_writes: bool) -> Result<bool> {
         let has_lookups = self.calls.iter().any(|call| call.has_lookups);
         Ok(follows_writes
             && !self.releases.is_empty()
-            && (has_lookups || Some(run.discovery.capabilities(&run.client()?)?.0) != self.served))
+            && (has_lookups || Some(discovery::capabilities(&renderer.cluster.client()?)?.0) != self.served))
     }
 
     /// Helm installs the `crds/` of a chart with its first release, and kustomize only on request.

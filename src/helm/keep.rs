@@ -22,7 +22,7 @@ use crate::runner::observe;
 
 /// Renders the step once more, and gives each object that comes out differently its `twin`. Gives the releases of that render.
 fn find_twins(ctx: StepContext, mut objects: Vec<&mut ObjectState>) -> Result<Vec<Release>> {
-    let again = render::now(ctx.run, ctx.step)?;
+    let again = render::now(&ctx.run.renderer, ctx.step)?;
     let ids: HashMap<_, _> =
         objects.iter().enumerate().map(|(at, state)| (SourceId::of(&state.object.value), at)).collect();
     let mut is_found = vec![false; objects.len()];
@@ -53,7 +53,7 @@ pub fn keep_values(
 ) -> Result<HashMap<ObjectId, ApiError>> {
     let releases = find_twins(ctx, objects.iter_mut().chain(&mut *left_out).collect())?;
     let mut others: Vec<_> = left_out.iter_mut().filter(|state| state.twin.is_some()).collect();
-    observe::refetch_live(ctx.run, client, options, &mut others);
+    observe::refetch_live(client, options, &mut others);
     let mut by_release: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for state in objects.iter_mut().chain(others) {
         if let (Live::Unknown(error), true) =

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::cluster::client::Client;
-use crate::context::RunContext;
 use crate::error::Cause;
 use crate::hooks::{due, markers};
 use crate::inventory::format::ReleaseState;
@@ -44,7 +43,7 @@ impl Release {
     /// Goes by the record, and for a release that it does not know, by the cluster. `all` has the objects of the step.
     pub fn read_state(
         &mut self,
-        run: &RunContext,
+        client: &Client,
         step: &Step,
         store: Option<&InventoryStore>,
         all: &[&Value],
@@ -53,7 +52,7 @@ impl Release {
             self.is_install = *state == ReleaseState::Installing;
             return Ok(());
         }
-        let client = &run.client()?;
+
         let is_own = |object: &Value| self.name.is_empty() || self.members.contains(&SourceId::of(object));
         let own: Vec<_> = all.iter().copied().filter(|object| is_own(object)).collect();
         let has_passed = |object: &&Value| {
@@ -62,7 +61,7 @@ impl Release {
         };
         // With an inventory, a chart of nothing but hooks would be in the record if it had been installed.
         let witnesses = due::witnesses(&own, if store.is_some() { &[] } else { all });
-        self.is_install = !(own.iter().any(has_passed) || any_exists(run, client, &witnesses)?)
+        self.is_install = !(own.iter().any(has_passed) || any_exists(client, &witnesses)?)
             || markers::find(client, step, all, &[&self.name])?.iter().any(|marker| {
                 marker
                     .install_of
@@ -73,11 +72,11 @@ impl Release {
     }
 }
 
-fn any_exists(run: &RunContext, client: &Client, objects: &[&Value]) -> Result<bool> {
+fn any_exists(client: &Client, objects: &[&Value]) -> Result<bool> {
     let read = |objects: &[&Value]| {
         let wanted =
             |it: &&Value| (it.api_version().into(), kinds::guess_id(&SourceId::of(it), client.namespace()));
-        neighbours::read_each(run, client, objects.iter().map(wanted).collect())
+        neighbours::read_each(client, objects.iter().map(wanted).collect())
     };
     let exists =
         |(_, live): &(_, Read)| live.iter().flatten().any(|it| it.metadata.deletion_timestamp.is_none());

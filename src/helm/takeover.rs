@@ -8,7 +8,6 @@ use serde_json::Value;
 use super::output;
 use super::releases::Release;
 use crate::cluster::client::Client;
-use crate::context::StepContext;
 use crate::drift::managed_fields;
 use crate::error::Cause;
 use crate::inventory::format;
@@ -16,14 +15,17 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
 use crate::plan::state::ObjectState;
+use crate::render::summary::Summaries;
+use crate::steps::step::Step;
 use crate::text::indented;
 use crate::yaml::binary;
 
 /// The manifests with which Helm last wrote those objects that nothing else has applied since. A note names the
 /// objects of a release that the step lacks.
 pub fn read(
-    ctx: StepContext,
     client: &Client,
+    step: &Step,
+    summaries: &Summaries,
     releases: &[Release],
     objects: &[ObjectState],
 ) -> Result<HashMap<ObjectId, Value>> {
@@ -45,29 +47,26 @@ pub fn read(
         let stored = stored_manifest(client, name, &release.namespace)
             .with_context(|| format!("cannot read the Helm release {name}"))?;
         let Some(stored) = stored else {
-            ctx.note(format!(
+            client.events.note(format!(
                 "{}: the Secrets of the Helm release {name} are gone or may not be listed, so what the release has and the \
-                 chart lacks stays", ctx.step.name()));
+                 chart lacks stays", step.name()));
             continue;
         };
-        let (wanted, mut lacking) = (
-            ctx.summaries.iter().flatten().map(|it| ctx.run.resolve(client, it)).collect::<Vec<_>>(),
-            Vec::new(),
-        );
+        let (wanted, mut lacking) = (client.desired(summaries.iter().flatten()), Vec::new());
         for value in output::parse(&stored)?.into_iter().map(|printed| printed.value) {
-            let id = match ctx.run.discovery.is_namespaced(value.api_version(), value.kind()) {
+            let id = match client.kinds.is_namespaced(value.api_version(), value.kind()) {
                 Some(is_namespaced) => SourceId::of(&value).resolve(is_namespaced, &release.namespace),
                 None => kinds::guess_id(&SourceId::of(&value), &release.namespace),
             };
             if taken.contains(&id) {
                 manifests.insert(id, value);
-            } else if wanted.iter().all(|step| !step.contains_key(&id)) {
+            } else if !wanted.contains_key(&id) {
                 lacking.push(id.located());
             }
         }
         if !lacking.is_empty() {
-            let (step, lines) = (ctx.step.name(), indented(&lacking.join("\n")));
-            ctx.note(format!("{step}: the Helm release {name} also has these objects, which stay until you delete them:\n{lines}"));
+            let (step, lines) = (step.name(), indented(&lacking.join("\n")));
+            client.events.note(format!("{step}: the Helm release {name} also has these objects, which stay until you delete them:\n{lines}"));
         }
     }
     Ok(manifests)

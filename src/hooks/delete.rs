@@ -73,7 +73,7 @@ impl DeleteHooks<'_> {
         {
             store.hooks.unfinished =
                 Some(if phase == Phase::Before { Unfinished::Delete } else { Unfinished::Cleanup });
-            store.save(writer, &run.client()?)?;
+            store.save(writer, &run.cluster.client()?)?;
         }
         Ok(())
     }
@@ -98,7 +98,7 @@ impl DeleteHooks<'_> {
         let mut objects = observe::fetch_live(ctx, client, unresolved(hooks), &options);
         let mut refusals = HashMap::new();
         if ctx.step.may_have_charts() {
-            let mut others = observe::resolve_without_reading(run, client, unresolved(others));
+            let mut others = observe::resolve_without_reading(client, unresolved(others));
             refusals = keep::keep_values(ctx, client, &options, &mut objects, &mut others)?;
         }
         for state in &mut objects {

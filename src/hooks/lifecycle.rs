@@ -126,7 +126,7 @@ fn delete(attempt: &Attempt, state: &ObjectState, around: &Neighbours) -> ApiRes
     {
         return Ok(Some(reason));
     }
-    neighbours::detach(attempt.ctx.run, attempt.writes(), id, &cascade)?;
+    neighbours::detach(attempt.writes(), id, &cascade)?;
     let params = DeleteParams { uid: Some(live.uid()), ..DeleteParams::default() };
     match attempt.client.backoff().retry(|| attempt.writes().delete(address, &params)) {
         Err(error) if error.cause != Cause::NotFound => return Err(error),

@@ -62,7 +62,7 @@ impl<'a> HookState<'a> {
         };
         if all.iter().any(has_own_occasion) {
             let mut rest = Release::default();
-            rest.read_state(ctx.run, ctx.step, store.as_deref(), &sources)?;
+            rest.read_state(client, ctx.step, store.as_deref(), &sources)?;
             releases.push(rest);
         }
         let (record, has_hooks) =

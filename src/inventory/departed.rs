@@ -29,9 +29,7 @@ pub fn note_dependencies(
     }
     let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
     let others = LazyCell::new(|| store::load_others(client, &own));
-    let desired: LazyCell<Desired, _> = LazyCell::new(|| {
-        summaries.iter().flatten().flat_map(|summary| run.resolve(client, summary)).collect()
-    });
+    let desired = LazyCell::new(|| client.desired(summaries.iter().flatten()));
     for index in steps {
         let mut names = BTreeSet::new();
         for name in run.inventories.store(index).map(|store| store.dependencies.clone()).unwrap_or_default() {

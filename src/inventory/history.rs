@@ -62,7 +62,7 @@ pub fn record(run: &RunContext, succeeded: Option<&[bool]>) {
         outcomes.into_iter().find_map(|(holds, outcome)| holds.then_some((index, outcome)))
     };
     let outcomes: Vec<_> = (0..run.steps.len()).filter_map(outcome).collect();
-    let Some(client) = outcomes.first().and_then(|_| run.connected_client()) else { return };
+    let Some(client) = outcomes.first().and_then(|_| run.cluster.connected_client()) else { return };
     let client = client.for_housekeeping();
     // A run that has lost a Lease has said so already, and may write nothing more.
     if writer.renew(&client).is_err() {
@@ -113,7 +113,7 @@ pub fn report(run: &RunContext) -> Result<()> {
     if named.is_empty() {
         bail!(UsageError("--history needs an inventory, and no step has one; add `inventory: NAME` to yconverge.yaml, or pass --inventory=NAME".into()));
     }
-    let client = run.client()?;
+    let client = run.cluster.client()?;
     run.events.flush();
     for (index, name) in named {
         let store = InventoryStore::load(&client, name)?;

@@ -38,7 +38,8 @@ impl Basis {
             return Ok(None);
         };
         let unlocked = step.inventory.as_ref().filter(|name| has_charts && !writer.has_lease(name));
-        let version = unlocked.map(|name| anyhow::Ok(InventoryStore::load(&run.client()?, name)?.version()));
+        let version =
+            unlocked.map(|name| anyhow::Ok(InventoryStore::load(&run.cluster.client()?, name)?.version()));
         Ok(Some(Self { contentions: writer.contentions(), version: version.transpose()? }))
     }
 
@@ -150,14 +151,14 @@ pub fn while_renewing<T>(run: &RunContext, work: impl FnOnce() -> T) -> T {
             while ended.recv_timeout(RENEWAL_POLL) == Err(RecvTimeoutError::Timeout) {
                 if writer.age() >= lease::RENEWAL
                     && !run.cancel.is_raised()
-                    && let Some(client) = run.connected_client()
+                    && let Some(client) = run.cluster.connected_client()
                     && let Err(error) = writer.renew(&client)
                 {
                     run.events.fail(None, &error);
                     run.cancel.raise();
                 }
             }
-            if let Some(client) = run.connected_client() {
+            if let Some(client) = run.cluster.connected_client() {
                 writer.release(&client, |_| true);
             }
         });

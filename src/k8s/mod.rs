@@ -3,6 +3,7 @@
 pub mod fields;
 pub mod json;
 pub mod kinds;
+pub mod known_kinds;
 pub mod live;
 pub mod marks;
 pub mod object;

@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::cascade::{Cascade, Loss, NeighboursByNamespace};
-use crate::command::Command;
+use crate::command::Removal;
 use crate::error::{ApiError, ApiResult};
 use crate::hooks::annotations::Phase;
 use crate::hooks::{due, waves};
@@ -209,31 +209,6 @@ impl Facts {
 /// A fact that nobody has read counts as one that could not be read.
 pub fn known<T>(fact: Option<&ApiResult<T>>) -> ApiResult<&T> {
     fact.ok_or_else(|| ApiError::other("it was not read"))?.as_ref().map_err(Clone::clone)
-}
-
-/// How far a run goes in deleting.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Removal {
-    /// What is left over is only named.
-    None,
-    Prune,
-    Delete,
-    DeleteData,
-}
-
-impl Removal {
-    pub fn of(command: Command) -> Self {
-        match command {
-            Command::Delete { data: true, .. } => Self::DeleteData,
-            Command::Delete { .. } => Self::Delete,
-            _ if command.has_prune() => Self::Prune,
-            _ => Self::None,
-        }
-    }
-
-    pub fn is_delete(self) -> bool {
-        self >= Self::Delete
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Settled, Verdict, known};
+use super::candidates::{Candidate, Facts, KeepReason, Prune, Settled, Verdict, known};
 use super::cascade::{self, DATA_KINDS, Loss};
 use super::needs::{self, Needs};
+use crate::command::Removal;
 use crate::hooks::annotations::{Order, Phase};
 use crate::inventory::format::InventoryName;
 use crate::inventory::{additions, ownership};

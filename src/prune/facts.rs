@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::candidates::{Facts, KeepReason, Prune, PruneStep, Removal, Role, Surroundings, Verdict};
+use super::candidates::{Facts, KeepReason, Prune, PruneStep, Role, Surroundings, Verdict};
 use super::{decide, needs, neighbours};
 use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
+use crate::cluster::discovery;
 use crate::cluster::read;
+use crate::command::Removal;
 use crate::context::{RunContext, StepContext};
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::hooks::annotations;
@@ -35,7 +37,7 @@ pub fn steps<'a>(
             1 => Vec::from_iter(index.checked_sub(1)),
             _ => run.steps[index].depends_on.clone(),
         },
-        desired: summary.as_ref().map(|summary| run.resolve(client, summary)).unwrap_or_default(),
+        desired: summary.as_ref().map(|summary| client.desired([summary])).unwrap_or_default(),
         inventory: run.inventories.store(index).map(|store| (store.name.clone(), store.entries.clone())),
     };
     summaries.iter().enumerate().map(step).collect()
@@ -50,7 +52,7 @@ pub fn may_prune(StepContext { run, index, summaries, .. }: StepContext, client:
     }
     let mut facts = read_candidates(run, client, &prune);
     facts.surroundings =
-        read_surroundings(run, client, &prune, &facts, &Vec::from_iter(0..prune.candidates.len()));
+        read_surroundings(client, &prune, &facts, &Vec::from_iter(0..prune.candidates.len()));
     let rounds = decide::plan_prune(&prune, &facts);
     // A prune that is under way has had its hooks.
     let is_going =
@@ -69,7 +71,7 @@ pub fn may_prune(StepContext { run, index, summaries, .. }: StepContext, client:
 pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Facts {
     let own: Vec<_> = prune.steps.iter().filter_map(|step| Some(&step.inventory.as_ref()?.0)).collect();
     Facts {
-        live: read_live(run, client, prune),
+        live: read_live(client, prune),
         other_inventories: store::load_others(client, &own),
         surroundings: Surroundings::default(),
         pending: HashMap::new(),
@@ -83,7 +85,6 @@ pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Fact
 }
 
 pub fn read_live(
-    run: &RunContext,
     client: &Client,
     prune: &Prune,
 ) -> HashMap<ObjectId, ApiResult<Option<(ApiResource, Value)>>> {
@@ -93,7 +94,7 @@ pub fn read_live(
         &if prune.removal == Removal::None { client.without_awaiting_apis() } else { client.clone() };
     let candidates = prune.candidates.iter().filter(|it| it.wanted_by.is_none() || prune.has_moved(it));
     for id in candidates.map(|candidate| &candidate.id) {
-        let resolve = || run.discovery.preferred(client, id);
+        let resolve = || discovery::preferred(client, id);
         match resources.entry(id.group_kind()).or_insert_with(resolve).clone() {
             Ok(Some(resource)) => located.push((id, resource)),
             gone_or_down => _ = live.insert(id.clone(), gone_or_down.map(|_| None)),
@@ -107,13 +108,7 @@ pub fn read_live(
 }
 
 /// Reads afresh what lies around those of the candidates at these positions that could still be deleted.
-pub fn read_surroundings(
-    run: &RunContext,
-    client: &Client,
-    prune: &Prune,
-    facts: &Facts,
-    positions: &[usize],
-) -> Surroundings {
+pub fn read_surroundings(client: &Client, prune: &Prune, facts: &Facts, positions: &[usize]) -> Surroundings {
     let open = positions
         .iter()
         .map(|at| &prune.candidates[*at])
@@ -142,22 +137,21 @@ pub fn read_surroundings(
     let containers = ids.iter().filter(|id| kinds::is_namespace_or_crd(id));
     Surroundings {
         users: users.into_iter().collect(),
-        neighbours: neighbours::read_neighbours(run, client, &ids, wanted.chain(owned)),
+        neighbours: neighbours::read_neighbours(client, &ids, wanted.chain(owned)),
         contents: containers
-            .filter_map(|id| Some(((*id).clone(), read_contents(run, client, facts.live(id)?, goes))))
+            .filter_map(|id| Some(((*id).clone(), read_contents(client, facts.live(id)?, goes))))
             .collect(),
     }
 }
 
 /// Lists every kind in a Namespace, or the objects of a CRD.
 pub fn read_contents(
-    run: &RunContext,
     client: &Client,
     container: &Value,
     goes: impl Fn(&ObjectId) -> bool,
 ) -> ApiResult<Vec<Value>> {
     let (mut resources, namespace) = if ObjectId::of(container).group_kind() == kinds::NAMESPACE {
-        (run.discovery.namespaced(client, goes)?, container.name())
+        (discovery::namespaced(client, goes)?, container.name())
     } else {
         (kinds::defined_by(container), "")
     };

@@ -15,10 +15,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use self::candidates::{Prune, PruneStep, Removal, Role, Verdict};
+use self::candidates::{Prune, PruneStep, Role, Verdict};
 use self::pruner::Pruner;
 use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
+use crate::cluster::discovery;
+use crate::command::Removal;
 use crate::context::{RunContext, StepChanges};
 use crate::error::MultiError;
 use crate::inventory::departed;
@@ -37,7 +39,7 @@ pub fn after_steps(
     changes: &StepChanges,
     skipped: RenderSkipped,
 ) -> Result<()> {
-    let Some(client) = &run.connected_client() else { return Ok(()) };
+    let Some(client) = &run.cluster.connected_client() else { return Ok(()) };
     if run.steps.iter().all(|step| step.inventory.is_none()) {
         return Ok(());
     }
@@ -119,7 +121,7 @@ fn carry_out(
     // The new binding has a shorter lifetime, so it can borrow from `skipped`.
     let mut prune = prune;
     for (name, summary) in &skipped {
-        run.discovery.resolve(
+        discovery::resolve(
             client,
             summary.objects.iter().map(|it| (it.api_version.clone(), it.id.kind.clone())).collect(),
         );
@@ -127,7 +129,7 @@ fn carry_out(
             name: name.clone(),
             role: Role::Untouched,
             depends_on: Vec::new(),
-            desired: run.resolve(client, summary),
+            desired: client.desired([summary]),
             inventory: None,
         });
     }

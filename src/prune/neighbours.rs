@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use super::cascade::{self, Cascade, DATA_KINDS, Neighbours, NeighboursByNamespace};
 use crate::cluster::client::Client;
-use crate::cluster::discovery::Gvk;
+use crate::cluster::discovery;
 use crate::cluster::read;
 use crate::cluster::write_client::WriteClient;
-use crate::context::RunContext;
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
+use crate::k8s::known_kinds::Gvk;
 use crate::k8s::live::Read;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
@@ -24,7 +24,6 @@ type Wanted = (String, ObjectId);
 /// Reads afresh, for the namespace of each target. An owner is in its dependent's namespace, or in none.
 /// `staying` has the objects that a delete must not take along, each with its API version.
 pub fn read_neighbours<'a>(
-    run: &RunContext,
     client: &Client,
     targets: &[&ObjectId],
     staying: impl Iterator<Item = (&'a str, &'a ObjectId)>,
@@ -39,16 +38,11 @@ pub fn read_neighbours<'a>(
         }
     }
     let read =
-        |(namespace, staying): (&str, _)| (namespace.to_owned(), read_scope(run, client, namespace, staying));
+        |(namespace, staying): (&str, _)| (namespace.to_owned(), read_scope(client, namespace, staying));
     pool::REQUESTS.map(scopes, read).into_iter().collect()
 }
 
-fn read_scope(
-    run: &RunContext,
-    client: &Client,
-    namespace: &str,
-    staying: BTreeSet<Wanted>,
-) -> ApiResult<Neighbours> {
+fn read_scope(client: &Client, namespace: &str, staying: BTreeSet<Wanted>) -> ApiResult<Neighbours> {
     let data_kinds: &[_] = if namespace.is_empty() { &DATA_KINDS } else { &[kinds::PVC] };
     let list = |kind: &_| client.list_metadata(&kinds::resource(*kind), namespace);
     let (mut data, mut blind_spot) = (Vec::new(), None);
@@ -59,7 +53,7 @@ fn read_scope(
         }
     }
     let mut found = Vec::new();
-    for (_, live) in read_each(run, client, staying) {
+    for (_, live) in read_each(client, staying) {
         match live {
             Ok(stored) => found.extend(stored.map(|stored| stored.value())),
             Err(error) if matches!(error.cause, Cause::Forbidden | Cause::UnknownKind) => {}
@@ -71,8 +65,8 @@ fn read_scope(
     let mut wanted: BTreeSet<_> = lasting_data.chain(&found).flat_map(owners_of).collect();
     while !wanted.is_empty() {
         asked.extend(wanted.iter().cloned());
-        for (id, live) in read_each(run, client, std::mem::take(&mut wanted)) {
-            match owner(run, client, &id, live) {
+        for (id, live) in read_each(client, std::mem::take(&mut wanted)) {
+            match owner(client, &id, live) {
                 Ok(Some(owner)) => {
                     wanted.extend(owners_of(&owner).into_iter().filter(|next| !asked.contains(next)));
                     owners.insert(owner.uid().to_owned(), owner);
@@ -91,9 +85,9 @@ fn read_scope(
 }
 
 /// `None` only if the owner is gone for certain. A reference may name a version that is no longer served.
-fn owner(run: &RunContext, client: &Client, id: &ObjectId, live: Read) -> ApiResult<Option<Value>> {
+fn owner(client: &Client, id: &ObjectId, live: Read) -> ApiResult<Option<Value>> {
     match live {
-        Err(error) if error.cause == Cause::UnknownKind => match run.discovery.preferred(client, id)? {
+        Err(error) if error.cause == Cause::UnknownKind => match discovery::preferred(client, id)? {
             Some(resource) => client.get((&in_scope(id, &resource), &resource)),
             None => Ok(None),
         },
@@ -113,9 +107,9 @@ fn owners_of(object: &Value) -> Vec<Wanted> {
         .collect()
 }
 
-pub fn read_each(run: &RunContext, client: &Client, wanted: BTreeSet<Wanted>) -> Vec<(ObjectId, Read)> {
+pub fn read_each(client: &Client, wanted: BTreeSet<Wanted>) -> Vec<(ObjectId, Read)> {
     let gvk = |(api_version, id): &Wanted| -> Gvk { (api_version.clone(), id.kind.clone()) };
-    let resources = run.discovery.resolve(client, wanted.iter().map(gvk).collect());
+    let resources = discovery::resolve(client, wanted.iter().map(gvk).collect());
     let (mut located, mut found) = (Vec::new(), Vec::new());
     for entry @ (_, id) in &wanted {
         match &resources[&gvk(entry)] {
@@ -129,15 +123,15 @@ pub fn read_each(run: &RunContext, client: &Client, wanted: BTreeSet<Wanted>) ->
 }
 
 /// The resource of an object that has been read.
-pub fn resource_of(run: &RunContext, client: &Client, live: &Value) -> ApiResult<ApiResource> {
-    run.discovery.resolve_one(client, (live.api_version().into(), live.kind().into()))
+pub fn resource_of(client: &Client, live: &Value) -> ApiResult<ApiResource> {
+    discovery::resolve_one(client, (live.api_version().into(), live.kind().into()))
 }
 
 /// Takes the owner references off the objects that have to stay, and would go with `owner`.
-pub fn detach(run: &RunContext, writes: WriteClient, owner: &ObjectId, cascade: &Cascade) -> ApiResult<()> {
+pub fn detach(writes: WriteClient, owner: &ObjectId, cascade: &Cascade) -> ApiResult<()> {
     let client = writes.client;
     for detached in &cascade.detached {
-        let (id, resource) = (ObjectId::of(detached), resource_of(run, client, detached)?);
+        let (id, resource) = (ObjectId::of(detached), resource_of(client, detached)?);
         let patch = json!({"metadata": {"uid": detached.uid(), "ownerReferences": detached.at("/metadata/ownerReferences")}});
         match client.backoff().retry(|| writes.patch((&id, &resource), &patch)) {
             Err(error) if error.cause != Cause::NotFound => {
@@ -145,7 +139,7 @@ pub fn detach(run: &RunContext, writes: WriteClient, owner: &ObjectId, cascade: 
                 return Err(error.reworded(format!("it owns {held}, which has to stay: {error}")));
             }
             Err(_) => {}
-            Ok(_) => run.events.note(format!(
+            Ok(_) => client.events.note(format!(
                 "{} {} detached from its owner {}, so that it stays",
                 id.located(),
                 if writes.is_dry_run() { "would be" } else { "is" },

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
-use super::candidates::{Candidate, Facts, KeepReason, Prune, Removal, Role, Settled, Verdict};
+use super::candidates::{Candidate, Facts, KeepReason, Prune, Role, Settled, Verdict};
 use super::cascade::Cascade;
 use super::decide::{Round, plan_prune};
 use super::{facts, neighbours};
 use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::watch;
+use crate::command::Removal;
 use crate::context::RunContext;
 use crate::drift::managed_fields;
 use crate::error::{ApiError, ApiResult, Cause, Detail, MultiError};
@@ -92,7 +93,7 @@ impl<'a> Pruner<'a> {
             }
             while self.errors.is_empty() && self.run_next_hooks(&mut hooks, &rounds)? {
                 // A hook may have deleted anything.
-                let live = facts::read_live(run, self.client, prune);
+                let live = facts::read_live(self.client, prune);
                 self.facts
                     .live
                     .extend(live.into_iter().filter(|(id, _)| !self.facts.settled.contains_key(id)));
@@ -197,7 +198,7 @@ impl<'a> Pruner<'a> {
     }
 
     fn plan_with_fresh_facts(&mut self, positions: &[usize]) -> Result<VecDeque<Round>> {
-        let read = facts::read_surroundings(self.run, self.client, self.prune, &self.facts, positions);
+        let read = facts::read_surroundings(self.client, self.prune, &self.facts, positions);
         self.facts.surroundings.update(read);
         let rounds = plan_prune(self.prune, &self.facts);
         self.refuse_other_deletes(&rounds).map(|()| rounds.into())
@@ -340,7 +341,7 @@ impl<'a> Pruner<'a> {
         let writes = run.write_client(client);
         let results = pool::REQUESTS.map(deletes, |(Candidate { id, .. }, cascade)| {
             let (resource, live) = self.found(id).ok_or_else(|| ApiError::other("it was not read"))?;
-            neighbours::detach(run, writes, id, cascade)?;
+            neighbours::detach(writes, id, cascade)?;
             let params = DeleteParams { uid: Some(live.uid()), ..DeleteParams::default() };
             client.backoff().retry(|| writes.delete((id, resource), &params)).map(|()| (id, resource))
         });

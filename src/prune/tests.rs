@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::candidates::{Facts, Prune, PruneStep, Removal, Role, Settled, Surroundings, Verdict};
+use super::candidates::{Facts, Prune, PruneStep, Role, Settled, Surroundings, Verdict};
 use super::cascade::{DATA_KINDS, Neighbours};
 use super::decide::plan_prune;
 use super::needs;
+use crate::command::Removal;
 use crate::error::{ApiError, Cause};
 use crate::inventory::format::{self, Inventory, InventoryEntry, OtherInventories};
 use crate::k8s::json::{self, Json};

@@ -13,14 +13,14 @@ use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 use sha2::{Digest, Sha256};
 
 use super::kustomize::Output;
-use crate::context::RunContext;
+use crate::render::renderer::Renderer;
 use crate::steps::input::Inputs;
 use crate::steps::sources::Sources;
 use crate::steps::step::Step;
 use crate::sys::files::Snapshot;
 
 pub fn reuse_or(
-    run: &RunContext,
+    renderer: &Renderer,
     step: &Step,
     sources: &Sources,
     render: impl FnOnce() -> Result<Output>,
@@ -28,21 +28,21 @@ pub fn reuse_or(
     let Some(cache) = SealedCache::of_user() else { return render() };
     let Some(inputs) = sources.all_inputs() else { return render() };
     let stamps_before = stamps(&inputs);
-    let Some(key) = key_of(run, step, &inputs) else { return render() };
-    if !run.options.force_apply
+    let Some(key) = key_of(renderer, step, &inputs) else { return render() };
+    if !renderer.cluster.options.force_apply
         && let Some(output) = cache.get(&key).and_then(|json| serde_json::from_slice(&json).ok())
     {
         tracing::debug!("reusing the render of {}", step.name());
         return Ok(output);
     }
     // A cold cache or a new kubectl is no sign of a change.
-    if cache.is_older_than_any(&inputs) {
-        run.expect_write();
+    if renderer.expects_write && cache.is_older_than_any(&inputs) {
+        renderer.cluster.expect_write();
     }
     let output = render()?;
     // The stamps show a file that was changed and changed back while kustomize ran.
     let inputs_after = Sources::find(&step.dir).ok().and_then(|sources| sources.all_inputs());
-    if inputs_after.and_then(|inputs| key_of(run, step, &inputs)).as_ref() == Some(&key)
+    if inputs_after.and_then(|inputs| key_of(renderer, step, &inputs)).as_ref() == Some(&key)
         && stamps(&inputs) == stamps_before
         && let Err(error) = cache.put(&key, &serde_json::to_vec(&output)?)
     {
@@ -51,18 +51,25 @@ pub fn reuse_or(
     Ok(output)
 }
 
-fn key_of(run: &RunContext, step: &Step, inputs: &Inputs) -> Option<Key> {
-    let kubectl = &run.connection.kubectl;
+fn key_of(renderer: &Renderer, step: &Step, inputs: &Inputs) -> Option<Key> {
+    let kubectl = &renderer.cluster.connection.kubectl;
     // Another build of the plugin may refuse more, or store another shape.
     let programs = [stamp(&env::current_exe().ok()?)?, stamp(kubectl.program())?];
     let mut variables: Vec<_> =
         env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"KUSTOMIZE_")).collect();
     variables.sort();
-    let flags = (step.enables_helm, run.options.may_load_outside_root());
+    let flags = (step.enables_helm, renderer.cluster.options.may_load_outside_root());
     let contents = Snapshot::of(inputs).0;
     let all = format!(
         "{:?}",
-        (&step.dir, flags, variables, programs, kubectl.version_behind_wrapper(&run.cancel).ok()?, contents)
+        (
+            &step.dir,
+            flags,
+            variables,
+            programs,
+            kubectl.version_behind_wrapper(&renderer.cluster.cancel).ok()?,
+            contents
+        )
     );
     Some(Key(Sha256::digest(all).into()))
 }

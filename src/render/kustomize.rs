@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::context::RunContext;
 use crate::helm::charts::Charts;
 use crate::helm::{program, relay};
 use crate::kubectl::kustomize::{self, KustomizeFailure};
+use crate::render::renderer::Renderer;
 use crate::steps::sources::Sources;
 use crate::steps::step::Step;
 use crate::sys::pool;
@@ -23,31 +23,32 @@ pub struct Output {
     pub warnings: Vec<String>,
 }
 
-pub fn build(run: &RunContext, step: &Step, sources: &Sources, charts: &mut Charts) -> Result<Output> {
-    let (mut verified, refused) = (Ok(()), run.cancel.child());
+pub fn build(renderer: &Renderer, step: &Step, sources: &Sources, charts: &mut Charts) -> Result<Output> {
+    let (mut verified, refused) = (Ok(()), renderer.cluster.cancel.child());
     let finished = std::thread::scope(|scope| {
         scope.spawn(|| verified = sources.verify().inspect_err(|_| refused.raise()));
-        let kustomize =
-            |helm: Option<(&Path, _)>| run.connection.kubectl.kustomize(&step.dir, step, helm, &refused);
+        let kustomize = |helm: Option<(&Path, _)>| {
+            renderer.cluster.connection.kubectl.kustomize(&step.dir, step, helm, &refused)
+        };
         let helm = match program::find() {
             _ if !step.may_have_charts() => return Ok(kustomize(None)?),
             // A remote base need not have a chart.
             Err(_) if step.charts.is_empty() => return Ok(kustomize(None)?),
             helm => helm?,
         };
-        if !step.charts.is_empty() && !run.command.is_lint() {
+        if !step.charts.is_empty() && !renderer.is_offline {
             // The run keeps the result, good or bad.
-            scope.spawn(|| run.helm_flags());
+            scope.spawn(|| renderer.helm_flags());
         }
         anyhow::Ok(relay::run(
             &helm,
             |script, socket| kustomize(Some((script, socket))),
-            |request| charts.answer(run, step, request),
+            |request| charts.answer(renderer, step, request),
         )??)
     });
     verified?;
     let (name, finished) =
-        (step.name(), finished.inspect_err(|_| sources.learn_secrets(&run.events.secrets))?);
+        (step.name(), finished.inspect_err(|_| sources.learn_secrets(&renderer.cluster.events.secrets))?);
     let failure = match kustomize::parse(finished) {
         Ok(kustomize::KustomizeOutput { yaml, warnings }) => {
             let parse = |text: &str| Ok((text.to_owned(), yaml::parse_like_kubectl(text)?));
@@ -59,7 +60,7 @@ pub fn build(run: &RunContext, step: &Step, sources: &Sources, charts: &mut Char
         }
         Err(failure) => failure,
     };
-    sources.learn_secrets(&run.events.secrets);
+    sources.learn_secrets(&renderer.cluster.events.secrets);
     sources.find_error()?;
     match failure {
         KustomizeFailure::NeedsHelm => {

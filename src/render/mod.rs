@@ -6,6 +6,7 @@ mod kustomize;
 pub mod namespace_flag;
 mod objects;
 pub mod origin;
+pub mod renderer;
 mod source;
 pub mod summary;
 pub mod typos;
@@ -19,6 +20,7 @@ use crate::context::RunContext;
 use crate::error::MultiError;
 use crate::hooks::due;
 use crate::inventory::format;
+use crate::inventory::lock::Basis;
 use crate::steps::manifests;
 use crate::steps::sources::Sources;
 use crate::steps::step::Step;
@@ -108,9 +110,9 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
 
 /// Renders a step of the plan, and refuses one that clashes with an inventory or lacks one.
 fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
-    let rendered = now(run, step)?;
-    let default_namespace =
-        run.pinned_context().map(|context| context.namespace.as_str()).or(run.options.namespace.as_deref());
+    let basis = Basis::of(run, step)?;
+    let rendered = Rendered { basis, ..now(&run.renderer, step)? };
+    let default_namespace = run.cluster.namespace();
     for name in run.steps.iter().flat_map(|step| &step.inventory).filter(|_| !run.command.is_delete()) {
         // With no cluster to ask, an object that names no namespace may well be beside the inventory.
         let namespace =
@@ -192,7 +194,7 @@ pub fn finish(
     on_render: impl FnOnce(&Rendered),
 ) -> Result<Rendered> {
     let step = &run.steps[index];
-    let has_stale_chart = |rendered: &Rendered| rendered.charts.is_outdated(run, follows_writes);
+    let has_stale_chart = |rendered: &Rendered| rendered.charts.is_outdated(&run.renderer, follows_writes);
     let rendered = match render {
         Render::Failed(error) => return Err(error),
         Render::Done(rendered, snapshot)

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::summary::{self, ObjectSummary, Summaries};
+use crate::cluster::discovery;
 use crate::context::RunContext;
 use crate::k8s::kinds;
 
@@ -87,6 +88,6 @@ fn is_namespaced(run: &RunContext, summaries: &Summaries, object: &ObjectSummary
         resources.find(|it| it.api_version == *api_version && it.kind == *kind).cloned()
     };
     let served =
-        || run.discovery.resolve_one(&run.connected_client()?, (api_version.clone(), kind.clone())).ok();
-    run.discovery.is_namespaced(api_version, kind).or_else(|| Some(defined().or_else(served)?.namespaced))
+        || discovery::resolve_one(&run.cluster.connected_client()?, (api_version.clone(), kind.clone())).ok();
+    run.cluster.kinds.is_namespaced(api_version, kind).or_else(|| Some(defined().or_else(served)?.namespaced))
 }

@@ -12,7 +12,6 @@ use super::origin::Origins;
 use super::source::{self, Document};
 use super::summary::{self, RenderSummary};
 use super::{images, typos};
-use crate::context::RunContext;
 use crate::drift::normalize;
 use crate::error::MultiError;
 use crate::helm::charts::Charts;
@@ -22,6 +21,7 @@ use crate::inventory::lock::Basis;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId, SourceId, SourceObject};
+use crate::render::renderer::Renderer;
 use crate::steps::step::Step;
 use crate::steps::variables::{self, Variables};
 use crate::yaml::binary;
@@ -37,31 +37,36 @@ pub struct Rendered {
     pub summary: Option<Arc<RenderSummary>>,
 }
 
-pub fn render(run: &RunContext, step: &Step) -> Result<Rendered> {
-    let basis = Basis::of(run, step)?;
-    run.events.progress(step.name(), Some("rendering"));
+pub fn render(renderer: &Renderer, step: &Step) -> Result<Rendered> {
+    renderer.cluster.events.progress(step.name(), Some("rendering"));
     let mut may_be_short = false;
     let documents =
-        Charts::render(run, step, |charts| source::documents(run, step, charts, &mut may_be_short));
-    run.events.progress(step.name(), None);
+        Charts::render(renderer, step, |charts| source::documents(renderer, step, charts, &mut may_be_short));
+    renderer.cluster.events.progress(step.name(), None);
     let (documents, charts) = documents?;
     let mut matched_images = HashSet::new();
-    let objects = to_objects(run, step, edit(run, step, documents, &mut matched_images)?)?;
+    let objects = to_objects(renderer, step, edit(renderer, step, documents, &mut matched_images)?)?;
     let summary = Some(
-        RenderSummary { may_be_short, ..RenderSummary::of(&objects, run.options, matched_images) }.into(),
+        RenderSummary {
+            may_be_short,
+            ..RenderSummary::of(&objects, renderer.cluster.options, matched_images)
+        }
+        .into(),
     );
     let (objects, unselected): (Vec<_>, _) =
-        objects.into_iter().partition(|object| summary::is_selected(object, run.options));
-    for warning in objects.iter().flat_map(|object| images::missed_fields(&object.value, &run.options.images))
+        objects.into_iter().partition(|object| summary::is_selected(object, renderer.cluster.options));
+    for warning in objects
+        .iter()
+        .flat_map(|object| images::missed_fields(&object.value, &renderer.cluster.options.images))
     {
-        run.events.warn(format!("{}: {warning}", step.name()));
+        renderer.cluster.events.warn(format!("{}: {warning}", step.name()));
     }
-    Ok(Rendered { objects, unselected, charts, basis, summary })
+    Ok(Rendered { objects, unselected, charts, basis: None, summary })
 }
 
 /// A document that nothing changes keeps its bytes.
 fn edit(
-    run: &RunContext,
+    renderer: &Renderer,
     step: &Step,
     mut documents: Vec<Document>,
     matched_images: &mut HashSet<String>,
@@ -72,28 +77,31 @@ fn edit(
         let Some(events) = Order::of(value).left_out.filter(|_| typos::find(value).is_none()) else {
             return true;
         };
-        if run.command.is_delete() || annotations::is_hook(value) {
-            return run.command.is_delete() && annotations::is_hook(value);
+        if renderer.removal.is_delete() || annotations::is_hook(value) {
+            return renderer.removal.is_delete() && annotations::is_hook(value);
         }
         let (step, mut id) = (step.name(), ObjectId::of(value));
         if id.name.is_empty() {
             id.name = value.text("/metadata/generateName").into();
         }
-        run.events
+        renderer
+            .cluster
+            .events
             .note(format!("{step}: {} is left out, as its hook annotation is {events}", id.kubectl_name()));
         // The summary keeps a skipped object from a prune.
         annotations::is_skipped(value) && !value.name().is_empty()
     });
-    let may_have_images =
-        |document: &&mut Document| !run.options.images.is_empty() && images::may_have_images(&document.value);
+    let may_have_images = |document: &&mut Document| {
+        !renderer.cluster.options.images.is_empty() && images::may_have_images(&document.value)
+    };
     for document in documents.iter_mut().filter(may_have_images) {
-        let matched = images::set(&mut document.value, &run.options.images);
+        let matched = images::set(&mut document.value, &renderer.cluster.options.images);
         if !matched.is_empty() {
             *document = Document::of(document.value.take(), document.origin.take());
             matched_images.extend(matched.into_iter().map(String::from));
         }
     }
-    if let Some(edit_objects) = &run.options.edit_objects {
+    if let Some(edit_objects) = &renderer.cluster.options.edit_objects {
         let mut values = documents.iter().map(|document| document.value.clone()).collect();
         edit_objects(&step.dir, &mut values).map_err(|error| anyhow!("{}: {error}", step.name()))?;
         let mut unedited: HashMap<_, _> =
@@ -104,7 +112,7 @@ fn edit(
             .collect();
     }
     for document in &documents {
-        run.events.secrets.learn(&document.value);
+        renderer.cluster.events.secrets.learn(&document.value);
     }
     Ok(documents)
 }
@@ -143,15 +151,15 @@ fn step_key<'a>(step: &Step, objects: impl Iterator<Item = &'a Value>) -> String
         .unwrap_or_else(|| step.dir.file_name().unwrap_or_default().display().to_string())
 }
 
-fn to_objects(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result<Vec<SourceObject>> {
+fn to_objects(renderer: &Renderer, step: &Step, documents: Vec<Document>) -> Result<Vec<SourceObject>> {
     let is_unfinished =
-        run.command.is_lint() && !(step.commands.is_empty() && Variables::of(step).faults.is_empty());
-    let origins = LazyCell::new(|| Origins::of(run, step));
+        renderer.is_offline && !(step.commands.is_empty() && Variables::of(step).faults.is_empty());
+    let origins = LazyCell::new(|| Origins::of(renderer.cluster, step));
     let (mut objects, mut errors, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
     for Document { text, value, origin } in documents {
         let id = SourceId::of(&value);
         let first = origin.clone().and_then(|origin| seen.insert(id.clone(), origin));
-        let placeholder = || placeholder_error(step, &value).filter(|_| !run.command.is_delete());
+        let placeholder = || placeholder_error(step, &value).filter(|_| !renderer.removal.is_delete());
         let lint = order_error(&value)
             .or_else(|| typos::find(&value))
             .or_else(|| lint_error(&value))
@@ -160,7 +168,7 @@ fn to_objects(run: &RunContext, step: &Step, documents: Vec<Document>) -> Result
             (Err(_), ..) if is_unfinished => continue,
             (Err(error), ..) => error.to_string(),
             (_, Some(first), _) => format!("it is given twice, first at {first}"),
-            (_, _, Some(refusal)) if !is_unfinished && run.options.selects(&value) => refusal,
+            (_, _, Some(refusal)) if !is_unfinished && renderer.cluster.options.selects(&value) => refusal,
             (Ok(mode), ..) => {
                 objects.push(Object { id, mode, text, value, origin });
                 continue;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::context::RunContext;
+use crate::cluster::contact::Cluster;
 use crate::k8s::json::Json;
 use crate::k8s::object::SourceId;
 use crate::kubectl::outcome;
@@ -22,8 +22,8 @@ pub struct Origins {
 }
 
 impl Origins {
-    pub fn of(run: &RunContext, step: &Step) -> Self {
-        Self { files: look_up(run, step).unwrap_or_default(), step: step.name() }
+    pub fn of(cluster: &Cluster, step: &Step) -> Self {
+        Self { files: look_up(cluster, step).unwrap_or_default(), step: step.name() }
     }
 
     /// The object's file, or else its step.
@@ -32,14 +32,15 @@ impl Origins {
     }
 }
 
-fn look_up(run: &RunContext, step: &Step) -> Result<HashMap<SourceId, String>> {
+fn look_up(cluster: &Cluster, step: &Step) -> Result<HashMap<SourceId, String>> {
     // kustomize takes only a relative path, from outside the target.
     let scratch = private_dir::create()?;
     let wrapper = scratch.path().canonicalize()?;
     let kustomization =
         json!({"resources": [relative(&step.dir, &wrapper)], "buildMetadata": ["originAnnotations"]});
     std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
-    let rendered = outcome::answer(run.connection.kubectl.kustomize(&wrapper, step, None, &run.cancel)?)?;
+    let rendered =
+        outcome::answer(cluster.connection.kubectl.kustomize(&wrapper, step, None, &cluster.cancel)?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_like_kubectl);
     Ok(objects
         .filter_map(|object| Some((SourceId::of(&object), file_of(&object, &wrapper, step)?)))

@@ -5,9 +5,10 @@ use serde_json::Value;
 
 use super::{cache, kustomize};
 use crate::check::definition::ACTION_TIMEOUT;
-use crate::context::RunContext;
+use crate::command::Removal;
 use crate::helm::charts::Charts;
 use crate::k8s::object::SourceId;
+use crate::render::renderer::Renderer;
 use crate::shell::Environment;
 use crate::steps::manifests::{self, COMMAND_MAY_HAVE_FAILED, Manifest};
 use crate::steps::sources::Sources;
@@ -41,20 +42,21 @@ impl AsRef<Value> for Document {
 
 /// `may_be_short` is set if a command leaves a process running that could have printed more.
 pub fn documents(
-    run: &RunContext,
+    renderer: &Renderer,
     step: &Step,
     charts: &mut Charts,
     may_be_short: &mut bool,
 ) -> Result<Vec<Document>> {
     // An action may have written files since the run began.
-    files::learn_names(&step.inputs, &run.events.secrets);
+    files::learn_names(&step.inputs, &renderer.cluster.events.secrets);
     let variables = Variables::of(step);
     for message in &variables.faults {
-        run.events.note(format!("{message}, and an apply would refuse that"));
+        renderer.cluster.events.note(format!("{message}, and an apply would refuse that"));
     }
-    let mut documents = if step.has_kustomization { run_kustomize(run, step, charts)? } else { Vec::new() };
+    let mut documents =
+        if step.has_kustomization { run_kustomize(renderer, step, charts)? } else { Vec::new() };
     let mut manifests = manifests::read_all(&step.manifests)?;
-    manifests.iter().try_for_each(|manifest| refuse_short(run, manifest))?;
+    manifests.iter().try_for_each(|manifest| refuse_short(renderer, manifest))?;
     // A command gets a manifest as it is written, unless that has a variable to fill in.
     let must_parse = |manifest: &mut Manifest| step.commands.is_empty() || variables.are_in(&manifest.text);
     documents.extend(parse(&manifests.extract_if(.., must_parse).collect::<Vec<_>>())?);
@@ -67,9 +69,12 @@ pub fn documents(
         }
     }
     if !step.commands.is_empty() {
-        return render_through_commands(run, step, documents, &manifests, may_be_short);
+        return render_through_commands(renderer, step, documents, &manifests, may_be_short);
     }
-    if documents.is_empty() && !run.options.files.is_empty() && !run.options.force_inventory {
+    if documents.is_empty()
+        && !renderer.cluster.options.files.is_empty()
+        && !renderer.cluster.options.force_inventory
+    {
         bail!("-f gave no objects");
     }
     Ok(documents)
@@ -77,14 +82,14 @@ pub fn documents(
 
 /// Until the commands have run, a manifest may be a template that does not parse.
 fn render_through_commands(
-    run: &RunContext,
+    renderer: &Renderer,
     step: &Step,
     mut documents: Vec<Document>,
     manifests: &[Manifest],
     may_be_short: &mut bool,
 ) -> Result<Vec<Document>> {
-    if run.command.is_lint() {
-        run.events.note(format!(
+    if renderer.is_offline {
+        renderer.cluster.events.note(format!(
             "{} is listed without what its `render` command makes, as --dry-run=client runs no command",
             step.name()
         ));
@@ -93,29 +98,29 @@ fn render_through_commands(
     }
     let mut texts = Vec::new();
     for document in &documents {
-        run.events.secrets.learn(&document.value);
+        renderer.cluster.events.secrets.learn(&document.value);
         texts.push(document.text.as_str());
     }
     for manifest in manifests {
-        manifest.learn_secrets(&run.events.secrets);
+        manifest.learn_secrets(&renderer.cluster.events.secrets);
         texts.push(&manifest.text);
     }
     let mut stream = Manifest { name: String::new(), text: texts.join("---\n"), if_empty: None };
     for (at, declared) in step.commands.iter().enumerate() {
         let needs_output = !stream.text.trim().is_empty() || at + 1 == step.commands.len();
-        stream = run_command(run, declared, stream.text, may_be_short)?;
+        stream = run_command(renderer, declared, stream.text, may_be_short)?;
         // A filter that gets nothing prints nothing, and a later command may still make the objects.
         if needs_output {
-            refuse_short(run, &stream)?;
+            refuse_short(renderer, &stream)?;
         }
     }
     parse(&[stream])
 }
 
 /// A source that came out short must not pass for one whose objects were removed.
-fn refuse_short(run: &RunContext, manifest: &Manifest) -> Result<()> {
+fn refuse_short(renderer: &Renderer, manifest: &Manifest) -> Result<()> {
     if let Some(fault) = manifest.if_empty
-        && !run.options.force_inventory
+        && !renderer.cluster.options.force_inventory
         && manifest.objects().is_ok_and(|objects| objects.is_empty())
     {
         bail!("{} {fault}; to go on without it, pass --force-inventory", manifest.name);
@@ -133,12 +138,13 @@ fn parse(manifests: &[Manifest]) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
-fn run_kustomize(run: &RunContext, step: &Step, charts: &mut Charts) -> Result<Vec<Document>> {
+fn run_kustomize(renderer: &Renderer, step: &Step, charts: &mut Charts) -> Result<Vec<Document>> {
     let mut sources = Sources::find(&step.dir)?;
     sources.refuse_missing()?;
-    let output = cache::reuse_or(run, step, &sources, || kustomize::build(run, step, &sources, charts))?;
+    let output =
+        cache::reuse_or(renderer, step, &sources, || kustomize::build(renderer, step, &sources, charts))?;
     for warning in output.warnings {
-        run.events.warn(format!("{}: {warning}", step.name()));
+        renderer.cluster.events.warn(format!("{}: {warning}", step.name()));
     }
     let document = |(text, mut value)| match charts.adopt(&mut value) {
         Some(template) => Document::of(value, Some(template)),
@@ -148,19 +154,20 @@ fn run_kustomize(run: &RunContext, step: &Step, charts: &mut Charts) -> Result<V
 }
 
 fn run_command(
-    run: &RunContext,
+    renderer: &Renderer,
     declared: &Declared<String>,
     stdin: String,
     may_be_short: &mut bool,
 ) -> Result<Manifest> {
     let Declared { item: command, file, placement } = declared;
-    let environment = Environment::new(run, None, placement)?;
+    let environment = Environment::new(renderer.cluster, None, placement)?;
     let process = environment.script(command, ACTION_TIMEOUT);
-    let finished = process.dir(file.parent().unwrap_or(file)).filter(stdin, MAX_SOURCE_BYTES, &run.cancel);
+    let finished =
+        process.dir(file.parent().unwrap_or(file)).filter(stdin, MAX_SOURCE_BYTES, &renderer.cluster.cancel);
     let (finished, is_open) = finished.with_context(|| format!("the `render` command of {}", shown(file)))?;
     *may_be_short |= is_open;
-    if is_open && run.command.has_prune() {
-        run.events.warn(format!(
+    if is_open && renderer.removal == Removal::Prune {
+        renderer.cluster.events.warn(format!(
             "nothing is pruned, as the `render` command of {} left a process running that could print more \
              objects; redirect its stdout, or wait for it",
             shown(file)
@@ -168,7 +175,7 @@ fn run_command(
     }
     let output = Manifest::decode(&format!("the output of `render` in {}", shown(file)), &finished.stdout)?;
     // Its stderr, or an error about its output, may quote a Secret that it has made.
-    output.learn_secrets(&run.events.secrets);
+    output.learn_secrets(&renderer.cluster.events.secrets);
     let said: Vec<_> = finished.stderr.lines().collect();
     let said = said[said.len().saturating_sub(STDERR_LINES_SHOWN)..].join("\n");
     if !finished.status.is_success() {
@@ -176,7 +183,7 @@ fn run_command(
         bail!("the `render` command of {} failed ({}){said}", shown(file), finished.status);
     }
     if !said.is_empty() {
-        run.events.note(said);
+        renderer.cluster.events.note(said);
     }
     Ok(Manifest { if_empty: Some(COMMAND_MAY_HAVE_FAILED), ..output })
 }

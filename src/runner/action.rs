@@ -50,7 +50,7 @@ struct ActionState {
 fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionState) -> Result<()> {
     let StepContext { run, index, .. } = ctx;
     let Action { command, unless, preview, timeout, description } = &declared.item;
-    let read_only = || Environment::new(run, None, &declared.placement);
+    let read_only = || Environment::new(run.cluster, None, &declared.placement);
     let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
     if let Some(unless) = unless {
         let environment = read_only()?;
@@ -79,7 +79,7 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
     }
     let (field, command, environment) = match preview {
         _ if !run.command.is_preview() => {
-            ("command", command, Environment::for_action(run, &declared.placement)?)
+            ("command", command, Environment::for_action(run.cluster, &declared.placement)?)
         }
         Some(preview) => ("preview", preview, read_only()?),
         None => {

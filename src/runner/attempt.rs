@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::cluster::client::Client;
+use crate::cluster::discovery;
 use crate::cluster::write_client::WriteClient;
 use crate::context::StepContext;
 use crate::error::{ApiError, ApiResult, Detail};
@@ -75,7 +76,7 @@ impl Attempt<'_> {
 
     /// An aggregated API may ignore `dryRun` and store the object, so it gets no dry run of our own accord.
     pub fn allow_dry_run(&self, state: &ObjectState) -> ApiResult<()> {
-        if self.ctx.run.discovery.is_aggregated(self.client, state.object.api_version())? {
+        if discovery::is_aggregated(self.client, state.object.api_version())? {
             let error = ApiError::other("its API is aggregated, and may not support dry runs");
             return Err(ApiError { detail: Some(Detail::NoDryRun), ..error });
         }

@@ -66,7 +66,7 @@ pub fn write_with_retries(attempt: &Attempt, batch: &mut [&mut ObjectState]) {
             return;
         }
         let before: Vec<_> = retries.iter().map(|state| BeforeWrite::of(state)).collect();
-        observe::refetch_live(ctx.run, client, options, &mut retries);
+        observe::refetch_live(client, options, &mut retries);
         for (state, before) in retries.into_iter().zip(before) {
             retry::after_reread(state, &before, mode);
             gate::refuse_other_retry(ctx, state);

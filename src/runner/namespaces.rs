@@ -84,7 +84,7 @@ fn find_missing(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> V
     // A dependency has been applied by now, so asking about its namespaces would only cost time.
     if !names.is_empty() && !ctx.run.command.is_preview() {
         for summary in ctx.step.depends_on.iter().flat_map(|earlier| &ctx.summaries[*earlier]) {
-            for (id, _) in ctx.run.resolve(client, summary).into_iter().filter(|(_, it)| it.is_selected) {
+            for (id, _) in client.desired([summary]).into_iter().filter(|(_, it)| it.is_selected) {
                 names.remove(if id.group_kind() == kinds::NAMESPACE { &*id.name } else { &*id.namespace });
             }
         }

@@ -9,12 +9,13 @@ use serde_json::Value;
 use crate::check::readiness::{self, Facts};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
-use crate::cluster::discovery::gvk_of;
+use crate::cluster::discovery;
 use crate::cluster::{read, watch};
 use crate::context::{RunContext, StepContext};
 use crate::error::{ApiError, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
+use crate::k8s::known_kinds::gvk_of;
 use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::k8s::status::Readiness;
@@ -30,8 +31,8 @@ pub fn fetch_live(
     options: &ChangeOptions,
 ) -> Vec<ObjectState> {
     ctx.progress(format!("reading {} objects", objects.len()));
-    ctx.run.discovery.expect_crds(&objects);
-    let observed = observe(ctx.run, client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
+    client.kinds.expect_crds(&objects);
+    let observed = observe(client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
     // Comparing is real work where a step has large CRDs.
     let state =
         |(object, (id, observed)): (SourceObject, _)| ObjectState::new(object.with_id(id), observed, options);
@@ -49,40 +50,31 @@ pub fn fetch_wave(
     options: &ChangeOptions,
     objects: &mut [&mut ObjectState],
 ) {
-    refetch_live(ctx.run, client, options, objects);
+    refetch_live(client, options, objects);
     await_deletions(ctx, client, options, objects);
     refuse_unwritable(ctx.run, objects);
 }
 
 /// Reads the objects again, and decides their changes anew.
-pub fn refetch_live(
-    run: &RunContext,
-    client: &Client,
-    options: &ChangeOptions,
-    objects: &mut [&mut ObjectState],
-) {
-    let observed = observe(run, client, &Vec::from_iter(objects.iter().map(|state| &state.object.value)));
+pub fn refetch_live(client: &Client, options: &ChangeOptions, objects: &mut [&mut ObjectState]) {
+    let observed = observe(client, &Vec::from_iter(objects.iter().map(|state| &state.object.value)));
     for (state, (id, observed)) in objects.iter_mut().zip(observed) {
         state.observe(id, observed, options);
     }
 }
 
 /// For `--checks-only` and `--delete`, which need to know only where the objects are.
-pub fn resolve_without_reading(
-    run: &RunContext,
-    client: &Client,
-    objects: Vec<SourceObject>,
-) -> Vec<ObjectState> {
-    run.discovery.expect_crds(&objects);
-    let observed = locate(run, client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
+pub fn resolve_without_reading(client: &Client, objects: Vec<SourceObject>) -> Vec<ObjectState> {
+    client.kinds.expect_crds(&objects);
+    let observed = locate(client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
     let state = |(object, (id, observed)): (SourceObject, _)| {
         ObjectState::new(object.with_id(id), observed, &ChangeOptions::default())
     };
     objects.into_iter().zip(observed).map(state).collect()
 }
 
-fn observe(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
-    let mut observed = locate(run, client, sources);
+fn observe(client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
+    let mut observed = locate(client, sources);
     let served = observed.iter().filter_map(|(id, at)| Some((id, at.resource.as_ref()?)));
     let found = read::objects(&client.without_awaiting_apis(), &served.collect::<Vec<_>>());
     for ((_, observed), live) in observed.iter_mut().filter(|(_, at)| at.resource.is_some()).zip(found) {
@@ -102,16 +94,16 @@ fn observe(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(Object
 }
 
 /// Finds the id and the resource of each object. An unknown kind is taken to have a namespace.
-fn locate(run: &RunContext, client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
-    let resources = run.discovery.resolve(client, sources.iter().map(|source| gvk_of(source)).collect());
+fn locate(client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
+    let resources = discovery::resolve(client, sources.iter().map(|source| gvk_of(source)).collect());
     let locate = |source: &&Value| {
         let gvk = gvk_of(source);
         let (resource, live) = match resources[&gvk].clone() {
             Ok(resource) => (Some(resource), Live::Unknown(ApiError::other("it was not read"))),
             Err(error) => (None, Err(error).into()),
         };
-        let observed = Observed { resource, planned: run.discovery.expected(&gvk), live };
-        let is_namespaced = run.discovery.is_namespaced(source.api_version(), source.kind());
+        let observed = Observed { resource, planned: client.kinds.expected(&gvk), live };
+        let is_namespaced = client.kinds.is_namespaced(source.api_version(), source.kind());
         (SourceId::of(source).resolve(is_namespaced.unwrap_or(true), client.namespace()), observed)
     };
     sources.iter().map(locate).collect()
@@ -166,7 +158,7 @@ fn await_deletions(
     ctx.progress(format!("waiting until {} is gone", going[0].object.id));
     await_gone(client, &mut going);
     // A Namespace or a CRD takes other objects with it.
-    refetch_live(ctx.run, client, options, objects);
+    refetch_live(client, options, objects);
 }
 
 /// An object that is still being deleted at `--timeout` fails.
@@ -193,7 +185,7 @@ pub fn await_kinds(
     waiting.retain(|state| is_awaited(state));
     await_crds(client, &waiting, backoff.remaining())?;
     loop {
-        refetch_live(run, client, options, &mut waiting);
+        refetch_live(client, options, &mut waiting);
         waiting.retain(|state| is_awaited(state));
         let Some(first) = waiting.first() else { return Ok(()) };
         ctx.progress(format!("waiting until {} is served", first.object.id.kind));

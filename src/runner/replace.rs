@@ -140,21 +140,20 @@ fn allow_delete(attempt: &Attempt, state: &ObjectState, cascade: ApiResult<Casca
 
 /// Even with `--delete-data`, a keep mark holds, and a CRD stays for an object that the plan would not bring back.
 fn what_has_to_stay(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<String>> {
-    let (StepContext { run, summaries, .. }, live) = (attempt.ctx, state.live().value().unwrap_or_default());
+    let (StepContext { summaries, .. }, live) = (attempt.ctx, state.live().value().unwrap_or_default());
     if let Some(mark) = marks::against_delete(&live).or_else(|| marks::against_delete(&state.object.value)) {
         return Ok(Some(format!("it has the keep mark {mark}")));
     }
     if !kinds::is_namespace_or_crd(&state.object.id) {
         return Ok(None);
     }
-    let desired: Vec<_> =
-        summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
+    let desired = attempt.client.desired(summaries.iter().flatten());
     let is_strangers = |object: &Value| {
         let id = ObjectId::of(object);
         (state.object.id.group_kind() == kinds::CRD || object.label(format::LABEL).is_some())
-            && desired.iter().all(|step| !step.contains_key(&id))
+            && !desired.contains_key(&id)
     };
-    let contents = facts::read_contents(run, attempt.client, &live, |_| false)?;
+    let contents = facts::read_contents(attempt.client, &live, |_| false)?;
     let mut unowned = contents.iter().filter(|object| object.owner_references().is_empty());
     let staying = unowned.find(|object| marks::against_delete(object).is_some() || is_strangers(object));
     Ok(staying.map(|object| format!("{} has to stay", ObjectId::of(object).located())))
@@ -162,13 +161,11 @@ fn what_has_to_stay(attempt: &Attempt, state: &ObjectState) -> ApiResult<Option<
 
 /// What could go with these objects. The rest of the plan has to stay.
 pub fn read_neighbours(attempt: &Attempt, ids: &[&ObjectId]) -> NeighboursByNamespace {
-    let StepContext { run, summaries, .. } = attempt.ctx;
-    let desired: Vec<_> =
-        summaries.iter().flatten().map(|summary| run.resolve(attempt.client, summary)).collect();
+    let StepContext { summaries, .. } = attempt.ctx;
+    let desired = attempt.client.desired(summaries.iter().flatten());
     let going: HashSet<_> = ids.iter().copied().collect();
-    let staying = desired.iter().flatten().filter(|(id, _)| !going.contains(id));
+    let staying = desired.iter().filter(|(id, _)| !going.contains(id));
     neighbours::read_neighbours(
-        run,
         attempt.client,
         ids,
         staying.map(|(id, object)| (object.api_version.as_str(), id)),
@@ -212,7 +209,7 @@ fn can_create(attempt: &Attempt, state: &ObjectState, old: &Value, going: &[&Obj
 /// Removes the owner references of the objects that must not be garbage-collected with the old one.
 fn detach(attempt: &Attempt, state: &mut ObjectState) {
     if let Some(cascade) = &state.cascade
-        && let Err(error) = neighbours::detach(attempt.ctx.run, attempt.writes(), &state.object.id, cascade)
+        && let Err(error) = neighbours::detach(attempt.writes(), &state.object.id, cascade)
     {
         state.fail(error);
     }
@@ -254,7 +251,7 @@ fn delete_by_uid(attempt: &Attempt, state: &mut ObjectState) {
 /// Deletes what is tied to the deleted object, rather than race with the controller that would.
 fn delete_tied(attempt: &Attempt, state: &ObjectState) {
     for tied in state.cascade.iter().flat_map(|cascade| &cascade.tied) {
-        if let Ok(resource) = neighbours::resource_of(attempt.ctx.run, attempt.client, tied) {
+        if let Ok(resource) = neighbours::resource_of(attempt.client, tied) {
             let params = DeleteParams { uid: Some(tied.uid()), ..DeleteParams::default() };
             let _mostly_gone_already = attempt.writes().delete((&ObjectId::of(tied), &resource), &params);
         }
@@ -298,7 +295,7 @@ pub fn restore_after_deletes(attempt: &Attempt, objects: &mut [ObjectState], bat
     }
     let wave = objects[batch[0]].wave;
     let mut open: Vec<_> = objects.iter_mut().filter(|state| state.is_open() && state.wave == wave).collect();
-    observe::refetch_live(attempt.ctx.run, attempt.client, attempt.options, &mut open);
+    observe::refetch_live(attempt.client, attempt.options, &mut open);
 }
 
 /// Puts the old object back if the create has failed after its delete.
@@ -333,7 +330,7 @@ fn restore_tied_object(attempt: &Attempt, state: &mut ObjectState, copy: &Value,
 /// `false` if the name is taken.
 fn create_again(attempt: &Attempt, old: &Value) -> ApiResult<bool> {
     let client = attempt.client;
-    let (id, resource) = (ObjectId::of(old), neighbours::resource_of(attempt.ctx.run, client, old)?);
+    let (id, resource) = (ObjectId::of(old), neighbours::resource_of(client, old)?);
     match client.backoff().retry(|| {
         attempt.writes().create((&id, &resource), &replacement::without_server_fields(old), &WriteParams::OWN)
     }) {

@@ -191,7 +191,7 @@ pub fn find_predecessor(ctx: StepContext, state: &ObjectState, objects: &[Object
         references::of(&other.live().value().unwrap_or_default(), &other.object.id.namespace)
     });
     let listed = || ctx.run.inventories.store(ctx.index)?.entries.keys().find(|id| is_earlier(id)).cloned();
-    let client = ctx.run.connected_client()?.without_retries();
+    let client = ctx.run.cluster.connected_client()?.without_retries();
     let newest = || {
         let all = client.list_metadata(resource, &new.namespace).ok()?;
         let ids = all
@@ -211,7 +211,7 @@ pub fn failures(ctx: StepContext, objects: &[ObjectState], result: Result<()>) -
         return Ok(());
     }
     ctx.run.cancel.check()?;
-    let origins = LazyCell::new(|| Origins::of(ctx.run, ctx.step));
+    let origins = LazyCell::new(|| Origins::of(ctx.run.cluster, ctx.step));
     let mut errors = Vec::new();
     for state in objects {
         let (object, Some(error)) = (&state.object, state.error()) else { continue };
@@ -243,7 +243,7 @@ fn node_port_advice(
     objects: &[ObjectState],
 ) -> Option<String> {
     let Some(Detail::NodePortTaken(port)) = error.detail else { return None };
-    let client = ctx.run.connected_client()?;
+    let client = ctx.run.cluster.connected_client()?;
     let services =
         client.list_visible(&kinds::resource(kinds::SERVICE), &state.object.id.namespace, &[]).ok()?;
     let holder = services

@@ -37,7 +37,7 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
     let mut changes = StepChanges::default();
     let mut schedule = new_schedule(run, &renders);
     let mut renders: HashMap<_, _> = renders.into_iter().enumerate().collect();
-    let default_namespace = || run.pinned_context().map(|context| context.namespace.as_str());
+    let default_namespace = || run.cluster.pinned_context().map(|context| context.namespace.as_str());
     let (sender, messages) = mpsc::channel();
     thread::scope(|scope| {
         loop {
@@ -66,7 +66,7 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
                             StepState::Failed
                         };
                     schedule.stops_on_failure |=
-                        run.connected_client().is_some_and(|client| client.has_lost_cluster());
+                        run.cluster.connected_client().is_some_and(|client| client.has_lost_cluster());
                     changes.extend(result.map(|result| result.changes).unwrap_or_default());
                 }
                 Err(_) => break,

@@ -76,12 +76,12 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     }
     let client = ctx.client()?;
     if let Command::Check(_) = run.command {
-        return without_writes(observe::resolve_without_reading(run, &client, rendered.objects));
+        return without_writes(observe::resolve_without_reading(&client, rendered.objects));
     }
     rendered.charts.refuse_missing_crds(step)?;
     // The step may have been rendered only now, or the run may have connected only now.
     render::namespace_flag::refuse_unused(run, ctx.summaries)?;
-    lock::open_inventories(run, &run.client()?, ctx.summaries)?;
+    lock::open_inventories(run, &run.cluster.client()?, ctx.summaries)?;
     if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, ctx.index)) {
         bail!(Overtaken);
     }
@@ -97,14 +97,14 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     };
     let mut objects = observe::fetch_live(ctx, &client, objects, &options);
     run.cancel.check()?;
-    options.from_helm = takeover::read(ctx, &client, &charts.releases, &objects)?;
+    options.from_helm = takeover::read(&client, step, ctx.summaries, &charts.releases, &objects)?;
     for state in objects.iter_mut().filter(|state| options.from_helm.contains_key(&state.object.id)) {
         state.replace_source(state.object.value.clone(), &options);
     }
-    let mut left_out = observe::resolve_without_reading(run, &client, unselected);
+    let mut left_out = observe::resolve_without_reading(&client, unselected);
     if step.restarts_on_config_change {
         let others = left_out.iter_mut().filter(|it| restarts::is_config(it) || restarts::is_workload(it));
-        observe::refetch_live(run, &client, &options, &mut Vec::from_iter(others));
+        observe::refetch_live(&client, &options, &mut Vec::from_iter(others));
         for state in objects.iter().chain(&left_out).filter(|it| restarts::is_config(it)) {
             if let Live::Unknown(error) = state.live() {
                 bail!(

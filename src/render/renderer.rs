@@ -1,0 +1,26 @@
+//! What the renders of a run share.
+
+use anyhow::Result;
+
+use crate::cluster::contact::Cluster;
+use crate::command::Removal;
+use crate::error::OnceResult;
+use crate::helm::program;
+
+pub struct Renderer<'a> {
+    pub cluster: &'a Cluster<'a>,
+    /// It asks no cluster and runs no command.
+    pub is_offline: bool,
+    /// A delete needs only the names of the objects, so it passes over more mistakes.
+    pub removal: Removal,
+    /// A changed source is worth the early start of a kubectl.
+    pub expects_write: bool,
+    pub helm_flags: OnceResult<&'static [&'static str]>,
+}
+
+impl Renderer<'_> {
+    /// Asks helm for its version on first use.
+    pub fn helm_flags(&self) -> Result<&'static [&'static str]> {
+        self.helm_flags.get_or_try(|| program::server_flags(&self.cluster.cancel)).copied()
+    }
+}
