@@ -105,13 +105,8 @@ fn an_approval_with_nobody_to_ask_or_nothing_to_write_is_bad_usage() {
     lab.step("app").objects(configmaps("a"));
 
     lab.run("app --confirm").exits(2).stderr_has("needs a terminal");
-    for flags in [
-        "--confirm --watch",
-        "--expect=a --watch",
-        "--expect=a --diff",
-        "--expect=a --checks-only",
-        "--expect=",
-    ] {
+    for flags in ["--confirm --watch", "--expect=a --watch", "--expect=a --diff", "--expect=a --checks-only"]
+    {
         lab.run(&format!("app {flags}")).exits(2).stderr_lacks("needs a terminal");
     }
 }
@@ -307,4 +302,15 @@ fn a_claim_that_comes_into_a_namespace_after_the_review_stops_its_delete() {
         .wrote_nothing();
     let expected = lab.run(&format!("{delete} --expect={digest}")).fails().wrote_nothing();
     expected.stderr_has("persistentvolumeclaim/data in <ns>-pr would go with namespace/<ns>-pr");
+}
+
+#[test]
+fn an_empty_digest_allows_only_a_run_with_no_change() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]);
+
+    assert!(lab.run("app --expect=").fails().writes().is_empty());
+    lab.run("app").succeeds();
+    lab.run("app --diff").succeeds().stderr_lacks("digest");
+    lab.run("app --expect=").succeeds();
 }

@@ -162,7 +162,7 @@ fn approve(
 ) -> Result<()> {
     if let Some(expected) = &options.expected_digest {
         ensure!(
-            preview.digest.as_ref() == Some(expected),
+            preview.digest.as_ref() == Some(expected) || expected.is_empty() && changes.count() == 0,
             "nothing was written, as the changes are not those of the digest {expected}; review them again, \
              with --diff in place of --expect and the same other flags"
         );

@@ -125,9 +125,8 @@ pub struct RunOptions {
     /// Show the diff, ask once on the terminal, and then make those changes and no others
     #[arg(long, help_heading = "Applying")]
     pub confirm: bool,
-    /// Go on only if the changes have this digest, which --diff prints
-    #[arg(long = "expect", value_name = "DIGEST", value_parser = NonEmptyStringValueParser::new())]
-    #[arg(help_heading = "Applying")]
+    /// Go on only if the changes have this digest, which --diff prints. An empty one allows no change
+    #[arg(long = "expect", value_name = "DIGEST", help_heading = "Applying")]
     pub expected_digest: Option<String>,
     /// What to do about unknown fields, as in kubectl
     #[arg(long = "validate", value_name = "LEVEL", default_value = "strict", help_heading = "Applying")]
