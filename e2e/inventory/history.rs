@@ -85,7 +85,10 @@ fn a_retry_that_passes_is_recorded_once_and_a_downloaded_chart_is_no_edit() {
     lab.sh("git init -q && git add . && git -c user.name=a -c user.email=a@example.test commit -qm first")
         .succeeds();
     lab.write("other/charts/redis-1.0.0/redis/Chart.yaml", "");
+    lab.write("other/charts/redis-0.9.0/redis/Chart.yaml", "");
     lab.run("app").fails();
+    lab.run("app --skip-checks").succeeds();
+    assert_eq!(lab.run("app --history").stdout().matches("succeeded").count(), 0, "nothing has been checked");
     lab.write(lab.home().join("ready"), "");
 
     lab.run("app").succeeds();

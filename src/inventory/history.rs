@@ -1,6 +1,6 @@
 //! Each inventory remembers the last runs that changed its step or failed in it.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 
@@ -11,6 +11,7 @@ use crate::context::RunContext;
 use crate::error::UsageError;
 use crate::render::images::ImageOverride;
 use crate::steps::kustomization::Kustomization;
+use crate::steps::step::Chart;
 use crate::sys::git::Checkout;
 use crate::sys::pool;
 
@@ -20,19 +21,26 @@ pub fn begin(run: &RunContext, index: usize, store: &mut InventoryStore) {
     let _remembered = checkout(run, index);
 }
 
-/// A chart that kustomize has downloaded is no edit, whichever kustomization of the checkout has asked for it.
 fn checkout(run: &RunContext, index: usize) -> Result<Checkout, String> {
-    let mut downloads: Vec<_> =
-        run.steps.iter().flat_map(|step| &step.charts).filter_map(|chart| chart.download.clone()).collect();
-    run.checkouts.containing(&run.steps[index].dir, |file| {
-        let is_in = |dirs: &[PathBuf]| dirs.iter().any(|dir| file.starts_with(dir));
-        if !is_in(&downloads) {
-            let kustomizations = file.ancestors().flat_map(Kustomization::read).flatten();
-            downloads
-                .extend(kustomizations.flat_map(|it| it.chart_entries()).filter_map(|chart| chart.download));
-        }
-        is_in(&downloads)
-    })
+    run.checkouts.containing(&run.steps[index].dir, has_only_downloads)
+}
+
+/// A chart that kustomize has downloaded is no edit, in any version and for any kustomization of the checkout.
+fn has_only_downloads(untracked: &Path) -> bool {
+    let name = untracked.file_name().unwrap_or_default().to_string_lossy();
+    let is_download = |chart: Chart| {
+        chart.has_repository
+            && untracked.parent() == Some(&chart.home)
+            && (name == chart.name || name.starts_with(&format!("{}-", chart.name)))
+    };
+    let Ok(mut children) = untracked.read_dir() else { return false };
+    untracked
+        .ancestors()
+        .flat_map(Kustomization::read)
+        .flatten()
+        .flat_map(|it| it.chart_entries())
+        .any(is_download)
+        || children.all(|child| child.is_ok_and(|child| has_only_downloads(&child.path())))
 }
 
 /// Adds the run to the history of each step that it has changed or failed in, while it still has their Leases.
@@ -50,7 +58,8 @@ pub fn record(run: &RunContext, succeeded: Option<&[bool]>) {
             .first()
             .is_some_and(|last| ["failed", "interrupted"].contains(&last.outcome.as_str()));
         let has_passed = succeeded.is_some_and(|steps| steps[index])
-            && !run.command.is_delete()
+            && run.command.checks().apply_to(&run.steps[index])
+            && !run.options.skip_checks
             && run.options.selector().is_none();
         let outcomes = [
             (run.events.has_failed_in(index), "failed"),

@@ -147,15 +147,10 @@ impl Kustomization {
                 Some("replace") => Some(Vec::from_iter(inline.or(file))),
                 _ => Some(file.into_iter().chain(inline).collect()),
             };
-            let (name, home) =
-                (text("name").unwrap_or_default(), files::clean(&dir.join(home.unwrap_or("charts".into()))));
-            let download = text("repo").map(|_| {
-                home.join(text("version").map_or(name.clone(), |version| format!("{name}-{version}")))
-            });
             Chart {
-                name,
-                home,
-                download,
+                name: text("name").unwrap_or_default(),
+                home: files::clean(&dir.join(home.unwrap_or("charts".into()))),
+                has_repository: text("repo").is_some(),
                 release: text("releaseName"),
                 namespace: text("namespace"),
                 values_files,

@@ -101,8 +101,7 @@ pub struct Chart {
     pub name: String,
     /// The directory below which kustomize finds or stores the chart.
     pub home: PathBuf,
-    /// Where kustomize stores it, if it comes from a repository.
-    pub download: Option<PathBuf>,
+    pub has_repository: bool,
     /// Its `valuesFile`, and `-` for `inline_values`, with the one that wins last. `None` leaves the merge to kustomize.
     pub values_files: Option<Vec<String>>,
     pub inline_values: serde_json::Value,

@@ -25,7 +25,7 @@ pub struct Checkout {
 pub struct Checkouts(Mutex<HashMap<PathBuf, Result<Checkout, String>>>);
 
 impl Checkouts {
-    /// `is_ignored` picks the untracked files that do not count.
+    /// `is_ignored` picks the untracked files and directories that do not count.
     pub fn containing(&self, dir: &Path, is_ignored: impl FnMut(&Path) -> bool) -> Result<Checkout, String> {
         let root = dir.ancestors().find(|above| above.is_absolute() && above.join(".git").exists());
         let Some(root) = root else { return Ok(Checkout::default()) };
@@ -35,7 +35,8 @@ impl Checkouts {
 }
 
 fn status(root: &Path, mut is_ignored: impl FnMut(&Path) -> bool) -> Result<Checkout> {
-    let args = ["--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=all", "-z"];
+    let args =
+        ["--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=normal", "-z"];
     let git = Process::new(
         &process::find("git", "install it")?,
         args.map(Into::into).into(),
