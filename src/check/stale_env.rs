@@ -58,6 +58,7 @@ pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &RunOptions) ->
     let (source, name) = (source.kubectl_name(), id.kubectl_name());
     let restart = text::kubectl(options, &["-n", &id.namespace, "rollout", "restart", &name]);
     Some(format!(
-        "the pods of {name} keep the old values of {source} in their environment; the setting restartOnConfigChange rolls them next time, and now you can run: {restart}"
+        "the pods of {name} keep the old values of {source} in their environment. The setting \
+         restartOnConfigChange would roll them at later edits within their step. For this one, run: {restart}"
     ))
 }

@@ -244,7 +244,12 @@ impl std::fmt::Display for Field {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let shown = |member: &String| match member.strip_prefix("f:") {
             Some(key) => format!(".{key}"),
-            None => format!("[{}]", member[2..].trim_start_matches("{\"name\":\"").trim_end_matches("\"}")),
+            None => format!(
+                "[{}]",
+                member[2..]
+                    .strip_prefix("{\"name\":\"")
+                    .map_or(&member[2..], |name| name.trim_end_matches("\"}"))
+            ),
         };
         f.write_str(self.0.iter().map(shown).collect::<String>().trim_start_matches('.'))
     }

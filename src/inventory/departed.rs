@@ -30,6 +30,7 @@ pub fn note_dependencies(
     let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
     let others = LazyCell::new(|| store::load_others(client, &own));
     let desired = LazyCell::new(|| client.desired(summaries.iter().flatten()));
+    let is_difference = run.command.is_status() || run.command.is_diff() && run.command.has_prune();
     for index in steps {
         let mut names = BTreeSet::new();
         for name in run.inventories.store(index).map(|store| store.dependencies.clone()).unwrap_or_default() {
@@ -38,6 +39,8 @@ pub fn note_dependencies(
                     (Ok(None), _) => continue,
                     (_, Ok(others)) if others.depend_on(&name) => continue,
                     (Err(error), _) if error.cause == Cause::Forbidden => None,
+                    // A delete is advised only on facts that could be read.
+                    (Err(_), _) | (_, Err(_)) if !is_difference => None,
                     (stored, others) => others
                         .as_ref()
                         .map_err(Clone::clone)
@@ -48,7 +51,7 @@ pub fn note_dependencies(
                     let listed = format::entries(&stored).ok();
                     let at_risk = listed.into_iter().flatten().find(|(id, _)| is_at_risk(run, &desired, id));
                     let advice = note(run, index, &name, at_risk.map(|(id, _)| id));
-                    if run.command.is_status() || run.command.is_diff() && run.command.has_prune() {
+                    if is_difference {
                         run.events.add_departed(index, &name, &advice);
                     }
                     run.events.note(advice);
@@ -76,6 +79,7 @@ pub fn note_staying_dependencies(run: &RunContext, summaries: &Summaries) {
     {
         let mut words =
             Vec::from_iter(run.options.namespace.iter().map(|name| format!("--namespace={name}")));
+        words.extend(run.options.selector().map(|selector| format!("--selector={selector}")));
         words.extend(run.steps.iter().map(|step| text::shown(&step.dir)));
         let command = text::kubectl(
             run.options,

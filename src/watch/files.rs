@@ -124,7 +124,7 @@ impl Baseline {
             .into_iter()
             .filter(|path| path != input.path())
             .max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());
-        let first = shown(newest.as_deref().unwrap_or(input.path()));
+        let first = shown(&files::clean(newest.as_deref().unwrap_or(input.path())));
         Some(match changed.count() {
             0 => first,
             more => format!("{first} and {more} more"),
