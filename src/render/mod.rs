@@ -21,6 +21,8 @@ use crate::error::MultiError;
 use crate::hooks::due;
 use crate::inventory::format;
 use crate::inventory::lock::Basis;
+use crate::k8s::kinds;
+use crate::k8s::object::SourceObject;
 use crate::steps::manifests;
 use crate::steps::sources::Sources;
 use crate::steps::step::Step;
@@ -112,15 +114,24 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
 fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
     let basis = Basis::of(run, step)?;
     let rendered = Rendered { basis, ..now(&run.renderer, step)? };
-    let default_namespace = run.cluster.namespace();
     for name in run.steps.iter().flat_map(|step| &step.inventory).filter(|_| !run.command.is_delete()) {
-        // With no cluster to ask, an object that names no namespace may well be beside the inventory.
-        let namespace =
-            default_namespace.or(run.command.is_lint().then_some(&name.namespace)).unwrap_or_default();
+        // With no context to go by, an object that names no namespace may well be beside the inventory.
+        let current =
+            || run.cluster.connection.kubectl.context(run.options.context.as_deref(), &run.cancel).ok();
+        let namespace = || {
+            run.cluster
+                .namespace()
+                .map(String::from)
+                .or_else(|| Some(current()?.namespace))
+                .unwrap_or(name.namespace.clone())
+        };
+        let is_namesake =
+            |it: &&SourceObject| it.id.name == name.name && it.id.group_kind() == kinds::CONFIG_MAP;
         if let Some(object) = rendered
             .objects
             .iter()
-            .find(|it| it.id.name == name.name && it.id.resolve(true, namespace) == name.id())
+            .filter(is_namesake)
+            .find(|it| it.id.resolve(true, &namespace()) == name.id())
         {
             bail!(
                 "{}: {}: an inventory of the plan has the same name; rename one of them",

@@ -59,9 +59,16 @@ pub fn refuse_unknown_kinds(ctx: StepContext, objects: &mut [ObjectState]) {
     let is_unknown = |state: &ObjectState| {
         matches!(state.live(), Live::Unserved(_)) && state.is_unserved() && !state.awaits_planned_crd()
     };
-    let may_come = ctx.run.steps[..=ctx.index].iter().any(|step| !step.actions.is_empty())
-        || ctx.summaries[..ctx.index].iter().any(|step| {
-            step.as_ref().is_none_or(|it| it.objects.iter().any(|it| may_bring(it.id.group_kind())))
+    // A step that does not depend on this one may run beside it.
+    let mut follows = Vec::new();
+    for (index, step) in ctx.run.steps.iter().enumerate() {
+        follows.push(index == ctx.index || step.depends_on.iter().any(|earlier| follows[*earlier]));
+    }
+    let mut others = ctx.run.steps.iter().zip(ctx.summaries).zip(follows).filter(|(_, follows)| !follows);
+    let may_come = !ctx.step.actions.is_empty()
+        || others.any(|((step, summary), _)| {
+            !step.actions.is_empty()
+                || summary.as_ref().is_none_or(|it| it.objects.iter().any(|it| may_bring(it.id.group_kind())))
         })
         || objects.iter().any(|state| !is_unknown(state) && may_bring(state.object.id.group_kind()));
     for state in objects.iter_mut().filter(|state| !may_come && is_unknown(state)) {
