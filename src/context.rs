@@ -74,7 +74,6 @@ impl RunContext<'_> {
 #[derive(Clone, Copy)]
 pub struct StepContext<'a> {
     pub run: &'a RunContext<'a>,
-    pub index: usize,
     pub step: &'a Step,
     /// The renders that were known when the step began, and its own.
     pub summaries: &'a Summaries,
@@ -89,7 +88,7 @@ impl<'a> StepContext<'a> {
     }
 
     pub fn emit(&self, event: Event) {
-        self.run.events.emit(self.index, event);
+        self.run.events.emit(self.step.index, event);
     }
 
     pub fn note(&self, text: impl AsRef<str>) {
@@ -101,7 +100,7 @@ impl<'a> StepContext<'a> {
     }
 
     pub fn progress(&self, activity: impl AsRef<str>) {
-        self.run.events.progress(self.step.name(), Some(activity.as_ref()));
+        self.run.events.progress(self.step, activity);
     }
 }
 

@@ -16,6 +16,7 @@ use crate::k8s::object::ObjectId;
 use crate::output;
 use crate::report::{Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport, StepStatus};
 use crate::secrets::Secrets;
+use crate::steps::step::Step;
 use crate::sys::cancel::{Cancel, Cancelled};
 use crate::text::{duration, indented};
 
@@ -139,7 +140,15 @@ impl<'a> Events<'a> {
         }
     }
 
-    pub fn progress(&self, dir: String, activity: Option<&str>) {
+    pub fn progress(&self, step: &Step, activity: impl AsRef<str>) {
+        self.set_activity(step.name(), Some(activity.as_ref()));
+    }
+
+    pub fn end_progress(&self, step: &Step) {
+        self.set_activity(step.name(), None);
+    }
+
+    fn set_activity(&self, dir: String, activity: Option<&str>) {
         let activity = activity.map(|text| self.secrets.mask(text));
         let mut state = self.state.lock();
         match &activity {

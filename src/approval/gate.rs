@@ -35,7 +35,7 @@ pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
         let is_shown = differs || state.is_replacement() || state.due_hook().is_some();
         let predecessor =
             if state.may_exist() { None } else { report::find_predecessor(ctx, state, objects) };
-        changes.lock().add_write(ctx.index, state, predecessor, is_shown);
+        changes.lock().add_write(ctx.step.index, state, predecessor, is_shown);
     }
     Ok(())
 }
@@ -61,9 +61,14 @@ pub fn refuse_other_writes(
     let writes = members.map(|at| &objects[at]).filter(|state| {
         state.is_open_write() && (state.may_exist() || !taken_along.contains(&state.object.id))
     });
-    let errors = writes.filter(|state| !approved.allows_write(ctx.index, state, is_written)).map(|state| {
-        ctx.run.events.unapproved_change(&ctx.step.name(), &state.object.id, changes::predicted_sides(state))
-    });
+    let errors =
+        writes.filter(|state| !approved.allows_write(ctx.step.index, state, is_written)).map(|state| {
+            ctx.run.events.unapproved_change(
+                &ctx.step.name(),
+                &state.object.id,
+                changes::predicted_sides(state),
+            )
+        });
     MultiError::result(errors.collect())
 }
 
@@ -75,7 +80,7 @@ pub fn refuse_other_retry(ctx: StepContext, state: &mut ObjectState) {
     if state.is_open_write()
         && state.may_exist()
         && state.deletion().is_none()
-        && !approved.allows_write(ctx.index, state, is_written)
+        && !approved.allows_write(ctx.step.index, state, is_written)
     {
         state.fail(ApiError::other("it has changed in the cluster since the diff was approved"));
     }

@@ -10,7 +10,6 @@ use super::monitor::{self, PodMonitor, Scrutiny};
 use super::readiness::{self, Facts};
 use super::{columns, diagnosis, job};
 use crate::cluster::client::Client;
-use crate::context::StepContext;
 use crate::error::{ApiResult, Cause, MultiError};
 use crate::hooks::hook;
 use crate::k8s::json::{Json, condition};
@@ -34,7 +33,7 @@ struct ReadinessCheck<'a> {
 
 /// `members` are positions among the step's objects.
 pub fn await_readiness<'a>(shared: &'a CheckContext<'a>, members: &[usize]) -> Result<()> {
-    let (ctx, client, timeout) = (shared.ctx, shared.client()?, shared.ctx.step.timeout);
+    let (step, client, timeout) = (shared.step, shared.client()?, shared.step.timeout);
     let mut check = ReadinessCheck { shared, client: &client, lookups: HashMap::new() };
     let mut monitor = PodMonitor::new(&client, Scrutiny::Crashes);
     let mut pending: Vec<_> = members.iter().map(|at| &shared.objects[*at]).collect();
@@ -58,7 +57,7 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>, members: &[usize]) -> R
     }
     shared.is_fresh.set(false);
     if let Some(state) = pending.iter().find(|state| state.resource().is_none()) {
-        bail!("{}: {} is not ready, as the server does not have its kind", ctx.step.name(), state.object.id);
+        bail!("{}: {} is not ready, as the server does not have its kind", step.name(), state.object.id);
     }
     let addresses: Vec<_> = pending.iter().filter_map(|state| state.address()).collect();
     let total = members.len();
@@ -68,7 +67,7 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>, members: &[usize]) -> R
         |at, live| check.status(pending[at], live),
         |unready, at, state| {
             let name = pending[at].object.id.kubectl_name();
-            ctx.progress(format!("{}/{total} ready; {name}: {state}", total - unready));
+            shared.progress(format!("{}/{total} ready; {name}: {state}", total - unready));
         },
     )?;
     let has_failure = states.iter().any(|(readiness, _)| matches!(readiness, Readiness::Failed(_)));
@@ -89,25 +88,16 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>, members: &[usize]) -> R
         let is_explained = errors.len() < MAX_EXPLAINED;
         let causes = if is_explained { monitor.explain(&state.object.id, &live, reason) } else { reason };
         let role = if state.hook.is_some() { "the hook " } else { "" };
-        errors.push(anyhow!(
-            "{}: {role}{} {verdict}:\n{}",
-            ctx.step.name(),
-            state.object.id,
-            indented(&causes)
-        ));
+        errors.push(anyhow!("{}: {role}{} {verdict}:\n{}", step.name(), state.object.id, indented(&causes)));
     }
     MultiError::result(errors)
 }
 
 /// The objects that exist and were not ready when they were read, each with its reason.
-pub fn unready_objects<'a>(
-    ctx: StepContext<'a>,
-    objects: &'a [ObjectState],
-) -> Result<Vec<(&'a ObjectId, String)>> {
-    let shared = CheckContext { ctx, objects, earlier_jobs: &[], is_fresh: &true.into() };
+pub fn unready_objects<'a>(shared: &CheckContext<'a>) -> Result<Vec<(&'a ObjectId, String)>> {
     let client = &shared.client()?;
-    let mut check = ReadinessCheck { shared: &shared, client, lookups: HashMap::new() };
-    let existing = objects.iter().filter(|state| {
+    let mut check = ReadinessCheck { shared, client, lookups: HashMap::new() };
+    let existing = shared.objects.iter().filter(|state| {
         state.hook.as_ref().map_or(state.live().stored().is_some(), |hook| hook.due.is_some())
     });
     let states: Vec<_> = existing.map(|state| (state, check.status(state, state.live()))).collect();

@@ -1,20 +1,31 @@
 //! What the checks of a step share.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde_json::Value;
 
 use super::rollout;
 use crate::cluster::client::Client;
-use crate::context::StepContext;
+use crate::cluster::contact::Cluster;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::plan::references;
 use crate::plan::state::ObjectState;
+use crate::render::summary::RenderSummary;
+use crate::steps::step::Step;
+use crate::sys::cancel::Cancel;
 use crate::text::count;
 
 pub struct CheckContext<'a> {
-    pub ctx: StepContext<'a>,
+    pub cluster: &'a Cluster<'a>,
+    pub step: &'a Step,
+    /// A new save may cut a check short.
+    pub cancel: &'a Cancel,
     pub objects: &'a [ObjectState],
+    pub summary: Option<&'a RenderSummary>,
+    /// What the earlier steps have changed. It is `None` in a run that writes nothing.
+    pub changed: Option<&'a HashSet<ObjectId>>,
     /// The uids of Jobs whose events are from before this run.
     pub earlier_jobs: &'a [String],
     /// Nothing has been written, run or waited for since `objects` were read.
@@ -22,9 +33,12 @@ pub struct CheckContext<'a> {
 }
 
 impl<'a> CheckContext<'a> {
-    /// A client whose calls a new save may cut short.
     pub fn client(&self) -> Result<Client<'a>> {
-        Ok(self.ctx.run.cluster.client()?.stopped_by(&self.ctx.run.wind_down).without_retries())
+        Ok(self.cluster.client()?.stopped_by(self.cancel).without_retries())
+    }
+
+    pub fn progress(&self, activity: String) {
+        self.cluster.events.progress(self.step, activity);
     }
 
     pub fn rendered(&self, id: &ObjectId) -> Option<&'a ObjectState> {
@@ -35,7 +49,7 @@ impl<'a> CheckContext<'a> {
     pub fn note_outdated_pods(&self, object: &Value) {
         if let outdated @ 1.. = rollout::outdated_pods(object) {
             let (name, pods) = (ObjectId::of(object).kubectl_name(), count(outdated, "pod"));
-            self.ctx.note(format!(
+            self.cluster.events.note(format!(
                 "{name} keeps {pods} of an earlier revision, as its update strategy is OnDelete"
             ));
         }
@@ -48,12 +62,12 @@ impl<'a> CheckContext<'a> {
             let conditions = object.list("/status/conditions");
             conditions.iter().find(|condition| condition["reason"] == rollout::DEADLINE_EXCEEDED).cloned()
         };
-        let Some(condition) = missed(&object).filter(|_| !self.ctx.run.command.is_preview()) else {
+        let (Some(condition), Some(earlier)) = (missed(&object), self.changed) else {
             return object;
         };
         let before_writes = self.rendered(&ObjectId::of(&object)).map(|state| state.live().value());
         if before_writes.is_none_or(|before| before.as_ref().and_then(missed).as_ref() == Some(&condition))
-            && self.has_changed_a_need(&object)
+            && self.has_changed_a_need(&object, earlier)
             && let Some(conditions) = object["status"]["conditions"].as_array_mut()
         {
             conditions.retain(|other| *other != condition);
@@ -61,7 +75,7 @@ impl<'a> CheckContext<'a> {
         object
     }
 
-    fn has_changed_a_need(&self, workload: &Value) -> bool {
+    fn has_changed_a_need(&self, workload: &Value, earlier: &HashSet<ObjectId>) -> bool {
         let id = ObjectId::of(workload);
         let objects: Vec<_> = self.objects.iter().map(|state| &state.object).collect();
         let mut needs = match self.rendered(&id) {
@@ -72,7 +86,7 @@ impl<'a> CheckContext<'a> {
         let rendered: Vec<_> = needs.iter().filter_map(|need| self.rendered(need)).collect();
         needs.extend(rendered.iter().flat_map(|state| references::of(&state.object.value, &id.namespace)));
         let own = self.objects.iter().filter(|state| state.has_changed()).map(|state| &state.object.id);
-        own.chain(&self.ctx.earlier.changed).any(|changed| {
+        own.chain(earlier).any(|changed| {
             let is_limit = ["ResourceQuota", "LimitRange"].contains(&changed.kind.as_str());
             *changed == id || needs.contains(changed) || is_limit && changed.namespace == id.namespace
         })

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use super::context::CheckContext;
 use super::definition::Check;
 use crate::cluster::backoff::Backoff;
-use crate::context::StepContext;
 use crate::shell::Environment;
 use crate::steps::step::Declared;
 use crate::sys::process::ExitStatus;
@@ -19,21 +19,21 @@ const MAX_LINE_LENGTH: usize = 400;
 const MIN_ATTEMPT_TIME: Duration = Duration::from_millis(250);
 
 pub fn run(
-    StepContext { run, step, .. }: StepContext,
+    &CheckContext { cluster, step, cancel, .. }: &CheckContext,
     declared: &Declared<Check>,
     command: &str,
 ) -> Result<()> {
     let timeout = declared.item.timeout;
-    let environment = Environment::new(run.cluster, declared.item.namespace.as_deref(), &declared.placement)?;
-    let mut backoff = Backoff::new(timeout, &run.wind_down);
+    let environment = Environment::new(cluster, declared.item.namespace.as_deref(), &declared.placement)?;
+    let mut backoff = Backoff::new(timeout, cancel);
     // A timeout of zero means one try, as it does for `kubectl wait`.
     let mut limit = if timeout.is_zero() { step.timeout } else { timeout };
     let mut last: Option<(ExitStatus, VecDeque<String>)> = None;
     let mut attempts = 0;
     loop {
         let mut tail = VecDeque::new();
-        let status = environment.test(command, limit).stream(&run.wind_down, |line| {
-            let line = run.events.secrets.mask(line);
+        let status = environment.test(command, limit).stream(cancel, |line| {
+            let line = cluster.events.secrets.mask(line);
             tracing::debug!("{line}");
             tail.push_back(line.chars().take(MAX_LINE_LENGTH).collect());
             tail.drain(..tail.len().saturating_sub(LINES_SHOWN));

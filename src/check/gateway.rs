@@ -36,7 +36,7 @@ pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway)
     let mut backoff = Backoff::new(declared.item.timeout, &client.cancel);
     let mut last = String::new();
     // A timeout of zero means one try.
-    let min_limit = if declared.item.timeout.is_zero() { shared.ctx.step.timeout } else { Duration::ZERO };
+    let min_limit = if declared.item.timeout.is_zero() { shared.step.timeout } else { Duration::ZERO };
     loop {
         let attempt = address(&client, gateway).and_then(|address| {
             request(shared, &client, namespace, gateway, &address, backoff.remaining().max(min_limit))
@@ -48,7 +48,7 @@ pub fn run(shared: &CheckContext, declared: &Declared<Check>, gateway: &Gateway)
             Err(error) if error.is_transient() => error.text,
             Err(error) => bail!(error),
         };
-        shared.ctx.progress(format!("{}: {last}", gateway.url));
+        shared.progress(format!("{}: {last}", gateway.url));
         if !backoff.sleep_before_retry()? || backoff.remaining().is_zero() {
             bail!(
                 "timed out after {} requesting {}: {last}",
@@ -102,7 +102,7 @@ fn request(
     }
     let response = created.and_then(|_| await_response(shared, client, &id, limit));
     if let Err(error) = write_client::delete_probe_pod(&housekeeping, &id) {
-        shared.ctx.warn(format!("cannot remove the probe {id}: {error}"));
+        shared.cluster.events.warn(format!("cannot remove the probe {id}: {error}"));
     }
     response
 }
@@ -118,7 +118,7 @@ fn await_response(
         _ if live.value().and_then(|pod| has_succeeded(&pod)).is_some() => Readiness::Ready(String::new()),
         _ => Readiness::Waiting("it has not ended".into()),
     };
-    let on_progress = |_, _, state: &str| shared.ctx.progress(format!("the probe pod: {state}"));
+    let on_progress = |_, _, state: &str| shared.progress(format!("the probe pod: {state}"));
     let mut monitor = PodMonitor::new(client, Scrutiny::WhileWaiting);
     let states = monitor.until_ready(&[(id, &kinds::resource(kinds::POD))], limit, has_ended, on_progress);
     let (readiness, live) = &states.map_err(ApiError::other)?[0];

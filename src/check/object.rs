@@ -15,7 +15,6 @@ use super::{rollout, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
 use crate::cluster::discovery;
-use crate::context::StepContext;
 use crate::error::{ApiError, ApiResult, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
@@ -23,7 +22,6 @@ use crate::k8s::live::Live;
 use crate::k8s::object::ObjectId;
 use crate::k8s::resource::ApiResource;
 use crate::k8s::status::Readiness;
-use crate::render::summary;
 use crate::steps::step::Declared;
 use crate::text::duration;
 
@@ -44,10 +42,10 @@ pub fn run<'a>(
     target: &ResourceRef,
     wait_for: Option<&'a WaitFor>,
 ) -> Result<()> {
-    let StepContext { run, index, summaries, .. } = shared.ctx;
     let client = shared.client()?;
     // With -l, the check's object may be one that was left out.
-    let unselected = summary::all_objects(&summaries[index..=index]).filter(|object| !object.is_selected);
+    let unselected =
+        shared.summary.iter().flat_map(|summary| &summary.objects).filter(|object| !object.is_selected);
     let unselected: Vec<_> =
         unselected.map(|object| kinds::guess_id(&object.id, client.namespace())).collect();
     let rendered: Vec<_> = shared.objects.iter().map(|state| &state.object.id).chain(&unselected).collect();
@@ -61,7 +59,7 @@ pub fn run<'a>(
         }
     };
     for line in lines.into_iter().filter(|line| !line.is_empty()) {
-        run.events.emit_line(index, line);
+        shared.cluster.events.emit_line(shared.step.index, line);
     }
     Ok(())
 }
@@ -86,7 +84,7 @@ impl ObjectCheck<'_> {
         let located = loop {
             match self.locate() {
                 Err(error) if error.is_pending() => {
-                    self.shared.ctx.progress(format!("{}: {error}", self.target));
+                    self.shared.progress(format!("{}: {error}", self.target));
                     if !backoff.sleep_before_retry()? {
                         bail!(timed_out(&error.text));
                     }
@@ -105,7 +103,7 @@ impl ObjectCheck<'_> {
             &addresses,
             backoff.remaining(),
             |at, live| self.status(&located[at].0, live),
-            |_, at, state| self.shared.ctx.progress(format!("{}: {state}", located[at].0.kubectl_name())),
+            |_, at, state| self.shared.progress(format!("{}: {state}", located[at].0.kubectl_name())),
         )?;
         let mut lines = Vec::new();
         let has_failure = states.iter().any(|(readiness, _)| matches!(readiness, Readiness::Failed(_)));
@@ -191,10 +189,9 @@ impl ObjectCheck<'_> {
             namespace => Readiness::Waiting(format!("not found in the namespace {namespace}")),
         };
         // Checks come after the hooks, so one that is gone has passed or was not due.
-        if self.shared.ctx.run.writer.is_some()
-            && self.shared.rendered(id).is_some_and(|state| state.hook.is_some())
+        if self.shared.changed.is_some() && self.shared.rendered(id).is_some_and(|state| state.hook.is_some())
         {
-            self.shared.ctx.note(format!("{} is a hook that is gone, so its check passes", id.located()));
+            self.client.events.note(format!("{} is a hook that is gone, so its check passes", id.located()));
             return Ok(Readiness::Ready(String::new()));
         }
         let wait_for = match self.wait_for {

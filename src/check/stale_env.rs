@@ -16,10 +16,10 @@ use crate::text;
 /// The keys that a run has changed, by ConfigMap or Secret.
 pub type ChangedKeys = HashMap<ObjectId, BTreeSet<String>>;
 
-/// `None` unless the step has written an existing ConfigMap or Secret.
-pub fn changed_keys(state: &ObjectState) -> Option<(ObjectId, BTreeSet<String>)> {
-    let is_written = restarts::is_config(state) && state.change().is_write();
-    Some((state.object.id.clone(), is_written.then(|| restarts::changed_keys(state))??))
+/// Of each existing ConfigMap or Secret that the step has written.
+pub fn changed_keys(objects: &[ObjectState]) -> ChangedKeys {
+    let written = objects.iter().filter(|state| restarts::is_config(state) && state.change().is_write());
+    written.filter_map(|state| Some((state.object.id.clone(), restarts::changed_keys(state)?))).collect()
 }
 
 /// For a workload that reads a changed key into its environment, and does not roll.

@@ -55,7 +55,7 @@ impl DeleteHooks<'_> {
     pub fn run(&self, phase: Phase) -> Result<()> {
         let Self { run, index, .. } = *self;
         let outcome = self.write(phase);
-        run.events.progress(run.steps[index].name(), None);
+        run.events.end_progress(&run.steps[index]);
         if outcome.is_err() && !run.cancel.is_raised() {
             let other_way = run.steps[index]
                 .inventory
@@ -80,8 +80,7 @@ impl DeleteHooks<'_> {
 
     fn write(&self, phase: Phase) -> Result<()> {
         let Self { run, index, summaries, sources } = *self;
-        let ctx =
-            StepContext { run, index, step: &run.steps[index], summaries, earlier: &StepChanges::default() };
+        let ctx = StepContext { run, step: &run.steps[index], summaries, earlier: &StepChanges::default() };
         let (client, options) = (&ctx.client()?, ChangeOptions::default());
         // Nothing can run in a Namespace that is gone.
         let is_due = |it: &&Object| {

@@ -130,7 +130,7 @@ fn delete(attempt: &Attempt, state: &ObjectState, around: &Neighbours) -> ApiRes
     let params = DeleteParams { uid: Some(live.uid()), ..DeleteParams::default() };
     match attempt.client.backoff().retry(|| attempt.writes().delete(address, &params)) {
         Err(error) if error.cause != Cause::NotFound => return Err(error),
-        _ => attempt.ctx.run.events.emit_line(attempt.ctx.index, outcome::deleted_line(id, false)),
+        _ => attempt.ctx.run.events.emit_line(attempt.ctx.step.index, outcome::deleted_line(id, false)),
     }
     Ok(None)
 }

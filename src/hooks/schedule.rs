@@ -50,8 +50,10 @@ impl<'a> HookState<'a> {
         mut releases: Vec<Release>,
         all: &[&ObjectState],
     ) -> Result<Self> {
-        let (store, sources) =
-            (ctx.run.inventories.store(ctx.index), Vec::from_iter(all.iter().map(|it| &it.object.value)));
+        let (store, sources) = (
+            ctx.run.inventories.store(ctx.step.index),
+            Vec::from_iter(all.iter().map(|it| &it.object.value)),
+        );
         let has_own_occasion = |state: &&ObjectState| {
             state
                 .hook
@@ -104,7 +106,7 @@ impl<'a> HookState<'a> {
     /// Whether a hook has changed since the hooks last passed, if that can be told.
     fn has_edit(&self, all: &[&ObjectState]) -> Option<bool> {
         let (stored, store) =
-            (&self.record.as_ref()?.digest, self.ctx.run.inventories.store(self.ctx.index)?);
+            (&self.record.as_ref()?.digest, self.ctx.run.inventories.store(self.ctx.step.index)?);
         let is_same = if stored.is_empty() {
             due::match_their_entries(all, &store.entries)
         } else {
@@ -188,7 +190,7 @@ impl<'a> HookState<'a> {
             self.releases.iter().map(|release| (release.key(), state(release))).collect()
         };
         let record = HookRecord { digest, unfinished: None, releases: releases(ReleaseState::Installed) };
-        if let Some(mut store) = ctx.run.inventories.store(ctx.index) {
+        if let Some(mut store) = ctx.run.inventories.store(ctx.step.index) {
             let is_owed = !postponed.is_empty() || objects.iter().any(|state| state.due_hook().is_some());
             store.next_hooks = Some(HookRecord {
                 digest: if is_owed { store.hooks.digest.clone() } else { record.digest.clone() },
@@ -203,9 +205,9 @@ impl<'a> HookState<'a> {
 impl Settlement {
     /// The record is stored with the outcomes of the step.
     pub fn carry_out(self, attempt: &Attempt) -> Result<()> {
-        let StepContext { run, index, .. } = attempt.ctx;
+        let StepContext { run, step, .. } = attempt.ctx;
         markers::delete(attempt.writes(), &self.markers)?;
-        run.inventories.store(index).into_iter().for_each(|mut store| store.hooks = self.record.clone());
+        run.inventories.store(step.index).into_iter().for_each(|mut store| store.hooks = self.record.clone());
         Ok(())
     }
 }

@@ -104,8 +104,8 @@ fn may_create_namespace(steps: &[Step], summaries: &Summaries, name: &InventoryN
 pub fn refuse_wrong_directory(ctx: StepContext, client: &Client) -> Result<()> {
     ctx.run
         .inventories
-        .store(ctx.index)
-        .map_or(Ok(()), |store| check_render(ctx.run, client, ctx.index, ctx.summaries, &store))
+        .store(ctx.step.index)
+        .map_or(Ok(()), |store| check_render(ctx.run, client, ctx.step.index, ctx.summaries, &store))
 }
 
 fn check_render(

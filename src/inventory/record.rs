@@ -15,10 +15,8 @@ use crate::plan::state::ObjectState;
 use crate::report::ObjectAction;
 
 /// `None` in a preview, without an inventory, and for the hooks of a delete, which are not listed.
-fn open(
-    StepContext { run, index, .. }: StepContext<'_>,
-) -> Option<(&Writer, MutexGuard<'_, InventoryStore>)> {
-    run.writer.as_ref().filter(|_| !run.command.is_delete()).zip(run.inventories.store(index))
+fn open(StepContext { run, step, .. }: StepContext<'_>) -> Option<(&Writer, MutexGuard<'_, InventoryStore>)> {
+    run.writer.as_ref().filter(|_| !run.command.is_delete()).zip(run.inventories.store(step.index))
 }
 
 /// Before a write: lists every object that the step may be about to create. After the first time, only the objects
@@ -32,7 +30,7 @@ pub fn record_intents(
     let own_uids = ctx.run.inventories.own_uids();
     let Some((writer, mut store)) = open(ctx) else { return Ok(()) };
     if objects.iter().any(|state| state.is_open_write() && !state.change().is_in_doubt()) {
-        history::begin(ctx.run, ctx.index, &mut store);
+        history::begin(ctx.run, ctx.step.index, &mut store);
     }
     store.next_hooks.take().into_iter().for_each(|hooks| store.hooks = hooks);
     let is_listable =

@@ -44,8 +44,8 @@ pub fn steps<'a>(
 }
 
 /// Whether a prune of this step might delete an object now, other than a hook.
-pub fn may_prune(StepContext { run, index, summaries, .. }: StepContext, client: &Client) -> bool {
-    let role = |other| if other == index { Role::Applied } else { Role::Untouched };
+pub fn may_prune(StepContext { run, step, summaries, .. }: StepContext, client: &Client) -> bool {
+    let role = |other| if other == step.index { Role::Applied } else { Role::Untouched };
     let prune = Prune::new(Removal::Prune, None, steps(run, client, summaries, role));
     if prune.candidates.is_empty() {
         return false;

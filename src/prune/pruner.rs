@@ -330,8 +330,8 @@ impl<'a> Pruner<'a> {
 
     /// The live line has the name of `step`.
     fn delete(&mut self, step: usize, deletes: &[(&Candidate, Cascade)]) -> bool {
-        let Self { run, client, prune, .. } = *self;
-        run.events.progress(prune.steps[step].name.clone(), Some("deleting"));
+        let Self { run, client, .. } = *self;
+        run.events.progress(&run.steps[step], "deleting");
         if let Some(writer) = &run.writer {
             // A Lease that goes with its Namespace would pass for one that was taken.
             writer.release(client, |name| {
@@ -356,7 +356,7 @@ impl<'a> Pruner<'a> {
         for (candidate, _) in deletes.iter().filter(|(it, _)| stuck.contains_key(&it.id)) {
             self.facts.stuck.entry(candidate.step).or_insert_with(|| candidate.id.clone());
         }
-        run.events.progress(prune.steps[step].name.clone(), None);
+        run.events.end_progress(&run.steps[step]);
 
         for ((candidate, cascade), result) in deletes.iter().zip(results) {
             match stuck.get(&candidate.id).cloned().map_or(result, Err) {

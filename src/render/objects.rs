@@ -38,11 +38,11 @@ pub struct Rendered {
 }
 
 pub fn render(renderer: &Renderer, step: &Step) -> Result<Rendered> {
-    renderer.cluster.events.progress(step.name(), Some("rendering"));
+    renderer.cluster.events.progress(step, "rendering");
     let mut may_be_short = false;
     let documents =
         Charts::render(renderer, step, |charts| source::documents(renderer, step, charts, &mut may_be_short));
-    renderer.cluster.events.progress(step.name(), None);
+    renderer.cluster.events.end_progress(step);
     let (documents, charts) = documents?;
     let mut matched_images = HashSet::new();
     let objects = to_objects(renderer, step, edit(renderer, step, documents, &mut matched_images)?)?;

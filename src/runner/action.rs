@@ -48,7 +48,7 @@ struct ActionState {
 }
 
 fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionState) -> Result<()> {
-    let StepContext { run, index, .. } = ctx;
+    let StepContext { run, step, .. } = ctx;
     let Action { command, unless, preview, timeout, description } = &declared.item;
     let read_only = || Environment::new(run.cluster, None, &declared.placement);
     let dir = declared.file.parent().unwrap_or(&ctx.step.dir);
@@ -67,12 +67,12 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
     }
     match run.approval {
         Approval::Proposing(changes) => {
-            changes.lock().add_action(index, &declared.item);
+            changes.lock().add_action(step.index, &declared.item);
             if preview.is_some() {
                 run.events.note(format!("a real run would run the action {description:?}"));
             }
         }
-        Approval::Given(approved) if !approved.allows_action(index, &declared.item) => {
+        Approval::Given(approved) if !approved.allows_action(step.index, &declared.item) => {
             bail!("it was not approved, as it had no work to do in the preview")
         }
         _ => {}
@@ -91,7 +91,7 @@ fn run_one(ctx: StepContext, declared: &Declared<Action>, state: &mut ActionStat
     let status = environment
         .script(command, *timeout)
         .dir(dir)
-        .stream(&run.cancel, |line| run.events.emit_output(index, line));
+        .stream(&run.cancel, |line| run.events.emit_output(step.index, line));
     // A command that fails may have made a cluster already, and the copy has the only credentials for it.
     if field == "command" {
         environment.finish()?;

@@ -93,7 +93,7 @@ fn undone_image(ctx: StepContext, _: &Client, state: &ObjectState) -> Result<()>
     let live = state.live().value().filter(images::may_have_images).unwrap_or_default();
     for [old, new] in images::other_changes(&live, &state.object.value, overrides) {
         // With no record, any image may have come from an --image.
-        let store = ctx.run.inventories.store(ctx.index);
+        let store = ctx.run.inventories.store(ctx.step.index);
         ensure!(
             store.is_some_and(|store| history::rules_out_override(&store.history(), old)),
             "it would go from the image {old}, which an earlier --image may have set, to {new}; pass --skip-deps, \

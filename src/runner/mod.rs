@@ -24,6 +24,7 @@ use anyhow::{Result, bail};
 
 use self::attempt::{Attempt, Counters};
 use crate::approval::gate;
+use crate::check::stale_env;
 use crate::check::{self, CheckContext};
 use crate::cluster::client::Client;
 use crate::command::Command;
@@ -262,9 +263,9 @@ impl<'a> Runner<'a> {
     }
 
     fn lock_inventory(&self) -> Result<()> {
-        let StepContext { run, index, .. } = self.shared.ctx;
+        let StepContext { run, step, .. } = self.shared.ctx;
         let Some(writer) = &run.writer else { return Ok(()) };
-        run.inventories.acquire_late(writer, self.shared.client()?, index, &run.wind_down)
+        run.inventories.acquire_late(writer, self.shared.client()?, step.index, &run.wind_down)
     }
 
     fn await_kinds(&mut self, members: Vec<usize>, is_awaited: fn(&ObjectState) -> bool) -> Result<()> {
@@ -312,8 +313,8 @@ impl<'a> Runner<'a> {
         }
         let recorded = record::record_outcomes(ctx, client, &self.objects);
         if ctx.run.command.is_status() {
-            for (id, reason) in check::unready_objects(ctx, &self.objects)? {
-                ctx.run.events.add_finding(ctx.index, id, Problem::NotReady, &reason);
+            for (id, reason) in check::unready_objects(&self.checks())? {
+                ctx.run.events.add_finding(ctx.step.index, id, Problem::NotReady, &reason);
             }
         }
         if let (Err(_), Err(error)) = (&written, &recorded)
@@ -331,7 +332,18 @@ impl<'a> Runner<'a> {
         let ctx = self.shared.ctx;
         self.is_fresh.set(!self.objects.iter().any(|state| state.change().is_write()));
         if !ctx.run.command.is_status() {
-            self.changes.changed_keys = check::note_stale_environments(ctx, &self.objects);
+            self.changes.changed_keys = stale_env::changed_keys(&self.objects);
+            let keys = ctx
+                .earlier
+                .changed_keys
+                .clone()
+                .into_iter()
+                .chain(self.changes.changed_keys.clone())
+                .collect();
+            self.objects
+                .iter()
+                .filter_map(|state| stale_env::note(state, &keys, ctx.run.options))
+                .for_each(|note| ctx.note(note));
             let changed = self.objects.iter().filter(|state| state.has_changed());
             self.changes.changed = changed.map(|state| state.object.id.clone()).collect();
         }
@@ -361,7 +373,19 @@ impl<'a> Runner<'a> {
 
     fn checks(&self) -> CheckContext<'_> {
         let Self { objects, earlier_jobs, is_fresh, .. } = self;
-        CheckContext { ctx: self.shared.ctx, objects, earlier_jobs, is_fresh }
+        let StepContext { run, step, summaries, earlier } = self.shared.ctx;
+        let (summary, changed) =
+            (summaries[step.index].as_deref(), run.writer.as_ref().map(|_| &earlier.changed));
+        CheckContext {
+            cluster: run.cluster,
+            step,
+            cancel: &run.wind_down,
+            objects,
+            summary,
+            changed,
+            earlier_jobs,
+            is_fresh,
+        }
     }
 }
 

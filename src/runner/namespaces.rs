@@ -17,7 +17,7 @@ use crate::text;
 
 /// Refuses the step before its first write, unless something in the plan could bring the namespaces.
 pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectState]) -> Result<()> {
-    let StepContext { run, step, index, summaries, .. } = ctx;
+    let StepContext { run, step, summaries, .. } = ctx;
     let missing = find_missing(ctx, client, objects);
     if missing.is_empty() {
         return Ok(());
@@ -28,7 +28,8 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
     let has_operator = may_wait
         && objects.iter().any(|state| !is_missing(state) && may_be_operator(state.object.id.group_kind()));
     let follows_operator = may_wait
-        && summary::all_objects(&summaries[..index]).any(|object| may_be_operator(object.id.group_kind()));
+        && summary::all_objects(&summaries[..step.index])
+            .any(|object| may_be_operator(object.id.group_kind()));
     for name in &missing {
         let command = text::kubectl(run.options, &["create", "namespace", name]);
         let fault = format!("{}: the namespace {name} does not exist", step.name());
@@ -62,7 +63,7 @@ pub fn refuse_unknown_kinds(ctx: StepContext, objects: &mut [ObjectState]) {
     // A step that does not depend on this one may run beside it.
     let mut follows = Vec::new();
     for (index, step) in ctx.run.steps.iter().enumerate() {
-        follows.push(index == ctx.index || step.depends_on.iter().any(|earlier| follows[*earlier]));
+        follows.push(index == ctx.step.index || step.depends_on.iter().any(|earlier| follows[*earlier]));
     }
     let mut others = ctx.run.steps.iter().zip(ctx.summaries).zip(follows).filter(|(_, follows)| !follows);
     let may_come = !ctx.step.actions.is_empty()

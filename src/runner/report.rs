@@ -53,7 +53,7 @@ pub fn group(ctx: StepContext, group: &Group, all: &[ObjectState]) -> Vec<Object
     ctx.emit(Event::Group(mode));
     if !command.is_diff() {
         for line in objects.iter().filter_map(|state| deletion_line(state)) {
-            events.emit_line(ctx.index, line);
+            events.emit_line(ctx.step.index, line);
         }
     }
     note_oversize(ctx, &objects);
@@ -132,7 +132,7 @@ fn name_hand_edits(ctx: StepContext, state: &ObjectState, done: &Done) {
     events.secrets.learn(&live);
     for edit in hand_edits::describe(&state.object.value, &live, &after) {
         if ctx.run.command.is_status() {
-            events.add_finding(ctx.index, id, Problem::EditedByHand, &edit);
+            events.add_finding(ctx.step.index, id, Problem::EditedByHand, &edit);
         } else {
             events.note(format!("{}: {edit}", id.located()));
         }
@@ -190,7 +190,8 @@ pub fn find_predecessor(ctx: StepContext, state: &ObjectState, objects: &[Object
     let mut used = changed.flat_map(|other| {
         references::of(&other.live().value().unwrap_or_default(), &other.object.id.namespace)
     });
-    let listed = || ctx.run.inventories.store(ctx.index)?.entries.keys().find(|id| is_earlier(id)).cloned();
+    let listed =
+        || ctx.run.inventories.store(ctx.step.index)?.entries.keys().find(|id| is_earlier(id)).cloned();
     let client = ctx.run.cluster.connected_client()?.without_retries();
     let newest = || {
         let all = client.list_metadata(resource, &new.namespace).ok()?;
@@ -250,7 +251,8 @@ fn node_port_advice(
         .iter()
         .find(|service| service.list("/spec/ports").iter().any(|held| held["nodePort"] == port))?;
     let id = ObjectId::of(holder);
-    let is_listed = ctx.run.inventories.store(ctx.index).is_some_and(|store| store.entries.contains_key(&id));
+    let is_listed =
+        ctx.run.inventories.store(ctx.step.index).is_some_and(|store| store.entries.contains_key(&id));
     let way_out = if is_listed && objects.iter().all(|other| other.object.id != id) {
         let command = text::kubectl(ctx.run.options, &["-n", &id.namespace, "delete", "service", &id.name]);
         format!("It has left the source, but a prune comes last. Run: {command}")

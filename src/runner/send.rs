@@ -135,7 +135,7 @@ fn call(attempt: &Attempt, options: SendOptions, objects: &[&ObjectState]) -> Ve
         }
     }
     for line in &result.stray_lines {
-        events.emit_output(attempt.ctx.index, line);
+        events.emit_output(attempt.ctx.step.index, line);
     }
     if !options.command.is_delete() {
         let is_written = |outcome: &&Outcome| matches!(outcome, Outcome::Line(_) | Outcome::Stored(_));

@@ -37,13 +37,13 @@ pub fn run(
     run.announce(index);
     let work = || {
         if run.runs_actions(step) {
-            action::run_all(StepContext { run, index, step, summaries: &summaries, earlier })?;
+            action::run_all(StepContext { run, step, summaries: &summaries, earlier })?;
         }
         let follows_writes = !earlier.changed.is_empty() || !earlier.pending_writes.is_empty();
         let mut render = render;
         loop {
             let rendered = render::finish(run, index, render, &mut summaries, follows_writes, &on_render)?;
-            let ctx = StepContext { run, index, step, summaries: &summaries, earlier };
+            let ctx = StepContext { run, step, summaries: &summaries, earlier };
             let result = prepare(ctx, rendered).map_or_else(StepResult::from, Runner::run);
             if !result.outcome.as_ref().is_err_and(|error| error.is::<Overtaken>()) {
                 return anyhow::Ok(result);
@@ -52,7 +52,7 @@ pub fn run(
         }
     };
     let result = work().unwrap_or_else(StepResult::from);
-    run.events.progress(step.name(), None);
+    run.events.end_progress(step);
     if let Err(error) = &result.outcome
         && !run.cancel.is_raised()
         && !error.is::<Cancelled>()
@@ -82,7 +82,7 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     // The step may have been rendered only now, or the run may have connected only now.
     render::namespace_flag::refuse_unused(run, ctx.summaries)?;
     lock::open_inventories(run, &run.cluster.client()?, ctx.summaries)?;
-    if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, ctx.index)) {
+    if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, ctx.step.index)) {
         bail!(Overtaken);
     }
     let Rendered { objects, unselected, charts, .. } = rendered;

@@ -96,6 +96,7 @@ impl Repository {
         let (mut steps, mut has_acted) = (Vec::new(), HashSet::new());
         for (node, depends_on) in order {
             let mut step = Step {
+                index: steps.len(),
                 depends_on,
                 enables_helm: options.enable_helm,
                 timeout: options.timeout(),

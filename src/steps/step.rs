@@ -11,6 +11,8 @@ use crate::text;
 
 #[derive(Debug, Default)]
 pub struct Step {
+    /// Its position in the plan.
+    pub index: usize,
     /// Absolute, with symlinks resolved.
     pub dir: PathBuf,
     /// It was asked for, and is not only a dependency.
