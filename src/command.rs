@@ -18,7 +18,7 @@ pub enum Command {
     },
     /// A preview runs no checks. It has them to tell whether a real run would wait before it prunes.
     Preview {
-        show: Show,
+        show: View,
         checks: Checks,
         prune: bool,
     },
@@ -26,7 +26,7 @@ pub enum Command {
     Check(Checks),
     Delete {
         data: bool,
-        preview: Option<Show>,
+        preview: Option<View>,
     },
     /// `--print-objects`
     PrintObjects,
@@ -61,7 +61,7 @@ impl Removal {
 
 /// What a preview prints.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Show {
+pub enum View {
     /// `--dry-run=server`
     Lines,
     Diff,
@@ -168,9 +168,9 @@ impl Command {
             // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
             _ if options.checks_only => return Ok(Self::Check(Checks::NONE)),
             DryRun::Client => return Ok(Self::Lint { prune }),
-            _ if options.status => Some(Show::Status),
-            _ if options.diff => Some(Show::Diff),
-            DryRun::Server => Some(Show::Lines),
+            _ if options.status => Some(View::Status),
+            _ if options.diff => Some(View::Diff),
+            DryRun::Server => Some(View::Lines),
             DryRun::None => None,
         };
         Ok(match preview {
@@ -195,20 +195,20 @@ impl Command {
 
     /// Whether each object's patch is worked out, as for `--diff` and `--status`.
     pub fn is_diff(self) -> bool {
-        matches!(self.show(), Some(Show::Diff | Show::Status))
+        matches!(self.show(), Some(View::Diff | View::Status))
     }
 
     /// The diff of what this run would write. A run that writes nothing stays as it is.
     pub fn as_diff(self) -> Self {
         match self {
-            Self::Apply { checks, prune } => Self::Preview { show: Show::Diff, checks, prune },
-            Self::Delete { data, preview: None } => Self::Delete { data, preview: Some(Show::Diff) },
+            Self::Apply { checks, prune } => Self::Preview { show: View::Diff, checks, prune },
+            Self::Delete { data, preview: None } => Self::Delete { data, preview: Some(View::Diff) },
             other => other,
         }
     }
 
     pub fn is_status(self) -> bool {
-        self.show() == Some(Show::Status)
+        self.show() == Some(View::Status)
     }
 
     pub fn is_delete(self) -> bool {
@@ -221,7 +221,7 @@ impl Command {
 
     /// Whether `before` actions run, or their previews.
     pub fn runs_actions(self) -> bool {
-        matches!(self, Self::Apply { .. } | Self::Preview { show: Show::Lines | Show::Diff, .. })
+        matches!(self, Self::Apply { .. } | Self::Preview { show: View::Lines | View::Diff, .. })
     }
 
     /// The checks that the run carries out.
@@ -232,7 +232,7 @@ impl Command {
         }
     }
 
-    fn show(self) -> Option<Show> {
+    pub fn show(self) -> Option<View> {
         match self {
             Self::Preview { show, .. } => Some(show),
             Self::Delete { preview, .. } => preview,

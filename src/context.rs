@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
-use crate::approval::changes::Approval;
+use crate::approval::changes::ChangeSet;
 use crate::check::stale_env::ChangedKeys;
 use crate::cluster::client::Client;
 use crate::cluster::contact::Cluster;
 use crate::cluster::write_client::WriteClient;
 use crate::cluster::writer::Writer;
 use crate::command::Command;
+use crate::command::{Removal, View};
 use crate::events::Events;
 use crate::inventory::store::Inventories;
 use crate::k8s::object::ObjectId;
@@ -30,7 +31,11 @@ use crate::text;
 pub struct RunContext<'a> {
     pub command: Command,
     pub options: &'a RunOptions,
-    pub approval: Approval<'a>,
+    pub removal: Removal,
+    /// What a preview shows. It is `None` for every other run.
+    pub view: Option<View>,
+    /// The run may make these changes, and no others.
+    pub approved: Option<&'a ChangeSet>,
     pub steps: &'a [Step],
     /// A watch leaves out the steps whose inputs are as they were.
     pub selected: &'a [bool],
@@ -104,16 +109,29 @@ impl<'a> StepContext<'a> {
     }
 }
 
-/// What a step gives back.
+/// What has become of a step. The prune adds to it, and the history and the digest read it.
+#[derive(Default)]
 pub struct StepResult {
-    pub outcome: Result<()>,
-    /// A step that has failed can have some too.
+    pub ending: Ending,
+    /// An object has changed, or would have in a preview. That can also be so for a step that has failed.
+    pub has_changed: bool,
     pub changes: StepChanges,
+    /// What a diff puts up for approval.
+    pub proposal: ChangeSet,
 }
 
-impl From<anyhow::Error> for StepResult {
-    fn from(error: anyhow::Error) -> Self {
-        Self { outcome: Err(error), changes: StepChanges::default() }
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Ending {
+    /// It was left out, did not get its turn, or was stopped.
+    #[default]
+    Unfinished,
+    Succeeded,
+    Failed,
+}
+
+impl StepResult {
+    pub fn has_succeeded(&self) -> bool {
+        self.ending == Ending::Succeeded
     }
 }
 

@@ -6,14 +6,16 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use crate::approval::changes::{Approval, ChangeSet};
+use crate::approval::changes::ChangeSet;
 use crate::check::definition::CheckKind;
 use crate::cluster::connection::Connection;
 use crate::cluster::contact::Cluster;
 use crate::cluster::writer::Writer;
 use crate::command::Command;
 use crate::command::Removal;
+use crate::command::View;
 use crate::context::RunContext;
+use crate::context::{Ending, StepResult};
 use crate::error::OnceResult;
 use crate::events::{Events, Sink};
 use crate::hooks::annotations::Phase;
@@ -79,8 +81,7 @@ pub fn converge(
         Ok(plan) if reviewer.is_some() || options.expected_digest.is_some() => {
             plan.run_if_approved(command, options, reviewer)
         }
-        Ok(plan) if command.is_diff() && !command.is_status() => plan.diff(command, options, sink).0,
-        Ok(plan) => plan.run((command, options, Approval::NotNeeded), sink),
+        Ok(plan) => plan.run((command, options, None), sink).0,
     }
 }
 
@@ -94,13 +95,18 @@ struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    fn run(&self, (command, options, approval): (Command, &RunOptions, Approval), sink: Sink) -> Report {
+    /// Also gives what a diff puts up for approval.
+    fn run(
+        &self,
+        (command, options, approved): (Command, &RunOptions, Option<&ChangeSet>),
+        sink: Sink,
+    ) -> (Report, ChangeSet) {
         let Self { steps, connection, cancel, .. } = self;
         let (mut events, selected) = (Events::new(command, sink), vec![true; steps.len()]);
         events.direct_sink = self.sink;
         let summaries = &mut vec![None; steps.len()];
-        run_steps(
-            (command, options, approval),
+        let results = run_steps(
+            (command, options, approved),
             steps,
             &selected,
             connection,
@@ -109,7 +115,9 @@ impl Plan<'_> {
             &events,
         );
         let mut report = events.finish(cancel);
-        if let (Approval::Proposing(changes), true) = (approval, report.ok) {
+        let mut changes = ChangeSet::default();
+        results.into_iter().for_each(|result| changes.extend(result.proposal));
+        if report.ok && command.show() == Some(View::Diff) {
             // A plan of nothing but actions has not connected, and its commands still get a context.
             let current = || Some(connection.kubectl.context(options.context.as_deref(), cancel).ok()?.name);
             let context = if report.context.is_empty() {
@@ -117,15 +125,10 @@ impl Plan<'_> {
             } else {
                 report.context.clone()
             };
-            report.has_changes = changes.lock().count() > 0;
-            report.digest = Some(changes.lock().digest(&context, &events.secrets));
+            report.has_changes = changes.count() > 0;
+            report.digest = Some(changes.digest(&context, &events.secrets));
         }
-        report
-    }
-
-    fn diff(&self, command: Command, options: &RunOptions, sink: Sink) -> (Report, ChangeSet) {
-        let changes = Mutex::default();
-        (self.run((command.as_diff(), options, Approval::Proposing(&changes)), sink), changes.into_inner())
+        (report, changes)
     }
 
     /// If the changes are not approved, the report is that of their diff.
@@ -138,14 +141,13 @@ impl Plan<'_> {
             _ => held_back.lock().push(event.clone()),
         };
         let (mut preview, changes) =
-            self.diff(command, options, reviewer.as_ref().map_or(&hold_back, |it| it.show));
+            self.run((command.as_diff(), options, None), reviewer.as_ref().map_or(&hold_back, |it| it.show));
         let refusal =
             preview.ok.then(|| approve(&preview, &changes, options, reviewer)).and_then(Result::err);
         if preview.ok && refusal.is_none() {
             // Another window may have switched the current context while the question was open.
             let context = Some(preview.context).filter(|name| !name.is_empty()).or(options.context.clone());
-            return self
-                .run((command, &RunOptions { context, ..options.clone() }, Approval::Given(&changes)), sink);
+            return self.run((command, &RunOptions { context, ..options.clone() }, Some(&changes)), sink).0;
         }
         let refusal = refusal.map(|error| format!("{error:#}"));
         held_back.into_inner().iter().chain(&refusal.clone().map(Event::Error)).for_each(sink);
@@ -179,16 +181,16 @@ fn approve(
     Ok(())
 }
 
-/// Tells for each step whether it ran and succeeded. A watch brings the `summaries` of the steps that it leaves out.
+/// A watch brings the `summaries` of the steps that it leaves out.
 pub fn run_steps<'a>(
-    (command, options, approval): (Command, &'a RunOptions, Approval<'a>),
+    (command, options, approved): (Command, &'a RunOptions, Option<&'a ChangeSet>),
     steps: &'a [Step],
     selected: &'a [bool],
     connection: &'a Connection,
     summaries: &mut Summaries,
     stop: &Stop,
     events: &'a Events<'a>,
-) -> Vec<bool> {
+) -> Vec<StepResult> {
     steps.iter().for_each(|step| files::learn_names(&step.inputs, &events.secrets));
     let cluster = &Cluster::new(connection, options, events, steps, &stop.cancel);
     // Actions take long and may change the kubeconfig, so a plan with one gets no early start.
@@ -205,7 +207,9 @@ pub fn run_steps<'a>(
         },
         command,
         options,
-        approval,
+        removal: Removal::of(command),
+        view: command.show(),
+        approved,
         steps,
         selected,
         events,
@@ -217,32 +221,34 @@ pub fn run_steps<'a>(
         checkouts: Checkouts::default(),
         writer: Writer::for_command(command),
     };
+    let mut results = Vec::from_iter(steps.iter().map(|_| StepResult::default()));
     let work = || {
-        let outcome = run_phases(&run, summaries);
+        let outcome = run_phases(&run, summaries, &mut results);
         connection.kubectl.standby.end();
-        history::record(&run, outcome.as_deref().ok());
+        history::record(&run, &results, outcome.is_ok());
         outcome
     };
     let outcome = connection
         .proxy
         .with_login_output(|line| events.note_on_connection(line), || lock::while_renewing(&run, work));
-    if events.has_failed() || outcome.is_err() {
+    if outcome.is_err() || results.iter().any(|result| result.ending == Ending::Failed) {
         // The next run of a watch asks again whether the cluster is there.
         *connection.known.lock() = None;
         cluster.warn_of_version_skew();
     }
-    outcome.unwrap_or_else(|error| {
+    if let Err(error) = outcome {
+        results.iter_mut().for_each(|result| result.ending = Ending::Unfinished);
         if !stop.wind_down.is_raised() {
             events.fail(None, &error);
         }
-        vec![false; steps.len()]
-    })
+    }
+    results
 }
 
-fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> {
+fn run_phases(run: &RunContext, summaries: &mut Summaries, results: &mut [StepResult]) -> Result<()> {
     refuse_other_context_early(run)?;
     if run.command == Command::History {
-        return history::report(run).map(|()| vec![true; run.steps.len()]);
+        return history::report(run);
     }
     let connects_early = can_connect_early(run);
     let renders = thread::scope(|scope| {
@@ -255,27 +261,25 @@ fn run_phases(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<bool>> 
     render::namespace_flag::refuse_unused(run, summaries)?;
     let skipped = || render_skipped_dependencies(run);
     if run.command.is_delete() {
-        return delete(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
+        return delete(run, renders, summaries, results);
     }
     if run.command == Command::PrintObjects {
-        return print_objects(run, renders, summaries).map(|()| vec![true; run.steps.len()]);
+        return print_objects(run, renders, summaries);
     }
     if connects_early && !matches!(run.command, Command::Check(_)) {
         lock::open_inventories(run, &run.cluster.client()?, summaries)?;
     }
-    let (succeeded, changes) = scheduler::run(run, renders, summaries);
-    run.events.flush();
-    run.cancel.check()?;
+    scheduler::run(run, renders, summaries, results)?;
     match run.command {
         Command::Apply { .. } | Command::Preview { .. } => {
-            prune::after_steps(run, summaries, &succeeded, &changes, &skipped)?
+            prune::after_steps(run, summaries, results, &skipped)?
         }
         Command::Lint { prune: true } => {
             run.events.note("what would be pruned depends on the cluster; use --dry-run=server")
         }
         _ => {}
     }
-    Ok(succeeded)
+    Ok(())
 }
 
 /// Checks `contexts` before any command runs. If an action has yet to bring the context, the first contact checks it.
@@ -318,7 +322,12 @@ fn print_objects(run: &RunContext, renders: Vec<Render>, summaries: &mut Summari
     Ok(())
 }
 
-pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {
+pub fn delete(
+    run: &RunContext,
+    renders: Vec<Render>,
+    summaries: &mut Summaries,
+    results: &mut [StepResult],
+) -> Result<()> {
     let client = run.cluster.client()?;
     let finish = |(index, render)| render::finish(run, index, render, summaries, false, |_| ());
     let renders: Vec<_> = renders.into_iter().enumerate().map(finish).collect::<Result<_>>()?;
@@ -352,7 +361,7 @@ pub fn delete(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries)
         );
     }
     run.events.flush();
-    prune::delete_targets(run, &client, summaries, &objects, &|| render_skipped_dependencies(run))?;
+    prune::delete_targets(run, &client, summaries, &objects, results, &|| render_skipped_dependencies(run))?;
     markers::delete(run.write_client(&client), &pending)
 }
 

@@ -14,7 +14,7 @@ use crate::error::{MultiError, UsageError};
 use crate::inventory::format::{HistoryEntry, InventoryName};
 use crate::k8s::object::ObjectId;
 use crate::output;
-use crate::report::{Event, Finding, ObjectAction, ObjectReport, Problem, Report, StepReport, StepStatus};
+use crate::report::{Event, Finding, ObjectReport, Problem, Report, StepReport, StepStatus};
 use crate::secrets::Secrets;
 use crate::steps::step::Step;
 use crate::sys::cancel::{Cancel, Cancelled};
@@ -195,26 +195,6 @@ impl<'a> Events<'a> {
         }
     }
 
-    pub fn has_failed(&self) -> bool {
-        !self.state.lock().builder.report.ok
-    }
-
-    /// Whether the step has failed, or the prune of one of its objects.
-    pub fn has_failed_in(&self, step: usize) -> bool {
-        let builder = &self.state.lock().builder;
-        builder.failed_steps.contains(&step)
-            || builder.actions_of(step).any(|action| action == ObjectAction::Failed)
-    }
-
-    pub fn has_changed_objects(&self, step: usize) -> bool {
-        use ObjectAction::*;
-        self.state
-            .lock()
-            .builder
-            .actions_of(step)
-            .any(|action| !matches!(action, Unchanged | Skipped | Failed))
-    }
-
     pub fn add_departed(&self, step: usize, name: &InventoryName, advice: &str) {
         self.add_finding(step, &name.id(), Problem::LeftOver, advice);
         self.state
@@ -317,10 +297,6 @@ impl ReportBuilder {
             steps: BTreeMap::new(),
             has_status: command.is_status(),
         }
-    }
-
-    fn actions_of(&self, step: usize) -> impl Iterator<Item = ObjectAction> {
-        self.steps.get(&step).into_iter().flat_map(|report| &report.objects).map(|object| object.action)
     }
 
     pub fn add(&mut self, step: usize, event: Event) {

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -21,16 +20,6 @@ use crate::k8s::object::ObjectId;
 use crate::plan::state::ObjectState;
 use crate::runner::replacement;
 use crate::secrets::Secrets;
-
-/// What a run has to do with the approved changes.
-#[derive(Clone, Copy)]
-pub enum Approval<'a> {
-    NotNeeded,
-    /// The run is a diff, and collects its changes.
-    Proposing(&'a Mutex<ChangeSet>),
-    /// The run may make these changes, and no others.
-    Given(&'a ChangeSet),
-}
 
 #[derive(Default)]
 pub struct ChangeSet {
@@ -126,6 +115,15 @@ impl ChangeSet {
     /// A `--delete` that keeps every object still removes their inventory, with its history.
     pub fn add_inventory_delete(&mut self, step: usize, name: &InventoryName) {
         self.add_delete(step, &name.id(), &json!({"inventory": name.to_string()}), BTreeSet::new());
+    }
+
+    pub fn extend(&mut self, later: Self) {
+        later
+            .objects
+            .into_iter()
+            .for_each(|(id, changes)| self.objects.entry(id).or_default().extend(changes));
+        self.actions.extend(later.actions);
+        self.kept.extend(later.kept);
     }
 
     pub fn has(&self, id: &ObjectId) -> bool {

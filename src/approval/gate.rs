@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::changes::{self, Approval};
+use super::changes::{self, ChangeSet};
 use crate::context::StepContext;
 use crate::drift::diff;
 use crate::error::{ApiError, MultiError};
@@ -11,14 +11,14 @@ use crate::k8s::object::ObjectId;
 use crate::plan::state::{self, ObjectState};
 use crate::runner::report;
 
-pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
-    let Approval::Proposing(changes) = ctx.run.approval else { return Ok(()) };
+pub fn propose(ctx: StepContext, objects: &[ObjectState], proposal: &mut ChangeSet) {
     // What an earlier step writes may have to be written again, though it matches the live object now.
     let is_written = |state: &ObjectState| {
         state.change().is_write()
             || state.has_changed()
             || state.due_hook().is_some()
-            || changes.lock().has(&state.object.id)
+            || ctx.earlier.changed.contains(&state.object.id)
+            || ctx.earlier.pending_writes.has(&state.object.id)
     };
     let written = state::positions(objects, is_written);
     for state in written.into_iter().map(|at| &objects[at]) {
@@ -35,9 +35,8 @@ pub fn propose(ctx: StepContext, objects: &[ObjectState]) -> Result<()> {
         let is_shown = differs || state.is_replacement() || state.due_hook().is_some();
         let predecessor =
             if state.may_exist() { None } else { report::find_predecessor(ctx, state, objects) };
-        changes.lock().add_write(ctx.step.index, state, predecessor, is_shown);
+        proposal.add_write(ctx.step.index, state, predecessor, is_shown);
     }
-    Ok(())
 }
 
 /// Fails if one of the `members` is about to be written in a way that was not approved.
@@ -46,7 +45,7 @@ pub fn refuse_other_writes(
     objects: &[ObjectState],
     members: impl Iterator<Item = usize>,
 ) -> Result<()> {
-    let Approval::Given(approved) = ctx.run.approval else { return Ok(()) };
+    let Some(approved) = ctx.run.approved else { return Ok(()) };
     // The delete of a replaced object may take others along, which the step then creates again.
     let deleted = objects.iter().filter(|state| state.deletion().is_some());
     let taken_along: Vec<_> = deleted
@@ -74,7 +73,7 @@ pub fn refuse_other_writes(
 
 /// Fails an object that someone has changed between two tries, if the next one would undo that change.
 pub fn refuse_other_retry(ctx: StepContext, state: &mut ObjectState) {
-    let Approval::Given(approved) = ctx.run.approval else { return };
+    let Some(approved) = ctx.run.approved else { return };
     // A Namespace that the diff showed as new has been written by now.
     let is_written = |id: &ObjectId| ctx.earlier.changed.contains(id) || id.group_kind() == kinds::NAMESPACE;
     if state.is_open_write()

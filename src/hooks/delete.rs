@@ -6,6 +6,8 @@ use anyhow::Result;
 
 use super::annotations::{self, DeletePolicy, Order, Phase};
 use super::{due, waves};
+use crate::context::Ending;
+use crate::context::StepResult;
 use crate::context::{RunContext, StepChanges, StepContext};
 use crate::helm::keep;
 use crate::inventory::format::Unfinished;
@@ -27,7 +29,7 @@ pub struct DeleteHooks<'a> {
 impl DeleteHooks<'_> {
     /// Runs the hooks before the delete, unless an earlier run has got past them. Tells whether those after it are owed.
     /// `going` has the objects of the step that are about to be deleted.
-    pub fn begin(&self, going: &[&Candidate], facts: &Facts) -> Result<bool> {
+    pub fn begin(&self, going: &[&Candidate], facts: &Facts, result: &mut StepResult) -> Result<bool> {
         let Self { run, index, sources, .. } = *self;
         match run.inventories.store(index).and_then(|store| store.hooks.unfinished) {
             Some(Unfinished::Delete) => return Ok(true),
@@ -48,15 +50,16 @@ impl DeleteHooks<'_> {
                 .flat_map(|it| facts.live(&it.id))
                 .any(|live| due::runs_on_delete(live, Phase::After)));
         }
-        self.run(Phase::Before).map(|()| true)
+        self.run(Phase::Before, result).map(|()| true)
     }
 
     /// Runs the hooks of a phase, and records that they have passed.
-    pub fn run(&self, phase: Phase) -> Result<()> {
+    pub fn run(&self, phase: Phase, result: &mut StepResult) -> Result<()> {
         let Self { run, index, .. } = *self;
-        let outcome = self.write(phase);
+        let outcome = self.write(phase, result);
         run.events.end_progress(&run.steps[index]);
         if outcome.is_err() && !run.cancel.is_raised() {
+            result.ending = Ending::Failed;
             let other_way = run.steps[index]
                 .inventory
                 .as_ref()
@@ -78,7 +81,7 @@ impl DeleteHooks<'_> {
         Ok(())
     }
 
-    fn write(&self, phase: Phase) -> Result<()> {
+    fn write(&self, phase: Phase, result: &mut StepResult) -> Result<()> {
         let Self { run, index, summaries, sources } = *self;
         let ctx = StepContext { run, step: &run.steps[index], summaries, earlier: &StepChanges::default() };
         let (client, options) = (&ctx.client()?, ChangeOptions::default());
@@ -114,6 +117,6 @@ impl DeleteHooks<'_> {
         waves::assign(&mut objects, None);
         guards::refuse_losses(ctx, client, Vec::from_iter(&mut objects));
         report::failures(ctx, &objects, Ok(()))?;
-        Runner::new(ctx, objects, options, None).run().outcome
+        Runner::new(ctx, objects, options, None).run(result)
     }
 }

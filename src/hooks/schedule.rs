@@ -11,6 +11,8 @@ use super::annotations::{Occasion, Phase};
 use super::markers::{self, Marker};
 use super::{due, hook, waves};
 use crate::cluster::client::Client;
+use crate::command::Removal;
+use crate::command::View;
 use crate::context::StepContext;
 use crate::drift::{self, managed_fields};
 use crate::helm::releases::Release;
@@ -88,7 +90,7 @@ impl<'a> HookState<'a> {
     pub fn has_own_reason(&self, all: &[&ObjectState]) -> bool {
         let run = self.ctx.run;
         let may_prune = || {
-            run.command.has_prune()
+            run.removal == Removal::Prune
                 && run.options.selector().is_none()
                 && facts::may_prune(self.ctx, self.client)
         };
@@ -136,7 +138,7 @@ impl<'a> HookState<'a> {
         let all = Vec::from_iter(objects.iter().chain(left_out));
         let (digest, has_edit, has_own_reason) =
             (due::digest(&all), self.has_edit(&all), self.has_own_reason(&all));
-        let is_status = ctx.run.command.is_status();
+        let is_status = ctx.run.view == Some(View::Status);
         let runs = if is_status {
             self.is_unfinished() || has_edit == Some(true)
         } else {

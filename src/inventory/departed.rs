@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use super::format::{self, InventoryName};
 use super::store;
 use crate::cluster::client::Client;
+use crate::command::Removal;
+use crate::command::View;
 use crate::context::RunContext;
 use crate::error::Cause;
 use crate::k8s::kinds;
@@ -30,7 +32,8 @@ pub fn note_dependencies(
     let own: Vec<_> = run.steps.iter().flat_map(|step| &step.inventory).collect();
     let others = LazyCell::new(|| store::load_others(client, &own));
     let desired = LazyCell::new(|| client.desired(summaries.iter().flatten()));
-    let is_difference = run.command.is_status() || run.command.is_diff() && run.command.has_prune();
+    let is_difference =
+        run.view == Some(View::Status) || run.view == Some(View::Diff) && run.removal == Removal::Prune;
     for index in steps {
         let mut names = BTreeSet::new();
         for name in run.inventories.store(index).map(|store| store.dependencies.clone()).unwrap_or_default() {
@@ -108,7 +111,7 @@ fn note(run: &RunContext, index: usize, name: &InventoryName, at_risk: Option<Ob
             id.located()
         );
         // A real run may list the object elsewhere, and can then advise the delete.
-        return if run.command.is_preview() {
+        return if run.writer.is_none() {
             fault
         } else {
             format!("{fault}; to drop the list and keep the objects, run: {command}")

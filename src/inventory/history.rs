@@ -8,6 +8,7 @@ use super::format::HistoryEntry;
 use super::lease;
 use super::store::InventoryStore;
 use crate::context::RunContext;
+use crate::context::{Ending, StepResult};
 use crate::error::UsageError;
 use crate::render::images::ImageOverride;
 use crate::steps::kustomization::Kustomization;
@@ -44,28 +45,28 @@ fn has_only_downloads(untracked: &Path) -> bool {
 }
 
 /// Adds the run to the history of each step that it has changed or failed in, while it still has their Leases.
-/// `succeeded` tells that for each step, unless the run as a whole has failed.
-pub fn record(run: &RunContext, succeeded: Option<&[bool]>) {
+/// `has_ended_well` is false after an error that belongs to no step.
+pub fn record(run: &RunContext, results: &[StepResult], has_ended_well: bool) {
     let Some(writer) = &run.writer else { return };
-    run.events.flush();
     let outcome = |index: usize| {
         let store =
             run.inventories.store(index).filter(|store| store.exists() && writer.has_lease(&store.name))?;
-        let has_changed = run.events.has_changed_objects(index);
+        let StepResult { ending, has_changed, .. } = results[index];
         // A retry may pass without a write, as when the pods have come up since.
         let is_retry = store
             .history()
             .first()
             .is_some_and(|last| ["failed", "interrupted"].contains(&last.outcome.as_str()));
-        let has_passed = succeeded.is_some_and(|steps| steps[index])
+        let has_passed = has_ended_well
+            && ending == Ending::Succeeded
             && run.command.checks().apply_to(&run.steps[index])
             && !run.options.skip_checks
             && run.options.selector().is_none();
         let outcomes = [
-            (run.events.has_failed_in(index), "failed"),
+            (ending == Ending::Failed, "failed"),
             (run.wind_down.is_raised() && (has_changed || store.is_changing), "interrupted"),
-            (has_changed && succeeded.is_none(), "failed"),
-            (has_changed && run.command.is_delete(), "deleted"),
+            (has_changed && !has_ended_well, "failed"),
+            (has_changed && run.removal.is_delete(), "deleted"),
             (has_changed || is_retry && has_passed, "succeeded"),
         ];
         outcomes.into_iter().find_map(|(holds, outcome)| holds.then_some((index, outcome)))

@@ -12,6 +12,7 @@ use super::format::{Inventory, InventoryName};
 use super::lease;
 use super::store::{self, InventoryStore, Stores};
 use crate::cluster::client::Client;
+use crate::command::View;
 use crate::context::{RunContext, StepContext};
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
@@ -59,7 +60,7 @@ pub fn open_inventories(run: &RunContext, client: &Client, summaries: &Summaries
 fn open(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<Stores> {
     let named = run
         .selected_steps()
-        .filter(|(_, step)| step.is_target || !run.command.is_delete())
+        .filter(|(_, step)| step.is_target || !run.removal.is_delete())
         .filter_map(|(index, step)| Some((step.inventory.as_ref()?, index)));
     let mut named: Vec<_> = named.collect();
     named.sort();
@@ -79,8 +80,8 @@ fn open(run: &RunContext, client: &Client, summaries: &Summaries) -> Result<Stor
     };
     for ((name, index), has_namespace) in named.iter().zip(pool::REQUESTS.map(&named, has_namespace)) {
         if !has_namespace
-            && !run.command.is_delete()
-            && !run.command.is_status()
+            && !run.removal.is_delete()
+            && run.view != Some(View::Status)
             && !may_create_namespace(&run.steps[..=*index], summaries, name)
         {
             return Err(store::missing_namespace(name));

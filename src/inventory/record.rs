@@ -16,7 +16,7 @@ use crate::report::ObjectAction;
 
 /// `None` in a preview, without an inventory, and for the hooks of a delete, which are not listed.
 fn open(StepContext { run, step, .. }: StepContext<'_>) -> Option<(&Writer, MutexGuard<'_, InventoryStore>)> {
-    run.writer.as_ref().filter(|_| !run.command.is_delete()).zip(run.inventories.store(step.index))
+    run.writer.as_ref().filter(|_| !run.removal.is_delete()).zip(run.inventories.store(step.index))
 }
 
 /// Before a write: lists every object that the step may be about to create. After the first time, only the objects

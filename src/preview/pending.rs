@@ -90,6 +90,10 @@ impl PendingWrites {
         self.sources.is_empty()
     }
 
+    pub fn has(&self, id: &ObjectId) -> bool {
+        self.sources.contains_key(id)
+    }
+
     pub fn extend(&mut self, later: Self) {
         self.sources.extend(later.sources);
         self.effects.extend(later.effects);

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use super::candidates::{Facts, KeepReason, Prune, PruneStep, Role, Surroundings, Verdict};
 use super::{decide, needs, neighbours};
-use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::discovery;
 use crate::cluster::read;
@@ -50,7 +49,7 @@ pub fn may_prune(StepContext { run, step, summaries, .. }: StepContext, client: 
     if prune.candidates.is_empty() {
         return false;
     }
-    let mut facts = read_candidates(run, client, &prune);
+    let mut facts = read_candidates(client, &prune);
     facts.surroundings =
         read_surroundings(client, &prune, &facts, &Vec::from_iter(0..prune.candidates.len()));
     let rounds = decide::plan_prune(&prune, &facts);
@@ -68,7 +67,7 @@ pub fn may_prune(StepContext { run, step, summaries, .. }: StepContext, client: 
 }
 
 /// Reads the candidates and the other inventories, but not the surroundings yet.
-pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Facts {
+pub fn read_candidates(client: &Client, prune: &Prune) -> Facts {
     let own: Vec<_> = prune.steps.iter().filter_map(|step| Some(&step.inventory.as_ref()?.0)).collect();
     Facts {
         live: read_live(client, prune),
@@ -77,10 +76,7 @@ pub fn read_candidates(run: &RunContext, client: &Client, prune: &Prune) -> Fact
         pending: HashMap::new(),
         settled: HashMap::new(),
         stuck: BTreeMap::new(),
-        kept_in_diff: match run.approval {
-            Approval::Given(approved) => approved.kept.clone(),
-            _ => BTreeSet::new(),
-        },
+        kept_in_diff: BTreeSet::new(),
     }
 }
 

@@ -17,11 +17,11 @@ use anyhow::{Context, Result, ensure};
 
 use self::candidates::{Prune, PruneStep, Role, Verdict};
 use self::pruner::Pruner;
-use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::discovery;
 use crate::command::Removal;
-use crate::context::{RunContext, StepChanges};
+use crate::command::View;
+use crate::context::{RunContext, StepResult};
 use crate::error::MultiError;
 use crate::inventory::departed;
 use crate::k8s::object::Object;
@@ -35,14 +35,14 @@ pub type RenderSkipped<'a> = &'a dyn Fn() -> Result<Vec<(Step, Result<Arc<Render
 pub fn after_steps(
     run: &RunContext,
     summaries: &Summaries,
-    succeeded: &[bool],
-    changes: &StepChanges,
+    results: &mut [StepResult],
     skipped: RenderSkipped,
 ) -> Result<()> {
     let Some(client) = &run.cluster.connected_client() else { return Ok(()) };
     if run.steps.iter().all(|step| step.inventory.is_none()) {
         return Ok(());
     }
+    let succeeded = Vec::from_iter(results.iter().map(StepResult::has_succeeded));
     departed::note_dependencies(
         run,
         client,
@@ -50,22 +50,21 @@ pub fn after_steps(
         (0..run.steps.len()).filter(|index| succeeded[*index]),
     )?;
     if run.options.selector().is_some() {
-        if run.command.has_prune() {
+        if run.removal == Removal::Prune {
             run.events.note("nothing is pruned in a run with -l");
         }
         return Ok(());
     }
     let role = |index: usize| if succeeded[index] { Role::Applied } else { Role::Untouched };
-    let mut prune = Prune::new(Removal::of(run.command), None, facts::steps(run, client, summaries, role));
-    let is_whole = !run.events.has_failed()
-        && run.selected_steps().all(|(index, _)| succeeded[index])
+    let mut prune = Prune::new(run.removal, None, facts::steps(run, client, summaries, role));
+    let all_steps_succeeded = run.selected_steps().all(|(index, _)| succeeded[index])
         && summaries.iter().all(|summary| summary.as_ref().is_some_and(|summary| !summary.may_be_short));
     // After a failure, entries are only handed over. `--status` deletes nothing, and names what it can.
-    if !is_whole && !run.command.is_status() {
+    if !all_steps_succeeded && run.view != Some(View::Status) {
         let candidates = std::mem::take(&mut prune.candidates);
         prune.candidates = candidates.into_iter().filter(|candidate| prune.has_moved(candidate)).collect();
     }
-    carry_out(run, client, summaries, prune, changes, skipped)
+    carry_out(run, client, summaries, prune, results, skipped)
 }
 
 /// `objects` has those that each step renders and `-l` selects.
@@ -74,6 +73,7 @@ pub fn delete_targets(
     client: &Client,
     summaries: &Summaries,
     objects: &[Vec<Object>],
+    results: &mut [StepResult],
     skipped: RenderSkipped,
 ) -> Result<()> {
     for (step, summary) in run.steps.iter().zip(summaries).filter(|(step, _)| !step.is_target) {
@@ -86,12 +86,8 @@ pub fn delete_targets(
     let role = |index: usize| {
         if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
     };
-    let prune = Prune::new(
-        Removal::of(run.command),
-        run.options.selector(),
-        facts::steps(run, client, summaries, role),
-    );
-    carry_out(run, client, summaries, prune, &StepChanges::default(), skipped)
+    let prune = Prune::new(run.removal, run.options.selector(), facts::steps(run, client, summaries, role));
+    carry_out(run, client, summaries, prune, results, skipped)
 }
 
 fn carry_out(
@@ -99,14 +95,15 @@ fn carry_out(
     client: &Client,
     summaries: &Summaries,
     prune: Prune,
-    changes: &StepChanges,
+    results: &mut [StepResult],
     skipped: RenderSkipped,
 ) -> Result<()> {
     if prune.candidates.is_empty() && !prune.removal.is_delete() {
         return Ok(());
     }
-    let mut facts = facts::read_candidates(run, client, &prune);
-    facts.pending.clone_from(&changes.previewed_writes);
+    let mut facts = facts::read_candidates(client, &prune);
+    facts.pending = results.iter().flat_map(|result| result.changes.previewed_writes.clone()).collect();
+    facts.kept_in_diff = run.approved.map(|approved| approved.kept.clone()).unwrap_or_default();
     let could_go =
         |candidate| matches!(decide::judge_alone(&prune, candidate, &facts), None | Some(Verdict::LeftOver));
     let skipped = if run.options.skip_deps && prune.candidates.iter().any(could_go) {
@@ -133,11 +130,11 @@ fn carry_out(
             inventory: None,
         });
     }
-    let pruned = Pruner::new(run, client, &prune, facts, &changes.predecessors).run(summaries);
+    let pruned = Pruner::new(run, client, &prune, facts, results).run(summaries);
     run.cancel.check()?;
     let has_passed = pruned.is_ok();
     let mut errors = Vec::from_iter(pruned.err());
-    if let Approval::Proposing(changes) = run.approval {
+    if run.view == Some(View::Diff) {
         for (index, _) in
             prune.steps.iter().enumerate().filter(|(_, step)| matches!(step.role, Role::Deleted(_)))
         {
@@ -146,7 +143,7 @@ fn carry_out(
             {
                 run.events
                     .note(format!("a real run would delete the inventory {}, with its history", store.name));
-                changes.lock().add_inventory_delete(index, &store.name);
+                results[index].proposal.add_inventory_delete(index, &store.name);
             }
         }
     }

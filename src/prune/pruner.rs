@@ -10,11 +10,12 @@ use super::candidates::{Candidate, Facts, KeepReason, Prune, Role, Settled, Verd
 use super::cascade::Cascade;
 use super::decide::{Round, plan_prune};
 use super::{facts, neighbours};
-use crate::approval::changes::Approval;
 use crate::cluster::client::Client;
 use crate::cluster::watch;
 use crate::command::Removal;
+use crate::command::View;
 use crate::context::RunContext;
+use crate::context::{Ending, StepResult};
 use crate::drift::managed_fields;
 use crate::error::{ApiError, ApiResult, Cause, Detail, MultiError};
 use crate::hooks::annotations::Phase;
@@ -41,8 +42,7 @@ pub struct Pruner<'a> {
     client: &'a Client<'a>,
     prune: &'a Prune<'a>,
     facts: Facts,
-    /// A diff has shown these beside their successors already.
-    predecessors: &'a HashSet<ObjectId>,
+    results: &'a mut [StepResult],
     /// For each step that has not had its turn on stdout, what has become of its objects.
     unprinted: Vec<Vec<ObjectReport>>,
     /// The steps from this position on have their headers.
@@ -56,10 +56,10 @@ impl<'a> Pruner<'a> {
         client: &'a Client<'a>,
         prune: &'a Prune<'a>,
         facts: Facts,
-        predecessors: &'a HashSet<ObjectId>,
+        results: &'a mut [StepResult],
     ) -> Self {
         let (unprinted, announced) = (vec![Vec::new(); prune.steps.len()], prune.steps.len());
-        Self { run, client, prune, facts, predecessors, unprinted, announced, errors: Vec::new() }
+        Self { run, client, prune, facts, results, unprinted, announced, errors: Vec::new() }
     }
 
     pub fn run(mut self, summaries: &Summaries) -> Result<()> {
@@ -143,8 +143,8 @@ impl<'a> Pruner<'a> {
         }
         self.print_from(step.index);
         if *phase == Phase::After {
-            step.run(Phase::After)?;
-        } else if step.begin(&going, &self.facts)? {
+            step.run(Phase::After, &mut self.results[step.index])?;
+        } else if step.begin(&going, &self.facts, &mut self.results[step.index])? {
             *phase = Phase::After;
             return Ok(true);
         }
@@ -206,7 +206,7 @@ impl<'a> Pruner<'a> {
 
     /// One delete that was not approved stops them all, as the others may count on it.
     fn refuse_other_deletes(&mut self, rounds: &[Round]) -> Result<()> {
-        let Approval::Given(approved) = self.run.approval else { return Ok(()) };
+        let Some(approved) = self.run.approved else { return Ok(()) };
         let verdicts = rounds.iter().flat_map(|round| &round.verdicts);
         let refusal = |(at, verdict): &(usize, Verdict)| {
             let (Candidate { id, step, .. }, Verdict::Delete(cascade)) =
@@ -262,13 +262,13 @@ impl<'a> Pruner<'a> {
         deletes.first().is_none_or(|(first, _)| self.delete(first.step, &deletes))
     }
 
-    fn keep(&self, candidate: &Candidate, reason: &KeepReason) {
+    fn keep(&mut self, candidate: &Candidate, reason: &KeepReason) {
         let duration = if reason.is_for_good() { "" } else { " for now" };
         self.run.events.note(format!("{} is kept{duration}: {reason}", candidate.id.located()));
         if reason.is_for_good() {
             self.forget(candidate);
-        } else if let Approval::Proposing(changes) = self.run.approval {
-            changes.lock().kept.insert(candidate.id.clone());
+        } else {
+            self.results[candidate.step].proposal.kept.insert(candidate.id.clone());
         }
     }
 
@@ -316,7 +316,7 @@ impl<'a> Pruner<'a> {
     }
 
     fn note_leftovers(&self, index: usize, ids: &[&ObjectId]) {
-        if self.run.command.is_status() {
+        if self.run.view == Some(View::Status) {
             let reason = "it has left the source; --prune deletes it once nothing needs it";
             for id in ids {
                 self.run.events.add_finding(index, id, Problem::LeftOver, reason);
@@ -382,18 +382,18 @@ impl<'a> Pruner<'a> {
         let action =
             if self.prune.removal.is_delete() { ObjectAction::Deleted } else { ObjectAction::Pruned };
         let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
-        report.line = outcome::line_for_action(id, report.mode, action, run.command.is_preview());
+        report.line = outcome::line_for_action(id, report.mode, action, run.writer.is_none());
         if action == ObjectAction::Pruned && run.steps.len() > 1 {
             report.step = Some((text::shown(&run.steps[*step].dir), run.steps[*step].is_target));
         }
-        if run.command.is_diff() {
+        self.results[*step].has_changed = true;
+        if run.view == Some(View::Diff) {
             run.events.attach_diff(&mut report, live.clone(), Value::Null);
-            if self.predecessors.contains(id) {
+            // The diff has shown it beside its successor already.
+            if self.results.iter().any(|result| result.changes.predecessors.contains(id)) {
                 report.sides = None;
             }
-        }
-        if let Approval::Proposing(changes) = run.approval {
-            changes.lock().add_delete(*step, id, live, cascade.data.clone());
+            self.results[*step].proposal.add_delete(*step, id, live, cascade.data.clone());
             for data in cascade.data.iter().filter(|data| self.prune.position(data).is_none()) {
                 run.events.note(format!("{} would go with {}", data.located(), id.located()));
             }
@@ -431,6 +431,7 @@ impl<'a> Pruner<'a> {
         let api_version = self.facts.live(id).map_or("", Json::api_version);
         let report = ObjectReport::new(id, api_version, Mode::Apply, ObjectAction::Failed);
         self.unprinted[*step].push(ObjectReport { error: Some(error.clone()), ..report });
+        self.results[*step].ending = Ending::Failed;
         self.errors.push(anyhow!(error));
     }
 }

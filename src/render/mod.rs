@@ -114,7 +114,7 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
 fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
     let basis = Basis::of(run, step)?;
     let rendered = Rendered { basis, ..now(&run.renderer, step)? };
-    for name in run.steps.iter().flat_map(|step| &step.inventory).filter(|_| !run.command.is_delete()) {
+    for name in run.steps.iter().flat_map(|step| &step.inventory).filter(|_| !run.removal.is_delete()) {
         // With no context to go by, an object that names no namespace may well be beside the inventory.
         let current =
             || run.cluster.connection.kubectl.context(run.options.context.as_deref(), &run.cancel).ok();

@@ -21,7 +21,7 @@ pub fn refuse_unused(run: &RunContext, summaries: &Summaries) -> Result<()> {
     let effects: Vec<_> = (0..run.steps.len()).map(|index| effect(run, summaries, index, wanted)).collect();
     let targets: Vec<_> =
         effects.iter().zip(run.steps).filter(|(_, step)| step.is_target).map(|it| it.0).collect();
-    let each_target = targets.chunks(1).filter(|_| run.command.is_delete());
+    let each_target = targets.chunks(1).filter(|_| run.removal.is_delete());
     for steps in each_target.chain([&targets[..], &Vec::from_iter(&effects)]) {
         if let Some(what) = steps.iter().find_map(|step| step.elsewhere.as_ref())
             && !steps.iter().any(|step| step.may_place)
@@ -47,7 +47,7 @@ fn refuse_data_elsewhere(run: &RunContext, summaries: &Summaries, wanted: &str) 
         kinds::PVC => id.namespace.as_ref().is_some_and(|name| name != wanted),
         _ => false,
     });
-    match data.filter(|_| run.command.is_delete() && run.options.delete_data) {
+    match data.filter(|_| run.removal.is_delete() && run.options.delete_data) {
         Some(id) => {
             bail!("--delete-data would take {id}, which is outside -n {wanted}; leave one of the flags out")
         }
@@ -72,7 +72,7 @@ fn effect(run: &RunContext, summaries: &Summaries, index: usize, wanted: &str) -
     let scope = |object: &ObjectSummary| is_namespaced(run, summaries, object);
     Effect {
         // An object of a kind that nothing serves may be on its way into the namespace, but is not there to delete.
-        may_place: here.iter().any(|object| scope(object).unwrap_or(!run.command.is_delete())),
+        may_place: here.iter().any(|object| scope(object).unwrap_or(!run.removal.is_delete())),
         elsewhere: other
             .iter()
             .find(|object| scope(object) == Some(true))

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::cluster::client::Client;
+use crate::command::Removal;
 use crate::context::StepContext;
 use crate::drift::{merge, schema};
 use crate::inventory::additions;
@@ -45,7 +46,7 @@ fn after_run(ctx: StepContext, client: &Client, stored: &Value) -> Value {
         })
     };
     let is_pruned = || {
-        run.command.has_prune()
+        run.removal == Removal::Prune
             && run.options.selector().is_none()
             && summaries.iter().all(Option::is_some)
             && marks::against_prune(stored).is_none()

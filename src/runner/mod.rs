@@ -28,6 +28,7 @@ use crate::check::stale_env;
 use crate::check::{self, CheckContext};
 use crate::cluster::client::Client;
 use crate::command::Command;
+use crate::command::View;
 use crate::context::{StepChanges, StepContext, StepResult};
 use crate::error::Cause;
 use crate::hooks::schedule::Settlement;
@@ -97,12 +98,17 @@ impl<'a> Runner<'a> {
         runner
     }
 
-    pub fn run(mut self) -> StepResult {
+    pub fn run(mut self, result: &mut StepResult) -> Result<()> {
         let mut outcome = self.run_tasks();
         if self.owes_record && !outcome.as_ref().is_err_and(|error| error.is::<Overtaken>()) {
             outcome = self.record(outcome);
         }
-        StepResult { outcome, changes: self.changes }
+        if self.shared.ctx.run.view == Some(View::Diff) {
+            gate::propose(self.shared.ctx, &self.objects, &mut result.proposal);
+        }
+        result.has_changed |= self.objects.iter().any(ObjectState::has_changed);
+        result.changes.extend(self.changes);
+        outcome
     }
 
     /// A real run stops after the task in which an object fails. A preview goes on, to report them all.
@@ -290,7 +296,6 @@ impl<'a> Runner<'a> {
         let Attempt { ctx, client, .. } = attempt;
         let written = written.and_then(|()| {
             dry_run::note_unvalidated_kinds(&attempt, &self.objects);
-            gate::propose(ctx, &self.objects)?;
             // A step that has nothing but the Namespace of its inventory has recorded nothing yet.
             if !state::has_failure(&self.objects) {
                 record::record_intents(ctx, client, &self.objects, None)?;

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use super::attempt::Attempt;
 use super::{advice, observe, replacement, send};
-use crate::approval::changes::Approval;
 use crate::context::StepContext;
 use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::additions;
@@ -117,7 +116,7 @@ fn allow_delete(attempt: &Attempt, state: &ObjectState, cascade: ApiResult<Casca
         })?,
     };
     let refusal = "the mode replace would delete it, and";
-    if let Approval::Given(approved) = attempt.ctx.run.approval
+    if let Some(approved) = attempt.ctx.run.approved
         && let Some(new) = approved.unapproved_data(&state.object.id, &cascade.data)
     {
         return Err(ApiError::other(format!(

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
+use anyhow::Result;
+
 use super::step;
 use crate::context::{RunContext, StepChanges, StepResult};
 use crate::render::summary::{RenderSummary, Summaries};
@@ -15,25 +17,29 @@ use crate::steps::schedule::{Schedule, ScheduledStep, StepState};
 enum Message {
     /// The step's actions have ended and its objects are known.
     Rendered(usize, Box<StepResources>, Option<Arc<RenderSummary>>),
-    /// A step that has panicked has no result.
-    Ended(usize, Option<Box<StepResult>>),
+    Ended(usize, Box<StepResult>),
 }
 
 /// Reports the end of a step's thread even if it panics, as a library user's closure may.
 struct EndGuard {
     sender: Sender<Message>,
     index: usize,
-    result: Option<StepResult>,
+    result: StepResult,
 }
 
 impl Drop for EndGuard {
     fn drop(&mut self) {
-        let _ = self.sender.send(Message::Ended(self.index, self.result.take().map(Box::new)));
+        let _ = self.sender.send(Message::Ended(self.index, std::mem::take(&mut self.result).into()));
     }
 }
 
-/// Tells for each step whether it ran and succeeded, and what all have changed. Late renders are added to `summaries`.
-pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> (Vec<bool>, StepChanges) {
+/// Fills in the `results` of the steps that run. Late renders are added to `summaries`.
+pub fn run(
+    run: &RunContext,
+    renders: Vec<Render>,
+    summaries: &mut Summaries,
+    results: &mut [StepResult],
+) -> Result<()> {
     let mut changes = StepChanges::default();
     let mut schedule = new_schedule(run, &renders);
     let mut renders: HashMap<_, _> = renders.into_iter().enumerate().collect();
@@ -46,7 +52,7 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
                 && let Some(render) = renders.remove(&index)
             {
                 schedule.steps[index].state = StepState::Running;
-                let guard = EndGuard { sender: sender.clone(), index, result: None };
+                let guard = EndGuard { sender: sender.clone(), index, result: StepResult::default() };
                 let (summaries, earlier) = (summaries.to_vec(), changes.clone());
                 scope.spawn(move || run_step(run, render, summaries, &earlier, guard));
             }
@@ -60,29 +66,23 @@ pub fn run(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) ->
                 }
                 Ok(Message::Ended(index, result)) => {
                     schedule.steps[index].state =
-                        if result.as_ref().is_some_and(|result| result.outcome.is_ok()) {
-                            StepState::Succeeded
-                        } else {
-                            StepState::Failed
-                        };
+                        if result.has_succeeded() { StepState::Succeeded } else { StepState::Failed };
                     schedule.stops_on_failure |=
                         run.cluster.connected_client().is_some_and(|client| client.has_lost_cluster());
-                    changes.extend(result.map(|result| result.changes).unwrap_or_default());
+                    changes.extend(result.changes.clone());
+                    results[index] = *result;
                 }
                 Err(_) => break,
             }
         }
     });
-    let succeeded: Vec<_> = schedule.steps.iter().map(|step| step.state == StepState::Succeeded).collect();
+    run.events.flush();
     let has_objects =
         schedule.steps.iter().flat_map(|step| &step.resources).any(|resources| !resources.is_empty());
-    if !has_objects
-        && !succeeded.contains(&false)
-        && let Err(error) = render::refuse_unmatched_selector(run)
-    {
-        run.events.fail(Some(run.steps.len()), &error);
+    if !has_objects && results.iter().all(StepResult::has_succeeded) {
+        render::refuse_unmatched_selector(run)?;
     }
-    (succeeded, changes)
+    Ok(run.cancel.check()?)
 }
 
 fn new_schedule<'a>(run: &RunContext<'a>, renders: &[Render]) -> Schedule<'a> {
@@ -116,5 +116,5 @@ fn run_step(
         let resources = StepResources::of(&rendered.objects, run.steps[index].inventory_namespace());
         let _ = guard.sender.send(Message::Rendered(index, resources.into(), rendered.summary.clone()));
     };
-    guard.result = Some(step::run(run, index, render, summaries, earlier, on_render));
+    guard.result = step::run(run, index, render, summaries, earlier, on_render);
 }

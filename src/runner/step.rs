@@ -6,9 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use anyhow::bail;
 
-use super::{Runner, action, guards, namespaces, observe, report, warnings};
-use crate::approval::changes::Approval;
+use super::action::Actions;
+use super::{Runner, guards, namespaces, observe, report, warnings};
 use crate::command::Command;
+use crate::command::View;
+use crate::context::Ending;
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::drift::corrections::Autoscaled;
 use crate::helm::{keep, takeover};
@@ -35,29 +37,32 @@ pub fn run(
 ) -> StepResult {
     let step = &run.steps[index];
     run.announce(index);
+    let mut result = StepResult::default();
     let work = || {
         if run.runs_actions(step) {
-            action::run_all(StepContext { run, step, summaries: &summaries, earlier })?;
+            Actions { cluster: run.cluster, step, view: run.view, approved: run.approved }
+                .run(&mut result.proposal)?;
         }
         let follows_writes = !earlier.changed.is_empty() || !earlier.pending_writes.is_empty();
         let mut render = render;
         loop {
             let rendered = render::finish(run, index, render, &mut summaries, follows_writes, &on_render)?;
             let ctx = StepContext { run, step, summaries: &summaries, earlier };
-            let result = prepare(ctx, rendered).map_or_else(StepResult::from, Runner::run);
-            if !result.outcome.as_ref().is_err_and(|error| error.is::<Overtaken>()) {
-                return anyhow::Ok(result);
+            match prepare(ctx, rendered).and_then(|runner| runner.run(&mut result)) {
+                Err(error) if error.is::<Overtaken>() => render = Render::Later,
+                ended => return ended,
             }
-            render = Render::Later;
         }
     };
-    let result = work().unwrap_or_else(StepResult::from);
+    let ended = work();
     run.events.end_progress(step);
-    if let Err(error) = &result.outcome
-        && !run.cancel.is_raised()
-        && !error.is::<Cancelled>()
-    {
-        run.events.fail(Some(index), error);
+    match ended {
+        Ok(()) => result.ending = Ending::Succeeded,
+        Err(error) if run.cancel.is_raised() || error.is::<Cancelled>() => {}
+        Err(error) => {
+            result.ending = Ending::Failed;
+            run.events.fail(Some(index), &error);
+        }
     }
     run.events.finish_step(index);
     result
@@ -121,7 +126,8 @@ fn prepare(ctx: StepContext, rendered: Rendered) -> Result<Runner> {
     let hooks = HookState::read(ctx, &client, charts.releases, &all)?;
     // Random values matter to what is live, to the digest of the hooks, and to that of a review.
     let minds_random_values = !left_out.is_empty()
-        || !matches!(run.approval, Approval::NotNeeded)
+        || run.approved.is_some()
+        || run.view == Some(View::Diff)
         || objects
             .iter()
             .any(|it| it.hook.is_some() || it.may_exist() && !kinds::is_namespace_or_crd(&it.object.id));

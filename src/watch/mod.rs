@@ -11,9 +11,9 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use self::files::{Baseline, Files};
-use crate::approval::changes::Approval;
 use crate::cluster::connection::Connection;
 use crate::command::Command;
+use crate::context::StepResult;
 use crate::converge::{Stop, run_steps};
 use crate::events::{Events, Sink};
 use crate::render::summary::RenderSummary;
@@ -141,10 +141,10 @@ impl Watch<'_> {
         let (options, connection) = (&self.options, &self.connection);
         let mut summaries: Vec<_> =
             steps.iter().map(|step| self.summaries.remove(&step.dir).flatten()).collect();
-        let succeeded = std::thread::scope(|scope| {
+        let results = std::thread::scope(|scope| {
             let running = scope.spawn(|| {
                 run_steps(
-                    (self.command, options, Approval::NotNeeded),
+                    (self.command, options, None),
                     steps,
                     &selected,
                     connection,
@@ -164,10 +164,10 @@ impl Watch<'_> {
             running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         self.summaries.extend(steps.iter().map(|step| step.dir.clone()).zip(summaries));
-        let is_whole = selected == succeeded && !events.has_failed();
+        let succeeded = Vec::from_iter(results.iter().map(StepResult::has_succeeded));
         for (index, step) in steps.iter().enumerate().filter(|(index, _)| succeeded[*index]) {
             // A failure anywhere holds back the prune, which this step then still owes.
-            let owes_prune = !is_whole && self.command.has_prune() && step.inventory.is_some();
+            let owes_prune = selected != succeeded && self.command.has_prune() && step.inventory.is_some();
             if !owes_prune && let Some(state) = state(index) {
                 self.converged.insert(step.dir.clone(), state);
             }
