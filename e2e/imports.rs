@@ -9,6 +9,7 @@ use regex::Regex;
 /// The files and folders of `src` that do no I/O, and so import nothing but each other.
 const PURE: &[&str] = &[
     "approval/changes.rs",
+    "approval/gate.rs",
     "check/definition.rs",
     "command.rs",
     "drift/",
@@ -127,8 +128,8 @@ fn a_pure_file_does_no_io_and_imports_only_pure_files() {
 #[test]
 fn the_imports_below_an_item_for_tests_are_seen() {
     let imports = imports();
-    for module in ["check", "prune"] {
-        assert!(imports[&vec![module.to_owned()]].contains(&vec!["context".to_owned()]), "{module}");
+    for (module, imported) in [("check", "report"), ("prune", "context")] {
+        assert!(imports[&vec![module.to_owned()]].contains(&vec![imported.to_owned()]), "{module}");
     }
 }
 

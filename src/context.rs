@@ -1,20 +1,24 @@
 //! What the phases of a run share.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
 use crate::approval::changes::ChangeSet;
+use crate::check::CheckContext;
 use crate::check::stale_env::ChangedKeys;
 use crate::cluster::client::Client;
 use crate::cluster::contact::Cluster;
 use crate::cluster::write_client::WriteClient;
 use crate::cluster::writer::Writer;
+use crate::command::Checks;
 use crate::command::Command;
 use crate::command::{Removal, View};
 use crate::events::Events;
 use crate::inventory::store::Inventories;
 use crate::k8s::object::ObjectId;
+use crate::plan::outcome::Outcome;
 use crate::preview::pending::PendingWrites;
 use crate::preview::shape::ValidShapes;
 use crate::prune::candidates::PendingWrite;
@@ -25,7 +29,6 @@ use crate::run_options::RunOptions;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::git::Checkouts;
-use crate::sys::pool::Pool;
 use crate::text;
 
 pub struct RunContext<'a> {
@@ -46,8 +49,8 @@ pub struct RunContext<'a> {
     pub wind_down: Cancel,
     pub cluster: &'a Cluster<'a>,
     pub renderer: Renderer<'a>,
-    /// The threads that write, which `--jobs` bounds.
-    pub jobs: Pool,
+    /// What follows the writes of a step in a real run.
+    pub checks: Checks,
     pub valid_shapes: ValidShapes,
     pub inventories: Inventories,
     pub checkouts: Checkouts,
@@ -92,20 +95,30 @@ impl<'a> StepContext<'a> {
         Ok(self.run.cluster.client()?.with_timeout(self.step.timeout))
     }
 
-    pub fn emit(&self, event: Event) {
-        self.run.events.emit(self.step.index, event);
+    /// The namespace that the step may have to create before it can lock its inventory. A delete creates none.
+    pub fn inventory_namespace(&self) -> Option<&'a str> {
+        self.step.inventory_namespace().filter(|_| !self.run.removal.is_delete())
     }
 
-    pub fn note(&self, text: impl AsRef<str>) {
-        self.run.events.note(text);
-    }
-
-    pub fn warn(&self, text: impl AsRef<str>) {
-        self.run.events.warn(text);
-    }
-
-    pub fn progress(&self, activity: impl AsRef<str>) {
-        self.run.events.progress(self.step, activity);
+    pub fn checks(
+        self,
+        objects: &'a [Outcome],
+        earlier_jobs: &'a [String],
+        is_fresh: &'a Cell<bool>,
+    ) -> CheckContext<'a> {
+        let Self { run, step, summaries, earlier } = self;
+        let (summary, changed) =
+            (summaries[step.index].as_deref(), run.writer.as_ref().map(|_| &earlier.changed));
+        CheckContext {
+            cluster: run.cluster,
+            step,
+            cancel: &run.wind_down,
+            objects,
+            summary,
+            changed,
+            earlier_jobs,
+            is_fresh,
+        }
     }
 }
 

@@ -38,7 +38,6 @@ use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::files;
 use crate::sys::git::Checkouts;
-use crate::sys::pool::Pool;
 use crate::{prune, text};
 
 /// The two ways to stop a run. `wind_down` is a child of `cancel`.
@@ -215,7 +214,10 @@ pub fn run_steps<'a>(
         events,
         cancel: stop.cancel.clone(),
         wind_down: stop.wind_down.clone(),
-        jobs: Pool::new(options.jobs),
+        checks: match command {
+            Command::Preview { checks, .. } => checks,
+            _ => command.checks(),
+        },
         valid_shapes: ValidShapes::default(),
         inventories: Inventories::default(),
         checkouts: Checkouts::default(),

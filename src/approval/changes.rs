@@ -17,7 +17,8 @@ use crate::inventory::format::InventoryName;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
-use crate::plan::state::ObjectState;
+use crate::plan::outcome::Outcome;
+use crate::plan::planned::Planned;
 use crate::runner::replacement;
 use crate::secrets::Secrets;
 
@@ -57,13 +58,7 @@ enum Operation {
 
 impl ChangeSet {
     /// `predecessor` is the live object that the diff shows in place of a generated one.
-    pub fn add_write(
-        &mut self,
-        step: usize,
-        state: &ObjectState,
-        predecessor: Option<Value>,
-        is_shown: bool,
-    ) {
+    pub fn add_write(&mut self, step: usize, state: &Outcome, predecessor: Option<Value>, is_shown: bool) {
         let (id, sources) = (&state.object.id, sources(state));
         let id = if sources[0].name() == sources[1].name() { id.clone() } else { without_name(id) };
         // By the time of the real run, a hook's earlier Job may have ended.
@@ -141,12 +136,7 @@ impl ChangeSet {
     }
 
     /// `is_written` tells whether the run has changed an object by now.
-    pub fn allows_write(
-        &self,
-        step: usize,
-        state: &ObjectState,
-        is_written: impl Fn(&ObjectId) -> bool,
-    ) -> bool {
+    pub fn allows_write(&self, step: usize, state: &Planned, is_written: impl Fn(&ObjectId) -> bool) -> bool {
         let (id, namespace) = (&state.object.id, &kinds::namespace_id(&state.object.id.namespace));
         // The preview could not see what an earlier step would write, or a controller in a new Namespace.
         let is_from_this_run = || {
@@ -222,7 +212,7 @@ fn without_name(id: &ObjectId) -> ObjectId {
     ObjectId { name: String::new(), ..id.clone() }
 }
 
-fn sources(state: &ObjectState) -> [Value; 2] {
+fn sources(state: &Planned) -> [Value; 2] {
     state.renders().map(|mut source| {
         // A controller may create the object after the diff, as with a new Namespace's account. It is then an addition.
         json::remove(&mut source, &additions::MARK);
@@ -235,7 +225,7 @@ fn sources(state: &ObjectState) -> [Value; 2] {
 
 /// The live object, and our own reckoning of what the write makes of it. A real run waits until an object that
 /// is being deleted is gone.
-pub fn predicted_sides(state: &ObjectState) -> [Value; 2] {
+pub fn predicted_sides(state: &Planned) -> [Value; 2] {
     let live = state.live().value().filter(|live| !live.is_being_deleted());
     let mut after = diff::predict(&state.object, live.as_ref().filter(|_| !state.is_replacement()));
     if let Some(preparation) = state.change().write().and_then(|write| write.preparation.as_ref()) {
@@ -246,7 +236,7 @@ pub fn predicted_sides(state: &ObjectState) -> [Value; 2] {
 
 /// The live content that is lost by the write. What the write leaves alone, such as an autoscaler's count, may
 /// change between the review and the run.
-fn replaced_by(state: &ObjectState, operation: Operation) -> Value {
+fn replaced_by(state: &Planned, operation: Operation) -> Value {
     let [live, after] = predicted_sides(state);
     // The last run of a hook or of the same Job is no content, and may delete itself at any time.
     let is_earlier_run = || {
@@ -329,13 +319,13 @@ mod tests {
 
     fn proposed(source: &str, live: Option<&str>, again: Option<&str>) -> ChangeSet {
         let mut changes = ChangeSet::default();
-        let mut state = ObjectState::from_yaml(source, live);
+        let mut state = Planned::from_yaml(source, live);
         state.twin = again.map(|again| yaml(again).into());
-        changes.add_write(0, &state, None, true);
+        changes.add_write(0, &state.into(), None, true);
         changes
     }
 
-    fn allows(approved: &ChangeSet, step: usize, state: &ObjectState) -> bool {
+    fn allows(approved: &ChangeSet, step: usize, state: &Planned) -> bool {
         approved.allows_write(step, state, |_| false)
     }
 
@@ -355,11 +345,11 @@ mod tests {
             (&pod("", "web:3", ""), Some(old.clone()), false),
         ];
         for (source, live, is_same) in table {
-            let state = ObjectState::from_yaml(source, live.as_deref());
+            let state = Planned::from_yaml(source, live.as_deref());
             assert_eq!(allows(&approved, 0, &state), is_same, "{source} onto {live:?}");
             assert_eq!(digest(&proposed(source, live.as_deref(), None)) == digest(&approved), is_same);
         }
-        assert!(!allows(&approved, 1, &ObjectState::from_yaml(&new, Some(&old))));
+        assert!(!allows(&approved, 1, &Planned::from_yaml(&new, Some(&old))));
         assert_ne!(approved.digest("staging", &Secrets::default()), digest(&approved));
     }
 
@@ -374,7 +364,7 @@ mod tests {
         assert!(!approved.allows_delete(&id, &yaml(&seen)));
         approved.add_delete(0, &id, &yaml(&seen), BTreeSet::new());
         for (now, is_same) in [(live("clusterIP: 10.0.0.2"), true), (live("externalName: hotfix"), false)] {
-            assert_eq!(allows(&approved, 0, &ObjectState::from_yaml(source, Some(&now))), is_same);
+            assert_eq!(allows(&approved, 0, &Planned::from_yaml(source, Some(&now))), is_same);
             assert_eq!(approved.allows_delete(&id, &yaml(&now)), is_same);
         }
     }
@@ -385,7 +375,7 @@ mod tests {
         let [new, other] = ["one", "two"].map(|value| secret("s", "stringData", value));
         let approved = proposed(&new, Some(&old), None);
         for (source, live) in [(&new, &hotfix), (&other, &old)] {
-            assert!(!allows(&approved, 0, &ObjectState::from_yaml(source, Some(live))));
+            assert!(!allows(&approved, 0, &Planned::from_yaml(source, Some(live))));
             assert_eq!(digest(&proposed(source, Some(live), None)), digest(&approved));
         }
         let user_of_generated = |name: &str| {
@@ -407,7 +397,7 @@ mod tests {
         );
         let after = |predecessor: &str| {
             let mut changes = ChangeSet::default();
-            changes.add_write(0, &ObjectState::from_yaml(&same, None), Some(yaml(predecessor)), true);
+            changes.add_write(0, &Outcome::from_yaml(&same, None), Some(yaml(predecessor)), true);
             digest(&changes)
         };
         assert_ne!(after(&same), after(&hotfix));
@@ -447,7 +437,7 @@ mod tests {
             digest(&approved)
         );
         for (image, is_allowed) in [("web:1", true), ("web:2", false)] {
-            let mut state = ObjectState::from_yaml(&render("t", image), None);
+            let mut state = Planned::from_yaml(&render("t", image), None);
             state.twin = Some(yaml(&render("u", image)).into());
             assert_eq!(allows(&approved, 0, &state), is_allowed);
         }

@@ -1,86 +1,75 @@
-//! A step's part in an approval: a diff proposes its writes, and a real run is held to them.
+//! Holds the writes of a real run to the changes that were approved.
 
-use anyhow::Result;
+use std::collections::HashSet;
 
-use super::changes::{self, ChangeSet};
-use crate::context::StepContext;
-use crate::drift::diff;
-use crate::error::{ApiError, MultiError};
+use super::changes::ChangeSet;
+use crate::error::ApiError;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
-use crate::plan::state::{self, ObjectState};
-use crate::runner::report;
+use crate::plan::outcome::Outcome;
 
-pub fn propose(ctx: StepContext, objects: &[ObjectState], proposal: &mut ChangeSet) {
-    // What an earlier step writes may have to be written again, though it matches the live object now.
-    let is_written = |state: &ObjectState| {
-        state.change().is_write()
-            || state.has_changed()
-            || state.due_hook().is_some()
-            || ctx.earlier.changed.contains(&state.object.id)
-            || ctx.earlier.pending_writes.has(&state.object.id)
-    };
-    let written = state::positions(objects, is_written);
-    for state in written.into_iter().map(|at| &objects[at]) {
-        let differs = state.done().filter(|_| state.has_changed()).is_some_and(|done| {
-            let [before, after] = report::diff_sides(state, done);
-            before.is_null() || diff::sides(before, after).is_some()
+pub struct Gate<'a> {
+    pub approved: &'a ChangeSet,
+    /// The position of the step that writes.
+    pub step: usize,
+    /// What the earlier steps have changed.
+    pub changed: &'a HashSet<ObjectId>,
+}
+
+impl Gate<'_> {
+    /// Those of the `members` that are about to be written in a way that was not approved.
+    pub fn unapproved<'o>(&self, objects: &'o [Outcome], members: &[usize]) -> Vec<&'o Outcome> {
+        // The delete of a replaced object may take others along, which the step then creates again.
+        let deleted = objects.iter().filter(|state| state.deletion().is_some());
+        let taken_along: Vec<_> = deleted
+            .flat_map(|state| &state.cascade)
+            .flat_map(|cascade| &cascade.tied)
+            .map(ObjectId::of)
+            .collect();
+        let is_written = |id: &ObjectId| {
+            self.changed.contains(id)
+                || objects.iter().any(|state| state.has_changed() && state.object.id == *id)
+        };
+        let writes = members.iter().map(|at| &objects[*at]).filter(|state| {
+            state.is_pending_write() && (state.may_exist() || !taken_along.contains(&state.object.id))
         });
-        if state.is_replacement() && !differs && state.hook.is_none() && state.done().is_some() {
-            ctx.note(format!(
-                "a real run would replace {}, though it does not differ",
-                state.object.id.located()
-            ));
+        writes.filter(|state| !self.approved.allows_write(self.step, state, is_written)).collect()
+    }
+
+    /// Fails an object that someone has changed between two tries, if the next one would undo that change.
+    pub fn refuse_other_retry(&self, state: &mut Outcome) {
+        // A Namespace that the diff showed as new has been written by now.
+        let is_written = |id: &ObjectId| self.changed.contains(id) || id.group_kind() == kinds::NAMESPACE;
+        if state.is_pending_write()
+            && state.may_exist()
+            && state.deletion().is_none()
+            && !self.approved.allows_write(self.step, state, is_written)
+        {
+            state.fail(ApiError::other("it has changed in the cluster since the diff was approved"));
         }
-        let is_shown = differs || state.is_replacement() || state.due_hook().is_some();
-        let predecessor =
-            if state.may_exist() { None } else { report::find_predecessor(ctx, state, objects) };
-        proposal.add_write(ctx.step.index, state, predecessor, is_shown);
     }
 }
 
-/// Fails if one of the `members` is about to be written in a way that was not approved.
-pub fn refuse_other_writes(
-    ctx: StepContext,
-    objects: &[ObjectState],
-    members: impl Iterator<Item = usize>,
-) -> Result<()> {
-    let Some(approved) = ctx.run.approved else { return Ok(()) };
-    // The delete of a replaced object may take others along, which the step then creates again.
-    let deleted = objects.iter().filter(|state| state.deletion().is_some());
-    let taken_along: Vec<_> = deleted
-        .flat_map(|state| &state.cascade)
-        .flat_map(|cascade| &cascade.tied)
-        .map(ObjectId::of)
-        .collect();
-    let is_written = |id: &ObjectId| {
-        ctx.earlier.changed.contains(id)
-            || objects.iter().any(|state| state.has_changed() && state.object.id == *id)
-    };
-    let writes = members.map(|at| &objects[at]).filter(|state| {
-        state.is_open_write() && (state.may_exist() || !taken_along.contains(&state.object.id))
-    });
-    let errors =
-        writes.filter(|state| !approved.allows_write(ctx.step.index, state, is_written)).map(|state| {
-            ctx.run.events.unapproved_change(
-                &ctx.step.name(),
-                &state.object.id,
-                changes::predicted_sides(state),
-            )
-        });
-    MultiError::result(errors.collect())
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Fails an object that someone has changed between two tries, if the next one would undo that change.
-pub fn refuse_other_retry(ctx: StepContext, state: &mut ObjectState) {
-    let Some(approved) = ctx.run.approved else { return };
-    // A Namespace that the diff showed as new has been written by now.
-    let is_written = |id: &ObjectId| ctx.earlier.changed.contains(id) || id.group_kind() == kinds::NAMESPACE;
-    if state.is_open_write()
-        && state.may_exist()
-        && state.deletion().is_none()
-        && !approved.allows_write(ctx.step.index, state, is_written)
-    {
-        state.fail(ApiError::other("it has changed in the cluster since the diff was approved"));
+    #[test]
+    fn a_write_over_a_hotfix_passes_only_if_this_run_has_made_that() {
+        let with = |value| {
+            format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{key: {value}}}}}")
+        };
+        let onto = |live| Outcome::from_yaml(&with("new"), Some(&with(live)));
+        let mut approved = ChangeSet::default();
+        approved.add_write(0, &onto("old"), None, true);
+        let ours = HashSet::from([onto("old").object.id.clone()]);
+        for (live, changed, is_refused) in
+            [("old", &HashSet::new(), false), ("hotfix", &HashSet::new(), true), ("hotfix", &ours, false)]
+        {
+            let (gate, mut objects) = (Gate { approved: &approved, step: 0, changed }, [onto(live)]);
+            assert_eq!(!gate.unapproved(&objects, &[0]).is_empty(), is_refused, "{live}");
+            gate.refuse_other_retry(&mut objects[0]);
+            assert_eq!(objects[0].error().is_some(), is_refused, "{live}");
+        }
     }
 }

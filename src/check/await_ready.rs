@@ -17,7 +17,7 @@ use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, split_api_version};
 use crate::k8s::status::Readiness;
-use crate::plan::state::ObjectState;
+use crate::plan::outcome::Outcome;
 use crate::sys::pool;
 use crate::text::{duration, indented};
 
@@ -38,7 +38,7 @@ pub fn await_readiness<'a>(shared: &'a CheckContext<'a>, members: &[usize]) -> R
     let mut monitor = PodMonitor::new(&client, Scrutiny::Crashes);
     let mut pending: Vec<_> = members.iter().map(|at| &shared.objects[*at]).collect();
     // The pods of the workloads that the step leaves alone are read side by side, and not one by one below.
-    let is_ready_as_read = |state: &&&ObjectState| {
+    let is_ready_as_read = |state: &&&Outcome| {
         (shared.is_fresh.get() || is_workload(state) && !state.change().is_write())
             && matches!(check.status(state, state.live()), Readiness::Ready(_))
     };
@@ -116,20 +116,20 @@ pub fn unready_objects<'a>(shared: &CheckContext<'a>) -> Result<Vec<(&'a ObjectI
     Ok(reasons.into_iter().flatten().collect())
 }
 
-fn is_workload(state: &ObjectState) -> bool {
+fn is_workload(state: &Outcome) -> bool {
     monitor::keeps_running(&state.object.id) && !state.is_hook_job()
 }
 
-fn workloads(states: &[&ObjectState]) -> impl Iterator<Item = Value> {
+fn workloads(states: &[&Outcome]) -> impl Iterator<Item = Value> {
     states.iter().filter(|state| is_workload(state)).filter_map(|state| state.live().value())
 }
 
 impl ReadinessCheck<'_> {
-    fn status(&mut self, state: &ObjectState, live: &Live) -> Readiness {
+    fn status(&mut self, state: &Outcome, live: &Live) -> Readiness {
         self.try_status(state, live).unwrap_or_else(Readiness::from)
     }
 
-    fn try_status(&mut self, state: &ObjectState, live: &Live) -> ApiResult<Readiness> {
+    fn try_status(&mut self, state: &Outcome, live: &Live) -> ApiResult<Readiness> {
         let id = &state.object.id;
         if state.is_hook_job() && matches!(live, Live::Present(_) | Live::Missing) {
             return self.status_of_hook(state, live);
@@ -164,7 +164,7 @@ impl ReadinessCheck<'_> {
     }
 
     /// Only the Job that this run has started counts, and not another run's of the same name.
-    fn status_of_hook(&self, state: &ObjectState, live: &Live) -> ApiResult<Readiness> {
+    fn status_of_hook(&self, state: &Outcome, live: &Live) -> ApiResult<Readiness> {
         let (id, uid) = (&state.object.id, state.hook_job_uid().or(live.uid()).unwrap_or_default());
         let has_events = id.group_kind() == kinds::JOB;
         let job = match live.value().filter(|job| job.uid() == uid) {

@@ -10,8 +10,8 @@ use crate::cluster::client::Client;
 use crate::cluster::contact::Cluster;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
+use crate::plan::outcome::Outcome;
 use crate::plan::references;
-use crate::plan::state::ObjectState;
 use crate::render::summary::RenderSummary;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
@@ -22,7 +22,7 @@ pub struct CheckContext<'a> {
     pub step: &'a Step,
     /// A new save may cut a check short.
     pub cancel: &'a Cancel,
-    pub objects: &'a [ObjectState],
+    pub objects: &'a [Outcome],
     pub summary: Option<&'a RenderSummary>,
     /// What the earlier steps have changed. It is `None` in a run that writes nothing.
     pub changed: Option<&'a HashSet<ObjectId>>,
@@ -41,7 +41,7 @@ impl<'a> CheckContext<'a> {
         self.cluster.events.progress(self.step, activity);
     }
 
-    pub fn rendered(&self, id: &ObjectId) -> Option<&'a ObjectState> {
+    pub fn rendered(&self, id: &ObjectId) -> Option<&'a Outcome> {
         self.objects.iter().find(|state| state.object.id == *id)
     }
 

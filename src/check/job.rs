@@ -14,14 +14,11 @@ use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::status::{Readiness, true_condition};
 use crate::k8s::{kinds, selector, type_name};
-use crate::plan::state::ObjectState;
+use crate::plan::outcome::Outcome;
 
 /// Before the apply: the uids of the Jobs whose events must not count.
-pub fn earlier_jobs<'a>(
-    client: &Client,
-    objects: impl Iterator<Item = &'a ObjectState>,
-) -> Result<Vec<String>> {
-    let may_go = |state: &&ObjectState| {
+pub fn earlier_jobs<'a>(client: &Client, objects: impl Iterator<Item = &'a Outcome>) -> Result<Vec<String>> {
+    let may_go = |state: &&Outcome| {
         state.object.id.group_kind() == kinds::JOB
             && state.hook.is_none()
             && !state.object.value.at("/spec/ttlSecondsAfterFinished").is_null()

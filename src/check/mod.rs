@@ -27,6 +27,8 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 
 use self::definition::{Check, CheckKind};
+use crate::command::Checks;
+use crate::plan::planned::positions;
 use crate::report::{CheckReport, Event};
 use crate::steps::step::Declared;
 use crate::text::{duration, indented, shown};
@@ -35,8 +37,17 @@ pub use self::await_ready::{await_readiness, unready_objects};
 pub use self::context::CheckContext;
 pub use self::job::earlier_jobs;
 
+/// Waits until the step's objects are ready, and runs the checks of its settings, as far as `checks` asks for each.
+pub fn run_all(shared: &CheckContext, checks: Checks) -> Result<()> {
+    let members = positions(shared.objects, |state| state.hook.is_none());
+    if checks.awaits_readiness(shared.step) && !members.is_empty() {
+        await_readiness(shared, &members)?;
+    }
+    (0..shared.step.checks.len()).filter(|_| checks.declared).try_for_each(|position| run(shared, position))
+}
+
 /// Runs the check with this position in the step.
-pub fn run(shared: &CheckContext, position: usize) -> Result<()> {
+fn run(shared: &CheckContext, position: usize) -> Result<()> {
     let (step, events, number) = (shared.step, shared.cluster.events, position + 1);
     let (declared, total) = (&step.checks[position], step.checks.len());
     let check = &declared.item;

@@ -8,8 +8,8 @@ use crate::drift;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
+use crate::plan::outcome::Outcome;
 use crate::plan::restarts;
-use crate::plan::state::ObjectState;
 use crate::run_options::RunOptions;
 use crate::text;
 
@@ -17,13 +17,13 @@ use crate::text;
 pub type ChangedKeys = HashMap<ObjectId, BTreeSet<String>>;
 
 /// Of each existing ConfigMap or Secret that the step has written.
-pub fn changed_keys(objects: &[ObjectState]) -> ChangedKeys {
+pub fn changed_keys(objects: &[Outcome]) -> ChangedKeys {
     let written = objects.iter().filter(|state| restarts::is_config(state) && state.change().is_write());
     written.filter_map(|state| Some((state.object.id.clone(), restarts::changed_keys(state)?))).collect()
 }
 
 /// For a workload that reads a changed key into its environment, and does not roll.
-pub fn note(state: &ObjectState, changed: &ChangedKeys, options: &RunOptions) -> Option<String> {
+pub fn note(state: &Outcome, changed: &ChangedKeys, options: &RunOptions) -> Option<String> {
     let id = &state.object.id;
     if changed.is_empty() || !kinds::ROLLOUT_KINDS.contains(&id.group_kind()) {
         return None;

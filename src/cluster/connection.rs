@@ -16,6 +16,7 @@ use crate::run_options::RunOptions;
 use crate::steps::input::Input;
 use crate::sys::cancel::Stopwatch;
 use crate::sys::files::Snapshot;
+use crate::sys::pool::Pool;
 use crate::sys::pool::{MAX_REQUESTS, Semaphore};
 use crate::sys::process;
 
@@ -23,6 +24,8 @@ pub struct Connection {
     pub kubectl: Arc<Kubectl>,
     pub proxy: Proxy,
     pub requests: Semaphore,
+    /// The threads that write, which `--jobs` bounds.
+    pub jobs: Pool,
     /// The kubeconfig as the proxy has read it.
     kubeconfig: Mutex<Snapshot>,
     /// The `Date` of the latest reply, and when that came.
@@ -50,6 +53,7 @@ impl Connection {
             proxy: Proxy::new(kubectl.clone()),
             kubectl,
             requests: Semaphore::new(MAX_REQUESTS),
+            jobs: Pool::new(options.jobs),
             kubeconfig: Mutex::new(Snapshot::of(&files)),
             server_time: Mutex::default(),
             silent_since: Mutex::default(),

@@ -7,8 +7,8 @@ use anyhow::{Result, bail};
 use super::random::{self, RandomField, Renders, Verdict};
 use super::releases::Release;
 use crate::cluster::client::Client;
-use crate::context::StepContext;
 use crate::error::ApiError;
+use crate::events::Events;
 use crate::hooks::annotations::Order;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
@@ -16,13 +16,15 @@ use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::plan::change::{Change, ChangeOptions};
 use crate::plan::mode::Mode;
-use crate::plan::state::ObjectState;
+use crate::plan::planned::Planned;
 use crate::render;
+use crate::render::renderer::Renderer;
 use crate::runner::observe;
+use crate::steps::step::Step;
 
 /// Renders the step once more, and gives each object that comes out differently its `twin`. Gives the releases of that render.
-fn find_twins(ctx: StepContext, mut objects: Vec<&mut ObjectState>) -> Result<Vec<Release>> {
-    let again = render::now(&ctx.run.renderer, ctx.step)?;
+fn find_twins(renderer: &Renderer, step: &Step, mut objects: Vec<&mut Planned>) -> Result<Vec<Release>> {
+    let again = render::now(renderer, step)?;
     let ids: HashMap<_, _> =
         objects.iter().enumerate().map(|(at, state)| (SourceId::of(&state.object.value), at)).collect();
     let mut is_found = vec![false; objects.len()];
@@ -45,13 +47,14 @@ fn find_twins(ctx: StepContext, mut objects: Vec<&mut ObjectState>) -> Result<Ve
 
 /// Gives the errors of the objects that must not be written. What `-l` leaves out may have a value that they share.
 pub fn keep_values(
-    ctx: StepContext,
+    renderer: &Renderer,
     client: &Client,
+    step: &Step,
     options: &ChangeOptions,
-    objects: &mut [ObjectState],
-    left_out: &mut [ObjectState],
+    objects: &mut [Planned],
+    left_out: &mut [Planned],
 ) -> Result<HashMap<ObjectId, ApiError>> {
-    let releases = find_twins(ctx, objects.iter_mut().chain(&mut *left_out).collect())?;
+    let releases = find_twins(renderer, step, objects.iter_mut().chain(&mut *left_out).collect())?;
     let mut others: Vec<_> = left_out.iter_mut().filter(|state| state.twin.is_some()).collect();
     observe::refetch_live(client, options, &mut others);
     let mut by_release: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -80,7 +83,7 @@ pub fn keep_values(
             }
         });
         let fields = random::judge(&Vec::from_iter(renders));
-        keep(ctx, options, &mut states, &fields);
+        keep(client.events, options, &mut states, &fields);
         errors.extend(
             fields
                 .iter()
@@ -90,12 +93,12 @@ pub fn keep_values(
     Ok(errors)
 }
 
-fn keep(ctx: StepContext, options: &ChangeOptions, states: &mut [&mut ObjectState], fields: &[RandomField]) {
+fn keep(events: &Events, options: &ChangeOptions, states: &mut [&mut Planned], fields: &[RandomField]) {
     let mut kept: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let mut set = |state: &mut ObjectState, field: &RandomField, value: &serde_json::Value| {
+    let mut set = |state: &mut Planned, field: &RandomField, value: &serde_json::Value| {
         let mut source = state.object.value.clone();
         source.pointer_mut(&field.pointer).into_iter().for_each(|random| random.clone_from(value));
-        ctx.run.events.secrets.learn(&source);
+        events.secrets.learn(&source);
         state.replace_source(source, options);
         kept.entry(field.object).or_default().push(field.path.clone());
     };
@@ -106,7 +109,7 @@ fn keep(ctx: StepContext, options: &ChangeOptions, states: &mut [&mut ObjectStat
     }
     let has_new_config = states.iter().any(|state| {
         matches!(state.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
-            && state.is_open_write()
+            && state.is_write()
             && !state.has_same_source()
     });
     for field in fields {
@@ -116,7 +119,7 @@ fn keep(ctx: StepContext, options: &ChangeOptions, states: &mut [&mut ObjectStat
     }
     for (state, paths) in kept.into_iter().map(|(at, paths)| (&states[at], paths.join(", "))) {
         if state.may_exist() && !matches!(state.change(), Change::Leave) {
-            ctx.note(format!(
+            events.note(format!(
                 "{} keeps its live {paths}, which the chart makes at random",
                 state.object.id.located()
             ));
@@ -124,7 +127,7 @@ fn keep(ctx: StepContext, options: &ChangeOptions, states: &mut [&mut ObjectStat
     }
 }
 
-fn refusal(states: &[&mut ObjectState], RandomField { path, verdict, .. }: &RandomField) -> Option<ApiError> {
+fn refusal(states: &[&mut Planned], RandomField { path, verdict, .. }: &RandomField) -> Option<ApiError> {
     let fault = match verdict {
         Verdict::Edited => {
             format!("the chart has changed {path}, and applying that would replace the random value in it")

@@ -14,7 +14,7 @@ use crate::inventory::format;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
-use crate::plan::state::ObjectState;
+use crate::plan::planned::Planned;
 use crate::render::summary::Summaries;
 use crate::steps::step::Step;
 use crate::text::indented;
@@ -27,13 +27,13 @@ pub fn read(
     step: &Step,
     summaries: &Summaries,
     releases: &[Release],
-    objects: &[ObjectState],
+    objects: &[Planned],
 ) -> Result<HashMap<ObjectId, Value>> {
     let mut manifests = HashMap::new();
     for release in releases.iter().filter(|release| !release.is_install) {
         let Some(name) = &release.helm_name else { continue };
-        let is_helms = |state: &&ObjectState| {
-            state.is_open_write()
+        let is_helms = |state: &&Planned| {
+            state.is_write()
                 && state.live().value().is_some_and(|live| {
                     live.annotation("meta.helm.sh/release-name") == Some(name)
                         && live.annotation("meta.helm.sh/release-namespace") == Some(&release.namespace)

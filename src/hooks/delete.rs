@@ -16,7 +16,8 @@ use crate::plan::change::ChangeOptions;
 use crate::prune::candidates::{Candidate, Facts};
 use crate::prune::cascade::DATA_KINDS;
 use crate::render::summary::Summaries;
-use crate::runner::{Runner, guards, observe, report};
+use crate::runner::planner::{self, StepPlan};
+use crate::runner::{guards, observe, report, step};
 
 /// The delete hooks of one target.
 pub struct DeleteHooks<'a> {
@@ -97,11 +98,12 @@ impl DeleteHooks<'_> {
         let unresolved = |objects: Vec<&Object>| {
             objects.into_iter().map(|it| it.clone().with_id(SourceId::of(&it.value))).collect()
         };
-        let mut objects = observe::fetch_live(ctx, client, unresolved(hooks), &options);
+        let mut objects = planner::read(ctx, client, unresolved(hooks), &options);
         let mut refusals = HashMap::new();
         if ctx.step.may_have_charts() {
             let mut others = observe::resolve_without_reading(client, unresolved(others));
-            refusals = keep::keep_values(ctx, client, &options, &mut objects, &mut others)?;
+            refusals =
+                keep::keep_values(&run.renderer, client, ctx.step, &options, &mut objects, &mut others)?;
         }
         for state in &mut objects {
             // What an apply has written is left to the delete itself, which knows what has to stay.
@@ -112,11 +114,11 @@ impl DeleteHooks<'_> {
                 hook.is_shown = true;
             }
             state.make_due(phase, &options);
-            refusals.remove(&state.object.id).into_iter().for_each(|error| state.fail(error));
+            state.refusal = refusals.remove(&state.object.id).or(state.refusal.take());
         }
         waves::assign(&mut objects, None);
-        guards::refuse_losses(ctx, client, Vec::from_iter(&mut objects));
-        report::failures(ctx, &objects, Ok(()))?;
-        Runner::new(ctx, objects, options, None).run(result)
+        guards::refuse_losses(ctx, client, &mut Vec::from_iter(&mut objects));
+        report::refusals(ctx, &objects)?;
+        step::carry_out(ctx, StepPlan { objects, options, settlement: None }, result)
     }
 }

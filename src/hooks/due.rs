@@ -14,8 +14,10 @@ use crate::k8s::json::Json;
 use crate::k8s::object::{Object, ObjectId, SourceId};
 use crate::k8s::{kinds, marks};
 use crate::plan::mode::Mode;
+use crate::plan::outcome::Outcome;
+use crate::plan::planned::Planned;
+use crate::plan::planned::positions;
 use crate::plan::references;
-use crate::plan::state::{self, ObjectState};
 use crate::prune::cascade;
 use crate::secrets::Secrets;
 
@@ -41,14 +43,14 @@ pub fn needs_record(object: &Value) -> bool {
 }
 
 /// The hooks that can run again. An edit of any other is no reason for a run.
-fn repeatable<'a>(objects: &[&'a ObjectState]) -> impl Iterator<Item = &'a ObjectState> {
+fn repeatable<'a>(objects: &[&'a Planned]) -> impl Iterator<Item = &'a Planned> {
     let is_repeatable = |hook: &hook::Hook| !phases(&hook.spec, Occasion::Upgrade).is_empty();
     objects.iter().copied().filter(move |state| state.hook.as_deref().is_some_and(is_repeatable))
 }
 
 /// One digest of the hooks among a step's objects, or an empty one for none. It has nothing that a chart makes at
 /// random, and no value of a Secret, which could be guessed from it.
-pub fn digest(objects: &[&ObjectState]) -> String {
+pub fn digest(objects: &[&Planned]) -> String {
     let secrets = Secrets::default();
     for state in objects.iter().filter(|state| state.object.id.group_kind() == kinds::SECRET) {
         [&state.object.value]
@@ -56,7 +58,7 @@ pub fn digest(objects: &[&ObjectState]) -> String {
             .chain(state.twin.as_deref())
             .for_each(|secret| secrets.learn(secret));
     }
-    let digest = |state: &ObjectState| {
+    let digest = |state: &Planned| {
         let mut renders = state.renders();
         renders.iter_mut().for_each(|render| secrets.mask_object(render));
         ownership::digest(&random::fixed_part(&renders[0], &renders[1]))
@@ -67,15 +69,15 @@ pub fn digest(objects: &[&ObjectState]) -> String {
 }
 
 /// Whether an inventory that has no digest of all the hooks has each one's own.
-pub fn match_their_entries(objects: &[&ObjectState], inventory: &Inventory) -> bool {
-    repeatable(objects).all(|ObjectState { object, .. }| {
+pub fn match_their_entries(objects: &[&Planned], inventory: &Inventory) -> bool {
+    repeatable(objects).all(|Planned { object, .. }| {
         let source = (object.id.group_kind() != kinds::SECRET).then(|| ownership::source_digest(object));
         inventory.get(&object.id).is_some_and(|entry| entry.source == source)
     })
 }
 
 /// Whether a hook that is a Secret has other values than the live one. That cannot be told if it is gone.
-pub fn has_changed_secret(objects: &[&ObjectState]) -> Option<bool> {
+pub fn has_changed_secret(objects: &[&Planned]) -> Option<bool> {
     let mut is_known = true;
     for state in repeatable(objects).filter(|state| state.object.id.group_kind() == kinds::SECRET) {
         let source = &state.object.value;
@@ -135,14 +137,14 @@ pub fn can_name_a_step(id: &ObjectId) -> bool {
 
 /// The hooks that have passed and that no later wave needs, the last one first. Helm cleans up at the end of each phase,
 /// while an Argo CD hook that is no Job may serve a later phase too.
-pub fn finished(objects: &[ObjectState], wave: usize) -> Vec<usize> {
+pub fn finished(objects: &[Outcome], wave: usize) -> Vec<usize> {
     let later: Vec<_> =
         objects.iter().filter(|state| state.wave > wave).filter_map(|it| it.due_hook()).collect();
-    let mut finished = state::positions(objects, |state| {
+    let mut finished = positions(objects, |state| {
         state.due_hook().is_some_and(|hook| {
             let serves_all = !hook.spec.is_helm && !state.is_hook_job();
-            hook.has_passed
-                && !hook.is_cleaned_up
+            state.has_passed
+                && !state.is_cleaned_up
                 && !later.iter().any(|other| serves_all || other.due == hook.due)
         })
     });
@@ -155,12 +157,9 @@ mod tests {
     use super::*;
     use crate::testing::yaml;
 
-    fn hook(kind: &str, event: &str, body: &str) -> ObjectState {
+    fn hook(kind: &str, event: &str, body: &str) -> Planned {
         let metadata = format!("{{name: a, annotations: {{helm.sh/hook: '{event}'}}}}");
-        ObjectState::from_yaml(
-            &format!("{{apiVersion: v1, kind: {kind}, metadata: {metadata}, {body}}}"),
-            None,
-        )
+        Planned::from_yaml(&format!("{{apiVersion: v1, kind: {kind}, metadata: {metadata}, {body}}}"), None)
     }
 
     #[test]

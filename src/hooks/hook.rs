@@ -20,14 +20,11 @@ pub struct Hook {
     pub due: Option<Phase>,
     /// A diff shows it as a new object, unless it differs from the live one.
     pub is_shown: bool,
-    pub has_passed: bool,
-    /// Its delete policy has been carried out.
-    pub is_cleaned_up: bool,
 }
 
 impl Hook {
     pub fn new(spec: HookSpec) -> Self {
-        Self { spec, due: None, is_shown: false, has_passed: false, is_cleaned_up: false }
+        Self { spec, due: None, is_shown: false }
     }
 
     pub fn change(&self, object: &Object, live: &Live, options: &ChangeOptions) -> Change {

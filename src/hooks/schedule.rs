@@ -6,24 +6,28 @@
 use std::cell::OnceCell;
 
 use anyhow::{Result, bail};
+use parking_lot::MutexGuard;
 
 use super::annotations::{Occasion, Phase};
 use super::markers::{self, Marker};
 use super::{due, hook, waves};
 use crate::cluster::client::Client;
+use crate::cluster::write_client::WriteClient;
 use crate::command::Removal;
 use crate::command::View;
 use crate::context::StepContext;
 use crate::drift::{self, managed_fields};
 use crate::helm::releases::Release;
 use crate::inventory::format::{HookRecord, ReleaseState, Unfinished};
+use crate::inventory::store::InventoryStore;
 use crate::k8s::object::SourceId;
 use crate::plan::change::{Change, ChangeOptions};
-use crate::plan::state::{ObjectState, WriteMode};
-use crate::preview::pending::PendingWrites;
+use crate::plan::outcome::Outcome;
+use crate::plan::planned::Planned;
+use crate::preview::dry_run;
 use crate::prune::facts;
-use crate::runner::attempt::{Attempt, Counters};
-use crate::runner::send;
+use crate::runner::send::Sender;
+use crate::steps::step::Step;
 
 /// What is known about a step's earlier runs.
 pub struct HookState<'a> {
@@ -50,13 +54,13 @@ impl<'a> HookState<'a> {
         ctx: StepContext<'a>,
         client: &'a Client<'a>,
         mut releases: Vec<Release>,
-        all: &[&ObjectState],
+        all: &[&Planned],
     ) -> Result<Self> {
         let (store, sources) = (
             ctx.run.inventories.store(ctx.step.index),
             Vec::from_iter(all.iter().map(|it| &it.object.value)),
         );
-        let has_own_occasion = |state: &&ObjectState| {
+        let has_own_occasion = |state: &&Planned| {
             state
                 .hook
                 .iter()
@@ -87,7 +91,7 @@ impl<'a> HookState<'a> {
     }
 
     /// Whether the hooks run even if the step has nothing else to write.
-    pub fn has_own_reason(&self, all: &[&ObjectState]) -> bool {
+    pub fn has_own_reason(&self, all: &[&Planned]) -> bool {
         let run = self.ctx.run;
         let may_prune = || {
             run.removal == Removal::Prune
@@ -106,7 +110,7 @@ impl<'a> HookState<'a> {
     }
 
     /// Whether a hook has changed since the hooks last passed, if that can be told.
-    fn has_edit(&self, all: &[&ObjectState]) -> Option<bool> {
+    fn has_edit(&self, all: &[&Planned]) -> Option<bool> {
         let (stored, store) =
             (&self.record.as_ref()?.digest, self.ctx.run.inventories.store(self.ctx.step.index)?);
         let is_same = if stored.is_empty() {
@@ -121,7 +125,7 @@ impl<'a> HookState<'a> {
         }
     }
 
-    fn phases(&self, state: &ObjectState) -> Vec<Phase> {
+    fn phases(&self, state: &Planned) -> Vec<Phase> {
         let is_install = release_of(&self.releases, state).is_some_and(|release| release.is_install);
         let occasion = if is_install { Occasion::Install } else { Occasion::Upgrade };
         state.hook.as_ref().map(|hook| due::phases(&hook.spec, occasion)).unwrap_or_default()
@@ -131,8 +135,8 @@ impl<'a> HookState<'a> {
     pub fn schedule(
         self,
         options: &ChangeOptions,
-        objects: &mut Vec<ObjectState>,
-        left_out: &[ObjectState],
+        objects: &mut Vec<Planned>,
+        left_out: &[Planned],
     ) -> Result<Option<Settlement>> {
         let Self { ctx, client, .. } = self;
         let all = Vec::from_iter(objects.iter().chain(left_out));
@@ -142,10 +146,10 @@ impl<'a> HookState<'a> {
         let runs = if is_status {
             self.is_unfinished() || has_edit == Some(true)
         } else {
-            has_own_reason || self.has_hooks && has_other_writes(ctx, client, options, objects)
+            has_own_reason || self.has_hooks && has_other_writes(client, ctx.step, options, objects)
         };
         if has_edit.is_none() && self.record.is_some() && !is_status {
-            ctx.note(format!(
+            ctx.run.events.note(format!(
                 "{}: its hooks run every time, as one is a Secret that is gone and so cannot be compared",
                 ctx.step.name()
             ));
@@ -170,7 +174,10 @@ impl<'a> HookState<'a> {
         }
         objects.extend(repeats);
         waves::assign(objects, ctx.step.inventory_namespace());
-        waves::late_settings(objects).iter().filter(|_| !is_status).for_each(|note| ctx.note(note));
+        waves::late_settings(objects)
+            .iter()
+            .filter(|_| !is_status)
+            .for_each(|note| ctx.run.events.note(note));
 
         let postponed: Vec<_> =
             left_out.iter().filter(|state| runs && !self.phases(state).is_empty()).collect();
@@ -184,7 +191,7 @@ impl<'a> HookState<'a> {
                     ctx.step.name()
                 );
             }
-            ctx.warn(format!("-l leaves out the hook {id}, which stays due for a later run"));
+            ctx.run.events.warn(format!("-l leaves out the hook {id}, which stays due for a later run"));
         }
         let releases = |of_install| {
             let state =
@@ -206,42 +213,26 @@ impl<'a> HookState<'a> {
 
 impl Settlement {
     /// The record is stored with the outcomes of the step.
-    pub fn carry_out(self, attempt: &Attempt) -> Result<()> {
-        let StepContext { run, step, .. } = attempt.ctx;
-        markers::delete(attempt.writes(), &self.markers)?;
-        run.inventories.store(step.index).into_iter().for_each(|mut store| store.hooks = self.record.clone());
+    pub fn carry_out(self, writes: WriteClient, store: Option<MutexGuard<InventoryStore>>) -> Result<()> {
+        markers::delete(writes, &self.markers)?;
+        store.into_iter().for_each(|mut store| store.hooks = self.record.clone());
         Ok(())
     }
 }
 
-fn release_of<'a>(releases: &'a [Release], state: &ObjectState) -> Option<&'a Release> {
+fn release_of<'a>(releases: &'a [Release], state: &Planned) -> Option<&'a Release> {
     let id = SourceId::of(&state.object.value);
     releases.iter().find(|release| release.name.is_empty() || release.members.contains(&id))
 }
 
-fn is_other_write(state: &ObjectState) -> bool {
-    state.hook.is_none() && state.is_open_write() && !(state.is_replacement() && state.has_same_source())
+fn is_other_write(state: &Planned) -> bool {
+    state.hook.is_none() && state.is_write() && !(state.is_replacement() && state.has_same_source())
 }
 
 /// An object may be sent on every run, as when the server fills in a default, and that must not start the hooks.
 /// A dry run tells, and a write that would change nothing is dropped.
-fn has_other_writes(
-    ctx: StepContext,
-    client: &Client,
-    options: &ChangeOptions,
-    objects: &mut [ObjectState],
-) -> bool {
-    let (pending_writes, counters) = (&PendingWrites::default(), &Counters::default());
-    let attempt = Attempt {
-        ctx,
-        client,
-        options,
-        pending_writes,
-        counters,
-        mode: WriteMode::Preflight,
-        may_defer: false,
-    };
-    let trial = |state: &&mut ObjectState| {
+fn has_other_writes(client: &Client, step: &Step, options: &ChangeOptions, objects: &mut [Planned]) -> bool {
+    let trial = |state: &&mut Planned| {
         let (Change::Send(mut write), live) = (state.change().clone(), state.live().value()?) else {
             return None;
         };
@@ -249,16 +240,16 @@ fn has_other_writes(
             || write.command.is_server_side() && managed_fields::our_apply(&live).is_some();
         let can_ask = write.preparation.is_none() && write.refusal.is_none() && !write.is_handover;
         write.is_in_doubt = true;
-        (may_be_same && can_ask && attempt.allow_dry_run(state).is_ok()).then(|| {
-            let mut trial = (**state).clone();
-            trial.retry_with(Change::Send(write));
-            trial
-        })
+        (may_be_same && can_ask && dry_run::allow(client, state).is_ok())
+            .then(|| Outcome::from(state.with_change(Change::Send(write))))
     };
     let writes: Vec<_> = objects.iter_mut().filter(|state| is_other_write(state)).collect();
     let Some(mut trials) = writes.iter().map(trial).collect::<Option<Vec<_>>>() else { return true };
-    send::write(&attempt, trials.iter_mut().collect());
+    Sender::new(WriteClient::dry_run(client), step, options).write(&mut Vec::from_iter(&mut trials));
     let has_change = trials.iter().any(|trial| trial.done().is_none() || trial.has_changed());
-    writes.into_iter().filter(|_| !has_change).for_each(|state| state.retry_with(Change::Unchanged));
+    writes
+        .into_iter()
+        .filter(|_| !has_change)
+        .for_each(|state| *state = state.with_change(Change::Unchanged));
     has_change
 }

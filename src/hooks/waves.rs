@@ -8,8 +8,10 @@ use super::annotations::{Order, Phase};
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
+use crate::plan::outcome::Outcome;
+use crate::plan::planned::Planned;
+use crate::plan::planned::positions;
 use crate::plan::references;
-use crate::plan::state::{self, ObjectState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Wave {
@@ -20,25 +22,24 @@ struct Wave {
 }
 
 /// Gives each object the position of its wave. A step with no hook and no wave has one wave.
-pub fn assign(objects: &mut [ObjectState], inventory_namespace: Option<&str>) {
+pub fn assign(objects: &mut [Planned], inventory_namespace: Option<&str>) {
     let numbers: Vec<_> = objects.iter().map(|state| Order::of(&state.object.value).wave).collect();
-    let wave_of =
-        |(state, number): (&ObjectState, &Option<i64>)| match state.hook.as_ref().map(|hook| hook.due) {
-            Some(None) => Wave { phase: Phase::Main, number: 0, turn: 0 },
-            due => Wave { phase: due.flatten().unwrap_or(Phase::Main), number: number.unwrap_or(0), turn: 0 },
-        };
+    let wave_of = |(state, number): (&Planned, &Option<i64>)| match state.hook.as_ref().map(|hook| hook.due) {
+        Some(None) => Wave { phase: Phase::Main, number: 0, turn: 0 },
+        due => Wave { phase: due.flatten().unwrap_or(Phase::Main), number: number.unwrap_or(0), turn: 0 },
+    };
     let mut waves: Vec<_> = objects.iter().zip(&numbers).map(wave_of).collect();
     take_turns(objects, &mut waves);
     bring_forward_needs(objects, &numbers, &mut waves);
     let Some(first) = waves.iter().min().copied() else { return };
-    for at in state::positions(objects, |state| kinds::is_namespace_or_crd(&state.object.id)) {
+    for at in positions(objects, |state| kinds::is_namespace_or_crd(&state.object.id)) {
         let definition = &objects[at];
         let has_inventory =
             inventory_namespace.is_some_and(|name| definition.object.id == kinds::namespace_id(name));
         waves[at] = if numbers[at].is_none() || has_inventory {
             first
         } else {
-            let users = state::positions(objects, |user| defines(definition, &user.object.id));
+            let users = positions(objects, |user| defines(definition, &user.object.id));
             users.into_iter().map(|user| waves[user]).fold(waves[at], Wave::min)
         };
     }
@@ -66,8 +67,8 @@ pub fn of_source(object: &Value) -> Option<(Phase, i64)> {
 }
 
 /// Helm goes by weight and then by name. It waits for each Job and Pod, and for nothing else.
-fn take_turns(objects: &[ObjectState], waves: &mut [Wave]) {
-    let mut hooks = state::positions(objects, |state| state.due_hook().is_some_and(|hook| hook.spec.is_helm));
+fn take_turns(objects: &[Planned], waves: &mut [Wave]) {
+    let mut hooks = positions(objects, |state| state.due_hook().is_some_and(|hook| hook.spec.is_helm));
     hooks.sort_by_key(|at| (waves[*at], &objects[*at].object.id.name, objects[*at].is_hook_job()));
     let mut turn = 1;
     for at in hooks {
@@ -78,14 +79,13 @@ fn take_turns(objects: &[ObjectState], waves: &mut [Wave]) {
 }
 
 /// A hook could not start without an object that is missing and has no wave, such as a generated ConfigMap.
-fn bring_forward_needs(objects: &[ObjectState], numbers: &[Option<i64>], waves: &mut [Wave]) {
-    let jobs = state::positions(objects, |state| state.due_hook().is_some() && state.is_hook_job());
+fn bring_forward_needs(objects: &[Planned], numbers: &[Option<i64>], waves: &mut [Wave]) {
+    let jobs = positions(objects, |state| state.due_hook().is_some() && state.is_hook_job());
     if jobs.is_empty() {
         return;
     }
     let rendered: Vec<_> = objects.iter().map(|state| &state.object).collect();
-    let missing =
-        state::positions(objects, |state| state.hook.is_none() && matches!(state.live(), Live::Missing));
+    let missing = positions(objects, |state| state.hook.is_none() && matches!(state.live(), Live::Missing));
     let movable: HashMap<_, _> =
         missing.into_iter().filter(|at| numbers[*at].is_none()).map(|at| (&rendered[at].id, at)).collect();
     for job in jobs {
@@ -96,17 +96,17 @@ fn bring_forward_needs(objects: &[ObjectState], numbers: &[Option<i64>], waves: 
 }
 
 /// A note for each ConfigMap or Secret that a hook uses, and that the run changes only in a later wave.
-pub fn late_settings(objects: &[ObjectState]) -> Vec<String> {
-    let is_changed_setting = |state: &&ObjectState| {
+pub fn late_settings(objects: &[Planned]) -> Vec<String> {
+    let is_changed_setting = |state: &&Planned| {
         matches!(state.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
             && state.hook.is_none()
-            && state.is_open_write()
+            && state.is_write()
             && !state.has_same_source()
     };
     let changed: HashMap<_, _> =
         objects.iter().filter(is_changed_setting).map(|it| (&it.object.id, it.wave)).collect();
     let mut notes = Vec::new();
-    for ObjectState { object, wave, .. } in objects.iter().filter(|state| state.due_hook().is_some()) {
+    for Planned { object, wave, .. } in objects.iter().filter(|state| state.due_hook().is_some()) {
         let needs = references::of(&object.value, &object.id.namespace);
         notes.extend(needs.iter().filter(|id| changed.get(id).is_some_and(|later| later > wave)).map(|id| {
             format!(
@@ -118,7 +118,7 @@ pub fn late_settings(objects: &[ObjectState]) -> Vec<String> {
     notes
 }
 
-fn defines(definition: &ObjectState, user: &ObjectId) -> bool {
+fn defines(definition: &Planned, user: &ObjectId) -> bool {
     let kinds = kinds::defined_by(&definition.object.value);
     definition.object.id == kinds::namespace_id(&user.namespace)
         || kinds.iter().any(|resource| resource.id(&user.namespace, &user.name) == *user)
@@ -126,13 +126,13 @@ fn defines(definition: &ObjectState, user: &ObjectId) -> bool {
 
 /// The members of a wave that have to be ready before the step goes on. A hook is awaited for its own sake.
 /// Any other object is awaited only by a later write, and by that of a Helm hook only with `--wait`.
-pub fn awaited(objects: &[ObjectState], wave: usize, awaits_readiness: bool) -> Vec<usize> {
-    let is_helm = |state: &ObjectState| state.hook.as_ref().is_some_and(|hook| hook.spec.is_helm);
+pub fn awaited(objects: &[Outcome], wave: usize, awaits_readiness: bool) -> Vec<usize> {
+    let is_helm = |state: &Outcome| state.hook.as_ref().is_some_and(|hook| hook.spec.is_helm);
     let mut later = objects.iter().filter(|state| state.wave > wave && state.change().is_write());
     let has_follower = later.any(|state| awaits_readiness || !is_helm(state));
-    let is_awaited = |state: &ObjectState| match &state.hook {
+    let is_awaited = |state: &Outcome| match &state.hook {
         Some(hook) => hook.due.is_some() && (state.is_hook_job() || !hook.spec.is_helm),
         None => has_follower,
     };
-    state::positions(objects, |state| state.wave == wave && is_awaited(state))
+    positions(objects, |state| state.wave == wave && is_awaited(state))
 }

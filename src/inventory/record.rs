@@ -11,7 +11,7 @@ use crate::cluster::read;
 use crate::cluster::writer::Writer;
 use crate::context::StepContext;
 use crate::error::ApiError;
-use crate::plan::state::ObjectState;
+use crate::plan::outcome::Outcome;
 use crate::report::ObjectAction;
 
 /// `None` in a preview, without an inventory, and for the hooks of a delete, which are not listed.
@@ -24,17 +24,17 @@ fn open(StepContext { run, step, .. }: StepContext<'_>) -> Option<(&Writer, Mute
 pub fn record_intents(
     ctx: StepContext,
     client: &Client,
-    objects: &[ObjectState],
+    objects: &[Outcome],
     wave: Option<usize>,
 ) -> Result<()> {
     let own_uids = ctx.run.inventories.own_uids();
     let Some((writer, mut store)) = open(ctx) else { return Ok(()) };
-    if objects.iter().any(|state| state.is_open_write() && !state.change().is_in_doubt()) {
+    if objects.iter().any(|state| state.is_pending_write() && !state.change().is_in_doubt()) {
         history::begin(ctx.run, ctx.step.index, &mut store);
     }
     store.next_hooks.take().into_iter().for_each(|hooks| store.hooks = hooks);
     let is_listable =
-        |state: &&ObjectState| state.resource().is_some() && (state.may_exist() || !state.is_idle_hook());
+        |state: &&Outcome| state.resource().is_some() && (state.may_exist() || !state.is_idle_hook());
     let wave = wave.filter(|_| std::mem::replace(&mut store.has_intents, true));
     for state in objects.iter().filter(|state| wave.is_none_or(|wave| state.wave == wave)).filter(is_listable)
     {
@@ -58,7 +58,7 @@ pub fn record_intents(
 }
 
 /// After the writes, good or bad: puts uids in place of intents.
-pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Result<()> {
+pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[Outcome]) -> Result<()> {
     let StepContext { run, step, .. } = ctx;
     let Some((writer, mut store)) = open(ctx) else { return Ok(()) };
     run.cancel.check()?;
@@ -67,8 +67,8 @@ pub fn record_outcomes(ctx: StepContext, client: &Client, objects: &[ObjectState
             .dependencies
             .extend(step.depends_on.iter().filter_map(|earlier| run.steps[*earlier].inventory.clone()));
     }
-    let action = |state: &ObjectState| state.done().map(|done| done.action);
-    let may_have_new_uid = |state: &&ObjectState| {
+    let action = |state: &Outcome| state.done().map(|done| done.action);
+    let may_have_new_uid = |state: &&Outcome| {
         let entry = store.entries.get(&state.object.id);
         state.resource().is_some()
             && entry.is_some_and(|entry| {

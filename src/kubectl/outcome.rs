@@ -13,7 +13,7 @@ use crate::report::ObjectAction;
 use crate::sys::process::{ExitStatus, Finished};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
+pub enum Answer {
     /// Accepted, with kubectl's line.
     Line(String),
     /// Accepted, with what the server stored.
@@ -28,7 +28,7 @@ pub enum Outcome {
 #[derive(Debug, Default)]
 pub struct CallResult {
     /// In the order of the objects.
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<Answer>,
     pub warnings: Vec<String>,
     /// Other text on stderr that is no failure.
     pub remarks: Vec<String>,
@@ -39,7 +39,7 @@ pub struct CallResult {
 /// `as_json` says that the call had `--output=json`.
 pub fn parse(command: &KubectlCommand, ids: &[&ObjectId], as_json: bool, finished: &Finished) -> CallResult {
     let stderr::Stderr { warnings, logs, mut errors } = stderr::parse(&finished.stderr);
-    let outcomes = vec![Outcome::Unclear; ids.len()];
+    let outcomes = vec![Answer::Unclear; ids.len()];
     let mut result = CallResult { outcomes, warnings, remarks: logs, ..CallResult::default() };
     if as_json {
         result.read_objects(ids, &finished.stdout);
@@ -48,11 +48,8 @@ pub fn parse(command: &KubectlCommand, ids: &[&ObjectId], as_json: bool, finishe
     }
     if finished.status.is_success() {
         result.remarks.extend(errors.drain(..).map(|error| error.error.text));
-        let silence = if command.is_delete() {
-            Outcome::Nothing
-        } else {
-            Outcome::Failed(unexplained_failure(finished))
-        };
+        let silence =
+            if command.is_delete() { Answer::Nothing } else { Answer::Failed(unexplained_failure(finished)) };
         result.fill_unclear(&silence);
     } else if errors.is_empty() || !matches!(finished.status, ExitStatus::Exited(_)) {
         result.fail_call(unexplained_failure(finished));
@@ -109,7 +106,7 @@ impl CallResult {
         let mut stored: HashMap<_, _> = stored.into_iter().map(|o| (ObjectId::of(&o), o)).collect();
         for (id, outcome) in ids.iter().zip(&mut self.outcomes) {
             if let Some(object) = stored.remove(id) {
-                *outcome = Outcome::Stored(object);
+                *outcome = Answer::Stored(object);
             }
         }
     }
@@ -139,14 +136,14 @@ impl CallResult {
         for (indices, lines) in namesakes.into_values() {
             if indices.len() == lines.len() {
                 for (index, line) in indices.into_iter().zip(lines) {
-                    self.outcomes[index] = Outcome::Line(line.into());
+                    self.outcomes[index] = Answer::Line(line.into());
                 }
             }
         }
     }
 
     fn assign_errors(&mut self, command: &KubectlCommand, ids: &[&ObjectId], errors: Vec<Error>) {
-        let suspects: Vec<_> = (0..ids.len()).filter(|i| self.outcomes[*i] == Outcome::Unclear).collect();
+        let suspects: Vec<_> = (0..ids.len()).filter(|i| self.outcomes[*i] == Answer::Unclear).collect();
         let mut unattributed = Vec::new();
         for error in errors {
             let is_tolerated = error.error.cause != Cause::Conflict
@@ -156,18 +153,18 @@ impl CallResult {
             match (fitting.next(), fitting.next()) {
                 (Some(&index), None) => {
                     let outcome = &mut self.outcomes[index];
-                    *outcome = match std::mem::replace(outcome, Outcome::Nothing) {
-                        Outcome::Failed(earlier) if is_tolerated => Outcome::Failed(earlier),
-                        Outcome::Failed(earlier) => Outcome::Failed(combine(earlier, error.error)),
-                        _ if is_tolerated => Outcome::Nothing,
-                        _ => Outcome::Failed(error.error),
+                    *outcome = match std::mem::replace(outcome, Answer::Nothing) {
+                        Answer::Failed(earlier) if is_tolerated => Answer::Failed(earlier),
+                        Answer::Failed(earlier) => Answer::Failed(combine(earlier, error.error)),
+                        _ if is_tolerated => Answer::Nothing,
+                        _ => Answer::Failed(error.error),
                     };
                 }
                 _ if is_tolerated => {}
                 _ => unattributed.push(error.error),
             }
         }
-        let unclear = self.outcomes.iter().filter(|outcome| **outcome == Outcome::Unclear).count();
+        let unclear = self.outcomes.iter().filter(|outcome| **outcome == Answer::Unclear).count();
         let is_shared = unattributed.iter().all(|error| error.is_transient())
             || unattributed.len() == unclear && unattributed.iter().all(|error| *error == unattributed[0]);
         if unclear == 0 || is_shared {
@@ -180,19 +177,19 @@ impl CallResult {
 
     /// An error of the call as a whole goes to the objects without an outcome, or else to all.
     fn fail_call(&mut self, error: ApiError) {
-        if self.outcomes.contains(&Outcome::Unclear) {
-            return self.fill_unclear(&Outcome::Failed(error));
+        if self.outcomes.contains(&Answer::Unclear) {
+            return self.fill_unclear(&Answer::Failed(error));
         }
         for outcome in &mut self.outcomes {
-            *outcome = Outcome::Failed(match outcome {
-                Outcome::Failed(earlier) => combine(earlier.clone(), error.clone()),
+            *outcome = Answer::Failed(match outcome {
+                Answer::Failed(earlier) => combine(earlier.clone(), error.clone()),
                 _ => error.clone(),
             });
         }
     }
 
-    fn fill_unclear(&mut self, with: &Outcome) {
-        for outcome in self.outcomes.iter_mut().filter(|outcome| **outcome == Outcome::Unclear) {
+    fn fill_unclear(&mut self, with: &Answer) {
+        for outcome in self.outcomes.iter_mut().filter(|outcome| **outcome == Answer::Unclear) {
             *outcome = with.clone();
         }
     }
@@ -253,8 +250,8 @@ mod tests {
             Finished { status: ExitStatus::Exited(code), stdout: stdout.into(), stderr: stderr.into() };
         let result = parse(command, &ids.iter().collect::<Vec<_>>(), false, &finished);
         let brief = |outcome| match outcome {
-            Outcome::Line(line) => line,
-            Outcome::Failed(error) => format!("{:?}", error.cause),
+            Answer::Line(line) => line,
+            Answer::Failed(error) => format!("{:?}", error.cause),
             other => format!("{other:?}"),
         };
         result.outcomes.into_iter().map(brief).chain(result.stray_lines).collect()

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::mode::{self, KubectlCommand};
-use super::state::{ObjectState, WriteMode};
 use crate::drift::normalize::FieldPath;
 use crate::drift::nulls;
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::k8s::object::ObjectId;
+use crate::plan::outcome::Outcome;
 
 /// Objects of one batch do not depend on each other, so they can be sent side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,14 +34,19 @@ pub fn batch_of(id: &ObjectId) -> Batch {
     }
 }
 
-/// The part of a group's open `members` to write now. What needs no write goes with the first part.
-pub fn next(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<usize> {
-    let batch_at = |at: &usize| batch_of(&objects[*at].object.id);
+/// The `members` in the order of their batches.
+pub fn sorted(objects: &[Outcome], members: &[usize]) -> Vec<usize> {
     let mut sorted = members.to_vec();
-    sorted.sort_by_key(batch_at);
+    sorted.sort_by_key(|at| batch_of(&objects[*at].object.id));
+    sorted
+}
+
+/// The part of a group's pending `members` to write now. What needs no write goes with the first part.
+pub fn next(objects: &[Outcome], members: &[usize]) -> Vec<usize> {
+    let (batch_at, mut sorted) = (|at: &usize| batch_of(&objects[*at].object.id), sorted(objects, members));
     let writes: Vec<_> = sorted.iter().copied().filter(|at| objects[*at].change().is_write()).collect();
-    // One kubectl call keeps the order by itself, and a dry run stores nothing to wait for.
-    if mode.is_dry_run() || fit_in_one_call(writes.iter().map(|at| &objects[*at])) {
+    // One kubectl call keeps the order by itself.
+    if fit_in_one_call(writes.iter().map(|at| &objects[*at])) {
         return sorted;
     }
     let first = writes.first().map(batch_at);
@@ -61,8 +66,8 @@ pub fn next(objects: &[ObjectState], members: &[usize], mode: WriteMode) -> Vec<
 
 /// The command for each object. Enough new plain objects go by `kubectl create`, which is quicker.
 /// One with a null does not, since only an apply drops that.
-pub fn commands(objects: &[&ObjectState]) -> Vec<&'static KubectlCommand> {
-    let is_new_apply = |state: &ObjectState| {
+pub fn commands(objects: &[&Outcome]) -> Vec<&'static KubectlCommand> {
+    let is_new_apply = |state: &Outcome| {
         let source = state.source();
         state.command() == Some(&mode::APPLY)
             && !state.may_exist()
@@ -73,7 +78,7 @@ pub fn commands(objects: &[&ObjectState]) -> Vec<&'static KubectlCommand> {
     let is_one_batch =
         objects.windows(2).all(|pair| batch_of(&pair[0].object.id) == batch_of(&pair[1].object.id));
     let creates = new >= MIN_OBJECTS_FOR_CREATE && (new == objects.len() || is_one_batch);
-    let command = |state: &&ObjectState| {
+    let command = |state: &&Outcome| {
         if creates && is_new_apply(state) {
             &mode::APPLY_NEW
         } else {
@@ -97,8 +102,8 @@ pub fn split_into_shards<T>(items: &[T], jobs: usize) -> std::slice::Chunks<'_, 
     items.chunks(items.len().div_ceil(count).clamp(1, MAX_SHARD_SIZE))
 }
 
-pub fn fit_in_one_call<'a>(writes: impl ExactSizeIterator<Item = &'a ObjectState> + Clone) -> bool {
-    let commands: BTreeSet<_> = writes.clone().map(ObjectState::command).collect();
+pub fn fit_in_one_call<'a>(writes: impl ExactSizeIterator<Item = &'a Outcome> + Clone) -> bool {
+    let commands: BTreeSet<_> = writes.clone().map(|state| state.command()).collect();
     let namespaces = writes.clone().map(|state| &state.object.id.namespace);
     let namespaces: BTreeSet<_> = namespaces.filter(|name| !name.is_empty()).collect();
     writes.len() <= SHARD_SIZE && commands.len() <= 1 && namespaces.len() <= 1
@@ -109,10 +114,10 @@ mod tests {
     use super::*;
 
     /// New objects of these kinds, each in the namespace that follows its `@`.
-    fn new_objects(kinds: &str) -> Vec<ObjectState> {
+    fn new_objects(kinds: &str) -> Vec<Outcome> {
         let state = |word: &str| {
             let (kind, namespace) = word.split_once('@').unwrap_or((word, "shop"));
-            ObjectState::from_yaml(
+            Outcome::from_yaml(
                 &format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a, namespace: {namespace}}}}}"),
                 None,
             )
@@ -122,14 +127,13 @@ mod tests {
 
     #[test]
     fn a_group_is_split_only_if_one_call_cannot_keep_its_order() {
-        for (kinds, mode, expected) in [
-            ("Pod Secret ServiceAccount", WriteMode::Apply, vec![2, 1, 0]),
-            ("Pod Secret@other ServiceAccount", WriteMode::Apply, vec![2]),
-            ("Pod Service@other ServiceAccount", WriteMode::Apply, vec![2, 1]),
-            ("Pod Service@other LimitRange", WriteMode::Apply, vec![2]),
-            ("Pod Secret@other ServiceAccount", WriteMode::DryRun, vec![2, 1, 0]),
+        for (kinds, expected) in [
+            ("Pod Secret ServiceAccount", vec![2, 1, 0]),
+            ("Pod Secret@other ServiceAccount", vec![2]),
+            ("Pod Service@other ServiceAccount", vec![2, 1]),
+            ("Pod Service@other LimitRange", vec![2]),
         ] {
-            assert_eq!(next(&new_objects(kinds), &[0, 1, 2], mode), expected, "{kinds}");
+            assert_eq!(next(&new_objects(kinds), &[0, 1, 2]), expected, "{kinds}");
         }
     }
 

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::change::ChangeOptions;
 use super::mode::Mode;
 use super::references;
-use super::state::ObjectState;
 use crate::drift::managed_fields::Field;
 use crate::drift::normalize;
 use crate::drift::stale::Applied;
@@ -18,21 +17,22 @@ use crate::inventory::ownership;
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
+use crate::plan::planned::Planned;
 
 pub const REVISION: &str = "yconverge/config-revision";
 const ON_CONFIG: [&str; 3] = ["metadata", "annotations", REVISION];
 const ON_WORKLOAD: [&str; 5] = ["spec", "template", "metadata", "annotations", REVISION];
 
-pub fn is_config(state: &ObjectState) -> bool {
+pub fn is_config(state: &Planned) -> bool {
     matches!(state.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
 }
 
-pub fn is_workload(state: &ObjectState) -> bool {
+pub fn is_workload(state: &Planned) -> bool {
     kinds::ROLLOUT_KINDS.contains(&state.object.id.group_kind()) && state.hook.is_none()
 }
 
 /// The keys of a ConfigMap or Secret that its write changes. `None` if it does not exist.
-pub fn changed_keys(state: &ObjectState) -> Option<BTreeSet<String>> {
+pub fn changed_keys(state: &Planned) -> Option<BTreeSet<String>> {
     let (old, new) = (state.live().value()?, normalize::as_stored(state.source()));
     let applied = Applied::of(&old);
     // An update leaves the keys that others have added.
@@ -49,26 +49,26 @@ pub fn changed_keys(state: &ObjectState) -> Option<BTreeSet<String>> {
     Some(["data", "binaryData"].into_iter().flat_map(of_map).collect())
 }
 
-fn live_revision(state: &ObjectState) -> Option<Value> {
+fn live_revision(state: &Planned) -> Option<Value> {
     let path = if is_config(state) { &ON_CONFIG[..] } else { &ON_WORKLOAD };
     json::get(&state.live().value()?, path).cloned()
 }
 
-fn set_revision(state: &mut ObjectState, revision: Value, options: &ChangeOptions) {
+fn set_revision(state: &mut Planned, revision: Value, options: &ChangeOptions) {
     let mut source = state.object.value.clone();
     json::set(&mut source, if is_config(state) { &ON_CONFIG[..] } else { &ON_WORKLOAD }, revision);
     state.replace_source(source, options);
 }
 
 /// Gives each source the revision that its live object has, so that an unchanged one stays so.
-pub fn keep_revisions(objects: &mut [ObjectState], options: &ChangeOptions) {
+pub fn keep_revisions(objects: &mut [Planned], options: &ChangeOptions) {
     for state in objects.iter_mut().filter(|state| is_config(state) || is_workload(state)) {
         live_revision(state).into_iter().for_each(|revision| set_revision(state, revision, options));
     }
 }
 
 /// What a running pod reads. It does not read the Secret with which its images were pulled.
-fn used_by(workload: &ObjectState) -> Vec<ObjectId> {
+fn used_by(workload: &Planned) -> Vec<ObjectId> {
     let mut source = workload.object.value.clone();
     json::remove(&mut source, &["spec", "template", "spec", "imagePullSecrets"]);
     references::of(&source, &workload.object.id.namespace)
@@ -76,7 +76,7 @@ fn used_by(workload: &ObjectState) -> Vec<ObjectId> {
 
 /// Gives each edited ConfigMap or Secret a new revision, and each workload the digest of those that it uses.
 /// `left_out` has what `-l` leaves out.
-pub fn advance_revisions(objects: &mut [ObjectState], left_out: &[ObjectState], options: &ChangeOptions) {
+pub fn advance_revisions(objects: &mut [Planned], left_out: &[Planned], options: &ChangeOptions) {
     // What the live workloads have makes a revision differ from each earlier one, also of an object that was deleted.
     let mut users: HashMap<_, Vec<_>> = HashMap::new();
     for workload in objects.iter().chain(left_out).filter(|state| is_workload(state) && state.may_exist()) {
@@ -117,6 +117,6 @@ pub fn advance_revisions(objects: &mut [ObjectState], left_out: &[ObjectState], 
 }
 
 /// Whether the write of a ConfigMap or Secret makes pods roll, which therefore have to come after it.
-pub fn rolls_pods(state: &ObjectState) -> bool {
+pub fn rolls_pods(state: &Planned) -> bool {
     state.object.value.annotation(REVISION).is_some() && state.change().is_write()
 }

@@ -6,9 +6,11 @@ use std::ops::RangeBounds;
 use super::groups::{self, Group, Stage};
 use super::mode::Mode;
 use super::restarts;
-use super::state::{self, AwaitedNamespace, ObjectState};
 use crate::hooks::waves;
 use crate::k8s::kinds;
+use crate::plan::outcome::Outcome;
+use crate::plan::planned::AwaitedNamespace;
+use crate::plan::planned::positions;
 use crate::run_options::RunOptions;
 
 /// Objects are known by their positions in the step.
@@ -29,51 +31,33 @@ pub enum Task {
     EndHooks,
     /// Reads the objects of the next wave again if the cluster has changed, and plans that wave.
     NextWave,
-    /// Reports the end of the writes, and records it in the inventory.
-    Record,
     /// Waits until these objects are ready.
     AwaitReady(Vec<usize>),
-    /// The check with this position in the step.
-    Check(usize),
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct PlanOptions<'a> {
-    /// It is false for the lint, under `--checks-only`, and for a step with neither objects nor an inventory.
-    pub applies: bool,
     /// The position of the wave to plan.
     pub wave: usize,
     pub inventory_namespace: Option<&'a str>,
     pub warnings_as_errors: bool,
     pub awaits_readiness: bool,
-    pub checks: usize,
 }
 
-/// The tasks that remain of a wave, and after the last wave those that end the step. A group whose objects
-/// are all done is left out.
-pub fn plan(objects: &[ObjectState], options: PlanOptions) -> VecDeque<Task> {
-    let (mut tasks, wave) = (VecDeque::new(), options.wave);
-    let await_ready = |members: Vec<usize>| (!members.is_empty()).then_some(Task::AwaitReady(members));
-    if options.applies {
-        tasks.extend(writes(objects, options));
-        tasks.extend(await_ready(waves::awaited(objects, wave, options.awaits_readiness)));
-        let has_hooks = objects.iter().any(|state| state.wave == wave && state.due_hook().is_some());
-        tasks.extend(has_hooks.then_some(Task::EndHooks));
-        if objects.iter().any(|state| state.wave > wave) {
-            tasks.push_back(Task::NextWave);
-            return tasks;
-        }
-        tasks.push_back(Task::Record);
-    }
-    if options.awaits_readiness {
-        tasks.extend(await_ready(state::positions(objects, |state| state.hook.is_none())));
-    }
-    tasks.extend((0..options.checks).map(Task::Check));
+/// The tasks that remain of a wave. A group whose objects are all done is left out.
+pub fn plan(objects: &[Outcome], options: PlanOptions) -> VecDeque<Task> {
+    let (mut tasks, wave) = (VecDeque::from(writes(objects, options)), options.wave);
+    let awaited = waves::awaited(objects, wave, options.awaits_readiness);
+    tasks.extend((!awaited.is_empty()).then_some(Task::AwaitReady(awaited)));
+    let has_hooks = objects.iter().any(|state| state.wave == wave && state.due_hook().is_some());
+    tasks.extend(has_hooks.then_some(Task::EndHooks));
+    tasks.extend(objects.iter().any(|state| state.wave > wave).then_some(Task::NextWave));
     tasks
 }
 
-fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
-    let in_wave = state::positions(objects, |state| state.wave == options.wave);
+/// The groups of a wave, in order. A preview needs no more, as it stores nothing and waits for nothing.
+pub fn groups_of(objects: &[Outcome], wave: usize, inventory_namespace: Option<&str>) -> Vec<Group> {
+    let in_wave = positions(objects, |state| state.wave == wave);
     let rendered: Vec<_> = in_wave.iter().map(|at| &objects[*at].object).collect();
     let awaited =
         objects.iter().filter(|state| state.awaited_namespace == Some(AwaitedNamespace::FromProject));
@@ -92,8 +76,13 @@ fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
             .any(|name| groups::is_project_for(&state.object.id, name))
             .then_some(Stage::Projects),
     };
-    let mut groups = groups::plan(&rendered, options.inventory_namespace, live_stage);
+    let mut groups = groups::plan(&rendered, inventory_namespace, live_stage);
     groups.iter_mut().flat_map(|group| &mut group.members).for_each(|at| *at = in_wave[*at]);
+    groups
+}
+
+fn writes(objects: &[Outcome], options: PlanOptions) -> Vec<Task> {
+    let mut groups = groups_of(objects, options.wave, options.inventory_namespace);
     groups.retain(|group| group.members.iter().any(|at| objects[*at].done().is_none()));
     let write = |stage| select(&groups, stage..=stage).into_iter().map(Task::Write);
 
@@ -106,14 +95,13 @@ fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
     tasks.extend(write(Stage::InventoryNamespace));
     tasks.extend(options.inventory_namespace.map(|_| Task::LockInventory));
     tasks.extend(write(Stage::Definitions));
-    let awaiting_crds =
-        state::positions(objects, |state| state.wave == options.wave && state.awaits_planned_crd());
+    let awaiting_crds = positions(objects, |state| state.wave == options.wave && state.awaits_planned_crd());
     tasks.extend((!awaiting_crds.is_empty()).then_some(Task::AwaitCrds(awaiting_crds)));
 
     let main = select(&groups, Stage::MAIN);
     if !groups.is_empty() {
         // A mistake in a later wave should not wait until a migration has run.
-        let later = state::positions(objects, |state| {
+        let later = positions(objects, |state| {
             options.wave == 0 && state.wave > 0 && state.hook.is_none() && can_be_tried_early(state)
         });
         tasks.push(Task::Preflight([members(&main, ..), later].concat()));
@@ -130,7 +118,7 @@ fn writes(objects: &[ObjectState], options: PlanOptions) -> Vec<Task> {
 }
 
 /// Whether the server can judge an object before the earlier waves are in. Those may change a custom kind.
-pub fn can_be_tried_early(state: &ObjectState) -> bool {
+pub fn can_be_tried_early(state: &Outcome) -> bool {
     kinds::is_built_in_group(&state.object.id.group)
 }
 
@@ -144,21 +132,17 @@ fn members(groups: &[Group], stages: impl RangeBounds<Stage>) -> Vec<usize> {
 
 /// The `candidates` of a preflight that are worth a dry run, in render order. New objects often need
 /// each other, so they are tried only for their warnings.
-pub fn worth_a_dry_run(
-    objects: &[ObjectState],
-    mut candidates: Vec<usize>,
-    options: &RunOptions,
-) -> Vec<usize> {
+pub fn worth_a_dry_run(objects: &[Outcome], mut candidates: Vec<usize>, options: &RunOptions) -> Vec<usize> {
     candidates.sort();
     candidates.retain(|at| {
         let state = &objects[*at];
-        state.is_open_write() && !state.is_unserved() && (state.may_exist() || options.warnings_as_errors)
+        state.is_pending_write() && !state.is_unserved() && (state.may_exist() || options.warnings_as_errors)
     });
     // A single write that the server refuses leaves nothing half done.
     if let [only] = candidates[..] {
         let has_preparation = objects[only].change().write().is_some_and(|write| write.preparation.is_some());
         let follows_write =
-            objects.iter().any(|state| state.is_open_write() && state.wave < objects[only].wave);
+            objects.iter().any(|state| state.is_pending_write() && state.wave < objects[only].wave);
         if !has_preparation
             && !follows_write
             && !objects[only].is_replacement()
@@ -178,12 +162,12 @@ mod tests {
     use crate::k8s::live::Live;
     use crate::k8s::object::Object;
     use crate::k8s::resource::ApiResource;
-    use crate::plan::state::Observed;
+    use crate::plan::planned::{Observed, Planned};
     use crate::report::ObjectAction;
 
     /// Each new object is `KIND` or `KIND=MODE`. The plan has a CRD for `Planned`, and none for `Unserved`.
-    fn new_objects(words: &str) -> Vec<ObjectState> {
-        let state = |word: &str| {
+    fn new_objects(words: &str) -> Vec<Outcome> {
+        let state = |word: &str| -> Outcome {
             let (kind, mode) = word.split_once('=').map_or((word, None), |(kind, mode)| (kind, Some(mode)));
             let api_version = if kind == "APIService" { "apiregistration.k8s.io/v1" } else { "v1" };
             let labels = mode.map(|mode| format!("yolean.se/converge-mode: {mode}")).unwrap_or_default();
@@ -196,16 +180,17 @@ mod tests {
                 Live::Missing
             };
             let planned = (kind == "Planned").then(|| ApiResource::namespaced("v1", kind, ""));
-            ObjectState::new(
+            Planned::new(
                 Object::from_yaml(&source),
                 Observed { resource: None, planned, live },
                 &Default::default(),
             )
+            .into()
         };
         words.split_whitespace().map(state).collect()
     }
 
-    fn planned(objects: &[ObjectState], options: PlanOptions) -> String {
+    fn planned(objects: &[Outcome], options: PlanOptions) -> String {
         let show = |task| match task {
             Task::Write(group) => format!("{:?}{:?}", group.mode, group.members),
             Task::WriteDeferred(_) => "WriteDeferred".into(),
@@ -216,30 +201,27 @@ mod tests {
 
     #[test]
     fn the_tasks_of_a_step_come_in_order() {
-        let usual = PlanOptions { applies: true, ..PlanOptions::default() };
-        let with_checks = PlanOptions { awaits_readiness: true, checks: 2, ..usual };
+        let usual = PlanOptions::default();
         let table = [
-            ("Secret Secret=create", usual, "Preflight[1, 0] Create[1] Apply[0] WriteDeferred Record"),
-            ("Secret Namespace", usual, "Preflight[1] Apply[1] Preflight[0] Apply[0] WriteDeferred Record"),
+            ("Secret Secret=create", usual, "Preflight[1, 0] Create[1] Apply[0] WriteDeferred"),
+            ("Secret Namespace", usual, "Preflight[1] Apply[1] Preflight[0] Apply[0] WriteDeferred"),
             (
                 "Secret Namespace",
                 PlanOptions { warnings_as_errors: true, ..usual },
-                "Preflight[1, 0] Apply[1] Preflight[0] Apply[0] WriteDeferred Record",
+                "Preflight[1, 0] Apply[1] Preflight[0] Apply[0] WriteDeferred",
             ),
             (
                 "Secret Namespace",
                 PlanOptions { inventory_namespace: Some("a"), ..usual },
-                "Preflight[1] Apply[1] LockInventory Preflight[0] Apply[0] WriteDeferred Record",
+                "Preflight[1] Apply[1] LockInventory Preflight[0] Apply[0] WriteDeferred",
             ),
-            ("Planned", usual, "AwaitCrds[0] Preflight[0] Apply[0] WriteDeferred Record"),
+            ("Planned", usual, "AwaitCrds[0] Preflight[0] Apply[0] WriteDeferred"),
             (
                 "Unserved APIService Secret",
                 usual,
-                "Preflight[2, 1] Apply[2] Apply[1] WriteDeferred AwaitKinds[0] Preflight[0] Apply[0] Record",
+                "Preflight[2, 1] Apply[2] Apply[1] WriteDeferred AwaitKinds[0] Preflight[0] Apply[0]",
             ),
-            ("Secret", with_checks, "Preflight[0] Apply[0] WriteDeferred Record AwaitReady[0] Check0 Check1"),
-            ("Secret", PlanOptions { applies: false, ..with_checks }, "AwaitReady[0] Check0 Check1"),
-            ("", with_checks, "Record Check0 Check1"),
+            ("", usual, ""),
         ];
         for (objects, options, expected) in table {
             assert_eq!(planned(&new_objects(objects), options), expected);
@@ -250,14 +232,14 @@ mod tests {
     fn planning_again_leaves_out_what_is_done() {
         let mut objects = new_objects("Secret Namespace");
         objects[1].succeed(ObjectAction::Created, None);
-        let options = PlanOptions { applies: true, ..PlanOptions::default() };
-        assert_eq!(planned(&objects, options), "Preflight[0] Apply[0] WriteDeferred Record");
+        let options = PlanOptions::default();
+        assert_eq!(planned(&objects, options), "Preflight[0] Apply[0] WriteDeferred");
     }
 
     #[test]
     fn two_changes_to_existing_objects_are_tried_and_one_is_not() {
         let source = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
-        let objects = [Some(source), None, Some(source)].map(|live| ObjectState::from_yaml(source, live));
+        let objects = [Some(source), None, Some(source)].map(|live| Outcome::from_yaml(source, live));
         let (usual, strict) =
             (RunOptions::default(), RunOptions { warnings_as_errors: true, ..RunOptions::default() });
         assert_eq!(worth_a_dry_run(&objects, vec![2, 1, 0], &usual), [0, 2]);

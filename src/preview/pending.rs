@@ -13,8 +13,8 @@ use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::type_name;
 use crate::plan::change::Change;
 use crate::plan::mode::Existing;
+use crate::plan::outcome::Outcome;
 use crate::plan::references;
-use crate::plan::state::ObjectState;
 
 #[derive(Clone, Default)]
 pub struct PendingWrites {
@@ -71,15 +71,15 @@ fn effects(Object { id, value, .. }: &Object, live: &Live) -> Vec<Effect> {
 }
 
 impl PendingWrites {
-    pub fn of(objects: &[ObjectState]) -> Self {
-        let writes = objects.iter().filter(|state| state.is_open_write());
+    pub fn of(objects: &[Outcome]) -> Self {
+        let writes = objects.iter().filter(|state| state.is_pending_write());
         let sources = writes.map(|state| (state.object.id.clone(), ownership::source_digest(&state.object)));
         Self { sources: sources.collect(), ..Self::effects_of(objects) }
     }
 
     /// Enough for the dry runs of the same step.
-    pub fn effects_of(objects: &[ObjectState]) -> Self {
-        let writes = objects.iter().filter(|state| state.is_open_write());
+    pub fn effects_of(objects: &[Outcome]) -> Self {
+        let writes = objects.iter().filter(|state| state.is_pending_write());
         Self {
             effects: writes.flat_map(|state| effects(&state.object, state.live())).collect(),
             ..Self::default()

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::k8s::object::ObjectId;
 use crate::k8s::{json, kinds};
-use crate::plan::state::ObjectState;
+use crate::plan::outcome::Outcome;
 
 /// Every string below one of these keys is free text to a decoder.
 const FREE_TEXT: [&str; 7] =
@@ -21,20 +21,20 @@ type ShapeDigest = [u8; 32];
 pub struct ValidShapes(Mutex<HashSet<ShapeDigest>>);
 
 impl ValidShapes {
-    pub fn contains(&self, state: &ObjectState) -> bool {
+    pub fn contains(&self, state: &Outcome) -> bool {
         let shape = digest(state);
         self.0.lock().contains(&shape)
     }
 
     /// A custom resource is left out, as a later step may change its CRD.
-    pub fn insert(&self, state: &ObjectState) {
+    pub fn insert(&self, state: &Outcome) {
         let shape = kinds::is_built_in_group(&state.object.id.group).then(|| digest(state));
         self.0.lock().extend(shape);
     }
 }
 
 /// Positions in `objects`. Those of one set differ in free text alone.
-pub fn group_by_shape(objects: &[&ObjectState]) -> Vec<Vec<usize>> {
+pub fn group_by_shape(objects: &[&Outcome]) -> Vec<Vec<usize>> {
     let mut sets: HashMap<ShapeDigest, Vec<usize>> = HashMap::new();
     for (at, state) in objects.iter().enumerate() {
         sets.entry(digest(state)).or_default().push(at);
@@ -42,13 +42,13 @@ pub fn group_by_shape(objects: &[&ObjectState]) -> Vec<Vec<usize>> {
     sets.into_values().collect()
 }
 
-fn digest(state: &ObjectState) -> ShapeDigest {
+fn digest(state: &Outcome) -> ShapeDigest {
     Sha256::digest(shape(state.source().clone()).to_string()).into()
 }
 
 /// Whether the live object has the source's shape, which proves that the server accepts it. A custom
 /// resource proves nothing, as the step may have changed its CRD since the read.
-pub fn is_stored(state: &ObjectState) -> bool {
+pub fn is_stored(state: &Outcome) -> bool {
     kinds::is_built_in_group(&state.object.id.group)
         && state.live().value().is_some_and(|live| is_part_of(&shape(state.source().clone()), &shape(live)))
 }
@@ -102,7 +102,7 @@ mod tests {
             "name: e, image: one, resources: {limits: {cpu: one}}",
         ]
         .map(|container| format!("metadata: {{name: p}}, spec: {{containers: [{{{container}}}]}}"))
-        .map(|body| ObjectState::from_yaml(&format!("{{apiVersion: v1, kind: Pod, {body}}}"), None));
+        .map(|body| Outcome::from_yaml(&format!("{{apiVersion: v1, kind: Pod, {body}}}"), None));
         let mut sets = group_by_shape(&Vec::from_iter(&pods));
         sets.sort();
         assert_eq!(sets, [vec![0, 1], vec![2], vec![3], vec![4]]);
@@ -121,10 +121,10 @@ mod tests {
             ("Secret", "data: {a: no base64}", false),
         ] {
             let object = |body| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a}}, {body}}}");
-            let state = ObjectState::from_yaml(&object(source), Some(&object(live)));
+            let state = Outcome::from_yaml(&object(source), Some(&object(live)));
             assert_eq!(is_stored(&state), expected, "{kind} {source}");
         }
         let custom = "{apiVersion: x.test/v1, kind: Thing, metadata: {name: a}}";
-        assert!(!is_stored(&ObjectState::from_yaml(custom, Some(custom))));
+        assert!(!is_stored(&Outcome::from_yaml(custom, Some(custom))));
     }
 }

@@ -110,10 +110,8 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
     }
 }
 
-/// Renders a step of the plan, and refuses one that clashes with an inventory or lacks one.
-fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
-    let basis = Basis::of(run, step)?;
-    let rendered = Rendered { basis, ..now(&run.renderer, step)? };
+/// An object that had the name of an inventory would overwrite it.
+pub fn refuse_inventory_names(run: &RunContext, step: &Step, objects: &[SourceObject]) -> Result<()> {
     for name in run.steps.iter().flat_map(|step| &step.inventory).filter(|_| !run.removal.is_delete()) {
         // With no context to go by, an object that names no namespace may well be beside the inventory.
         let current =
@@ -127,11 +125,8 @@ fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
         };
         let is_namesake =
             |it: &&SourceObject| it.id.name == name.name && it.id.group_kind() == kinds::CONFIG_MAP;
-        if let Some(object) = rendered
-            .objects
-            .iter()
-            .filter(is_namesake)
-            .find(|it| it.id.resolve(true, &namespace()) == name.id())
+        if let Some(object) =
+            objects.iter().filter(is_namesake).find(|it| it.id.resolve(true, &namespace()) == name.id())
         {
             bail!(
                 "{}: {}: an inventory of the plan has the same name; rename one of them",
@@ -140,6 +135,14 @@ fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
             );
         }
     }
+    Ok(())
+}
+
+/// Renders a step of the plan, and refuses one that clashes with an inventory or lacks one.
+fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
+    let basis = Basis::of(run, step)?;
+    let rendered = Rendered { basis, ..now(&run.renderer, step)? };
+    refuse_inventory_names(run, step, &rendered.objects)?;
     let applies =
         matches!(run.command, Command::Apply { .. } | Command::Preview { .. } | Command::Lint { .. });
     let mut objects = rendered.objects.iter().chain(&rendered.unselected);

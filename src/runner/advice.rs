@@ -7,7 +7,7 @@ use crate::error::{ApiError, Cause, Detail};
 use crate::k8s::json::Json;
 use crate::k8s::{kinds, quantity};
 use crate::plan::mode::MODE_LABEL;
-use crate::plan::state::ObjectState;
+use crate::plan::planned::Planned;
 use crate::prune::cascade::{self, Loss};
 use crate::run_options::RunOptions;
 use crate::text;
@@ -17,7 +17,7 @@ const STRING_MAPS: [&str; 5] = ["labels", "annotations", "matchLabels", "nodeSel
 const STORAGE: &str = "/spec/resources/requests/storage";
 
 /// The error's text, followed by what the user can do about it.
-pub fn explain(state: &ObjectState, error: &ApiError, options: &RunOptions) -> String {
+pub fn explain(state: &Planned, error: &ApiError, options: &RunOptions) -> String {
     let live = state.live().value().unwrap_or_default();
     let mut lines = vec![error.text.clone()];
     // For some kinds the server names only the fields that may change.
@@ -34,7 +34,7 @@ pub fn explain(state: &ObjectState, error: &ApiError, options: &RunOptions) -> S
     lines.join("\n")
 }
 
-fn suggest_fix(state: &ObjectState, error: &ApiError, live: &Value) -> Option<String> {
+fn suggest_fix(state: &Planned, error: &ApiError, live: &Value) -> Option<String> {
     Some(match error.cause {
         Cause::Immutable if let Some(loss) = cascade::own_loss(live) => never_recreated(&loss),
         Cause::Immutable => format!(
@@ -66,7 +66,7 @@ fn size(claim: &Value) -> Option<i128> {
     quantity::of(claim.at(STORAGE))
 }
 
-fn grown_claim(state: &ObjectState, live: &Value) -> Option<String> {
+fn grown_claim(state: &Planned, live: &Value) -> Option<String> {
     let has_grown = state.object.id.group_kind() == kinds::PVC && size(live)? > size(state.source())?;
     has_grown.then(|| {
         format!(
@@ -77,7 +77,7 @@ fn grown_claim(state: &ObjectState, live: &Value) -> Option<String> {
 }
 
 /// A StatefulSet's template says how large a new claim is, and does nothing for those that exist.
-pub fn claims_to_resize(state: &ObjectState, live: &Value, options: &RunOptions) -> Vec<String> {
+pub fn claims_to_resize(state: &Planned, live: &Value, options: &RunOptions) -> Vec<String> {
     const TEMPLATES: &str = "/spec/volumeClaimTemplates";
     let id = &state.object.id;
     let advice = |template: &Value| {
@@ -99,7 +99,7 @@ pub fn claims_to_resize(state: &ObjectState, live: &Value, options: &RunOptions)
     state.source().list(TEMPLATES).iter().filter_map(advice).collect()
 }
 
-fn unquoted(state: &ObjectState) -> Option<String> {
+fn unquoted(state: &Planned) -> Option<String> {
     fn find<'a>(value: &'a Value, key: &str, is_config_map: bool) -> Option<&'a str> {
         let is_unquoted = |value: &Value| value.is_number() || value.is_boolean();
         let is_string_map = STRING_MAPS.contains(&key) || is_config_map && key == "data";

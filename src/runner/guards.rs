@@ -13,34 +13,27 @@ use crate::error::ApiError;
 use crate::inventory::history;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
-use crate::plan::state::ObjectState;
+use crate::plan::planned::Planned;
 use crate::render::images;
 use crate::steps::variables::Variables;
 use crate::sys::pool;
 use crate::yaml::binary;
 
 /// A guard gets a write to an object that exists, and gives the reason to refuse it as an error.
-type Guard = fn(StepContext, &Client, &ObjectState) -> Result<()>;
+type Guard = fn(StepContext, &Client, &Planned) -> Result<()>;
 
 const GUARDS: &[Guard] = &[listed_elsewhere, emptied_secret, undone_image, dropped_fields];
 
-/// Fails each object that a guard refuses.
-pub fn refuse_losses(ctx: StepContext, client: &Client, objects: Vec<&mut ObjectState>) {
-    let updates =
-        objects.into_iter().filter(|state| state.is_open_write() && state.live().stored().is_some());
+pub fn refuse_losses(ctx: StepContext, client: &Client, objects: &mut [&mut Planned]) {
+    let updates = objects.iter_mut().filter(|state| state.is_write() && state.live().stored().is_some());
     pool::REQUESTS.map(updates, |state| {
-        if let Err(error) = GUARDS.iter().try_for_each(|guard| guard(ctx, client, state)) {
-            state.fail(ApiError::other(error));
-        }
+        state.refusal =
+            GUARDS.iter().try_for_each(|guard| guard(ctx, client, state)).err().map(ApiError::other);
     });
 }
 
 /// Two teams may have chosen the same name. An object that stays as it is can still move from one plan to another.
-fn listed_elsewhere(
-    StepContext { run, .. }: StepContext,
-    client: &Client,
-    state: &ObjectState,
-) -> Result<()> {
+fn listed_elsewhere(StepContext { run, .. }: StepContext, client: &Client, state: &Planned) -> Result<()> {
     if run.options.force_inventory {
         return Ok(());
     }
@@ -60,7 +53,7 @@ fn listed_elsewhere(
 }
 
 /// A variable that a pipeline lacks, or a command that fails quietly, leaves an empty value behind.
-fn emptied_secret(StepContext { step, .. }: StepContext, _: &Client, state: &ObjectState) -> Result<()> {
+fn emptied_secret(StepContext { step, .. }: StepContext, _: &Client, state: &Planned) -> Result<()> {
     if state.object.id.group_kind() != kinds::SECRET || step.variables.is_empty() && step.commands.is_empty()
     {
         return Ok(());
@@ -85,7 +78,7 @@ fn emptied_secret(StepContext { step, .. }: StepContext, _: &Client, state: &Obj
 }
 
 /// A pipeline that sets the image of an app must not undo what another has set in a dependency.
-fn undone_image(ctx: StepContext, _: &Client, state: &ObjectState) -> Result<()> {
+fn undone_image(ctx: StepContext, _: &Client, state: &Planned) -> Result<()> {
     let overrides = &ctx.run.options.images;
     if overrides.is_empty() || ctx.step.is_target {
         return Ok(());
@@ -103,7 +96,7 @@ fn undone_image(ctx: StepContext, _: &Client, state: &ObjectState) -> Result<()>
     Ok(())
 }
 
-fn dropped_fields(ctx: StepContext, client: &Client, state: &ObjectState) -> Result<()> {
+fn dropped_fields(ctx: StepContext, client: &Client, state: &Planned) -> Result<()> {
     if state.object.id.group_kind() != kinds::CRD || ctx.run.options.delete_data {
         return Ok(());
     }

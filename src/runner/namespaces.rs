@@ -10,21 +10,24 @@ use crate::context::StepContext;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::plan::groups;
-use crate::plan::state::{AwaitedNamespace, ObjectState};
+use crate::plan::planned::AwaitedNamespace;
+use crate::plan::planned::Planned;
 use crate::render::summary;
+use crate::runner::namespaces::summary::Summaries;
+use crate::steps::step::Step;
 use crate::sys::pool;
 use crate::text;
 
 /// Refuses the step before its first write, unless something in the plan could bring the namespaces.
-pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectState]) -> Result<()> {
+pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [Planned]) -> Result<()> {
     let StepContext { run, step, summaries, .. } = ctx;
     let missing = find_missing(ctx, client, objects);
     if missing.is_empty() {
         return Ok(());
     }
-    let is_missing = |state: &ObjectState| missing.contains(&state.object.id.namespace);
+    let is_missing = |state: &Planned| missing.contains(&state.object.id.namespace);
     // A preview cannot tell what an operator would do, just as with a kind that is not served.
-    let may_wait = !run.command.is_preview();
+    let may_wait = run.writer.is_some();
     let has_operator = may_wait
         && objects.iter().any(|state| !is_missing(state) && may_be_operator(state.object.id.group_kind()));
     let follows_operator = may_wait
@@ -36,7 +39,7 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
         let advice = format!("add it to the source, or run: {command}");
         let has_project = objects.iter().any(|state| groups::is_project_for(&state.object.id, name));
         if !has_project && (has_operator || follows_operator) {
-            ctx.note(format!("{fault} yet; unless something in the plan creates it, {advice}"));
+            ctx.run.events.note(format!("{fault} yet; unless something in the plan creates it, {advice}"));
         }
         if has_project || has_operator {
             let awaited =
@@ -46,7 +49,7 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
             }
         } else if !may_wait {
             // The preview goes on, and fails for each object, so that it reports the other errors too.
-            ctx.note(format!("{fault}; {advice}"));
+            ctx.run.events.note(format!("{fault}; {advice}"));
         } else if !follows_operator || !appears(ctx, client, name)? {
             bail!("{fault}; {advice}");
         }
@@ -54,30 +57,30 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [ObjectS
     Ok(())
 }
 
-/// Fails each object whose kind is not served, unless something in the plan could bring it.
-pub fn refuse_unknown_kinds(ctx: StepContext, objects: &mut [ObjectState]) {
+/// Refuses each object whose kind is not served, unless something in the plan could bring it.
+pub fn refuse_unknown_kinds(steps: &[Step], summaries: &Summaries, own: &Step, objects: &mut [Planned]) {
     let may_bring = |kind: (&str, &str)| may_be_operator(kind) || kind == kinds::API_SERVICE;
-    let is_unknown = |state: &ObjectState| {
+    let is_unknown = |state: &Planned| {
         matches!(state.live(), Live::Unserved(_)) && state.is_unserved() && !state.awaits_planned_crd()
     };
     // A step that does not depend on this one may run beside it.
     let mut follows = Vec::new();
-    for (index, step) in ctx.run.steps.iter().enumerate() {
-        follows.push(index == ctx.step.index || step.depends_on.iter().any(|earlier| follows[*earlier]));
+    for step in steps {
+        follows.push(step.index == own.index || step.depends_on.iter().any(|earlier| follows[*earlier]));
     }
-    let mut others = ctx.run.steps.iter().zip(ctx.summaries).zip(follows).filter(|(_, follows)| !follows);
-    let may_come = !ctx.step.actions.is_empty()
+    let mut others = steps.iter().zip(summaries).zip(follows).filter(|(_, follows)| !follows);
+    let may_come = !own.actions.is_empty()
         || others.any(|((step, summary), _)| {
             !step.actions.is_empty()
                 || summary.as_ref().is_none_or(|it| it.objects.iter().any(|it| may_bring(it.id.group_kind())))
         })
         || objects.iter().any(|state| !is_unknown(state) && may_bring(state.object.id.group_kind()));
     for state in objects.iter_mut().filter(|state| !may_come && is_unknown(state)) {
-        state.read_error().cloned().into_iter().for_each(|error| state.fail(error));
+        state.refusal = state.read_error().cloned();
     }
 }
 
-fn find_missing(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> Vec<String> {
+fn find_missing(ctx: StepContext, client: &Client, objects: &[Planned]) -> Vec<String> {
     let new = objects.iter().filter(|state| matches!(state.live(), Live::Missing) && !state.is_idle_hook());
     let mut names: BTreeSet<_> = new.map(|state| state.object.id.namespace.as_str()).collect();
     for state in objects {
@@ -90,7 +93,7 @@ fn find_missing(ctx: StepContext, client: &Client, objects: &[ObjectState]) -> V
     }
     names.retain(|name| !name.is_empty() && !ctx.earlier.pending_writes.has_namespace(name));
     // A dependency has been applied by now, so asking about its namespaces would only cost time.
-    if !names.is_empty() && !ctx.run.command.is_preview() {
+    if !names.is_empty() && ctx.run.writer.is_some() {
         for summary in ctx.step.depends_on.iter().flat_map(|earlier| &ctx.summaries[*earlier]) {
             for (id, _) in client.desired([summary]).into_iter().filter(|(_, it)| it.is_selected) {
                 names.remove(if id.group_kind() == kinds::NAMESPACE { &*id.name } else { &*id.namespace });
@@ -108,7 +111,7 @@ fn may_be_operator(kind: (&str, &str)) -> bool {
 
 fn appears(ctx: StepContext, client: &Client, name: &str) -> Result<bool> {
     let mut backoff = Backoff::polling(ctx.step.timeout, &ctx.run.wind_down);
-    ctx.progress(format!("waiting for the namespace {name}"));
+    client.events.progress(ctx.step, format!("waiting for the namespace {name}"));
     while backoff.sleep_before_retry()? {
         if !client.lacks_namespace(name) {
             return Ok(true);

@@ -11,7 +11,6 @@ use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
 use crate::cluster::discovery;
 use crate::cluster::{read, watch};
-use crate::context::{RunContext, StepContext};
 use crate::error::{ApiError, Cause};
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
@@ -20,43 +19,23 @@ use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::k8s::status::Readiness;
 use crate::plan::change::ChangeOptions;
-use crate::plan::state::{self, ObjectState, Observed};
+use crate::plan::planned::Observed;
+use crate::plan::planned::Planned;
+use crate::steps::step::Step;
 use crate::sys::pool;
 
-/// Reads the live objects and decides each change. An object that cannot be written has failed already.
-pub fn fetch_live(
-    ctx: StepContext,
-    client: &Client,
-    objects: Vec<SourceObject>,
-    options: &ChangeOptions,
-) -> Vec<ObjectState> {
-    ctx.progress(format!("reading {} objects", objects.len()));
+/// Reads the live objects and decides each change.
+pub fn fetch_live(client: &Client, objects: Vec<SourceObject>, options: &ChangeOptions) -> Vec<Planned> {
     client.kinds.expect_crds(&objects);
     let observed = observe(client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
     // Comparing is real work where a step has large CRDs.
     let state =
-        |(object, (id, observed)): (SourceObject, _)| ObjectState::new(object.with_id(id), observed, options);
-    let mut objects = pool::CORES.map(objects.into_iter().zip(observed), state);
-    let mut all = Vec::from_iter(&mut objects);
-    await_deletions(ctx, client, options, &mut all);
-    refuse_unwritable(ctx.run, &mut all);
-    objects
-}
-
-/// As `fetch_live`, for the objects of a wave whose turn has come. A hook may have changed or deleted them.
-pub fn fetch_wave(
-    ctx: StepContext,
-    client: &Client,
-    options: &ChangeOptions,
-    objects: &mut [&mut ObjectState],
-) {
-    refetch_live(client, options, objects);
-    await_deletions(ctx, client, options, objects);
-    refuse_unwritable(ctx.run, objects);
+        |(object, (id, observed)): (SourceObject, _)| Planned::new(object.with_id(id), observed, options);
+    pool::CORES.map(objects.into_iter().zip(observed), state)
 }
 
 /// Reads the objects again, and decides their changes anew.
-pub fn refetch_live(client: &Client, options: &ChangeOptions, objects: &mut [&mut ObjectState]) {
+pub fn refetch_live(client: &Client, options: &ChangeOptions, objects: &mut [&mut Planned]) {
     let observed = observe(client, &Vec::from_iter(objects.iter().map(|state| &state.object.value)));
     for (state, (id, observed)) in objects.iter_mut().zip(observed) {
         state.observe(id, observed, options);
@@ -64,11 +43,11 @@ pub fn refetch_live(client: &Client, options: &ChangeOptions, objects: &mut [&mu
 }
 
 /// For `--checks-only` and `--delete`, which need to know only where the objects are.
-pub fn resolve_without_reading(client: &Client, objects: Vec<SourceObject>) -> Vec<ObjectState> {
+pub fn resolve_without_reading(client: &Client, objects: Vec<SourceObject>) -> Vec<Planned> {
     client.kinds.expect_crds(&objects);
     let observed = locate(client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
     let state = |(object, (id, observed)): (SourceObject, _)| {
-        ObjectState::new(object.with_id(id), observed, &ChangeOptions::default())
+        Planned::new(object.with_id(id), observed, &ChangeOptions::default())
     };
     objects.into_iter().zip(observed).map(state).collect()
 }
@@ -109,9 +88,8 @@ fn locate(client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
     sources.iter().map(locate).collect()
 }
 
-fn refuse_unwritable(run: &RunContext, objects: &mut [&mut ObjectState]) {
-    let inventories: Vec<_> =
-        run.steps.iter().filter_map(|step| Some(step.inventory.as_ref()?.id())).collect();
+/// Refuses each object that cannot be written as it was read.
+pub fn refuse_unwritable(objects: &mut [&mut Planned]) {
     let mut seen = HashSet::new();
     for state in objects {
         let id = &state.object.id;
@@ -119,95 +97,75 @@ fn refuse_unwritable(run: &RunContext, objects: &mut [&mut ObjectState]) {
             _ if !seen.insert(id.clone()) => {
                 ApiError::other("it is rendered twice, once with its namespace and once without")
             }
-            _ if inventories.contains(id) => {
-                ApiError::other("an inventory of the plan has the same name; rename one of them")
-            }
             Live::Unserved(error)
                 if error.cause == Cause::UnknownKind && kinds::is_built_in_group(&id.group) =>
             {
                 error.clone()
             }
             Live::Unknown(error)
-                if state.hook.is_some()
-                    || !state.is_unserved() && (state.read_error().is_some() || run.command.is_diff()) =>
+                if state.hook.is_some() || !state.is_unserved() && state.read_error().is_some() =>
             {
                 error.clone()
             }
             _ => continue,
         };
-        state.fail(refusal);
+        state.refusal = Some(refusal);
     }
 }
 
 /// An apply to an object that is being deleted reports success, and then the object goes.
-fn await_deletions(
-    ctx: StepContext,
-    client: &Client,
-    options: &ChangeOptions,
-    objects: &mut [&mut ObjectState],
-) {
-    let is_preview = ctx.run.command.is_preview();
-    let mut going = state::open(objects, |state| state.live().is_being_deleted() && !state.is_idle_hook());
-    let tense = if is_preview { "a real run would wait" } else { "waiting" };
+pub fn await_deletions(client: &Client, step: &Step, options: &ChangeOptions, objects: &mut [&mut Planned]) {
+    let going = Vec::from_iter(
+        objects.iter().filter(|state| state.live().is_being_deleted() && !state.is_idle_hook()),
+    );
+    let Some(first) = going.first() else { return };
     for state in &going {
-        ctx.note(format!("{} is being deleted; {tense} until it is gone", state.object.id));
+        client.events.note(format!("{} is being deleted; waiting until it is gone", state.object.id));
     }
-    if going.is_empty() || is_preview {
-        return;
+    client.events.progress(step, format!("waiting until {} is gone", first.object.id));
+    let mut stuck =
+        watch::await_gone(client, &Vec::from_iter(going.iter().filter_map(|state| state.address())));
+    for state in objects.iter_mut() {
+        state.refusal = stuck.remove(&state.object.id).or(state.refusal.take());
     }
-    ctx.progress(format!("waiting until {} is gone", going[0].object.id));
-    await_gone(client, &mut going);
     // A Namespace or a CRD takes other objects with it.
     refetch_live(client, options, objects);
 }
 
-/// An object that is still being deleted at `--timeout` fails.
-pub fn await_gone(client: &Client, objects: &mut [&mut ObjectState]) {
-    let mut stuck =
-        watch::await_gone(client, &Vec::from_iter(objects.iter().filter_map(|state| state.address())));
-    for state in objects {
-        if let Some(error) = stuck.remove(&state.object.id) {
-            state.fail(error);
-        }
-    }
-}
-
 /// Waits until the server offers the kinds of the objects, which is when `is_awaited` turns false.
 pub fn await_kinds(
-    ctx: StepContext,
     client: &Client,
+    step: &Step,
     options: &ChangeOptions,
-    mut waiting: Vec<&mut ObjectState>,
-    is_awaited: fn(&ObjectState) -> bool,
+    objects: &mut [&mut Planned],
+    is_awaited: fn(&Planned) -> bool,
 ) -> Result<()> {
-    let run = ctx.run;
-    let mut backoff = Backoff::polling(ctx.step.timeout, &run.cancel);
-    waiting.retain(|state| is_awaited(state));
+    let mut backoff = Backoff::polling(step.timeout, &client.cancel);
+    let mut waiting =
+        Vec::from_iter(objects.iter_mut().map(|state| &mut **state).filter(|state| is_awaited(state)));
     await_crds(client, &waiting, backoff.remaining())?;
     loop {
         refetch_live(client, options, &mut waiting);
         waiting.retain(|state| is_awaited(state));
         let Some(first) = waiting.first() else { return Ok(()) };
-        ctx.progress(format!("waiting until {} is served", first.object.id.kind));
+        client.events.progress(step, format!("waiting until {} is served", first.object.id.kind));
         if let Some(error) = first.read_error()
             && !first.awaits_planned_crd()
         {
-            run.events.note_retry(ctx.step.timeout, &format!("{}: {error}", first.object.id));
+            client.events.note_retry(step.timeout, &format!("{}: {error}", first.object.id));
         }
         if !backoff.sleep_before_retry()? {
             break;
         }
     }
     for state in waiting {
-        if let Some(error) = state.read_error() {
-            state.fail(error.clone());
-        }
+        state.refusal = state.read_error().cloned();
     }
     Ok(())
 }
 
 /// Waits until the plan's CRDs for these objects are established, or have failed to be.
-fn await_crds(client: &Client, objects: &[&mut ObjectState], timeout: Duration) -> Result<()> {
+fn await_crds(client: &Client, objects: &[&mut Planned], timeout: Duration) -> Result<()> {
     let ids: BTreeSet<_> =
         objects.iter().filter_map(|state| Some(state.planned_resource()?.crd_id())).collect();
     let crds = kinds::resource(kinds::CRD);

@@ -6,11 +6,10 @@ use crate::error::{ApiError, Cause, Detail};
 use crate::plan::change::{self, Change, ChangeOptions, Write};
 use crate::plan::groups::{self, Group};
 use crate::plan::mode::{APPLY, APPLY_WITH_SCHEMA, FORCE, SERVER_SIDE};
+use crate::plan::outcome::Outcome;
 use crate::plan::references;
-use crate::plan::state::{ObjectState, WriteMode};
 use crate::preview::pending::PendingWrites;
 use crate::prune::cascade;
-use crate::report::ObjectAction;
 
 #[derive(Debug)]
 pub enum Next {
@@ -21,16 +20,16 @@ pub enum Next {
     Fail,
 }
 
-pub fn after_error(state: &ObjectState, error: &ApiError, mode: WriteMode, options: &ChangeOptions) -> Next {
+pub fn after_error(state: &Outcome, error: &ApiError, options: &ChangeOptions) -> Next {
     if let Some(change) = fallback(state, error, options) {
         return Next::Fallback(change);
     }
     let may_pass = match error.cause {
-        _ if state.awaits_namespace(error) => mode == WriteMode::Apply,
+        _ if state.awaits_namespace(error) => true,
         Cause::Conflict => !state.object.pins_resource_version(),
         Cause::AlreadyExists | Cause::Unavailable | Cause::Connection => true,
-        // A preview has written no CRD that could be about to appear.
-        Cause::UnknownKind => mode != WriteMode::DryRun,
+        // kubectl may not have seen a new CRD yet. A kind that the plugin has not seen either has had its wait.
+        Cause::UnknownKind => !state.is_unserved(),
         // The quota's controller has yet to notice that the old object is gone.
         Cause::Forbidden => {
             state.deletion().is_some() && matches!(error.detail, Some(Detail::QuotaExceeded { .. }))
@@ -40,7 +39,7 @@ pub fn after_error(state: &ObjectState, error: &ApiError, mode: WriteMode, optio
     if may_pass { Next::Retry } else { Next::Fail }
 }
 
-fn fallback(state: &ObjectState, error: &ApiError, options: &ChangeOptions) -> Option<Change> {
+fn fallback(state: &Outcome, error: &ApiError, options: &ChangeOptions) -> Option<Change> {
     let live = state.live().value().unwrap_or_default();
     let with_command =
         |write: &Write, command| Some(Change::Send(Box::new(Write { command, ..write.clone() })));
@@ -65,40 +64,26 @@ fn fallback(state: &ObjectState, error: &ApiError, options: &ChangeOptions) -> O
     }
 }
 
-/// What was known about an object when its write was sent.
-pub struct BeforeWrite {
-    action: ObjectAction,
-    uid: Option<String>,
-}
-
-impl BeforeWrite {
-    pub fn of(state: &ObjectState) -> Self {
-        Self { action: state.expected_action(), uid: state.live().uid().map(Into::into) }
-    }
-}
-
-/// For an object that has been read again. A write that got no answer may have landed.
-pub fn after_reread(state: &mut ObjectState, before: &BeforeWrite, mode: WriteMode) {
+/// For an object that has been read again after a real write, which may have landed although it got no answer.
+pub fn after_reread(state: &mut Outcome, before: &Outcome) {
     let has_landed = || match state.change() {
         Change::Unchanged => true,
         Change::Leave | Change::Replace(_) => {
-            state.live().uid() != before.uid.as_deref() && state.has_same_source()
+            state.live().uid() != before.live().uid() && state.has_same_source()
         }
         Change::Send(_) | Change::Put(_) => false,
     };
-    if mode.is_dry_run() {
-        state.reopen();
-    } else if state.live().is_being_deleted() {
+    if state.live().is_being_deleted() {
         state.fail(ApiError::new(Cause::Conflict, "it is being deleted"));
     } else if has_landed() {
-        state.succeed(before.action, None);
+        state.succeed(before.expected_action(), None);
     } else {
-        state.reopen();
+        state.clear();
     }
 }
 
 /// Whether only a webhook blocks the object, and the step has yet to write that webhook or its server.
-pub fn awaits_repair(state: &ObjectState, pending_writes: &PendingWrites) -> bool {
+pub fn awaits_repair(state: &Outcome, pending_writes: &PendingWrites) -> bool {
     state.deletion().is_none()
         && state.error().is_some_and(|error| {
             matches!(error.detail, Some(Detail::WebhookFailed { .. }))
@@ -107,13 +92,13 @@ pub fn awaits_repair(state: &ObjectState, pending_writes: &PendingWrites) -> boo
 }
 
 /// Splits a group's members into those that wait for an object which has been set aside, and the rest.
-pub fn split_off_deferred(members: &[usize], objects: &[ObjectState]) -> (Vec<usize>, Vec<usize>) {
-    let any_deferred = objects.iter().any(ObjectState::is_deferred);
+pub fn split_off_deferred(members: &[usize], objects: &[Outcome]) -> (Vec<usize>, Vec<usize>) {
+    let any_deferred = objects.iter().any(Outcome::is_deferred);
     members.iter().partition(|at| any_deferred && awaits_deferred(&objects[**at], objects))
 }
 
 /// The groups again, with only the members that have been set aside.
-pub fn deferred_groups(groups: &[Group], objects: &[ObjectState]) -> Vec<Group> {
+pub fn deferred_groups(groups: &[Group], objects: &[Outcome]) -> Vec<Group> {
     let mut groups = groups.to_vec();
     for group in &mut groups {
         group.members.retain(|at| objects[*at].is_deferred());
@@ -123,8 +108,8 @@ pub fn deferred_groups(groups: &[Group], objects: &[ObjectState]) -> Vec<Group> 
 }
 
 /// Whether it is a one-off Job or Pod that needs an object which has been set aside.
-fn awaits_deferred(state: &ObjectState, objects: &[ObjectState]) -> bool {
-    if !groups::is_one_off(&state.object) || !state.is_open_write() {
+fn awaits_deferred(state: &Outcome, objects: &[Outcome]) -> bool {
+    if !groups::is_one_off(&state.object) || !state.is_pending_write() {
         return false;
     }
     let rendered: Vec<_> = objects.iter().map(|other| &other.object).collect();
@@ -135,17 +120,18 @@ fn awaits_deferred(state: &ObjectState, objects: &[ObjectState]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::ObjectAction;
 
-    fn state(kind: &str, metadata: &str, manager: &str) -> ObjectState {
+    fn state(kind: &str, metadata: &str, manager: &str) -> Outcome {
         let object =
             |metadata: &str| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a, {metadata}}}}}");
         let live = object(&format!("uid: u, managedFields: [{{manager: {manager}}}]"));
-        ObjectState::from_yaml(&object(metadata), Some(&live))
+        Outcome::from_yaml(&object(metadata), Some(&live))
     }
 
-    fn next(state: &ObjectState, cause: Cause, mode: WriteMode, recreate_immutable: bool) -> String {
+    fn next(state: &Outcome, cause: Cause, recreate_immutable: bool) -> String {
         let options = ChangeOptions { recreate_immutable, ..ChangeOptions::default() };
-        match after_error(state, &ApiError::new(cause, ""), mode, &options) {
+        match after_error(state, &ApiError::new(cause, ""), &options) {
             Next::Fallback(Change::Send(write)) => write.command.args.join(" "),
             Next::Fallback(Change::Replace(_)) => "Replace".into(),
             other => format!("{other:?}"),
@@ -174,15 +160,31 @@ mod tests {
             (&server_side, owned_by("kubectl-client-side-apply kubectl-patch"), "Fail"),
         ];
         for (state, cause, expected) in table {
-            assert_eq!(next(state, cause.clone(), WriteMode::Apply, false), expected, "{cause:?}");
+            assert_eq!(next(state, cause.clone(), false), expected, "{cause:?}");
         }
-        assert_eq!(next(&plain, Cause::UnknownKind, WriteMode::DryRun, false), "Fail");
+    }
+
+    #[test]
+    fn a_write_with_no_answer_counts_as_done_if_the_next_read_shows_it() {
+        let source = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {yolean.se/converge-mode: create}}}";
+        let applied = serde_json::to_string(&crate::testing::yaml(source).to_string()).unwrap();
+        let live = |metadata: &str| source.replace("name: a", &format!("name: a, uid: u, {metadata}"));
+        let ours =
+            live(&format!("annotations: {{kubectl.kubernetes.io/last-applied-configuration: {applied}}}"));
+        let end = |live: Option<&str>| {
+            let mut state = Outcome::from_yaml(source, live);
+            after_reread(&mut state, &Outcome::from_yaml(source, None));
+            (state.done().map(|done| done.action), state.error().is_some())
+        };
+        assert_eq!(end(None), (None, false));
+        assert_eq!(end(Some(&ours)), (Some(ObjectAction::Created), false));
+        assert_eq!(end(Some(&live("deletionTimestamp: '2026-01-01T00:00:00Z'"))), (None, true));
     }
 
     #[test]
     fn the_flag_recreates_only_what_holds_no_data() {
         for (kind, expected) in [("ConfigMap", "Replace"), ("PersistentVolumeClaim", "Fail")] {
-            assert_eq!(next(&state(kind, "", "other"), Cause::Immutable, WriteMode::Apply, true), expected);
+            assert_eq!(next(&state(kind, "", "other"), Cause::Immutable, true), expected);
         }
     }
 
@@ -190,8 +192,7 @@ mod tests {
     fn a_full_quota_is_waited_out_only_after_our_own_delete() {
         let detail = Some(Detail::QuotaExceeded { quota: "q".into(), usage: Vec::new() });
         let error = ApiError { detail, ..ApiError::new(Cause::Forbidden, "") };
-        let next =
-            |state: &ObjectState| after_error(state, &error, WriteMode::Apply, &ChangeOptions::default());
+        let next = |state: &Outcome| after_error(state, &error, &ChangeOptions::default());
         let mut pod = state("Pod", "", "other");
         assert!(matches!(next(&pod), Next::Fail));
         pod.set_deleted(Some(String::new()));

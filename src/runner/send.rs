@@ -1,145 +1,235 @@
 //! Hands objects to kubectl, over as many processes as pay off, and finds out what became of each.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::attempt::Attempt;
+use super::observe;
+use super::retry::{self, Next};
+use crate::cluster::write_client::WriteClient;
 use crate::k8s::params::WriteParams;
-use crate::kubectl::outcome::{self, Outcome};
+use crate::kubectl::outcome::{self as answers, Answer};
 use crate::kubectl::{SendOptions, classify};
 use crate::plan::batches;
-use crate::plan::change::Change;
-use crate::plan::mode::{CLIENT_SIDE_MANAGER, KubectlCommand};
-use crate::plan::state::ObjectState;
+use crate::plan::change::{Change, ChangeOptions};
+use crate::plan::mode::CLIENT_SIDE_MANAGER;
+use crate::plan::mode::KubectlCommand;
+use crate::plan::outcome::{self, Outcome};
 use crate::report::ObjectAction;
 use crate::run_options::Validation;
+use crate::steps::step::Step;
 
-/// Writes each object with the command of its change.
-pub fn write(attempt: &Attempt, objects: Vec<&mut ObjectState>) {
-    let sent: Vec<_> = objects.iter().map(|state| &**state).collect();
-    let outcomes = send_to_kubectl(attempt, &sent, batches::commands(&sent));
-    for (state, outcome) in objects.into_iter().zip(outcomes) {
-        let is_handover = state.change().write().is_some_and(|write| write.is_handover);
-        let expected = state.expected_action();
-        match outcome {
-            Outcome::Line(line) if !is_handover => {
-                let said = if state.deletion().is_some() { None } else { outcome::action_of_line(&line) };
-                state.succeed_with_line(said.unwrap_or(expected), line);
-            }
-            Outcome::Failed(error) => attempt.fail(state, error),
-            Outcome::Nothing => state.succeed(ObjectAction::Skipped, None),
-            Outcome::Stored(stored) if state.change().was_needless(state.live(), &stored) => {
-                state.succeed(ObjectAction::Unchanged, None)
-            }
-            Outcome::Stored(stored) => state.succeed(expected, Some(stored)),
-            _ => state.succeed(expected, None),
-        }
-    }
+/// Its writes are real or dry runs, as those of `writes` are.
+pub struct Sender<'a> {
+    pub writes: WriteClient<'a>,
+    pub step: &'a Step,
+    pub options: &'a ChangeOptions,
+    /// Each answer has the object as the server stores it.
+    pub wants_stored: bool,
+    /// How many objects the live line counts up to, if it counts them.
+    pub total: Option<usize>,
+    pub done: AtomicUsize,
 }
 
-/// Stores whole objects: a merge of our own, or the preparation for an apply.
-pub fn put(attempt: &Attempt, mut objects: Vec<&mut ObjectState>) {
-    let is_dry_run = attempt.mode.is_dry_run();
-    let params = WriteParams { manager: CLIENT_SIDE_MANAGER, validation: attempt.ctx.run.options.validation };
-    objects.retain(|state| state.change().to_put(is_dry_run).is_some());
-    attempt.ctx.run.jobs.map(objects, |state| {
-        let (Some(address), Some(object)) = (state.address(), state.change().to_put(is_dry_run)) else {
-            return;
-        };
-        match attempt.writes().update(address, object, &params) {
-            Ok(reply) => {
-                match state.change() {
-                    Change::Send(_) if !is_dry_run => state.set_prepared(),
-                    _ => state.succeed(ObjectAction::Configured, reply.json().ok()),
+impl<'a> Sender<'a> {
+    pub fn new(writes: WriteClient<'a>, step: &'a Step, options: &'a ChangeOptions) -> Self {
+        Self { writes, step, options, wants_stored: false, total: None, done: 0.into() }
+    }
+
+    /// Repeats `try_once` until each object has a result that another try would not change, or until `--timeout`.
+    /// `after_reread` gets each object that has been read again for a retry, and what it was before.
+    pub fn with_retries(
+        &self,
+        batch: &mut [&mut Outcome],
+        try_once: impl Fn(&mut [&mut Outcome]),
+        after_reread: impl Fn(&mut Outcome, &Outcome),
+    ) {
+        let (client, batch) = (self.writes.client, &mut outcome::pending(batch, |_| true));
+        let mut backoff = client.backoff();
+        loop {
+            try_once(batch);
+            let (mut retries, mut has_fallback) = (Vec::new(), false);
+            for state in batch.iter_mut().map(|state| &mut **state) {
+                match state.error().map(|error| retry::after_error(state, error, self.options)) {
+                    Some(Next::Fallback(change)) => {
+                        state.retry_with(change);
+                        has_fallback = true;
+                    }
+                    Some(Next::Retry) => retries.push(state),
+                    Some(Next::Fail) | None => {}
                 }
-                attempt.server_warnings(reply.warnings);
             }
-            Err(error) => attempt.fail(state, error),
+            if has_fallback {
+                continue;
+            }
+            let Some((id, error)) =
+                retries.first().and_then(|state| Some((&state.object.id, state.error()?)))
+            else {
+                return;
+            };
+            client.events.note_retry(self.step.timeout, &format!("{id}: {error}"));
+            client.events.progress(self.step, format!("retrying {id}"));
+            if !backoff.sleep_before_retry().unwrap_or(false) {
+                return;
+            }
+            let before = Vec::from_iter(retries.iter().map(|state| Outcome::clone(state)));
+            self.read_again(&mut retries);
+            retries.into_iter().zip(before).for_each(|(state, before)| after_reread(state, &before));
         }
-    });
-}
+    }
 
-/// Gives each object to kubectl with its command. The outcomes are in order, and none is unclear.
-pub fn send_to_kubectl(
-    attempt: &Attempt,
-    objects: &[&ObjectState],
-    commands: Vec<&'static KubectlCommand>,
-) -> Vec<Outcome> {
-    let mut calls = into_calls(attempt, objects, commands);
-    let mut outcomes = vec![Outcome::Unclear; objects.len()];
-    while !calls.is_empty() {
-        let answers = attempt.ctx.run.jobs.map(&calls, |(options, shard)| {
-            call(attempt, *options, &shard.iter().map(|at| objects[*at]).collect::<Vec<_>>())
+    pub fn read_again(&self, objects: &mut [&mut Outcome]) {
+        outcome::replan(objects, self.options, |plans| {
+            observe::refetch_live(self.writes.client, self.options, plans)
         });
-        for ((options, shard), answer) in std::mem::take(&mut calls).into_iter().zip(answers) {
-            for (at, outcome) in shard.iter().zip(answer) {
-                outcomes[*at] = outcome;
+    }
+
+    /// Writes each pending object as its change says.
+    pub fn write(&self, batch: &mut [&mut Outcome]) {
+        self.put(outcome::pending(batch, |_| true));
+        let mut objects = outcome::pending(batch, |_| true);
+        let commands = batches::commands(&Vec::from_iter(objects.iter().map(|state| &**state)));
+        let answers = self.send_to_kubectl(&mut objects, commands);
+        for (state, answer) in objects.into_iter().zip(answers) {
+            let is_handover = state.change().write().is_some_and(|write| write.is_handover);
+            let expected = state.expected_action();
+            match answer {
+                Answer::Line(line) if !is_handover => {
+                    let said = if state.deletion().is_some() { None } else { answers::action_of_line(&line) };
+                    state.succeed_with_line(said.unwrap_or(expected), line);
+                }
+                Answer::Failed(error) => state.fail(error),
+                Answer::Nothing => state.succeed(ObjectAction::Skipped, None),
+                Answer::Stored(stored) if state.change().was_needless(state.live(), &stored) => {
+                    state.succeed(ObjectAction::Unchanged, None)
+                }
+                Answer::Stored(stored) => state.succeed(expected, Some(stored)),
+                _ => state.succeed(expected, None),
             }
-            let unclear: Vec<_> =
-                shard.iter().copied().filter(|at| outcomes[*at] == Outcome::Unclear).collect();
-            // Each round has fewer objects in a call, and one object alone is never unclear.
-            let size = if unclear.len() == shard.len() { 1 } else { shard.len() };
-            calls.extend(unclear.chunks(size).map(|part| (options, part.to_vec())));
         }
     }
-    outcomes
-}
 
-/// Objects with equal options share calls. A flag that one of them needs is given to the others
-/// too if they do not mind it, since two calls would not keep their order.
-fn into_calls(
-    attempt: &Attempt,
-    objects: &[&ObjectState],
-    commands: Vec<&'static KubectlCommand>,
-) -> Vec<(SendOptions, Vec<usize>)> {
-    let lacks_namespace = |state: &&ObjectState| {
-        state.object.written_namespace().is_empty() && !state.object.id.namespace.is_empty()
-    };
-    let any_needs_namespace = objects.iter().any(lacks_namespace);
-    let is_validated = objects.iter().all(|state| state.has_valid_fields == Some(true));
-    let validation = if is_validated { Validation::Ignore } else { attempt.ctx.run.options.validation };
-    let mut by_options: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (at, (state, command)) in objects.iter().zip(commands).enumerate() {
-        let options = SendOptions {
-            command,
-            as_json: (attempt.is_diff() || state.is_hook_job()) && !command.is_delete()
-                || state.change().is_in_doubt(),
-            validation,
-            needs_namespace: any_needs_namespace
-                && [attempt.client.namespace(), ""].contains(&state.object.id.namespace.as_str()),
+    /// Stores whole objects: a merge of our own, or the preparation for an apply.
+    fn put(&self, mut objects: Vec<&mut Outcome>) {
+        let (client, is_dry_run) = (self.writes.client, self.writes.is_dry_run());
+        let params = WriteParams { manager: CLIENT_SIDE_MANAGER, validation: client.options.validation };
+        objects.retain(|state| state.change().to_put(is_dry_run).is_some());
+        client.connection.jobs.map(objects, |state| {
+            let (Some(address), Some(object)) = (state.address(), state.change().to_put(is_dry_run)) else {
+                return;
+            };
+            match self.writes.update(address, object, &params) {
+                Ok(reply) => {
+                    match state.change() {
+                        Change::Send(_) if !is_dry_run => state.set_prepared(),
+                        _ => state.succeed(ObjectAction::Configured, reply.json().ok()),
+                    }
+                    self.pass_on_warnings(state, &reply.warnings);
+                }
+                Err(error) => state.fail(error),
+            }
+        });
+    }
+
+    pub fn pass_on_warnings(&self, state: &mut Outcome, warnings: &[String]) {
+        state.has_server_warning |= !warnings.is_empty();
+        warnings.iter().for_each(|warning| self.writes.client.events.warn(warning));
+    }
+
+    /// Gives each object to kubectl with its command. The answers are in order, and none is unclear.
+    pub fn send_to_kubectl(
+        &self,
+        objects: &mut [&mut Outcome],
+        commands: Vec<&'static KubectlCommand>,
+    ) -> Vec<Answer> {
+        let mut calls = self.plan_calls(objects, commands);
+        let mut answers = vec![Answer::Unclear; objects.len()];
+        while !calls.is_empty() {
+            let results = self.writes.client.connection.jobs.map(&calls, |(options, shard)| {
+                self.call(*options, &Vec::from_iter(shard.iter().map(|at| &*objects[*at])))
+            });
+            for ((options, shard), (results, warnings)) in std::mem::take(&mut calls).into_iter().zip(results)
+            {
+                self.pass_on_warnings(objects[shard[0]], &warnings);
+                for (at, answer) in shard.iter().zip(results) {
+                    answers[*at] = answer;
+                }
+                let unclear: Vec<_> =
+                    shard.iter().copied().filter(|at| answers[*at] == Answer::Unclear).collect();
+                // Each round has fewer objects in a call, and one object alone is never unclear.
+                let size = if unclear.len() == shard.len() { 1 } else { shard.len() };
+                calls.extend(unclear.chunks(size).map(|part| (options, part.to_vec())));
+            }
+        }
+        answers
+    }
+
+    /// Objects with equal options share calls. A flag that one of them needs is given to the others
+    /// too if they do not mind it, since two calls would not keep their order.
+    fn plan_calls(
+        &self,
+        objects: &[&mut Outcome],
+        commands: Vec<&'static KubectlCommand>,
+    ) -> Vec<(SendOptions, Vec<usize>)> {
+        let client = self.writes.client;
+        let any_needs_namespace = objects.iter().any(|state| {
+            state.object.written_namespace().is_empty() && !state.object.id.namespace.is_empty()
+        });
+        let is_validated = objects.iter().all(|state| state.has_valid_fields == Some(true));
+        let validation = if is_validated { Validation::Ignore } else { client.options.validation };
+        let mut by_options: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (at, (state, command)) in objects.iter().zip(commands).enumerate() {
+            let options = SendOptions {
+                command,
+                as_json: (self.wants_stored || state.is_hook_job()) && !command.is_delete()
+                    || state.change().is_in_doubt(),
+                validation,
+                needs_namespace: any_needs_namespace
+                    && [client.namespace(), ""].contains(&state.object.id.namespace.as_str()),
+            };
+            by_options.entry(options).or_default().push(at);
+        }
+        let calls = by_options.iter().flat_map(|(options, members)| {
+            batches::split_into_shards(members, client.options.jobs).map(|shard| (*options, shard.to_vec()))
+        });
+        calls.collect()
+    }
+
+    /// One kubectl. Gives an answer for each object, and the server's warnings.
+    fn call(&self, options: SendOptions, objects: &[&Outcome]) -> (Vec<Answer>, Vec<String>) {
+        let events = self.writes.client.events;
+        // The first separator keeps kubectl from taking the stream for JSON.
+        let documents: String = objects.iter().map(|state| format!("---\n{}", state.document())).collect();
+        let finished = match self.writes.kubectl(options, &documents) {
+            Ok(finished) => finished,
+            Err(error) => return (vec![Answer::Failed(error); objects.len()], Vec::new()),
         };
-        by_options.entry(options).or_default().push(at);
+        let ids: Vec<_> = objects.iter().map(|state| &state.object.id).collect();
+        let result = answers::parse(options.command, &ids, options.as_json, &finished);
+        for remark in &result.remarks {
+            if classify::is_takeover_warning(remark) {
+                events.note(
+                    "taking over objects that lack kubectl's last-applied annotation; an apply adds it",
+                );
+            } else {
+                events.warn(remark);
+            }
+        }
+        for line in &result.stray_lines {
+            events.emit_output(self.step.index, line);
+        }
+        if !options.command.is_delete() {
+            self.count(
+                result.outcomes.iter().filter(|it| matches!(it, Answer::Line(_) | Answer::Stored(_))).count(),
+            );
+        }
+        (result.outcomes, result.warnings)
     }
-    let calls = by_options.iter().flat_map(|(options, members)| {
-        batches::split_into_shards(members, attempt.ctx.run.options.jobs)
-            .map(|shard| (*options, shard.to_vec()))
-    });
-    calls.collect()
-}
 
-fn call(attempt: &Attempt, options: SendOptions, objects: &[&ObjectState]) -> Vec<Outcome> {
-    let events = attempt.ctx.run.events;
-    // The first separator keeps kubectl from taking the stream for JSON.
-    let documents: String = objects.iter().map(|state| format!("---\n{}", state.document())).collect();
-    let finished = match attempt.writes().kubectl(options, &documents) {
-        Ok(finished) => finished,
-        Err(error) => return vec![Outcome::Failed(error); objects.len()],
-    };
-    let ids: Vec<_> = objects.iter().map(|state| &state.object.id).collect();
-    let result = outcome::parse(options.command, &ids, options.as_json, &finished);
-    attempt.server_warnings(result.warnings);
-    for remark in &result.remarks {
-        if classify::is_takeover_warning(remark) {
-            events.note("taking over objects that lack kubectl's last-applied annotation; an apply adds it");
-        } else {
-            events.warn(remark);
+    /// Shows that more objects are through.
+    pub fn count(&self, objects: usize) {
+        if let Some(total) = self.total {
+            let done = (self.done.fetch_add(objects, Ordering::Relaxed) + objects).min(total);
+            self.writes.client.events.progress(self.step, format!("applying, {done} of {total} objects"));
         }
     }
-    for line in &result.stray_lines {
-        events.emit_output(attempt.ctx.step.index, line);
-    }
-    if !options.command.is_delete() {
-        let is_written = |outcome: &&Outcome| matches!(outcome, Outcome::Line(_) | Outcome::Stored(_));
-        attempt.progress(result.outcomes.iter().filter(is_written).count());
-    }
-    result.outcomes
 }

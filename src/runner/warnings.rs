@@ -2,12 +2,12 @@
 
 use std::cell::LazyCell;
 
+use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::attempt::Attempt;
 use super::replacement;
 use crate::cluster::client::Client;
-use crate::context::StepContext;
+use crate::cluster::write_client::WriteClient;
 use crate::drift::managed_fields::{self, Field};
 use crate::drift::stale;
 use crate::inventory::additions;
@@ -16,8 +16,12 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds::{self, RBAC};
 use crate::k8s::object::{Object, ObjectId};
 use crate::plan::change::Change;
-use crate::plan::state::ObjectState;
+use crate::plan::outcome;
+use crate::plan::outcome::Outcome;
+use crate::plan::planned::Planned;
+use crate::preview::dry_run;
 use crate::render::images;
+use crate::steps::step::Step;
 use crate::sys::pool;
 use crate::text;
 
@@ -28,22 +32,34 @@ const TOOLS: [&str; 5] =
 const TRACKING: [&str; 4] =
     ["helm.sh/", "app.kubernetes.io/managed-by", "toolkit.fluxcd.io/", "argocd.argoproj.io/"];
 
-pub fn warn_of_remaining(attempt: &Attempt, objects: &[ObjectState]) {
-    let is_updated = |state: &&ObjectState| {
+/// An object's own error comes first, and stops the step by itself.
+pub fn refuse_server_warnings(client: &Client, step: &Step, objects: &[Outcome]) -> Result<()> {
+    if client.options.warnings_as_errors
+        && objects.iter().any(|state| state.has_server_warning)
+        && !outcome::has_failure(objects)
+    {
+        bail!("{}: the server gave warnings, and --warnings-as-errors is set", step.name());
+    }
+    Ok(())
+}
+
+/// `writes` is the client that the objects were sent with.
+pub fn warn_of_remaining(writes: WriteClient, objects: &[Outcome]) {
+    let is_updated = |state: &&Outcome| {
         state.done().is_some() && matches!(state.change(), Change::Send(_) | Change::Put(_))
     };
     let warnings = pool::REQUESTS.map(objects.iter().filter(is_updated), |state| {
         let dropped =
-            remaining(attempt, state).map(|(fields, stored)| explain(attempt, state, &fields, &stored));
-        dropped.into_iter().flatten().chain(left_by_earlier_tool(attempt, state))
+            remaining(writes, state).map(|(fields, stored)| explain(writes, state, &fields, &stored));
+        dropped.into_iter().flatten().chain(left_by_earlier_tool(writes, state))
     });
     for warning in warnings.into_iter().flatten() {
-        attempt.ctx.warn(warning);
+        writes.client.events.warn(warning);
     }
 }
 
 /// For the first apply of a whole manifest: what the tool before has set and the manifest lacks, other than defaults.
-fn left_by_earlier_tool(attempt: &Attempt, state: &ObjectState) -> Option<String> {
+fn left_by_earlier_tool(writes: WriteClient, state: &Outcome) -> Option<String> {
     let before = state
         .live()
         .value()
@@ -60,10 +76,10 @@ fn left_by_earlier_tool(attempt: &Attempt, state: &ObjectState) -> Option<String
         stale::set_by(managed_fields::entries(&before).iter().filter(is_tool), state.source(), counts);
     fields.first()?;
     let mut stored = match state.done()?.stored.clone() {
-        None if !attempt.mode.is_dry_run() => attempt.client.get(state.address()?).ok()??,
+        None if !writes.is_dry_run() => writes.client.get(state.address()?).ok()??,
         stored => stored.unwrap_or(before.clone()),
     };
-    let fresh = attempt.preview_as(state, "yconverge-preview").unwrap_or_default();
+    let fresh = dry_run::stored_as(writes.client, state, "yconverge-preview").unwrap_or_default();
     fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&fresh) != Some(value)));
     fields.first()?;
     let mut patch = Vec::new();
@@ -77,32 +93,32 @@ fn left_by_earlier_tool(attempt: &Attempt, state: &ObjectState) -> Option<String
         "{id}: {} has set {}, which the manifest lacks and an apply leaves; to remove that, run: {}",
         ManagedFieldsEntry::of(tool).manager,
         Vec::from_iter(fields.iter().map(Field::to_string)).join(", "),
-        text::kubectl(attempt.ctx.run.options, &words[if id.namespace.is_empty() { 2 } else { 0 }..])
+        text::kubectl(writes.client.options, &words[if id.namespace.is_empty() { 2 } else { 0 }..])
     ))
 }
 
 /// The fields that have left the source and kept their values, and the object that has them.
-fn remaining(attempt: &Attempt, state: &ObjectState) -> Option<(Vec<Field>, Value)> {
+fn remaining(writes: WriteClient, state: &Outcome) -> Option<(Vec<Field>, Value)> {
     let before = state.live().value()?;
     let mut fields = stale::left_source(state.source(), &before);
     if fields.is_empty() {
         return None;
     }
     // A preview has stored nothing, so it knows only of the fields that another manager holds.
-    if attempt.mode.is_dry_run() {
+    if writes.is_dry_run() {
         fields.retain(|field| {
             field.get(&before).is_some() && stale::other_field_manager(field, &before).is_some()
         });
         return Some((fields, before));
     }
-    let stored = attempt.client.without_retries().get(state.address()?).ok()??;
+    let stored = writes.client.without_retries().get(state.address()?).ok()??;
     fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&before) == Some(value)));
     Some((fields, stored))
 }
 
-fn explain(attempt: &Attempt, state: &ObjectState, fields: &[Field], stored: &Value) -> Vec<String> {
+fn explain(writes: WriteClient, state: &Outcome, fields: &[Field], stored: &Value) -> Vec<String> {
     // A new object of this source shows which values are only defaults.
-    let fresh = LazyCell::new(|| attempt.preview_as(state, "yconverge-preview"));
+    let fresh = LazyCell::new(|| dry_run::stored_as(writes.client, state, "yconverge-preview"));
     let mut warnings = Vec::new();
     for field in fields {
         let any_owner =
@@ -144,14 +160,12 @@ pub fn warn_of_moved_accounts<'a>(client: &Client, objects: impl Iterator<Item =
 }
 
 /// Names the images of a target that go back to what its manifests say, beside one that `--image` sets.
-pub fn warn_of_other_images(ctx: StepContext, objects: &[ObjectState]) {
-    let overrides = &ctx.run.options.images;
-    for state in
-        objects.iter().filter(|state| !overrides.is_empty() && ctx.step.is_target && state.is_open_write())
-    {
+pub fn warn_of_other_images(client: &Client, step: &Step, objects: &[Planned]) {
+    let overrides = &client.options.images;
+    for state in objects.iter().filter(|state| !overrides.is_empty() && step.is_target && state.is_write()) {
         let live = state.live().value().filter(images::may_have_images).unwrap_or_default();
         for [old, new] in images::other_changes(&live, &state.object.value, overrides) {
-            ctx.warn(format!(
+            client.events.warn(format!(
                 "{} goes from the image {old} to {new}, which its manifest has; to keep the old one, add an --image \
                  for it",
                 state.object.id.located()

@@ -1,4 +1,4 @@
-//! One object on its way into the cluster.
+//! What is to be done about one object, and the facts that this was decided on.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,7 @@ use super::change::{self, Change, ChangeOptions};
 use super::mode;
 use super::mode::{Existing, KubectlCommand, Mode};
 use crate::error::Cause;
-use crate::error::{ApiError, ApiResult, Detail};
+use crate::error::{ApiError, Detail};
 use crate::hooks::annotations::{Order, Phase};
 use crate::hooks::hook::{self, Hook};
 use crate::inventory::additions;
@@ -18,25 +18,7 @@ use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
 use crate::k8s::resource::{Address, ApiResource};
 use crate::preview::hand_edits;
-use crate::prune::cascade::Cascade;
-use crate::report::ObjectAction;
 use crate::yaml;
-
-/// What a write is for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum WriteMode {
-    Apply,
-    /// The dry run before a step's real writes. Only its failures count.
-    Preflight,
-    /// `--dry-run=server` and `--diff`.
-    DryRun,
-}
-
-impl WriteMode {
-    pub fn is_dry_run(self) -> bool {
-        self != WriteMode::Apply
-    }
-}
 
 /// What the cluster has for an object.
 #[derive(Clone)]
@@ -48,16 +30,6 @@ pub struct Observed {
     pub live: Live,
 }
 
-/// A successful end.
-#[derive(Clone, Debug)]
-pub struct Done {
-    pub action: ObjectAction,
-    /// kubectl's line, if kubectl wrote the object.
-    pub line: Option<String>,
-    /// In a diff, what the server would store, if it could tell. For a hook's Job, what it has stored.
-    pub stored: Option<Value>,
-}
-
 /// What may bring a namespace that no source has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum AwaitedNamespace {
@@ -66,8 +38,9 @@ pub enum AwaitedNamespace {
     FromOperator,
 }
 
+/// The planner builds it in several passes. Once it is part of an `Outcome` it never changes, and a new read makes a new one.
 #[derive(Clone)]
-pub struct ObjectState {
+pub struct Planned {
     pub object: Object,
     /// The position of its wave in the step.
     pub wave: usize,
@@ -76,39 +49,17 @@ pub struct ObjectState {
     pub twin: Option<Box<Value>>,
     observed: Observed,
     change: Change,
-    /// `None` until the server has been asked. It is false if the server could not tell.
-    pub has_valid_fields: Option<bool>,
-    /// What the delete of a replaced object involves. `None` until its replacement is validated.
-    pub cascade: Option<Box<Cascade>>,
-    /// The line for the delete, and what was deleted.
-    deletion: Option<(String, Live)>,
-    /// The deleted object has been put back from a copy.
-    pub is_restored: bool,
     pub awaited_namespace: Option<AwaitedNamespace>,
-    is_deferred: bool,
-    outcome: Option<ApiResult<Done>>,
+    /// Why it must not be written.
+    pub refusal: Option<ApiError>,
 }
 
-impl ObjectState {
+impl Planned {
     pub fn new(mut object: Object, observed: Observed, options: &ChangeOptions) -> Self {
         mark_addition(&mut object, &observed.live, options);
         let hook = Order::of(&object.value).hook.map(|spec| Box::new(Hook::new(spec)));
         let change = decide(&object, hook.as_deref(), &observed.live, options);
-        Self {
-            object,
-            wave: 0,
-            hook,
-            twin: None,
-            observed,
-            change,
-            has_valid_fields: None,
-            cascade: None,
-            deletion: None,
-            is_restored: false,
-            awaited_namespace: None,
-            is_deferred: false,
-            outcome: None,
-        }
+        Self { object, wave: 0, hook, twin: None, observed, change, awaited_namespace: None, refusal: None }
     }
 
     /// Takes in a newer read, whose id differs if the kind has turned out to be cluster-scoped, and decides the change anew.
@@ -116,16 +67,16 @@ impl ObjectState {
         self.object.id = id;
         mark_addition(&mut self.object, &observed.live, options);
         self.change = decide(&self.object, self.hook.as_deref(), &observed.live, options);
-        // The object that is gone by now had the count that an autoscaler had chosen.
-        if let (Change::Send(write), Live::Missing, Some((_, deleted))) =
-            (&mut self.change, &observed.live, &self.deletion)
-            && let Some(body) =
-                deleted.value().and_then(|old| options.autoscaled.with_live_count(&self.object, &old))
-            && self.object.mode != Mode::Replace
-        {
-            write.body = Some(body);
-        }
         self.observed = observed;
+    }
+
+    pub fn with_change(&self, change: Change) -> Self {
+        Self { change, ..self.clone() }
+    }
+
+    /// The same plan, for an old object that has turned out to be gone already.
+    pub fn without_live(&self) -> Self {
+        Self { observed: Observed { live: Live::Missing, ..self.observed.clone() }, ..self.clone() }
     }
 
     pub fn replace_source(&mut self, source: Value, options: &ChangeOptions) {
@@ -160,63 +111,9 @@ impl ObjectState {
         self.hook.is_some() && hook::is_job(&self.object.id)
     }
 
-    /// The uid of the Job that this run has started for a hook, or has found still running.
-    pub fn hook_job_uid(&self) -> Option<&str> {
-        let done = self.done().filter(|_| self.is_hook_job())?;
-        done.stored.as_ref().map(Json::uid).or(self.live().uid())
-    }
-
     /// Whether the error is only that of a namespace which is expected to come.
     pub fn awaits_namespace(&self, error: &ApiError) -> bool {
         self.awaited_namespace.is_some() && error.has(&Detail::MissingNamespace)
-    }
-
-    /// `stored` is for a diff: what the server would store, if it could tell.
-    pub fn succeed(&mut self, action: ObjectAction, stored: Option<Value>) {
-        self.outcome = Some(Ok(Done { action, line: None, stored }));
-    }
-
-    pub fn succeed_with_line(&mut self, action: ObjectAction, line: String) {
-        self.outcome = Some(Ok(Done { action, line: Some(line), stored: None }));
-    }
-
-    pub fn fail(&mut self, error: ApiError) {
-        self.outcome = Some(Err(error));
-    }
-
-    /// Sets the object aside until the rest of the step is written.
-    pub fn defer(&mut self) {
-        (self.is_deferred, self.outcome) = (true, None);
-    }
-
-    /// Drops the outcome, so that the change is tried again.
-    pub fn reopen(&mut self) {
-        (self.outcome, self.is_deferred) = (None, false);
-        // What a delete would take along is found out anew, just before it.
-        if self.deletion.is_none() {
-            self.cascade = None;
-        }
-    }
-
-    pub fn retry_with(&mut self, change: Change) {
-        self.change = change;
-        self.reopen();
-    }
-
-    /// The write's `Preparation` has been stored.
-    pub fn set_prepared(&mut self) {
-        if let Change::Send(write) = &mut self.change {
-            write.preparation = None;
-        }
-    }
-
-    /// The old object has been deleted, and `line` says so. With no line, it was gone already.
-    pub fn set_deleted(&mut self, line: Option<String>) {
-        match line {
-            Some(line) => self.deletion = Some((line, self.live().clone())),
-            None if self.deletion.is_none() => self.observed.live = Live::Missing,
-            None => {}
-        }
     }
 
     /// As last read, which is before the write.
@@ -251,40 +148,8 @@ impl ObjectState {
         body.map_or(Cow::Borrowed(self.object.text.as_str()), |body| yaml::as_document(body).into())
     }
 
-    /// The line for the delete of the old object, once that has happened.
-    pub fn deletion(&self) -> Option<&str> {
-        self.deletion.as_ref().map(|(line, _)| line.as_str())
-    }
-
-    pub fn deleted_object(&self) -> Option<Value> {
-        self.deletion.as_ref()?.1.value()
-    }
-
-    pub fn done(&self) -> Option<&Done> {
-        self.outcome.as_ref()?.as_ref().ok()
-    }
-
-    /// Whether a write has changed the object, or would have in a preview.
-    pub fn has_changed(&self) -> bool {
-        self.done()
-            .is_some_and(|done| !matches!(done.action, ObjectAction::Unchanged | ObjectAction::Skipped))
-    }
-
-    pub fn error(&self) -> Option<&ApiError> {
-        self.outcome.as_ref()?.as_ref().err()
-    }
-
-    /// Whether it has no outcome yet, and is not set aside.
-    pub fn is_open(&self) -> bool {
-        self.outcome.is_none() && !self.is_deferred
-    }
-
-    pub fn is_deferred(&self) -> bool {
-        self.is_deferred
-    }
-
-    pub fn is_open_write(&self) -> bool {
-        self.is_open() && self.change.is_write()
+    pub fn is_write(&self) -> bool {
+        self.refusal.is_none() && self.change.is_write()
     }
 
     pub fn is_replacement(&self) -> bool {
@@ -341,17 +206,6 @@ impl ObjectState {
                 .is_some_and(|live| hand_edits::describe(self.source(), &live, &live).is_empty())
     }
 
-    /// What a successful write amounts to, going by what was there.
-    pub fn expected_action(&self) -> ObjectAction {
-        if self.deletion.is_some() {
-            ObjectAction::Replaced
-        } else if self.may_exist() {
-            ObjectAction::Configured
-        } else {
-            ObjectAction::Created
-        }
-    }
-
     #[cfg(test)]
     pub fn from_yaml(source: &str, live: Option<&str>) -> Self {
         let stored = |text| crate::k8s::live::StoredObject::from_value(&crate::testing::yaml(text));
@@ -364,26 +218,14 @@ impl ObjectState {
     }
 }
 
-pub fn has_failure(objects: &[ObjectState]) -> bool {
-    objects.iter().any(|state| state.error().is_some())
-}
-
-pub fn positions(objects: &[ObjectState], is_chosen: impl Fn(&ObjectState) -> bool) -> Vec<usize> {
+pub fn positions<T>(objects: &[T], is_chosen: impl Fn(&T) -> bool) -> Vec<usize> {
     (0..objects.len()).filter(|at| is_chosen(&objects[*at])).collect()
 }
 
 /// The objects at these positions, in that order.
-pub fn pick<'a>(objects: &'a mut [ObjectState], positions: &[usize]) -> Vec<&'a mut ObjectState> {
+pub fn pick<'a, T>(objects: &'a mut [T], positions: &[usize]) -> Vec<&'a mut T> {
     let mut all: Vec<_> = objects.iter_mut().map(Some).collect();
     positions.iter().filter_map(|at| all[*at].take()).collect()
-}
-
-/// The chosen objects of a batch that have no outcome yet.
-pub fn open<'a>(
-    batch: &'a mut [&mut ObjectState],
-    is_chosen: impl Fn(&ObjectState) -> bool,
-) -> Vec<&'a mut ObjectState> {
-    batch.iter_mut().map(|state| &mut **state).filter(|state| state.is_open() && is_chosen(state)).collect()
 }
 
 fn decide(object: &Object, hook: Option<&Hook>, live: &Live, options: &ChangeOptions) -> Change {

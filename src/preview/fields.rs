@@ -1,0 +1,96 @@
+//! The check of fields, which comes before a step writes.
+
+use super::dry_run;
+use super::shape;
+use crate::cluster::client::Client;
+use crate::cluster::write_client::WriteClient;
+use crate::error::{ApiError, ApiResult, Cause, Detail};
+use crate::k8s::params::WriteParams;
+use crate::plan::outcome::Outcome;
+use crate::plan::tasks;
+use crate::preview::pending::PendingWrites;
+use crate::preview::shape::ValidShapes;
+use crate::run_options::Validation;
+use crate::sys::pool;
+
+/// An older server ignores `fieldValidation`.
+const MIN_MINOR_VERSION: u32 = 25;
+
+/// Has the server look for unknown fields, so that kubectl need not parse the server's schemas, which is
+/// most of what a call costs. kubectl validates what this leaves out, such as an object of a new CRD.
+pub fn validate(
+    client: &Client,
+    valid_shapes: &ValidShapes,
+    pending: &PendingWrites,
+    objects: &mut [Outcome],
+    wave: usize,
+) {
+    let level = client.options.validation;
+    let is_supported = client.info.version.as_ref().is_some_and(|version| version.minor >= MIN_MINOR_VERSION);
+    if !is_supported || level == Validation::Ignore {
+        return;
+    }
+    let is_due = |state: &&mut Outcome| {
+        state.is_pending_write()
+            && state.has_valid_fields.is_none()
+            && (state.wave <= wave || tasks::can_be_tried_early(state))
+            && !state.is_unserved()
+            && !pending.has_kind(&state.object.id)
+    };
+    let due: Vec<_> = objects.iter_mut().filter(is_due).collect();
+    let results = ask_about_fields(client, valid_shapes, &Vec::from_iter(due.iter().map(|state| &**state)));
+    for (state, result) in due.into_iter().zip(results) {
+        match result {
+            Err(error) if error.has(&Detail::BadField) && level == Validation::Strict => state.fail(error),
+            result => state.has_valid_fields = Some(result.is_ok()),
+        }
+    }
+}
+
+fn ask_about_fields(client: &Client, valid_shapes: &ValidShapes, objects: &[&Outcome]) -> Vec<ApiResult<()>> {
+    let params = WriteParams { validation: Validation::Strict, ..WriteParams::default() };
+    let check = |at: usize| {
+        if shape::is_stored(objects[at]) || valid_shapes.contains(objects[at]) {
+            return Ok(());
+        }
+        let address = objects[at].address().ok_or_else(|| ApiError::other("its kind is not served"))?;
+        dry_run::allow(client, objects[at])?;
+        // Fields are checked first, so a create can stand in for an update.
+        match WriteClient::dry_run(client).create(address, objects[at].source(), &params) {
+            Err(error) if !comes_after_decoding(&error) => Err(error),
+            _ => {
+                valid_shapes.insert(objects[at]);
+                Ok(())
+            }
+        }
+    };
+    let mut results = vec![Ok(()); objects.len()];
+    let sets = shape::group_by_shape(objects);
+    let firsts = pool::REQUESTS.map(&sets, |set| check(set[0]));
+    // After any error, each object of the set gets an answer of its own.
+    let mut rest = Vec::new();
+    for (set, first) in sets.iter().zip(firsts) {
+        if first.is_err() {
+            rest.extend(&set[1..]);
+        }
+        results[set[0]] = first;
+    }
+    for (at, result) in pool::REQUESTS.map(rest, |at: usize| (at, check(at))) {
+        results[at] = result;
+    }
+    results
+}
+
+/// Other errors are left for the real write, as new objects often need each other.
+fn comes_after_decoding(error: &ApiError) -> bool {
+    let is_from_admission = matches!(
+        error.detail,
+        Some(
+            Detail::MissingNamespace
+                | Detail::MissingObject { .. }
+                | Detail::QuotaExceeded { .. }
+                | Detail::NodePortTaken(_)
+        )
+    );
+    error.cause == Cause::AlreadyExists || is_from_admission && error.cause != Cause::UnknownKind
+}
