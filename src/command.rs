@@ -9,29 +9,21 @@ use crate::steps::step::Step;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Command {
     /// `--dry-run=client`, which needs no cluster. With `prune` it says that it cannot show one.
-    Lint {
-        prune: bool,
-    },
-    Apply {
-        checks: Checks,
-        prune: bool,
-    },
+    Lint { prune: bool },
     /// A preview runs no checks. It has them to tell whether a real run would wait before it prunes.
-    Preview {
-        show: View,
-        checks: Checks,
-        prune: bool,
-    },
+    Converge { removal: Removal, action: Action, checks: Checks },
     /// `--checks-only`
     Check(Checks),
-    Delete {
-        data: bool,
-        preview: Option<View>,
-    },
     /// `--print-objects`
     PrintObjects,
     /// `--history`
     History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Show(View),
+    Apply,
 }
 
 /// How far a run goes in deleting.
@@ -45,15 +37,6 @@ pub enum Removal {
 }
 
 impl Removal {
-    pub fn of(command: Command) -> Self {
-        match command {
-            Command::Delete { data: true, .. } => Self::DeleteData,
-            Command::Delete { .. } => Self::Delete,
-            _ if command.has_prune() => Self::Prune,
-            _ => Self::None,
-        }
-    }
-
     pub fn is_delete(self) -> bool {
         self >= Self::Delete
     }
@@ -78,7 +61,7 @@ pub struct Checks {
 }
 
 impl Checks {
-    const NONE: Self = Self { readiness: Some(false), declared: false };
+    pub const NONE: Self = Self { readiness: Some(false), declared: false };
 
     pub fn awaits_readiness(self, step: &Step) -> bool {
         self.readiness.unwrap_or(step.waits)
@@ -161,82 +144,24 @@ impl Command {
             readiness: (options.wait || options.never_waits).then_some(options.wait),
             declared: !options.skip_checks,
         };
-        let preview = match dry_run {
+        let action = match dry_run {
             _ if options.print_objects => return Ok(Self::PrintObjects),
             _ if options.history => return Ok(Self::History),
             DryRun::None if options.checks_only => return Ok(Self::Check(checks)),
             // The Go plugin takes --checks-only beside a dry run, and no check runs in one.
             _ if options.checks_only => return Ok(Self::Check(Checks::NONE)),
             DryRun::Client => return Ok(Self::Lint { prune }),
-            _ if options.status => Some(View::Status),
-            _ if options.diff => Some(View::Diff),
-            DryRun::Server => Some(View::Lines),
-            DryRun::None => None,
+            _ if options.status => Action::Show(View::Status),
+            _ if options.diff => Action::Show(View::Diff),
+            DryRun::Server => Action::Show(View::Lines),
+            DryRun::None => Action::Apply,
         };
-        Ok(match preview {
-            _ if delete => Self::Delete { data: options.delete_data, preview },
-            Some(show) => Self::Preview { show, checks, prune },
-            None => Self::Apply { checks, prune },
-        })
-    }
-
-    /// Whether the run may change the cluster.
-    pub fn writes(self) -> bool {
-        matches!(self, Self::Apply { .. } | Self::Delete { preview: None, .. })
-    }
-
-    pub fn is_lint(self) -> bool {
-        matches!(self, Self::Lint { .. })
-    }
-
-    pub fn is_preview(self) -> bool {
-        self.is_lint() || self.show().is_some()
-    }
-
-    /// Whether each object's patch is worked out, as for `--diff` and `--status`.
-    pub fn is_diff(self) -> bool {
-        matches!(self.show(), Some(View::Diff | View::Status))
-    }
-
-    /// The diff of what this run would write. A run that writes nothing stays as it is.
-    pub fn as_diff(self) -> Self {
-        match self {
-            Self::Apply { checks, prune } => Self::Preview { show: View::Diff, checks, prune },
-            Self::Delete { data, preview: None } => Self::Delete { data, preview: Some(View::Diff) },
-            other => other,
-        }
-    }
-
-    pub fn is_status(self) -> bool {
-        self.show() == Some(View::Status)
-    }
-
-    pub fn is_delete(self) -> bool {
-        matches!(self, Self::Delete { .. })
-    }
-
-    pub fn has_prune(self) -> bool {
-        matches!(self, Self::Lint { prune } | Self::Apply { prune, .. } | Self::Preview { prune, .. } if prune)
-    }
-
-    /// Whether `before` actions run, or their previews.
-    pub fn runs_actions(self) -> bool {
-        matches!(self, Self::Apply { .. } | Self::Preview { show: View::Lines | View::Diff, .. })
-    }
-
-    /// The checks that the run carries out.
-    pub fn checks(self) -> Checks {
-        match self {
-            Self::Apply { checks, .. } | Self::Check(checks) => checks,
-            _ => Checks::NONE,
-        }
-    }
-
-    pub fn show(self) -> Option<View> {
-        match self {
-            Self::Preview { show, .. } => Some(show),
-            Self::Delete { preview, .. } => preview,
-            _ => None,
-        }
+        let removal = match (delete, options.delete_data, prune) {
+            (true, true, _) => Removal::DeleteData,
+            (true, false, _) => Removal::Delete,
+            (false, _, true) => Removal::Prune,
+            (false, _, false) => Removal::None,
+        };
+        Ok(Self::Converge { removal, action, checks: if delete { Checks::NONE } else { checks } })
     }
 }

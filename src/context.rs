@@ -13,7 +13,6 @@ use crate::cluster::contact::Cluster;
 use crate::cluster::write_client::WriteClient;
 use crate::cluster::writer::Writer;
 use crate::command::Checks;
-use crate::command::Command;
 use crate::command::{Removal, View};
 use crate::events::Events;
 use crate::inventory::store::Inventories;
@@ -32,11 +31,12 @@ use crate::sys::git::Checkouts;
 use crate::text;
 
 pub struct RunContext<'a> {
-    pub command: Command,
     pub options: &'a RunOptions,
     pub removal: Removal,
     /// What a preview shows. It is `None` for every other run.
     pub view: Option<View>,
+    /// It runs the checks and writes nothing, so most steps need no render.
+    pub only_checks: bool,
     /// The run may make these changes, and no others.
     pub approved: Option<&'a ChangeSet>,
     pub steps: &'a [Step],
@@ -74,7 +74,8 @@ impl RunContext<'_> {
     }
 
     pub fn runs_actions(&self, step: &Step) -> bool {
-        self.command.runs_actions() && !step.actions.is_empty()
+        let may_act = self.writer.is_some() || matches!(self.view, Some(View::Lines | View::Diff));
+        may_act && !self.renderer.is_offline && !self.removal.is_delete() && !step.actions.is_empty()
     }
 }
 

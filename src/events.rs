@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::command::Command;
+use crate::command::{Action, Command, View};
 use crate::drift::diff;
 use crate::error::{MultiError, UsageError};
 use crate::inventory::format::{HistoryEntry, InventoryName};
@@ -291,11 +291,14 @@ pub struct ReportBuilder {
 impl ReportBuilder {
     pub fn new(command: Command) -> Self {
         Self {
-            report: Report::new(command.is_preview()),
+            report: Report::new(matches!(
+                command,
+                Command::Lint { .. } | Command::Converge { action: Action::Show(_), .. }
+            )),
             failed_steps: BTreeSet::new(),
             findings: BTreeMap::new(),
             steps: BTreeMap::new(),
-            has_status: command.is_status(),
+            has_status: matches!(command, Command::Converge { action: Action::Show(View::Status), .. }),
         }
     }
 

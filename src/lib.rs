@@ -38,6 +38,7 @@ mod preview;
 mod prune;
 mod render;
 mod report;
+mod run;
 mod run_options;
 mod runner;
 mod secrets;
@@ -67,7 +68,7 @@ pub fn converge(options: &Options, on_event: impl FnMut(&Event) + Send) -> Repor
     let on_event = parking_lot::Mutex::new(on_event);
     let sink = |event: &Event| on_event.lock()(event);
     match command::Command::of(&options.run) {
-        Ok(command) => converge::converge(command, &options.run, &options.cancel, &sink, None),
+        Ok(command) => run::run(command, &options.run, &options.cancel, &sink, None),
         Err(error) => {
             sink(&Event::Error(error.to_string()));
             Report { ok: false, errors: vec![error.to_string()], ..Report::new(false) }

@@ -195,7 +195,7 @@ mod tests {
                     ..Options::new("app").intent(intent).prune(prune).run
                 });
                 assert_eq!(
-                    command.is_ok_and(Command::writes),
+                    matches!(command, Ok(Command::Converge { action: crate::command::Action::Apply, .. })),
                     intent == Apply,
                     "{intent:?} {prune} {delete}"
                 );

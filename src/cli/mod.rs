@@ -13,9 +13,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::approval::prompt::Terminal;
 use crate::command::Command;
-use crate::converge::{self, Reviewer};
+use crate::command::{Action, View};
+use crate::output::summary::Summary;
 use crate::output::{self, Format, Printer, graph};
 use crate::report::Report;
+use crate::run::{self, Reviewer};
 use crate::run_options::{Graph, Output, RunOptions, Schema};
 use crate::steps::planning;
 use crate::steps::settings::spec;
@@ -48,16 +50,27 @@ pub fn main() -> ExitCode {
     if options.verbose {
         output::trace_commands();
     }
+    let (format, summary) = match command {
+        Command::History => (Format::History, None),
+        Command::PrintObjects => (Format::Lines, None),
+        Command::Lint { .. } => (Format::Lines, Some(Summary::Renders)),
+        Command::Converge { action: Action::Show(View::Status), .. } => {
+            (Format::Status, Some(Summary::Differences))
+        }
+        Command::Converge { action: Action::Show(View::Diff), .. } => {
+            (Format::Changes, Some(Summary::Differences))
+        }
+        Command::Converge { .. } | Command::Check(_) => (Format::Lines, Some(Summary::Changes)),
+    };
     let format = match options.output {
         Some(Output::Json) => Format::Json,
         Some(Output::Yaml) => Format::Yaml,
-        None if command.is_status() || command == Command::History => Format::Table,
-        None if options.watch || options.quiet || command.is_diff() => Format::Changes,
-        None => Format::Lines,
+        None if format == Format::Lines && (options.watch || options.quiet) => Format::Changes,
+        None => format,
     };
     let printer = Printer::new(format, !options.verbose).with_short_diffs(options.quiet);
-    let failure = if command.is_diff() { USAGE_ERROR } else { FAILURE };
-    let code = perform(command, &options, &printer, terminal).unwrap_or_else(|error| {
+    let failure = failure_code(summary);
+    let code = perform(command, &options, &printer, summary, terminal).unwrap_or_else(|error| {
         printer.error(&format!("{error:#}"));
         failure
     });
@@ -68,6 +81,7 @@ fn perform(
     command: Command,
     options: &RunOptions,
     printer: &Printer,
+    summary: Option<Summary>,
     terminal: Option<Terminal>,
 ) -> Result<u8> {
     if let Some(format) = options.print_deps {
@@ -85,26 +99,26 @@ fn perform(
     let sink = |event: &_| printer.event(event);
     let report = if options.watch {
         watch::watch(command, options, &cancel, &sink, &|report, elapsed| {
-            printer.report(report, command, elapsed)
+            printer.report(report, summary, elapsed)
         })?
     } else {
         let began = Instant::now();
         let report = match terminal {
-            None => converge::converge(command, options, &cancel, &sink, None),
+            None => run::run(command, options, &cancel, &sink, None),
             Some(terminal) => {
                 let review = Printer::new(Format::Review, !options.verbose).with_short_diffs(options.quiet);
                 let reviewer = Reviewer {
                     show: &|event| review.event(event),
                     ask: &|question| terminal.ask(question, &cancel),
                 };
-                converge::converge(command, options, &cancel, &sink, Some(reviewer))
+                run::run(command, options, &cancel, &sink, Some(reviewer))
             }
         };
-        printer.report(&report, command, began.elapsed());
+        printer.report(&report, summary, began.elapsed());
         Some(report)
     };
     Ok(match signal_code.load(Ordering::SeqCst) {
-        0 => report.map_or(0, |report| exit_code(&report, command)),
+        0 => report.map_or(0, |report| exit_code(&report, summary)),
         code => code as u8,
     })
 }
@@ -130,12 +144,17 @@ fn is_ignored(signal: i32) -> bool {
     }
 }
 
-fn exit_code(report: &Report, command: Command) -> u8 {
+/// As with `kubectl diff`, 1 stands for differences wherever those are counted.
+fn failure_code(summary: Option<Summary>) -> u8 {
+    if summary == Some(Summary::Differences) { USAGE_ERROR } else { FAILURE }
+}
+
+fn exit_code(report: &Report, summary: Option<Summary>) -> u8 {
     if report.ok {
         u8::from(report.differences() > 0)
-    } else if report.is_usage_error || command.is_diff() {
+    } else if report.is_usage_error {
         USAGE_ERROR
     } else {
-        FAILURE
+        failure_code(summary)
     }
 }

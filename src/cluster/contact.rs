@@ -162,8 +162,17 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    /// Checks `contexts` before any command runs. If an action has yet to bring the context, the first contact checks it.
+    pub fn refuse_other_context_early(&self) -> Result<()> {
+        if self.steps.iter().all(|step| step.contexts.is_empty()) {
+            return Ok(());
+        }
+        let current = || self.connection.kubectl.context(None, &self.cancel).ok().map(|context| context.name);
+        self.options.context.clone().or_else(current).map_or(Ok(()), |name| self.refuse_other_context(&name))
+    }
+
     /// Every list of the plan has to allow the context.
-    pub fn refuse_other_context(&self, name: &str) -> Result<()> {
+    fn refuse_other_context(&self, name: &str) -> Result<()> {
         let lists = || self.steps.iter().flat_map(|step| &step.contexts);
         let Some(refusing) = lists().find(|list| !list.allows(name)) else { return Ok(()) };
         let known = self.connection.kubectl.context_names(&self.cancel).unwrap_or_default();

@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 use super::client::Client;
 use super::write_client::{WriteClient, WriteGuard};
-use crate::command::Command;
 use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::format::InventoryName;
 use crate::inventory::lease::{Lease, MAX_AGE_FOR_WRITE, RENEWAL};
 use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::pool::{self, MAX_REQUESTS, Pool};
 
+#[derive(Default)]
 pub struct Writer {
     leases: Mutex<BTreeMap<InventoryName, Lease>>,
     /// The oldest renewal among the Leases, which a write looks at without waiting for their lock.
@@ -24,14 +24,6 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn for_command(command: Command) -> Option<Self> {
-        command.writes().then(|| Self {
-            leases: Mutex::default(),
-            renewed: Mutex::default(),
-            contentions: 0.into(),
-        })
-    }
-
     /// A client whose writes are real, for as long as the Leases are ours.
     pub fn client<'a>(&'a self, client: &'a Client<'a>) -> WriteClient<'a> {
         WriteClient::real(client, Some(self))

@@ -59,7 +59,7 @@ pub fn record(run: &RunContext, results: &[StepResult], has_ended_well: bool) {
             .is_some_and(|last| ["failed", "interrupted"].contains(&last.outcome.as_str()));
         let has_passed = has_ended_well
             && ending == Ending::Succeeded
-            && run.command.checks().apply_to(&run.steps[index])
+            && run.checks.apply_to(&run.steps[index])
             && !run.options.skip_checks
             && run.options.selector().is_none();
         let outcomes = [

@@ -4,7 +4,7 @@ pub mod diff;
 mod escape;
 pub mod graph;
 mod progress;
-mod summary;
+pub mod summary;
 pub mod yaml;
 
 use std::io::{self, Write};
@@ -14,7 +14,7 @@ use anstyle::{AnsiColor, Style};
 use parking_lot::Mutex;
 
 use self::progress::Progress;
-use crate::command::Command;
+use self::summary::Summary;
 use crate::plan::mode::Mode;
 use crate::report::{Event, ObjectAction, ObjectReport, Report};
 
@@ -30,8 +30,9 @@ pub enum Format {
     Changes,
     /// The same on stderr, for the diff that `--confirm` asks about. stdout may be a file, and is the real run's.
     Review,
-    /// Nothing but the table at the end.
-    Table,
+    /// These two have nothing but a table at the end.
+    Status,
+    History,
     Json,
     Yaml,
 }
@@ -74,7 +75,8 @@ impl Printer {
         let state = &mut *self.state.lock();
         let is_terse = matches!(self.format, Format::Changes | Format::Review);
         match event {
-            Event::Step { .. } | Event::Object(_) | Event::Output(_) if self.format == Format::Table => {}
+            Event::Step { .. } | Event::Object(_) | Event::Output(_)
+                if matches!(self.format, Format::Status | Format::History) => {}
             Event::Step { dir, total, is_target, .. } => {
                 *state = State {
                     stdout_error: state.stdout_error.take(),
@@ -197,16 +199,14 @@ impl Printer {
     }
 
     /// The end of a run: its document, if one was asked for, and the summary.
-    pub fn report(&self, report: &Report, command: Command, elapsed: Duration) {
+    pub fn report(&self, report: &Report, summary: Option<Summary>, elapsed: Duration) {
         let document = match self.format {
             Format::Json => {
                 serde_json::to_string_pretty(report).map(|json| escape::document(&json) + "\n").ok()
             }
             Format::Yaml => yaml::to_string(report).ok(),
-            Format::Table if command == Command::History => {
-                report.ok.then(|| escape::text(&summary::history_table(report)))
-            }
-            Format::Table if !report.steps.is_empty() => {
+            Format::History => report.ok.then(|| escape::text(&summary::history_table(report))),
+            Format::Status if !report.steps.is_empty() => {
                 return self.stdout(&escape::text(&summary::status_table(report)));
             }
             _ => None,
@@ -214,14 +214,12 @@ impl Printer {
         if let Some(document) = document {
             self.stdout(&document);
         }
-        if matches!(command, Command::PrintObjects | Command::History) {
-            return;
-        }
+        let Some(summary) = summary else { return };
         if let Some(digest) = report.digest.as_ref().filter(|_| report.has_changes) {
             self.stderr(&format!("digest: {digest}"));
         }
         let style = if report.ok { Style::new().bold() } else { ERROR };
-        self.stderr(&format!("{style}{}{style:#}", summary::line(report, command, elapsed)));
+        self.stderr(&format!("{style}{}{style:#}", summary::line(report, summary, elapsed)));
     }
 
     /// Tells whether all of stdout was written.

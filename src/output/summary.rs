@@ -2,17 +2,27 @@
 
 use std::time::Duration;
 
-use crate::command::Command;
 use crate::report::{ObjectAction, Problem, Report};
 use crate::text::count;
 
-pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
+/// What the summary line counts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Summary {
+    Renders,
+    Changes,
+    /// The changes, and how many of them are differences.
+    Differences,
+}
+
+pub fn line(report: &Report, summary: Summary, elapsed: Duration) -> String {
     use ObjectAction::*;
     let mut parts = Vec::new();
     for action in [Created, Configured, Replaced, Unchanged, Skipped, Pruned, Deleted, Failed] {
         match report.objects().filter(|object| object.action == action).count() {
             0 => {}
-            number if command.is_lint() => parts.push(format!("{} rendered", count(number, "object"))),
+            number if summary == Summary::Renders => {
+                parts.push(format!("{} rendered", count(number, "object")))
+            }
             number => parts.push(format!("{number} {}", action.word())),
         }
     }
@@ -28,7 +38,7 @@ pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
             parts.push(format!("{} {word}", count(number, "check")));
         }
     }
-    if command.is_diff() {
+    if summary == Summary::Differences {
         parts.push(count(report.differences(), "difference"));
     }
     if !report.ok {
@@ -36,7 +46,7 @@ pub fn line(report: &Report, command: Command, elapsed: Duration) -> String {
     }
     let outcome = if parts.is_empty() { "nothing to do".into() } else { parts.join(", ") };
     let suffix = match report.dry_run {
-        true if command.is_lint() => " (dry run, not compared with a cluster)",
+        true if summary == Summary::Renders => " (dry run, not compared with a cluster)",
         true => " (dry run)",
         false => "",
     };

@@ -4,6 +4,7 @@
 pub mod candidates;
 pub mod cascade;
 mod decide;
+pub mod delete;
 pub mod facts;
 mod needs;
 pub mod neighbours;
@@ -25,19 +26,12 @@ use crate::context::{RunContext, StepResult};
 use crate::error::MultiError;
 use crate::inventory::departed;
 use crate::k8s::object::Object;
+use crate::render;
 use crate::render::summary::{RenderSummary, Summaries};
 use crate::steps::step::Step;
 use crate::sys::pool;
 
-/// Renders the dependencies that `--skip-deps` has left out. It is called only if something could go.
-pub type RenderSkipped<'a> = &'a dyn Fn() -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>>;
-
-pub fn after_steps(
-    run: &RunContext,
-    summaries: &Summaries,
-    results: &mut [StepResult],
-    skipped: RenderSkipped,
-) -> Result<()> {
+pub fn after_steps(run: &RunContext, summaries: &Summaries, results: &mut [StepResult]) -> Result<()> {
     let Some(client) = &run.cluster.connected_client() else { return Ok(()) };
     if run.steps.iter().all(|step| step.inventory.is_none()) {
         return Ok(());
@@ -64,7 +58,7 @@ pub fn after_steps(
         let candidates = std::mem::take(&mut prune.candidates);
         prune.candidates = candidates.into_iter().filter(|candidate| prune.has_moved(candidate)).collect();
     }
-    carry_out(run, client, summaries, prune, results, skipped)
+    carry_out(run, client, summaries, prune, results)
 }
 
 /// `objects` has those that each step renders and `-l` selects.
@@ -74,7 +68,6 @@ pub fn delete_targets(
     summaries: &Summaries,
     objects: &[Vec<Object>],
     results: &mut [StepResult],
-    skipped: RenderSkipped,
 ) -> Result<()> {
     for (step, summary) in run.steps.iter().zip(summaries).filter(|(step, _)| !step.is_target) {
         summary.as_deref().map_or(Ok(()), refuse_short).with_context(|| {
@@ -87,7 +80,7 @@ pub fn delete_targets(
         if run.steps[index].is_target { Role::Deleted(&objects[index]) } else { Role::Untouched }
     };
     let prune = Prune::new(run.removal, run.options.selector(), facts::steps(run, client, summaries, role));
-    carry_out(run, client, summaries, prune, results, skipped)
+    carry_out(run, client, summaries, prune, results)
 }
 
 fn carry_out(
@@ -96,7 +89,6 @@ fn carry_out(
     summaries: &Summaries,
     prune: Prune,
     results: &mut [StepResult],
-    skipped: RenderSkipped,
 ) -> Result<()> {
     if prune.candidates.is_empty() && !prune.removal.is_delete() {
         return Ok(());
@@ -107,7 +99,7 @@ fn carry_out(
     let could_go =
         |candidate| matches!(decide::judge_alone(&prune, candidate, &facts), None | Some(Verdict::LeftOver));
     let skipped = if run.options.skip_deps && prune.candidates.iter().any(could_go) {
-        match skipped() {
+        match render::skipped_dependencies(run) {
             // A run that only names what is left over must not fail on a step that it leaves out.
             Err(_) if prune.removal == Removal::None => Vec::new(),
             renders => usable_renders(run, renders?, prune.removal)?,

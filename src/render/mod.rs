@@ -6,16 +6,18 @@ mod kustomize;
 pub mod namespace_flag;
 mod objects;
 pub mod origin;
+pub mod print;
 pub mod renderer;
 mod source;
 pub mod summary;
 pub mod typos;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 
-use self::summary::Summaries;
+use self::summary::{RenderSummary, Summaries};
 use crate::check::{job, target};
-use crate::command::Command;
 use crate::context::RunContext;
 use crate::error::MultiError;
 use crate::hooks::due;
@@ -24,6 +26,7 @@ use crate::inventory::lock::Basis;
 use crate::k8s::kinds;
 use crate::k8s::object::SourceObject;
 use crate::steps::manifests;
+use crate::steps::planning;
 use crate::steps::sources::Sources;
 use crate::steps::step::Step;
 use crate::steps::variables::Variables;
@@ -52,7 +55,7 @@ pub fn render_in_advance(run: &RunContext, summaries: &mut Summaries) -> Result<
     let renders = pool::Pool::new(run.options.jobs.min(pool::cores() + 1))
         .map(0..run.steps.len(), |index| render_step_in_advance(run, index));
     run.cancel.check()?;
-    if !run.command.is_preview() && renders.iter().any(|render| matches!(render, Render::Failed(_))) {
+    if run.view.is_none() && renders.iter().any(|render| matches!(render, Render::Failed(_))) {
         let error = |render| if let Render::Failed(error) = render { Some(error) } else { None };
         return MultiError::result(renders.into_iter().filter_map(error).collect()).map(|()| Vec::new());
     }
@@ -79,7 +82,7 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
         learn_secrets(run, step);
         return Render::empty();
     }
-    let is_lint = run.command.is_lint();
+    let is_offline = run.renderer.is_offline;
     let has_action_before =
         |end: usize| run.selected_steps().any(|(other, step)| other < end && run.runs_actions(step));
     let uses_helm = !step.charts.is_empty() && step.enables_helm;
@@ -87,25 +90,25 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
     let has_late_inputs = step.has_remote_resource
         || !step.commands.is_empty() && (!step.depends_on.is_empty() || has_action_before(index))
         || uses_helm && has_action_before(run.steps.len());
-    if run.runs_actions(step) || has_late_inputs && !is_lint {
+    if run.runs_actions(step) || has_late_inputs && !is_offline {
         learn_secrets(run, step);
         return Render::Later;
     }
     let snapshot = has_action_before(index).then(|| Snapshot::of(&step.inputs));
     match checked(run, step) {
         Ok(rendered) => Render::Done(rendered.into(), snapshot),
-        Err(error) if error.is::<MissingInput>() && awaits_action(run.steps, index) => match run.command {
-            Command::Lint { .. } | Command::Check(_) => {
-                run.events.note(format!(
-                    "{} is not rendered, as an action may have to run first: {error}",
-                    step.name()
-                ));
-                Render::empty()
+        Err(error) if error.is::<MissingInput>() && awaits_action(run.steps, index) => {
+            if !is_offline && !run.only_checks {
+                return Render::Later;
             }
-            _ => Render::Later,
-        },
+            run.events.note(format!(
+                "{} is not rendered, as an action may have to run first: {error}",
+                step.name()
+            ));
+            Render::empty()
+        }
         // A chart may insist on an API that a dependency has yet to bring.
-        Err(_) if uses_helm && !step.depends_on.is_empty() && !is_lint => Render::Later,
+        Err(_) if uses_helm && !step.depends_on.is_empty() && !is_offline => Render::Later,
         Err(error) => Render::Failed(error),
     }
 }
@@ -143,8 +146,7 @@ fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
     let basis = Basis::of(run, step)?;
     let rendered = Rendered { basis, ..now(&run.renderer, step)? };
     refuse_inventory_names(run, step, &rendered.objects)?;
-    let applies =
-        matches!(run.command, Command::Apply { .. } | Command::Preview { .. } | Command::Lint { .. });
+    let applies = (run.writer.is_some() || run.view.is_some()) && !run.removal.is_delete();
     let mut objects = rendered.objects.iter().chain(&rendered.unselected);
     if applies
         && step.inventory.is_none()
@@ -179,8 +181,8 @@ fn learn_secrets(run: &RunContext, step: &Step) {
 
 /// Checks alone need the objects only to find one that an overlay has renamed, or a Job that is gone.
 fn is_needed(run: &RunContext, step: &Step) -> bool {
-    let Command::Check(checks) = run.command else { return true };
-    checks.awaits_readiness(step)
+    !run.only_checks
+        || run.checks.awaits_readiness(step)
         || run.options.selector().is_some()
         || step
             .checks
@@ -217,9 +219,7 @@ pub fn finish(
             return Ok(*rendered);
         }
         Render::Done(..) | Render::Later => match checked(run, step) {
-            Err(error)
-                if error.is::<MissingInput>() && run.command.is_preview() && !step.actions.is_empty() =>
-            {
+            Err(error) if error.is::<MissingInput>() && run.view.is_some() && !step.actions.is_empty() => {
                 return Err(error).context("cannot preview a step whose inputs its action has yet to write");
             }
             rendered => rendered?,
@@ -229,6 +229,16 @@ pub fn finish(
     summaries[index].clone_from(&rendered.summary);
     refuse_unmatched_images(run, summaries)?;
     Ok(rendered)
+}
+
+/// What `--skip-deps` leaves out is not written, but its objects must not be deleted either.
+pub fn skipped_dependencies(run: &RunContext) -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>> {
+    let render = |step: Step| {
+        let summary =
+            now(&run.renderer, &step).and_then(|rendered| rendered.summary.context("it was not rendered"));
+        (step, summary)
+    };
+    Ok(planning::skipped_dependencies(run.options, &run.cancel)?.into_iter().map(render).collect())
 }
 
 /// Call this when no step has an object.
@@ -244,7 +254,7 @@ pub fn refuse_unmatched_selector(run: &RunContext) -> Result<()> {
 /// Does nothing until every step is rendered.
 pub fn refuse_unmatched_images(run: &RunContext, summaries: &Summaries) -> Result<()> {
     let is_all_rendered = summaries.iter().all(Option::is_some)
-        && (!run.command.is_lint() || run.steps.iter().all(|step| step.commands.is_empty()));
+        && (!run.renderer.is_offline || run.steps.iter().all(|step| step.commands.is_empty()));
     let is_matched = |name| summaries.iter().flatten().any(|summary| summary.matched_images.contains(name));
     match run.options.images.iter().find(|image| !is_matched(&image.name)) {
         Some(image) if is_all_rendered && !run.selected.contains(&false) => {

@@ -15,10 +15,20 @@ pub struct Renderer<'a> {
     pub removal: Removal,
     /// A changed source is worth the early start of a kubectl.
     pub expects_write: bool,
-    pub helm_flags: OnceResult<&'static [&'static str]>,
+    helm_flags: OnceResult<&'static [&'static str]>,
 }
 
-impl Renderer<'_> {
+impl<'a> Renderer<'a> {
+    pub fn new(cluster: &'a Cluster<'a>) -> Self {
+        Self {
+            cluster,
+            is_offline: false,
+            removal: Removal::None,
+            expects_write: false,
+            helm_flags: OnceResult::default(),
+        }
+    }
+
     /// Asks helm for its version on first use.
     pub fn helm_flags(&self) -> Result<&'static [&'static str]> {
         self.helm_flags.get_or_try(|| program::server_flags(&self.cluster.cancel)).copied()

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::send::Sender;
 use super::{advice, replacement};
+use crate::approval::changes::ChangeSet;
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
 use crate::error::{ApiError, ApiResult, Cause, Detail};
@@ -30,7 +31,6 @@ use crate::prune::cascade::{Cascade, Loss, NeighboursByNamespace};
 use crate::prune::facts;
 use crate::prune::neighbours;
 use crate::render::summary::Summaries;
-use crate::runner::changes::ChangeSet;
 use crate::sys::pool;
 
 /// The phases and namespaces of some hooks.

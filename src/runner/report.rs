@@ -16,11 +16,11 @@ use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId};
 use crate::kubectl::outcome as answers;
 use crate::plan::groups::Group;
+use crate::plan::outcome::Done;
 use crate::plan::outcome::Outcome;
 use crate::plan::planned::Planned;
 use crate::render::origin::Origins;
 use crate::report::{Event, ObjectAction, ObjectReport};
-use crate::runner::outcome::Done;
 use crate::steps::step::Step;
 use crate::text::{self, indented};
 

@@ -7,7 +7,7 @@ use std::thread;
 
 use anyhow::Result;
 
-use super::step;
+use super::step::{self, Work};
 use crate::context::{RunContext, StepChanges, StepResult};
 use crate::render::summary::{RenderSummary, Summaries};
 use crate::render::{self, Render, Rendered};
@@ -39,6 +39,7 @@ pub fn run(
     renders: Vec<Render>,
     summaries: &mut Summaries,
     results: &mut [StepResult],
+    work: Work,
 ) -> Result<()> {
     let mut changes = StepChanges::default();
     let mut schedule = new_schedule(run, &renders);
@@ -54,7 +55,7 @@ pub fn run(
                 schedule.steps[index].state = StepState::Running;
                 let guard = EndGuard { sender: sender.clone(), index, result: StepResult::default() };
                 let (summaries, earlier) = (summaries.to_vec(), changes.clone());
-                scope.spawn(move || run_step(run, render, summaries, &earlier, guard));
+                scope.spawn(move || run_step(run, render, summaries, &earlier, guard, work));
             }
             if schedule.count(StepState::Running) == 0 {
                 break;
@@ -101,7 +102,7 @@ fn new_schedule<'a>(run: &RunContext<'a>, renders: &[Render]) -> Schedule<'a> {
         }
         steps.push(ScheduledStep { state, depends_on: &step.depends_on, resources });
     }
-    Schedule { steps, jobs: run.options.jobs, stops_on_failure: !run.command.is_preview() }
+    Schedule { steps, jobs: run.options.jobs, stops_on_failure: run.view.is_none() }
 }
 
 fn run_step(
@@ -110,11 +111,12 @@ fn run_step(
     summaries: Vec<Option<Arc<RenderSummary>>>,
     earlier: &StepChanges,
     mut guard: EndGuard,
+    work: Work,
 ) {
     let index = guard.index;
     let on_render = |rendered: &Rendered| {
         let resources = StepResources::of(&rendered.objects, run.steps[index].inventory_namespace());
         let _ = guard.sender.send(Message::Rendered(index, resources.into(), rendered.summary.clone()));
     };
-    guard.result = step::run(run, index, render, summaries, earlier, on_render);
+    guard.result = step::run(run, index, render, summaries, earlier, on_render, work);
 }

@@ -8,17 +8,18 @@ use super::action::Actions;
 use super::observe;
 use super::planner::{self, StepPlan};
 use crate::check;
-use crate::command::Command;
-use crate::command::View;
 use crate::context::Ending;
 use crate::context::{RunContext, StepChanges, StepContext, StepResult};
 use crate::inventory::store::Overtaken;
 use crate::k8s::object::SourceObject;
 use crate::plan::outcome::Outcome;
-use crate::preview::{lint, show};
+use crate::preview::show;
 use crate::render::summary::RenderSummary;
 use crate::render::{self, Render, Rendered};
 use crate::sys::cancel::Cancelled;
+
+/// What a run does with the objects of each step.
+pub type Work = fn(StepContext, Rendered, &mut StepResult) -> Result<()>;
 
 /// `on_render` is called if the step renders now.
 pub fn run(
@@ -28,6 +29,7 @@ pub fn run(
     mut summaries: Vec<Option<Arc<RenderSummary>>>,
     earlier: &StepChanges,
     on_render: impl Fn(&Rendered),
+    work: Work,
 ) -> StepResult {
     let step = &run.steps[index];
     run.announce(index);
@@ -62,25 +64,23 @@ pub fn run(
     result
 }
 
-fn work(ctx: StepContext, rendered: Rendered, result: &mut StepResult) -> Result<()> {
-    let StepContext { run, step, .. } = ctx;
-    if run.command.is_lint() {
-        lint::list(run.events, step, run.options, rendered.objects);
-        Ok(())
-    } else if let Command::Check(_) = run.command {
-        check_only(ctx, rendered.objects)
-    } else if rendered.objects.is_empty() && step.inventory.is_none() {
-        if run.writer.is_some() { check_only(ctx, Vec::new()) } else { Ok(()) }
-    } else {
+/// Plans the step, and carries that out. One with neither objects nor an inventory has at most its checks.
+pub fn converge(ctx: StepContext, rendered: Rendered, result: &mut StepResult) -> Result<()> {
+    if !rendered.objects.is_empty() || ctx.step.inventory.is_some() {
         carry_out(ctx, planner::plan(ctx, rendered)?, result)
+    } else if ctx.run.writer.is_some() {
+        check_only(ctx, Vec::new())
+    } else {
+        Ok(())
     }
 }
 
 /// Writes the objects of the plan, or shows what that would do.
 pub fn carry_out(ctx: StepContext, plan: StepPlan, result: &mut StepResult) -> Result<()> {
-    match &ctx.run.writer {
-        Some(writer) => super::execute(ctx, writer, plan, result),
-        None => show::show(ctx, ctx.run.view.unwrap_or(View::Lines), plan, result),
+    match (&ctx.run.writer, ctx.run.view) {
+        (Some(writer), _) => super::execute(ctx, writer, plan, result),
+        (None, Some(view)) => show::show(ctx, view, plan, result),
+        (None, None) => Ok(()),
     }
 }
 

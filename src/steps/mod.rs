@@ -28,7 +28,6 @@ use self::settings::{SettingsFile, evaluate};
 use self::step::{ContextList, Declared, Step, StepNode};
 use self::tree::{Member, Tree};
 use self::variables::Variables;
-use crate::command::Command;
 use crate::error::MultiError;
 use crate::run_options::RunOptions;
 use crate::sys::cancel::Cancel;
@@ -86,7 +85,7 @@ impl Repository {
     pub fn steps(
         &self,
         order: Vec<(usize, Vec<usize>)>,
-        command: Command,
+        fills_variables: bool,
         options: &RunOptions,
         cancel: &Cancel,
     ) -> Result<Vec<Step>> {
@@ -117,7 +116,7 @@ impl Repository {
                 inherited.add_to(&mut step)?;
             }
             // This cannot wait for the render, which may come after other steps have written.
-            if !matches!(command, Command::Lint { .. } | Command::Check(_) | Command::History) {
+            if fills_variables {
                 MultiError::result(
                     Variables::of(&step).faults.into_iter().map(anyhow::Error::msg).collect(),
                 )?;

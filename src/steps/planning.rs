@@ -8,6 +8,7 @@ use super::input::Inputs;
 use super::step::Step;
 use super::{Repository, graph};
 use crate::command::Command;
+use crate::command::Removal;
 use crate::error::UsageError;
 use crate::run_options::RunOptions;
 use crate::sys::cancel::Cancel;
@@ -44,7 +45,8 @@ pub fn steps(
             vec![Step { dir: inventory.to_string().into(), is_target: true, ..Step::default() }]
         } else if options.files.is_empty() {
             let repository = Repository::explore(&options.targets, seen)?;
-            repository.steps(order(&repository, options)?, command, options, cancel)?
+            let fills_variables = matches!(command, Command::Converge { .. } | Command::PrintObjects);
+            repository.steps(order(&repository, options)?, fills_variables, options, cancel)?
         } else {
             vec![super::step_of_files(&options.files)?]
         };
@@ -63,7 +65,9 @@ pub fn steps(
             bail!("{other} and {} share the inventory {inventory}; each step needs its own", step.name());
         }
     }
-    if command.has_prune() && owners.is_empty() {
+    if matches!(command, Command::Lint { prune: true } | Command::Converge { removal: Removal::Prune, .. })
+        && owners.is_empty()
+    {
         bail!(UsageError(
             "--prune needs an inventory, and no step has one; add `inventory: NAME` to yconverge.yaml \
              (in CUE, `yconverge: inventory: \"NAME\"`), or pass --inventory=NAME"
@@ -74,8 +78,8 @@ pub fn steps(
 }
 
 /// The steps that `--skip-deps` leaves out.
-pub fn skipped_dependencies(command: Command, options: &RunOptions, cancel: &Cancel) -> Result<Vec<Step>> {
+pub fn skipped_dependencies(options: &RunOptions, cancel: &Cancel) -> Result<Vec<Step>> {
     let repository = Repository::explore(&options.targets, &mut Inputs::new())?;
-    let steps = repository.steps(graph::order(&repository.nodes)?, command, options, cancel)?;
+    let steps = repository.steps(graph::order(&repository.nodes)?, true, options, cancel)?;
     Ok(steps.into_iter().filter(|step| !step.is_target).collect())
 }

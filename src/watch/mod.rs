@@ -14,7 +14,7 @@ use self::files::{Baseline, Files};
 use crate::cluster::connection::Connection;
 use crate::command::Command;
 use crate::context::StepResult;
-use crate::converge::{Stop, run_steps};
+use crate::converge::{Request, Stop, converge};
 use crate::events::{Events, Sink};
 use crate::render::summary::RenderSummary;
 use crate::report::{Event, Report};
@@ -138,21 +138,12 @@ impl Watch<'_> {
             selected.push(is_selected);
         }
         let stop = Stop::under(self.cancel);
-        let (options, connection) = (&self.options, &self.connection);
+        let (command, options, connection) = (self.command, &self.options, &self.connection);
+        let request = Request { command, options, approved: None, steps, selected: &selected, connection };
         let mut summaries: Vec<_> =
             steps.iter().map(|step| self.summaries.remove(&step.dir).flatten()).collect();
         let results = std::thread::scope(|scope| {
-            let running = scope.spawn(|| {
-                run_steps(
-                    (self.command, options, None),
-                    steps,
-                    &selected,
-                    connection,
-                    &mut summaries,
-                    &stop,
-                    events,
-                )
-            });
+            let running = scope.spawn(|| converge(&request, &mut summaries, &stop, events));
             let mut may_have_changed = false;
             while !running.is_finished() {
                 may_have_changed |= self.files.may_have_changed();
@@ -167,7 +158,7 @@ impl Watch<'_> {
         let succeeded = Vec::from_iter(results.iter().map(StepResult::has_succeeded));
         for (index, step) in steps.iter().enumerate().filter(|(index, _)| succeeded[*index]) {
             // A failure anywhere holds back the prune, which this step then still owes.
-            let owes_prune = selected != succeeded && self.command.has_prune() && step.inventory.is_some();
+            let owes_prune = selected != succeeded && self.options.prune && step.inventory.is_some();
             if !owes_prune && let Some(state) = state(index) {
                 self.converged.insert(step.dir.clone(), state);
             }
