@@ -58,7 +58,7 @@ pub struct RunContext<'a> {
 }
 
 impl RunContext<'_> {
-    /// Its writes are dry runs if the run has no `Writer`.
+    /// A client for writes, which are dry runs if the run has no `Writer`.
     pub fn write_client<'c>(&'c self, client: &'c Client<'c>) -> WriteClient<'c> {
         self.writer.as_ref().map_or(WriteClient::dry_run(client), |writer| writer.client(client))
     }

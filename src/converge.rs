@@ -48,7 +48,7 @@ impl Stop {
     }
 }
 
-/// Each command starts from a run that can only read, and gives it what else it needs.
+/// Carries out the command. Each command starts from a run that can only read, and gives it what else it needs.
 fn dispatch(
     command: Command,
     mut run: RunContext,

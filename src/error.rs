@@ -127,7 +127,7 @@ impl std::error::Error for ApiError {}
 pub struct MultiError(Vec<anyhow::Error>);
 
 impl MultiError {
-    /// `Ok` if there are no errors.
+    /// Joins the errors, and is `Ok` if there are none.
     pub fn result(errors: Vec<anyhow::Error>) -> anyhow::Result<()> {
         if errors.is_empty() { Ok(()) } else { Err(Self(errors).into()) }
     }
@@ -164,7 +164,7 @@ impl<T> OnceResult<T> {
         Ok(result.as_ref().map_err(Arc::clone)?)
     }
 
-    /// `None` until the work has succeeded.
+    /// The value, once the work has succeeded.
     pub fn get(&self) -> Option<&T> {
         self.0.get()?.as_ref().ok()
     }

@@ -117,7 +117,7 @@ impl<'a> Events<'a> {
         self.emit_once(text.as_ref(), Event::Note);
     }
 
-    /// Only the first retry of a run is mentioned.
+    /// Mentions the first retry of a run, and no later one.
     pub fn note_retry(&self, timeout: Duration, reason: &str) {
         self.has_retried.call_once(|| {
             self.note_on_connection(&format!("retrying for up to {}: {reason}", duration::show(timeout)))
@@ -177,7 +177,7 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// Such as a line from a credential plugin. A prompt is shown each time, unlike other notes.
+    /// Shows a line at once, such as one from a credential plugin. A prompt is shown each time, unlike other notes.
     pub fn note_on_connection(&self, line: &str) {
         let line = self.secrets.mask(line);
         let _one_at_a_time = self.state.lock();

@@ -62,7 +62,7 @@ struct Passes<'a> {
 }
 
 impl Passes<'_> {
-    /// Also gives what a diff puts up for approval.
+    /// Goes over the steps once, and also gives what a diff puts up for approval.
     fn run(
         &self,
         command: Command,
@@ -93,7 +93,8 @@ impl Passes<'_> {
         (report, changes)
     }
 
-    /// If the changes are not approved, the report is that of their diff.
+    /// Shows the diff, and applies it if it is approved. If the changes are not approved, the report is that of their
+    /// diff.
     fn run_if_approved(
         &self,
         [diff, apply]: [Command; 2],

@@ -247,12 +247,13 @@ impl Default for RunOptions {
 }
 
 impl RunOptions {
-    /// For what belongs to no step, and for a step that has no timeout of its own.
+    /// The timeout of what belongs to no step, and of a step that has none of its own.
     pub fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(60))
     }
 
-    /// `--delete` and `--history` can go by an inventory alone, for a step whose directory is gone.
+    /// Whether the run names no source. `--delete` and `--history` can go by an inventory alone, for a step whose
+    /// directory is gone.
     pub fn has_only_an_inventory(&self) -> bool {
         self.inventory.is_some() && self.targets.is_empty() && self.files.is_empty()
     }

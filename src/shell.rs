@@ -28,7 +28,8 @@ impl<'a> Environment<'a> {
         Self::build(cluster, namespace, placement, false)
     }
 
-    /// For an action's `command`, which may add a cluster to the user's kubeconfig. Call `finish` afterwards.
+    /// The environment of an action's `command`, which may add a cluster to the user's kubeconfig. Call `finish`
+    /// afterwards.
     pub fn for_action(cluster: &Cluster<'a>, placement: &Placement) -> Result<Self> {
         Self::build(cluster, None, placement, true)
     }

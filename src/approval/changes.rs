@@ -57,21 +57,21 @@ enum Operation {
 }
 
 impl ChangeSet {
-    /// `predecessor` is the live object that the diff shows in place of a generated one.
-    pub fn add_write(&mut self, step: usize, state: &Outcome, predecessor: Option<Value>, is_shown: bool) {
-        let (id, sources) = (&state.object.id, sources(state));
+    /// Adds the write of an object. `predecessor` is the live object that the diff shows in place of a generated one.
+    pub fn add_write(&mut self, step: usize, planned: &Outcome, predecessor: Option<Value>, is_shown: bool) {
+        let (id, sources) = (&planned.object.id, sources(planned));
         let id = if sources[0].name() == sources[1].name() { id.clone() } else { without_name(id) };
         // By the time of the real run, a hook's earlier Job may have ended.
-        let is_made_anew = state.is_replacement() || state.is_hook_job();
+        let is_made_anew = planned.is_replacement() || planned.is_hook_job();
         let operation = if is_made_anew { Operation::Replace } else { Operation::Write };
-        let replaced = replaced_by(state, operation);
+        let replaced = replaced_by(planned, operation);
         let earlier =
             predecessor.or_else(|| Some(replaced.clone()).filter(|_| operation == Operation::Replace));
         let earlier_data = earlier.filter(|earlier| !earlier.is_null()).map_or(Value::Null, |earlier| {
-            let data = overwritten(&earlier["data"], &normalize::as_stored(state.source())["data"]);
+            let data = overwritten(&earlier["data"], &normalize::as_stored(planned.source())["data"]);
             json!({"apiVersion": earlier["apiVersion"], "kind": earlier["kind"], "data": data})
         });
-        let secret_version = state
+        let secret_version = planned
             .live()
             .value()
             .filter(|_| !replaced["data"].is_null())
@@ -79,7 +79,7 @@ impl ChangeSet {
         self.objects.entry(id).or_default().push(ObjectChange {
             step,
             secret_version,
-            data: state.cascade.iter().flat_map(|cascade| cascade.data.clone()).collect(),
+            data: planned.cascade.iter().flat_map(|cascade| cascade.data.clone()).collect(),
             operation,
             sources,
             replaced,
@@ -135,22 +135,27 @@ impl ChangeSet {
         self.objects.get(id).into_iter().flatten()
     }
 
-    /// `is_written` tells whether the run has changed an object by now.
-    pub fn allows_write(&self, step: usize, state: &Planned, is_written: impl Fn(&ObjectId) -> bool) -> bool {
-        let (id, namespace) = (&state.object.id, &kinds::namespace_id(&state.object.id.namespace));
+    /// Whether this write is one of the changes. `is_written` tells whether the run has changed an object by now.
+    pub fn allows_write(
+        &self,
+        step: usize,
+        planned: &Planned,
+        is_written: impl Fn(&ObjectId) -> bool,
+    ) -> bool {
+        let (id, namespace) = (&planned.object.id, &kinds::namespace_id(&planned.object.id.namespace));
         // The preview could not see what an earlier step would write, or a controller in a new Namespace.
         let is_from_this_run = || {
             is_written(id)
                 || self.changes(namespace).any(|change| change.replaced.is_null()) && is_written(namespace)
         };
-        let [first, second] = sources(state);
+        let [first, second] = sources(planned);
         let is_same = |change: &ObjectChange| {
-            let replaced = replaced_by(state, change.operation);
+            let replaced = replaced_by(planned, change.operation);
             let is_same_live = match change.operation {
                 // A delete removes a hook before it runs it again.
                 Operation::Write => {
-                    !state.is_replacement()
-                        && (replaced == change.replaced || state.hook.is_some() && replaced.is_null())
+                    !planned.is_replacement()
+                        && (replaced == change.replaced || planned.hook.is_some() && replaced.is_null())
                 }
                 // A Job may have deleted itself meanwhile.
                 _ => replaced.is_null() || replaced == change.replaced,
@@ -178,7 +183,7 @@ impl ChangeSet {
         self.actions.get(&step).is_some_and(|commands| commands.contains(&action.command))
     }
 
-    /// It is made of masked values alone, so that no Secret can be guessed from it.
+    /// The digest of the changes. It is made of masked values alone, so that no Secret can be guessed from it.
     pub fn digest(&self, context: &str, secrets: &Secrets) -> String {
         let masked = |mut value: Value| {
             secrets.mask_for_digest(&mut value);
@@ -212,8 +217,8 @@ fn without_name(id: &ObjectId) -> ObjectId {
     ObjectId { name: String::new(), ..id.clone() }
 }
 
-fn sources(state: &Planned) -> [Value; 2] {
-    state.renders().map(|mut source| {
+fn sources(planned: &Planned) -> [Value; 2] {
+    planned.renders().map(|mut source| {
         // A controller may create the object after the diff, as with a new Namespace's account. It is then an addition.
         json::remove(&mut source, &additions::MARK);
         if source.entries("/metadata/annotations").next().is_none() {
@@ -225,10 +230,10 @@ fn sources(state: &Planned) -> [Value; 2] {
 
 /// The live object, and our own reckoning of what the write makes of it. A real run waits until an object that
 /// is being deleted is gone.
-pub fn predicted_sides(state: &Planned) -> [Value; 2] {
-    let live = state.live().value().filter(|live| !live.is_being_deleted());
-    let mut after = diff::predict(&state.object, live.as_ref().filter(|_| !state.is_replacement()));
-    if let Some(preparation) = state.change().write().and_then(|write| write.preparation.as_ref()) {
+pub fn predicted_sides(planned: &Planned) -> [Value; 2] {
+    let live = planned.live().value().filter(|live| !live.is_being_deleted());
+    let mut after = diff::predict(&planned.object, live.as_ref().filter(|_| !planned.is_replacement()));
+    if let Some(preparation) = planned.change().write().and_then(|write| write.preparation.as_ref()) {
         preparation.apply_to(&mut after);
     }
     [live.unwrap_or_default(), after]
@@ -236,12 +241,12 @@ pub fn predicted_sides(state: &Planned) -> [Value; 2] {
 
 /// The live content that is lost by the write. What the write leaves alone, such as an autoscaler's count, may
 /// change between the review and the run.
-fn replaced_by(state: &Planned, operation: Operation) -> Value {
-    let [live, after] = predicted_sides(state);
+fn replaced_by(planned: &Planned, operation: Operation) -> Value {
+    let [live, after] = predicted_sides(planned);
     // The last run of a hook or of the same Job is no content, and may delete itself at any time.
     let is_earlier_run = || {
-        state.is_hook_job() && annotations::is_hook(&live)
-            || replacement::runs_once(&live) && state.has_same_source()
+        planned.is_hook_job() && annotations::is_hook(&live)
+            || replacement::runs_once(&live) && planned.has_same_source()
     };
     if live.is_null() || operation == Operation::Replace && is_earlier_run() {
         return Value::Null;
@@ -257,7 +262,7 @@ fn replaced_by(state: &Planned, operation: Operation) -> Value {
     part
 }
 
-/// Without the addresses that the server gives to each new Service.
+/// The live object, without the addresses that the server gives to each new Service.
 fn whole_content(live: &Value) -> Value {
     let mut content = diff::cleaned(live.clone());
     if ObjectId::of(live).group_kind() == kinds::SERVICE {
@@ -319,14 +324,14 @@ mod tests {
 
     fn proposed(source: &str, live: Option<&str>, again: Option<&str>) -> ChangeSet {
         let mut changes = ChangeSet::default();
-        let mut state = Planned::from_yaml(source, live);
-        state.twin = again.map(|again| yaml(again).into());
-        changes.add_write(0, &state.into(), None, true);
+        let mut planned = Planned::from_yaml(source, live);
+        planned.twin = again.map(|again| yaml(again).into());
+        changes.add_write(0, &planned.into(), None, true);
         changes
     }
 
-    fn allows(approved: &ChangeSet, step: usize, state: &Planned) -> bool {
-        approved.allows_write(step, state, |_| false)
+    fn allows(approved: &ChangeSet, step: usize, planned: &Planned) -> bool {
+        approved.allows_write(step, planned, |_| false)
     }
 
     fn digest(changes: &ChangeSet) -> String {
@@ -345,8 +350,8 @@ mod tests {
             (&pod("", "web:3", ""), Some(old.clone()), false),
         ];
         for (source, live, is_same) in table {
-            let state = Planned::from_yaml(source, live.as_deref());
-            assert_eq!(allows(&approved, 0, &state), is_same, "{source} onto {live:?}");
+            let planned = Planned::from_yaml(source, live.as_deref());
+            assert_eq!(allows(&approved, 0, &planned), is_same, "{source} onto {live:?}");
             assert_eq!(digest(&proposed(source, live.as_deref(), None)) == digest(&approved), is_same);
         }
         assert!(!allows(&approved, 1, &Planned::from_yaml(&new, Some(&old))));
@@ -437,9 +442,9 @@ mod tests {
             digest(&approved)
         );
         for (image, is_allowed) in [("web:1", true), ("web:2", false)] {
-            let mut state = Planned::from_yaml(&render("t", image), None);
-            state.twin = Some(yaml(&render("u", image)).into());
-            assert_eq!(allows(&approved, 0, &state), is_allowed);
+            let mut planned = Planned::from_yaml(&render("t", image), None);
+            planned.twin = Some(yaml(&render("u", image)).into());
+            assert_eq!(allows(&approved, 0, &planned), is_allowed);
         }
     }
 }

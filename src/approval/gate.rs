@@ -20,32 +20,32 @@ impl Gate<'_> {
     /// Those of the `members` that are about to be written in a way that was not approved.
     pub fn unapproved<'o>(&self, objects: &'o [Outcome], members: &[usize]) -> Vec<&'o Outcome> {
         // The delete of a replaced object may take others along, which the step then creates again.
-        let deleted = objects.iter().filter(|state| state.deletion().is_some());
+        let deleted = objects.iter().filter(|outcome| outcome.deletion().is_some());
         let taken_along: Vec<_> = deleted
-            .flat_map(|state| &state.cascade)
-            .flat_map(|cascade| &cascade.tied)
+            .flat_map(|outcome| &outcome.cascade)
+            .flat_map(|cascade| &cascade.deleted_together)
             .map(ObjectId::of)
             .collect();
         let is_written = |id: &ObjectId| {
             self.changed.contains(id)
-                || objects.iter().any(|state| state.has_changed() && state.object.id == *id)
+                || objects.iter().any(|outcome| outcome.has_changed() && outcome.object.id == *id)
         };
-        let writes = members.iter().map(|at| &objects[*at]).filter(|state| {
-            state.is_pending_write() && (state.may_exist() || !taken_along.contains(&state.object.id))
+        let writes = members.iter().map(|at| &objects[*at]).filter(|outcome| {
+            outcome.is_pending_write() && (outcome.may_exist() || !taken_along.contains(&outcome.object.id))
         });
-        writes.filter(|state| !self.approved.allows_write(self.step, state, is_written)).collect()
+        writes.filter(|outcome| !self.approved.allows_write(self.step, outcome, is_written)).collect()
     }
 
     /// Fails an object that someone has changed between two tries, if the next one would undo that change.
-    pub fn refuse_other_retry(&self, state: &mut Outcome) {
+    pub fn refuse_other_retry(&self, outcome: &mut Outcome) {
         // A Namespace that the diff showed as new has been written by now.
         let is_written = |id: &ObjectId| self.changed.contains(id) || id.group_kind() == kinds::NAMESPACE;
-        if state.is_pending_write()
-            && state.may_exist()
-            && state.deletion().is_none()
-            && !self.approved.allows_write(self.step, state, is_written)
+        if outcome.is_pending_write()
+            && outcome.may_exist()
+            && outcome.deletion().is_none()
+            && !self.approved.allows_write(self.step, outcome, is_written)
         {
-            state.fail(ApiError::other("it has changed in the cluster since the diff was approved"));
+            outcome.fail(ApiError::other("it has changed in the cluster since the diff was approved"));
         }
     }
 }

@@ -13,14 +13,14 @@ use crate::sys::process;
 pub struct Terminal(File);
 
 impl Terminal {
-    /// `None` if neither stdin nor stderr is a terminal, as in CI.
+    /// Opens the terminal, and gives `None` if neither stdin nor stderr is one, as in CI.
     pub fn open() -> Option<Self> {
         let is_attended = io::stdin().is_terminal() || io::stderr().is_terminal();
         let mut devices = is_attended.then(|| "/dev/tty".into()).into_iter().chain(process::terminal());
         devices.find_map(|device| File::options().read(true).write(true).open(device).ok()).map(Self)
     }
 
-    /// Anything but `y` or `yes` is a no.
+    /// Asks the question. Anything but `y` or `yes` is a no.
     pub fn ask(&self, question: &str, cancel: &Cancel) -> Result<bool> {
         write!(&self.0, "{question} [y/N] ")?;
         // A signal does not end a read, so the read has a thread of its own.

@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
 use super::context::CheckContext;
-use super::monitor::{self, PodMonitor, Scrutiny};
-use super::readiness::{self, Facts};
+use super::monitor::{self, PodMonitor, PodPolicy};
+use super::readiness::{self, ReadinessHints};
 use super::{columns, diagnosis, job};
 use crate::cluster::client::Client;
 use crate::error::{ApiResult, Cause, MultiError};
@@ -31,11 +31,11 @@ struct ReadinessCheck<'a> {
     lookups: HashMap<ObjectId, Option<Value>>,
 }
 
-/// `members` are positions among the step's objects.
+/// Waits until the step's objects at these positions are ready.
 pub fn await_readiness<'a>(shared: &'a CheckContext<'a>, members: &[usize]) -> Result<()> {
     let (step, client, timeout) = (shared.step, shared.client()?, shared.step.timeout);
     let mut check = ReadinessCheck { shared, client: &client, lookups: HashMap::new() };
-    let mut monitor = PodMonitor::new(&client, Scrutiny::Crashes);
+    let mut monitor = PodMonitor::new(&client, PodPolicy::Crashes);
     let mut pending: Vec<_> = members.iter().map(|at| &shared.objects[*at]).collect();
     // The pods of the workloads that the step leaves alone are read side by side, and not one by one below.
     let is_ready_as_read = |state: &&&Outcome| {
@@ -102,7 +102,7 @@ pub fn unready_objects<'a>(shared: &CheckContext<'a>) -> Result<Vec<(&'a ObjectI
     });
     let states: Vec<_> = existing.map(|state| (state, check.status(state, state.live()))).collect();
     let reasons = pool::REQUESTS.map(states, |(state, readiness)| {
-        let (id, mut monitor) = (&state.object.id, PodMonitor::new(client, Scrutiny::Crashes));
+        let (id, mut monitor) = (&state.object.id, PodMonitor::new(client, PodPolicy::Crashes));
         let reason = match readiness {
             _ if state.hook.is_some() && !state.live().value().is_some_and(|job| hook::has_failed(&job)) => {
                 return Some((id, "this hook has yet to run".into()));
@@ -141,18 +141,18 @@ impl ReadinessCheck<'_> {
             Live::Unserved(error) | Live::Unknown(error) => return Err(error.clone()),
         };
         let Some(object) = object else { return Ok(Readiness::Waiting("it does not exist".into())) };
-        let mut facts = Facts::default();
+        let mut hints = ReadinessHints::default();
         if id.group_kind() == kinds::PVC && object.phase() == "Pending" {
-            facts.binds_on_first_use = self.binds_on_first_use(&object)?;
+            hints.binds_on_first_use = self.binds_on_first_use(&object)?;
         }
         if !kinds::is_built_in_group(&id.group)
             && let Some(resource) = state.resource()
             && let Some(crd) = self.look_up(resource.crd_id())?
         {
-            facts.columns = columns::of(crd, split_api_version(&resource.api_version).1);
+            hints.columns = columns::of(crd, split_api_version(&resource.api_version).1);
         }
         if !kinds::is_built_in_group(&id.group)
-            && !facts.columns.iter().any(|column| column.can_judge(&object))
+            && !hints.columns.iter().any(|column| column.can_judge(&object))
             && condition(&object, "Ready").is_none()
         {
             self.client.events.note(format!(
@@ -160,10 +160,11 @@ impl ReadinessCheck<'_> {
                 id.kind
             ));
         }
-        Ok(readiness::status(&object, facts))
+        Ok(readiness::status(&object, hints))
     }
 
-    /// Only the Job that this run has started counts, and not another run's of the same name.
+    /// Tells how a hook's Job stands. Only the Job that this run has started counts, and not another run's of the
+    /// same name.
     fn status_of_hook(&self, state: &Outcome, live: &Live) -> ApiResult<Readiness> {
         let (id, uid) = (&state.object.id, state.hook_job_uid().or(live.uid()).unwrap_or_default());
         let has_events = id.group_kind() == kinds::JOB;
@@ -205,7 +206,7 @@ impl ReadinessCheck<'_> {
         Ok(events.is_ok_and(|events| !events.is_empty()))
     }
 
-    /// `None` also for what a user who is confined to a namespace may not read.
+    /// Reads an object once, and gives `None` also for what a confined user may not read.
     fn look_up(&mut self, id: ObjectId) -> ApiResult<Option<&Value>> {
         if !self.lookups.contains_key(&id) {
             let found = match self.client.get((&id, &kinds::resource(id.group_kind()))) {

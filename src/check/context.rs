@@ -42,10 +42,10 @@ impl<'a> CheckContext<'a> {
     }
 
     pub fn rendered(&self, id: &ObjectId) -> Option<&'a Outcome> {
-        self.objects.iter().find(|state| state.object.id == *id)
+        self.objects.iter().find(|outcome| outcome.object.id == *id)
     }
 
-    /// For a workload that has passed a wait.
+    /// Names the old pods that a workload keeps although it has passed a wait.
     pub fn note_outdated_pods(&self, object: &Value) {
         if let outdated @ 1.. = rollout::outdated_pods(object) {
             let (name, pods) = (ObjectId::of(object).kubectl_name(), count(outdated, "pod"));
@@ -65,7 +65,7 @@ impl<'a> CheckContext<'a> {
         let (Some(condition), Some(earlier)) = (missed(&object), self.changed) else {
             return object;
         };
-        let before_writes = self.rendered(&ObjectId::of(&object)).map(|state| state.live().value());
+        let before_writes = self.rendered(&ObjectId::of(&object)).map(|outcome| outcome.live().value());
         if before_writes.is_none_or(|before| before.as_ref().and_then(missed).as_ref() == Some(&condition))
             && self.has_changed_a_need(&object, earlier)
             && let Some(conditions) = object["status"]["conditions"].as_array_mut()
@@ -77,15 +77,17 @@ impl<'a> CheckContext<'a> {
 
     fn has_changed_a_need(&self, workload: &Value, earlier: &HashSet<ObjectId>) -> bool {
         let id = ObjectId::of(workload);
-        let objects: Vec<_> = self.objects.iter().map(|state| &state.object).collect();
+        let objects: Vec<_> = self.objects.iter().map(|outcome| &outcome.object).collect();
         let mut needs = match self.rendered(&id) {
-            Some(state) => references::with_grants(&state.object, &objects),
+            Some(outcome) => references::with_grants(&outcome.object, &objects),
             None => references::of(workload, &id.namespace),
         };
         // A claim needs its class, and a ServiceAccount its pull secret.
         let rendered: Vec<_> = needs.iter().filter_map(|need| self.rendered(need)).collect();
-        needs.extend(rendered.iter().flat_map(|state| references::of(&state.object.value, &id.namespace)));
-        let own = self.objects.iter().filter(|state| state.has_changed()).map(|state| &state.object.id);
+        needs
+            .extend(rendered.iter().flat_map(|outcome| references::of(&outcome.object.value, &id.namespace)));
+        let own =
+            self.objects.iter().filter(|outcome| outcome.has_changed()).map(|outcome| &outcome.object.id);
         own.chain(earlier).any(|changed| {
             let is_limit = ["ResourceQuota", "LimitRange"].contains(&changed.kind.as_str());
             *changed == id || needs.contains(changed) || is_limit && changed.namespace == id.namespace

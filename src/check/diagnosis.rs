@@ -42,16 +42,16 @@ pub enum Severity {
     Unscheduled,
     CannotStart,
     Crashed,
-    /// Unlike a pull or a crash, this trouble cannot pass by itself.
+    /// Unlike a pull or a crash, this problem cannot pass by itself.
     Final,
 }
 
 #[derive(Clone)]
-pub struct Trouble {
+pub struct PodProblem {
     pub pod: String,
-    /// Empty if the trouble is with the whole pod.
+    /// Empty if the problem is with the whole pod.
     pub container: String,
-    /// A word that stays the same while the text changes, so that the trouble is named once.
+    /// A word that stays the same while the text changes, so that the problem is named once.
     pub reason: String,
     pub text: String,
     pub severity: Severity,
@@ -59,7 +59,7 @@ pub struct Trouble {
     pub log: Option<LogRange>,
 }
 
-impl Trouble {
+impl PodProblem {
     fn of_pod(pod: &Value, severity: Severity, reason: &str, text: String) -> Self {
         Self {
             pod: pod.name().into(),
@@ -72,7 +72,7 @@ impl Trouble {
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for PodProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pod {}: {}", self.pod, self.text)
     }
@@ -87,9 +87,10 @@ pub struct Evidence<'a> {
     pub options: &'a RunOptions,
 }
 
-/// One pod for each trouble of each container. The worst comes first, from the newest pod that has it.
-pub fn diagnose(workload: &Value, pods: &Pods, evidence: &mut Evidence) -> Vec<Trouble> {
-    let (mut troubles, mut relevant) = (Vec::new(), Vec::from_iter(&pods.current));
+/// Finds the problem of a container, if it has one. One pod for each problem of each container. The worst comes
+/// first, from the newest pod that has it.
+pub fn diagnose(workload: &Value, pods: &Pods, evidence: &mut Evidence) -> Vec<PodProblem> {
+    let (mut problems, mut relevant) = (Vec::new(), Vec::from_iter(&pods.current));
     for pod in pods.earlier.iter().filter(|pod| !pod.is_being_deleted()) {
         if blocks_rollout(workload, pod) {
             let command =
@@ -97,9 +98,9 @@ pub fn diagnose(workload: &Value, pods: &Pods, evidence: &mut Evidence) -> Vec<T
             let text = format!(
                 "it is of an earlier revision and not ready, which holds up the rollout; run: {command}"
             );
-            troubles.push(Trouble::of_pod(pod, Severity::CannotStart, pod.name(), text));
+            problems.push(PodProblem::of_pod(pod, Severity::CannotStart, pod.name(), text));
         }
-        // Any other old pod is on its way out, and its trouble would be taken for that of the new revision.
+        // Any other old pod is on its way out, and its problem would be taken for that of the new revision.
         if rollout::is_on_delete(workload) || is_below_partition(workload, pod) {
             relevant.push(pod);
         }
@@ -108,20 +109,20 @@ pub fn diagnose(workload: &Value, pods: &Pods, evidence: &mut Evidence) -> Vec<T
     let is_job = workload.kind() == "Job";
     relevant.retain(|pod| if pod.is_being_deleted() { is_job } else { pod.phase() != "Succeeded" });
     relevant.sort_by_key(|pod| Reverse(pod.text("/metadata/creationTimestamp")));
-    troubles.extend(relevant.into_iter().flat_map(|pod| diagnose_pod(pod, is_job, evidence)));
-    troubles.sort_by_key(|trouble| Reverse(trouble.severity));
-    let has_cause = troubles.iter().any(|trouble| trouble.severity > Severity::NotReady);
+    problems.extend(relevant.into_iter().flat_map(|pod| diagnose_pod(pod, is_job, evidence)));
+    problems.sort_by_key(|problem| Reverse(problem.severity));
+    let has_cause = problems.iter().any(|problem| problem.severity > Severity::NotReady);
     let mut seen = HashSet::new();
-    troubles.retain(|trouble| {
-        (trouble.severity > Severity::NotReady || !has_cause)
-            && seen.insert((trouble.container.clone(), trouble.reason.clone()))
+    problems.retain(|problem| {
+        (problem.severity > Severity::NotReady || !has_cause)
+            && seen.insert((problem.container.clone(), problem.reason.clone()))
     });
-    troubles
+    problems
 }
 
-/// How a workload stands, given what its own status says and the troubles of its pods.
-pub fn verdict(readiness: Readiness, troubles: &[Trouble]) -> Readiness {
-    match (readiness, troubles.first()) {
+/// How a workload stands, given what its own status says and the problems of its pods.
+pub fn verdict(readiness: Readiness, problems: &[PodProblem]) -> Readiness {
+    match (readiness, problems.first()) {
         (Readiness::Waiting(_), Some(worst)) if worst.severity == Severity::Final => {
             Readiness::Failed(worst.to_string())
         }
@@ -141,39 +142,39 @@ fn blocks_rollout(workload: &Value, old_pod: &Value) -> bool {
         && true_condition(old_pod, "Ready").is_none()
 }
 
-/// Such a pod would come back at its old revision.
+/// Whether a StatefulSet's partition keeps the pod from an update. Such a pod would come back at its old revision.
 fn is_below_partition(workload: &Value, pod: &Value) -> bool {
     let ordinal = pod.name().rsplit('-').next().and_then(|ordinal| ordinal.parse::<i64>().ok());
     let first = workload.number("/spec/ordinals/start");
     ordinal.zip(rollout::partition(workload)).is_some_and(|(ordinal, partition)| ordinal - first < partition)
 }
 
-fn diagnose_pod(pod: &Value, is_job: bool, evidence: &mut Evidence) -> Vec<Trouble> {
+fn diagnose_pod(pod: &Value, is_job: bool, evidence: &mut Evidence) -> Vec<PodProblem> {
     let mut events: Vec<_> =
         evidence.events.iter().filter(|event| event.text("/involvedObject/uid") == pod.uid()).collect();
     events.sort_by_key(|event| Reverse(event_time(event)));
-    let mut troubles = Vec::new();
+    let mut problems = Vec::new();
     // An evicted pod lingers beside its replacement, and its containers did nothing wrong.
     let is_replaced = pod.phase() == "Failed" && restarts_always(pod);
     for container in containers(pod).filter(|_| !is_replaced) {
-        let probation = evidence.restarts.observe(pod, &container.status, evidence.now);
-        troubles.extend(container.diagnose(&events, probation, is_job, evidence.now));
+        let required_uptime = evidence.restarts.observe(pod, &container.status, evidence.now);
+        problems.extend(container.diagnose(&events, required_uptime, is_job, evidence.now));
     }
     let setup_failure = events.iter().find(|event| SETUP_FAILURES.contains(&event.text("/reason")));
     let is_set_up = pod.phase() != "Pending" || true_condition(pod, "PodReadyToStartContainers").is_some();
     let (reason, message) = (pod.text("/status/reason"), pod.text("/status/message"));
     if !reason.is_empty() {
         let severity = if is_replaced { Severity::NotReady } else { Severity::CannotStart };
-        troubles.push(Trouble::of_pod(pod, severity, reason, joined(reason, message)));
+        problems.push(PodProblem::of_pod(pod, severity, reason, joined(reason, message)));
     } else if let Some(scheduled) = false_condition(pod, "PodScheduled") {
-        troubles.push(Trouble::of_pod(pod, Severity::Unscheduled, "Unschedulable", scheduled.to_string()));
-    } else if let Some(event) = setup_failure.filter(|_| !is_set_up && troubles.is_empty()) {
+        problems.push(PodProblem::of_pod(pod, Severity::Unscheduled, "Unschedulable", scheduled.to_string()));
+    } else if let Some(event) = setup_failure.filter(|_| !is_set_up && problems.is_empty()) {
         let (reason, message) = (event.text("/reason"), event.text("/message"));
-        troubles.push(Trouble::of_pod(pod, Severity::CannotStart, reason, joined(reason, message)));
-    } else if troubles.is_empty() && true_condition(pod, "Ready").is_none() {
-        troubles.push(Trouble::of_pod(pod, Severity::NotReady, "", format!("{}, not ready", pod.phase())));
+        problems.push(PodProblem::of_pod(pod, Severity::CannotStart, reason, joined(reason, message)));
+    } else if problems.is_empty() && true_condition(pod, "Ready").is_none() {
+        problems.push(PodProblem::of_pod(pod, Severity::NotReady, "", format!("{}, not ready", pod.phase())));
     }
-    troubles
+    problems
 }
 
 fn joined(reason: &str, message: &str) -> String {
@@ -190,7 +191,7 @@ fn restarts_always(pod: &Value) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum ContainerRole {
     Init,
     /// An init container that keeps running beside the others.
     Sidecar,
@@ -200,24 +201,24 @@ pub enum Role {
 pub struct Container<'a> {
     pod: &'a Value,
     spec: &'a Value,
-    pub role: Role,
+    pub role: ContainerRole,
     pub status: ContainerStatus<'a>,
 }
 
 pub fn containers(pod: &Value) -> impl Iterator<Item = Container<'_>> {
     let lists = [
-        ("/spec/initContainers", "/status/initContainerStatuses", Role::Init),
-        ("/spec/containers", "/status/containerStatuses", Role::Main),
+        ("/spec/initContainers", "/status/initContainerStatuses", ContainerRole::Init),
+        ("/spec/containers", "/status/containerStatuses", ContainerRole::Main),
     ];
     lists.into_iter().flat_map(move |(specs, statuses, role)| {
         pod.list(statuses).iter().map(move |status| {
             let spec =
                 pod.list(specs).iter().find(|spec| spec["name"] == status["name"]).unwrap_or(&Value::Null);
-            let is_sidecar = role == Role::Init && spec["restartPolicy"] == "Always";
+            let is_sidecar = role == ContainerRole::Init && spec["restartPolicy"] == "Always";
             Container {
                 pod,
                 spec,
-                role: if is_sidecar { Role::Sidecar } else { role },
+                role: if is_sidecar { ContainerRole::Sidecar } else { role },
                 status: fields::read(status),
             }
         })
@@ -225,14 +226,14 @@ pub fn containers(pod: &Value) -> impl Iterator<Item = Container<'_>> {
 }
 
 impl Container<'_> {
-    /// `events` are the pod's, with the newest first. `probation` is the answer of `Restarts::observe`.
+    /// `events` are the pod's, with the newest first. `required_uptime` is the answer of `Restarts::observe`.
     fn diagnose(
         &self,
         events: &[&Value],
-        probation: Option<i64>,
+        required_uptime: Option<i64>,
         is_job: bool,
         now: Timestamp,
-    ) -> Option<Trouble> {
+    ) -> Option<PodProblem> {
         let ContainerStatus { name, ready, state, last_state, restart_count, .. } = &self.status;
         let (waiting, last) = (&state.waiting, last_state.terminated.as_ref());
         let path = format!("{{{name}}}");
@@ -242,7 +243,8 @@ impl Container<'_> {
         let probes: Vec<_> = events.iter().copied().filter(is_failed_probe).collect();
         let is_stopped = state.terminated.as_ref().is_some_and(|end| self.was_stopped(end));
         if let Some(end) = state.terminated.as_ref().filter(|_| !is_stopped) {
-            let may_end = self.role == Role::Init || self.role == Role::Main && !restarts_always(self.pod);
+            let may_end = self.role == ContainerRole::Init
+                || self.role == ContainerRole::Main && !restarts_always(self.pod);
             return (end.exit_code != 0 || !may_end).then(|| self.crash("", Some(end), false, &probes));
         }
         match waiting.reason {
@@ -255,18 +257,18 @@ impl Container<'_> {
                 let severity =
                     if reason == "InvalidImageName" { Severity::Final } else { Severity::CannotStart };
                 let word = if reason == "ErrImagePull" { "ImagePullBackOff" } else { reason };
-                return Some(self.trouble(severity, word, joined(reason, waiting.message), None));
+                return Some(self.problem(severity, word, joined(reason, waiting.message), None));
             }
         }
         let is_out_of_memory = !ready && last.is_some_and(|last| last.reason == "OOMKilled");
-        if *restart_count > 0 && (probation.is_some() || is_job || is_out_of_memory) {
-            let mut trouble = self.crash("restarted after ", last, last.is_some(), &probes);
-            if let Some(needed) = probation.filter(|_| *ready && !is_job) {
-                trouble.text += &format!("; it has to stay up for {needed}s");
+        if *restart_count > 0 && (required_uptime.is_some() || is_job || is_out_of_memory) {
+            let mut problem = self.crash("restarted after ", last, last.is_some(), &probes);
+            if let Some(needed) = required_uptime.filter(|_| *ready && !is_job) {
+                problem.text += &format!("; it has to stay up for {needed}s");
             }
-            return Some(trouble);
+            return Some(problem);
         }
-        if *ready && !is_job || self.role == Role::Sidecar && (*ready || is_stopped) {
+        if *ready && !is_job || self.role == ContainerRole::Sidecar && (*ready || is_stopped) {
             return None;
         }
         let crash = last.filter(|last| last.exit_code != 0).and_then(|last| seconds(last.finished_at));
@@ -278,12 +280,12 @@ impl Container<'_> {
                 let first = probes.iter().filter_map(|event| seconds(event.text("/firstTimestamp"))).min();
                 let is_new = first.is_some_and(|first| (now.as_second() - first).abs() < WARM_UP);
                 let severity = if is_new { Severity::WarmingUp } else { Severity::FailingProbe };
-                self.trouble(severity, "probe", event.text("/message").trim().into(), log)
+                self.problem(severity, "probe", event.text("/message").trim().into(), log)
             }
-            None if is_job || self.role == Role::Init => {
-                self.trouble(Severity::NotReady, "", "last seen running".into(), log)
+            None if is_job || self.role == ContainerRole::Init => {
+                self.problem(Severity::NotReady, "", "last seen running".into(), log)
             }
-            None => self.trouble(
+            None => self.problem(
                 Severity::NotReady,
                 "",
                 format!("running{}, but not ready", if is_previous { " again after a crash" } else { "" }),
@@ -294,24 +296,26 @@ impl Container<'_> {
 
     /// Whether the kubelet ended the container because its pod was over.
     fn was_stopped(&self, end: &StateDetails) -> bool {
-        if self.role != Role::Sidecar {
-            let is_done = self.role == Role::Init && end.exit_code == 0;
+        if self.role != ContainerRole::Sidecar {
+            let is_done = self.role == ContainerRole::Init && end.exit_code == 0;
             return self.pod.is_being_deleted() && is_orderly(end) && !is_done;
         }
-        let is_running = |main: &Container| main.role == Role::Main && main.status.state.terminated.is_none();
+        let is_running =
+            |main: &Container| main.role == ContainerRole::Main && main.status.state.terminated.is_none();
         self.pod.is_being_deleted()
             || self.pod.phase() == "Failed"
             || !restarts_always(self.pod) && !containers(self.pod).any(|main| is_running(&main))
     }
 
-    /// `end` is how the container ended, if the kubelet still knows. `prefix` says what has happened since.
+    /// Describes a crash. `end` is how the container ended, if the kubelet still knows. `prefix` says what has
+    /// happened since.
     fn crash(
         &self,
         prefix: &str,
         end: Option<&StateDetails>,
         is_previous: bool,
         probes: &[&Value],
-    ) -> Trouble {
+    ) -> PodProblem {
         let log = Some(LogRange::Tail { is_previous });
         let exit = end.map(|end| format!(" (exit code {})", end.exit_code)).unwrap_or_default();
         let is_orderly = end.is_none_or(is_orderly);
@@ -348,10 +352,10 @@ impl Container<'_> {
             }
             (None, None) => ("crash", count(self.status.restart_count.max(1) as usize, "failure"), log),
         };
-        self.trouble(Severity::Crashed, reason, format!("{prefix}{cause}"), log)
+        self.problem(Severity::Crashed, reason, format!("{prefix}{cause}"), log)
     }
 
-    fn trouble(&self, severity: Severity, reason: &str, text: String, log: Option<LogRange>) -> Trouble {
+    fn problem(&self, severity: Severity, reason: &str, text: String, log: Option<LogRange>) -> PodProblem {
         // A termination message and the output of a probe are the container's own words.
         let plain = anstream::adapter::strip_str(&text).to_string();
         let text = format!(
@@ -359,10 +363,10 @@ impl Container<'_> {
             self.status.name,
             Vec::from_iter(plain.lines().take(MAX_LINES)).join("\n  ")
         );
-        Trouble {
+        PodProblem {
             container: self.status.name.into(),
             log,
-            ..Trouble::of_pod(self.pod, severity, reason, text)
+            ..PodProblem::of_pod(self.pod, severity, reason, text)
         }
     }
 }
@@ -375,7 +379,7 @@ mod tests {
     fn texts(workload: &str, pods: Pods, events: &[Value]) -> Vec<String> {
         let (now, options) = (Timestamp::UNIX_EPOCH, &RunOptions::default());
         let mut evidence = Evidence { events, restarts: &mut Restarts::new(now), now, options };
-        diagnose(&yaml(workload), &pods, &mut evidence).into_iter().map(|trouble| trouble.text).collect()
+        diagnose(&yaml(workload), &pods, &mut evidence).into_iter().map(|problem| problem.text).collect()
     }
 
     #[test]

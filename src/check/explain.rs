@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::k8s::fields::Condition;
 use crate::k8s::json::Json;
 
-/// `reason`, the failing conditions, the `causes` in the pods, and the warning events.
+/// Lists `reason`, the failing conditions, the `causes` in the pods, and the warning events.
 pub fn describe(
     reason: String,
     object: &Value,

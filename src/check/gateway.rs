@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::context::CheckContext;
 use super::definition::{Check, Gateway};
-use super::monitor::{PodMonitor, Scrutiny};
+use super::monitor::{PodMonitor, PodPolicy};
 use super::{diagnosis, target};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
@@ -119,7 +119,7 @@ fn await_response(
         _ => Readiness::Waiting("it has not ended".into()),
     };
     let on_progress = |_, _, state: &str| shared.progress(format!("the probe pod: {state}"));
-    let mut monitor = PodMonitor::new(client, Scrutiny::WhileWaiting);
+    let mut monitor = PodMonitor::new(client, PodPolicy::WhileWaiting);
     let states = monitor.until_ready(&[(id, &kinds::resource(kinds::POD))], limit, has_ended, on_progress);
     let (readiness, live) = &states.map_err(ApiError::other)?[0];
     let pod = match live {
@@ -153,7 +153,7 @@ fn await_response(
     }
 }
 
-/// `None` until curl has ended. The pod's phase follows only some seconds later.
+/// Whether curl has succeeded, or `None` until it has ended. The pod's phase follows only some seconds later.
 fn has_succeeded(pod: &Value) -> Option<bool> {
     let curl = diagnosis::containers(pod).find(|container| container.status.name == CONTAINER);
     match pod.phase() {
@@ -230,7 +230,8 @@ pub fn pod(name: &str, image: &str, gateway: &Gateway, address: &str, limit: Dur
     })
 }
 
-/// `headers` is what curl dumped, perhaps with interim responses first.
+/// Compares a response with what the check expects. `headers` is what curl dumped, perhaps with interim responses
+/// first.
 pub fn verify_response(gateway: &Gateway, headers: &str) -> Result<(), String> {
     let lines: Vec<_> = headers.lines().collect();
     let last = &lines[lines.iter().rposition(|line| line.starts_with("HTTP/")).unwrap_or_default()..];

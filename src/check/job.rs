@@ -16,24 +16,24 @@ use crate::k8s::status::{Readiness, true_condition};
 use crate::k8s::{kinds, selector, type_name};
 use crate::plan::outcome::Outcome;
 
-/// Before the apply: the uids of the Jobs whose events must not count.
+/// Finds, before the apply, the uids of the Jobs whose events must not count.
 pub fn earlier_jobs<'a>(client: &Client, objects: impl Iterator<Item = &'a Outcome>) -> Result<Vec<String>> {
-    let may_go = |state: &&Outcome| {
-        state.object.id.group_kind() == kinds::JOB
-            && state.hook.is_none()
-            && !state.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
+    let may_go = |outcome: &&Outcome| {
+        outcome.object.id.group_kind() == kinds::JOB
+            && outcome.hook.is_none()
+            && !outcome.object.value.at("/spec/ttlSecondsAfterFinished").is_null()
     };
     let mut uids = Vec::new();
-    for state in objects.filter(may_go) {
-        let id = &state.object.id;
-        let is_replaced = state.is_replacement() || client.options.recreate_immutable;
+    for outcome in objects.filter(may_go) {
+        let id = &outcome.object.id;
+        let is_replaced = outcome.is_replacement() || client.options.recreate_immutable;
         let events = match events(client, id) {
             // Then the check cannot read them either.
             Err(error) if error.cause == Cause::Forbidden => Vec::new(),
             events => events.with_context(|| format!("cannot read the events of {id}"))?,
         };
         let seen = events.into_iter().map(|event| event.text("/involvedObject/uid").to_owned());
-        uids.extend(seen.filter(|uid| is_replaced || Some(uid.as_str()) != state.live().uid()));
+        uids.extend(seen.filter(|uid| is_replaced || Some(uid.as_str()) != outcome.live().uid()));
     }
     Ok(uids)
 }

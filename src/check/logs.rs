@@ -46,7 +46,7 @@ impl Logs {
         }
     }
 
-    /// Keeps the last lines as they come, until the container ends or the client is cancelled.
+    /// Follows a log. Keeps the last lines as they come, until the container ends or the client is cancelled.
     fn follow(&self, client: &Client, source: &ContainerId) {
         let mut tail = VecDeque::new();
         // If this fails, `show` meets the same error and reports it.

@@ -39,7 +39,7 @@ pub use self::job::earlier_jobs;
 
 /// Waits until the step's objects are ready, and runs the checks of its settings, as far as `checks` asks for each.
 pub fn run_all(shared: &CheckContext, checks: Checks) -> Result<()> {
-    let members = positions(shared.objects, |state| state.hook.is_none());
+    let members = positions(shared.objects, |outcome| outcome.hook.is_none());
     if checks.awaits_readiness(shared.step) && !members.is_empty() {
         await_readiness(shared, &members)?;
     }

@@ -1,4 +1,4 @@
-//! Keeps an eye on the pods of the objects that a wait is for: it reads them, names each trouble once with
+//! Keeps an eye on the pods of the objects that a wait is for: it reads them, names each problem once with
 //! its log, and explains a failure.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::definition::first_line;
-use super::diagnosis::{self, Evidence, Role, Severity, Trouble};
+use super::diagnosis::{self, ContainerRole, Evidence, PodProblem, Severity};
 use super::logs::{ContainerId, Logs, Streams};
 use super::pods::Pods;
 use super::restarts::Restarts;
@@ -36,10 +36,10 @@ const PAUSE_PER_WORKLOAD: Duration = Duration::from_millis(250);
 
 /// What the pods mean to a wait.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scrutiny {
-    /// They only explain a failure, as the wait may be for the very trouble that they are in.
+pub enum PodPolicy {
+    /// They only explain a failure, as the wait may be for the very problem that they are in.
     AtFailure,
-    /// Their troubles are named during the wait too.
+    /// Their problems are named during the wait too.
     WhileWaiting,
     /// A workload that was not ready at first also has to get over its crashes.
     CrashesAfterWaiting,
@@ -49,7 +49,7 @@ pub enum Scrutiny {
 
 pub struct PodMonitor<'a> {
     client: &'a Client<'a>,
-    scrutiny: Scrutiny,
+    policy: PodPolicy,
     began: Timestamp,
     workloads: HashMap<ObjectId, Workload>,
     logs: Arc<Logs>,
@@ -62,13 +62,13 @@ struct Workload {
     pods: Pods,
     events: Vec<Value>,
     restarts: Restarts,
-    troubles: Vec<Trouble>,
+    problems: Vec<PodProblem>,
     read_error: Option<ApiError>,
     last_read: Instant,
     /// The resourceVersion at which the object was ready when its pods were last read.
     ready_at: Option<String>,
     has_waited: bool,
-    /// The container and the reason of each trouble that has been named.
+    /// The container and the reason of each problem that has been named.
     named: HashSet<(String, String)>,
     /// The Secrets that have been read for masking.
     secrets: HashSet<ObjectId>,
@@ -77,14 +77,8 @@ struct Workload {
 }
 
 impl<'a> PodMonitor<'a> {
-    pub fn new(client: &'a Client<'a>, scrutiny: Scrutiny) -> Self {
-        Self {
-            client,
-            scrutiny,
-            began: client.server_time(),
-            workloads: HashMap::new(),
-            logs: Arc::default(),
-        }
+    pub fn new(client: &'a Client<'a>, policy: PodPolicy) -> Self {
+        Self { client, policy, began: client.server_time(), workloads: HashMap::new(), logs: Arc::default() }
     }
 
     /// Reads the pods of workloads whose own status is ready, side by side. Gives those that may have crashes.
@@ -148,7 +142,7 @@ impl<'a> PodMonitor<'a> {
                 if states.iter().any(|(readiness, _)| matches!(readiness, Readiness::Failed(_))) {
                     streams.await_last_lines();
                 }
-                if began.elapsed() < MIN_PAUSE || !self.has_relapse(&states) {
+                if began.elapsed() < MIN_PAUSE || !self.crashed_after_ready(&states) {
                     return Ok(states);
                 }
             }
@@ -156,26 +150,27 @@ impl<'a> PodMonitor<'a> {
     }
 
     /// Whether a workload that was ready early has crashed while the wait went on for others.
-    fn has_relapse(&mut self, states: &[(Readiness, Live)]) -> bool {
+    fn crashed_after_ready(&mut self, states: &[(Readiness, Live)]) -> bool {
         if !states.iter().all(|(readiness, _)| matches!(readiness, Readiness::Ready(_))) {
             return false;
         }
         let is_due = |workload: &&Workload| {
-            workload.must_stay_up(self.scrutiny) && workload.last_read.elapsed() >= MIN_PAUSE
+            workload.must_stay_up(self.policy) && workload.last_read.elapsed() >= MIN_PAUSE
         };
         let early: Vec<_> =
             self.workloads.values().filter(is_due).map(|workload| workload.object.clone()).collect();
         !self.find_crashing(early).is_empty()
     }
 
-    /// `readiness` is what the object's own status says, and `others` counts the objects that are not ready.
+    /// Tells how an object stands, going by its pods too. `readiness` is what the object's own status says, and
+    /// `others` counts the objects that are not ready.
     fn judge(&mut self, id: &ObjectId, live: &Live, readiness: Readiness, others: usize) -> Readiness {
         let (client, logs, known) = (self.client, &self.logs, self.workloads.remove(id));
         let workload = match live.value().filter(Pods::may_belong_to) {
             Some(object) => Some(Workload::updated(known, object, self.began)),
             None => known.filter(|_| id.group_kind() == kinds::JOB || !matches!(live, Live::Missing)),
         };
-        let Some(workload) = workload.filter(|_| self.scrutiny != Scrutiny::AtFailure) else {
+        let Some(workload) = workload.filter(|_| self.policy != PodPolicy::AtFailure) else {
             return readiness;
         };
         let workload = self.workloads.entry(id.clone()).or_insert(workload);
@@ -187,7 +182,7 @@ impl<'a> PodMonitor<'a> {
                     workload.read(client, false);
                 }
             }
-            Readiness::Ready(_) if workload.must_stay_up(self.scrutiny) => {
+            Readiness::Ready(_) if workload.must_stay_up(self.policy) => {
                 let is_known = workload.ready_at.as_deref() == Some(workload.object.resource_version());
                 if !is_known || is_due && (workload.has_crash() || workload.unread_pods().is_some()) {
                     workload.read(client, true);
@@ -204,14 +199,14 @@ impl<'a> PodMonitor<'a> {
             }
             _ => return readiness,
         }
-        let readiness = diagnosis::verdict(readiness, &workload.troubles);
+        let readiness = diagnosis::verdict(readiness, &workload.problems);
         if let Readiness::Waiting(_) = readiness {
-            workload.name_new_troubles(client, logs);
+            workload.name_new_problems(client, logs);
         }
         readiness
     }
 
-    /// `reason`, followed by what the object's conditions, pods, logs and events add to it.
+    /// Gives `reason`, followed by what the object's conditions, pods, logs and events add to it.
     pub fn explain(&mut self, id: &ObjectId, live: &Live, reason: String) -> String {
         let known = self.workloads.remove(id);
         let updated = match live.value() {
@@ -221,15 +216,15 @@ impl<'a> PodMonitor<'a> {
         let Some(mut workload) = updated else { return reason };
         workload.read(self.client, false);
         workload.learn_secrets(self.client);
-        if workload.troubles.is_empty() {
+        if workload.problems.is_empty() {
             workload.read_events(self.client);
         }
         let mut causes = Vec::from_iter(
             workload.read_error.as_ref().map(|error| format!("cannot read its pods: {error}")),
         );
-        for trouble in &workload.troubles {
-            causes.extend(Some(trouble.to_string()).filter(|line| !reason.contains(line)));
-            causes.extend(workload.log_of(trouble, self.client, &self.logs));
+        for problem in &workload.problems {
+            causes.extend(Some(problem.to_string()).filter(|line| !reason.contains(line)));
+            causes.extend(workload.log_of(problem, self.client, &self.logs));
         }
         if causes.is_empty()
             && workload.pods.current.is_empty()
@@ -256,7 +251,7 @@ impl Workload {
                 pods: Pods::default(),
                 events: Vec::new(),
                 restarts: Restarts::new(began),
-                troubles: Vec::new(),
+                problems: Vec::new(),
                 read_error: None,
                 last_read: Instant::now(),
                 ready_at: None,
@@ -268,13 +263,13 @@ impl Workload {
         }
     }
 
-    fn must_stay_up(&self, scrutiny: Scrutiny) -> bool {
+    fn must_stay_up(&self, policy: PodPolicy) -> bool {
         keeps_running(&ObjectId::of(&self.object))
-            && (scrutiny == Scrutiny::Crashes || scrutiny == Scrutiny::CrashesAfterWaiting && self.has_waited)
+            && (policy == PodPolicy::Crashes || policy == PodPolicy::CrashesAfterWaiting && self.has_waited)
     }
 
-    fn cause(&self) -> Option<&Trouble> {
-        self.troubles.first().filter(|worst| worst.severity > Severity::NotReady)
+    fn cause(&self) -> Option<&PodProblem> {
+        self.problems.first().filter(|worst| worst.severity > Severity::NotReady)
     }
 
     /// A user who may not list pods goes by the workload's own status, as kubectl does.
@@ -294,11 +289,11 @@ impl Workload {
             self.pods.update(pods, &self.object);
         }
         self.diagnose(client);
-        if !self.troubles.is_empty() {
+        if !self.problems.is_empty() {
             self.read_events(client);
             self.diagnose(client);
         }
-        if self.troubles.iter().any(|trouble| trouble.severity > Severity::NotReady && trouble.log.is_some())
+        if self.problems.iter().any(|problem| problem.severity > Severity::NotReady && problem.log.is_some())
         {
             self.learn_secrets(client);
         }
@@ -336,22 +331,22 @@ impl Workload {
     fn diagnose(&mut self, client: &Client) {
         let (events, restarts) = (&self.events, &mut self.restarts);
         let mut evidence = Evidence { events, restarts, now: client.server_time(), options: client.options };
-        self.troubles = diagnosis::diagnose(&self.object, &self.pods, &mut evidence);
+        self.problems = diagnosis::diagnose(&self.object, &self.pods, &mut evidence);
     }
 
-    fn name_new_troubles(&mut self, client: &Client, logs: &Logs) {
+    fn name_new_problems(&mut self, client: &Client, logs: &Logs) {
         let name = ObjectId::of(&self.object).kubectl_name();
-        for trouble in self.troubles.iter().filter(|trouble| trouble.severity > Severity::WarmingUp) {
-            if !self.named.insert((trouble.container.clone(), trouble.reason.clone())) {
+        for problem in self.problems.iter().filter(|problem| problem.severity > Severity::WarmingUp) {
+            if !self.named.insert((problem.container.clone(), problem.reason.clone())) {
                 continue;
             }
-            let what = if self.object.kind() == "Pod" { trouble.text.clone() } else { trouble.to_string() };
-            if trouble.severity >= Severity::CannotStart {
+            let what = if self.object.kind() == "Pod" { problem.text.clone() } else { problem.to_string() };
+            if problem.severity >= Severity::CannotStart {
                 client.events.warn(format!("{name}: {what}"));
             } else {
                 client.events.note(format!("{name}: {what}"));
             }
-            if let Some(log) = self.log_of(trouble, client, logs).filter(|_| !client.cancel.is_raised()) {
+            if let Some(log) = self.log_of(problem, client, logs).filter(|_| !client.cancel.is_raised()) {
                 client.events.note(indented(&log));
             }
         }
@@ -361,11 +356,11 @@ impl Workload {
         (ObjectId::new("", "Pod", self.object.namespace(), pod), container.into())
     }
 
-    fn log_of(&self, trouble: &Trouble, client: &Client, logs: &Logs) -> Option<String> {
+    fn log_of(&self, problem: &PodProblem, client: &Client, logs: &Logs) -> Option<String> {
         Some(logs.show(
             client,
-            &self.source(&trouble.pod, &trouble.container),
-            trouble.log.filter(|_| !self.has_unread_secret)?,
+            &self.source(&problem.pod, &problem.container),
+            problem.log.filter(|_| !self.has_unread_secret)?,
         ))
     }
 
@@ -379,7 +374,7 @@ impl Workload {
         let containers =
             pods.flat_map(|pod| diagnosis::containers(pod).map(move |container| (pod, container)));
         containers
-            .filter(|(_, container)| container.role != Role::Sidecar)
+            .filter(|(_, container)| container.role != ContainerRole::Sidecar)
             .filter(|(_, container)| !container.status.state.running.started_at.is_empty())
             .map(|(pod, container)| {
                 (self.source(pod.name(), container.status.name), container.status.restart_count)
@@ -387,7 +382,7 @@ impl Workload {
             .collect()
     }
 
-    /// For `-v`: the log of the newest pod of a Job that has succeeded.
+    /// Prints, under `-v`, the log of the newest pod of a Job that has succeeded.
     fn trace_last_lines(&mut self, client: &Client, logs: &Logs) {
         self.read(client, true);
         self.learn_secrets(client);

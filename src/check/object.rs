@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::context::CheckContext;
 use super::definition::{Check, ResourceRef, WaitFor};
 use super::job::{self, finished as finished_job};
-use super::monitor::{PodMonitor, Scrutiny};
+use super::monitor::{PodMonitor, PodPolicy};
 use super::wait::{self, JsonPathCondition};
 use super::{rollout, target};
 use crate::cluster::backoff::Backoff;
@@ -93,12 +93,12 @@ impl ObjectCheck<'_> {
             }
         };
         let addresses: Vec<_> = located.iter().map(|(id, resource)| (id, resource)).collect();
-        let scrutiny = match self.wait_for {
-            None => Scrutiny::CrashesAfterWaiting,
-            Some(wait_for) if wait::awaits_success(wait_for) => Scrutiny::WhileWaiting,
-            Some(_) => Scrutiny::AtFailure,
+        let policy = match self.wait_for {
+            None => PodPolicy::CrashesAfterWaiting,
+            Some(wait_for) if wait::awaits_success(wait_for) => PodPolicy::WhileWaiting,
+            Some(_) => PodPolicy::AtFailure,
         };
-        let mut monitor = PodMonitor::new(&self.client, scrutiny);
+        let mut monitor = PodMonitor::new(&self.client, policy);
         let states = monitor.until_ready(
             &addresses,
             backoff.remaining(),

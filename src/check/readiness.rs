@@ -12,14 +12,14 @@ use crate::k8s::status::{Readiness, false_condition, staleness, true_condition};
 
 /// What an object's readiness depends on besides the object.
 #[derive(Clone, Default)]
-pub struct Facts {
+pub struct ReadinessHints {
     /// What the object's CRD prints about its state.
     pub columns: Vec<Column>,
     /// The object is a claim of a class that binds only once a pod uses it.
     pub binds_on_first_use: bool,
 }
 
-pub fn status(object: &Value, facts: Facts) -> Readiness {
+pub fn status(object: &Value, hints: ReadinessHints) -> Readiness {
     let ready = || Readiness::Ready("ready".into());
     let ready_if =
         |is_ready: bool, otherwise: String| if is_ready { ready() } else { Readiness::Waiting(otherwise) };
@@ -41,7 +41,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
     }
     let counts = |name: &str| {
         ["Ready", "Stalled", "Reconciling"].contains(&name)
-            || facts.columns.iter().any(|column| column.requires(name))
+            || hints.columns.iter().any(|column| column.requires(name))
     };
     if let Some(reason) = staleness(object, counts) {
         return Readiness::Waiting(reason);
@@ -61,7 +61,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         kinds::PVC => {
             let has_consumer = object.annotation("volume.kubernetes.io/selected-node").is_some();
             ready_if(
-                phase == "Bound" || facts.binds_on_first_use && !has_consumer,
+                phase == "Bound" || hints.binds_on_first_use && !has_consumer,
                 format!("it is {phase}, not Bound"),
             )
         }
@@ -78,7 +78,7 @@ pub fn status(object: &Value, facts: Facts) -> Readiness {
         kinds::REPLICA_SET | kinds::REPLICATION_CONTROLLER => {
             workload_objection(object).map_or_else(ready, Readiness::Waiting)
         }
-        _ if let Some(objection) = facts.columns.iter().find_map(|column| column.objection(object)) => {
+        _ if let Some(objection) = hints.columns.iter().find_map(|column| column.objection(object)) => {
             Readiness::Waiting(objection)
         }
         _ => match true_condition(object, "Reconciling") {
@@ -200,7 +200,11 @@ mod tests {
                 format!("spec: {{replicas: 2, updateStrategy: {{{strategy}}}}}, status: {{{settled}}}");
             let mut workload = object(&format!("apps/v1 {kind}"), &body);
             json_patch::merge(&mut workload, &yaml(&format!("status: {{{difference}}}")));
-            assert_eq!(word(status(&workload, Facts::default())), expected, "{kind} {strategy} {difference}");
+            assert_eq!(
+                word(status(&workload, ReadinessHints::default())),
+                expected,
+                "{kind} {strategy} {difference}"
+            );
         }
     }
 
@@ -241,28 +245,30 @@ mod tests {
             ),
         ];
         for (expected, object) in table {
-            assert_eq!(word(status(&object, Facts::default())), expected, "{object}");
+            assert_eq!(word(status(&object, ReadinessHints::default())), expected, "{object}");
         }
     }
 
     #[test]
     fn one_fresh_condition_does_not_vouch_for_another() {
-        let facts = Facts { columns: vec![Column::Positive("Synced".into())], ..Facts::default() };
+        let hints =
+            ReadinessHints { columns: vec![Column::Positive("Synced".into())], ..ReadinessHints::default() };
         let conditions =
             "{type: Ready, status: 'True'}, {type: Synced, status: 'True', observedGeneration: 2}";
         let thing = object(
             "x.test/v1 Thing",
             &format!("status: {{observedGeneration: 1, conditions: [{conditions}]}}"),
         );
-        assert_eq!(word(status(&thing, facts)), "waiting");
+        assert_eq!(word(status(&thing, hints)), "waiting");
     }
 
     #[test]
     fn facts_from_the_cluster_count() {
-        let facts = Facts { columns: vec![Column::Positive("Ready".into())], binds_on_first_use: true };
-        assert_eq!(word(status(&object("x.test/v1 Thing", ""), facts.clone())), "waiting");
+        let hints =
+            ReadinessHints { columns: vec![Column::Positive("Ready".into())], binds_on_first_use: true };
+        assert_eq!(word(status(&object("x.test/v1 Thing", ""), hints.clone())), "waiting");
         assert_eq!(
-            word(status(&object("v1 PersistentVolumeClaim", "status: {phase: Pending}"), facts)),
+            word(status(&object("v1 PersistentVolumeClaim", "status: {phase: Pending}"), hints)),
             "ready"
         );
     }

@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::diagnosis::{self, Evidence, Severity, Trouble};
+use super::diagnosis::{self, Evidence, PodProblem, Severity};
 use super::pods::Pods;
-use super::readiness::{self, Facts};
+use super::readiness::{self, ReadinessHints};
 use super::restarts::Restarts;
 use crate::k8s::json::Json;
 use crate::k8s::status::Readiness;
 use crate::run_options::RunOptions;
 
-/// For each second of a wait that begins `from` seconds into a recording: the verdict and the troubles.
+/// For each second of a wait that begins `from` seconds into a recording: the verdict and the problems.
 /// The last state holds for `extra` more seconds, and the wait's clock is `skew` seconds ahead of the node's.
-fn replay(name: &str, from: i64, extra: i64, skew: i64) -> Vec<(Readiness, Vec<Trouble>)> {
+fn replay(name: &str, from: i64, extra: i64, skew: i64) -> Vec<(Readiness, Vec<PodProblem>)> {
     let text = std::fs::read_to_string(format!("{}/testdata/pods/{name}.jsonl", env!("CARGO_MANIFEST_DIR")));
     let lines: Vec<Value> = text.unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let time = |line: &Value| line.text("/time").parse::<Timestamp>().unwrap().as_second();
@@ -34,14 +34,14 @@ fn replay(name: &str, from: i64, extra: i64, skew: i64) -> Vec<(Readiness, Vec<T
         pods.update(Pods::among(live("Pod"), workload, &[]), workload);
         let (events, options) = (&live("Event"), &RunOptions::default());
         let mut evidence = Evidence { events, restarts: &mut restarts, now: clock(second), options };
-        let troubles = diagnosis::diagnose(workload, &pods, &mut evidence);
-        let own = readiness::status(workload, Facts::default());
-        (diagnosis::verdict(own, &troubles), troubles)
+        let problems = diagnosis::diagnose(workload, &pods, &mut evidence);
+        let own = readiness::status(workload, ReadinessHints::default());
+        (diagnosis::verdict(own, &problems), problems)
     };
     (start..=end).map(look).collect()
 }
 
-fn first_pass(looks: &[(Readiness, Vec<Trouble>)]) -> Option<usize> {
+fn first_pass(looks: &[(Readiness, Vec<PodProblem>)]) -> Option<usize> {
     looks.iter().position(|(verdict, _)| matches!(verdict, Readiness::Ready(_)))
 }
 
@@ -65,7 +65,7 @@ fn a_container_that_recovers_passes_once_it_has_outlasted_its_last_run() {
 }
 
 #[test]
-fn each_trouble_is_named_and_nothing_else() {
+fn each_problem_is_named_and_nothing_else() {
     let refused = "probe failed: dial tcp";
     for (name, expected) in [
         ("crash-loop", vec!["container main: Error (exit code 1)"]),
@@ -80,10 +80,10 @@ fn each_trouble_is_named_and_nothing_else() {
         ("slow-start", vec![]),
     ] {
         let mut named: Vec<_> =
-            replay(name, 0, 0, 0).into_iter().flat_map(|(_, troubles)| troubles).collect();
-        named.retain(|trouble| trouble.severity > Severity::WarmingUp);
-        named.dedup_by_key(|trouble| (trouble.container.clone(), trouble.reason.clone()));
-        let texts: Vec<_> = named.iter().map(|trouble| &trouble.text).collect();
+            replay(name, 0, 0, 0).into_iter().flat_map(|(_, problems)| problems).collect();
+        named.retain(|problem| problem.severity > Severity::WarmingUp);
+        named.dedup_by_key(|problem| (problem.container.clone(), problem.reason.clone()));
+        let texts: Vec<_> = named.iter().map(|problem| &problem.text).collect();
         assert_eq!(texts.len(), expected.len(), "{name}: {texts:?}");
         assert!(texts.iter().zip(expected).all(|(text, start)| text.starts_with(start)), "{name}: {texts:?}");
     }
@@ -92,9 +92,9 @@ fn each_trouble_is_named_and_nothing_else() {
 #[test]
 fn a_failed_job_points_to_the_log_of_its_main_container_even_when_its_pod_is_gone() {
     for name in ["job-fails", "job-on-failure", "job-deadline", "job-ttl"] {
-        let (_, troubles) = replay(name, 0, 0, 0).pop().unwrap();
+        let (_, problems) = replay(name, 0, 0, 0).pop().unwrap();
         let logs: Vec<_> =
-            troubles.iter().map(|trouble| (&*trouble.container, trouble.log.is_some())).collect();
+            problems.iter().map(|problem| (&*problem.container, problem.log.is_some())).collect();
         assert_eq!(logs, [("main", true)], "{name}");
     }
 }
@@ -115,7 +115,7 @@ fn a_container_that_is_running_again_but_not_ready_points_to_the_log_of_its_cras
     let mut evidence =
         Evidence { events: &[], restarts: &mut Restarts::new(now), now, options: &RunOptions::default() };
 
-    let troubles = diagnosis::diagnose(workload, &pods, &mut evidence);
+    let problems = diagnosis::diagnose(workload, &pods, &mut evidence);
 
-    assert!(matches!(troubles[0].log, Some(crate::kubectl::LogRange::Tail { is_previous: true })));
+    assert!(matches!(problems[0].log, Some(crate::kubectl::LogRange::Tail { is_previous: true })));
 }

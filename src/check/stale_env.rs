@@ -16,21 +16,24 @@ use crate::text;
 /// The keys that a run has changed, by ConfigMap or Secret.
 pub type ChangedKeys = HashMap<ObjectId, BTreeSet<String>>;
 
-/// Of each existing ConfigMap or Secret that the step has written.
+/// The changed keys of each existing ConfigMap or Secret that the step has written.
 pub fn changed_keys(objects: &[Outcome]) -> ChangedKeys {
-    let written = objects.iter().filter(|state| restarts::is_config(state) && state.change().is_write());
-    written.filter_map(|state| Some((state.object.id.clone(), restarts::changed_keys(state)?))).collect()
+    let written =
+        objects.iter().filter(|outcome| restarts::is_config(outcome) && outcome.change().is_write());
+    written
+        .filter_map(|outcome| Some((outcome.object.id.clone(), restarts::changed_keys(outcome)?)))
+        .collect()
 }
 
-/// For a workload that reads a changed key into its environment, and does not roll.
-pub fn note(state: &Outcome, changed: &ChangedKeys, options: &RunOptions) -> Option<String> {
-    let id = &state.object.id;
+/// The note for a workload that reads a changed key into its environment, and does not roll.
+pub fn note(outcome: &Outcome, changed: &ChangedKeys, options: &RunOptions) -> Option<String> {
+    let id = &outcome.object.id;
     if changed.is_empty() || !kinds::ROLLOUT_KINDS.contains(&id.group_kind()) {
         return None;
     }
-    let live = state.live().value()?;
-    let rolls = state.deletion().is_some()
-        || state.change().is_write() && !drift::has_same_template(state.source(), &live);
+    let live = outcome.live().value()?;
+    let rolls = outcome.deletion().is_some()
+        || outcome.change().is_write() && !drift::has_same_template(outcome.source(), &live);
     if rolls || live.at("/spec/replicas") == 0 {
         return None;
     }

@@ -76,7 +76,7 @@ pub struct JsonPathCondition {
 }
 
 impl JsonPathCondition {
-    /// `text` is `PATH` or `PATH=VALUE`. The braces and the first dot of the path are optional.
+    /// Parses a condition. `text` is `PATH` or `PATH=VALUE`. The braces and the first dot of the path are optional.
     pub fn parse(text: &str) -> Result<Self, String> {
         let end = if text.starts_with('{') {
             text.find('}')
@@ -97,7 +97,7 @@ impl JsonPathCondition {
         Ok(Self { template: format!("{{.{inner}}}"), expected: expected.map(Into::into) })
     }
 
-    /// `found` is what the template finds in an object.
+    /// Whether the condition is met. `found` is what the template finds in an object.
     pub fn holds(&self, found: &[Value]) -> Result<bool, String> {
         match (found, &self.expected) {
             ([], _) => Ok(false),

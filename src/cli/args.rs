@@ -12,7 +12,7 @@ use crate::steps::input::ManifestSource;
 use crate::steps::manifests;
 use crate::sys::files::MAX_SOURCE_BYTES;
 
-/// `words` are without the program's name.
+/// Parses the command line. `words` are without the program's name.
 pub fn parse(words: Vec<OsString>) -> Result<RunOptions, clap::Error> {
     let names_wait = words.iter().any(|word| word.as_encoded_bytes().starts_with(b"--wait="));
     let words = as_bare_flags(&RunOptions::command(), words);
@@ -105,7 +105,7 @@ const HINTS: &[(&[&str], &str)] = &[
     ),
 ];
 
-/// For the first word that is such a flag.
+/// The advice for the first word that is a flag of kubectl and not of the plugin.
 pub fn hint_for_kubectl_flags(words: &[OsString]) -> Option<String> {
     words.iter().filter_map(|word| word.to_str()).filter(|word| *word != "-v").find_map(|word| {
         let (_, hint) =

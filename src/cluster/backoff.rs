@@ -16,12 +16,12 @@ pub struct Backoff<'a> {
 }
 
 impl<'a> Backoff<'a> {
-    /// For trying again what has failed.
+    /// The pauses between tries of something that has failed.
     pub fn new(timeout: Duration, cancel: &'a Cancel) -> Self {
         Self { deadline: Instant::now() + timeout, pause: FIRST_PAUSE, max_pause: MAX_PAUSE, cancel }
     }
 
-    /// For polling, where a long pause would hold up the run.
+    /// Shorter pauses for polling, where a long one would hold up the run.
     pub fn polling(timeout: Duration, cancel: &'a Cancel) -> Self {
         Self { max_pause: MAX_PAUSE / 2, ..Self::new(timeout, cancel) }
     }

@@ -93,12 +93,12 @@ impl<'a> Client<'a> {
         Self { cancel: cancel.clone(), ..*self }
     }
 
-    /// For a caller that polls by itself, or whose answer is not worth a wait.
+    /// A client that reads only once, for a caller that polls by itself or whose answer is not worth a wait.
     pub fn without_retries(&self) -> Self {
         Self { retries_reads: false, ..self.clone() }
     }
 
-    /// For a step that may be about to repair an API that is down.
+    /// A client that soon gives up on an API that is down, for a step that may be about to repair it.
     pub fn without_awaiting_apis(&self) -> Self {
         Self { awaits_apis: false, ..self.clone() }
     }
@@ -111,7 +111,7 @@ impl<'a> Client<'a> {
         Self { max_silence, retry_time, ..self.clone() }
     }
 
-    /// For short calls that must not queue behind others and must outlive a cancellation.
+    /// A client for short calls that must not queue behind others and must outlive a cancellation.
     pub fn for_housekeeping(&self) -> Self {
         Self {
             cancel: Cancel::default(),
@@ -140,7 +140,8 @@ impl<'a> Client<'a> {
         known.and_then(|(date, seen)| date.checked_add(seen.elapsed()).ok()).unwrap_or_else(Timestamp::now)
     }
 
-    /// All the loops of a run share one `--timeout` for a cluster that does not answer.
+    /// The pauses for a loop of retries. All the loops of a run share one `--timeout` for a cluster that does not
+    /// answer.
     pub fn backoff(&self) -> Backoff<'_> {
         Backoff::new(self.patience().map_or(self.retry_time, |left| left.min(self.retry_time)), &self.cancel)
     }
@@ -190,7 +191,7 @@ impl<'a> Client<'a> {
         })
     }
 
-    /// `None` only if the API server says that the object does not exist.
+    /// Reads an object, and gives `None` only if the API server says that it does not exist.
     pub fn get_text(&self, (id, resource): Address) -> ApiResult<Option<String>> {
         match self.read(resource, &Request::get(resource.path(id)), Some(&id.name)) {
             Err(error) if error.cause == Cause::NotFound => Ok(None),
@@ -202,7 +203,7 @@ impl<'a> Client<'a> {
         self.get_text(address)?.map(|body| serde_json::from_str(&body).map_err(api::not_json)).transpose()
     }
 
-    /// Only if the server says so. A user may have no right to ask.
+    /// Whether the server says that the namespace does not exist. A user may have no right to ask.
     pub fn lacks_namespace(&self, name: &str) -> bool {
         let namespaces = kinds::resource(kinds::NAMESPACE);
         matches!(self.without_retries().get_text((&namespaces.id("", name), &namespaces)), Ok(None))
@@ -219,7 +220,7 @@ impl<'a> Client<'a> {
         self.read(resource, &api::page(resource, namespace, query, limit), None)
     }
 
-    /// Every page. `query` has the selectors.
+    /// Reads every page of a list. `query` has the selectors.
     pub fn list(&self, resource: &ApiResource, namespace: &str, query: &Query) -> ApiResult<Vec<Value>> {
         self.all_pages(resource, |token| {
             api::page(resource, namespace, &[query, &[token]].concat(), PAGE_SIZE)
@@ -303,7 +304,8 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
-    /// Its error is `NotFound` only if the API server names the object, and `UnknownKind` only if its lists lack the kind.
+    /// Sends a read. Its error is `NotFound` only if the API server names the object, and `UnknownKind` only if its
+    /// lists lack the kind.
     fn read(&self, resource: &ApiResource, request: &Request, name: Option<&str>) -> ApiResult<Reply> {
         self.retry_read(resource.group(), || match self.ask(request, name) {
             Err(error) if is_404(&error) && (error.cause == Cause::UnknownKind || name.is_none()) => {
@@ -333,7 +335,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Every read is repeated here, for as long as its error is transient.
+    /// Repeats a read for as long as its error is transient.
     fn retry_read<T>(&self, group: &str, read: impl FnMut() -> ApiResult<T>) -> ApiResult<T> {
         let began = Instant::now();
         self.backoff().retry_if(|error| self.is_worth_a_retry(group, error, began), read)
@@ -344,7 +346,8 @@ impl<'a> Client<'a> {
         self.retries_reads && error.is_transient() && may_pass
     }
 
-    /// `name` is that of the object that the request is about. `allow` is asked just before each try is sent.
+    /// Sends a request. `name` is that of the object that the request is about. `allow` is asked just before each try
+    /// is sent.
     pub(super) fn request_if(
         &self,
         request: &Request,

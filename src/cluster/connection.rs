@@ -61,8 +61,8 @@ impl Connection {
         })
     }
 
-    /// Each writing kubectl reads the kubeconfig anew, and the proxy must not be left on another
-    /// cluster or with older credentials. Tells whether there was a change.
+    /// Retires the proxy if the kubeconfig has changed. Each writing kubectl reads the kubeconfig anew, and the proxy
+    /// must not be left on another cluster or with older credentials. Tells whether there was a change.
     pub fn follow_kubeconfig(&self) -> bool {
         let has_changed = self.accept_kubeconfig();
         if has_changed {

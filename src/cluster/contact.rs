@@ -82,7 +82,8 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Nothing else asks the cluster before this has ended, and nothing at all if the plan refuses the context.
+    /// Logs in and reads the server's version. Nothing else asks the cluster before this has ended, and nothing at
+    /// all if the plan refuses the context.
     fn first_contact(&self) -> Result<Arc<ClusterInfo>> {
         let Self { connection, options, events, cancel, kinds, .. } = self;
         connection.follow_kubeconfig();
@@ -171,7 +172,7 @@ impl<'a> Cluster<'a> {
         self.options.context.clone().or_else(current).map_or(Ok(()), |name| self.refuse_other_context(&name))
     }
 
-    /// Every list of the plan has to allow the context.
+    /// Fails unless every list of the plan allows the context.
     fn refuse_other_context(&self, name: &str) -> Result<()> {
         let lists = || self.steps.iter().flat_map(|step| &step.contexts);
         let Some(refusing) = lists().find(|list| !list.allows(name)) else { return Ok(()) };

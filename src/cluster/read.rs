@@ -24,7 +24,7 @@ struct Page<'a> {
     metadata: Value,
 }
 
-/// In the order of `wanted`. A transient error is waited out.
+/// Reads the objects, in the order of `wanted`. A transient error is waited out.
 pub fn objects(client: &Client, wanted: &[Address]) -> Vec<Read> {
     let mut found = objects_without_retry(client, wanted);
     let (mut backoff, began) = (client.backoff(), Instant::now());
@@ -59,7 +59,7 @@ pub fn collections(wanted: &[Address]) -> Vec<Vec<usize>> {
     collections.into_values().collect()
 }
 
-/// In the order of `wanted`, with no retry.
+/// Reads the objects once, in the order of `wanted`.
 fn objects_without_retry(client: &Client, wanted: &[Address]) -> Vec<Read> {
     let client = &client.without_retries();
     let (many, few): (Vec<_>, Vec<_>) =
@@ -93,10 +93,10 @@ fn by_list(client: &Client, wanted: &[Address], members: &[usize]) -> Option<Vec
         let stored = StoredObject::of(resource, item.get().into()).ok()?;
         by_name.insert(stored.metadata.name.clone(), stored);
     }
-    let is_whole = page.metadata.text("/continue").is_empty();
+    let is_last_page = page.metadata.text("/continue").is_empty();
     let answer = |at: &usize| match by_name.remove(&wanted[*at].0.name) {
         Some(stored) => Some((*at, Ok(Some(stored)))),
-        None => is_whole.then_some((*at, Ok(None))),
+        None => is_last_page.then_some((*at, Ok(None))),
     };
     Some(members.iter().filter_map(answer).collect())
 }

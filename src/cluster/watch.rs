@@ -151,7 +151,7 @@ fn watch_from(
     Ok(())
 }
 
-/// `None` for an error, such as an expired version. A bookmark has no state.
+/// Parses a line of a watch, and gives `None` for an error such as an expired version. A bookmark has no state.
 fn parse_event(line: &str, resource: &ApiResource) -> Option<(Metadata, Option<Live>)> {
     let event: WatchEvent = serde_json::from_str(line).ok()?;
     let stored = StoredObject::of(resource, event.object.get().into()).ok()?;

@@ -42,7 +42,7 @@ pub fn finish_migration(previewed: &Value, object: &Object, live: &Value) -> Val
     merge::onto(&previewed, &object.value)
 }
 
-/// `None` if there is no difference. Null stands for an object that does not exist.
+/// The two sides of a diff, or `None` if there is no difference. Null stands for an object that does not exist.
 pub fn sides(before: Value, after: Value) -> Option<[Value; 2]> {
     let [mut before, mut after] = comparable(before, after);
     if before == after {
@@ -79,7 +79,8 @@ pub fn comparable(before: Value, after: Value) -> [Value; 2] {
     })
 }
 
-/// RFC 6902. An object that comes or goes is added or removed at the root.
+/// The patch from one side to the other, as in RFC 6902. An object that comes or goes is added or removed at the
+/// root.
 pub fn patch(before: &Value, after: &Value) -> Value {
     match (before, after) {
         (Value::Null, _) => json!([{"op": "add", "path": "", "value": after}]),
@@ -88,7 +89,7 @@ pub fn patch(before: &Value, after: &Value) -> Value {
     }
 }
 
-/// Without the status and the rest of the server's bookkeeping.
+/// The object without its status and the rest of the server's bookkeeping.
 pub fn cleaned(mut object: Value) -> Value {
     json::remove(&mut object, &["status"]);
     for field in SERVER_METADATA {

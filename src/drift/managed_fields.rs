@@ -50,7 +50,7 @@ pub fn is_our_earlier_write(manager: &str, live: &Value) -> bool {
     !was_server_side(live) && (manager == CLIENT_SIDE_MANAGER || manager == CREATE_MANAGER && was_created)
 }
 
-/// `["spec", "replicas"]` as `managedFields` spells it.
+/// Spells a path such as `["spec", "replicas"]` as `managedFields` does.
 fn field_path(path: &[&str]) -> Vec<String> {
     ["fieldsV1".to_owned()].into_iter().chain(path.iter().map(|key| format!("f:{key}"))).collect()
 }
@@ -125,7 +125,7 @@ impl Field {
         self.member(&format!("k:{}", json!({"name": name})))
     }
 
-    /// `member` is a key of a field set.
+    /// The field below this one that a key of a field set names.
     pub fn member(&self, member: &str) -> Self {
         Self([&self.0[..], &[member.into()]].concat())
     }
@@ -206,7 +206,7 @@ impl Field {
         object.clone_from(value);
     }
 
-    /// `entry` is one of `managedFields`, here and below.
+    /// Whether this entry of `managedFields` owns the field.
     pub fn is_owned_by(&self, entry: &Value) -> bool {
         json::get(&entry["fieldsV1"], &self.0).is_some()
     }

@@ -17,7 +17,7 @@ use self::normalize::FieldPath;
 use crate::k8s::json::{self, Json};
 use crate::k8s::object::{LAST_APPLIED, last_applied};
 
-/// For a client-side apply: the last one sent this source, and its fields still have their values.
+/// Whether the last client-side apply sent this source, and its fields still have their values.
 pub fn is_applied(source: &Value, live: &Value) -> bool {
     is_last_applied(source, live) && matches_live(&nulls::for_client_side(source, live), live)
 }
@@ -27,7 +27,7 @@ pub fn is_last_applied(source: &Value, live: &Value) -> bool {
     last_applied(live).is_some_and(|last| comparable(&last) == comparable(source))
 }
 
-/// Without what kubectl adds to the annotation or takes from it.
+/// The source without what kubectl adds to the annotation or takes from it.
 fn comparable(mut source: Value) -> Value {
     json::remove(&mut source, &["metadata", "namespace"]);
     json::remove(&mut source, &LAST_APPLIED);
@@ -37,7 +37,7 @@ fn comparable(mut source: Value) -> Value {
     source
 }
 
-/// Each field that the source sets has that value in the live object.
+/// Whether each field that the source sets has that value in the live object.
 pub fn matches_live(source: &Value, live: &Value) -> bool {
     let entries = managed_fields::entries(live);
     let others = entries.iter().filter(|entry| !managed_fields::is_ours(entry));
@@ -103,7 +103,7 @@ fn contains(source: &Value, live: &Value, others: &[&Value], path: FieldPath) ->
     }
 }
 
-/// Equal, but for the server's spelling and its well-known defaults.
+/// Whether the values are equal, but for the server's spelling and its well-known defaults.
 pub(super) fn equals(source: &Value, live: &Value, path: FieldPath) -> bool {
     match (source, live) {
         (Value::Array(wanted), Value::Array(found)) => {
@@ -126,11 +126,11 @@ fn is_empty(value: &Value) -> bool {
 }
 
 /// The source gives all of the live value, or leaves it to the server.
-fn is_whole(source: &Value, live: &Value, path: FieldPath) -> bool {
+fn matches_exactly(source: &Value, live: &Value, path: FieldPath) -> bool {
     equals(source, live, path) || is_empty(source) && path.is_filled_by_others()
 }
 
-/// For a server-side apply: the values match, and our manager owns exactly the source's fields.
+/// Whether the values match, and our server-side manager owns exactly the source's fields.
 pub fn is_applied_server_side(source: &Value, live: &Value) -> bool {
     let Some(entry) = managed_fields::our_apply(live) else { return false };
     let path = FieldPath::root(live);
@@ -145,7 +145,7 @@ fn owns(fields: &Value, source: &Value, live: &Value, path: FieldPath) -> bool {
     let members: Vec<_> = fields.entries("").filter(|(name, _)| *name != ".").collect();
     match source {
         // Owned as a whole, so a key that was dropped from the source shows only in the value.
-        Value::Object(_) | Value::Array(_) if members.is_empty() => is_whole(source, live, path),
+        Value::Object(_) | Value::Array(_) if members.is_empty() => matches_exactly(source, live, path),
         Value::Object(wanted) => {
             members
                 .iter()
@@ -154,7 +154,7 @@ fn owns(fields: &Value, source: &Value, live: &Value, path: FieldPath) -> bool {
                     Some(fields) => owns(fields, wanted, &live[key], path.enter(key)),
                     // Nobody need own an empty value, but someone may have filled it.
                     None if path.enter(key).is_left_to_server(wanted) => true,
-                    None => is_empty(wanted) && is_whole(wanted, &live[key], path.enter(key)),
+                    None => is_empty(wanted) && matches_exactly(wanted, &live[key], path.enter(key)),
                 })
         }
         Value::Array(wanted) => {

@@ -19,7 +19,8 @@ pub struct Preparation {
     pub preview: Option<Value>,
 }
 
-/// `from_helm` is the manifest of the release that the object is being taken over from.
+/// Works out what has to change in the live object before an apply can do its work. `from_helm` is the manifest of
+/// the release that the object is being taken over from.
 pub fn prepare(
     object: &Object,
     live: &Value,

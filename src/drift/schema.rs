@@ -69,7 +69,8 @@ pub fn dropped_field(schema: &Value, object: &Value, live: &Value) -> Option<Str
     find_dropped(schema, &content.into(), &owners).map(|path| path[1..].into())
 }
 
-/// `owners` has the field sets of those who have set `value` or a part of it.
+/// Finds a field that the schema would drop. `owners` has the field sets of those who have set `value` or a part of
+/// it.
 fn find_dropped(schema: &Value, value: &Value, owners: &[&Value]) -> Option<String> {
     let in_map = value.entries("").find_map(|(key, field)| {
         let owners = managed_fields::owners_of(owners, |member| member.strip_prefix("f:") == Some(key));

@@ -49,13 +49,13 @@ pub struct Charts {
     /// kustomize has failed, and may have put two objects in one place.
     disguises: bool,
     /// Those of the latest render.
-    calls: Vec<Call>,
+    calls: Vec<HelmCall>,
     /// One for each call. The lint has none.
     pub releases: Vec<Release>,
 }
 
 /// One `helm template`.
-struct Call {
+struct HelmCall {
     request: Request,
     home: Home,
     /// Its `is_install` is what the chart was told.
@@ -67,7 +67,8 @@ struct Call {
 }
 
 impl Charts {
-    /// `render` gives the step's documents. It has to pass each call of helm to `answer`, and each object to `adopt`.
+    /// Renders a step until its charts have been told the truth. `render` gives the step's documents. It has to pass
+    /// each call of helm to `answer`, and each object to `adopt`.
     pub fn render<D: AsRef<Value>>(
         renderer: &Renderer,
         step: &Step,
@@ -99,7 +100,7 @@ impl Charts {
     fn pass<D>(&mut self, render: &mut impl FnMut(&mut Self) -> Result<Vec<D>>) -> Result<Vec<D>> {
         (self.calls, self.entries) = Default::default();
         let may_collide =
-            |call: &Call| call.objects.iter().any(|it| call.home.may_collide(&it.value, &call.objects));
+            |call: &HelmCall| call.objects.iter().any(|it| call.home.may_collide(&it.value, &call.objects));
         match render(self) {
             Err(_) if !self.disguises && self.calls.iter().any(may_collide) => {
                 self.disguises = true;
@@ -140,7 +141,7 @@ impl Charts {
             .or(self.installs.get(self.calls.len()).copied())
             .or(self.served.is_none().then_some(true));
         release.is_install = known.unwrap_or(self.store.as_ref().is_some_and(|store| !store.exists()));
-        let mut call = Call {
+        let mut call = HelmCall {
             request,
             home,
             release,
@@ -171,9 +172,9 @@ impl Charts {
         renderer: &Renderer,
         step: &Step,
         entry: &Chart,
-        call: &mut Call,
+        call: &mut HelmCall,
     ) -> Result<Result<String, String>> {
-        let Call { request, release, .. } = &*call;
+        let HelmCall { request, release, .. } = &*call;
         let mut args = Vec::from_iter(request.release.clone());
         args.extend([request.chart.display().to_string(), format!("--namespace={}", release.namespace)]);
         args.extend(request.other_flags.clone());
@@ -242,7 +243,7 @@ impl Charts {
         }
     }
 
-    /// For an object that kustomize has built: if it is a chart's, puts it in its place and gives its template.
+    /// If an object that kustomize has built is a chart's, puts it in its place and gives its template.
     pub fn adopt(&mut self, built: &mut Value) -> Option<String> {
         let (call, at) = output::untag(built)?;
         let call = self.calls.get_mut(call)?;
@@ -301,7 +302,7 @@ impl Charts {
         let is_foreign =
             |api: &&String| objects.iter().all(|object| ObjectId::of(object) != kinds::api_service_id(api));
         for api in self.down.iter().filter(is_foreign).filter(|_| !renderer.removal.is_delete()) {
-            for Call { request, .. } in &self.calls {
+            for HelmCall { request, .. } in &self.calls {
                 let asks = files::paths_of(&Input::Tree(request.chart.clone()))
                     .iter()
                     .any(|file| mentions(file, &format!("\"{api}/")));
@@ -323,12 +324,13 @@ impl Charts {
             && (has_lookups || Some(discovery::capabilities(&renderer.cluster.client()?)?.0) != self.served))
     }
 
-    /// Helm installs the `crds/` of a chart with its first release, and kustomize only on request.
+    /// Fails if the cluster lacks the CRDs of a chart whose entry says nothing about them. Helm installs the `crds/`
+    /// of a chart with its first release, and kustomize only on request.
     pub fn refuse_missing_crds(&self, step: &Step) -> Result<()> {
         let is_there = |resource: &ApiResource| {
             self.served.iter().chain([&self.own]).any(|known| known.contains(resource))
         };
-        for Call { request, left_out_crds, .. } in &self.calls {
+        for HelmCall { request, left_out_crds, .. } in &self.calls {
             let is_missing = |crd: &&Printed| {
                 crd.value.kind() == kinds::CRD.1 && !kinds::defined_by(&crd.value).iter().any(is_there)
             };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail};
 
-use super::random::{self, RandomField, Renders, Verdict};
+use super::random::{self, RandomField, Renders, Treatment};
 use super::releases::Release;
 use crate::cluster::client::Client;
 use crate::error::ApiError;
@@ -26,7 +26,7 @@ use crate::steps::step::Step;
 fn find_twins(renderer: &Renderer, step: &Step, mut objects: Vec<&mut Planned>) -> Result<Vec<Release>> {
     let again = render::now(renderer, step)?;
     let ids: HashMap<_, _> =
-        objects.iter().enumerate().map(|(at, state)| (SourceId::of(&state.object.value), at)).collect();
+        objects.iter().enumerate().map(|(at, planned)| (SourceId::of(&planned.object.value), at)).collect();
     let mut is_found = vec![false; objects.len()];
     let mut twins = Vec::from_iter(again.objects.into_iter().chain(again.unselected));
     twins.sort_by_key(|twin| !ids.contains_key(&twin.id));
@@ -55,31 +55,36 @@ pub fn keep_values(
     left_out: &mut [Planned],
 ) -> Result<HashMap<ObjectId, ApiError>> {
     let releases = find_twins(renderer, step, objects.iter_mut().chain(&mut *left_out).collect())?;
-    let mut others: Vec<_> = left_out.iter_mut().filter(|state| state.twin.is_some()).collect();
+    let mut others: Vec<_> = left_out.iter_mut().filter(|planned| planned.twin.is_some()).collect();
     observe::refetch_live(client, options, &mut others);
     let mut by_release: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for state in objects.iter_mut().chain(others) {
+    for planned in objects.iter_mut().chain(others) {
         if let (Live::Unknown(error), true) =
-            (state.live(), state.twin.is_some() && state.object.mode != Mode::Create)
+            (planned.live(), planned.twin.is_some() && planned.object.mode != Mode::Create)
         {
-            bail!("cannot read {}, whose random values have to be kept: {error}", state.object.id.located());
+            bail!(
+                "cannot read {}, whose random values have to be kept: {error}",
+                planned.object.id.located()
+            );
         }
-        let (id, second) =
-            (SourceId::of(&state.object.value), state.twin.as_deref().unwrap_or(&state.object.value).clone());
+        let (id, second) = (
+            SourceId::of(&planned.object.value),
+            planned.twin.as_deref().unwrap_or(&planned.object.value).clone(),
+        );
         by_release
             .entry(releases.iter().position(|release| release.members.contains(&id)))
             .or_default()
-            .push((state, second));
+            .push((planned, second));
     }
     let mut errors = HashMap::new();
     for members in by_release.into_values() {
         let (mut states, seconds): (Vec<_>, Vec<_>) = members.into_iter().unzip();
-        let renders = states.iter().zip(&seconds).map(|(state, second)| {
-            let first = &state.object.value;
+        let renders = states.iter().zip(&seconds).map(|(planned, second)| {
+            let first = &planned.object.value;
             Renders {
                 first,
                 second,
-                live: if first == second { None } else { state.live().value() }.unwrap_or_default(),
+                live: if first == second { None } else { planned.live().value() }.unwrap_or_default(),
             }
         });
         let fields = random::judge(&Vec::from_iter(renders));
@@ -95,47 +100,47 @@ pub fn keep_values(
 
 fn keep(events: &Events, options: &ChangeOptions, states: &mut [&mut Planned], fields: &[RandomField]) {
     let mut kept: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let mut set = |state: &mut Planned, field: &RandomField, value: &serde_json::Value| {
-        let mut source = state.object.value.clone();
+    let mut set = |planned: &mut Planned, field: &RandomField, value: &serde_json::Value| {
+        let mut source = planned.object.value.clone();
         source.pointer_mut(&field.pointer).into_iter().for_each(|random| random.clone_from(value));
         events.secrets.learn(&source);
-        state.replace_source(source, options);
+        planned.replace_source(source, options);
         kept.entry(field.object).or_default().push(field.path.clone());
     };
     for field in fields {
-        if let Verdict::Keep(value) | Verdict::PartlyFresh(value) = &field.verdict {
+        if let Treatment::Keep(value) | Treatment::PartlyFresh(value) = &field.treatment {
             set(states[field.object], field, value);
         }
     }
-    let has_new_config = states.iter().any(|state| {
-        matches!(state.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
-            && state.is_write()
-            && !state.has_same_source()
+    let has_new_config = states.iter().any(|planned| {
+        matches!(planned.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
+            && planned.is_write()
+            && !planned.has_same_source()
     });
     for field in fields {
-        if let (Verdict::Checksum(value), false) = (&field.verdict, has_new_config) {
+        if let (Treatment::Checksum(value), false) = (&field.treatment, has_new_config) {
             set(states[field.object], field, value);
         }
     }
-    for (state, paths) in kept.into_iter().map(|(at, paths)| (&states[at], paths.join(", "))) {
-        if state.may_exist() && !matches!(state.change(), Change::Leave) {
+    for (planned, paths) in kept.into_iter().map(|(at, paths)| (&states[at], paths.join(", "))) {
+        if planned.may_exist() && !matches!(planned.change(), Change::Leave) {
             events.note(format!(
                 "{} keeps its live {paths}, which the chart makes at random",
-                state.object.id.located()
+                planned.object.id.located()
             ));
         }
     }
 }
 
-fn refusal(states: &[&mut Planned], RandomField { path, verdict, .. }: &RandomField) -> Option<ApiError> {
-    let fault = match verdict {
-        Verdict::Edited => {
+fn refusal(states: &[&mut Planned], RandomField { path, treatment, .. }: &RandomField) -> Option<ApiError> {
+    let fault = match treatment {
+        Treatment::Edited => {
             format!("the chart has changed {path}, and applying that would replace the random value in it")
         }
-        Verdict::Unverifiable => {
+        Treatment::Unverifiable => {
             format!("{path} is a salted hash, so no run can tell whether its password has changed")
         }
-        Verdict::TiedTo(other, field) => format!(
+        Treatment::TiedTo(other, field) => format!(
             "{path} is random, and may have to match the live {field} of {}",
             states[*other].object.id.located()
         ),

@@ -77,7 +77,7 @@ fn replace(object: &mut Value, pointer: &str, text: &str) {
 }
 
 impl Home {
-    /// `asked` is the namespace that kustomize would have given to helm.
+    /// Finds where the objects of an entry go. `asked` is the namespace that kustomize would have given to helm.
     pub fn of(entry: &Chart, asked: Option<&str>, of_run: Option<&str>) -> Self {
         let mut named = Vec::from_iter(entry.transforms.iter().filter_map(|it| it.namespace.clone()));
         let default = entry.transforms.iter().find_map(|it| it.default_namespace.clone());

@@ -24,11 +24,11 @@ pub struct RandomField {
     pub pointer: String,
     /// As it is shown: `data.password`.
     pub path: String,
-    pub verdict: Verdict,
+    pub treatment: Treatment,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Treatment {
     Keep(Value),
     /// A checksum is there to restart pods, so its live value stays only while no configuration changes.
     Checksum(Value),
@@ -87,7 +87,7 @@ pub fn fixed_part(first: &Value, second: &Value) -> Value {
     }
 }
 
-/// `objects` are those of one chart.
+/// Decides about each random field in the objects of one chart.
 pub fn judge(objects: &[Renders]) -> Vec<RandomField> {
     let mut differences = Vec::new();
     for (object, Renders { first, second, live }) in objects.iter().enumerate() {
@@ -115,14 +115,14 @@ pub fn judge(objects: &[Renders]) -> Vec<RandomField> {
         let is_config = ["ConfigMap", "Secret"].contains(&objects[difference.object].first.kind());
         let is_checksum = difference.path.to_lowercase().contains("checksum")
             || difference.path.contains("template.metadata");
-        let verdict = difference
+        let treatment = difference
             .judge_hash(&passwords, &kept)
             .unwrap_or_else(|| difference.judge(is_checksum && !is_config, &kept));
         let Difference { object, pointer, path, .. } = difference.clone();
-        if verdict == Verdict::Keep(difference.live_value.clone()) && difference.live_value.is_string() {
+        if treatment == Treatment::Keep(difference.live_value.clone()) && difference.live_value.is_string() {
             kept.push(difference);
         }
-        RandomField { object, pointer, path, verdict }
+        RandomField { object, pointer, path, treatment }
     };
     differences.into_iter().map(&mut field).collect()
 }
@@ -192,40 +192,40 @@ fn find(
 
 impl Difference {
     /// An entry of htpasswd has a new salt in each render. The live one may stay only if it is of the same password.
-    fn judge_hash(&self, passwords: &[String], kept: &[Difference]) -> Option<Verdict> {
+    fn judge_hash(&self, passwords: &[String], kept: &[Difference]) -> Option<Treatment> {
         let matches =
             |password: &str, hash: regex::Match| bcrypt::verify(password, hash.as_str()).unwrap_or(false);
         let mut hashes = BCRYPT.find_iter(&self.first).zip(BCRYPT.find_iter(self.live.as_ref()?));
         hashes.find_map(|(new, old)| {
             let Some(rendered) = passwords.iter().find(|password| matches(password, new)) else {
-                return Some(Verdict::Unverifiable);
+                return Some(Treatment::Unverifiable);
             };
             let password = with_kept(rendered, kept, |it| &it.first);
             let has_no_other_random_part =
                 BCRYPT.replace_all(&self.first, "") == BCRYPT.replace_all(&self.second, "");
             let changed = if password == *rendered && has_no_other_random_part {
-                Verdict::Fresh
+                Treatment::Fresh
             } else {
-                Verdict::Edited
+                Treatment::Edited
             };
             (!matches(&password, old)).then_some(changed)
         })
     }
 
-    fn judge(&self, is_checksum: bool, kept: &[Difference]) -> Verdict {
-        let keep_live = || Verdict::Keep(self.live_value.clone());
+    fn judge(&self, is_checksum: bool, kept: &[Difference]) -> Treatment {
+        let keep_live = || Treatment::Keep(self.live_value.clone());
         // A chart that walks over the keys of a map gives them in any order.
         if is_reordered(&self.first, &self.second) {
             return if self.live.as_ref().is_some_and(|live| is_reordered(&self.first, live)) {
                 keep_live()
             } else {
-                Verdict::Fresh
+                Treatment::Fresh
             };
         }
         if let Some(twin) =
             kept.iter().find(|it| it.first == self.first && self.live.is_some() && it.live != self.live)
         {
-            return Verdict::TiedTo(twin.object, twin.path.clone());
+            return Treatment::TiedTo(twin.object, twin.path.clone());
         }
         let (first, second) =
             (with_kept(&self.first, kept, |it| &it.first), with_kept(&self.second, kept, |it| &it.second));
@@ -236,19 +236,19 @@ impl Difference {
             rest.first.clone()
         });
         let fresh =
-            if rest.first == self.first { Verdict::Fresh } else { Verdict::PartlyFresh(filled.clone()) };
+            if rest.first == self.first { Treatment::Fresh } else { Treatment::PartlyFresh(filled.clone()) };
         match &self.live {
             Some(live) if *live == rest.first => keep_live(),
-            _ if rest.first == rest.second => Verdict::Keep(filled),
+            _ if rest.first == rest.second => Treatment::Keep(filled),
             None if is_checksum => fresh,
             None => kept
                 .iter()
                 .find(|it| rest.may_follow_from(it))
-                .map_or(fresh, |it| Verdict::TiedTo(it.object, it.path.clone())),
-            Some(_) if is_checksum => Verdict::Checksum(self.live_value.clone()),
+                .map_or(fresh, |it| Treatment::TiedTo(it.object, it.path.clone())),
+            Some(_) if is_checksum => Treatment::Checksum(self.live_value.clone()),
             Some(live) if rest.could_have_made(live) => keep_live(),
             Some(_) if rest.differs_only_in_time() => fresh,
-            Some(_) => Verdict::Edited,
+            Some(_) => Treatment::Edited,
         }
     }
 
@@ -301,7 +301,7 @@ impl Difference {
     }
 }
 
-/// `text` with the live value in place of each kept one that it has, plainly or as base64.
+/// Gives `text` with the live value in place of each kept one that it has, plainly or as base64.
 fn with_kept(text: &str, kept: &[Difference], rendered: fn(&Difference) -> &String) -> String {
     let mut pairs: Vec<_> =
         kept.iter().filter_map(|it| Some((rendered(it).clone(), it.live.clone()?))).collect();
@@ -358,7 +358,7 @@ mod tests {
     use crate::testing::yaml;
 
     /// Each object is a template and its live object. `<a>` and `<b>` stand for two random values.
-    fn verdicts(objects: &[(&str, &str)]) -> Vec<String> {
+    fn treatments(objects: &[(&str, &str)]) -> Vec<String> {
         let render = |template: &str, [a, b]: [&str; 2]| {
             let encoded = BASE64_STANDARD.encode(a);
             yaml(&template.replace("<a>", a).replace("<a64>", &encoded).replace("<b>", b))
@@ -372,8 +372,8 @@ mod tests {
             second,
             live: yaml(live),
         });
-        let show = |field: RandomField| match field.verdict {
-            Verdict::Keep(value) => {
+        let show = |field: RandomField| match field.treatment {
+            Treatment::Keep(value) => {
                 format!("{} = {}", field.path, value.as_str().map_or(value.to_string(), Into::into))
             }
             other => format!("{} {other:?}", field.path),
@@ -398,7 +398,7 @@ mod tests {
             ("checksum/secret: <b>", "checksum/secret: old", "checksum/secret Checksum(String(\"old\"))"),
         ];
         for (template, live, expected) in table {
-            assert_eq!(verdicts(&[SERVER, (template, live)]), ["stringData.pass = live", expected]);
+            assert_eq!(treatments(&[SERVER, (template, live)]), ["stringData.pass = live", expected]);
         }
     }
 
@@ -414,7 +414,7 @@ mod tests {
         ] {
             let expected =
                 if is_kept { format!("file = {}", live.replace(r"\n", "\n")) } else { "file Edited".into() };
-            assert_eq!(verdicts(&[(template, &format!("file: \"{live}\""))]), [expected]);
+            assert_eq!(treatments(&[(template, &format!("file: \"{live}\""))]), [expected]);
         }
     }
 
@@ -422,9 +422,9 @@ mod tests {
     fn an_edit_in_the_same_word_as_a_random_value_is_seen() {
         for text in ["https://bob.example.test/hook/<a>", "bob/<a>", "bob_<a>", "<a>.bob.<b>"] {
             let live = text.replace("<a>", "mine").replace("<b>", "too");
-            let verdict = |live: &str| verdicts(&[(&format!("url: {text}"), &format!("url: {live}"))]);
-            assert_eq!(verdict(&live), [format!("url = {live}")]);
-            assert_eq!(verdict(&live.replace("bob", "alice")), ["url Edited"]);
+            let treatment = |live: &str| treatments(&[(&format!("url: {text}"), &format!("url: {live}"))]);
+            assert_eq!(treatment(&live), [format!("url = {live}")]);
+            assert_eq!(treatment(&live.replace("bob", "alice")), ["url Edited"]);
         }
     }
 
@@ -432,7 +432,7 @@ mod tests {
     fn a_new_value_is_refused_if_only_a_longer_text_has_its_live_one() {
         let url = ("url: 'db://app:<a>@host'", "url: 'db://app:live@host'");
         assert_eq!(
-            verdicts(&[url, ("pass: <a>", "")]),
+            treatments(&[url, ("pass: <a>", "")]),
             ["url = db://app:live@host", "pass TiedTo(0, \"url\")"]
         );
     }
@@ -444,28 +444,34 @@ mod tests {
             yaml(&format!("htpasswd: 'app:{}'", hash.format_for_version(bcrypt::Version::TwoA)))
         };
         let secret = yaml("{apiVersion: v1, kind: Secret, stringData: {other: x, password: new}}");
-        let verdict = |rendered, live| {
+        let treatment = |rendered, live| {
             let (first, second) = (&entry(rendered, 1), &entry(rendered, 2));
             let objects = [
                 Renders { first, second, live: entry(live, 3) },
                 Renders { first: &secret, second: &secret, live: Value::Null },
             ];
-            judge(&objects).remove(0).verdict
+            judge(&objects).remove(0).treatment
         };
-        assert_eq!(verdict("new", "new"), Verdict::Keep(entry("new", 3)["htpasswd"].take()));
-        assert_eq!(verdict("new", "old"), Verdict::Fresh);
-        assert_eq!(verdict("in no Secret", "in no Secret"), Verdict::Unverifiable);
+        assert_eq!(treatment("new", "new"), Treatment::Keep(entry("new", 3)["htpasswd"].take()));
+        assert_eq!(treatment("new", "old"), Treatment::Fresh);
+        assert_eq!(treatment("in no Secret", "in no Secret"), Treatment::Unverifiable);
     }
 
     #[test]
     fn a_time_and_an_order_are_no_secrets() {
-        let verdict = |first, second, live| {
+        let treatment = |first, second, live| {
             let (first, second) = (&yaml(first), &yaml(second));
-            judge(&[Renders { first, second, live: yaml(live) }]).remove(0).verdict
+            judge(&[Renders { first, second, live: yaml(live) }]).remove(0).treatment
         };
-        assert_eq!(verdict("at: 'June 3 10:01'", "at: 'June 3 10:02'", "at: 'May 9 08:00'"), Verdict::Fresh);
-        assert_eq!(verdict("k: new pin=4711", "k: new pin=9035", "k: old pin=1234"), Verdict::Edited);
-        assert_eq!(verdict("args: [a, b]", "args: [b, a]", "args: [b, a]"), Verdict::Keep(yaml("[b, a]")));
-        assert_eq!(verdict("args: [a, b]", "args: [b, a]", "args: [b, c]"), Verdict::Fresh);
+        assert_eq!(
+            treatment("at: 'June 3 10:01'", "at: 'June 3 10:02'", "at: 'May 9 08:00'"),
+            Treatment::Fresh
+        );
+        assert_eq!(treatment("k: new pin=4711", "k: new pin=9035", "k: old pin=1234"), Treatment::Edited);
+        assert_eq!(
+            treatment("args: [a, b]", "args: [b, a]", "args: [b, a]"),
+            Treatment::Keep(yaml("[b, a]"))
+        );
+        assert_eq!(treatment("args: [a, b]", "args: [b, a]", "args: [b, c]"), Treatment::Fresh);
     }
 }

@@ -14,7 +14,7 @@ use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::live::Read;
 use crate::k8s::object::SourceId;
-use crate::prune::neighbours;
+use crate::prune::owners;
 use crate::steps::step::Step;
 
 /// What Helm would install together: the objects of an entry of `helmCharts`, or the rest of a step.
@@ -76,7 +76,7 @@ fn any_exists(client: &Client, objects: &[&Value]) -> Result<bool> {
     let read = |objects: &[&Value]| {
         let wanted =
             |it: &&Value| (it.api_version().into(), kinds::guess_id(&SourceId::of(it), client.namespace()));
-        neighbours::read_each(client, objects.iter().map(wanted).collect())
+        owners::read_each(client, objects.iter().map(wanted).collect())
     };
     let exists =
         |(_, live): &(_, Read)| live.iter().flatten().any(|it| it.metadata.deletion_timestamp.is_none());

@@ -32,15 +32,15 @@ pub fn read(
     let mut manifests = HashMap::new();
     for release in releases.iter().filter(|release| !release.is_install) {
         let Some(name) = &release.helm_name else { continue };
-        let is_helms = |state: &&Planned| {
-            state.is_write()
-                && state.live().value().is_some_and(|live| {
+        let is_helms = |planned: &&Planned| {
+            planned.is_write()
+                && planned.live().value().is_some_and(|live| {
                     live.annotation("meta.helm.sh/release-name") == Some(name)
                         && live.annotation("meta.helm.sh/release-namespace") == Some(&release.namespace)
                         && managed_fields::is_unapplied(&live)
                 })
         };
-        let taken: HashSet<_> = objects.iter().filter(is_helms).map(|state| &state.object.id).collect();
+        let taken: HashSet<_> = objects.iter().filter(is_helms).map(|planned| &planned.object.id).collect();
         if taken.is_empty() {
             continue;
         }
@@ -72,8 +72,8 @@ pub fn read(
     Ok(manifests)
 }
 
-/// Helm keeps each revision in a Secret, as gzipped JSON, and upgrades from the last one that it has deployed.
-/// It is `None` if they are gone, or if the user may not list them.
+/// Reads the manifest of a release. Helm keeps each revision in a Secret, as gzipped JSON, and upgrades from the last
+/// one that it has deployed. It is `None` if they are gone, or if the user may not list them.
 fn stored_manifest(client: &Client, name: &str, namespace: &str) -> Result<Option<String>> {
     let selector = format!("owner=helm,name={name}");
     let revisions =

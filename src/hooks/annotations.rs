@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use self::Occasion::{Always, Delete, Install, Upgrade};
+use self::HookTrigger::{Always, Delete, Install, Upgrade};
 use self::Phase::{After, Before, Main};
 use crate::k8s::json::{self, Json};
 use crate::k8s::kinds;
@@ -28,7 +28,7 @@ impl Phase {
 
 /// The runs that a hook is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Occasion {
+pub enum HookTrigger {
     /// Both an install and an upgrade.
     Always,
     Install,
@@ -43,25 +43,25 @@ pub enum DeletePolicy {
     Failed,
 }
 
-struct Spelling {
+struct AnnotationSet {
     wave: &'static str,
     hook: &'static str,
-    events: &'static [(&'static str, Phase, Occasion)],
+    events: &'static [(&'static str, Phase, HookTrigger)],
     left_out: &'static [&'static str],
     /// Helm passes over a hook with a word that it does not know, and over the weight of an object that is no hook.
     is_helm: bool,
 }
 
 /// Where an object has the annotations of several tools, the first of them counts.
-const SPELLINGS: [Spelling; 3] = [
-    Spelling {
+const ANNOTATION_SETS: [AnnotationSet; 3] = [
+    AnnotationSet {
         wave: "yconverge/wave",
         hook: "yconverge/hook",
         events: &[("pre", Before, Always), ("post", After, Always)],
         left_out: &[],
         is_helm: false,
     },
-    Spelling {
+    AnnotationSet {
         wave: "argocd.argoproj.io/sync-wave",
         hook: "argocd.argoproj.io/hook",
         events: &[
@@ -74,7 +74,7 @@ const SPELLINGS: [Spelling; 3] = [
         left_out: &["SyncFail", SKIP],
         is_helm: false,
     },
-    Spelling {
+    AnnotationSet {
         wave: "helm.sh/hook-weight",
         hook: "helm.sh/hook",
         events: &[
@@ -111,32 +111,33 @@ pub struct Order {
 
 #[derive(Clone, Debug)]
 pub struct HookSpec {
-    pub events: Vec<(Phase, Occasion)>,
+    pub events: Vec<(Phase, HookTrigger)>,
     pub policies: Vec<DeletePolicy>,
     pub is_helm: bool,
 }
 
 impl Order {
-    /// For an object of a render, which has refused every bad annotation.
+    /// The order of an object of a render, which has refused every bad annotation.
     pub fn of(object: &Value) -> Self {
         Self::parse(object).unwrap_or_default()
     }
 
     pub fn parse(object: &Value) -> Result<Self> {
         let (mut hook, mut left_out) = (None, None);
-        if let Some(spelling) = SPELLINGS.iter().find(|spelling| annotation(object, spelling.hook).is_some())
-        {
-            let text = text(object, spelling.hook)?;
-            let events = events(spelling, text)?;
-            left_out = events.iter().all(|(_, occasion)| *occasion == Delete).then(|| text.into());
+        if let Some(set) = ANNOTATION_SETS.iter().find(|set| annotation(object, set.hook).is_some()) {
+            let text = text(object, set.hook)?;
+            let events = events(set, text)?;
+            left_out = events.iter().all(|(_, trigger)| *trigger == Delete).then(|| text.into());
             // Deleting a Namespace or a CRD would destroy data, so one that is marked as a hook only goes first.
             if events.is_empty() || kinds::is_namespace_or_crd(&ObjectId::of(object)) {
                 return Ok(Self { left_out, ..Self::default() });
             }
-            hook = Some(HookSpec { events, policies: policies(object)?, is_helm: spelling.is_helm });
+            hook = Some(HookSpec { events, policies: policies(object)?, is_helm: set.is_helm });
         }
         let mut wave = None;
-        for Spelling { wave: key, .. } in SPELLINGS.iter().filter(|it| hook.is_some() || !it.is_helm) {
+        for AnnotationSet { wave: key, .. } in
+            ANNOTATION_SETS.iter().filter(|it| hook.is_some() || !it.is_helm)
+        {
             let number = text(object, key)?;
             if wave.is_none() && !number.is_empty() {
                 let parsed = number.parse().ok();
@@ -149,14 +150,16 @@ impl Order {
 
 /// Each key of a hook or a wave, with each word that makes a hook run. A wave's word is empty.
 pub fn known_words() -> impl Iterator<Item = (&'static str, &'static str)> {
-    SPELLINGS.iter().flat_map(|it| it.events.iter().map(|(word, ..)| (it.hook, *word)).chain([(it.wave, "")]))
+    ANNOTATION_SETS
+        .iter()
+        .flat_map(|it| it.events.iter().map(|(word, ..)| (it.hook, *word)).chain([(it.wave, "")]))
 }
 
 pub fn is_hook(object: &Value) -> bool {
     Order::of(object).hook.is_some()
 }
 
-/// Argo CD neither applies nor prunes such an object.
+/// Whether the object has Argo CD's hook `Skip`. Argo CD neither applies nor prunes such an object.
 pub fn is_skipped(object: &Value) -> bool {
     Order::of(object).left_out.is_some_and(|words| words.eq_ignore_ascii_case(SKIP))
 }
@@ -174,18 +177,18 @@ fn text<'a>(object: &'a Value, key: &str) -> Result<&'a str> {
     }
 }
 
-fn events(spelling: &Spelling, text: &str) -> Result<Vec<(Phase, Occasion)>> {
+fn events(set: &AnnotationSet, text: &str) -> Result<Vec<(Phase, HookTrigger)>> {
     let mut events = Vec::new();
     for word in text.split(',').map(str::trim) {
         let is_word = |known: &&str| known.eq_ignore_ascii_case(word);
-        if let Some((_, phase, occasion)) = spelling.events.iter().find(|(known, ..)| is_word(known)) {
-            events.push((*phase, *occasion));
-        } else if !spelling.left_out.iter().any(is_word) {
-            if spelling.is_helm {
+        if let Some((_, phase, trigger)) = set.events.iter().find(|(known, ..)| is_word(known)) {
+            events.push((*phase, *trigger));
+        } else if !set.left_out.iter().any(is_word) {
+            if set.is_helm {
                 return Ok(Vec::new());
             }
-            let known = spelling.events.iter().map(|(known, ..)| known).chain(spelling.left_out);
-            bail!("{} is {text:?}; use one of {}", spelling.hook, Vec::from_iter(known.copied()).join(", "));
+            let known = set.events.iter().map(|(known, ..)| known).chain(set.left_out);
+            bail!("{} is {text:?}; use one of {}", set.hook, Vec::from_iter(known.copied()).join(", "));
         }
     }
     Ok(events)

@@ -105,16 +105,16 @@ impl DeleteHooks<'_> {
             refusals =
                 keep::keep_values(&run.renderer, client, ctx.step, &options, &mut objects, &mut others)?;
         }
-        for state in &mut objects {
+        for planned in &mut objects {
             // What an apply has written is left to the delete itself, which knows what has to stay.
-            let is_own = state.is_hook_job()
-                || state.live().value().is_none_or(|live| Order::of(&live).left_out.is_some());
-            if let Some(hook) = &mut state.hook {
+            let is_own = planned.is_hook_job()
+                || planned.live().value().is_none_or(|live| Order::of(&live).left_out.is_some());
+            if let Some(hook) = &mut planned.hook {
                 hook.spec.policies.extend(is_own.then_some(DeletePolicy::Succeeded));
                 hook.is_shown = true;
             }
-            state.make_due(phase, &options);
-            state.refusal = refusals.remove(&state.object.id).or(state.refusal.take());
+            planned.make_due(phase, &options);
+            planned.refusal = refusals.remove(&planned.object.id).or(planned.refusal.take());
         }
         waves::assign(&mut objects, None);
         guards::refuse_losses(ctx, client, &mut Vec::from_iter(&mut objects));

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::annotations::{self, HookSpec, Occasion, Order, Phase};
+use super::annotations::{self, HookSpec, HookTrigger, Order, Phase};
 use super::hook;
 use crate::drift;
 use crate::helm::random;
@@ -21,45 +21,45 @@ use crate::plan::references;
 use crate::prune::cascade;
 use crate::secrets::Secrets;
 
-/// The phases in which a hook runs on an occasion, in order.
-pub fn phases(spec: &HookSpec, occasion: Occasion) -> Vec<Phase> {
+/// The phases in which a hook runs for a trigger, in order.
+pub fn phases(spec: &HookSpec, trigger: HookTrigger) -> Vec<Phase> {
     let runs_in = |phase: &Phase| {
-        spec.events.contains(&(*phase, occasion))
-            || occasion != Occasion::Delete && spec.events.contains(&(*phase, Occasion::Always))
+        spec.events.contains(&(*phase, trigger))
+            || trigger != HookTrigger::Delete && spec.events.contains(&(*phase, HookTrigger::Always))
     };
     [Phase::Before, Phase::Main, Phase::After].into_iter().filter(runs_in).collect()
 }
 
 pub fn runs_on_delete(object: &Value, phase: Phase) -> bool {
-    Order::of(object).hook.is_some_and(|spec| spec.events.contains(&(phase, Occasion::Delete)))
+    Order::of(object).hook.is_some_and(|spec| spec.events.contains(&(phase, HookTrigger::Delete)))
 }
 
 /// Whether it runs after a first install and never again. By then the objects exist, so they cannot tell that it is owed.
 pub fn needs_record(object: &Value) -> bool {
     Order::of(object).hook.is_some_and(|spec| {
-        spec.events.contains(&(Phase::After, Occasion::Install))
-            && phases(&spec, Occasion::Upgrade).is_empty()
+        spec.events.contains(&(Phase::After, HookTrigger::Install))
+            && phases(&spec, HookTrigger::Upgrade).is_empty()
     })
 }
 
 /// The hooks that can run again. An edit of any other is no reason for a run.
 fn repeatable<'a>(objects: &[&'a Planned]) -> impl Iterator<Item = &'a Planned> {
-    let is_repeatable = |hook: &hook::Hook| !phases(&hook.spec, Occasion::Upgrade).is_empty();
-    objects.iter().copied().filter(move |state| state.hook.as_deref().is_some_and(is_repeatable))
+    let is_repeatable = |hook: &hook::Hook| !phases(&hook.spec, HookTrigger::Upgrade).is_empty();
+    objects.iter().copied().filter(move |planned| planned.hook.as_deref().is_some_and(is_repeatable))
 }
 
 /// One digest of the hooks among a step's objects, or an empty one for none. It has nothing that a chart makes at
 /// random, and no value of a Secret, which could be guessed from it.
 pub fn digest(objects: &[&Planned]) -> String {
     let secrets = Secrets::default();
-    for state in objects.iter().filter(|state| state.object.id.group_kind() == kinds::SECRET) {
-        [&state.object.value]
+    for planned in objects.iter().filter(|planned| planned.object.id.group_kind() == kinds::SECRET) {
+        [&planned.object.value]
             .into_iter()
-            .chain(state.twin.as_deref())
+            .chain(planned.twin.as_deref())
             .for_each(|secret| secrets.learn(secret));
     }
-    let digest = |state: &Planned| {
-        let mut renders = state.renders();
+    let digest = |planned: &Planned| {
+        let mut renders = planned.renders();
         renders.iter_mut().for_each(|render| secrets.mask_object(render));
         ownership::digest(&random::fixed_part(&renders[0], &renders[1]))
     };
@@ -79,15 +79,15 @@ pub fn match_their_entries(objects: &[&Planned], inventory: &Inventory) -> bool 
 /// Whether a hook that is a Secret has other values than the live one. That cannot be told if it is gone.
 pub fn has_changed_secret(objects: &[&Planned]) -> Option<bool> {
     let mut is_known = true;
-    for state in repeatable(objects).filter(|state| state.object.id.group_kind() == kinds::SECRET) {
-        let source = &state.object.value;
+    for planned in repeatable(objects).filter(|planned| planned.object.id.group_kind() == kinds::SECRET) {
+        let source = &planned.object.value;
         let is_set = |field| {
             let is_random =
-                |key: &str, value| state.twin.as_ref().is_some_and(|twin| twin.at(field)[key] != value);
+                |key: &str, value| planned.twin.as_ref().is_some_and(|twin| twin.at(field)[key] != value);
             source.entries(field).any(|(key, value)| !is_random(key, value.clone()))
         };
-        match state.live().value() {
-            Some(_) if state.object.mode == Mode::Create => {}
+        match planned.live().value() {
+            Some(_) if planned.object.mode == Mode::Create => {}
             Some(live) if drift::is_last_applied(source, &live) || drift::matches_live(source, &live) => {}
             Some(_) => return Some(true),
             None => is_known &= !is_set("/data") && !is_set("/stringData"),
@@ -139,12 +139,12 @@ pub fn can_name_a_step(id: &ObjectId) -> bool {
 /// while an Argo CD hook that is no Job may serve a later phase too.
 pub fn finished(objects: &[Outcome], wave: usize) -> Vec<usize> {
     let later: Vec<_> =
-        objects.iter().filter(|state| state.wave > wave).filter_map(|it| it.due_hook()).collect();
-    let mut finished = positions(objects, |state| {
-        state.due_hook().is_some_and(|hook| {
-            let serves_all = !hook.spec.is_helm && !state.is_hook_job();
-            state.has_passed
-                && !state.is_cleaned_up
+        objects.iter().filter(|planned| planned.wave > wave).filter_map(|it| it.due_hook()).collect();
+    let mut finished = positions(objects, |planned| {
+        planned.due_hook().is_some_and(|hook| {
+            let serves_all = !hook.spec.is_helm && !planned.is_hook_job();
+            planned.has_passed
+                && !planned.is_cleaned_up
                 && !later.iter().any(|other| serves_all || other.due == hook.due)
         })
     });

@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 use anyhow::{Result, bail};
 use parking_lot::MutexGuard;
 
-use super::annotations::{Occasion, Phase};
+use super::annotations::{HookTrigger, Phase};
 use super::markers::{self, Marker};
 use super::{due, hook, waves};
 use crate::cluster::client::Client;
@@ -49,7 +49,7 @@ pub struct Settlement {
 }
 
 impl<'a> HookState<'a> {
-    /// `all` has the step's objects, also those that `-l` leaves out.
+    /// Reads the record and the markers. `all` has the step's objects, also those that `-l` leaves out.
     pub fn read(
         ctx: StepContext<'a>,
         client: &'a Client<'a>,
@@ -60,15 +60,15 @@ impl<'a> HookState<'a> {
             ctx.run.inventories.store(ctx.step.index),
             Vec::from_iter(all.iter().map(|it| &it.object.value)),
         );
-        let has_own_occasion = |state: &&Planned| {
-            state
+        let has_own_trigger = |planned: &&Planned| {
+            planned
                 .hook
                 .iter()
                 .flat_map(|hook| &hook.spec.events)
-                .any(|(_, occasion)| matches!(occasion, Occasion::Install | Occasion::Upgrade))
-                && release_of(&releases, state).is_none()
+                .any(|(_, trigger)| matches!(trigger, HookTrigger::Install | HookTrigger::Upgrade))
+                && release_of(&releases, planned).is_none()
         };
-        if all.iter().any(has_own_occasion) {
+        if all.iter().any(has_own_trigger) {
             let mut rest = Release::default();
             rest.read_state(client, ctx.step, store.as_deref(), &sources)?;
             releases.push(rest);
@@ -125,10 +125,10 @@ impl<'a> HookState<'a> {
         }
     }
 
-    fn phases(&self, state: &Planned) -> Vec<Phase> {
-        let is_install = release_of(&self.releases, state).is_some_and(|release| release.is_install);
-        let occasion = if is_install { Occasion::Install } else { Occasion::Upgrade };
-        state.hook.as_ref().map(|hook| due::phases(&hook.spec, occasion)).unwrap_or_default()
+    fn phases(&self, planned: &Planned) -> Vec<Phase> {
+        let is_install = release_of(&self.releases, planned).is_some_and(|release| release.is_install);
+        let trigger = if is_install { HookTrigger::Install } else { HookTrigger::Upgrade };
+        planned.hook.as_ref().map(|hook| due::phases(&hook.spec, trigger)).unwrap_or_default()
     }
 
     /// Makes the hooks due if they run, and puts every object in a wave. Gives `None` if `-l` keeps the run from finishing.
@@ -158,16 +158,16 @@ impl<'a> HookState<'a> {
         let may_be_new =
             has_edit.unwrap_or_else(|| self.record.is_none() && objects.iter().any(is_other_write));
         let mut repeats = Vec::new();
-        for state in objects.iter_mut().filter(|state| state.hook.is_some()) {
+        for planned in objects.iter_mut().filter(|planned| planned.hook.is_some()) {
             if runs
-                || state.is_hook_job()
+                || planned.is_hook_job()
                     && is_status
-                    && state.live().value().is_some_and(|job| hook::has_failed(&job))
+                    && planned.live().value().is_some_and(|job| hook::has_failed(&job))
             {
-                let is_shown = self.is_unfinished() || may_be_new && !state.may_exist();
-                state.hook.iter_mut().for_each(|hook| hook.is_shown = is_shown);
-                for (turn, phase) in self.phases(state).into_iter().enumerate() {
-                    if turn == 0 { &mut *state } else { repeats.push_mut(state.clone()) }
+                let is_shown = self.is_unfinished() || may_be_new && !planned.may_exist();
+                planned.hook.iter_mut().for_each(|hook| hook.is_shown = is_shown);
+                for (turn, phase) in self.phases(planned).into_iter().enumerate() {
+                    if turn == 0 { &mut *planned } else { repeats.push_mut(planned.clone()) }
                         .make_due(phase, options);
                 }
             }
@@ -180,11 +180,11 @@ impl<'a> HookState<'a> {
             .for_each(|note| ctx.run.events.note(note));
 
         let postponed: Vec<_> =
-            left_out.iter().filter(|state| runs && !self.phases(state).is_empty()).collect();
-        for state in &postponed {
-            let id = state.object.id.located();
+            left_out.iter().filter(|planned| runs && !self.phases(planned).is_empty()).collect();
+        for planned in &postponed {
+            let id = planned.object.id.located();
             if self.record.is_none()
-                && state.hook.iter().any(|it| due::phases(&it.spec, Occasion::Upgrade).is_empty())
+                && planned.hook.iter().any(|it| due::phases(&it.spec, HookTrigger::Upgrade).is_empty())
             {
                 bail!(
                     "{}: -l leaves out the hook {id}, which only a first install runs; select it too, or give the step an inventory",
@@ -200,7 +200,7 @@ impl<'a> HookState<'a> {
         };
         let record = HookRecord { digest, unfinished: None, releases: releases(ReleaseState::Installed) };
         if let Some(mut store) = ctx.run.inventories.store(ctx.step.index) {
-            let is_owed = !postponed.is_empty() || objects.iter().any(|state| state.due_hook().is_some());
+            let is_owed = !postponed.is_empty() || objects.iter().any(|planned| planned.due_hook().is_some());
             store.next_hooks = Some(HookRecord {
                 digest: if is_owed { store.hooks.digest.clone() } else { record.digest.clone() },
                 unfinished: is_owed.then_some(Unfinished::Apply),
@@ -220,36 +220,36 @@ impl Settlement {
     }
 }
 
-fn release_of<'a>(releases: &'a [Release], state: &Planned) -> Option<&'a Release> {
-    let id = SourceId::of(&state.object.value);
+fn release_of<'a>(releases: &'a [Release], planned: &Planned) -> Option<&'a Release> {
+    let id = SourceId::of(&planned.object.value);
     releases.iter().find(|release| release.name.is_empty() || release.members.contains(&id))
 }
 
-fn is_other_write(state: &Planned) -> bool {
-    state.hook.is_none() && state.is_write() && !(state.is_replacement() && state.has_same_source())
+fn is_other_write(planned: &Planned) -> bool {
+    planned.hook.is_none() && planned.is_write() && !(planned.is_replacement() && planned.has_same_source())
 }
 
 /// An object may be sent on every run, as when the server fills in a default, and that must not start the hooks.
 /// A dry run tells, and a write that would change nothing is dropped.
 fn has_other_writes(client: &Client, step: &Step, options: &ChangeOptions, objects: &mut [Planned]) -> bool {
-    let trial = |state: &&mut Planned| {
-        let (Change::Send(mut write), live) = (state.change().clone(), state.live().value()?) else {
+    let trial = |planned: &&mut Planned| {
+        let (Change::Send(mut write), live) = (planned.change().clone(), planned.live().value()?) else {
             return None;
         };
-        let may_be_same = drift::is_last_applied(state.source(), &live)
+        let may_be_same = drift::is_last_applied(planned.source(), &live)
             || write.command.is_server_side() && managed_fields::our_apply(&live).is_some();
         let can_ask = write.preparation.is_none() && write.refusal.is_none() && !write.is_handover;
-        write.is_in_doubt = true;
-        (may_be_same && can_ask && dry_run::allow(client, state).is_ok())
-            .then(|| Outcome::from(state.with_change(Change::Send(write))))
+        write.needs_server_comparison = true;
+        (may_be_same && can_ask && dry_run::allow(client, planned).is_ok())
+            .then(|| Outcome::from(planned.with_change(Change::Send(write))))
     };
-    let writes: Vec<_> = objects.iter_mut().filter(|state| is_other_write(state)).collect();
+    let writes: Vec<_> = objects.iter_mut().filter(|planned| is_other_write(planned)).collect();
     let Some(mut trials) = writes.iter().map(trial).collect::<Option<Vec<_>>>() else { return true };
     Sender::new(WriteClient::dry_run(client), step, options).write(&mut Vec::from_iter(&mut trials));
     let has_change = trials.iter().any(|trial| trial.done().is_none() || trial.has_changed());
     writes
         .into_iter()
         .filter(|_| !has_change)
-        .for_each(|state| *state = state.with_change(Change::Unchanged));
+        .for_each(|planned| *planned = planned.with_change(Change::Unchanged));
     has_change
 }

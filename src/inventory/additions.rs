@@ -23,7 +23,7 @@ pub fn marked_source(object: &Object, live: &Value, is_ours: bool) -> Option<Val
     let is_first = managed_fields::our_apply(live).is_none()
         && (object.mode != Mode::Apply || last_applied(live).is_none());
     let needs_mark = if is_marked(live) && stale::Applied::of(live).has(&Field::of(&MARK)) {
-        !is_whole(&object.value)
+        !has_selector(&object.value)
     } else {
         is_first && !is_ours && mode_label(live).is_none() && only_adds(&object.value, live)
     };
@@ -60,11 +60,11 @@ fn only_adds(source: &Value, live: &Value) -> bool {
             !stale::missing_from(&stored, &fields).is_empty()
         })
     };
-    !is_whole(source) && (!has_content || source.kind() == "ServiceAccount" || others.any(leaves_content))
+    !has_selector(source) && (!has_content || source.kind() == "ServiceAccount" || others.any(leaves_content))
 }
 
 /// A source that has the selector is the whole workload or Service. A Job has none, but has to have a restart policy.
-fn is_whole(source: &Value) -> bool {
+fn has_selector(source: &Value) -> bool {
     source.pointer("/spec/selector").is_some()
         || references::pod_spec(source).is_some_and(|spec| spec["restartPolicy"].is_string())
 }

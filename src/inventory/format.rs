@@ -285,7 +285,7 @@ impl OtherInventories {
     }
 }
 
-/// `theirs`, with the changes that lead from `base` to `ours`.
+/// Gives `theirs`, with the changes that lead from `base` to `ours`.
 pub fn merge(base: &Inventory, ours: &Inventory, mut theirs: Inventory) -> Inventory {
     theirs.retain(|id, entry| ours.contains_key(id) || base.get(id) != Some(entry));
     for (id, entry) in ours.iter().filter(|(id, entry)| base.get(id) != Some(entry)) {
@@ -294,7 +294,7 @@ pub fn merge(base: &Inventory, ours: &Inventory, mut theirs: Inventory) -> Inven
     theirs
 }
 
-/// From the base64 of gzipped text.
+/// Reads the base64 of gzipped text.
 pub fn unpack(encoded: &str) -> Result<String> {
     let packed = BASE64_STANDARD.decode(encoded)?;
     let mut lines = String::new();

@@ -16,7 +16,7 @@ use crate::steps::step::Chart;
 use crate::sys::git::Checkout;
 use crate::sys::pool;
 
-/// Call this before a step's first write. The checkout may have moved on by the time that its checks end.
+/// Remembers the commit, before a step's first write. The checkout may have moved on by the time that its checks end.
 pub fn begin(run: &RunContext, index: usize, store: &mut InventoryStore) {
     store.is_changing = true;
     let _remembered = checkout(run, index);
@@ -115,7 +115,7 @@ pub fn rules_out_override(history: &[HistoryEntry], image: &str) -> bool {
         && !overrides.any(|set| set.ends_with(&format!("={image}")))
 }
 
-/// `--history`, which renders nothing and takes no Lease.
+/// Prints the history of each step, with no render and no Lease.
 pub fn report(run: &RunContext) -> Result<()> {
     let named =
         run.steps.iter().enumerate().filter_map(|(index, step)| Some((index, step.inventory.as_ref()?)));

@@ -44,7 +44,7 @@ fn now(client: &Client) -> String {
     format!("{:.6}", client.server_time())
 }
 
-/// `USER@HOST`
+/// The user as `USER@HOST`.
 pub fn local_user() -> String {
     let user = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
     let user = user.unwrap_or_else(|| match rustix::process::getuid() {
@@ -168,7 +168,7 @@ impl Lease {
         Ok(())
     }
 
-    /// Also after an `acquire` that failed, since a request without an answer may have landed.
+    /// Deletes the Lease, also after an `acquire` that failed, since a request without an answer may have landed.
     pub fn release(&mut self, writes: WriteClient) -> ApiResult<()> {
         let client = writes.client;
         let mut known = self.held.take();

@@ -32,7 +32,7 @@ pub struct Basis {
 }
 
 impl Basis {
-    /// `None` if no other run could outdate the render.
+    /// The basis of a render that begins now, or `None` if no other run could outdate it.
     pub fn of(run: &RunContext, step: &Step) -> Result<Option<Self>> {
         let has_charts = step.may_have_charts();
         let Some(writer) = run.writer.as_ref().filter(|_| has_charts || !step.commands.is_empty()) else {
@@ -44,7 +44,8 @@ impl Basis {
         Ok(Some(Self { contentions: writer.contentions(), version: version.transpose()? }))
     }
 
-    /// Call this once the inventories are open. Another run may have been and gone with no wait for its Lease.
+    /// Whether another run has written the step since. Call this once the inventories are open. Another run may have
+    /// been and gone with no wait for its Lease.
     pub fn is_outdated(&self, run: &RunContext, index: usize) -> bool {
         let now = run.inventories.store(index).map(|store| store.version());
         run.writer.as_ref().is_some_and(|writer| writer.contentions() != self.contentions)
@@ -101,7 +102,7 @@ fn may_create_namespace(steps: &[Step], summaries: &Summaries, name: &InventoryN
     })
 }
 
-/// For a step that was not rendered yet when the inventories were opened.
+/// Compares the render with the inventory, for a step that was not rendered yet when that was opened.
 pub fn refuse_wrong_directory(ctx: StepContext, client: &Client) -> Result<()> {
     ctx.run
         .inventories

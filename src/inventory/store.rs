@@ -34,7 +34,7 @@ impl Inventories {
         self.stores.get_or_try(open).map(drop)
     }
 
-    /// `None` for a step that has no inventory.
+    /// The inventory of a step, if it has one.
     pub fn store(&self, step: usize) -> Option<MutexGuard<'_, InventoryStore>> {
         self.stores.get()?.get(&step).map(Mutex::lock)
     }
@@ -54,8 +54,8 @@ impl Inventories {
         })
     }
 
-    /// For an inventory whose namespace did not exist when the others were locked. If it exists by now, another run has
-    /// written the step since this one read it, and the error is `Overtaken`.
+    /// Locks an inventory whose namespace did not exist when the others were locked. If it exists by now, another run
+    /// has written the step since this one read it, and the error is `Overtaken`.
     pub fn acquire_late(&self, writer: &Writer, client: &Client, step: usize, cancel: &Cancel) -> Result<()> {
         let Some(mut store) = self.store(step).filter(|store| !writer.has_lease(&store.name)) else {
             return Ok(());
@@ -135,7 +135,7 @@ impl InventoryStore {
         self.stored.is_some()
     }
 
-    /// It changes with every run that writes to the step.
+    /// The resourceVersion, which changes with every run that writes to the step.
     pub fn version(&self) -> Option<String> {
         self.stored.as_ref().map(|stored| stored.resource_version.clone())
     }
@@ -260,7 +260,7 @@ fn fetch(client: &Client, name: &InventoryName) -> Result<Option<Stored>> {
         .transpose()
 }
 
-/// All that the user may list besides `own`: those of every namespace, or else those beside `own`.
+/// Reads the inventories besides `own`: those of every namespace if the user may, or else those next to `own`.
 pub fn load_others(client: &Client, own: &[&InventoryName]) -> ApiResult<OtherInventories> {
     let list = |namespace| {
         let query = [("labelSelector", format::LABEL)];

@@ -119,7 +119,7 @@ pub fn built_in(group_kind: (&str, &str)) -> Option<ApiResource> {
     row(group_kind).map(|row| served(row).resource)
 }
 
-/// For the constants of this file.
+/// The resource for one of the constants of this file.
 pub fn resource(group_kind: (&str, &str)) -> ApiResource {
     built_in(group_kind).expect("the kind is in the table")
 }
@@ -147,12 +147,13 @@ pub fn with_guessed_id(object: SourceObject, default_namespace: Option<&str>) ->
     object.with_id(id)
 }
 
-/// Other objects can exist only after one of these, and are deleted with it.
+/// Whether it is a Namespace or a CRD. Other objects can exist only after one of these, and are deleted with it.
 pub fn is_namespace_or_crd(id: &ObjectId) -> bool {
     matches!(id.group_kind(), NAMESPACE | CRD)
 }
 
-/// No CRD can add a kind to such a group, so waiting for one is pointless.
+/// Whether the group is one of Kubernetes' own. No CRD can add a kind to such a group, so waiting for one is
+/// pointless.
 pub fn is_built_in_group(group: &str) -> bool {
     !group.contains('.') || BUILT_IN.iter().any(|((known, _), ..)| *known == group)
 }
@@ -167,7 +168,7 @@ pub fn guess_id(id: &SourceId, default_namespace: &str) -> ObjectId {
     id.resolve(!is_cluster_scoped(id.group_kind()), default_namespace)
 }
 
-/// `false` for a kind that only the cluster can tell about.
+/// Whether a built-in kind has no namespace. It is false for a kind that only the cluster can tell about.
 pub fn is_cluster_scoped(group_kind: (&str, &str)) -> bool {
     row(group_kind).is_some_and(|(.., scope, _)| *scope == Cluster)
 }

@@ -106,7 +106,7 @@ impl ObjectId {
         format!("{}/{}", self.kubectl_kind(), self.name)
     }
 
-    /// `deployment.apps/web in shop`.
+    /// The name with its namespace, as in `deployment.apps/web in shop`.
     pub fn located(&self) -> String {
         match self.namespace.as_str() {
             "" => self.kubectl_name(),
@@ -208,7 +208,7 @@ impl Object {
         self.value.pointer("/metadata/resourceVersion").is_some()
     }
 
-    /// `value` with the namespace that this object has in the cluster.
+    /// Gives `value` the namespace that this object has in the cluster.
     pub fn with_namespace(&self, mut value: Value) -> Value {
         if !self.id.namespace.is_empty() {
             json::set(&mut value, &["metadata", "namespace"], self.id.namespace.as_str().into());

@@ -62,7 +62,7 @@ pub struct Version {
 }
 
 impl Version {
-    /// `info` has the shape of the server's `/version`.
+    /// Reads a version that has the shape of the server's `/version`.
     pub fn of(info: &Value) -> Option<Self> {
         let text = info.text("/gitVersion");
         Some(Self { minor: text.split('.').nth(1)?.parse().ok()?, text: text.into() })

@@ -34,7 +34,8 @@ pub fn built_in(typed: &str) -> Option<ApiResource> {
     resolve(typed, &kinds::all_built_in()).cloned()
 }
 
-/// `served` is in the server's order of preference. A full name wins over a short one, as in kubectl.
+/// Finds the resource that a typed name means. `served` is in the server's order of preference. A full name wins over
+/// a short one, as in kubectl.
 pub fn resolve<'a>(typed: &str, served: &'a [ServedResource]) -> Option<&'a ApiResource> {
     let typed = typed.to_lowercase();
     let name = typed.split('.').next().unwrap_or_default();

@@ -84,7 +84,7 @@ pub fn no_answer(error: impl fmt::Display) -> ApiError {
 
 const MAX_TEXT: usize = 1000;
 
-/// `name` is that of the object that was asked for, if the request was about one.
+/// Reads the error in a reply. `name` is that of the object that was asked for, if the request was about one.
 pub fn parse_error(code: u16, body: &str, name: Option<&str>) -> ApiError {
     let error = status_error(code, body, name);
     let detail = match code {
@@ -132,7 +132,7 @@ pub fn parse_warning(header: &[u8]) -> String {
     serde_json::from_str(quoted).unwrap_or_else(|_| quoted.into())
 }
 
-/// From `kubectl proxy`, which reports its own failures as 500, or from a gateway on the way.
+/// Reads an error from `kubectl proxy`, which reports its own failures as 500, or from a gateway on the way.
 fn foreign_error(code: u16, body: &str) -> ApiError {
     let first_line =
         body.trim().lines().next().filter(|line| !line.starts_with(['<', '{'])).unwrap_or_default();

@@ -56,7 +56,7 @@ pattern!(MISSING, r#"([\w.-]+) "([^"]+)" not found|no (PriorityClass) with name 
 pattern!(QUOTA, r"exceeded quota: ([^,\s]+), requested: (\S+), used: (\S+), limited: (\S+)");
 pattern!(NODE_PORT, r" (\d+): provided port is already allocated$");
 
-/// `reason` is that of the server's `Status`, or empty.
+/// Finds the cause and the detail of a message. `reason` is that of the server's `Status`, or empty.
 pub fn error(reason: &str, message: &str) -> ApiError {
     let message = GO_VALUE.replace_all(message, "another type");
     let is_bulky = |value: &str| value.len() > 120 || value.starts_with("\"map[");
@@ -64,7 +64,8 @@ pub fn error(reason: &str, message: &str) -> ApiError {
     ApiError { cause: cause(reason, &replace_values(&message, |_| true)), detail: detail(&text), text }
 }
 
-/// kubectl says this at length for each object that no client-side apply has written before.
+/// Whether it is the warning about a missing annotation. kubectl says this at length for each object that no
+/// client-side apply has written before.
 pub fn is_takeover_warning(warning: &str) -> bool {
     warning.contains(&format!("is missing the {} annotation", LAST_APPLIED[2]))
 }
@@ -136,7 +137,8 @@ fn quota_usage(lists: [&str; 3]) -> Option<Vec<QuotaUsage>> {
     rows.collect()
 }
 
-/// `text` is without the values that it quotes: a user's value must not pass for the server's words.
+/// Finds the cause of a message. `text` is without the values that it quotes: a user's value must not pass for the
+/// server's words.
 fn cause(reason: &str, text: &str) -> Cause {
     let is_refusal =
         reason == "Invalid" || text.contains("is invalid") || text.contains("denied the request");

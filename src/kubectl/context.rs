@@ -45,7 +45,7 @@ pub enum Login {
 }
 
 impl KubeContext {
-    /// `config` is a kubeconfig with one context.
+    /// Reads a kubeconfig that has one context.
     pub fn from_config(config: &Value, options: &RunOptions) -> Result<Self> {
         let own_namespace =
             Some(config.text("/contexts/0/context/namespace")).filter(|name| !name.is_empty());

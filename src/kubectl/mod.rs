@@ -1,12 +1,12 @@
 //! The one place that builds kubectl's arguments, so that no call can forget the context, the
 //! kubeconfig or a dry run. Every value travels as `--flag=value`, after `--`, or on stdin.
 
+pub mod answer;
 pub mod api;
 pub mod classify;
 pub mod context;
 pub mod kustomize;
 mod login;
-pub mod outcome;
 pub mod overlay;
 pub mod proxy;
 mod standby;
@@ -23,9 +23,9 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use self::answer::answer;
 use self::context::{KubeContext, Login, Selection};
 use self::login::{KnownLines, Splitter};
-use self::outcome::answer;
 use self::standby::StandbySlot;
 use crate::error::{ApiError, ApiResult, OnceResult};
 use crate::k8s::json::Json;
@@ -124,7 +124,7 @@ impl Kubectl {
         self.options.timeout().max(MIN_TIMEOUT)
     }
 
-    /// `dir` is absolute, so it cannot pass for a flag or a URL.
+    /// Runs `kubectl kustomize`. `dir` is absolute, so it cannot pass for a flag or a URL.
     pub fn kustomize(
         &self,
         dir: &Path,

@@ -110,8 +110,8 @@ impl<'a> Overlay<'a> {
         Ok(())
     }
 
-    /// kubectl merges and formats the file, under the lock that its own writes take. `kubectl config set`
-    /// would show credentials in the list of processes.
+    /// Stores the changes in a kubeconfig. kubectl merges and formats the file, under the lock that its own writes
+    /// take. `kubectl config set` would show credentials in the list of processes.
     fn merge_into(&self, file: &Path, change: &Value) -> Result<()> {
         let _removed_at_the_end = lock(file)?;
         let change_file = self.dir.path().join("change");
@@ -127,8 +127,8 @@ impl<'a> Overlay<'a> {
     }
 }
 
-/// kubectl holds the lock for a moment. One that lasts was left by a crash, and is no reason to lose the only copy of
-/// new credentials, so there is then none to remove.
+/// Takes kubectl's lock on a kubeconfig. kubectl holds the lock for a moment. One that lasts was left by a crash, and
+/// is no reason to lose the only copy of new credentials, so there is then none to remove.
 fn lock(file: &Path) -> Result<Option<TempPath>> {
     let (lock, began) = (file.with_added_extension("lock"), Instant::now());
     while began.elapsed() < STALE_LOCK {

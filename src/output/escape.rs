@@ -17,7 +17,8 @@ pattern!(
     r"##(\w*\[)"
 );
 
-/// For people to read. The colours of a container's log are dropped, and all else that would act gets a backslash.
+/// Makes a text safe for people to read. The colours of a container's log are dropped, and all else that would act
+/// gets a backslash.
 pub fn text(text: &str) -> String {
     let text = COLOUR.replace_all(text, "").replace("\r\n", "\n");
     let text = CONTROL.replace_all(&text, |found: &Captures| found[0].escape_debug().to_string());
@@ -28,7 +29,7 @@ pub fn has_command(text: &str) -> bool {
     LINE_COMMAND.is_match(text) || INLINE_COMMAND.is_match(text)
 }
 
-/// For JSON, or for YAML with these texts in double quotes. Every value stays as it is.
+/// Makes JSON safe to print, or YAML with these texts in double quotes. Every value stays as it is.
 pub fn document(document: &str) -> String {
     let escape =
         |found: &Captures| String::from_iter(found[0].chars().map(|c| format!("\\u{:04x}", u32::from(c))));

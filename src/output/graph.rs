@@ -9,7 +9,7 @@ pub fn list(steps: &[Step]) -> String {
     steps.iter().map(|step| format!("{}\n", step.dir.display())).collect()
 }
 
-/// Each target is a root. A step's dependencies are shown only the first time.
+/// Draws the steps as a tree. Each target is a root. A step's dependencies are shown only the first time.
 pub fn tree(steps: &[Step]) -> String {
     let (mut text, mut seen) = (String::new(), HashSet::new());
     let targets = (0..steps.len()).rev().filter(|index| steps[*index].is_target);

@@ -26,7 +26,7 @@ struct Line {
 }
 
 impl Progress {
-    /// `None` if stderr is no terminal.
+    /// Starts the live lines, unless stderr is no terminal.
     pub fn start() -> Option<Self> {
         let screen = Arc::new(Screen { bars: MultiProgress::new(), lines: Mutex::default() });
         if !std::io::stderr().is_terminal() || screen.bars.is_hidden() {

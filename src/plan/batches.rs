@@ -67,22 +67,22 @@ pub fn next(objects: &[Outcome], members: &[usize]) -> Vec<usize> {
 /// The command for each object. Enough new plain objects go by `kubectl create`, which is quicker.
 /// One with a null does not, since only an apply drops that.
 pub fn commands(objects: &[&Outcome]) -> Vec<&'static KubectlCommand> {
-    let is_new_apply = |state: &Outcome| {
-        let source = state.source();
-        state.command() == Some(&mode::APPLY)
-            && !state.may_exist()
+    let is_new_apply = |outcome: &Outcome| {
+        let source = outcome.source();
+        outcome.command() == Some(&mode::APPLY)
+            && !outcome.may_exist()
             && !nulls::has_any(source, FieldPath::root(source))
     };
-    let new = objects.iter().filter(|state| is_new_apply(state)).count();
+    let new = objects.iter().filter(|outcome| is_new_apply(outcome)).count();
     // Two commands run side by side, so objects of several batches have to share one.
     let is_one_batch =
         objects.windows(2).all(|pair| batch_of(&pair[0].object.id) == batch_of(&pair[1].object.id));
     let creates = new >= MIN_OBJECTS_FOR_CREATE && (new == objects.len() || is_one_batch);
-    let command = |state: &&Outcome| {
-        if creates && is_new_apply(state) {
+    let command = |outcome: &&Outcome| {
+        if creates && is_new_apply(outcome) {
             &mode::APPLY_NEW
         } else {
-            state.command().unwrap_or(&mode::APPLY)
+            outcome.command().unwrap_or(&mode::APPLY)
         }
     };
     objects.iter().map(command).collect()
@@ -103,8 +103,8 @@ pub fn split_into_shards<T>(items: &[T], jobs: usize) -> std::slice::Chunks<'_, 
 }
 
 pub fn fit_in_one_call<'a>(writes: impl ExactSizeIterator<Item = &'a Outcome> + Clone) -> bool {
-    let commands: BTreeSet<_> = writes.clone().map(|state| state.command()).collect();
-    let namespaces = writes.clone().map(|state| &state.object.id.namespace);
+    let commands: BTreeSet<_> = writes.clone().map(|outcome| outcome.command()).collect();
+    let namespaces = writes.clone().map(|outcome| &outcome.object.id.namespace);
     let namespaces: BTreeSet<_> = namespaces.filter(|name| !name.is_empty()).collect();
     writes.len() <= SHARD_SIZE && commands.len() <= 1 && namespaces.len() <= 1
 }
@@ -115,14 +115,14 @@ mod tests {
 
     /// New objects of these kinds, each in the namespace that follows its `@`.
     fn new_objects(kinds: &str) -> Vec<Outcome> {
-        let state = |word: &str| {
+        let outcome = |word: &str| {
             let (kind, namespace) = word.split_once('@').unwrap_or((word, "shop"));
             Outcome::from_yaml(
                 &format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a, namespace: {namespace}}}}}"),
                 None,
             )
         };
-        kinds.split(' ').map(state).collect()
+        kinds.split(' ').map(outcome).collect()
     }
 
     #[test]

@@ -58,7 +58,7 @@ pub struct Write {
     pub is_handover: bool,
     /// Only the server's answer can tell whether the write changes anything. In a list that is owned
     /// whole, a default of the CRD looks just like a field that has left the source.
-    pub is_in_doubt: bool,
+    pub needs_server_comparison: bool,
 }
 
 impl Change {
@@ -76,13 +76,14 @@ impl Change {
         }
     }
 
-    pub fn is_in_doubt(&self) -> bool {
-        self.write().is_some_and(|write| write.is_in_doubt)
+    pub fn needs_server_comparison(&self) -> bool {
+        self.write().is_some_and(|write| write.needs_server_comparison)
     }
 
-    /// Whether a write that was in doubt has left the object as it was.
-    pub fn was_needless(&self, live: &Live, stored: &Value) -> bool {
-        self.is_in_doubt() && live.value().is_some_and(|live| diff::sides(live, stored.clone()).is_none())
+    /// Whether a write that only the server could compare has left the object as it was.
+    pub fn was_no_op(&self, live: &Live, stored: &Value) -> bool {
+        self.needs_server_comparison()
+            && live.value().is_some_and(|live| diff::sides(live, stored.clone()).is_none())
     }
 
     pub fn write(&self) -> Option<&Write> {
@@ -109,7 +110,7 @@ fn write(object: &Object, live: &Value) -> Box<Write> {
         refusal: None,
         is_oversize,
         is_handover: false,
-        is_in_doubt: false,
+        needs_server_comparison: false,
     })
 }
 
@@ -159,7 +160,7 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
     write.preparation =
         preparation::prepare(object, live, &options.autoscaled, options.from_helm.get(&object.id));
     let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
-    write.is_in_doubt = is_server_side
+    write.needs_server_comparison = is_server_side
         && !options.force_apply
         && !kinds::is_built_in_group(&object.id.group)
         && write.preparation.is_none()

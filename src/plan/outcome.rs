@@ -73,7 +73,7 @@ impl From<Planned> for Outcome {
 }
 
 impl Outcome {
-    /// `stored` is for a diff: what the server would store, if it could tell.
+    /// Ends with success. `stored` is for a diff: what the server would store, if it could tell.
     pub fn succeed(&mut self, action: ObjectAction, stored: Option<Value>) {
         self.result = Some(Ok(Done { action, line: None, stored }));
     }

@@ -26,7 +26,7 @@ pub struct Observed {
     /// `None` while the server does not offer the kind.
     pub resource: Option<ApiResource>,
     /// The resource that a CRD of the plan defines for the kind, if one does.
-    pub planned: Option<ApiResource>,
+    pub defined: Option<ApiResource>,
     pub live: Live,
 }
 
@@ -176,7 +176,7 @@ impl Planned {
     }
 
     pub fn planned_resource(&self) -> Option<&ApiResource> {
-        self.observed.planned.as_ref()
+        self.observed.defined.as_ref()
     }
 
     /// Whether the object's kind is not served yet, and a CRD of the plan defines it.
@@ -212,7 +212,7 @@ impl Planned {
         let live = live.map_or(Live::Missing, |text| Live::Present(stored(text)));
         Self::new(
             Object::from_yaml(source),
-            Observed { resource: None, planned: None, live },
+            Observed { resource: None, defined: None, live },
             &ChangeOptions::default(),
         )
     }

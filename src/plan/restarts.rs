@@ -23,21 +23,21 @@ pub const REVISION: &str = "yconverge/config-revision";
 const ON_CONFIG: [&str; 3] = ["metadata", "annotations", REVISION];
 const ON_WORKLOAD: [&str; 5] = ["spec", "template", "metadata", "annotations", REVISION];
 
-pub fn is_config(state: &Planned) -> bool {
-    matches!(state.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
+pub fn is_config(planned: &Planned) -> bool {
+    matches!(planned.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
 }
 
-pub fn is_workload(state: &Planned) -> bool {
-    kinds::ROLLOUT_KINDS.contains(&state.object.id.group_kind()) && state.hook.is_none()
+pub fn is_workload(planned: &Planned) -> bool {
+    kinds::ROLLOUT_KINDS.contains(&planned.object.id.group_kind()) && planned.hook.is_none()
 }
 
 /// The keys of a ConfigMap or Secret that its write changes. `None` if it does not exist.
-pub fn changed_keys(state: &Planned) -> Option<BTreeSet<String>> {
-    let (old, new) = (state.live().value()?, normalize::as_stored(state.source()));
+pub fn changed_keys(planned: &Planned) -> Option<BTreeSet<String>> {
+    let (old, new) = (planned.live().value()?, normalize::as_stored(planned.source()));
     let applied = Applied::of(&old);
     // An update leaves the keys that others have added.
     let is_ours = |key: &&String| {
-        state.is_replacement()
+        planned.is_replacement()
             || ["data", "stringData", "binaryData"].iter().any(|map| applied.has(&Field::of(&[map, key])))
     };
     let of_map = |map: &str| {
@@ -49,21 +49,21 @@ pub fn changed_keys(state: &Planned) -> Option<BTreeSet<String>> {
     Some(["data", "binaryData"].into_iter().flat_map(of_map).collect())
 }
 
-fn live_revision(state: &Planned) -> Option<Value> {
-    let path = if is_config(state) { &ON_CONFIG[..] } else { &ON_WORKLOAD };
-    json::get(&state.live().value()?, path).cloned()
+fn live_revision(planned: &Planned) -> Option<Value> {
+    let path = if is_config(planned) { &ON_CONFIG[..] } else { &ON_WORKLOAD };
+    json::get(&planned.live().value()?, path).cloned()
 }
 
-fn set_revision(state: &mut Planned, revision: Value, options: &ChangeOptions) {
-    let mut source = state.object.value.clone();
-    json::set(&mut source, if is_config(state) { &ON_CONFIG[..] } else { &ON_WORKLOAD }, revision);
-    state.replace_source(source, options);
+fn set_revision(planned: &mut Planned, revision: Value, options: &ChangeOptions) {
+    let mut source = planned.object.value.clone();
+    json::set(&mut source, if is_config(planned) { &ON_CONFIG[..] } else { &ON_WORKLOAD }, revision);
+    planned.replace_source(source, options);
 }
 
 /// Gives each source the revision that its live object has, so that an unchanged one stays so.
 pub fn keep_revisions(objects: &mut [Planned], options: &ChangeOptions) {
-    for state in objects.iter_mut().filter(|state| is_config(state) || is_workload(state)) {
-        live_revision(state).into_iter().for_each(|revision| set_revision(state, revision, options));
+    for planned in objects.iter_mut().filter(|planned| is_config(planned) || is_workload(planned)) {
+        live_revision(planned).into_iter().for_each(|revision| set_revision(planned, revision, options));
     }
 }
 
@@ -79,7 +79,9 @@ fn used_by(workload: &Planned) -> Vec<ObjectId> {
 pub fn advance_revisions(objects: &mut [Planned], left_out: &[Planned], options: &ChangeOptions) {
     // What the live workloads have makes a revision differ from each earlier one, also of an object that was deleted.
     let mut users: HashMap<_, Vec<_>> = HashMap::new();
-    for workload in objects.iter().chain(left_out).filter(|state| is_workload(state) && state.may_exist()) {
+    for workload in
+        objects.iter().chain(left_out).filter(|planned| is_workload(planned) && planned.may_exist())
+    {
         let in_use =
             references::of(&workload.live().value().unwrap_or_default(), &workload.object.id.namespace);
         for id in used_by(workload).into_iter().filter(|id| in_use.contains(id)) {
@@ -91,32 +93,35 @@ pub fn advance_revisions(objects: &mut [Planned], left_out: &[Planned], options:
         .filter(|it| is_config(it))
         .map(|it| (it.object.id.clone(), (live_revision(it), None)))
         .collect();
-    for state in objects.iter_mut().filter(|state| is_config(state) && state.hook.is_none()) {
-        let (id, old) = (state.object.id.clone(), live_revision(state));
-        let is_edited = state.change().is_write() && changed_keys(state).is_none_or(|keys| !keys.is_empty());
+    for planned in objects.iter_mut().filter(|planned| is_config(planned) && planned.hook.is_none()) {
+        let (id, old) = (planned.object.id.clone(), live_revision(planned));
+        let is_edited =
+            planned.change().is_write() && changed_keys(planned).is_none_or(|keys| !keys.is_empty());
         let new = users
             .get(&id)
             .filter(|_| is_edited)
             .map(|users| Value::from(ownership::digest(&json!([old, users]))));
-        new.iter().for_each(|new| set_revision(state, new.clone(), options));
-        revisions.insert(id, (old, new.map(|new| (new, waves::of_source(&state.object.value)))));
+        new.iter().for_each(|new| set_revision(planned, new.clone(), options));
+        revisions.insert(id, (old, new.map(|new| (new, waves::of_source(&planned.object.value)))));
     }
-    for state in objects.iter_mut().filter(|state| is_workload(state) && state.object.mode != Mode::Create) {
+    for planned in
+        objects.iter_mut().filter(|planned| is_workload(planned) && planned.object.mode != Mode::Create)
+    {
         // Pods that start before the edit is written must still roll after it.
         let revision = |id: ObjectId| match revisions.get(&id)? {
-            (_, Some((new, wave))) if *wave <= waves::of_source(&state.object.value) => {
+            (_, Some((new, wave))) if *wave <= waves::of_source(&planned.object.value) => {
                 Some((id.kubectl_name(), new))
             }
             (old, _) => Some((id.kubectl_name(), old.as_ref()?)),
         };
-        let used: BTreeMap<_, _> = used_by(state).into_iter().filter_map(revision).collect();
+        let used: BTreeMap<_, _> = used_by(planned).into_iter().filter_map(revision).collect();
         if !used.is_empty() {
-            set_revision(state, ownership::digest(&json!(used)).into(), options);
+            set_revision(planned, ownership::digest(&json!(used)).into(), options);
         }
     }
 }
 
 /// Whether the write of a ConfigMap or Secret makes pods roll, which therefore have to come after it.
-pub fn rolls_pods(state: &Planned) -> bool {
-    state.object.value.annotation(REVISION).is_some() && state.change().is_write()
+pub fn rolls_pods(planned: &Planned) -> bool {
+    planned.object.value.annotation(REVISION).is_some() && planned.change().is_write()
 }

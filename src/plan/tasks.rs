@@ -49,31 +49,31 @@ pub fn plan(objects: &[Outcome], options: PlanOptions) -> VecDeque<Task> {
     let (mut tasks, wave) = (VecDeque::from(writes(objects, options)), options.wave);
     let awaited = waves::awaited(objects, wave, options.awaits_readiness);
     tasks.extend((!awaited.is_empty()).then_some(Task::AwaitReady(awaited)));
-    let has_hooks = objects.iter().any(|state| state.wave == wave && state.due_hook().is_some());
+    let has_hooks = objects.iter().any(|outcome| outcome.wave == wave && outcome.due_hook().is_some());
     tasks.extend(has_hooks.then_some(Task::EndHooks));
-    tasks.extend(objects.iter().any(|state| state.wave > wave).then_some(Task::NextWave));
+    tasks.extend(objects.iter().any(|outcome| outcome.wave > wave).then_some(Task::NextWave));
     tasks
 }
 
 /// The groups of a wave, in order. A preview needs no more, as it stores nothing and waits for nothing.
 pub fn groups_of(objects: &[Outcome], wave: usize, inventory_namespace: Option<&str>) -> Vec<Group> {
-    let in_wave = positions(objects, |state| state.wave == wave);
+    let in_wave = positions(objects, |outcome| outcome.wave == wave);
     let rendered: Vec<_> = in_wave.iter().map(|at| &objects[*at].object).collect();
     let awaited =
-        objects.iter().filter(|state| state.awaited_namespace == Some(AwaitedNamespace::FromProject));
-    let awaited: BTreeSet<_> = awaited.map(|state| &state.object.id.namespace).collect();
+        objects.iter().filter(|outcome| outcome.awaited_namespace == Some(AwaitedNamespace::FromProject));
+    let awaited: BTreeSet<_> = awaited.map(|outcome| &outcome.object.id.namespace).collect();
     let has_early_workload = in_wave
         .iter()
         .any(|at| restarts::is_workload(&objects[*at]) && objects[*at].object.mode != Mode::Apply);
     let live_stage = |at: usize| match &objects[in_wave[at]] {
-        state if has_early_workload && restarts::rolls_pods(state) => Some(Stage::Prerequisites),
-        state if state.is_unserved() && !state.awaits_planned_crd() => Some(Stage::UnservedKinds),
-        state if state.awaited_namespace == Some(AwaitedNamespace::FromOperator) => {
+        outcome if has_early_workload && restarts::rolls_pods(outcome) => Some(Stage::Prerequisites),
+        outcome if outcome.is_unserved() && !outcome.awaits_planned_crd() => Some(Stage::UnservedKinds),
+        outcome if outcome.awaited_namespace == Some(AwaitedNamespace::FromOperator) => {
             Some(Stage::UnservedKinds)
         }
-        state => awaited
+        outcome => awaited
             .iter()
-            .any(|name| groups::is_project_for(&state.object.id, name))
+            .any(|name| groups::is_project_for(&outcome.object.id, name))
             .then_some(Stage::Projects),
     };
     let mut groups = groups::plan(&rendered, inventory_namespace, live_stage);
@@ -95,14 +95,15 @@ fn writes(objects: &[Outcome], options: PlanOptions) -> Vec<Task> {
     tasks.extend(write(Stage::InventoryNamespace));
     tasks.extend(options.inventory_namespace.map(|_| Task::LockInventory));
     tasks.extend(write(Stage::Definitions));
-    let awaiting_crds = positions(objects, |state| state.wave == options.wave && state.awaits_planned_crd());
+    let awaiting_crds =
+        positions(objects, |outcome| outcome.wave == options.wave && outcome.awaits_planned_crd());
     tasks.extend((!awaiting_crds.is_empty()).then_some(Task::AwaitCrds(awaiting_crds)));
 
     let main = select(&groups, Stage::MAIN);
     if !groups.is_empty() {
         // A mistake in a later wave should not wait until a migration has run.
-        let later = positions(objects, |state| {
-            options.wave == 0 && state.wave > 0 && state.hook.is_none() && can_be_tried_early(state)
+        let later = positions(objects, |outcome| {
+            options.wave == 0 && outcome.wave > 0 && outcome.hook.is_none() && can_be_tried_early(outcome)
         });
         tasks.push(Task::Preflight([members(&main, ..), later].concat()));
     }
@@ -118,8 +119,8 @@ fn writes(objects: &[Outcome], options: PlanOptions) -> Vec<Task> {
 }
 
 /// Whether the server can judge an object before the earlier waves are in. Those may change a custom kind.
-pub fn can_be_tried_early(state: &Outcome) -> bool {
-    kinds::is_built_in_group(&state.object.id.group)
+pub fn can_be_tried_early(outcome: &Outcome) -> bool {
+    kinds::is_built_in_group(&outcome.object.id.group)
 }
 
 fn select(groups: &[Group], stages: impl RangeBounds<Stage>) -> Vec<Group> {
@@ -135,14 +136,16 @@ fn members(groups: &[Group], stages: impl RangeBounds<Stage>) -> Vec<usize> {
 pub fn worth_a_dry_run(objects: &[Outcome], mut candidates: Vec<usize>, options: &RunOptions) -> Vec<usize> {
     candidates.sort();
     candidates.retain(|at| {
-        let state = &objects[*at];
-        state.is_pending_write() && !state.is_unserved() && (state.may_exist() || options.warnings_as_errors)
+        let outcome = &objects[*at];
+        outcome.is_pending_write()
+            && !outcome.is_unserved()
+            && (outcome.may_exist() || options.warnings_as_errors)
     });
     // A single write that the server refuses leaves nothing half done.
     if let [only] = candidates[..] {
         let has_preparation = objects[only].change().write().is_some_and(|write| write.preparation.is_some());
         let follows_write =
-            objects.iter().any(|state| state.is_pending_write() && state.wave < objects[only].wave);
+            objects.iter().any(|outcome| outcome.is_pending_write() && outcome.wave < objects[only].wave);
         if !has_preparation
             && !follows_write
             && !objects[only].is_replacement()
@@ -167,7 +170,7 @@ mod tests {
 
     /// Each new object is `KIND` or `KIND=MODE`. The plan has a CRD for `Planned`, and none for `Unserved`.
     fn new_objects(words: &str) -> Vec<Outcome> {
-        let state = |word: &str| -> Outcome {
+        let outcome = |word: &str| -> Outcome {
             let (kind, mode) = word.split_once('=').map_or((word, None), |(kind, mode)| (kind, Some(mode)));
             let api_version = if kind == "APIService" { "apiregistration.k8s.io/v1" } else { "v1" };
             let labels = mode.map(|mode| format!("yolean.se/converge-mode: {mode}")).unwrap_or_default();
@@ -179,15 +182,15 @@ mod tests {
             } else {
                 Live::Missing
             };
-            let planned = (kind == "Planned").then(|| ApiResource::namespaced("v1", kind, ""));
+            let defined = (kind == "Planned").then(|| ApiResource::namespaced("v1", kind, ""));
             Planned::new(
                 Object::from_yaml(&source),
-                Observed { resource: None, planned, live },
+                Observed { resource: None, defined, live },
                 &Default::default(),
             )
             .into()
         };
-        words.split_whitespace().map(state).collect()
+        words.split_whitespace().map(outcome).collect()
     }
 
     fn planned(objects: &[Outcome], options: PlanOptions) -> String {

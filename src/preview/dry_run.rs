@@ -14,8 +14,8 @@ use crate::plan::mode::CREATE_MANAGER;
 use crate::plan::planned::Planned;
 
 /// An aggregated API may ignore `dryRun` and store the object, so it gets no dry run of our own accord.
-pub fn allow(client: &Client, state: &Planned) -> ApiResult<()> {
-    if discovery::is_aggregated(client, state.object.api_version())? {
+pub fn allow(client: &Client, planned: &Planned) -> ApiResult<()> {
+    if discovery::is_aggregated(client, planned.object.api_version())? {
         let error = ApiError::other("its API is aggregated, and may not support dry runs");
         return Err(ApiError { detail: Some(Detail::NoDryRun), ..error });
     }
@@ -23,16 +23,16 @@ pub fn allow(client: &Client, state: &Planned) -> ApiResult<()> {
 }
 
 /// Asks the server what it would store for a new object. `id` may differ from the object's own.
-pub fn create(client: &Client, state: &Planned, id: &ObjectId, body: &Value) -> ApiResult<Reply> {
-    let resource = state.resource().ok_or_else(|| ApiError::other("its kind is not served"))?;
-    allow(client, state)?;
+pub fn create(client: &Client, planned: &Planned, id: &ObjectId, body: &Value) -> ApiResult<Reply> {
+    let resource = planned.resource().ok_or_else(|| ApiError::other("its kind is not served"))?;
+    allow(client, planned)?;
     let params = WriteParams { manager: CREATE_MANAGER, validation: client.options.validation };
     WriteClient::dry_run(client).create((id, resource), body, &params)
 }
 
 /// What the server would store for the object under a name that is free, if it can tell.
-pub fn stored_as(client: &Client, state: &Planned, alias: &str) -> Option<Value> {
-    let mut copy = state.source().clone();
+pub fn stored_as(client: &Client, planned: &Planned, alias: &str) -> Option<Value> {
+    let mut copy = planned.source().clone();
     json::set(&mut copy, &["metadata", "name"], alias.into());
-    create(client, state, &state.object.id, &copy).ok()?.json().ok()
+    create(client, planned, &planned.object.id, &copy).ok()?.json().ok()
 }

@@ -30,19 +30,20 @@ pub fn validate(
     if !is_supported || level == Validation::Ignore {
         return;
     }
-    let is_due = |state: &&mut Outcome| {
-        state.is_pending_write()
-            && state.has_valid_fields.is_none()
-            && (state.wave <= wave || tasks::can_be_tried_early(state))
-            && !state.is_unserved()
-            && !pending.has_kind(&state.object.id)
+    let is_due = |outcome: &&mut Outcome| {
+        outcome.is_pending_write()
+            && outcome.has_valid_fields.is_none()
+            && (outcome.wave <= wave || tasks::can_be_tried_early(outcome))
+            && !outcome.is_unserved()
+            && !pending.has_kind(&outcome.object.id)
     };
     let due: Vec<_> = objects.iter_mut().filter(is_due).collect();
-    let results = ask_about_fields(client, valid_shapes, &Vec::from_iter(due.iter().map(|state| &**state)));
-    for (state, result) in due.into_iter().zip(results) {
+    let results =
+        ask_about_fields(client, valid_shapes, &Vec::from_iter(due.iter().map(|outcome| &**outcome)));
+    for (outcome, result) in due.into_iter().zip(results) {
         match result {
-            Err(error) if error.has(&Detail::BadField) && level == Validation::Strict => state.fail(error),
-            result => state.has_valid_fields = Some(result.is_ok()),
+            Err(error) if error.has(&Detail::BadField) && level == Validation::Strict => outcome.fail(error),
+            result => outcome.has_valid_fields = Some(result.is_ok()),
         }
     }
 }
@@ -81,7 +82,8 @@ fn ask_about_fields(client: &Client, valid_shapes: &ValidShapes, objects: &[&Out
     results
 }
 
-/// Other errors are left for the real write, as new objects often need each other.
+/// Whether the error shows that the fields were valid. Other errors are left for the real write, as new objects often
+/// need each other.
 fn comes_after_decoding(error: &ApiError) -> bool {
     let is_from_admission = matches!(
         error.detail,

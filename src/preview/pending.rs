@@ -72,16 +72,17 @@ fn effects(Object { id, value, .. }: &Object, live: &Live) -> Vec<Effect> {
 
 impl PendingWrites {
     pub fn of(objects: &[Outcome]) -> Self {
-        let writes = objects.iter().filter(|state| state.is_pending_write());
-        let sources = writes.map(|state| (state.object.id.clone(), ownership::source_digest(&state.object)));
+        let writes = objects.iter().filter(|outcome| outcome.is_pending_write());
+        let sources =
+            writes.map(|outcome| (outcome.object.id.clone(), ownership::source_digest(&outcome.object)));
         Self { sources: sources.collect(), ..Self::effects_of(objects) }
     }
 
-    /// Enough for the dry runs of the same step.
+    /// The effects without the sources, which is enough for the dry runs of the same step.
     pub fn effects_of(objects: &[Outcome]) -> Self {
-        let writes = objects.iter().filter(|state| state.is_pending_write());
+        let writes = objects.iter().filter(|outcome| outcome.is_pending_write());
         Self {
-            effects: writes.flat_map(|state| effects(&state.object, state.live())).collect(),
+            effects: writes.flat_map(|outcome| effects(&outcome.object, outcome.live())).collect(),
             ..Self::default()
         }
     }

@@ -21,14 +21,14 @@ type ShapeDigest = [u8; 32];
 pub struct ValidShapes(Mutex<HashSet<ShapeDigest>>);
 
 impl ValidShapes {
-    pub fn contains(&self, state: &Outcome) -> bool {
-        let shape = digest(state);
+    pub fn contains(&self, outcome: &Outcome) -> bool {
+        let shape = digest(outcome);
         self.0.lock().contains(&shape)
     }
 
     /// A custom resource is left out, as a later step may change its CRD.
-    pub fn insert(&self, state: &Outcome) {
-        let shape = kinds::is_built_in_group(&state.object.id.group).then(|| digest(state));
+    pub fn insert(&self, outcome: &Outcome) {
+        let shape = kinds::is_built_in_group(&outcome.object.id.group).then(|| digest(outcome));
         self.0.lock().extend(shape);
     }
 }
@@ -36,21 +36,24 @@ impl ValidShapes {
 /// Positions in `objects`. Those of one set differ in free text alone.
 pub fn group_by_shape(objects: &[&Outcome]) -> Vec<Vec<usize>> {
     let mut sets: HashMap<ShapeDigest, Vec<usize>> = HashMap::new();
-    for (at, state) in objects.iter().enumerate() {
-        sets.entry(digest(state)).or_default().push(at);
+    for (at, outcome) in objects.iter().enumerate() {
+        sets.entry(digest(outcome)).or_default().push(at);
     }
     sets.into_values().collect()
 }
 
-fn digest(state: &Outcome) -> ShapeDigest {
-    Sha256::digest(shape(state.source().clone()).to_string()).into()
+fn digest(outcome: &Outcome) -> ShapeDigest {
+    Sha256::digest(shape(outcome.source().clone()).to_string()).into()
 }
 
 /// Whether the live object has the source's shape, which proves that the server accepts it. A custom
 /// resource proves nothing, as the step may have changed its CRD since the read.
-pub fn is_stored(state: &Outcome) -> bool {
-    kinds::is_built_in_group(&state.object.id.group)
-        && state.live().value().is_some_and(|live| is_part_of(&shape(state.source().clone()), &shape(live)))
+pub fn is_stored(outcome: &Outcome) -> bool {
+    kinds::is_built_in_group(&outcome.object.id.group)
+        && outcome
+            .live()
+            .value()
+            .is_some_and(|live| is_part_of(&shape(outcome.source().clone()), &shape(live)))
 }
 
 fn is_part_of(part: &Value, whole: &Value) -> bool {
@@ -121,8 +124,8 @@ mod tests {
             ("Secret", "data: {a: no base64}", false),
         ] {
             let object = |body| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a}}, {body}}}");
-            let state = Outcome::from_yaml(&object(source), Some(&object(live)));
-            assert_eq!(is_stored(&state), expected, "{kind} {source}");
+            let outcome = Outcome::from_yaml(&object(source), Some(&object(live)));
+            assert_eq!(is_stored(&outcome), expected, "{kind} {source}");
         }
         let custom = "{apiVersion: x.test/v1, kind: Thing, metadata: {name: a}}";
         assert!(!is_stored(&Outcome::from_yaml(custom, Some(custom))));

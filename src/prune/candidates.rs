@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::cascade::{Cascade, Loss, NeighboursByNamespace};
+use super::cascade::{Cascade, Loss, OwnerGraphs};
 use crate::command::Removal;
 use crate::error::{ApiError, ApiResult};
 use crate::hooks::annotations::Phase;
@@ -160,7 +160,7 @@ pub struct Facts {
 pub struct Surroundings {
     /// The objects that may use a candidate, by kind and namespace.
     pub users: BTreeMap<(GroupKind, String), ApiResult<Vec<Value>>>,
-    pub neighbours: NeighboursByNamespace,
+    pub owner_graphs: OwnerGraphs,
     /// The metadata of all that a Namespace or a CRD has.
     pub contents: HashMap<ObjectId, ApiResult<Vec<Value>>>,
 }
@@ -181,7 +181,7 @@ pub enum PendingWrite {
 impl Surroundings {
     pub fn update(&mut self, newer: Self) {
         self.users.extend(newer.users);
-        self.neighbours.extend(newer.neighbours);
+        self.owner_graphs.extend(newer.owner_graphs);
         self.contents.extend(newer.contents);
     }
 }
@@ -237,7 +237,7 @@ pub enum KeepReason {
     /// A step that is not being deleted has it too.
     SharedWith(String),
     /// It is data itself, or the source only added to it.
-    Precious(Loss, Removal),
+    Protected(Loss, Removal),
 
     // The reasons below may pass, so the object stays in the inventory.
     /// It has moved to a step that this run has not applied.
@@ -258,7 +258,7 @@ impl KeepReason {
     /// Whether the object leaves the inventory, so that no later run deletes it.
     pub fn is_for_good(&self) -> bool {
         use KeepReason::*;
-        matches!(self, NeverApplied | Recreated | Marked(_) | ListedBy(_) | SharedWith(_) | Precious(..))
+        matches!(self, NeverApplied | Recreated | Marked(_) | ListedBy(_) | SharedWith(_) | Protected(..))
     }
 }
 
@@ -270,11 +270,11 @@ impl fmt::Display for KeepReason {
             Self::Marked(mark) => write!(f, "it has the keep mark {mark}"),
             Self::ListedBy(inventory) => write!(f, "the inventory {inventory} lists it too"),
             Self::SharedWith(step) => write!(f, "the source of {step} has it too"),
-            Self::Precious(loss @ Loss::FieldsOf(_), _) => write!(f, "{loss}"),
-            Self::Precious(loss, Removal::Delete) | Self::WouldTake(loss, Removal::Delete) => {
+            Self::Protected(loss @ Loss::FieldsOf(_), _) => write!(f, "{loss}"),
+            Self::Protected(loss, Removal::Delete) | Self::WouldTake(loss, Removal::Delete) => {
                 write!(f, "{loss}; --delete-data deletes it too")
             }
-            Self::Precious(loss, _) => write!(f, "{loss}; delete it by hand"),
+            Self::Protected(loss, _) => write!(f, "{loss}; delete it by hand"),
             Self::WouldTake(loss, _) => write!(f, "{loss}"),
             Self::MovedTo(step) => write!(f, "it has moved to {step}, which this run has not applied"),
             Self::UsedBy(user) => write!(f, "it is still in use by {}", user.kubectl_name()),

@@ -18,11 +18,11 @@ use crate::plan::references;
 pub const DATA_KINDS: [GroupKind; 4] = [kinds::PVC, kinds::PV, kinds::NAMESPACE, kinds::CRD];
 
 /// The namespace is empty for cluster-scoped objects.
-pub type NeighboursByNamespace = HashMap<String, ApiResult<Neighbours>>;
+pub type OwnerGraphs = HashMap<String, ApiResult<OwnerGraph>>;
 
 /// The live objects that a delete could reach, indexed by what they would go with.
 #[derive(Default)]
-pub struct Neighbours {
+pub struct OwnerGraph {
     /// The objects of the `DATA_KINDS`, by the uid of each of their direct and indirect owners.
     data_by_owner: HashMap<String, BTreeSet<ObjectId>>,
     /// PVCs, by their Namespace.
@@ -30,13 +30,13 @@ pub struct Neighbours {
     /// The objects that have to stay, by the uid of each of their direct and indirect owners.
     staying_by_owner: HashMap<String, Vec<Value>>,
     /// The objects that have to stay, by an object that the cluster deletes them with anyway.
-    tied: HashMap<ObjectId, Vec<Value>>,
+    deleted_together: HashMap<ObjectId, Vec<Value>>,
     /// PVCs, by their names without the ordinal of a StatefulSet's pod.
     claims_by_prefix: HashMap<String, Vec<ObjectId>>,
     /// The owners of all these, and their owners in turn, by uid.
     owners: HashMap<String, Value>,
     /// The user may not read the PVCs or one of their owners.
-    pub blind_spot: Option<ApiError>,
+    pub read_error: Option<ApiError>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -48,7 +48,7 @@ pub struct Cascade {
     /// Objects that have to stay, without the owner references that would take them along. Store these first.
     pub detached: Vec<Value>,
     /// Objects that have to stay, and that the cluster deletes with it, whatever their owners are.
-    pub tied: Vec<Value>,
+    pub deleted_together: Vec<Value>,
     /// The PVCs that a StatefulSet has made, and leaves behind.
     pub left_claims: Vec<ObjectId>,
 }
@@ -91,8 +91,8 @@ pub fn own_loss(live: &Value) -> Option<Loss> {
     }
 }
 
-impl Neighbours {
-    /// `data` has the objects of the `DATA_KINDS`, and `owners` those of both lists by uid.
+impl OwnerGraph {
+    /// Builds the graph. `data` has the objects of the `DATA_KINDS`, and `owners` those of both lists by uid.
     pub fn new(data: &[Value], staying: &[Value], owners: HashMap<String, Value>) -> Self {
         let mut new = Self { owners, ..Self::default() };
         for object in data.iter().filter(|object| !is_ephemeral(object)) {
@@ -112,7 +112,7 @@ impl Neighbours {
             let id = ObjectId::of(object);
             for needed in references::of(object, &id.namespace) {
                 if references::is_deleted_with(&id, &needed) {
-                    new.tied.entry(needed).or_default().push(object.clone());
+                    new.deleted_together.entry(needed).or_default().push(object.clone());
                 }
             }
             for owner in new.ancestors(object.owner_references()) {
@@ -126,13 +126,13 @@ impl Neighbours {
     pub fn cascade(&self, live: &Value) -> ApiResult<Cascade> {
         let id = ObjectId::of(live);
         // Operators make PVCs belong to their custom resources. A built-in kind tells by its spec.
-        if let Some(error) = &self.blind_spot
+        if let Some(error) = &self.read_error
             && !kinds::is_built_in_group(&id.group)
             && !id.namespace.is_empty()
         {
             return Err(error.clone());
         }
-        let tied = self.tied.get(&id).cloned().unwrap_or_default();
+        let deleted_together = self.deleted_together.get(&id).cloned().unwrap_or_default();
         let detach = |dependent: &Value| {
             let leads_here = |owner: &&Value| self.ancestors(vec![fields::read(owner)]).contains(live.uid());
             let mut detached = dependent.clone();
@@ -145,8 +145,10 @@ impl Neighbours {
             detached
         };
         let dependents = self.staying_by_owner.get(live.uid()).into_iter().flatten();
-        let detached =
-            dependents.filter(|it| it.uid() != live.uid() && !tied.contains(it)).map(detach).collect();
+        let detached = dependents
+            .filter(|it| it.uid() != live.uid() && !deleted_together.contains(it))
+            .map(detach)
+            .collect();
         let mut data = self.data_by_owner.get(live.uid()).cloned().unwrap_or_default();
         let loss = own_loss(live).or_else(|| data.first().cloned().map(Loss::Dependent));
         data.extend(self.claims_by_namespace.get(&id).into_iter().flatten().cloned());
@@ -158,7 +160,13 @@ impl Neighbours {
         let claims = templates
             .iter()
             .filter_map(|it| self.claims_by_prefix.get(&format!("{}-{}", it.name(), id.name)));
-        Ok(Cascade { loss, data, detached, tied, left_claims: claims.flatten().cloned().collect() })
+        Ok(Cascade {
+            loss,
+            data,
+            detached,
+            deleted_together,
+            left_claims: claims.flatten().cloned().collect(),
+        })
     }
 
     /// The uids that these owner references lead to, directly or through other owners.
@@ -202,8 +210,8 @@ mod tests {
             ("Loop", "loop", "Loop/loop"),
         ]
         .map(|(kind, name, owner)| (name.to_owned(), object(kind, name, &[owner])));
-        let neighbours = |claim_owner: &str| {
-            Neighbours::new(
+        let graph = |claim_owner: &str| {
+            OwnerGraph::new(
                 &[object("PersistentVolumeClaim", "data", &[claim_owner])],
                 &[],
                 owners.clone().into(),
@@ -218,7 +226,7 @@ mod tests {
         ];
         for (owner, is_lost) in table {
             assert_eq!(
-                neighbours(owner).cascade(&object("Cluster", "db", &[])).unwrap().loss.is_some(),
+                graph(owner).cascade(&object("Cluster", "db", &[])).unwrap().loss.is_some(),
                 is_lost,
                 "{owner}"
             );
@@ -232,10 +240,10 @@ mod tests {
             object("Endpoints", "db", &[]),
             object("Endpoints", "web", &[]),
         ];
-        let Cascade { loss, detached, tied, .. } =
-            Neighbours::new(&[], &held, HashMap::new()).cascade(&object("Service", "db", &[])).unwrap();
+        let Cascade { loss, detached, deleted_together, .. } =
+            OwnerGraph::new(&[], &held, HashMap::new()).cascade(&object("Service", "db", &[])).unwrap();
         assert_eq!(
-            (loss, detached, tied),
+            (loss, detached, deleted_together),
             (None, vec![object("Secret", "login", &["Team/other"])], vec![object("Endpoints", "db", &[])])
         );
     }

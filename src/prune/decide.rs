@@ -109,7 +109,7 @@ fn is_ours_though_unlisted(prune: &Prune, candidate: &Candidate, live: &Value) -
     })
 }
 
-/// For an object that the source of `step` still has.
+/// Decides about an object that the source of `step` still has.
 fn judge_wanted(prune: &Prune, candidate: &Candidate, step: usize, facts: &Facts) -> Verdict {
     let name = prune.steps[step].name.clone();
     if prune.has_moved(candidate) {
@@ -141,10 +141,10 @@ fn reason_to_keep(prune: &Prune, candidate: &Candidate, live: &Value) -> Option<
     let removal = prune.removal;
     let was_found = candidate.entries.iter().any(|(_, entry)| entry.was_created_by_others());
     if let Some(author) = additions::author(live, was_found) {
-        return Some(KeepReason::Precious(Loss::FieldsOf(author.into()), removal));
+        return Some(KeepReason::Protected(Loss::FieldsOf(author.into()), removal));
     }
     let is_kept_data = DATA_KINDS.contains(&candidate.id.group_kind()) && removal != Removal::DeleteData;
-    let data = is_kept_data.then_some(KeepReason::Precious(Loss::OwnData, removal));
+    let data = is_kept_data.then_some(KeepReason::Protected(Loss::OwnData, removal));
     if removal.is_delete() {
         // If discovery has failed, a source stands under both of the ids that it could have.
         let in_source =
@@ -171,8 +171,7 @@ fn judge_surroundings(prune: &Prune, Candidate { id, step, .. }: &Candidate, fac
         needs::require_user_lists(id, around)
             .map_err(|error| KeepReason::Unknown("whether it is in use", error))?;
         let live = facts.live(id).unwrap_or(&Value::Null);
-        let cascade =
-            known(around.neighbours.get(&id.namespace)).and_then(|neighbours| neighbours.cascade(live));
+        let cascade = known(around.owner_graphs.get(&id.namespace)).and_then(|graph| graph.cascade(live));
         let mut cascade =
             cascade.map_err(|error| KeepReason::Unknown("what would be garbage-collected with it", error))?;
         // A user may be allowed to list the PVCs of a namespace, and not those of the cluster.

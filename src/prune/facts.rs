@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::candidates::{Facts, KeepReason, Prune, PruneStep, Role, Surroundings, Verdict};
-use super::{decide, needs, neighbours};
+use super::{decide, needs, owners};
 use crate::cluster::client::Client;
 use crate::cluster::discovery;
 use crate::cluster::read;
@@ -133,7 +133,7 @@ pub fn read_surroundings(client: &Client, prune: &Prune, facts: &Facts, position
     let containers = ids.iter().filter(|id| kinds::is_namespace_or_crd(id));
     Surroundings {
         users: users.into_iter().collect(),
-        neighbours: neighbours::read_neighbours(client, &ids, wanted.chain(owned)),
+        owner_graphs: owners::read_owner_graphs(client, &ids, wanted.chain(owned)),
         contents: containers
             .filter_map(|id| Some(((*id).clone(), read_contents(client, facts.live(id)?, goes))))
             .collect(),

@@ -7,7 +7,7 @@ mod decide;
 pub mod delete;
 pub mod facts;
 mod needs;
-pub mod neighbours;
+pub mod owners;
 mod pruner;
 #[cfg(test)]
 mod tests;
@@ -52,7 +52,7 @@ pub fn after_steps(run: &RunContext, summaries: &Summaries, results: &mut [StepR
     let role = |index: usize| if succeeded[index] { Role::Applied } else { Role::Untouched };
     let mut prune = Prune::new(run.removal, None, facts::steps(run, client, summaries, role));
     let all_steps_succeeded = run.selected_steps().all(|(index, _)| succeeded[index])
-        && summaries.iter().all(|summary| summary.as_ref().is_some_and(|summary| !summary.may_be_short));
+        && summaries.iter().all(|summary| summary.as_ref().is_some_and(|summary| !summary.may_be_truncated));
     // After a failure, entries are only handed over. `--status` deletes nothing, and names what it can.
     if !all_steps_succeeded && run.view != Some(View::Status) {
         let candidates = std::mem::take(&mut prune.candidates);
@@ -61,7 +61,7 @@ pub fn after_steps(run: &RunContext, summaries: &Summaries, results: &mut [StepR
     carry_out(run, client, summaries, prune, results)
 }
 
-/// `objects` has those that each step renders and `-l` selects.
+/// Deletes what the targets render and list. `objects` has those that each step renders and `-l` selects.
 pub fn delete_targets(
     run: &RunContext,
     client: &Client,
@@ -70,7 +70,7 @@ pub fn delete_targets(
     results: &mut [StepResult],
 ) -> Result<()> {
     for (step, summary) in run.steps.iter().zip(summaries).filter(|(step, _)| !step.is_target) {
-        summary.as_deref().map_or(Ok(()), refuse_short).with_context(|| {
+        summary.as_deref().map_or(Ok(()), refuse_truncated).with_context(|| {
             format!("nothing is deleted, as the dependency {} may have the same objects", step.name())
         })?;
     }
@@ -166,7 +166,7 @@ fn usable_renders(
     let mut usable = Vec::new();
     for (step, summary) in renders {
         let name = step.name();
-        let summary = summary.and_then(|summary| refuse_short(&summary).map(|()| summary));
+        let summary = summary.and_then(|summary| refuse_truncated(&summary).map(|()| summary));
         match summary {
             Ok(summary) => usable.push((name, summary)),
             Err(_) if removal == Removal::None => {}
@@ -179,7 +179,7 @@ fn usable_renders(
     Ok(usable)
 }
 
-fn refuse_short(summary: &RenderSummary) -> Result<()> {
-    ensure!(!summary.may_be_short, "its `render` command may have more objects to print");
+fn refuse_truncated(summary: &RenderSummary) -> Result<()> {
+    ensure!(!summary.may_be_truncated, "its `render` command may have more objects to print");
     Ok(())
 }

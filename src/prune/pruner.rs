@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::candidates::{Candidate, Facts, KeepReason, Prune, Role, Settled, Verdict};
 use super::cascade::Cascade;
 use super::decide::{Round, plan_prune};
-use super::{facts, neighbours};
+use super::{facts, owners};
 use crate::cluster::client::Client;
 use crate::cluster::watch;
 use crate::command::Removal;
@@ -27,7 +27,7 @@ use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::DeleteParams;
 use crate::k8s::resource::ApiResource;
-use crate::kubectl::outcome;
+use crate::kubectl::answer;
 use crate::plan::mode::Mode;
 use crate::render::summary::Summaries;
 use crate::report::{Event, ObjectAction, ObjectReport, Problem};
@@ -78,7 +78,7 @@ impl<'a> Pruner<'a> {
         MultiError::result(self.errors)
     }
 
-    /// `hooks` has the phase that is next for each step with delete hooks.
+    /// Carries out one round after another. `hooks` has the phase that is next for each step with delete hooks.
     fn run_rounds(&mut self, mut hooks: Vec<(Phase, DeleteHooks)>) -> Result<()> {
         let Self { run, prune, .. } = *self;
         let all = Vec::from_iter(0..prune.candidates.len());
@@ -151,7 +151,8 @@ impl<'a> Pruner<'a> {
         Ok(hooks.pop().is_some())
     }
 
-    /// Once a delete has begun, only its objects can tell whether a release is still installed.
+    /// Takes the installed releases out of the record. Once a delete has begun, only its objects can tell whether a
+    /// release is still installed.
     fn forget_installs(&self, round: &Round) -> Result<()> {
         let Some(writer) = self.run.writer.as_ref().filter(|_| self.prune.removal.is_delete()) else {
             return Ok(());
@@ -167,8 +168,8 @@ impl<'a> Pruner<'a> {
         Ok(())
     }
 
-    /// Only the facts of the next level are read again, so that the cost stays linear in the steps. The lists
-    /// of a namespace serve the later levels too.
+    /// The candidates whose facts have to be read again. Only the facts of the next level are read again, so that the
+    /// cost stays linear in the steps. The lists of a namespace serve the later levels too.
     fn stale_positions(&self, rounds: &VecDeque<Round>, fresh: &HashSet<usize>) -> Vec<usize> {
         let namespace = |at: usize| self.prune.candidates[at].id.namespace.as_str();
         let open = rounds
@@ -341,7 +342,7 @@ impl<'a> Pruner<'a> {
         let writes = run.write_client(client);
         let results = pool::REQUESTS.map(deletes, |(Candidate { id, .. }, cascade)| {
             let (resource, live) = self.found(id).ok_or_else(|| ApiError::other("it was not read"))?;
-            neighbours::detach(writes, id, cascade)?;
+            owners::detach(writes, id, cascade)?;
             let params = DeleteParams { uid: Some(live.uid()), ..DeleteParams::default() };
             client.backoff().retry(|| writes.delete((id, resource), &params)).map(|()| (id, resource))
         });
@@ -382,7 +383,7 @@ impl<'a> Pruner<'a> {
         let action =
             if self.prune.removal.is_delete() { ObjectAction::Deleted } else { ObjectAction::Pruned };
         let mut report = ObjectReport::new(id, live.api_version(), managed_fields::live_mode(live), action);
-        report.line = outcome::line_for_action(id, report.mode, action, run.writer.is_none());
+        report.line = answer::line_for_action(id, report.mode, action, run.writer.is_none());
         if action == ObjectAction::Pruned && run.steps.len() > 1 {
             report.step = Some((text::shown(&run.steps[*step].dir), run.steps[*step].is_target));
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::candidates::{Facts, Prune, PruneStep, Role, Settled, Surroundings, Verdict};
-use super::cascade::{DATA_KINDS, Neighbours};
+use super::cascade::{DATA_KINDS, OwnerGraph};
 use super::decide::plan_prune;
 use super::needs;
 use crate::command::Removal;
@@ -138,8 +138,8 @@ impl Case {
             let data = select(&|other| DATA_KINDS.contains(&other.group_kind()));
             let staying = select(&|other| prune.position(other).is_some());
             around
-                .neighbours
-                .insert(id.namespace.clone(), Ok(Neighbours::new(&data, &staying, HashMap::new())));
+                .owner_graphs
+                .insert(id.namespace.clone(), Ok(OwnerGraph::new(&data, &staying, HashMap::new())));
             around.contents.insert(id.clone(), Ok(select(&|other| other.namespace == id.name)));
         }
         let mut theirs = format::to_config_map(
@@ -225,7 +225,7 @@ fn each_reason_keeps_an_object_from_a_prune() {
                 "keep a: cannot tell whether it is in use: it was not read",
             ),
             (
-                with_facts(|facts| _ = facts.surroundings.neighbours.insert("shop".into(), down())),
+                with_facts(|facts| _ = facts.surroundings.owner_graphs.insert("shop".into(), down())),
                 "keep a: cannot tell what would be garbage-collected with it: down",
             ),
             (

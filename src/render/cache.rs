@@ -112,7 +112,7 @@ impl Key {
 }
 
 impl SealedCache {
-    /// `None` if the user has turned it off, or has no home.
+    /// The user's cache, unless they have turned it off or have no home.
     pub fn of_user() -> Option<Self> {
         if env::var_os("YCONVERGE_CACHE").is_some_and(|value| value.eq_ignore_ascii_case("off")) {
             return None;

@@ -167,7 +167,7 @@ fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
     Ok(rendered)
 }
 
-/// For a step that is not rendered before a command runs, which may print one of its values.
+/// Learns the Secrets of a step that is not rendered before a command runs, which may print one of its values.
 fn learn_secrets(run: &RunContext, step: &Step) {
     if let Ok(sources) = Sources::find(&step.dir) {
         sources.learn_secrets(&run.events.secrets);
@@ -241,7 +241,7 @@ pub fn skipped_dependencies(run: &RunContext) -> Result<Vec<(Step, Result<Arc<Re
     Ok(planning::skipped_dependencies(run.options, &run.cancel)?.into_iter().map(render).collect())
 }
 
-/// Call this when no step has an object.
+/// Fails if a selector is the reason that no step has an object.
 pub fn refuse_unmatched_selector(run: &RunContext) -> Result<()> {
     match run.options.selector() {
         Some(selector) if !run.selected.contains(&false) && !run.options.has_only_an_inventory() => {

@@ -9,13 +9,13 @@ use crate::k8s::kinds;
 
 /// What `-n` does for one step.
 #[derive(Default)]
-struct Effect {
+struct FlagUse {
     may_place: bool,
     /// Something that names another namespace.
     elsewhere: Option<String>,
 }
 
-/// `-n` has to place an object of the plan, of its targets together, and under `--delete` of each target.
+/// Fails unless `-n` places an object of the plan, of its targets together, and under `--delete` of each target.
 pub fn refuse_unused(run: &RunContext, summaries: &Summaries) -> Result<()> {
     let Some(wanted) = &run.options.namespace else { return Ok(()) };
     let effects: Vec<_> = (0..run.steps.len()).map(|index| effect(run, summaries, index, wanted)).collect();
@@ -35,7 +35,8 @@ pub fn refuse_unused(run: &RunContext, summaries: &Summaries) -> Result<()> {
     refuse_data_elsewhere(run, summaries, wanted)
 }
 
-/// Such data is the same for every `-n`, so it is not that of the environment which is being closed.
+/// Fails if `--delete-data` would take data outside `-n`. Such data is the same for every `-n`, so it is not that of
+/// the environment which is being closed.
 fn refuse_data_elsewhere(run: &RunContext, summaries: &Summaries, wanted: &str) -> Result<()> {
     let targets = summaries.iter().zip(run.steps).filter(|(_, step)| step.is_target).flat_map(|it| it.0);
     let mut ids = targets
@@ -55,13 +56,13 @@ fn refuse_data_elsewhere(run: &RunContext, summaries: &Summaries, wanted: &str) 
     }
 }
 
-fn effect(run: &RunContext, summaries: &Summaries, index: usize, wanted: &str) -> Effect {
+fn effect(run: &RunContext, summaries: &Summaries, index: usize, wanted: &str) -> FlagUse {
     let step = &run.steps[index];
     let Some(summary) = &summaries[index] else {
         // A step that is rendered late goes by its kustomization, so that no earlier step writes first.
         let fixed =
             step.placement.namespace_of_objects().filter(|name| *name != wanted && !name.contains('$'));
-        return Effect {
+        return FlagUse {
             may_place: step.has_source() && fixed.is_none(),
             elsewhere: fixed.map(|_| step.name()),
         };
@@ -70,7 +71,7 @@ fn effect(run: &RunContext, summaries: &Summaries, index: usize, wanted: &str) -
     let (here, other): (Vec<_>, Vec<_>) =
         selected.partition(|object| object.id.namespace.as_ref().is_none_or(|name| name == wanted));
     let scope = |object: &ObjectSummary| is_namespaced(run, summaries, object);
-    Effect {
+    FlagUse {
         // An object of a kind that nothing serves may be on its way into the namespace, but is not there to delete.
         may_place: here.iter().any(|object| scope(object).unwrap_or(!run.removal.is_delete())),
         elsewhere: other

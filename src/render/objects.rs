@@ -39,16 +39,17 @@ pub struct Rendered {
 
 pub fn render(renderer: &Renderer, step: &Step) -> Result<Rendered> {
     renderer.cluster.events.progress(step, "rendering");
-    let mut may_be_short = false;
-    let documents =
-        Charts::render(renderer, step, |charts| source::documents(renderer, step, charts, &mut may_be_short));
+    let mut may_be_truncated = false;
+    let documents = Charts::render(renderer, step, |charts| {
+        source::documents(renderer, step, charts, &mut may_be_truncated)
+    });
     renderer.cluster.events.end_progress(step);
     let (documents, charts) = documents?;
     let mut matched_images = HashSet::new();
     let objects = to_objects(renderer, step, edit(renderer, step, documents, &mut matched_images)?)?;
     let summary = Some(
         RenderSummary {
-            may_be_short,
+            may_be_truncated,
             ..RenderSummary::of(&objects, renderer.cluster.options, matched_images)
         }
         .into(),
@@ -201,7 +202,7 @@ fn placeholder_error(step: &Step, object: &Value) -> Option<String> {
 
 const SOPS_VALUE: &str = "ENC[AES256_GCM,data:";
 
-/// Other kinds may carry ciphertext on purpose, for an operator to decrypt.
+/// Finds a Secret that is still encrypted. Other kinds may carry ciphertext on purpose, for an operator to decrypt.
 pub fn lint_error(object: &Value) -> Option<String> {
     let has_ciphertext = |text: &str| {
         let decoded = binary::decode(text).unwrap_or_default();

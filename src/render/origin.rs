@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cluster::contact::Cluster;
 use crate::k8s::json::Json;
 use crate::k8s::object::SourceId;
-use crate::kubectl::outcome;
+use crate::kubectl::answer;
 use crate::steps::input::Input;
 use crate::steps::step::Step;
 use crate::sys::private_dir;
@@ -40,7 +40,7 @@ fn look_up(cluster: &Cluster, step: &Step) -> Result<HashMap<SourceId, String>> 
         json!({"resources": [relative(&step.dir, &wrapper)], "buildMetadata": ["originAnnotations"]});
     std::fs::write(wrapper.join("kustomization.yaml"), kustomization.to_string())?;
     let rendered =
-        outcome::answer(cluster.connection.kubectl.kustomize(&wrapper, step, None, &cluster.cancel)?)?;
+        answer::answer(cluster.connection.kubectl.kustomize(&wrapper, step, None, &cluster.cancel)?)?;
     let objects = yaml::documents(&rendered).into_iter().flat_map(yaml::parse_like_kubectl);
     Ok(objects
         .filter_map(|object| Some((SourceId::of(&object), file_of(&object, &wrapper, step)?)))

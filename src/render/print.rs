@@ -8,7 +8,8 @@ use crate::k8s::kinds;
 use crate::output::yaml;
 use crate::render::summary::Summaries;
 
-/// Every step is rendered first, as a later one may have a Secret whose value an earlier one repeats.
+/// Prints the objects of every step. Every step is rendered first, as a later one may have a Secret whose value an
+/// earlier one repeats.
 pub fn print_objects(run: &RunContext, renders: Vec<Render>, summaries: &mut Summaries) -> Result<()> {
     let mut objects = Vec::new();
     for (index, render) in renders.into_iter().enumerate() {

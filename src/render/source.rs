@@ -40,12 +40,13 @@ impl AsRef<Value> for Document {
     }
 }
 
-/// `may_be_short` is set if a command leaves a process running that could have printed more.
+/// Gives the documents of a step. `may_be_truncated` is set if a command leaves a process running that could have
+/// printed more.
 pub fn documents(
     renderer: &Renderer,
     step: &Step,
     charts: &mut Charts,
-    may_be_short: &mut bool,
+    may_be_truncated: &mut bool,
 ) -> Result<Vec<Document>> {
     // An action may have written files since the run began.
     files::learn_names(&step.inputs, &renderer.cluster.events.secrets);
@@ -56,7 +57,7 @@ pub fn documents(
     let mut documents =
         if step.has_kustomization { run_kustomize(renderer, step, charts)? } else { Vec::new() };
     let mut manifests = manifests::read_all(&step.manifests)?;
-    manifests.iter().try_for_each(|manifest| refuse_short(renderer, manifest))?;
+    manifests.iter().try_for_each(|manifest| refuse_truncated(renderer, manifest))?;
     // A command gets a manifest as it is written, unless that has a variable to fill in.
     let must_parse = |manifest: &mut Manifest| step.commands.is_empty() || variables.are_in(&manifest.text);
     documents.extend(parse(&manifests.extract_if(.., must_parse).collect::<Vec<_>>())?);
@@ -69,7 +70,7 @@ pub fn documents(
         }
     }
     if !step.commands.is_empty() {
-        return render_through_commands(renderer, step, documents, &manifests, may_be_short);
+        return render_through_commands(renderer, step, documents, &manifests, may_be_truncated);
     }
     if documents.is_empty()
         && !renderer.cluster.options.files.is_empty()
@@ -80,13 +81,14 @@ pub fn documents(
     Ok(documents)
 }
 
-/// Until the commands have run, a manifest may be a template that does not parse.
+/// Pipes the sources through the `render` commands. Until the commands have run, a manifest may be a template that
+/// does not parse.
 fn render_through_commands(
     renderer: &Renderer,
     step: &Step,
     mut documents: Vec<Document>,
     manifests: &[Manifest],
-    may_be_short: &mut bool,
+    may_be_truncated: &mut bool,
 ) -> Result<Vec<Document>> {
     if renderer.is_offline {
         renderer.cluster.events.note(format!(
@@ -108,17 +110,17 @@ fn render_through_commands(
     let mut stream = Manifest { name: String::new(), text: texts.join("---\n"), if_empty: None };
     for (at, declared) in step.commands.iter().enumerate() {
         let needs_output = !stream.text.trim().is_empty() || at + 1 == step.commands.len();
-        stream = run_command(renderer, declared, stream.text, may_be_short)?;
+        stream = run_command(renderer, declared, stream.text, may_be_truncated)?;
         // A filter that gets nothing prints nothing, and a later command may still make the objects.
         if needs_output {
-            refuse_short(renderer, &stream)?;
+            refuse_truncated(renderer, &stream)?;
         }
     }
     parse(&[stream])
 }
 
 /// A source that came out short must not pass for one whose objects were removed.
-fn refuse_short(renderer: &Renderer, manifest: &Manifest) -> Result<()> {
+fn refuse_truncated(renderer: &Renderer, manifest: &Manifest) -> Result<()> {
     if let Some(fault) = manifest.if_empty
         && !renderer.cluster.options.force_inventory
         && manifest.objects().is_ok_and(|objects| objects.is_empty())
@@ -157,7 +159,7 @@ fn run_command(
     renderer: &Renderer,
     declared: &Declared<String>,
     stdin: String,
-    may_be_short: &mut bool,
+    may_be_truncated: &mut bool,
 ) -> Result<Manifest> {
     let Declared { item: command, file, placement } = declared;
     let environment = Environment::new(renderer.cluster, None, placement)?;
@@ -165,7 +167,7 @@ fn run_command(
     let finished =
         process.dir(file.parent().unwrap_or(file)).filter(stdin, MAX_SOURCE_BYTES, &renderer.cluster.cancel);
     let (finished, is_open) = finished.with_context(|| format!("the `render` command of {}", shown(file)))?;
-    *may_be_short |= is_open;
+    *may_be_truncated |= is_open;
     if is_open && renderer.removal == Removal::Prune {
         renderer.cluster.events.warn(format!(
             "nothing is pruned, as the `render` command of {} left a process running that could print more \

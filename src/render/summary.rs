@@ -19,7 +19,7 @@ pub struct RenderSummary {
     /// The names of `--image` that the step has.
     pub matched_images: HashSet<String>,
     /// A `render` command may have had more to print.
-    pub may_be_short: bool,
+    pub may_be_truncated: bool,
 }
 
 pub struct ObjectSummary {
@@ -49,7 +49,7 @@ impl RenderSummary {
             is_selected: is_selected(object, options),
             keep_mark: marks::against_delete(&object.value),
         };
-        Self { objects: objects.iter().map(summarize).collect(), matched_images, may_be_short: false }
+        Self { objects: objects.iter().map(summarize).collect(), matched_images, may_be_truncated: false }
     }
 
     /// An object whose scope `is_namespaced` cannot tell stands under both of the ids that it could have.

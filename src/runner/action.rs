@@ -32,7 +32,7 @@ struct ActionState {
 }
 
 impl Actions<'_> {
-    /// `proposal` gets each action that has work to do.
+    /// Runs the actions in order. `proposal` gets each action that has work to do.
     pub fn run(&self, proposal: &mut ChangeSet) -> Result<()> {
         let (step, events, total) = (self.step, self.cluster.events, self.step.actions.len());
         for (declared, number) in step.actions.iter().zip(1..) {

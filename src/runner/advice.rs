@@ -17,24 +17,24 @@ const STRING_MAPS: [&str; 5] = ["labels", "annotations", "matchLabels", "nodeSel
 const STORAGE: &str = "/spec/resources/requests/storage";
 
 /// The error's text, followed by what the user can do about it.
-pub fn explain(state: &Planned, error: &ApiError, options: &RunOptions) -> String {
-    let live = state.live().value().unwrap_or_default();
+pub fn explain(planned: &Planned, error: &ApiError, options: &RunOptions) -> String {
+    let live = planned.live().value().unwrap_or_default();
     let mut lines = vec![error.text.clone()];
     // For some kinds the server names only the fields that may change.
     if error.cause == Cause::Immutable && error.has(&Detail::SpecForbidden) && !live.is_null() {
-        let edited = drift::differing_spec_fields(state.source(), &live);
+        let edited = drift::differing_spec_fields(planned.source(), &live);
         if !edited.is_empty() {
             lines.push(format!("Edited: {}", edited.join(", ")));
         }
     }
-    lines.extend(grown_claim(state, &live).or_else(|| suggest_fix(state, error, &live)));
+    lines.extend(grown_claim(planned, &live).or_else(|| suggest_fix(planned, error, &live)));
     if error.cause == Cause::Immutable {
-        lines.extend(claims_to_resize(state, &live, options));
+        lines.extend(claims_to_resize(planned, &live, options));
     }
     lines.join("\n")
 }
 
-fn suggest_fix(state: &Planned, error: &ApiError, live: &Value) -> Option<String> {
+fn suggest_fix(planned: &Planned, error: &ApiError, live: &Value) -> Option<String> {
     Some(match error.cause {
         Cause::Immutable if let Some(loss) = cascade::own_loss(live) => never_recreated(&loss),
         Cause::Immutable => format!(
@@ -44,13 +44,13 @@ fn suggest_fix(state: &Planned, error: &ApiError, live: &Value) -> Option<String
         Cause::OwnedBy(_) => format!(
             "Remove the fields from the manifest, or take them with the label {MODE_LABEL}: serverside-force."
         ),
-        Cause::Conflict if state.object.pins_resource_version() => {
+        Cause::Conflict if planned.object.pins_resource_version() => {
             "Remove metadata.resourceVersion from the manifest.".into()
         }
         Cause::UnknownKind => {
             "Check the apiVersion and kind, or add its CRD to this step or to a dependency.".into()
         }
-        Cause::Other | Cause::Unavailable => return unquoted(state),
+        Cause::Other | Cause::Unavailable => return unquoted(planned),
         _ => return None,
     })
 }
@@ -66,8 +66,8 @@ fn size(claim: &Value) -> Option<i128> {
     quantity::of(claim.at(STORAGE))
 }
 
-fn grown_claim(state: &Planned, live: &Value) -> Option<String> {
-    let has_grown = state.object.id.group_kind() == kinds::PVC && size(live)? > size(state.source())?;
+fn grown_claim(planned: &Planned, live: &Value) -> Option<String> {
+    let has_grown = planned.object.id.group_kind() == kinds::PVC && size(live)? > size(planned.source())?;
     has_grown.then(|| {
         format!(
             "The PVC has grown to {} in the cluster, and cannot shrink. Put that size in the manifest.",
@@ -77,9 +77,9 @@ fn grown_claim(state: &Planned, live: &Value) -> Option<String> {
 }
 
 /// A StatefulSet's template says how large a new claim is, and does nothing for those that exist.
-pub fn claims_to_resize(state: &Planned, live: &Value, options: &RunOptions) -> Vec<String> {
+pub fn claims_to_resize(planned: &Planned, live: &Value, options: &RunOptions) -> Vec<String> {
     const TEMPLATES: &str = "/spec/volumeClaimTemplates";
-    let id = &state.object.id;
+    let id = &planned.object.id;
     let advice = |template: &Value| {
         let old = live.list(TEMPLATES).iter().find(|old| old.name() == template.name())?;
         if size(template)? <= size(old)? {
@@ -96,10 +96,10 @@ pub fn claims_to_resize(state: &Planned, live: &Value, options: &RunOptions) -> 
         );
         Some(format!("A new template does not resize the PVCs that exist. Run: {command}"))
     };
-    state.source().list(TEMPLATES).iter().filter_map(advice).collect()
+    planned.source().list(TEMPLATES).iter().filter_map(advice).collect()
 }
 
-fn unquoted(state: &Planned) -> Option<String> {
+fn unquoted(planned: &Planned) -> Option<String> {
     fn find<'a>(value: &'a Value, key: &str, is_config_map: bool) -> Option<&'a str> {
         let is_unquoted = |value: &Value| value.is_number() || value.is_boolean();
         let is_string_map = STRING_MAPS.contains(&key) || is_config_map && key == "data";
@@ -119,8 +119,9 @@ fn unquoted(state: &Planned) -> Option<String> {
         };
         in_map.or_else(|| value.list("").iter().find_map(in_item))
     }
-    let id = &state.object.id;
-    let searched = if kinds::has_built_in_fields(id) { state.source() } else { &state.source()["metadata"] };
+    let id = &planned.object.id;
+    let searched =
+        if kinds::has_built_in_fields(id) { planned.source() } else { &planned.source()["metadata"] };
     let key = find(searched, "", id.group_kind() == kinds::CONFIG_MAP)?;
     Some(format!("The value of {key} has to be a string. Put it in quotes."))
 }

@@ -25,24 +25,26 @@ type Guard = fn(StepContext, &Client, &Planned) -> Result<()>;
 const GUARDS: &[Guard] = &[listed_elsewhere, emptied_secret, undone_image, dropped_fields];
 
 pub fn refuse_losses(ctx: StepContext, client: &Client, objects: &mut [&mut Planned]) {
-    let updates = objects.iter_mut().filter(|state| state.is_write() && state.live().stored().is_some());
-    pool::REQUESTS.map(updates, |state| {
-        state.refusal =
-            GUARDS.iter().try_for_each(|guard| guard(ctx, client, state)).err().map(ApiError::other);
+    let updates =
+        objects.iter_mut().filter(|planned| planned.is_write() && planned.live().stored().is_some());
+    pool::REQUESTS.map(updates, |planned| {
+        planned.refusal =
+            GUARDS.iter().try_for_each(|guard| guard(ctx, client, planned)).err().map(ApiError::other);
     });
 }
 
-/// Two teams may have chosen the same name. An object that stays as it is can still move from one plan to another.
-fn listed_elsewhere(StepContext { run, .. }: StepContext, client: &Client, state: &Planned) -> Result<()> {
+/// Refuses a change to an object of another plan. Two teams may have chosen the same name. An object that stays as it
+/// is can still move from one plan to another.
+fn listed_elsewhere(StepContext { run, .. }: StepContext, client: &Client, planned: &Planned) -> Result<()> {
     if run.options.force_inventory {
         return Ok(());
     }
     let others = run.inventories.others(client, run.steps)?;
     let differs = || {
-        let [live, after] = changes::predicted_sides(state);
-        !state.has_same_source() && diff::sides(live, after).is_some()
+        let [live, after] = changes::predicted_sides(planned);
+        !planned.has_same_source() && diff::sides(live, after).is_some()
     };
-    match others.listing(&state.object.id, state.live().uid().unwrap_or_default()) {
+    match others.listing(&planned.object.id, planned.live().uid().unwrap_or_default()) {
         Ok(Some(other)) if differs() => bail!(
             "the inventory {other} of another plan lists it; change it in that plan, give yours another name, or \
              pass --force-inventory"
@@ -53,14 +55,15 @@ fn listed_elsewhere(StepContext { run, .. }: StepContext, client: &Client, state
 }
 
 /// A variable that a pipeline lacks, or a command that fails quietly, leaves an empty value behind.
-fn emptied_secret(StepContext { step, .. }: StepContext, _: &Client, state: &Planned) -> Result<()> {
-    if state.object.id.group_kind() != kinds::SECRET || step.variables.is_empty() && step.commands.is_empty()
+fn emptied_secret(StepContext { step, .. }: StepContext, _: &Client, planned: &Planned) -> Result<()> {
+    if planned.object.id.group_kind() != kinds::SECRET
+        || step.variables.is_empty() && step.commands.is_empty()
     {
         return Ok(());
     }
     let has_empty_variable = Variables::of(step).has_empty();
-    let live = state.live().value().unwrap_or_default();
-    for (key, value) in normalize::as_stored(&state.object.value).entries("/data") {
+    let live = planned.live().value().unwrap_or_default();
+    for (key, value) in normalize::as_stored(&planned.object.value).entries("/data") {
         let [old, new] =
             [&live["data"][key], value].map(|it| binary::decode(it.text("")).unwrap_or_default());
         let (old, new) = (old.trim_ascii(), new.trim_ascii());
@@ -78,13 +81,13 @@ fn emptied_secret(StepContext { step, .. }: StepContext, _: &Client, state: &Pla
 }
 
 /// A pipeline that sets the image of an app must not undo what another has set in a dependency.
-fn undone_image(ctx: StepContext, _: &Client, state: &Planned) -> Result<()> {
+fn undone_image(ctx: StepContext, _: &Client, planned: &Planned) -> Result<()> {
     let overrides = &ctx.run.options.images;
     if overrides.is_empty() || ctx.step.is_target {
         return Ok(());
     }
-    let live = state.live().value().filter(images::may_have_images).unwrap_or_default();
-    for [old, new] in images::other_changes(&live, &state.object.value, overrides) {
+    let live = planned.live().value().filter(images::may_have_images).unwrap_or_default();
+    for [old, new] in images::other_changes(&live, &planned.object.value, overrides) {
         // With no record, any image may have come from an --image.
         let store = ctx.run.inventories.store(ctx.step.index);
         ensure!(
@@ -96,9 +99,14 @@ fn undone_image(ctx: StepContext, _: &Client, state: &Planned) -> Result<()> {
     Ok(())
 }
 
-fn dropped_fields(ctx: StepContext, client: &Client, state: &Planned) -> Result<()> {
-    if state.object.id.group_kind() != kinds::CRD || ctx.run.options.delete_data {
+fn dropped_fields(ctx: StepContext, client: &Client, planned: &Planned) -> Result<()> {
+    if planned.object.id.group_kind() != kinds::CRD || ctx.run.options.delete_data {
         return Ok(());
     }
-    crd_fields::refuse_dropped_fields(ctx, client, &state.live().value().unwrap_or_default(), state.source())
+    crd_fields::refuse_dropped_fields(
+        ctx,
+        client,
+        &planned.live().value().unwrap_or_default(),
+        planned.source(),
+    )
 }

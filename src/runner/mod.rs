@@ -43,7 +43,7 @@ use crate::plan::outcome::{self, Outcome};
 use crate::plan::planned::{Planned, pick, positions};
 use crate::plan::tasks::{self, PlanOptions, Task};
 use crate::preview::pending::PendingWrites;
-use crate::preview::predict::DryRun;
+use crate::preview::predict::Predictor;
 use crate::preview::{dry_run, fields};
 use crate::sys::cancel::Cancelled;
 
@@ -89,7 +89,7 @@ pub fn execute(ctx: StepContext, writer: &Writer, plan: StepPlan, result: &mut S
     }
     runner.record(written, plan.settlement)?;
     result.changes.extend(report::changes(ctx, &runner.objects));
-    let is_fresh = &Cell::new(!runner.objects.iter().any(|state| state.is_write()));
+    let is_fresh = &Cell::new(!runner.objects.iter().any(|outcome| outcome.is_write()));
     check::run_all(&ctx.checks(&runner.objects, &runner.earlier_jobs, is_fresh), run.checks)
 }
 
@@ -141,11 +141,11 @@ impl Runner<'_> {
 
     fn refuse_unapproved(&self, members: &[usize]) -> Result<()> {
         let unapproved = self.gate.iter().flat_map(|gate| gate.unapproved(&self.objects, members));
-        let error = |state: &Outcome| {
+        let error = |outcome: &Outcome| {
             self.client.events.unapproved_change(
                 &self.ctx.step.name(),
-                &state.object.id,
-                changes::predicted_sides(state),
+                &outcome.object.id,
+                changes::predicted_sides(outcome),
             )
         };
         MultiError::result(unapproved.map(error).collect())
@@ -163,14 +163,14 @@ impl Runner<'_> {
         }
         client.events.progress(step, "trying the changes with a dry run");
         let sender = Sender::new(WriteClient::dry_run(client), step, self.sender.options);
-        let dry_run = DryRun { sender, replacer: &self.replacer, pending: &self.pending, view: None };
+        let predictor = Predictor { sender, replacer: &self.replacer, pending: &self.pending, view: None };
         let first_job = self
             .objects
             .iter()
             .filter(|it| it.is_hook_job() && it.is_pending_write())
             .map(|it| it.wave)
             .min();
-        for (at, predicted) in tried.iter().zip(dry_run.predict(&self.objects, &tried)) {
+        for (at, predicted) in tried.iter().zip(predictor.predict(&self.objects, &tried)) {
             // A hook may be there to delete the object whose immutable field changes.
             let follows_job = first_job.is_some_and(|wave| wave < predicted.wave);
             match predicted.error() {
@@ -215,7 +215,7 @@ impl Runner<'_> {
 
     fn write_deferred(&mut self, groups: &[Group]) -> Result<()> {
         let deferred = retry::deferred_groups(groups, &self.objects);
-        self.objects.iter_mut().filter(|state| state.is_deferred()).for_each(Outcome::clear);
+        self.objects.iter_mut().filter(|outcome| outcome.is_deferred()).for_each(Outcome::clear);
         for group in &deferred {
             if !outcome::has_failure(&self.objects) {
                 self.write_group(group, false)?;
@@ -235,7 +235,8 @@ impl Runner<'_> {
                 &self.objects,
                 self.wave,
             )?;
-            let members = positions(&self.objects, |state| state.wave == self.wave && !state.is_idle_hook());
+            let members =
+                positions(&self.objects, |outcome| outcome.wave == self.wave && !outcome.is_idle_hook());
             outcome::replan(&mut pick(&mut self.objects, &members), options, |plans| {
                 observe::refetch_live(client, options, plans);
                 observe::await_deletions(client, step, options, plans);
@@ -245,10 +246,13 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// Before any write: finds the earlier runs of the step's Jobs, if anything is going to wait for them.
+    /// Finds, before any write, the earlier runs of the step's Jobs, if anything is going to wait for them.
     fn find_earlier_jobs(&mut self) -> Result<()> {
-        let has_order =
-            || self.objects.iter().any(|state| state.is_write() && (state.wave > 0 || state.hook.is_some()));
+        let has_order = || {
+            self.objects
+                .iter()
+                .any(|outcome| outcome.is_write() && (outcome.wave > 0 || outcome.hook.is_some()))
+        };
         if self.ctx.run.checks.apply_to(self.ctx.step) || has_order() {
             self.earlier_jobs = check::earlier_jobs(self.client, self.objects.iter())?;
         }
@@ -280,7 +284,7 @@ impl Runner<'_> {
         });
         warnings::warn_of_remaining(self.sender.writes, &self.objects);
         let written =
-            report::failures(ctx, self.objects.iter().map(|state| (&**state, state.error())), written);
+            report::failures(ctx, self.objects.iter().map(|outcome| (&**outcome, outcome.error())), written);
         if written.as_ref().is_err_and(|error| !error.is::<Cancelled>())
             && let Err(error) = lifecycle::end_failed_step(&self.sender, &self.replacer, &mut self.objects)
         {

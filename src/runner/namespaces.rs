@@ -25,11 +25,13 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [Planned
     if missing.is_empty() {
         return Ok(());
     }
-    let is_missing = |state: &Planned| missing.contains(&state.object.id.namespace);
+    let is_missing = |planned: &Planned| missing.contains(&planned.object.id.namespace);
     // A preview cannot tell what an operator would do, just as with a kind that is not served.
     let may_wait = run.writer.is_some();
     let has_operator = may_wait
-        && objects.iter().any(|state| !is_missing(state) && may_be_operator(state.object.id.group_kind()));
+        && objects
+            .iter()
+            .any(|planned| !is_missing(planned) && may_be_operator(planned.object.id.group_kind()));
     let follows_operator = may_wait
         && summary::all_objects(&summaries[..step.index])
             .any(|object| may_be_operator(object.id.group_kind()));
@@ -37,15 +39,15 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [Planned
         let command = text::kubectl(run.options, &["create", "namespace", name]);
         let fault = format!("{}: the namespace {name} does not exist", step.name());
         let advice = format!("add it to the source, or run: {command}");
-        let has_project = objects.iter().any(|state| groups::is_project_for(&state.object.id, name));
+        let has_project = objects.iter().any(|planned| groups::is_project_for(&planned.object.id, name));
         if !has_project && (has_operator || follows_operator) {
             ctx.run.events.note(format!("{fault} yet; unless something in the plan creates it, {advice}"));
         }
         if has_project || has_operator {
             let awaited =
                 if has_project { AwaitedNamespace::FromProject } else { AwaitedNamespace::FromOperator };
-            for state in objects.iter_mut().filter(|state| state.object.id.namespace == *name) {
-                state.awaited_namespace = Some(awaited);
+            for planned in objects.iter_mut().filter(|planned| planned.object.id.namespace == *name) {
+                planned.awaited_namespace = Some(awaited);
             }
         } else if !may_wait {
             // The preview goes on, and fails for each object, so that it reports the other errors too.
@@ -60,8 +62,8 @@ pub fn refuse_or_await(ctx: StepContext, client: &Client, objects: &mut [Planned
 /// Refuses each object whose kind is not served, unless something in the plan could bring it.
 pub fn refuse_unknown_kinds(steps: &[Step], summaries: &Summaries, own: &Step, objects: &mut [Planned]) {
     let may_bring = |kind: (&str, &str)| may_be_operator(kind) || kind == kinds::API_SERVICE;
-    let is_unknown = |state: &Planned| {
-        matches!(state.live(), Live::Unserved(_)) && state.is_unserved() && !state.awaits_planned_crd()
+    let is_unknown = |planned: &Planned| {
+        matches!(planned.live(), Live::Unserved(_)) && planned.is_unserved() && !planned.awaits_planned_crd()
     };
     // A step that does not depend on this one may run beside it.
     let mut follows = Vec::new();
@@ -74,20 +76,21 @@ pub fn refuse_unknown_kinds(steps: &[Step], summaries: &Summaries, own: &Step, o
             !step.actions.is_empty()
                 || summary.as_ref().is_none_or(|it| it.objects.iter().any(|it| may_bring(it.id.group_kind())))
         })
-        || objects.iter().any(|state| !is_unknown(state) && may_bring(state.object.id.group_kind()));
-    for state in objects.iter_mut().filter(|state| !may_come && is_unknown(state)) {
-        state.refusal = state.read_error().cloned();
+        || objects.iter().any(|planned| !is_unknown(planned) && may_bring(planned.object.id.group_kind()));
+    for planned in objects.iter_mut().filter(|planned| !may_come && is_unknown(planned)) {
+        planned.refusal = planned.read_error().cloned();
     }
 }
 
 fn find_missing(ctx: StepContext, client: &Client, objects: &[Planned]) -> Vec<String> {
-    let new = objects.iter().filter(|state| matches!(state.live(), Live::Missing) && !state.is_idle_hook());
-    let mut names: BTreeSet<_> = new.map(|state| state.object.id.namespace.as_str()).collect();
-    for state in objects {
-        let id = &state.object.id;
+    let new =
+        objects.iter().filter(|planned| matches!(planned.live(), Live::Missing) && !planned.is_idle_hook());
+    let mut names: BTreeSet<_> = new.map(|planned| planned.object.id.namespace.as_str()).collect();
+    for planned in objects {
+        let id = &planned.object.id;
         if id.group_kind() == kinds::NAMESPACE {
             names.remove(id.name.as_str());
-        } else if state.live().uid().is_some() {
+        } else if planned.live().uid().is_some() {
             names.remove(id.namespace.as_str());
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::check::readiness::{self, Facts};
+use crate::check::readiness::{self, ReadinessHints};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::Client;
 use crate::cluster::discovery;
@@ -29,27 +29,27 @@ pub fn fetch_live(client: &Client, objects: Vec<SourceObject>, options: &ChangeO
     client.kinds.expect_crds(&objects);
     let observed = observe(client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
     // Comparing is real work where a step has large CRDs.
-    let state =
+    let planned =
         |(object, (id, observed)): (SourceObject, _)| Planned::new(object.with_id(id), observed, options);
-    pool::CORES.map(objects.into_iter().zip(observed), state)
+    pool::CORES.map(objects.into_iter().zip(observed), planned)
 }
 
 /// Reads the objects again, and decides their changes anew.
 pub fn refetch_live(client: &Client, options: &ChangeOptions, objects: &mut [&mut Planned]) {
-    let observed = observe(client, &Vec::from_iter(objects.iter().map(|state| &state.object.value)));
-    for (state, (id, observed)) in objects.iter_mut().zip(observed) {
-        state.observe(id, observed, options);
+    let observed = observe(client, &Vec::from_iter(objects.iter().map(|planned| &planned.object.value)));
+    for (planned, (id, observed)) in objects.iter_mut().zip(observed) {
+        planned.observe(id, observed, options);
     }
 }
 
-/// For `--checks-only` and `--delete`, which need to know only where the objects are.
+/// Finds only where the objects are, which is all that `--checks-only` and `--delete` need.
 pub fn resolve_without_reading(client: &Client, objects: Vec<SourceObject>) -> Vec<Planned> {
     client.kinds.expect_crds(&objects);
     let observed = locate(client, &Vec::from_iter(objects.iter().map(|object| &object.value)));
-    let state = |(object, (id, observed)): (SourceObject, _)| {
+    let planned = |(object, (id, observed)): (SourceObject, _)| {
         Planned::new(object.with_id(id), observed, &ChangeOptions::default())
     };
-    objects.into_iter().zip(observed).map(state).collect()
+    objects.into_iter().zip(observed).map(planned).collect()
 }
 
 fn observe(client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
@@ -81,7 +81,7 @@ fn locate(client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
             Ok(resource) => (Some(resource), Live::Unknown(ApiError::other("it was not read"))),
             Err(error) => (None, Err(error).into()),
         };
-        let observed = Observed { resource, planned: client.kinds.expected(&gvk), live };
+        let observed = Observed { resource, defined: client.kinds.expected(&gvk), live };
         let is_namespaced = client.kinds.is_namespaced(source.api_version(), source.kind());
         (SourceId::of(source).resolve(is_namespaced.unwrap_or(true), client.namespace()), observed)
     };
@@ -91,9 +91,9 @@ fn locate(client: &Client, sources: &[&Value]) -> Vec<(ObjectId, Observed)> {
 /// Refuses each object that cannot be written as it was read.
 pub fn refuse_unwritable(objects: &mut [&mut Planned]) {
     let mut seen = HashSet::new();
-    for state in objects {
-        let id = &state.object.id;
-        let refusal = match state.live() {
+    for planned in objects {
+        let id = &planned.object.id;
+        let refusal = match planned.live() {
             _ if !seen.insert(id.clone()) => {
                 ApiError::other("it is rendered twice, once with its namespace and once without")
             }
@@ -103,30 +103,30 @@ pub fn refuse_unwritable(objects: &mut [&mut Planned]) {
                 error.clone()
             }
             Live::Unknown(error)
-                if state.hook.is_some() || !state.is_unserved() && state.read_error().is_some() =>
+                if planned.hook.is_some() || !planned.is_unserved() && planned.read_error().is_some() =>
             {
                 error.clone()
             }
             _ => continue,
         };
-        state.refusal = Some(refusal);
+        planned.refusal = Some(refusal);
     }
 }
 
 /// An apply to an object that is being deleted reports success, and then the object goes.
 pub fn await_deletions(client: &Client, step: &Step, options: &ChangeOptions, objects: &mut [&mut Planned]) {
     let going = Vec::from_iter(
-        objects.iter().filter(|state| state.live().is_being_deleted() && !state.is_idle_hook()),
+        objects.iter().filter(|planned| planned.live().is_being_deleted() && !planned.is_idle_hook()),
     );
     let Some(first) = going.first() else { return };
-    for state in &going {
-        client.events.note(format!("{} is being deleted; waiting until it is gone", state.object.id));
+    for planned in &going {
+        client.events.note(format!("{} is being deleted; waiting until it is gone", planned.object.id));
     }
     client.events.progress(step, format!("waiting until {} is gone", first.object.id));
     let mut stuck =
-        watch::await_gone(client, &Vec::from_iter(going.iter().filter_map(|state| state.address())));
-    for state in objects.iter_mut() {
-        state.refusal = stuck.remove(&state.object.id).or(state.refusal.take());
+        watch::await_gone(client, &Vec::from_iter(going.iter().filter_map(|planned| planned.address())));
+    for planned in objects.iter_mut() {
+        planned.refusal = stuck.remove(&planned.object.id).or(planned.refusal.take());
     }
     // A Namespace or a CRD takes other objects with it.
     refetch_live(client, options, objects);
@@ -141,12 +141,13 @@ pub fn await_kinds(
     is_awaited: fn(&Planned) -> bool,
 ) -> Result<()> {
     let mut backoff = Backoff::polling(step.timeout, &client.cancel);
-    let mut waiting =
-        Vec::from_iter(objects.iter_mut().map(|state| &mut **state).filter(|state| is_awaited(state)));
+    let mut waiting = Vec::from_iter(
+        objects.iter_mut().map(|planned| &mut **planned).filter(|planned| is_awaited(planned)),
+    );
     await_crds(client, &waiting, backoff.remaining())?;
     loop {
         refetch_live(client, options, &mut waiting);
-        waiting.retain(|state| is_awaited(state));
+        waiting.retain(|planned| is_awaited(planned));
         let Some(first) = waiting.first() else { return Ok(()) };
         client.events.progress(step, format!("waiting until {} is served", first.object.id.kind));
         if let Some(error) = first.read_error()
@@ -158,8 +159,8 @@ pub fn await_kinds(
             break;
         }
     }
-    for state in waiting {
-        state.refusal = state.read_error().cloned();
+    for planned in waiting {
+        planned.refusal = planned.read_error().cloned();
     }
     Ok(())
 }
@@ -167,11 +168,11 @@ pub fn await_kinds(
 /// Waits until the plan's CRDs for these objects are established, or have failed to be.
 fn await_crds(client: &Client, objects: &[&mut Planned], timeout: Duration) -> Result<()> {
     let ids: BTreeSet<_> =
-        objects.iter().filter_map(|state| Some(state.planned_resource()?.crd_id())).collect();
+        objects.iter().filter_map(|planned| Some(planned.planned_resource()?.crd_id())).collect();
     let crds = kinds::resource(kinds::CRD);
     let addresses: Vec<_> = ids.iter().map(|id| (id, &crds)).collect();
     watch::until_ready(client, &addresses, timeout, |_, live| match live.value() {
-        Some(crd) => readiness::status(&crd, Facts::default()),
+        Some(crd) => readiness::status(&crd, ReadinessHints::default()),
         // Discovery has the last word.
         None => Readiness::Ready(String::new()),
     })?;

@@ -52,19 +52,19 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     let mut objects = read(ctx, client, objects, &options);
     run.cancel.check()?;
     options.from_helm = takeover::read(client, step, summaries, &charts.releases, &objects)?;
-    for state in objects.iter_mut().filter(|state| options.from_helm.contains_key(&state.object.id)) {
-        state.replace_source(state.object.value.clone(), &options);
+    for planned in objects.iter_mut().filter(|planned| options.from_helm.contains_key(&planned.object.id)) {
+        planned.replace_source(planned.object.value.clone(), &options);
     }
     let mut left_out = observe::resolve_without_reading(client, unselected);
     if step.restarts_on_config_change {
         let others = left_out.iter_mut().filter(|it| restarts::is_config(it) || restarts::is_workload(it));
         observe::refetch_live(client, &options, &mut Vec::from_iter(others));
-        for state in objects.iter().chain(&left_out).filter(|it| restarts::is_config(it)) {
-            if let Live::Unknown(error) = state.live() {
+        for planned in objects.iter().chain(&left_out).filter(|it| restarts::is_config(it)) {
+            if let Live::Unknown(error) = planned.live() {
                 bail!(
                     "{}: restartOnConfigChange has to read {}: {error}",
                     step.name(),
-                    state.object.id.located()
+                    planned.object.id.located()
                 );
             }
         }
@@ -90,8 +90,8 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
         restarts::advance_revisions(&mut objects, &left_out, &options);
     }
     let settlement = hooks.schedule(&options, &mut objects, &left_out)?;
-    for state in objects.iter_mut().filter(|state| state.is_write()) {
-        state.refusal = refusals.get(&state.object.id).cloned();
+    for planned in objects.iter_mut().filter(|planned| planned.is_write()) {
+        planned.refusal = refusals.get(&planned.object.id).cloned();
     }
     // A status only tells how things stand, so nothing in it could be lost.
     if run.view != Some(View::Status) {
@@ -104,10 +104,10 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     }
     lock::refuse_wrong_directory(ctx, client)?;
     warnings::warn_of_other_images(client, step, &objects);
-    warnings::warn_of_moved_accounts(client, objects.iter().map(|state| &state.object));
+    warnings::warn_of_moved_accounts(client, objects.iter().map(|planned| &planned.object));
     objects
         .iter()
-        .filter_map(|state| options.autoscaled.warning(&state.object))
+        .filter_map(|planned| options.autoscaled.warning(&planned.object))
         .for_each(|it| run.events.warn(it));
     Ok(StepPlan { objects, options, settlement })
 }

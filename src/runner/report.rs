@@ -14,7 +14,7 @@ use crate::hooks::annotations::Phase;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::{Object, ObjectId};
-use crate::kubectl::outcome as answers;
+use crate::kubectl::answer;
 use crate::plan::groups::Group;
 use crate::plan::outcome::Done;
 use crate::plan::outcome::Outcome;
@@ -38,9 +38,10 @@ pub fn begin_group<'a>(
     let objects = Vec::from_iter(group.members.iter().map(|at| &all[*at]));
     events.emit(step.index, Event::Group(group.mode));
     note_oversize(events, &objects);
-    let report = |state: &'a Outcome| {
-        let (done, hook) = (state.done()?, state.hook.as_ref().and_then(|hook| hook.due).map(Phase::word));
-        Some((state, done, ObjectReport { hook, ..report_of(&state.object, done.action) }))
+    let report = |outcome: &'a Outcome| {
+        let (done, hook) =
+            (outcome.done()?, outcome.hook.as_ref().and_then(|hook| hook.due).map(Phase::word));
+        Some((outcome, done, ObjectReport { hook, ..report_of(&outcome.object, done.action) }))
     };
     objects.into_iter().filter_map(report).collect()
 }
@@ -53,11 +54,11 @@ pub fn lines(events: &Events, step: &Step, group: &Group, all: &[Outcome], is_dr
         .iter()
         .filter_map(|at| deletion_line(&all[*at]))
         .for_each(|line| events.emit_line(step.index, line));
-    for (state, done, report) in reports {
+    for (outcome, done, report) in reports {
         let line = done
             .line
             .clone()
-            .or_else(|| answers::line_for_action(&state.object.id, group.mode, done.action, is_dry_run));
+            .or_else(|| answer::line_for_action(&outcome.object.id, group.mode, done.action, is_dry_run));
         events.emit(step.index, Event::Object(ObjectReport { line, ..report }));
     }
 }
@@ -68,16 +69,19 @@ pub fn changes(ctx: StepContext, objects: &[Outcome]) -> StepChanges {
     let all_keys = ctx.earlier.changed_keys.clone().into_iter().chain(changed_keys.clone()).collect();
     objects
         .iter()
-        .filter_map(|state| stale_env::note(state, &all_keys, ctx.run.options))
+        .filter_map(|outcome| stale_env::note(outcome, &all_keys, ctx.run.options))
         .for_each(|note| ctx.run.events.note(note));
-    let changed =
-        objects.iter().filter(|state| state.has_changed()).map(|state| state.object.id.clone()).collect();
+    let changed = objects
+        .iter()
+        .filter(|outcome| outcome.has_changed())
+        .map(|outcome| outcome.object.id.clone())
+        .collect();
     StepChanges { changed_keys, changed, ..StepChanges::default() }
 }
 
 fn note_oversize(events: &Events, objects: &[&Outcome]) {
-    let is_oversize = |state: &&&Outcome| {
-        state.has_changed() && state.change().write().is_some_and(|write| write.is_oversize)
+    let is_oversize = |outcome: &&&Outcome| {
+        outcome.has_changed() && outcome.change().write().is_some_and(|write| write.is_oversize)
     };
     let [first, others @ ..] = &Vec::from_iter(objects.iter().filter(is_oversize))[..] else { return };
     let how = if first.command().is_some_and(|it| it.is_server_side()) {
@@ -97,17 +101,17 @@ fn note_oversize(events: &Events, objects: &[&Outcome]) {
 }
 
 /// A preview that could not validate a replacement has not tried its delete either.
-fn deletion_line(state: &Outcome) -> Option<String> {
-    let is_replaced = state.done().is_some_and(|done| done.action == ObjectAction::Replaced);
-    state
+fn deletion_line(outcome: &Outcome) -> Option<String> {
+    let is_replaced = outcome.done().is_some_and(|done| done.action == ObjectAction::Replaced);
+    outcome
         .deletion()
         .map(Into::into)
-        .or_else(|| is_replaced.then(|| answers::deleted_line(&state.object.id, true)))
+        .or_else(|| is_replaced.then(|| answer::deleted_line(&outcome.object.id, true)))
 }
 
 /// Fails if the planner has refused an object.
 pub fn refusals(ctx: StepContext, objects: &[Planned]) -> Result<()> {
-    failures(ctx, objects.iter().map(|state| (state, state.refusal.as_ref())), Ok(()))
+    failures(ctx, objects.iter().map(|outcome| (outcome, outcome.refusal.as_ref())), Ok(()))
 }
 
 /// The errors of the failed objects, each with its source file, and then that of the step as a whole.
@@ -116,17 +120,17 @@ pub fn failures<'a>(
     objects: impl Iterator<Item = (&'a Planned, Option<&'a ApiError>)>,
     result: Result<()>,
 ) -> Result<()> {
-    let failed = Vec::from_iter(objects.filter_map(|(state, error)| Some((state, error?))));
+    let failed = Vec::from_iter(objects.filter_map(|(outcome, error)| Some((outcome, error?))));
     if result.is_ok() && failed.is_empty() {
         return Ok(());
     }
     ctx.run.cancel.check()?;
     let origins = LazyCell::new(|| Origins::of(ctx.run.cluster, ctx.step));
     let mut errors = Vec::new();
-    for (state @ Planned { object, .. }, error) in failed {
-        let lines = [advice::explain(state, error, ctx.run.options)]
+    for (outcome @ Planned { object, .. }, error) in failed {
+        let lines = [advice::explain(outcome, error, ctx.run.options)]
             .into_iter()
-            .chain(node_port_advice(ctx, state, error));
+            .chain(node_port_advice(ctx, outcome, error));
         let text = lines.collect::<Vec<_>>().join("\n");
         let text = if text.contains('\n') { format!("\n{}", indented(&text)) } else { format!(" {text}") };
         let message = format!(
@@ -148,11 +152,11 @@ pub fn failures<'a>(
 }
 
 /// Names the Service that has the node port which an object was refused for.
-fn node_port_advice(ctx: StepContext, state: &Planned, error: &ApiError) -> Option<String> {
+fn node_port_advice(ctx: StepContext, outcome: &Planned, error: &ApiError) -> Option<String> {
     let Some(Detail::NodePortTaken(port)) = error.detail else { return None };
     let client = ctx.run.cluster.connected_client()?;
     let services =
-        client.list_visible(&kinds::resource(kinds::SERVICE), &state.object.id.namespace, &[]).ok()?;
+        client.list_visible(&kinds::resource(kinds::SERVICE), &outcome.object.id.namespace, &[]).ok()?;
     let holder = services
         .iter()
         .find(|service| service.list("/spec/ports").iter().any(|held| held["nodePort"] == port))?;

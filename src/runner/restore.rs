@@ -12,10 +12,10 @@ use crate::k8s::params::WriteParams;
 use crate::plan::groups::Group;
 use crate::plan::outcome;
 use crate::plan::outcome::Outcome;
-use crate::prune::neighbours;
+use crate::prune::owners;
 
-/// No earlier read counts after a delete, so the pending objects of the wave are also read again. A later wave is read
-/// at its turn.
+/// Brings back what the deletes of a batch have taken. No earlier read counts after a delete, so the pending objects
+/// of the wave are also read again. A later wave is read at its turn.
 pub fn after_deletes(sender: &Sender, objects: &mut [Outcome], batch: &[usize], group: &Group) {
     let writes = sender.writes;
     let deleted: Vec<_> = batch.iter().copied().filter(|at| objects[*at].deletion().is_some()).collect();
@@ -25,8 +25,10 @@ pub fn after_deletes(sender: &Sender, objects: &mut [Outcome], batch: &[usize], 
     deleted.iter().for_each(|at| restore_old_object(writes, &mut objects[*at]));
     for at in deleted {
         let owner = objects[at].object.id.kubectl_name();
-        for copy in objects[at].cascade.as_ref().map(|cascade| cascade.tied.clone()).unwrap_or_default() {
-            let own = objects.iter().position(|state| state.object.id == ObjectId::of(&copy));
+        for copy in
+            objects[at].cascade.as_ref().map(|cascade| cascade.deleted_together.clone()).unwrap_or_default()
+        {
+            let own = objects.iter().position(|outcome| outcome.object.id == ObjectId::of(&copy));
             let is_to_come = |at: &usize| {
                 objects[*at].is_pending() || group.members.contains(at) && !objects[*at].change().is_write()
             };
@@ -39,43 +41,43 @@ pub fn after_deletes(sender: &Sender, objects: &mut [Outcome], batch: &[usize], 
     }
     let wave = objects[batch[0]].wave;
     sender.read_again(&mut Vec::from_iter(
-        objects.iter_mut().filter(|state| state.is_pending() && state.wave == wave),
+        objects.iter_mut().filter(|outcome| outcome.is_pending() && outcome.wave == wave),
     ));
 }
 
 /// Puts the old object back if the create has failed after its delete.
-fn restore_old_object(writes: WriteClient, state: &mut Outcome) {
-    let (Some(error), Some(old)) = (state.error().cloned(), state.deleted_object()) else { return };
+fn restore_old_object(writes: WriteClient, outcome: &mut Outcome) {
+    let (Some(error), Some(old)) = (outcome.error().cloned(), outcome.deleted_object()) else { return };
     let restored = if replacement::runs_once(&old) { None } else { Some(create_again(writes, &old)) };
-    state.is_restored |= restored == Some(Ok(true));
+    outcome.is_restored |= restored == Some(Ok(true));
     let fate = match restored {
         None => "is not put back, as that would run it again".into(),
         Some(Ok(true)) => "has been put back".into(),
         Some(Ok(false)) => return,
         Some(Err(failure)) => format!("could not be put back: {failure}"),
     };
-    state.fail(error.reworded(format!("{error}\nThe old object was deleted, and {fate}.")));
+    outcome.fail(error.reworded(format!("{error}\nThe old object was deleted, and {fate}.")));
 }
 
 /// Puts back an object that the cluster has deleted with another. `state` takes the outcome.
-fn restore_tied_object(writes: WriteClient, state: &mut Outcome, copy: &Value, owner: &str) {
+fn restore_tied_object(writes: WriteClient, outcome: &mut Outcome, copy: &Value, owner: &str) {
     let collected = format!("{} was garbage-collected with {owner}", ObjectId::of(copy).located());
     match create_again(writes, copy) {
         Ok(true) => {
             writes.client.events.note(format!("{collected}, and has been recreated"));
-            state.is_restored = true;
+            outcome.is_restored = true;
         }
         Ok(false) => {}
         Err(error) => {
-            state.fail(ApiError::other(format!("{collected}, and could not be recreated: {error}")))
+            outcome.fail(ApiError::other(format!("{collected}, and could not be recreated: {error}")))
         }
     }
 }
 
-/// `false` if the name is taken.
+/// Creates an object from its copy, and gives `false` if the name is taken.
 fn create_again(writes: WriteClient, old: &Value) -> ApiResult<bool> {
     let client = writes.client;
-    let (id, resource) = (ObjectId::of(old), neighbours::resource_of(client, old)?);
+    let (id, resource) = (ObjectId::of(old), owners::resource_of(client, old)?);
     match client.backoff().retry(|| {
         writes.create((&id, &resource), &replacement::without_server_fields(old), &WriteParams::OWN)
     }) {

@@ -20,27 +20,27 @@ pub enum Next {
     Fail,
 }
 
-pub fn after_error(state: &Outcome, error: &ApiError, options: &ChangeOptions) -> Next {
-    if let Some(change) = fallback(state, error, options) {
+pub fn after_error(outcome: &Outcome, error: &ApiError, options: &ChangeOptions) -> Next {
+    if let Some(change) = fallback(outcome, error, options) {
         return Next::Fallback(change);
     }
     let may_pass = match error.cause {
-        _ if state.awaits_namespace(error) => true,
-        Cause::Conflict => !state.object.pins_resource_version(),
+        _ if outcome.awaits_namespace(error) => true,
+        Cause::Conflict => !outcome.object.pins_resource_version(),
         Cause::AlreadyExists | Cause::Unavailable | Cause::Connection => true,
         // kubectl may not have seen a new CRD yet. A kind that the plugin has not seen either has had its wait.
-        Cause::UnknownKind => !state.is_unserved(),
+        Cause::UnknownKind => !outcome.is_unserved(),
         // The quota's controller has yet to notice that the old object is gone.
         Cause::Forbidden => {
-            state.deletion().is_some() && matches!(error.detail, Some(Detail::QuotaExceeded { .. }))
+            outcome.deletion().is_some() && matches!(error.detail, Some(Detail::QuotaExceeded { .. }))
         }
         _ => false,
     };
     if may_pass { Next::Retry } else { Next::Fail }
 }
 
-fn fallback(state: &Outcome, error: &ApiError, options: &ChangeOptions) -> Option<Change> {
-    let live = state.live().value().unwrap_or_default();
+fn fallback(outcome: &Outcome, error: &ApiError, options: &ChangeOptions) -> Option<Change> {
+    let live = outcome.live().value().unwrap_or_default();
     let with_command =
         |write: &Write, command| Some(Change::Send(Box::new(Write { command, ..write.clone() })));
     let are_ours = |managers: &[String]| {
@@ -48,7 +48,7 @@ fn fallback(state: &Outcome, error: &ApiError, options: &ChangeOptions) -> Optio
             && managers.iter().all(|manager| managed_fields::is_our_earlier_write(manager, &live))
     };
     let may_recreate = options.recreate_immutable && !live.is_null() && cascade::own_loss(&live).is_none();
-    match (&error.cause, state.change()) {
+    match (&error.cause, outcome.change()) {
         (Cause::NeedsSchema, Change::Send(write)) if *write.command == APPLY => {
             with_command(write, &APPLY_WITH_SCHEMA)
         }
@@ -58,36 +58,36 @@ fn fallback(state: &Outcome, error: &ApiError, options: &ChangeOptions) -> Optio
             with_command(write, &FORCE)
         }
         (Cause::Immutable, Change::Send(_) | Change::Put(_)) if may_recreate => {
-            Some(change::recreation(&state.object, &live, &options.autoscaled))
+            Some(change::recreation(&outcome.object, &live, &options.autoscaled))
         }
         _ => None,
     }
 }
 
-/// For an object that has been read again after a real write, which may have landed although it got no answer.
-pub fn after_reread(state: &mut Outcome, before: &Outcome) {
-    let has_landed = || match state.change() {
+/// Decides what follows a real write that got no answer and may have landed, once the object has been read again.
+pub fn after_reread(outcome: &mut Outcome, before: &Outcome) {
+    let has_landed = || match outcome.change() {
         Change::Unchanged => true,
         Change::Leave | Change::Replace(_) => {
-            state.live().uid() != before.live().uid() && state.has_same_source()
+            outcome.live().uid() != before.live().uid() && outcome.has_same_source()
         }
         Change::Send(_) | Change::Put(_) => false,
     };
-    if state.live().is_being_deleted() {
-        state.fail(ApiError::new(Cause::Conflict, "it is being deleted"));
+    if outcome.live().is_being_deleted() {
+        outcome.fail(ApiError::new(Cause::Conflict, "it is being deleted"));
     } else if has_landed() {
-        state.succeed(before.expected_action(), None);
+        outcome.succeed(before.expected_action(), None);
     } else {
-        state.clear();
+        outcome.clear();
     }
 }
 
 /// Whether only a webhook blocks the object, and the step has yet to write that webhook or its server.
-pub fn awaits_repair(state: &Outcome, pending_writes: &PendingWrites) -> bool {
-    state.deletion().is_none()
-        && state.error().is_some_and(|error| {
+pub fn awaits_repair(outcome: &Outcome, pending_writes: &PendingWrites) -> bool {
+    outcome.deletion().is_none()
+        && outcome.error().is_some_and(|error| {
             matches!(error.detail, Some(Detail::WebhookFailed { .. }))
-                && pending_writes.would_resolve(&state.object, error)
+                && pending_writes.would_resolve(&outcome.object, error)
         })
 }
 
@@ -108,12 +108,12 @@ pub fn deferred_groups(groups: &[Group], objects: &[Outcome]) -> Vec<Group> {
 }
 
 /// Whether it is a one-off Job or Pod that needs an object which has been set aside.
-fn awaits_deferred(state: &Outcome, objects: &[Outcome]) -> bool {
-    if !groups::is_one_off(&state.object) || !state.is_pending_write() {
+fn awaits_deferred(outcome: &Outcome, objects: &[Outcome]) -> bool {
+    if !groups::is_one_off(&outcome.object) || !outcome.is_pending_write() {
         return false;
     }
     let rendered: Vec<_> = objects.iter().map(|other| &other.object).collect();
-    let needs = references::with_grants(&state.object, &rendered);
+    let needs = references::with_grants(&outcome.object, &rendered);
     objects.iter().any(|other| other.is_deferred() && needs.contains(&other.object.id))
 }
 
@@ -122,16 +122,16 @@ mod tests {
     use super::*;
     use crate::report::ObjectAction;
 
-    fn state(kind: &str, metadata: &str, manager: &str) -> Outcome {
+    fn outcome(kind: &str, metadata: &str, manager: &str) -> Outcome {
         let object =
             |metadata: &str| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a, {metadata}}}}}");
         let live = object(&format!("uid: u, managedFields: [{{manager: {manager}}}]"));
         Outcome::from_yaml(&object(metadata), Some(&live))
     }
 
-    fn next(state: &Outcome, cause: Cause, recreate_immutable: bool) -> String {
+    fn next(outcome: &Outcome, cause: Cause, recreate_immutable: bool) -> String {
         let options = ChangeOptions { recreate_immutable, ..ChangeOptions::default() };
-        match after_error(state, &ApiError::new(cause, ""), &options) {
+        match after_error(outcome, &ApiError::new(cause, ""), &options) {
             Next::Fallback(Change::Send(write)) => write.command.args.join(" "),
             Next::Fallback(Change::Replace(_)) => "Replace".into(),
             other => format!("{other:?}"),
@@ -140,9 +140,9 @@ mod tests {
 
     #[test]
     fn each_error_is_retried_worked_around_or_final() {
-        let plain = state("ConfigMap", "", "other");
-        let pinned = state("ConfigMap", "resourceVersion: '1'", "other");
-        let server_side = state("ConfigMap", "labels: {yolean.se/converge-mode: serverside}", "other");
+        let plain = outcome("ConfigMap", "", "other");
+        let pinned = outcome("ConfigMap", "resourceVersion: '1'", "other");
+        let server_side = outcome("ConfigMap", "labels: {yolean.se/converge-mode: serverside}", "other");
         let owned_by = |managers: &str| Cause::OwnedBy(managers.split(' ').map(Into::into).collect());
         let table = [
             (&plain, Cause::Conflict, "Retry"),
@@ -159,8 +159,8 @@ mod tests {
             (&server_side, owned_by("kubectl-client-side-apply"), &FORCE.args.join(" ")),
             (&server_side, owned_by("kubectl-client-side-apply kubectl-patch"), "Fail"),
         ];
-        for (state, cause, expected) in table {
-            assert_eq!(next(state, cause.clone(), false), expected, "{cause:?}");
+        for (outcome, cause, expected) in table {
+            assert_eq!(next(outcome, cause.clone(), false), expected, "{cause:?}");
         }
     }
 
@@ -168,13 +168,18 @@ mod tests {
     fn a_write_with_no_answer_counts_as_done_if_the_next_read_shows_it() {
         let source = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {yolean.se/converge-mode: create}}}";
         let applied = serde_json::to_string(&crate::testing::yaml(source).to_string()).unwrap();
-        let live = |metadata: &str| source.replace("name: a", &format!("name: a, uid: u, {metadata}"));
+        let live = |metadata: &str| {
+            source.replace(
+                "name: a",
+                &format!("name: a, uid: u, managedFields: [{{manager: kubectl-create}}], {metadata}"),
+            )
+        };
         let ours =
             live(&format!("annotations: {{kubectl.kubernetes.io/last-applied-configuration: {applied}}}"));
         let end = |live: Option<&str>| {
-            let mut state = Outcome::from_yaml(source, live);
-            after_reread(&mut state, &Outcome::from_yaml(source, None));
-            (state.done().map(|done| done.action), state.error().is_some())
+            let mut outcome = Outcome::from_yaml(source, live);
+            after_reread(&mut outcome, &Outcome::from_yaml(source, None));
+            (outcome.done().map(|done| done.action), outcome.error().is_some())
         };
         assert_eq!(end(None), (None, false));
         assert_eq!(end(Some(&ours)), (Some(ObjectAction::Created), false));
@@ -184,7 +189,7 @@ mod tests {
     #[test]
     fn the_flag_recreates_only_what_holds_no_data() {
         for (kind, expected) in [("ConfigMap", "Replace"), ("PersistentVolumeClaim", "Fail")] {
-            assert_eq!(next(&state(kind, "", "other"), Cause::Immutable, true), expected);
+            assert_eq!(next(&outcome(kind, "", "other"), Cause::Immutable, true), expected);
         }
     }
 
@@ -192,8 +197,8 @@ mod tests {
     fn a_full_quota_is_waited_out_only_after_our_own_delete() {
         let detail = Some(Detail::QuotaExceeded { quota: "q".into(), usage: Vec::new() });
         let error = ApiError { detail, ..ApiError::new(Cause::Forbidden, "") };
-        let next = |state: &Outcome| after_error(state, &error, &ChangeOptions::default());
-        let mut pod = state("Pod", "", "other");
+        let next = |outcome: &Outcome| after_error(outcome, &error, &ChangeOptions::default());
+        let mut pod = outcome("Pod", "", "other");
         assert!(matches!(next(&pod), Next::Fail));
         pod.set_deleted(Some(String::new()));
         assert!(matches!(next(&pod), Next::Retry));

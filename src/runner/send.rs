@@ -7,7 +7,7 @@ use super::observe;
 use super::retry::{self, Next};
 use crate::cluster::write_client::WriteClient;
 use crate::k8s::params::WriteParams;
-use crate::kubectl::outcome::{self as answers, Answer};
+use crate::kubectl::answer::{self, Answer};
 use crate::kubectl::{SendOptions, classify};
 use crate::plan::batches;
 use crate::plan::change::{Change, ChangeOptions};
@@ -48,13 +48,13 @@ impl<'a> Sender<'a> {
         loop {
             try_once(batch);
             let (mut retries, mut has_fallback) = (Vec::new(), false);
-            for state in batch.iter_mut().map(|state| &mut **state) {
-                match state.error().map(|error| retry::after_error(state, error, self.options)) {
+            for outcome in batch.iter_mut().map(|outcome| &mut **outcome) {
+                match outcome.error().map(|error| retry::after_error(outcome, error, self.options)) {
                     Some(Next::Fallback(change)) => {
-                        state.retry_with(change);
+                        outcome.retry_with(change);
                         has_fallback = true;
                     }
-                    Some(Next::Retry) => retries.push(state),
+                    Some(Next::Retry) => retries.push(outcome),
                     Some(Next::Fail) | None => {}
                 }
             }
@@ -62,7 +62,7 @@ impl<'a> Sender<'a> {
                 continue;
             }
             let Some((id, error)) =
-                retries.first().and_then(|state| Some((&state.object.id, state.error()?)))
+                retries.first().and_then(|outcome| Some((&outcome.object.id, outcome.error()?)))
             else {
                 return;
             };
@@ -71,9 +71,9 @@ impl<'a> Sender<'a> {
             if !backoff.sleep_before_retry().unwrap_or(false) {
                 return;
             }
-            let before = Vec::from_iter(retries.iter().map(|state| Outcome::clone(state)));
+            let before = Vec::from_iter(retries.iter().map(|outcome| Outcome::clone(outcome)));
             self.read_again(&mut retries);
-            retries.into_iter().zip(before).for_each(|(state, before)| after_reread(state, &before));
+            retries.into_iter().zip(before).for_each(|(outcome, before)| after_reread(outcome, &before));
         }
     }
 
@@ -87,23 +87,24 @@ impl<'a> Sender<'a> {
     pub fn write(&self, batch: &mut [&mut Outcome]) {
         self.put(outcome::pending(batch, |_| true));
         let mut objects = outcome::pending(batch, |_| true);
-        let commands = batches::commands(&Vec::from_iter(objects.iter().map(|state| &**state)));
+        let commands = batches::commands(&Vec::from_iter(objects.iter().map(|outcome| &**outcome)));
         let answers = self.send_to_kubectl(&mut objects, commands);
-        for (state, answer) in objects.into_iter().zip(answers) {
-            let is_handover = state.change().write().is_some_and(|write| write.is_handover);
-            let expected = state.expected_action();
+        for (outcome, answer) in objects.into_iter().zip(answers) {
+            let is_handover = outcome.change().write().is_some_and(|write| write.is_handover);
+            let expected = outcome.expected_action();
             match answer {
                 Answer::Line(line) if !is_handover => {
-                    let said = if state.deletion().is_some() { None } else { answers::action_of_line(&line) };
-                    state.succeed_with_line(said.unwrap_or(expected), line);
+                    let said =
+                        if outcome.deletion().is_some() { None } else { answer::action_of_line(&line) };
+                    outcome.succeed_with_line(said.unwrap_or(expected), line);
                 }
-                Answer::Failed(error) => state.fail(error),
-                Answer::Nothing => state.succeed(ObjectAction::Skipped, None),
-                Answer::Stored(stored) if state.change().was_needless(state.live(), &stored) => {
-                    state.succeed(ObjectAction::Unchanged, None)
+                Answer::Failed(error) => outcome.fail(error),
+                Answer::Nothing => outcome.succeed(ObjectAction::Skipped, None),
+                Answer::Stored(stored) if outcome.change().was_no_op(outcome.live(), &stored) => {
+                    outcome.succeed(ObjectAction::Unchanged, None)
                 }
-                Answer::Stored(stored) => state.succeed(expected, Some(stored)),
-                _ => state.succeed(expected, None),
+                Answer::Stored(stored) => outcome.succeed(expected, Some(stored)),
+                _ => outcome.succeed(expected, None),
             }
         }
     }
@@ -112,26 +113,27 @@ impl<'a> Sender<'a> {
     fn put(&self, mut objects: Vec<&mut Outcome>) {
         let (client, is_dry_run) = (self.writes.client, self.writes.is_dry_run());
         let params = WriteParams { manager: CLIENT_SIDE_MANAGER, validation: client.options.validation };
-        objects.retain(|state| state.change().to_put(is_dry_run).is_some());
-        client.connection.jobs.map(objects, |state| {
-            let (Some(address), Some(object)) = (state.address(), state.change().to_put(is_dry_run)) else {
+        objects.retain(|outcome| outcome.change().to_put(is_dry_run).is_some());
+        client.connection.jobs.map(objects, |outcome| {
+            let (Some(address), Some(object)) = (outcome.address(), outcome.change().to_put(is_dry_run))
+            else {
                 return;
             };
             match self.writes.update(address, object, &params) {
                 Ok(reply) => {
-                    match state.change() {
-                        Change::Send(_) if !is_dry_run => state.set_prepared(),
-                        _ => state.succeed(ObjectAction::Configured, reply.json().ok()),
+                    match outcome.change() {
+                        Change::Send(_) if !is_dry_run => outcome.set_prepared(),
+                        _ => outcome.succeed(ObjectAction::Configured, reply.json().ok()),
                     }
-                    self.pass_on_warnings(state, &reply.warnings);
+                    self.pass_on_warnings(outcome, &reply.warnings);
                 }
-                Err(error) => state.fail(error),
+                Err(error) => outcome.fail(error),
             }
         });
     }
 
-    pub fn pass_on_warnings(&self, state: &mut Outcome, warnings: &[String]) {
-        state.has_server_warning |= !warnings.is_empty();
+    pub fn pass_on_warnings(&self, outcome: &mut Outcome, warnings: &[String]) {
+        outcome.has_server_warning |= !warnings.is_empty();
         warnings.iter().for_each(|warning| self.writes.client.events.warn(warning));
     }
 
@@ -171,20 +173,20 @@ impl<'a> Sender<'a> {
         commands: Vec<&'static KubectlCommand>,
     ) -> Vec<(SendOptions, Vec<usize>)> {
         let client = self.writes.client;
-        let any_needs_namespace = objects.iter().any(|state| {
-            state.object.written_namespace().is_empty() && !state.object.id.namespace.is_empty()
+        let any_needs_namespace = objects.iter().any(|outcome| {
+            outcome.object.written_namespace().is_empty() && !outcome.object.id.namespace.is_empty()
         });
-        let is_validated = objects.iter().all(|state| state.has_valid_fields == Some(true));
+        let is_validated = objects.iter().all(|outcome| outcome.has_valid_fields == Some(true));
         let validation = if is_validated { Validation::Ignore } else { client.options.validation };
         let mut by_options: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (at, (state, command)) in objects.iter().zip(commands).enumerate() {
+        for (at, (outcome, command)) in objects.iter().zip(commands).enumerate() {
             let options = SendOptions {
                 command,
-                as_json: (self.wants_stored || state.is_hook_job()) && !command.is_delete()
-                    || state.change().is_in_doubt(),
+                as_json: (self.wants_stored || outcome.is_hook_job()) && !command.is_delete()
+                    || outcome.change().needs_server_comparison(),
                 validation,
                 needs_namespace: any_needs_namespace
-                    && [client.namespace(), ""].contains(&state.object.id.namespace.as_str()),
+                    && [client.namespace(), ""].contains(&outcome.object.id.namespace.as_str()),
             };
             by_options.entry(options).or_default().push(at);
         }
@@ -198,13 +200,14 @@ impl<'a> Sender<'a> {
     fn call(&self, options: SendOptions, objects: &[&Outcome]) -> (Vec<Answer>, Vec<String>) {
         let events = self.writes.client.events;
         // The first separator keeps kubectl from taking the stream for JSON.
-        let documents: String = objects.iter().map(|state| format!("---\n{}", state.document())).collect();
+        let documents: String =
+            objects.iter().map(|outcome| format!("---\n{}", outcome.document())).collect();
         let finished = match self.writes.kubectl(options, &documents) {
             Ok(finished) => finished,
             Err(error) => return (vec![Answer::Failed(error); objects.len()], Vec::new()),
         };
-        let ids: Vec<_> = objects.iter().map(|state| &state.object.id).collect();
-        let result = answers::parse(options.command, &ids, options.as_json, &finished);
+        let ids: Vec<_> = objects.iter().map(|outcome| &outcome.object.id).collect();
+        let result = answer::parse(options.command, &ids, options.as_json, &finished);
         for remark in &result.remarks {
             if classify::is_takeover_warning(remark) {
                 events.note(
@@ -219,10 +222,10 @@ impl<'a> Sender<'a> {
         }
         if !options.command.is_delete() {
             self.count(
-                result.outcomes.iter().filter(|it| matches!(it, Answer::Line(_) | Answer::Stored(_))).count(),
+                result.answers.iter().filter(|it| matches!(it, Answer::Line(_) | Answer::Stored(_))).count(),
             );
         }
-        (result.outcomes, result.warnings)
+        (result.answers, result.warnings)
     }
 
     /// Shows that more objects are through.

@@ -21,7 +21,7 @@ use crate::sys::cancel::Cancelled;
 /// What a run does with the objects of each step.
 pub type Work = fn(StepContext, Rendered, &mut StepResult) -> Result<()>;
 
-/// `on_render` is called if the step renders now.
+/// Runs one step, and reports its error. `on_render` is called if the step renders now.
 pub fn run(
     run: &RunContext,
     index: usize,

@@ -35,7 +35,7 @@ const TRACKING: [&str; 4] =
 /// An object's own error comes first, and stops the step by itself.
 pub fn refuse_server_warnings(client: &Client, step: &Step, objects: &[Outcome]) -> Result<()> {
     if client.options.warnings_as_errors
-        && objects.iter().any(|state| state.has_server_warning)
+        && objects.iter().any(|outcome| outcome.has_server_warning)
         && !outcome::has_failure(objects)
     {
         bail!("{}: the server gave warnings, and --warnings-as-errors is set", step.name());
@@ -43,15 +43,15 @@ pub fn refuse_server_warnings(client: &Client, step: &Step, objects: &[Outcome])
     Ok(())
 }
 
-/// `writes` is the client that the objects were sent with.
+/// Names the fields that stay although the source lacks them. `writes` is the client that the objects were sent with.
 pub fn warn_of_remaining(writes: WriteClient, objects: &[Outcome]) {
-    let is_updated = |state: &&Outcome| {
-        state.done().is_some() && matches!(state.change(), Change::Send(_) | Change::Put(_))
+    let is_updated = |outcome: &&Outcome| {
+        outcome.done().is_some() && matches!(outcome.change(), Change::Send(_) | Change::Put(_))
     };
-    let warnings = pool::REQUESTS.map(objects.iter().filter(is_updated), |state| {
+    let warnings = pool::REQUESTS.map(objects.iter().filter(is_updated), |outcome| {
         let dropped =
-            remaining(writes, state).map(|(fields, stored)| explain(writes, state, &fields, &stored));
-        dropped.into_iter().flatten().chain(left_by_earlier_tool(writes, state))
+            remaining(writes, outcome).map(|(fields, stored)| explain(writes, outcome, &fields, &stored));
+        dropped.into_iter().flatten().chain(left_by_earlier_tool(writes, outcome))
     });
     for warning in warnings.into_iter().flatten() {
         writes.client.events.warn(warning);
@@ -59,8 +59,8 @@ pub fn warn_of_remaining(writes: WriteClient, objects: &[Outcome]) {
 }
 
 /// For the first apply of a whole manifest: what the tool before has set and the manifest lacks, other than defaults.
-fn left_by_earlier_tool(writes: WriteClient, state: &Outcome) -> Option<String> {
-    let before = state
+fn left_by_earlier_tool(writes: WriteClient, outcome: &Outcome) -> Option<String> {
+    let before = outcome
         .live()
         .value()
         .filter(|live| managed_fields::is_unapplied(live) && !replacement::runs_once(live))?;
@@ -68,18 +68,18 @@ fn left_by_earlier_tool(writes: WriteClient, state: &Outcome) -> Option<String> 
     let tool = managed_fields::entries(&before)
         .iter()
         .find(is_tool)
-        .filter(|_| !additions::is_marked(state.source()))?;
+        .filter(|_| !additions::is_marked(outcome.source()))?;
     let counts = |field: &Field| {
         !stale::is_meant_to_stay(field) && !TRACKING.iter().any(|key| field.to_string().contains(key))
     };
     let mut fields =
-        stale::set_by(managed_fields::entries(&before).iter().filter(is_tool), state.source(), counts);
+        stale::set_by(managed_fields::entries(&before).iter().filter(is_tool), outcome.source(), counts);
     fields.first()?;
-    let mut stored = match state.done()?.stored.clone() {
-        None if !writes.is_dry_run() => writes.client.get(state.address()?).ok()??,
+    let mut stored = match outcome.done()?.stored.clone() {
+        None if !writes.is_dry_run() => writes.client.get(outcome.address()?).ok()??,
         stored => stored.unwrap_or(before.clone()),
     };
-    let fresh = dry_run::stored_as(writes.client, state, "yconverge-preview").unwrap_or_default();
+    let fresh = dry_run::stored_as(writes.client, outcome, "yconverge-preview").unwrap_or_default();
     fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&fresh) != Some(value)));
     fields.first()?;
     let mut patch = Vec::new();
@@ -87,7 +87,7 @@ fn left_by_earlier_tool(writes: WriteClient, state: &Outcome) -> Option<String> 
         patch.extend(field.removal(&stored)?);
         field.remove(&mut stored);
     }
-    let (id, patch) = (&state.object.id, Value::from(patch).to_string());
+    let (id, patch) = (&outcome.object.id, Value::from(patch).to_string());
     let words = ["-n", &id.namespace, "patch", &id.kubectl_name(), "--type=json", "-p", &patch];
     Some(format!(
         "{id}: {} has set {}, which the manifest lacks and an apply leaves; to remove that, run: {}",
@@ -98,9 +98,9 @@ fn left_by_earlier_tool(writes: WriteClient, state: &Outcome) -> Option<String> 
 }
 
 /// The fields that have left the source and kept their values, and the object that has them.
-fn remaining(writes: WriteClient, state: &Outcome) -> Option<(Vec<Field>, Value)> {
-    let before = state.live().value()?;
-    let mut fields = stale::left_source(state.source(), &before);
+fn remaining(writes: WriteClient, outcome: &Outcome) -> Option<(Vec<Field>, Value)> {
+    let before = outcome.live().value()?;
+    let mut fields = stale::left_source(outcome.source(), &before);
     if fields.is_empty() {
         return None;
     }
@@ -111,14 +111,14 @@ fn remaining(writes: WriteClient, state: &Outcome) -> Option<(Vec<Field>, Value)
         });
         return Some((fields, before));
     }
-    let stored = writes.client.without_retries().get(state.address()?).ok()??;
+    let stored = writes.client.without_retries().get(outcome.address()?).ok()??;
     fields.retain(|field| field.get(&stored).is_some_and(|value| field.get(&before) == Some(value)));
     Some((fields, stored))
 }
 
-fn explain(writes: WriteClient, state: &Outcome, fields: &[Field], stored: &Value) -> Vec<String> {
+fn explain(writes: WriteClient, outcome: &Outcome, fields: &[Field], stored: &Value) -> Vec<String> {
     // A new object of this source shows which values are only defaults.
-    let fresh = LazyCell::new(|| dry_run::stored_as(writes.client, state, "yconverge-preview"));
+    let fresh = LazyCell::new(|| dry_run::stored_as(writes.client, outcome, "yconverge-preview"));
     let mut warnings = Vec::new();
     for field in fields {
         let any_owner =
@@ -129,13 +129,14 @@ fn explain(writes: WriteClient, state: &Outcome, fields: &[Field], stored: &Valu
         if !is_default {
             let reason = owner.map_or("the server keeps it".into(), |owner| format!("{owner} owns it too"));
             warnings
-                .push(format!("{}: {field} has left the source, but stays, as {reason}", state.object.id));
+                .push(format!("{}: {field} has left the source, but stays, as {reason}", outcome.object.id));
         }
     }
     warnings
 }
 
-/// kustomize moves a subject along with its account only if the base gives both the same namespace.
+/// Names each binding whose account does not exist, beside a namesake in the step. kustomize moves a subject along
+/// with its account only if the base gives both the same namespace.
 pub fn warn_of_moved_accounts<'a>(client: &Client, objects: impl Iterator<Item = &'a Object> + Clone) {
     let resource = kinds::resource(kinds::SERVICE_ACCOUNT);
     let ids = objects.clone().map(|object| &object.id);
@@ -162,13 +163,15 @@ pub fn warn_of_moved_accounts<'a>(client: &Client, objects: impl Iterator<Item =
 /// Names the images of a target that go back to what its manifests say, beside one that `--image` sets.
 pub fn warn_of_other_images(client: &Client, step: &Step, objects: &[Planned]) {
     let overrides = &client.options.images;
-    for state in objects.iter().filter(|state| !overrides.is_empty() && step.is_target && state.is_write()) {
-        let live = state.live().value().filter(images::may_have_images).unwrap_or_default();
-        for [old, new] in images::other_changes(&live, &state.object.value, overrides) {
+    for outcome in
+        objects.iter().filter(|outcome| !overrides.is_empty() && step.is_target && outcome.is_write())
+    {
+        let live = outcome.live().value().filter(images::may_have_images).unwrap_or_default();
+        for [old, new] in images::other_changes(&live, &outcome.object.value, overrides) {
             client.events.warn(format!(
                 "{} goes from the image {old} to {new}, which its manifest has; to keep the old one, add an --image \
                  for it",
-                state.object.id.located()
+                outcome.object.id.located()
             ));
         }
     }

@@ -132,7 +132,7 @@ impl Kustomization {
         fields.iter().flat_map(|field| self.strings(field)).filter(|entry| is_inline(entry)).collect()
     }
 
-    /// Only the whole tree can tell the transforms of an entry.
+    /// The entries of its charts. Only the whole tree can tell the transforms of an entry.
     pub fn chart_entries(&self) -> Vec<Chart> {
         let dir = self.path.with_file_name("");
         let entry = |chart: &Value| {
@@ -183,7 +183,7 @@ impl Kustomization {
     }
 }
 
-/// Several fields take YAML in place of a path.
+/// Whether the entry is YAML. Several fields take YAML in place of a path.
 fn is_inline(entry: &str) -> bool {
     entry.contains('\n') || entry.contains(": ") || entry.starts_with(['{', '['])
 }
@@ -209,7 +209,7 @@ pub fn strings<'a>(value: &'a Value, field: &str) -> Vec<&'a str> {
     }
 }
 
-/// For an entry that is not on disk: whether kustomize would fetch it.
+/// Whether kustomize would fetch an entry that is not on disk.
 pub fn looks_remote(entry: &str) -> bool {
     let host = entry.split(['/', ':']).next().unwrap_or_default();
     entry.contains("://")

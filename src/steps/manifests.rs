@@ -91,7 +91,7 @@ impl Manifest {
         Ok(Self { if_empty: (!path.is_file()).then_some(COMMAND_MAY_HAVE_FAILED), ..manifest })
     }
 
-    /// UTF-8, or UTF-16 with its byte-order mark, as kubectl takes.
+    /// Reads UTF-8, or UTF-16 with its byte-order mark, as kubectl does.
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         if is_malformed {
@@ -106,7 +106,7 @@ impl Manifest {
         Ok(Self { name: name.into(), text, if_empty: None })
     }
 
-    /// Also from beside a broken document, as the error about that one may quote a Secret.
+    /// Learns the Secrets, also from beside a broken document, as the error about that one may quote a Secret.
     pub fn learn_secrets(&self, secrets: &Secrets) {
         for (_, document) in manifest::documents(&self.text).into_iter().flatten() {
             items(document).unwrap_or_default().iter().for_each(|object| secrets.learn(object));

@@ -45,7 +45,8 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// `seen` gets every input on the way, even after an error: a watch needs them to see the fix.
+    /// Finds the steps that the targets lead to. `seen` gets every input on the way, even after an error: a watch
+    /// needs them to see the fix.
     pub fn explore(targets: &[PathBuf], seen: &mut Inputs) -> Result<Self> {
         let (mut repository, mut known) = (Self::default(), HashSet::new());
         let mut dirs =
@@ -182,7 +183,7 @@ impl Inherited<'_> {
         items.iter().map(declare).collect()
     }
 
-    /// All but the checks and the actions.
+    /// Adds all but the checks and the actions to the step.
     pub fn add_to(&self, step: &mut Step) -> Result<()> {
         let Self { settings, file, member } = *self;
         if member.dir == step.dir {

@@ -75,7 +75,7 @@ impl Sources {
         self.files(&[FileKind::Resource, FileKind::Config]).try_for_each(files::verify_yaml)
     }
 
-    /// After a failed render: the first error that we can name better than kustomize.
+    /// Finds, after a failed render, the first error that we can name better than kustomize.
     pub fn find_error(&self) -> Result<()> {
         for path in self
             .0
@@ -115,7 +115,7 @@ impl Sources {
         Ok(())
     }
 
-    /// For when there is no render to learn them from, and a command or kustomize may print one.
+    /// Learns the Secrets from the files, for when there is no render and a command or kustomize may print one.
     pub fn learn_secrets(&self, secrets: &Secrets) {
         let yaml_files = self.files(&[FileKind::Resource, FileKind::Config]);
         let mut documents: Vec<_> = yaml_files.flat_map(files::read_documents).flatten().collect();

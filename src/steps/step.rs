@@ -67,7 +67,7 @@ impl Step {
         self.inventory.as_ref().map(|inventory| inventory.namespace.as_str())
     }
 
-    /// For messages, in which `.` would look like a slip.
+    /// Its name in messages, in which `.` would look like a slip.
     pub fn name(&self) -> String {
         match (text::shown(&self.dir), self.dir.file_name()) {
             (path, Some(name)) if path == "." => name.display().to_string(),
@@ -144,7 +144,7 @@ impl Placement {
         self.outer.rename(&self.own.rename(name))
     }
 
-    /// For checks and commands.
+    /// The namespace of its checks and commands.
     pub fn namespace(&self) -> Option<&str> {
         self.namespace_of_objects().or(self.inner_namespace.as_deref())
     }

@@ -30,7 +30,7 @@ impl Cancel {
         Self { own: Arc::default(), parent: Some(Box::new(self.clone())) }
     }
 
-    /// For a signal handler to raise.
+    /// The flag, for a signal handler to raise.
     pub fn flag(&self) -> Arc<AtomicBool> {
         self.own.clone()
     }

@@ -195,7 +195,7 @@ fn digest(input: &Input) -> [u8; 32] {
     hasher.finalize().into()
 }
 
-/// Without the swap and backup files of editors.
+/// Lists a directory, without the swap and backup files of editors.
 fn entries(dir: &Path) -> Vec<PathBuf> {
     let is_scratch =
         |name: &str| name.ends_with('~') || name.starts_with(['.', '#']) && name != ".helmignore";

@@ -25,7 +25,7 @@ pub struct Checkout {
 pub struct Checkouts(Mutex<HashMap<PathBuf, Result<Checkout, String>>>);
 
 impl Checkouts {
-    /// `is_ignored` picks the untracked files and directories that do not count.
+    /// The checkout that a directory is in. `is_ignored` picks the untracked files and directories that do not count.
     pub fn containing(&self, dir: &Path, is_ignored: impl FnMut(&Path) -> bool) -> Result<Checkout, String> {
         let root = dir.ancestors().find(|above| above.is_absolute() && above.join(".git").exists());
         let Some(root) = root else { return Ok(Checkout::default()) };

@@ -41,7 +41,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     Ok(Duration::from_secs_f64(seconds))
 }
 
-/// For people, and valid as a Go duration.
+/// Shows a duration so that people and Go can both read it.
 pub fn show(duration: Duration) -> String {
     match duration.as_millis() {
         millis if millis % 1000 != 0 => format!("{millis}ms"),
@@ -50,7 +50,7 @@ pub fn show(duration: Duration) -> String {
     }
 }
 
-/// To the millisecond, for reports.
+/// The seconds to the millisecond, for reports.
 pub fn seconds(duration: Duration) -> f64 {
     duration.as_millis() as f64 / 1000.0
 }

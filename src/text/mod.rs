@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::run_options::RunOptions;
 
-/// "1 step", "2 steps".
+/// A number with its noun, such as "1 step" or "2 steps".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

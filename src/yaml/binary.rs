@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// Line breaks are allowed anywhere, as in Go.
+/// Decodes base64. Line breaks are allowed anywhere, as in Go.
 pub fn decode(encoded: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).ok()
 }

@@ -47,7 +47,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// `on_stderr` gets the child's stderr as it comes. `dir` is removed when the child has ended.
+    /// Starts the child. `on_stderr` gets the child's stderr as it comes. `dir` is removed when the child has ended.
     pub fn start(
         process: Process,
         dir: &Path,

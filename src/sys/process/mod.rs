@@ -178,7 +178,8 @@ impl Process {
         process.collect(process.expression().stdin_file(socket), cancel, |_| None)
     }
 
-    /// `on_stderr` sees that stream as it comes, and may allow a longer silence after it.
+    /// Runs the process and collects its output. `on_stderr` sees that stream as it comes, and may allow a longer
+    /// silence after it.
     pub fn capture_with(
         self,
         stdin: &str,

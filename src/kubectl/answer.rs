@@ -28,7 +28,7 @@ pub enum Answer {
 #[derive(Debug, Default)]
 pub struct CallResult {
     /// In the order of the objects.
-    pub outcomes: Vec<Answer>,
+    pub answers: Vec<Answer>,
     pub warnings: Vec<String>,
     /// Other text on stderr that is no failure.
     pub remarks: Vec<String>,
@@ -36,11 +36,11 @@ pub struct CallResult {
     pub stray_lines: Vec<String>,
 }
 
-/// `as_json` says that the call had `--output=json`.
+/// Finds the answer for each object in what kubectl has printed. `as_json` says that the call had `--output=json`.
 pub fn parse(command: &KubectlCommand, ids: &[&ObjectId], as_json: bool, finished: &Finished) -> CallResult {
     let stderr::Stderr { warnings, logs, mut errors } = stderr::parse(&finished.stderr);
-    let outcomes = vec![Answer::Unclear; ids.len()];
-    let mut result = CallResult { outcomes, warnings, remarks: logs, ..CallResult::default() };
+    let answers = vec![Answer::Unclear; ids.len()];
+    let mut result = CallResult { answers, warnings, remarks: logs, ..CallResult::default() };
     if as_json {
         result.read_objects(ids, &finished.stdout);
     } else {
@@ -104,7 +104,7 @@ impl CallResult {
     fn read_objects(&mut self, ids: &[&ObjectId], stdout: &str) {
         let stored = json::objects_in(stdout).unwrap_or_default();
         let mut stored: HashMap<_, _> = stored.into_iter().map(|o| (ObjectId::of(&o), o)).collect();
-        for (id, outcome) in ids.iter().zip(&mut self.outcomes) {
+        for (id, outcome) in ids.iter().zip(&mut self.answers) {
             if let Some(object) = stored.remove(id) {
                 *outcome = Answer::Stored(object);
             }
@@ -136,14 +136,14 @@ impl CallResult {
         for (indices, lines) in namesakes.into_values() {
             if indices.len() == lines.len() {
                 for (index, line) in indices.into_iter().zip(lines) {
-                    self.outcomes[index] = Answer::Line(line.into());
+                    self.answers[index] = Answer::Line(line.into());
                 }
             }
         }
     }
 
     fn assign_errors(&mut self, command: &KubectlCommand, ids: &[&ObjectId], errors: Vec<Error>) {
-        let suspects: Vec<_> = (0..ids.len()).filter(|i| self.outcomes[*i] == Answer::Unclear).collect();
+        let suspects: Vec<_> = (0..ids.len()).filter(|i| self.answers[*i] == Answer::Unclear).collect();
         let mut unattributed = Vec::new();
         for error in errors {
             let is_tolerated = error.error.cause != Cause::Conflict
@@ -152,7 +152,7 @@ impl CallResult {
                 suspects.iter().filter(|i| suspects.len() == 1 || is_about(&error.subject, ids[**i]));
             match (fitting.next(), fitting.next()) {
                 (Some(&index), None) => {
-                    let outcome = &mut self.outcomes[index];
+                    let outcome = &mut self.answers[index];
                     *outcome = match std::mem::replace(outcome, Answer::Nothing) {
                         Answer::Failed(earlier) if is_tolerated => Answer::Failed(earlier),
                         Answer::Failed(earlier) => Answer::Failed(combine(earlier, error.error)),
@@ -164,7 +164,7 @@ impl CallResult {
                 _ => unattributed.push(error.error),
             }
         }
-        let unclear = self.outcomes.iter().filter(|outcome| **outcome == Answer::Unclear).count();
+        let unclear = self.answers.iter().filter(|outcome| **outcome == Answer::Unclear).count();
         let is_shared = unattributed.iter().all(|error| error.is_transient())
             || unattributed.len() == unclear && unattributed.iter().all(|error| *error == unattributed[0]);
         if unclear == 0 || is_shared {
@@ -177,10 +177,10 @@ impl CallResult {
 
     /// An error of the call as a whole goes to the objects without an outcome, or else to all.
     fn fail_call(&mut self, error: ApiError) {
-        if self.outcomes.contains(&Answer::Unclear) {
+        if self.answers.contains(&Answer::Unclear) {
             return self.fill_unclear(&Answer::Failed(error));
         }
-        for outcome in &mut self.outcomes {
+        for outcome in &mut self.answers {
             *outcome = Answer::Failed(match outcome {
                 Answer::Failed(earlier) => combine(earlier.clone(), error.clone()),
                 _ => error.clone(),
@@ -189,7 +189,7 @@ impl CallResult {
     }
 
     fn fill_unclear(&mut self, with: &Answer) {
-        for outcome in self.outcomes.iter_mut().filter(|outcome| **outcome == Answer::Unclear) {
+        for outcome in self.answers.iter_mut().filter(|outcome| **outcome == Answer::Unclear) {
             *outcome = with.clone();
         }
     }
@@ -239,7 +239,7 @@ mod tests {
         ObjectId::new("", "ConfigMap", "default", name)
     }
 
-    fn outcomes(
+    fn answers(
         command: &KubectlCommand,
         ids: &[ObjectId],
         code: i32,
@@ -254,7 +254,7 @@ mod tests {
             Answer::Failed(error) => format!("{:?}", error.cause),
             other => format!("{other:?}"),
         };
-        result.outcomes.into_iter().map(brief).chain(result.stray_lines).collect()
+        result.answers.into_iter().map(brief).chain(result.stray_lines).collect()
     }
 
     #[test]
@@ -262,7 +262,7 @@ mod tests {
         let mut ids = Vec::from(["there", "Bad_Name", "fine", "typo", "lost"].map(config_map));
         ids.push(ObjectId::new("example.test", "Widget", "default", "w"));
         assert_eq!(
-            outcomes(&CREATE_ONCE, &ids, 1, "configmap/fine created\n", &sample("create-mixed")),
+            answers(&CREATE_ONCE, &ids, 1, "configmap/fine created\n", &sample("create-mixed")),
             ["Nothing", "Other", "configmap/fine created", "Unclear", "Unclear", "UnknownKind"]
         );
     }
@@ -270,31 +270,31 @@ mod tests {
     #[test]
     fn an_error_without_a_name_goes_to_the_object_missing_from_stdout() {
         let ids = ["flag", "there"].map(config_map);
-        let found = outcomes(&APPLY, &ids, 1, "configmap/there unchanged\n", &sample("bad-label"));
+        let found = answers(&APPLY, &ids, 1, "configmap/there unchanged\n", &sample("bad-label"));
         assert_eq!(found, ["Other", "configmap/there unchanged"]);
     }
 
     #[test]
     fn nameless_errors_of_several_objects_are_not_guessed() {
         let ids = ["there", "web"].map(config_map);
-        assert_eq!(outcomes(&SERVER_SIDE, &ids, 1, "", &sample("conflicts")), ["Unclear"; 2]);
+        assert_eq!(answers(&SERVER_SIDE, &ids, 1, "", &sample("conflicts")), ["Unclear"; 2]);
     }
 
     #[test]
     fn a_lost_connection_concerns_every_object() {
         let ids = ["a", "b"].map(config_map);
-        assert_eq!(outcomes(&APPLY, &ids, 1, "", &sample("unreachable")), ["Connection"; 2]);
+        assert_eq!(answers(&APPLY, &ids, 1, "", &sample("unreachable")), ["Connection"; 2]);
     }
 
     #[test]
     fn a_failure_is_never_lost_among_good_lines() {
         let ids = [config_map("a")];
-        assert_eq!(outcomes(&APPLY, &ids, 1, "configmap/a created\n", "something new"), ["Other"]);
-        assert_eq!(outcomes(&APPLY, &ids, 0, "what?\n", ""), ["Other", "what?"]);
+        assert_eq!(answers(&APPLY, &ids, 1, "configmap/a created\n", "something new"), ["Other"]);
+        assert_eq!(answers(&APPLY, &ids, 0, "what?\n", ""), ["Other", "what?"]);
     }
 
     #[test]
     fn deleting_nothing_prints_nothing() {
-        assert_eq!(outcomes(&DELETE, &[config_map("a")], 0, "No resources found\n", ""), ["Nothing"]);
+        assert_eq!(answers(&DELETE, &[config_map("a")], 0, "No resources found\n", ""), ["Nothing"]);
     }
 }

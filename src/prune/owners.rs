@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::cascade::{self, Cascade, DATA_KINDS, Neighbours, NeighboursByNamespace};
+use super::cascade::{self, Cascade, DATA_KINDS, OwnerGraph, OwnerGraphs};
 use crate::cluster::client::Client;
 use crate::cluster::discovery;
 use crate::cluster::read;
@@ -23,11 +23,11 @@ type Wanted = (String, ObjectId);
 
 /// Reads afresh, for the namespace of each target. An owner is in its dependent's namespace, or in none.
 /// `staying` has the objects that a delete must not take along, each with its API version.
-pub fn read_neighbours<'a>(
+pub fn read_owner_graphs<'a>(
     client: &Client,
     targets: &[&ObjectId],
     staying: impl Iterator<Item = (&'a str, &'a ObjectId)>,
-) -> NeighboursByNamespace {
+) -> OwnerGraphs {
     let mut scopes: HashMap<&str, BTreeSet<Wanted>> =
         targets.iter().map(|id| (id.namespace.as_str(), BTreeSet::new())).collect();
     for (api_version, id) in staying {
@@ -42,13 +42,13 @@ pub fn read_neighbours<'a>(
     pool::REQUESTS.map(scopes, read).into_iter().collect()
 }
 
-fn read_scope(client: &Client, namespace: &str, staying: BTreeSet<Wanted>) -> ApiResult<Neighbours> {
+fn read_scope(client: &Client, namespace: &str, staying: BTreeSet<Wanted>) -> ApiResult<OwnerGraph> {
     let data_kinds: &[_] = if namespace.is_empty() { &DATA_KINDS } else { &[kinds::PVC] };
     let list = |kind: &_| client.list_metadata(&kinds::resource(*kind), namespace);
-    let (mut data, mut blind_spot) = (Vec::new(), None);
+    let (mut data, mut read_error) = (Vec::new(), None);
     for listed in pool::REQUESTS.map(data_kinds, list) {
         match listed {
-            Err(error) if error.cause == Cause::Forbidden => blind_spot = Some(error),
+            Err(error) if error.cause == Cause::Forbidden => read_error = Some(error),
             listed => data.extend(listed?),
         }
     }
@@ -72,19 +72,20 @@ fn read_scope(client: &Client, namespace: &str, staying: BTreeSet<Wanted>) -> Ap
                     owners.insert(owner.uid().to_owned(), owner);
                 }
                 Ok(None) => {}
-                Err(error) if error.cause == Cause::Forbidden => blind_spot = Some(error),
+                Err(error) if error.cause == Cause::Forbidden => read_error = Some(error),
                 Err(error) => {
                     return Err(ApiError::other(format!("cannot read the owner {}: {error}", id.located())));
                 }
             }
         }
     }
-    let mut neighbours = Neighbours::new(&data, &found, owners);
-    neighbours.blind_spot = blind_spot;
-    Ok(neighbours)
+    let mut graph = OwnerGraph::new(&data, &found, owners);
+    graph.read_error = read_error;
+    Ok(graph)
 }
 
-/// `None` only if the owner is gone for certain. A reference may name a version that is no longer served.
+/// Reads an owner, and gives `None` only if it is gone for certain. A reference may name a version that is no longer
+/// served.
 fn owner(client: &Client, id: &ObjectId, live: Read) -> ApiResult<Option<Value>> {
     match live {
         Err(error) if error.cause == Cause::UnknownKind => match discovery::preferred(client, id)? {
