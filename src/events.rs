@@ -195,6 +195,12 @@ impl<'a> Events<'a> {
         }
     }
 
+    /// A note about something that counts as a difference, although it has no diff.
+    pub fn note_difference(&self, text: String) {
+        self.state.lock().builder.report.other_differences += 1;
+        self.note(text);
+    }
+
     pub fn add_departed(&self, step: usize, name: &InventoryName, advice: &str) {
         self.add_finding(step, &name.id(), Problem::LeftOver, advice);
         self.state

@@ -33,6 +33,9 @@ pub struct Report {
     /// The flags do not fit the repository.
     #[serde(skip)]
     pub(crate) is_usage_error: bool,
+    /// The differences that belong to no object, action or dependency.
+    #[serde(skip)]
+    pub(crate) other_differences: usize,
     /// The `digest` is of something that a run would do.
     #[serde(skip)]
     pub(crate) has_changes: bool,
@@ -48,6 +51,7 @@ impl Report {
             steps: Vec::new(),
             errors: Vec::new(),
             digest: None,
+            other_differences: 0,
             has_changes: false,
             is_usage_error: false,
         }
@@ -65,6 +69,7 @@ impl Report {
         self.objects().filter(|object| object.patch.is_some()).count()
             + departed.count()
             + due.count()
+            + self.other_differences
             + others.sum::<usize>()
     }
 }

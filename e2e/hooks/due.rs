@@ -197,3 +197,21 @@ fn a_hook_that_shares_a_word_with_another_steps_secret_is_not_due_when_that_step
     lab.run("app").succeeds();
     lab.run("app --skip-deps --status").succeeds();
 }
+
+#[test]
+fn a_diff_shows_no_hook_whose_manifest_is_as_it_was() {
+    let lab = lab();
+    let gone = lab::configmap("hook", "1")
+        .annotation("helm.sh/hook", "pre-install,pre-upgrade")
+        .annotation("helm.sh/hook-delete-policy", "hook-succeeded");
+    lab.step("app").objects([lab::configmap("a", "1"), gone.clone()]);
+    lab.run("app --diff").exits(1).stdout_has("configmap/hook");
+    lab.run("app").succeeds();
+    lab.step("app").objects([lab::configmap("a", "2"), gone]);
+
+    lab.run("app --diff")
+        .exits(1)
+        .stdout_lacks("configmap/hook")
+        .stderr_has("these hooks would run")
+        .stderr_has("1 difference");
+}

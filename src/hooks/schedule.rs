@@ -154,9 +154,12 @@ impl<'a> HookState<'a> {
                 ctx.step.name()
             ));
         }
-        // A hook that is gone may be new, unless the record rules that out or nothing else has changed.
-        let may_be_new =
-            has_edit.unwrap_or_else(|| self.record.is_none() && objects.iter().any(is_other_write));
+        // Without a record, a hook that is gone counts as new only if the rest of the step is.
+        let is_new_step = objects.iter().any(is_other_write) && !objects.iter().any(Planned::may_exist);
+        let may_be_new = has_edit.unwrap_or(self.record.is_none() && is_new_step);
+        if self.is_unfinished() && self.has_hooks && ctx.run.view == Some(View::Diff) {
+            ctx.run.events.note_difference(format!("{}: its last run did not finish", ctx.step.name()));
+        }
         let mut repeats = Vec::new();
         for planned in objects.iter_mut().filter(|planned| planned.hook.is_some()) {
             if runs
@@ -164,7 +167,7 @@ impl<'a> HookState<'a> {
                     && is_status
                     && planned.live().value().is_some_and(|job| hook::has_failed(&job))
             {
-                let is_shown = self.is_unfinished() || may_be_new && !planned.may_exist();
+                let is_shown = may_be_new && !planned.may_exist();
                 planned.hook.iter_mut().for_each(|hook| hook.is_shown = is_shown);
                 for (turn, phase) in self.phases(planned).into_iter().enumerate() {
                     if turn == 0 { &mut *planned } else { repeats.push_mut(planned.clone()) }
