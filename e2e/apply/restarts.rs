@@ -56,3 +56,17 @@ fn the_restart_stays_due_when_only_the_edit_has_been_written() {
     assert_eq!(written(&lab, "app -l !part"), ["patch deployments/reader"]);
     lab.run("app --diff").succeeds();
 }
+
+#[test]
+fn a_workload_that_would_roll_before_its_settings_are_written_is_refused() {
+    let lab = lab();
+    let web = lab::deployment("web")
+        .replicas(0)
+        .annotation("argocd.argoproj.io/sync-wave", "-1")
+        .set("/spec/template/spec/containers/0/envFrom/0", lab::json!({"configMapRef": {"name": "a"}}));
+    lab.step("app").setting("restartOnConfigChange", true).objects([web.clone(), lab::configmap("a", "1")]);
+    lab.run("app").succeeds();
+    lab.step("app").objects([web, lab::configmap("a", "2")]);
+
+    assert!(lab.run("app").fails().stderr_has("give that the same wave").writes().is_empty());
+}

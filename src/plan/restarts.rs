@@ -12,6 +12,7 @@ use super::references;
 use crate::drift::managed_fields::Field;
 use crate::drift::normalize;
 use crate::drift::stale::Applied;
+use crate::error::ApiError;
 use crate::hooks::waves;
 use crate::inventory::ownership;
 use crate::k8s::json::{self, Json};
@@ -107,14 +108,21 @@ pub fn advance_revisions(objects: &mut [Planned], left_out: &[Planned], options:
     for planned in
         objects.iter_mut().filter(|planned| is_workload(planned) && planned.object.mode != Mode::Create)
     {
-        // Pods that start before the edit is written must still roll after it.
-        let revision = |id: ObjectId| match revisions.get(&id)? {
-            (_, Some((new, wave))) if *wave <= waves::of_source(&planned.object.value) => {
-                Some((id.kubectl_name(), new))
+        let (mut used, own_wave) = (BTreeMap::new(), waves::of_source(&planned.object.value));
+        for (id, (old, new)) in used_by(planned).iter().filter_map(|id| revisions.get_key_value(id)) {
+            if new.as_ref().is_some_and(|(_, wave)| *wave > own_wave) {
+                let fault =
+                    format!("restartOnConfigChange would roll it before {} is written", id.kubectl_name());
+                planned.refusal =
+                    Some(ApiError::other(format!("{fault}; give that the same wave, or an earlier one")));
             }
-            (old, _) => Some((id.kubectl_name(), old.as_ref()?)),
-        };
-        let used: BTreeMap<_, _> = used_by(planned).into_iter().filter_map(revision).collect();
+            used.extend(
+                new.as_ref()
+                    .map(|(new, _)| new)
+                    .or(old.as_ref())
+                    .map(|revision| (id.kubectl_name(), revision)),
+            );
+        }
         if !used.is_empty() {
             set_revision(planned, ownership::digest(&json!(used)).into(), options);
         }
