@@ -1,6 +1,6 @@
 //! A run from its flags to its report. One that needs approval goes over its steps twice: as a diff, and then for real.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
 use crate::approval::changes::ChangeSet;
