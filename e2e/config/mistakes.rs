@@ -260,3 +260,18 @@ fn a_kind_that_nothing_in_the_plan_could_bring_is_refused_before_any_write() {
 
     lab.run("app").fails().stderr_has("no matches for kind").stderr_lacks("retrying").wrote_nothing();
 }
+
+#[test]
+fn a_delete_hook_cannot_write_over_an_inventory() {
+    let lab = lab();
+    lab.step("app").setting("inventory", "<ns>/books").objects([lab::configmap("a", "1")]);
+    lab.run("app").succeeds();
+    lab.step("app").objects([
+        lab::configmap("a", "1"),
+        lab::configmap("books", "1").annotation("helm.sh/hook", "pre-delete"),
+    ]);
+
+    lab.run("app --delete").fails().stderr_has("an inventory of the plan has the same name");
+
+    assert!(lab.has("configmap/a") && lab.get("configmap/books")["data"]["key"].is_null());
+}

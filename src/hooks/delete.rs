@@ -15,6 +15,7 @@ use crate::k8s::object::{Object, SourceId};
 use crate::plan::change::ChangeOptions;
 use crate::prune::candidates::{Candidate, Facts};
 use crate::prune::cascade::DATA_KINDS;
+use crate::render;
 use crate::render::summary::Summaries;
 use crate::runner::planner::{self, StepPlan};
 use crate::runner::{guards, observe, report, step};
@@ -95,10 +96,12 @@ impl DeleteHooks<'_> {
         if hooks.is_empty() {
             return Ok(());
         }
-        let unresolved = |objects: Vec<&Object>| {
+        let unresolved = |objects: Vec<&Object>| -> Vec<_> {
             objects.into_iter().map(|it| it.clone().with_id(SourceId::of(&it.value))).collect()
         };
-        let mut objects = planner::read(ctx, client, unresolved(hooks), &options);
+        let hooks = unresolved(hooks);
+        render::refuse_inventory_names(run, ctx.step, &hooks)?;
+        let mut objects = planner::read(ctx, client, hooks, &options);
         let mut refusals = HashMap::new();
         if ctx.step.may_have_charts() {
             let mut others = observe::resolve_without_reading(client, unresolved(others));

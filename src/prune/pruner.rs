@@ -391,7 +391,9 @@ impl<'a> Pruner<'a> {
         if run.view == Some(View::Diff) {
             run.events.attach_diff(&mut report, live.clone(), Value::Null);
             // The diff has shown it beside its successor already.
-            if self.results.iter().any(|result| result.changes.predecessors.contains(id)) {
+            if action == ObjectAction::Pruned
+                && self.results.iter().any(|result| result.changes.predecessors.contains(id))
+            {
                 report.sides = None;
             }
             self.results[*step].proposal.add_delete(*step, id, live, cascade.data.clone());

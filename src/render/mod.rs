@@ -115,7 +115,7 @@ fn render_step_in_advance(run: &RunContext, index: usize) -> Render {
 
 /// An object that had the name of an inventory would overwrite it.
 pub fn refuse_inventory_names(run: &RunContext, step: &Step, objects: &[SourceObject]) -> Result<()> {
-    for name in run.steps.iter().flat_map(|step| &step.inventory).filter(|_| !run.removal.is_delete()) {
+    for name in run.steps.iter().flat_map(|step| &step.inventory) {
         // With no context to go by, an object that names no namespace may well be beside the inventory.
         let current =
             || run.cluster.connection.kubectl.context(run.options.context.as_deref(), &run.cancel).ok();
@@ -145,7 +145,9 @@ pub fn refuse_inventory_names(run: &RunContext, step: &Step, objects: &[SourceOb
 fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
     let basis = Basis::of(run, step)?;
     let rendered = Rendered { basis, ..now(&run.renderer, step)? };
-    refuse_inventory_names(run, step, &rendered.objects)?;
+    if !run.removal.is_delete() {
+        refuse_inventory_names(run, step, &rendered.objects)?;
+    }
     let applies = (run.writer.is_some() || run.view.is_some()) && !run.removal.is_delete();
     let mut objects = rendered.objects.iter().chain(&rendered.unselected);
     if applies

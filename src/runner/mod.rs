@@ -182,6 +182,8 @@ impl Runner<'_> {
                 _ => self.objects[*at].learn_from(&predicted),
             }
         }
+        // The dry run may have read the objects again.
+        self.refuse_unapproved(&tried)?;
         warnings::refuse_server_warnings(client, step, &self.objects)
     }
 

@@ -59,7 +59,7 @@ fn restore_old_object(writes: WriteClient, outcome: &mut Outcome) {
     outcome.fail(error.reworded(format!("{error}\nThe old object was deleted, and {fate}.")));
 }
 
-/// Puts back an object that the cluster has deleted with another. `state` takes the outcome.
+/// Puts back an object that the cluster has deleted with another. `outcome` records how that went.
 fn restore_tied_object(writes: WriteClient, outcome: &mut Outcome, copy: &Value, owner: &str) {
     let collected = format!("{} was garbage-collected with {owner}", ObjectId::of(copy).located());
     match create_again(writes, copy) {

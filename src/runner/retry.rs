@@ -28,8 +28,8 @@ pub fn after_error(outcome: &Outcome, error: &ApiError, options: &ChangeOptions)
         _ if outcome.awaits_namespace(error) => true,
         Cause::Conflict => !outcome.object.pins_resource_version(),
         Cause::AlreadyExists | Cause::Unavailable | Cause::Connection => true,
-        // kubectl may not have seen a new CRD yet. A kind that the plugin has not seen either has had its wait.
-        Cause::UnknownKind => !outcome.is_unserved(),
+        // A kind that the run has seen may come back. One that it has never seen has had its wait.
+        Cause::UnknownKind => !outcome.is_unserved() || outcome.resource().is_some(),
         // The quota's controller has yet to notice that the old object is gone.
         Cause::Forbidden => {
             outcome.deletion().is_some() && matches!(error.detail, Some(Detail::QuotaExceeded { .. }))
