@@ -20,6 +20,11 @@ fn installed(inventory: &str) -> Lab {
 }
 
 #[test]
+fn an_apply_says_that_it_leaves_them_out() {
+    installed("").run("app").succeeds().stderr_has("job.batch/before is left out").wrote_nothing();
+}
+
+#[test]
 fn they_run_once_around_the_delete_and_leave_nothing() {
     for inventory in ["", "--inventory=<ns>/list"] {
         let lab = installed(inventory);

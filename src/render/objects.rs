@@ -78,8 +78,8 @@ fn edit(
         let Some(events) = Order::of(value).left_out.filter(|_| typos::find(value).is_none()) else {
             return true;
         };
-        if renderer.removal.is_delete() || annotations::is_hook(value) {
-            return renderer.removal.is_delete() && annotations::is_hook(value);
+        if renderer.removal.is_delete() {
+            return annotations::is_hook(value);
         }
         let (step, mut id) = (step.name(), ObjectId::of(value));
         if id.name.is_empty() {
