@@ -31,6 +31,29 @@ fn new_objects_with_nulls_are_stored_as_kubectl_apply_stores_them_at_every_size(
     }
 }
 
+/// Charts are full of these.
+#[test]
+fn a_null_in_a_field_of_a_built_in_kind_does_not_rule_out_the_quicker_command() {
+    let lab = lab();
+    let with_nulls = |number| {
+        let nulls = [
+            "/spec/template/metadata/annotations",
+            "/spec/template/spec/affinity/podAffinity",
+            "/spec/strategy",
+        ];
+        nulls.iter().fold(deployment(&format!("o{number}")).replicas(0), |it, path| it.set(path, Value::Null))
+    };
+    lab.step("app").objects((0..5).map(with_nulls));
+    lab.create(lab::namespace("<ns>-theirs"));
+    lab.sh("kubectl apply -k app -n <ns>-theirs").succeeds();
+
+    lab.run("-k app -v").succeeds().stderr_has("kubectl create").stderr_lacks("kubectl apply");
+
+    let specs = |flag| lab.kubectl(&format!("get deployments -o jsonpath={{.items[*].spec}} {flag}"));
+    assert_eq!(specs(""), specs("-n <ns>-theirs"));
+    lab.run("-k app").succeeds().wrote_nothing();
+}
+
 /// What the sources decide of the objects in a namespace.
 fn stored(lab: &Lab, namespace: &str) -> Vec<Value> {
     let list = lab.get(&format!("services,deployments,configmaps,things.<ns>.example.test -n {namespace}"));

@@ -16,16 +16,18 @@ use crate::plan::mode::{CLIENT_SIDE_MANAGER, SERVER_SIDE_MANAGER};
 const DEFAULTING_MANAGERS: [&str; 5] =
     [CLIENT_SIDE_MANAGER, SERVER_SIDE_MANAGER, "kube-controller-manager", "kube-scheduler", "k3s"];
 
-/// Whether the value has a null that a create may store. An apply drops those of a new object.
-pub fn has_any(value: &Value, path: FieldPath) -> bool {
-    let is_stored = |(key, field): (&String, &Value)| {
-        if field.is_null() {
-            !path.is_metadata() || !path.is_built_in()
-        } else {
-            has_any(field, path.enter(key))
-        }
+/// Whether the object has a null that a create may store, where an apply would drop it. In a field that a built-in kind
+/// defines, the server reads a null as no field.
+pub fn create_would_store_one(object: &Value) -> bool {
+    has_null(object, FieldPath::root(object), |_, field| !field.is_struct_field())
+}
+
+/// `counts` gets the path of the map that has the null, and that of the null.
+fn has_null(value: &Value, path: FieldPath, counts: fn(FieldPath, FieldPath) -> bool) -> bool {
+    let in_field = |(key, field): (&String, &Value)| {
+        field.is_null() && counts(path, path.enter(key)) || has_null(field, path.enter(key), counts)
     };
-    value.entries("").any(is_stored) || value.list("").iter().any(|item| has_any(item, path))
+    value.entries("").any(in_field) || value.list("").iter().any(|item| has_null(item, path, counts))
 }
 
 /// The source without the nulls that are no opinion. Those that remove what someone has set stay.
@@ -44,7 +46,7 @@ type IsNoOpinion = fn(&Value, &Value, FieldPath) -> bool;
 
 fn without<'a>(source: &'a Value, live: &Value, is_no_opinion: IsNoOpinion) -> Cow<'a, Value> {
     let (mut source, path) = (Cow::Borrowed(source), FieldPath::root(source));
-    if has_any(&source, path) {
+    if has_null(&source, path, |map, _| !map.is_metadata() || !map.is_built_in()) {
         let entries = managed_fields::entries(live).iter();
         let owners =
             entries.filter(|entry| !DEFAULTING_MANAGERS.contains(&ManagedFieldsEntry::of(entry).manager));

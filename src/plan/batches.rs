@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::mode::{self, KubectlCommand};
-use crate::drift::normalize::FieldPath;
 use crate::drift::nulls;
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::k8s::object::ObjectId;
@@ -65,13 +64,11 @@ pub fn next(objects: &[Outcome], members: &[usize]) -> Vec<usize> {
 }
 
 /// The command for each object. Enough new plain objects go by `kubectl create`, which is quicker.
-/// One with a null does not, since only an apply drops that.
 pub fn commands(objects: &[&Outcome]) -> Vec<&'static KubectlCommand> {
     let is_new_apply = |outcome: &Outcome| {
-        let source = outcome.source();
         outcome.command() == Some(&mode::APPLY)
             && !outcome.may_exist()
-            && !nulls::has_any(source, FieldPath::root(source))
+            && !nulls::create_would_store_one(outcome.source())
     };
     let new = objects.iter().filter(|outcome| is_new_apply(outcome)).count();
     // Two commands run side by side, so objects of several batches have to share one.
