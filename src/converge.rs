@@ -90,13 +90,8 @@ fn dispatch(
                 Action::Show(view) => run.view = Some(view),
                 Action::Apply => run.writer = Some(Writer::default()),
             }
-            // Actions take long and may change the kubeconfig, so a plan with one gets no early kubectl.
-            run.renderer.expects_write = run.writer.is_some()
-                && !removal.is_delete()
-                && run.steps.iter().all(|step| step.actions.is_empty());
             lock::while_renewing(&run, || {
                 let ended = converge_steps(&run, summaries, results);
-                run.cluster.connection.kubectl.standby.end();
                 history::record(&run, results, ended.is_ok());
                 ended
             })
@@ -173,6 +168,7 @@ fn render_all(run: &RunContext, connects: bool, summaries: &mut Summaries) -> Re
         if connects {
             // The cluster keeps the result, good or bad.
             scope.spawn(|| run.cluster.client());
+            run.cluster.give_head_start();
         }
         render::render_in_advance(run, summaries)
     })?;

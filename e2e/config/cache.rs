@@ -231,25 +231,3 @@ fn a_run_with_the_cache_prints_what_one_without_does_through_random_edits() {
     }
     assert!(reuses > 0, "no render was reused, so nothing was compared");
 }
-
-#[test]
-fn a_changed_source_starts_the_writer_early_and_an_unused_one_asks_no_server() {
-    let lab = lab();
-    lab.step("app").objects([configmap("a", "1")]);
-    lab.run("-k app").succeeds();
-    let writers = |outcome: &lab::Outcome| outcome.stderr().matches("kubectl apply").count();
-    lab.sh("rm $HOME/.cache/kubectl-yconverge/*").succeeds();
-    let cold = lab.run("-k app -v").succeeds().stderr_has("kubectl kustomize");
-    assert_eq!(writers(&cold), 0);
-
-    lab.step("app").objects([configmap("a", "2")]);
-    let edit = lab.run("-k app -v").succeeds().wrote(["patch configmaps/a"]);
-    let first = |text| edit.stderr().find(text).unwrap();
-    assert!(writers(&edit) == 1 && first("kubectl apply") < first("/configmaps/a"), "{edit}");
-
-    let same = lab.run("-k app -v").succeeds();
-    lab.write("app/objects.yaml", lab.read("app/objects.yaml") + "# a comment\n");
-    let unused = lab.run("-k app -v").succeeds();
-    assert_eq!([writers(&same), writers(&unused)], [0, 1]);
-    assert_eq!(unused.requests().len(), same.requests().len());
-}

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use lab::{configmap, crd, deployment, json, secret, thing};
+use lab::{Outcome, configmap, crd, deployment, json, secret, thing};
 
 use crate::support::{configmaps, lab, listed, tracked, with_a_leftover};
 
@@ -201,4 +201,21 @@ fn a_list_whose_token_has_expired_starts_again() {
     });
 
     lab.run("app --prune --timeout=10s").succeeds().stdout_has("configmap/old pruned");
+}
+
+#[test]
+fn the_writer_starts_while_the_guards_ask_and_an_unused_one_reaches_no_server() {
+    let lab = lab();
+    let writers = |outcome: &Outcome| outcome.stderr().matches(" -f - ").count();
+    lab.step("app").objects(configmaps("a b c d e"));
+    let install = lab.run("-k app -v").succeeds();
+    let first = |text| install.stderr().find(text).unwrap();
+    assert!(writers(&install) == 1 && first("kubectl create") < first("dryRun=All"), "{install}");
+    assert_eq!(writers(&lab.run("-k app -v").succeeds()), 0);
+
+    let [with, without] =
+        ["", "--jobs=1"].map(|jobs| lab.run(&format!("-k app -v -n <ns>-missing {jobs}")).fails());
+
+    assert_eq!([writers(&with), writers(&without)], [1, 0]);
+    assert_eq!(with.requests().len(), without.requests().len());
 }

@@ -67,7 +67,6 @@ impl Connection {
         let has_changed = self.accept_kubeconfig();
         if has_changed {
             self.proxy.retire();
-            self.kubectl.standby.end();
             *self.known.lock() = None;
         }
         has_changed

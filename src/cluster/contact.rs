@@ -72,11 +72,9 @@ impl<'a> Cluster<'a> {
         self.pinned_context().map(|context| context.namespace.as_str()).or(self.options.namespace.as_deref())
     }
 
-    /// Starts kubectl early, as a changed source will probably be applied.
-    pub fn expect_write(&self) {
-        self.connection.kubectl.standby.want(&self.cancel);
-        // The first request waits for two kubectl processes. If those take every core, kustomize is
-        // better started while that request is under way.
+    /// The first request waits for two kubectl processes. If those take every core, kustomize is better started while
+    /// that request is under way.
+    pub fn give_head_start(&self) {
         if pool::cores() <= 2 && self.connection.known.lock().is_none() {
             let _reported_at_the_first_contact = self.context();
         }
@@ -91,13 +89,11 @@ impl<'a> Cluster<'a> {
         if let Some(known) = connection.known.lock().clone() {
             events.set_context(&known.context.name);
             self.refuse_other_context(&known.context.name)?;
-            connection.kubectl.offer_standby(&known.context, cancel);
             return Ok(known);
         }
         let context = self.context()?.clone();
         events.set_context(&context.name);
         self.refuse_other_context(&context.name)?;
-        connection.kubectl.offer_standby(&context, cancel);
         if options.context.is_none() {
             events.note_on_connection(&format!("using the current context, {}", context.name));
         }

@@ -14,6 +14,7 @@ use crate::kubectl::SendOptions;
 use crate::kubectl::api::{self, Reply};
 use crate::sys::http::Request;
 use crate::sys::process::Finished;
+use crate::sys::process::standby::Standby;
 
 /// A guard is asked before each write, and may refuse it.
 pub trait WriteGuard: Sync {
@@ -41,10 +42,21 @@ impl<'a> WriteClient<'a> {
     }
 
     /// Writes objects with kubectl.
-    pub fn kubectl(&self, options: SendOptions, documents: &str) -> ApiResult<Finished> {
+    pub fn kubectl(
+        &self,
+        options: SendOptions,
+        documents: &str,
+        started: Option<Standby>,
+    ) -> ApiResult<Finished> {
         let kubectl = &self.client.connection.kubectl;
         self.client.call_kubectl(|call| {
-            kubectl.send(options, self.is_dry_run, documents, &Call { allow: &|| self.allow(), ..*call })
+            kubectl.send(
+                options,
+                self.is_dry_run,
+                documents,
+                started,
+                &Call { allow: &|| self.allow(), ..*call },
+            )
         })
     }
 

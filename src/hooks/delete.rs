@@ -122,6 +122,6 @@ impl DeleteHooks<'_> {
         waves::assign(&mut objects, None);
         guards::refuse_losses(ctx, client, &mut Vec::from_iter(&mut objects));
         report::refusals(ctx, &objects)?;
-        step::carry_out(ctx, StepPlan { objects, options, settlement: None }, result)
+        step::carry_out(ctx, StepPlan { objects, options, settlement: None, early: None }, result)
     }
 }

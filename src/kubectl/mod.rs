@@ -9,7 +9,6 @@ pub mod kustomize;
 mod login;
 pub mod overlay;
 pub mod proxy;
-mod standby;
 pub mod stderr;
 
 use std::env;
@@ -26,18 +25,18 @@ use serde_json::Value;
 use self::answer::answer;
 use self::context::{KubeContext, Login, Selection};
 use self::login::{KnownLines, Splitter};
-use self::standby::StandbySlot;
 use crate::error::{ApiError, ApiResult, OnceResult};
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectId;
 use crate::k8s::params::Version;
-use crate::plan::mode::{APPLY, KubectlCommand};
+use crate::plan::mode::KubectlCommand;
 use crate::run_options::{DEFAULT_JOBS, RunOptions, Validation};
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::pool::Semaphore;
 use crate::sys::private_dir::PrivateFiles;
 use crate::sys::process::standby::MAX_WAIT;
+use crate::sys::process::standby::Standby;
 use crate::sys::process::{self, Finished, Limit, Process};
 use crate::text::duration;
 
@@ -66,7 +65,6 @@ pub struct Kubectl {
     /// For the kubeconfig of a pod, and for a kuberc of our own.
     files: PrivateFiles,
     kuberc: OnceResult<Option<PathBuf>>,
-    pub standby: StandbySlot,
 }
 
 /// How objects are sent. Objects with equal options can share a call.
@@ -78,10 +76,6 @@ pub struct SendOptions {
     /// The objects name no namespace. kubectl refuses `-n` beside one that names another.
     pub needs_namespace: bool,
 }
-
-/// How most edits are sent.
-const USUAL_EDIT: SendOptions =
-    SendOptions { command: &APPLY, as_json: false, validation: Validation::Ignore, needs_namespace: false };
 
 #[derive(Clone, Copy)]
 pub enum LogRange {
@@ -115,7 +109,6 @@ impl Kubectl {
             login_lines: KnownLines::default(),
             files: PrivateFiles::default(),
             kuberc: OnceResult::default(),
-            standby: StandbySlot::default(),
         })
     }
 
@@ -235,36 +228,33 @@ impl Kubectl {
         }
     }
 
-    /// A login that may print or ask needs more care than a standby gets. Whoever has lowered `--jobs` wants
-    /// no extra process.
-    pub fn offer_standby(&self, context: &KubeContext, cancel: &Cancel) {
-        let options = SendOptions { needs_namespace: self.options.namespace.is_some(), ..USUAL_EDIT };
+    /// Starts the kubectl of a real write ahead of its input. It reaches no server until it has read an object. A login
+    /// that may print or ask needs more care than this gives, and whoever has lowered `--jobs` wants no extra process.
+    pub fn start_early(
+        &self,
+        options: SendOptions,
+        context: &KubeContext,
+        cancel: &Cancel,
+    ) -> Option<Standby> {
+        if context.login != Login::Static || self.options.jobs < DEFAULT_JOBS {
+            return None;
+        }
         let args = send_args(options, false, "-", &context.namespace);
         let (args, limit) =
             (Vec::from_iter(args.iter().map(String::as_str)), Limit::Silence(self.timeout() + MAX_WAIT));
-        if context.login == Login::Static
-            && self.options.jobs >= DEFAULT_JOBS
-            && let Ok(process) = self.online_process(&args, &[], &context.selection(), limit)
-        {
-            self.standby.offer(process, cancel);
-        }
+        Standby::start(self.online_process(&args, &[], &context.selection(), limit).ok()?, cancel).ok()
     }
 
-    /// Writes a group's objects, or a shard of them.
+    /// Writes a group's objects, or a shard of them. `started` is from `start_early`, with the same options.
     pub fn send(
         &self,
         options: SendOptions,
         is_dry_run: bool,
         documents: &str,
+        started: Option<Standby>,
         call: &Call,
     ) -> ApiResult<Finished> {
-        // Without `-n`, the standby has the context's namespace for the objects that name none.
-        let is_usual = SendOptions { needs_namespace: false, ..options } == USUAL_EDIT
-            && (options.needs_namespace || self.options.namespace.is_none());
-        if is_usual
-            && !is_dry_run
-            && let Some(standby) = self.standby.take()
-        {
+        if let Some(standby) = started.filter(|standby| !is_dry_run && standby.is_waiting()) {
             return self.in_turn(call, || standby.capture(documents));
         }
         let terminal = if call.context.login == Login::Static { None } else { process::terminal() };

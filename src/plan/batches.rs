@@ -7,6 +7,7 @@ use crate::drift::nulls;
 use crate::k8s::kinds::{self, ADMISSION, RBAC};
 use crate::k8s::object::ObjectId;
 use crate::plan::outcome::Outcome;
+use crate::plan::planned::Planned;
 
 /// Objects of one batch do not depend on each other, so they can be sent side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,22 +65,22 @@ pub fn next(objects: &[Outcome], members: &[usize]) -> Vec<usize> {
 }
 
 /// The command for each object. Enough new plain objects go by `kubectl create`, which is quicker.
-pub fn commands(objects: &[&Outcome]) -> Vec<&'static KubectlCommand> {
-    let is_new_apply = |outcome: &Outcome| {
-        outcome.command() == Some(&mode::APPLY)
-            && !outcome.may_exist()
-            && !nulls::create_would_store_one(outcome.source())
+pub fn commands(objects: &[&Planned]) -> Vec<&'static KubectlCommand> {
+    let is_new_apply = |planned: &Planned| {
+        planned.command() == Some(&mode::APPLY)
+            && !planned.may_exist()
+            && !nulls::create_would_store_one(planned.source())
     };
-    let new = objects.iter().filter(|outcome| is_new_apply(outcome)).count();
+    let new = objects.iter().filter(|planned| is_new_apply(planned)).count();
     // Two commands run side by side, so objects of several batches have to share one.
     let is_one_batch =
         objects.windows(2).all(|pair| batch_of(&pair[0].object.id) == batch_of(&pair[1].object.id));
     let creates = new >= MIN_OBJECTS_FOR_CREATE && (new == objects.len() || is_one_batch);
-    let command = |outcome: &&Outcome| {
-        if creates && is_new_apply(outcome) {
+    let command = |planned: &&Planned| {
+        if creates && is_new_apply(planned) {
             &mode::APPLY_NEW
         } else {
-            outcome.command().unwrap_or(&mode::APPLY)
+            planned.command().unwrap_or(&mode::APPLY)
         }
     };
     objects.iter().map(command).collect()
@@ -137,7 +138,7 @@ mod tests {
     #[test]
     fn five_new_objects_are_created_and_four_are_applied() {
         let objects = new_objects("Secret Secret Secret Secret Pod");
-        let objects: Vec<_> = objects.iter().collect();
+        let objects: Vec<_> = objects.iter().map(|outcome| &**outcome).collect();
         assert_eq!(commands(&objects), [&mode::APPLY_NEW; 5]);
         assert_eq!(commands(&objects[1..]), [&mode::APPLY; 4]);
     }

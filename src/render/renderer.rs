@@ -13,20 +13,12 @@ pub struct Renderer<'a> {
     pub is_offline: bool,
     /// A delete needs only the names of the objects, so it passes over more mistakes.
     pub removal: Removal,
-    /// A changed source is worth the early start of a kubectl.
-    pub expects_write: bool,
     helm_flags: OnceResult<&'static [&'static str]>,
 }
 
 impl<'a> Renderer<'a> {
     pub fn new(cluster: &'a Cluster<'a>) -> Self {
-        Self {
-            cluster,
-            is_offline: false,
-            removal: Removal::None,
-            expects_write: false,
-            helm_flags: OnceResult::default(),
-        }
+        Self { cluster, is_offline: false, removal: Removal::None, helm_flags: OnceResult::default() }
     }
 
     /// Asks helm for its version on first use.

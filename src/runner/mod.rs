@@ -73,6 +73,7 @@ pub fn execute(ctx: StepContext, writer: &Writer, plan: StepPlan, result: &mut S
         writer,
         sender: Sender {
             total: Some(plan.objects.len()),
+            early: plan.early.into(),
             ..Sender::new(writer.client(client), step, &plan.options)
         },
         replacer: Replacer::new(client, summaries, run.approved),

@@ -95,6 +95,12 @@ fn find_missing(ctx: StepContext, client: &Client, objects: &[Planned]) -> Vec<S
         }
     }
     names.retain(|name| !name.is_empty() && !ctx.earlier.pending_writes.has_namespace(name));
+    // The step's Lease could not have been taken in a namespace that is missing.
+    if let Some((writer, inventory)) = ctx.run.writer.as_ref().zip(ctx.step.inventory.as_ref())
+        && writer.has_lease(inventory)
+    {
+        names.remove(inventory.namespace.as_str());
+    }
     // A dependency has been applied by now, so asking about its namespaces would only cost time.
     if !names.is_empty() && ctx.run.writer.is_some() {
         for summary in ctx.step.depends_on.iter().flat_map(|earlier| &ctx.summaries[*earlier]) {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 
+use super::send::EarlyKubectl;
 use super::{guards, namespaces, observe, report, warnings};
 use crate::cluster::client::Client;
 use crate::command::View;
@@ -27,6 +28,7 @@ pub struct StepPlan {
     pub objects: Vec<Planned>,
     pub options: ChangeOptions,
     pub settlement: Option<Settlement>,
+    pub early: Option<EarlyKubectl>,
 }
 
 pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
@@ -51,6 +53,7 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     };
     let mut objects = read(ctx, client, objects, &options);
     run.cancel.check()?;
+    let early = run.writer.as_ref().and_then(|_| EarlyKubectl::start(client, &objects));
     options.from_helm = takeover::read(client, step, summaries, &charts.releases, &objects)?;
     for planned in objects.iter_mut().filter(|planned| options.from_helm.contains_key(&planned.object.id)) {
         planned.replace_source(planned.object.value.clone(), &options);
@@ -109,7 +112,7 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
         .iter()
         .filter_map(|planned| options.autoscaled.warning(&planned.object))
         .for_each(|it| run.events.warn(it));
-    Ok(StepPlan { objects, options, settlement })
+    Ok(StepPlan { objects, options, settlement, early })
 }
 
 /// Reads the live objects and decides each change. A real run first waits for those that are being deleted.

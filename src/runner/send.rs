@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
+
 use super::observe;
 use super::retry::{self, Next};
+use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
 use crate::k8s::params::WriteParams;
 use crate::kubectl::answer::{self, Answer};
@@ -14,9 +17,11 @@ use crate::plan::change::{Change, ChangeOptions};
 use crate::plan::mode::CLIENT_SIDE_MANAGER;
 use crate::plan::mode::KubectlCommand;
 use crate::plan::outcome::{self, Outcome};
+use crate::plan::planned::Planned;
 use crate::report::ObjectAction;
 use crate::run_options::Validation;
 use crate::steps::step::Step;
+use crate::sys::process::standby::Standby;
 
 /// Its writes are real or dry runs, as those of `writes` are.
 pub struct Sender<'a> {
@@ -28,11 +33,51 @@ pub struct Sender<'a> {
     /// How many objects the live line counts up to, if it counts them.
     pub total: Option<usize>,
     pub done: AtomicUsize,
+    pub early: Mutex<Option<EarlyKubectl>>,
+}
+
+/// The kubectl that a step's writes most likely need. It starts while the guards still wait for the server.
+pub struct EarlyKubectl(SendOptions, Standby);
+
+impl EarlyKubectl {
+    /// It is not known yet whether a hook is due, and the fields are expected to pass their check.
+    pub fn start(client: &Client, objects: &[Planned]) -> Option<Self> {
+        let writes = Vec::from_iter(objects.iter().filter(|it| it.command().is_some() && it.hook.is_none()));
+        let options =
+            *options_of(client, &writes, batches::commands(&writes), Validation::Ignore, false).first()?;
+        Some(Self(
+            options,
+            client.connection.kubectl.start_early(options, &client.info.context, &client.cancel)?,
+        ))
+    }
+}
+
+/// How each object is sent. A flag that one of them needs is given to the others too if they do not mind it, since two
+/// calls would not keep their order.
+fn options_of(
+    client: &Client,
+    objects: &[&Planned],
+    commands: Vec<&'static KubectlCommand>,
+    validation: Validation,
+    wants_stored: bool,
+) -> Vec<SendOptions> {
+    let any_needs_namespace = objects
+        .iter()
+        .any(|it| it.object.written_namespace().is_empty() && !it.object.id.namespace.is_empty());
+    let options = |(planned, command): (&&Planned, &'static KubectlCommand)| SendOptions {
+        command,
+        as_json: (wants_stored || planned.is_hook_job()) && !command.is_delete()
+            || planned.change().needs_server_comparison(),
+        validation,
+        needs_namespace: any_needs_namespace
+            && [client.namespace(), ""].contains(&planned.object.id.namespace.as_str()),
+    };
+    objects.iter().zip(commands).map(options).collect()
 }
 
 impl<'a> Sender<'a> {
     pub fn new(writes: WriteClient<'a>, step: &'a Step, options: &'a ChangeOptions) -> Self {
-        Self { writes, step, options, wants_stored: false, total: None, done: 0.into() }
+        Self { writes, step, options, wants_stored: false, total: None, done: 0.into(), early: None.into() }
     }
 
     /// Repeats `try_once` until each object has a result that another try would not change, or until `--timeout`.
@@ -87,7 +132,7 @@ impl<'a> Sender<'a> {
     pub fn write(&self, batch: &mut [&mut Outcome]) {
         self.put(outcome::pending(batch, |_| true));
         let mut objects = outcome::pending(batch, |_| true);
-        let commands = batches::commands(&Vec::from_iter(objects.iter().map(|outcome| &**outcome)));
+        let commands = batches::commands(&Vec::from_iter(objects.iter().map(|outcome| &***outcome)));
         let answers = self.send_to_kubectl(&mut objects, commands);
         for (outcome, answer) in objects.into_iter().zip(answers) {
             let is_handover = outcome.change().write().is_some_and(|write| write.is_handover);
@@ -165,29 +210,20 @@ impl<'a> Sender<'a> {
         answers
     }
 
-    /// Objects with equal options share calls. A flag that one of them needs is given to the others
-    /// too if they do not mind it, since two calls would not keep their order.
+    /// Objects with equal options share calls.
     fn plan_calls(
         &self,
         objects: &[&mut Outcome],
         commands: Vec<&'static KubectlCommand>,
     ) -> Vec<(SendOptions, Vec<usize>)> {
         let client = self.writes.client;
-        let any_needs_namespace = objects.iter().any(|outcome| {
-            outcome.object.written_namespace().is_empty() && !outcome.object.id.namespace.is_empty()
-        });
         let is_validated = objects.iter().all(|outcome| outcome.has_valid_fields == Some(true));
         let validation = if is_validated { Validation::Ignore } else { client.options.validation };
         let mut by_options: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (at, (outcome, command)) in objects.iter().zip(commands).enumerate() {
-            let options = SendOptions {
-                command,
-                as_json: (self.wants_stored || outcome.is_hook_job()) && !command.is_delete()
-                    || outcome.change().needs_server_comparison(),
-                validation,
-                needs_namespace: any_needs_namespace
-                    && [client.namespace(), ""].contains(&outcome.object.id.namespace.as_str()),
-            };
+        let objects = Vec::from_iter(objects.iter().map(|outcome| &***outcome));
+        for (at, options) in
+            options_of(client, &objects, commands, validation, self.wants_stored).into_iter().enumerate()
+        {
             by_options.entry(options).or_default().push(at);
         }
         let calls = by_options.iter().flat_map(|(options, members)| {
@@ -202,7 +238,8 @@ impl<'a> Sender<'a> {
         // The first separator keeps kubectl from taking the stream for JSON.
         let documents: String =
             objects.iter().map(|outcome| format!("---\n{}", outcome.document())).collect();
-        let finished = match self.writes.kubectl(options, &documents) {
+        let started = self.early.lock().take_if(|early| early.0 == options).map(|early| early.1);
+        let finished = match self.writes.kubectl(options, &documents, started) {
             Ok(finished) => finished,
             Err(error) => return (vec![Answer::Failed(error); objects.len()], Vec::new()),
         };
