@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use chacha20poly1305::XNonce;
 use chacha20poly1305::aead::Generate;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
@@ -30,7 +31,8 @@ pub struct Api<'a> {
     pub unserved: Vec<ApiResource>,
     /// Where an object may be that a chart looks for under this id, the likeliest place first.
     pub places: &'a (dyn Fn(ObjectId) -> Vec<ObjectId> + Sync),
-    pub has_lookups: AtomicBool,
+    /// What has been found. A chart tends to look the same Secret up for each of its keys.
+    pub lookups: Mutex<BTreeMap<(ApiResource, ObjectId), Option<Value>>>,
     /// After the render, helm asks for the schemas, and then checks whether it could install the objects.
     pub is_rendered: AtomicBool,
 }
@@ -143,16 +145,27 @@ impl Api<'_> {
         else {
             return Ok(None);
         };
-        self.has_lookups.store(true, SeqCst);
-        for id in (self.places)(resource.id(namespace, name.unwrap_or(&""))) {
-            let found = match name {
-                Some(_) => self.client.get((&id, resource))?,
-                None => {
-                    let items = self.client.list(resource, &id.namespace, &[])?;
-                    Some(
-                        json!({"apiVersion": api_version, "kind": format!("{}List", resource.kind), "items": items}),
-                    )
-                }
+        let key = (resource.clone(), resource.id(namespace, name.unwrap_or(&"")));
+        let mut lookups = self.lookups.lock();
+        if let Some(known) = lookups.get(&key) {
+            return Ok(known.clone());
+        }
+        let found = self.look_up(resource, key.1.clone())?;
+        lookups.insert(key, found.clone());
+        Ok(found)
+    }
+
+    /// An id with no name stands for a list.
+    fn look_up(&self, resource: &ApiResource, wanted: ObjectId) -> ApiResult<Option<Value>> {
+        let (api_version, is_list) = (&resource.api_version, wanted.name.is_empty());
+        for id in (self.places)(wanted) {
+            let found = if !is_list {
+                self.client.get((&id, resource))?
+            } else {
+                let items = self.client.list(resource, &id.namespace, &[])?;
+                Some(
+                    json!({"apiVersion": api_version, "kind": format!("{}List", resource.kind), "items": items}),
+                )
             };
             if let Some(found) = found {
                 if found.kind() == "Secret" {

@@ -8,6 +8,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::api::{self, Api};
@@ -67,33 +68,51 @@ struct HelmCall {
 }
 
 impl Charts {
-    /// Renders a step until its charts have been told the truth. `render` gives the step's documents. It has to pass
-    /// each call of helm to `answer`, and each object to `adopt`.
+    /// Renders a step until its charts have been told the truth. `render` gives the step's documents. It has to call
+    /// `read_cluster`, and then to pass each call of helm to `answer`, and each object to `adopt`.
     pub fn render<D: AsRef<Value>>(
+        &mut self,
         renderer: &Renderer,
         step: &Step,
         mut render: impl FnMut(&mut Self) -> Result<Vec<D>>,
-    ) -> Result<(Vec<D>, Self)> {
-        let mut charts = Self::default();
+    ) -> Result<Vec<D>> {
         if !step.may_have_charts() || renderer.is_offline {
-            return Ok((charts.pass(&mut render)?, charts));
+            return self.pass(&mut render);
         }
-        let client = &renderer.cluster.client()?;
-        let (served, down) = discovery::capabilities(client)?;
-        (charts.served, charts.down) = (Some(served), down);
-        charts.store = step.inventory.as_ref().map(|name| InventoryStore::load(client, name)).transpose()?;
         for _ in 0..MAX_RENDERS {
-            let documents = charts.pass(&mut render)?;
+            let documents = self.pass(&mut render)?;
             let objects = Vec::from_iter(documents.iter().map(D::as_ref));
-            if !charts.learn(renderer, step, &objects)? {
-                charts.refuse_unknown_kinds(renderer, step, &objects)?;
-                return Ok((documents, charts));
+            if !self.learn(renderer, step, &objects)? {
+                self.refuse_unknown_kinds(renderer, step, &objects)?;
+                return Ok(documents);
             }
         }
         bail!(
             "{}: its charts still differ after {MAX_RENDERS} renders, each with what the one before has shown",
             step.name()
         )
+    }
+
+    /// Finds out what the charts have to be told, unless an earlier render has.
+    pub fn read_cluster(&mut self, renderer: &Renderer, step: &Step) -> Result<()> {
+        if self.served.is_some() || renderer.is_offline {
+            return Ok(());
+        }
+        let client = &renderer.cluster.client()?;
+        let (served, down) = std::thread::scope(|scope| {
+            let load = || step.inventory.as_ref().map(|name| InventoryStore::load(client, name)).transpose();
+            let store = scope.spawn(load);
+            let capabilities = discovery::capabilities(client)?;
+            self.store = store.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            anyhow::Ok(capabilities)
+        })?;
+        (self.served, self.down) = (Some(served), down);
+        Ok(())
+    }
+
+    /// The step's inventory as it was before the charts looked at the cluster.
+    pub fn inventory(&self) -> Option<&InventoryStore> {
+        self.store.as_ref()
     }
 
     /// One render. A kustomize that moves every object fails if two of them meet, and gets those in disguise.
@@ -224,7 +243,7 @@ impl Charts {
             resources,
             unserved: Vec::new(),
             places: &places,
-            has_lookups: false.into(),
+            lookups: Mutex::default(),
             is_rendered: false.into(),
         };
         loop {
@@ -232,7 +251,7 @@ impl Charts {
                 api.serve(|url| program::template(&args, &inline, Some(url), &renderer.cluster.cancel))??;
             match output.as_ref().err().map(|failure| program::unserved_kinds(failure)).unwrap_or_default() {
                 kinds if kinds.is_empty() || !api.unserved.is_empty() => {
-                    call.has_lookups = api.has_lookups.into_inner();
+                    call.has_lookups = !api.lookups.into_inner().is_empty();
                     return Ok(output);
                 }
                 kinds => {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail};
 
+use super::charts::Charts;
 use super::random::{self, RandomField, Renders, Treatment};
 use super::releases::Release;
 use crate::cluster::client::Client;
@@ -23,8 +24,13 @@ use crate::runner::observe;
 use crate::steps::step::Step;
 
 /// Renders the step once more, and gives each object that comes out differently its `twin`. Gives the releases of that render.
-fn find_twins(renderer: &Renderer, step: &Step, mut objects: Vec<&mut Planned>) -> Result<Vec<Release>> {
-    let again = render::now(renderer, step)?;
+fn find_twins(
+    renderer: &Renderer,
+    step: &Step,
+    charts: Charts,
+    mut objects: Vec<&mut Planned>,
+) -> Result<Vec<Release>> {
+    let again = render::now(renderer, step, charts)?;
     let ids: HashMap<_, _> =
         objects.iter().enumerate().map(|(at, planned)| (SourceId::of(&planned.object.value), at)).collect();
     let mut is_found = vec![false; objects.len()];
@@ -50,11 +56,12 @@ pub fn keep_values(
     renderer: &Renderer,
     client: &Client,
     step: &Step,
+    charts: Charts,
     options: &ChangeOptions,
     objects: &mut [Planned],
     left_out: &mut [Planned],
 ) -> Result<HashMap<ObjectId, ApiError>> {
-    let releases = find_twins(renderer, step, objects.iter_mut().chain(&mut *left_out).collect())?;
+    let releases = find_twins(renderer, step, charts, objects.iter_mut().chain(&mut *left_out).collect())?;
     let mut others: Vec<_> = left_out.iter_mut().filter(|planned| planned.twin.is_some()).collect();
     observe::refetch_live(client, options, &mut others);
     let mut by_release: BTreeMap<_, Vec<_>> = BTreeMap::new();

@@ -61,11 +61,30 @@ impl Request {
     }
 }
 
-/// Runs `kustomize` with the path of the script and the socket for its descriptor 3. The first error of `answer` ends it.
+/// The calls of helm that one kustomize makes.
+pub struct Calls<'a>(&'a UnixStream);
+
+impl Calls<'_> {
+    pub fn answer_each(self, mut answer: impl FnMut(Request) -> Result<String>) -> Result<()> {
+        let mut socket = self.0;
+        let mut words = BufReader::new(socket)
+            .split(0)
+            .map_while(Result::ok)
+            .map(|word| String::from_utf8_lossy(&word).into_owned());
+        while let Some(count) = words.next() {
+            let objects = answer(Request::parse(words.by_ref().take(count.parse()?)))?;
+            let _kustomize_may_have_been_stopped = write!(socket, "{}\n{objects}\n", objects.len() + 1);
+        }
+        Ok(())
+    }
+}
+
+/// Runs `kustomize` with the path of the script and the socket for its descriptor 3, and `serve` beside it. An error of
+/// `serve` ends it.
 pub fn run<T>(
     helm: &Path,
     kustomize: impl FnOnce(&Path, UnixStream) -> T,
-    mut answer: impl FnMut(Request) -> Result<String> + Send,
+    serve: impl FnOnce(Calls) -> Result<()> + Send,
 ) -> Result<T> {
     let script = format!("#!/bin/sh\nhelm={}{SCRIPT}", shlex::try_quote(&helm.to_string_lossy())?);
     // A temporary directory may be mounted so that nothing in it can be run.
@@ -78,19 +97,8 @@ pub fn run<T>(
     let dir =
         dir.context("cannot store a script for helm; set TMPDIR to a directory in which programs may run")?;
     let (ours, theirs) = process::exclusively(UnixStream::pair)?;
-    let mut serve = || {
-        let mut words = BufReader::new(&ours)
-            .split(0)
-            .map_while(Result::ok)
-            .map(|word| String::from_utf8_lossy(&word).into_owned());
-        while let Some(count) = words.next() {
-            let objects = answer(Request::parse(words.by_ref().take(count.parse()?)))?;
-            let _kustomize_may_have_been_stopped = write!(&ours, "{}\n{objects}\n", objects.len() + 1);
-        }
-        anyhow::Ok(())
-    };
     thread::scope(|scope| {
-        let served = scope.spawn(|| (serve(), ours.shutdown(Shutdown::Both)).0);
+        let served = scope.spawn(|| (serve(Calls(&ours)), ours.shutdown(Shutdown::Both)).0);
         let finished = kustomize(&dir.path().join("helm"), theirs);
         let _may_be_closed_already = ours.shutdown(Shutdown::Both);
         served.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| finished)

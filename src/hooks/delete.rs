@@ -105,8 +105,15 @@ impl DeleteHooks<'_> {
         let mut refusals = HashMap::new();
         if ctx.step.may_have_charts() {
             let mut others = observe::resolve_without_reading(client, unresolved(others));
-            refusals =
-                keep::keep_values(&run.renderer, client, ctx.step, &options, &mut objects, &mut others)?;
+            refusals = keep::keep_values(
+                &run.renderer,
+                client,
+                ctx.step,
+                Default::default(),
+                &options,
+                &mut objects,
+                &mut others,
+            )?;
         }
         for planned in &mut objects {
             // What an apply has written is left to the delete itself, which knows what has to stay.

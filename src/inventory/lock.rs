@@ -14,6 +14,7 @@ use super::store::{self, InventoryStore, Stores};
 use crate::cluster::client::Client;
 use crate::command::View;
 use crate::context::{RunContext, StepContext};
+use crate::helm::charts::Charts;
 use crate::k8s::kinds;
 use crate::k8s::object::{ObjectId, SourceId};
 use crate::render::summary::{ObjectSummary, Summaries};
@@ -27,29 +28,24 @@ const RENEWAL_POLL: Duration = Duration::from_millis(250);
 /// How a step stood just before a render that may look at the cluster.
 pub struct Basis {
     contentions: usize,
-    /// That of its inventory, if the step has a chart and no lock yet.
-    version: Option<Option<String>>,
+    is_locked: bool,
 }
 
 impl Basis {
     /// The basis of a render that begins now, or `None` if no other run could outdate it.
-    pub fn of(run: &RunContext, step: &Step) -> Result<Option<Self>> {
-        let has_charts = step.may_have_charts();
-        let Some(writer) = run.writer.as_ref().filter(|_| has_charts || !step.commands.is_empty()) else {
-            return Ok(None);
-        };
-        let unlocked = step.inventory.as_ref().filter(|name| has_charts && !writer.has_lease(name));
-        let version =
-            unlocked.map(|name| anyhow::Ok(InventoryStore::load(&run.cluster.client()?, name)?.version()));
-        Ok(Some(Self { contentions: writer.contentions(), version: version.transpose()? }))
+    pub fn of(run: &RunContext, step: &Step) -> Option<Self> {
+        let writer = run.writer.as_ref().filter(|_| step.may_have_charts() || !step.commands.is_empty())?;
+        let is_locked = step.inventory.as_ref().is_some_and(|name| writer.has_lease(name));
+        Some(Self { contentions: writer.contentions(), is_locked })
     }
 
     /// Whether another run has written the step since. Call this once the inventories are open. Another run may have
     /// been and gone with no wait for its Lease.
-    pub fn is_outdated(&self, run: &RunContext, index: usize) -> bool {
+    pub fn is_outdated(&self, run: &RunContext, index: usize, charts: &Charts) -> bool {
+        let then = charts.inventory().filter(|_| !self.is_locked).map(InventoryStore::version);
         let now = run.inventories.store(index).map(|store| store.version());
         run.writer.as_ref().is_some_and(|writer| writer.contentions() != self.contentions)
-            || self.version.is_some() && now.is_some() && now != self.version
+            || then.is_some() && now.is_some() && now != then
     }
 }
 

@@ -25,7 +25,7 @@ pub fn delete(
     lock::open_inventories(run, &client, summaries)?;
     let (mut objects, mut pending) = (Vec::new(), Vec::new());
     for (index, (step, mut rendered)) in run.steps.iter().zip(renders).enumerate() {
-        if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, index)) {
+        if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, index, &rendered.charts)) {
             rendered = render::finish(run, index, Render::Later, summaries, false, |_| ())?;
         }
         let is_delete_hook = |it: &&SourceObject| {

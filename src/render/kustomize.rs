@@ -43,7 +43,10 @@ pub fn build(renderer: &Renderer, step: &Step, sources: &Sources, charts: &mut C
         anyhow::Ok(relay::run(
             &helm,
             |script, socket| kustomize(Some((script, socket))),
-            |request| charts.answer(renderer, step, request),
+            |calls| {
+                charts.read_cluster(renderer, step)?;
+                calls.answer_each(|request| charts.answer(renderer, step, request))
+            },
         )??)
     });
     verified?;

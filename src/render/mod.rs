@@ -20,6 +20,7 @@ use self::summary::{RenderSummary, Summaries};
 use crate::check::{job, target};
 use crate::context::RunContext;
 use crate::error::MultiError;
+use crate::helm::charts::Charts;
 use crate::hooks::due;
 use crate::inventory::format;
 use crate::inventory::lock::Basis;
@@ -143,8 +144,8 @@ pub fn refuse_inventory_names(run: &RunContext, step: &Step, objects: &[SourceOb
 
 /// Renders a step of the plan, and refuses one that clashes with an inventory or lacks one.
 fn checked(run: &RunContext, step: &Step) -> Result<Rendered> {
-    let basis = Basis::of(run, step)?;
-    let rendered = Rendered { basis, ..now(&run.renderer, step)? };
+    let basis = Basis::of(run, step);
+    let rendered = Rendered { basis, ..now(&run.renderer, step, Charts::default())? };
     if !run.removal.is_delete() {
         refuse_inventory_names(run, step, &rendered.objects)?;
     }
@@ -236,8 +237,8 @@ pub fn finish(
 /// What `--skip-deps` leaves out is not written, but its objects must not be deleted either.
 pub fn skipped_dependencies(run: &RunContext) -> Result<Vec<(Step, Result<Arc<RenderSummary>>)>> {
     let render = |step: Step| {
-        let summary =
-            now(&run.renderer, &step).and_then(|rendered| rendered.summary.context("it was not rendered"));
+        let summary = now(&run.renderer, &step, Charts::default())
+            .and_then(|rendered| rendered.summary.context("it was not rendered"));
         (step, summary)
     };
     Ok(planning::skipped_dependencies(run.options, &run.cancel)?.into_iter().map(render).collect())

@@ -37,16 +37,15 @@ pub struct Rendered {
     pub summary: Option<Arc<RenderSummary>>,
 }
 
-pub fn render(renderer: &Renderer, step: &Step) -> Result<Rendered> {
+/// `charts` has what an earlier render of the step has found out, if this one is to be its twin.
+pub fn render(renderer: &Renderer, step: &Step, mut charts: Charts) -> Result<Rendered> {
     renderer.cluster.events.progress(step, "rendering");
     let mut may_be_truncated = false;
-    let documents = Charts::render(renderer, step, |charts| {
-        source::documents(renderer, step, charts, &mut may_be_truncated)
-    });
+    let documents = charts
+        .render(renderer, step, |charts| source::documents(renderer, step, charts, &mut may_be_truncated));
     renderer.cluster.events.end_progress(step);
-    let (documents, charts) = documents?;
     let mut matched_images = HashSet::new();
-    let objects = to_objects(renderer, step, edit(renderer, step, documents, &mut matched_images)?)?;
+    let objects = to_objects(renderer, step, edit(renderer, step, documents?, &mut matched_images)?)?;
     let summary = Some(
         RenderSummary {
             may_be_truncated,

@@ -38,7 +38,7 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     render::refuse_inventory_names(run, step, &rendered.objects)?;
     render::namespace_flag::refuse_unused(run, summaries)?;
     lock::open_inventories(run, &run.cluster.client()?, summaries)?;
-    if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, step.index)) {
+    if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, step.index, &rendered.charts)) {
         bail!(Overtaken);
     }
     let Rendered { objects, unselected, charts, .. } = rendered;
@@ -75,7 +75,7 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     }
     let all = Vec::from_iter(objects.iter().chain(&left_out));
     let has_charts = !charts.releases.is_empty();
-    let hooks = HookState::read(ctx, client, charts.releases, &all)?;
+    let hooks = HookState::read(ctx, client, charts.releases.clone(), &all)?;
     // Random values matter to what is live, to the digest of the hooks, and to that of a review.
     let minds_random_values = !left_out.is_empty()
         || run.approved.is_some()
@@ -85,7 +85,7 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
             .any(|it| it.hook.is_some() || it.may_exist() && !kinds::is_namespace_or_crd(&it.object.id));
     let has_work = || objects.iter().any(Planned::is_write) || hooks.has_own_reason(&all);
     let refusals = if has_charts && minds_random_values && has_work() {
-        keep::keep_values(&run.renderer, client, step, &options, &mut objects, &mut left_out)?
+        keep::keep_values(&run.renderer, client, step, charts, &options, &mut objects, &mut left_out)?
     } else {
         HashMap::new()
     };
