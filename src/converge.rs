@@ -88,7 +88,7 @@ fn dispatch(
             (run.removal, run.renderer.removal, run.checks) = (removal, removal, checks);
             match action {
                 Action::Show(view) => run.view = Some(view),
-                Action::Apply => run.writer = Some(Writer::default()),
+                Action::Apply => run.writer = Some(Writer::new()),
             }
             lock::while_renewing(&run, || {
                 let ended = converge_steps(&run, summaries, results);

@@ -130,6 +130,37 @@ fn the_lease_of_a_crashed_run_blocks_others_for_less_than_a_minute() {
 }
 
 #[test]
+fn a_plan_with_many_leases_renews_a_few_and_holds_the_others_for_as_long_as_the_first() {
+    let (lab, last) = (lab(), "lease/yconverge-step9-list");
+    let steps = Vec::from_iter((0..10).map(|number| format!("step{number}")));
+    steps.iter().for_each(|step| _ = tracked(&lab, step, configmaps(step)));
+    tracked(&lab, "app", configmaps("a"))
+        .depends_on(steps.iter().map(|step| format!("../{step}")))
+        .checks([exec("sleep 300").timeout("5m")]);
+    let mut run = lab.start("-k app");
+    let renewals = |run: &Running, name: &str| {
+        run.requests()
+            .iter()
+            .filter(|it| it.to_string() == format!("update leases/yconverge-{name}-list"))
+            .count()
+    };
+    let expire = |lease| {
+        let a_minute_ago = jiff::Timestamp::now() - std::time::Duration::from_secs(60);
+        lab.patch(lease, json!({"spec": {"renewTime": format!("{a_minute_ago:.6}")}}));
+    };
+    run.wait_until("it has renewed twice", |run| renewals(run, "app") >= 2);
+    assert_eq!(renewals(&run, "step9"), 1);
+
+    expire(last);
+    lab.run("-k step9 --timeout=1s").fails().stderr_has("is held by");
+
+    run.kill();
+    expire(LEASE);
+    lab.run("-k step9 --timeout=5s").succeeds();
+    assert!(!lab.has(last));
+}
+
+#[test]
 fn a_user_who_may_not_take_the_lease_is_told_so_and_applies_nothing() {
     let lab = lab();
     lab.confine().allow("*", "configmaps");

@@ -11,12 +11,16 @@ use super::client::Client;
 use super::write_client::{WriteClient, WriteGuard};
 use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::format::InventoryName;
+use crate::inventory::lease;
 use crate::inventory::lease::{Lease, MAX_AGE_FOR_WRITE, RENEWAL};
 use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::pool::{self, MAX_REQUESTS, Pool};
 
-#[derive(Default)]
+/// Any further Leases follow the first, so that the renewals of a run do not grow with both its steps and its length.
+const MAX_RENEWED: usize = 8;
+
 pub struct Writer {
+    holder: String,
     leases: Mutex<BTreeMap<InventoryName, Lease>>,
     /// The oldest renewal among the Leases, which a write looks at without waiting for their lock.
     renewed: Mutex<Option<Stopwatch>>,
@@ -24,6 +28,11 @@ pub struct Writer {
 }
 
 impl Writer {
+    pub fn new() -> Self {
+        let (leases, renewed, contentions) = Default::default();
+        Self { holder: lease::new_holder(), leases, renewed, contentions }
+    }
+
     /// A client whose writes are real, for as long as the Leases are ours.
     pub fn client<'a>(&'a self, client: &'a Client<'a>) -> WriteClient<'a> {
         WriteClient::real(client, Some(self))
@@ -59,7 +68,7 @@ impl Writer {
 
     /// Tells whether there is nothing to wait for.
     fn try_acquire(&self, client: &Client, name: &InventoryName) -> bool {
-        let (client, mut lease) = (client.for_housekeeping(), Lease::new(name));
+        let (client, mut lease) = (client.for_housekeeping(), Lease::new(name, &self.holder));
         match lease.take(unguarded(&client)) {
             Ok(None) => self.keep(lease),
             Ok(Some(_holder)) => return false,
@@ -80,7 +89,7 @@ impl Writer {
 
     /// Waits for the Lease of an inventory. `false` means that its namespace does not exist.
     pub fn acquire(&self, client: &Client, name: &InventoryName, cancel: &Cancel) -> Result<bool> {
-        let (client, mut lease) = (client.for_housekeeping(), Lease::new(name));
+        let (client, mut lease) = (client.for_housekeeping(), Lease::new(name, &self.holder));
         let acquired = lease.acquire(unguarded(&client), cancel);
         match acquired {
             Ok(true) => self.keep(lease),
@@ -103,8 +112,13 @@ impl Writer {
         }
         let client = client.for_housekeeping();
         // The shared threads may all be busy, and a renewal must not wait for them.
-        let results =
-            Pool::new(MAX_REQUESTS).map(leases.values_mut(), |lease| lease.renew(unguarded(&client)));
+        let (pool, mut all) = (Pool::new(MAX_REQUESTS), leases.values_mut());
+        let mut first = Vec::from_iter(all.by_ref().take(MAX_RENEWED));
+        let mut results = pool.map(&mut first, |lease| lease.renew(unguarded(&client), None));
+        if let Some(leader) = first.first() {
+            let due = all.filter_map(|lease| (!lease.follow(&leader.name, leader.renewed)).then_some(lease));
+            results.extend(pool.map(due, |lease| lease.renew(unguarded(&client), Some(&leader.name))));
+        }
         *self.renewed.lock() =
             leases.values().map(|lease| lease.renewed).max_by_key(|renewed| renewed.elapsed());
         results.into_iter().collect()

@@ -13,6 +13,7 @@ use crate::drift::managed_fields;
 use crate::error::{ApiError, ApiResult, Cause, Detail};
 use crate::inventory::format::InventoryName;
 use crate::k8s::fields::{self, LeaseSpec, ManagedFieldsEntry};
+use crate::k8s::json;
 use crate::k8s::json::Json;
 use crate::k8s::kinds;
 use crate::k8s::object::ObjectId;
@@ -27,12 +28,20 @@ pub const RENEWAL: Duration = Duration::from_secs(4);
 /// A write that starts within this long of a renewal has time to land before the Lease expires.
 pub const MAX_AGE_FOR_WRITE: Duration = Duration::from_secs(10);
 
+/// A run with many Leases renews only a few of them. Each of the others names a leader in this annotation, and lasts for
+/// as long as that one has the same holder.
+const LEADER: &str = "yconverge/renewed-with";
+/// How long a Lease with a leader lasts for someone who cannot read the leader.
+const FOLLOWER_DURATION: Duration = Duration::from_secs(600);
+
 pub struct Lease {
     pub name: InventoryName,
     holder: String,
     /// As last written by us.
     held: Option<Value>,
     /// When the last write that succeeded was sent.
+    written: Stopwatch,
+    /// The same, or that of its leader.
     pub renewed: Stopwatch,
 }
 
@@ -54,14 +63,24 @@ pub fn local_user() -> String {
     format!("{user}@{}", sysinfo::System::host_name().unwrap_or_default())
 }
 
-impl Lease {
-    pub fn new(name: &InventoryName) -> Self {
-        let holder = format!("{} (pid {}) since {:.3}", local_user(), std::process::id(), Timestamp::now());
-        Self { name: name.clone(), holder, held: None, renewed: Stopwatch::start() }
-    }
+/// The name under which a run that begins now holds its Leases.
+pub fn new_holder() -> String {
+    format!("{} (pid {}) since {:.3}", local_user(), std::process::id(), Timestamp::now())
+}
 
-    fn id(&self) -> ObjectId {
-        leases().id(&self.name.namespace, &format!("yconverge-{}", self.name.name))
+fn id_of(name: &InventoryName) -> ObjectId {
+    leases().id(&name.namespace, &format!("yconverge-{}", name.name))
+}
+
+impl Lease {
+    pub fn new(name: &InventoryName, holder: &str) -> Self {
+        Self {
+            name: name.clone(),
+            holder: holder.into(),
+            held: None,
+            written: Stopwatch::start(),
+            renewed: Stopwatch::start(),
+        }
     }
 
     /// Waits up to `--timeout` for its turn. `false` means that the namespace does not exist.
@@ -100,7 +119,7 @@ impl Lease {
     /// Takes the Lease, or tells who has it.
     pub fn take(&mut self, writes: WriteClient) -> ApiResult<Option<String>> {
         let client = writes.client;
-        let (id, sent) = (self.id(), Stopwatch::start());
+        let (id, sent) = (id_of(&self.name), Stopwatch::start());
         let now = &now(client);
         let spec = LeaseSpec {
             holder_identity: &self.holder,
@@ -123,23 +142,37 @@ impl Lease {
             .get((&id, &leases()))?
             .ok_or(ApiError::new(Cause::Conflict, "it has just been released"))?;
         if let Some(holder) =
-            live_holder(&current, client.server_time()).filter(|holder| *holder != self.holder)
+            live_holder(&current, client.server_time(), Duration::MAX).filter(|holder| *holder != self.holder)
+            && !has_lost_its_leader(client, &current, holder)?
         {
             return Ok(Some(holder.into()));
         }
         lease["metadata"] = current["metadata"].clone();
-        self.update(writes, lease).map(|()| None)
+        self.update(writes, lease, None).map(|()| None)
     }
 
     fn remember(&mut self, lease: Value, sent: Stopwatch) {
-        (self.held, self.renewed) = (Some(lease), sent);
+        (self.held, self.written, self.renewed) = (Some(lease), sent, sent);
     }
 
-    fn update(&mut self, writes: WriteClient, mut lease: Value) -> ApiResult<()> {
+    fn update(
+        &mut self,
+        writes: WriteClient,
+        mut lease: Value,
+        leader: Option<&InventoryName>,
+    ) -> ApiResult<()> {
         let client = writes.client;
         let sent = Stopwatch::start();
         lease["spec"]["renewTime"] = now(client).into();
-        let stored = writes.update((&self.id(), &leases()), &lease, &WriteParams::OWN)?.json()?;
+        lease["spec"]["leaseDurationSeconds"] =
+            leader.map_or(DURATION, |_| FOLLOWER_DURATION).as_secs().into();
+        match leader {
+            Some(leader) => {
+                json::set(&mut lease, &["metadata", "annotations", LEADER], leader.to_string().into())
+            }
+            None => _ = lease["metadata"]["annotations"].as_object_mut().and_then(|all| all.remove(LEADER)),
+        }
+        let stored = writes.update((&id_of(&self.name), &leases()), &lease, &WriteParams::OWN)?.json()?;
         self.remember(stored, sent);
         Ok(())
     }
@@ -148,15 +181,27 @@ impl Lease {
     fn if_ours(&self, client: &Client) -> ApiResult<Option<Value>> {
         Ok(client
             .without_retries()
-            .get((&self.id(), &leases()))?
+            .get((&id_of(&self.name), &leases()))?
             .filter(|lease| fields::read::<LeaseSpec>(&lease["spec"]).holder_identity == self.holder))
     }
 
+    /// Takes over the renewal that its leader has just had, and tells whether that is enough. It is not if the leader
+    /// may have expired before, as when the run was suspended.
+    pub fn follow(&mut self, leader: &InventoryName, renewed: Stopwatch) -> bool {
+        let follows = self.held.as_ref().and_then(leader_of).as_ref() == Some(leader)
+            && self.written.elapsed() < FOLLOWER_DURATION / 2
+            && self.renewed.elapsed() < MAX_AGE_FOR_WRITE;
+        if follows {
+            self.renewed = renewed;
+        }
+        follows
+    }
+
     /// An error means that another run may be writing now.
-    pub fn renew(&mut self, writes: WriteClient) -> Result<()> {
+    pub fn renew(&mut self, writes: WriteClient, leader: Option<&InventoryName>) -> Result<()> {
         let client = writes.client;
         let Some(held) = self.held.clone() else { return Ok(()) };
-        let Err(error) = self.update(writes, held) else { return Ok(()) };
+        let Err(error) = self.update(writes, held, leader) else { return Ok(()) };
         match self.if_ours(client) {
             Ok(None) => bail!("lost the lock on the inventory {}: its Lease was taken or deleted", self.name),
             _ if self.renewed.elapsed() > DURATION => {
@@ -179,7 +224,7 @@ impl Lease {
             };
             let params =
                 DeleteParams { resource_version: Some(lease.resource_version()), ..DeleteParams::default() };
-            match writes.delete((&self.id(), &leases()), &params) {
+            match writes.delete((&id_of(&self.name), &leases()), &params) {
                 Err(error) if error.cause == Cause::NotFound => Ok(()),
                 Err(error) if error.cause == Cause::Conflict => {
                     Err(ApiError::new(Cause::Unavailable, error.text))
@@ -190,7 +235,23 @@ impl Lease {
     }
 }
 
-fn live_holder(lease: &Value, now: Timestamp) -> Option<&str> {
+fn leader_of(lease: &Value) -> Option<InventoryName> {
+    lease.annotation(LEADER)?.parse().ok()
+}
+
+fn has_lost_its_leader(client: &Client, lease: &Value, holder: &str) -> ApiResult<bool> {
+    let now = client.server_time();
+    let Some(leader) = leader_of(lease).filter(|_| live_holder(lease, now, DURATION).is_none()) else {
+        return Ok(false);
+    };
+    match client.without_retries().get((&id_of(&leader), &leases())) {
+        Err(error) if error.cause == Cause::Forbidden => Ok(false),
+        leader => Ok(leader?.is_none_or(|leader| live_holder(&leader, now, Duration::MAX) != Some(holder))),
+    }
+}
+
+/// The holder of a Lease that was renewed within its own duration, and within `max_age`.
+fn live_holder(lease: &Value, now: Timestamp, max_age: Duration) -> Option<&str> {
     let spec: LeaseSpec = fields::read(&lease["spec"]);
     let stamped: Timestamp = spec.renew_time.parse().ok()?;
     // A holder whose clock is ahead cannot have renewed later than the server saw it write.
@@ -198,7 +259,7 @@ fn live_holder(lease: &Value, now: Timestamp) -> Option<&str> {
         .iter()
         .filter_map(|entry| ManagedFieldsEntry::of(entry).time.parse().ok())
         .max();
-    let is_live =
-        now.as_second() <= stamped.min(written.unwrap_or(stamped)).as_second() + spec.lease_duration_seconds;
+    let age = now.as_second() - stamped.min(written.unwrap_or(stamped)).as_second();
+    let is_live = age <= spec.lease_duration_seconds && age as f64 <= max_age.as_secs_f64();
     Some(spec.holder_identity).filter(|holder| is_live && !holder.is_empty())
 }
