@@ -1,7 +1,8 @@
-//! `make bench [WORKLOADS="small large stack platform inventories watch memory"]`: the plugin beside kubectl
-//! and Helm, through a 30 ms round trip. Exits with 1 if a target is missed. Run nothing else meanwhile.
+//! `make bench [WORKLOADS="small chart"]`: the plugin beside kubectl and Helm, and beside kapp if that is on PATH,
+//! through a 30 ms round trip. Exits with 1 if a target is missed. Run nothing else meanwhile.
 
 mod go_plugin;
+mod growth;
 mod peers;
 mod platform;
 mod report;
@@ -15,14 +16,18 @@ use report::Report;
 
 type Workload = fn(&mut Report);
 
-const WORKLOADS: [(&str, Workload); 7] = [
+const WORKLOADS: [(&str, Workload); 11] = [
     ("small", peers::small),
+    ("chart", peers::chart),
     ("large", peers::large),
     ("stack", workloads::stack),
     ("platform", platform::edit_above),
     ("inventories", workloads::inventories),
     ("watch", workloads::watch),
-    // Last, because it leaves the cluster crowded.
+    // These come last, because they leave the cluster crowded.
+    ("waves", growth::waves),
+    ("chain", growth::chain),
+    ("hooks", growth::hooks),
     ("memory", workloads::memory),
 ];
 

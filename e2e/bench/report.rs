@@ -38,6 +38,21 @@ impl Report {
         row([work, tool, &baseline, &plugin, &ratio, &target, verdict]);
     }
 
+    /// A row with a cost at two sizes of the work, which may grow by less than `limit`.
+    pub fn growth(&mut self, work: &str, cost: &str, [small, large]: [f64; 2], limit: f64) {
+        let verdict = self.judge(large / small < limit);
+        let (cost, ratio) = (format!("{cost}, and at ten times the size"), format!("{:.1}x", large / small));
+        row([
+            work,
+            &cost,
+            &format!("{small:.0}"),
+            &format!("{large:.0}"),
+            &ratio,
+            &format!("< {limit}x"),
+            verdict,
+        ]);
+    }
+
     /// A row where the plugin must stay under a limit.
     pub fn limit(&mut self, work: &str, measured: f64, limit: f64, unit: &str) {
         let verdict = self.judge(measured < limit);
@@ -57,5 +72,5 @@ impl Report {
 }
 
 fn row([work, tool, baseline, plugin, ratio, target, verdict]: [&str; 7]) {
-    println!("{work:<34}{tool:<43}{baseline:>10}{plugin:>11}{ratio:>8}{target:>10}{verdict}");
+    println!("{work:<34}{tool:<45}{baseline:>10}{plugin:>11}{ratio:>8}{target:>10}{verdict}");
 }

@@ -51,8 +51,10 @@ pub fn lines_ending(outcome: &Outcome, ending: &str) -> usize {
 #[track_caller]
 pub fn expect_apps(lab: &Lab, count: usize) {
     let live = lab.kubectl("get serviceaccounts,roles,configmaps,services,deployments -o name");
-    // Every namespace has a ServiceAccount and a ConfigMap of its own.
-    assert_eq!(live.lines().count(), 5 * count + 2, "objects in the cluster");
+    // Every namespace has a ServiceAccount and a ConfigMap of its own, and some tools keep a record.
+    let is_of_app =
+        |line: &&str| !["/default", "/kube-root-ca.crt", "/kapp", "/list"].iter().any(|it| line.contains(it));
+    assert_eq!(live.lines().filter(is_of_app).count(), 5 * count, "objects in the cluster");
 }
 
 pub fn best_of_three(mut run: impl FnMut() -> Duration) -> Duration {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use lab::{Request, Running, Value, configmap, rollout};
 
 use crate::go_plugin::replay;
-use crate::peers::{Side, Tool};
+use crate::peers::{Side, Source, Tool};
 use crate::report::Report;
 use crate::side::{LIMIT, app, best_of_three, expect_apps, expect_lines, slow_lab, timed};
 
@@ -87,7 +87,7 @@ pub fn watch(report: &mut Report) {
         let accepted = |request: &Request| request.is_write() && request.code < Some(300);
         run.requests().into_iter().filter(accepted).count()
     };
-    let side = Side::new(Tool::Plugin, 1);
+    let side = Side::new(Tool::Plugin, Source::Manifests, 1);
     let lab = &side.lab;
     let mut run = lab.start("-k app --watch");
     run.wait_until("the app is installed", |run| stored(run) >= 5);
@@ -110,7 +110,7 @@ pub fn watch(report: &mut Report) {
 
 /// The plugin's own process, without kubectl, on a run with no change.
 pub fn memory(report: &mut Report) {
-    let mut side = Side::new(Tool::Plugin, 1000);
+    let mut side = Side::new(Tool::Plugin, Source::Manifests, 1000);
     side.install();
 
     // Not through kubectl, whose start-up would count as part of the same process.

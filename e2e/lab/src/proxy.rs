@@ -27,6 +27,7 @@ struct State {
     to_drop: usize,
     closed: bool,
     accepted: usize,
+    bytes_to_client: usize,
     sockets: Vec<Weak<TcpStream>>,
 }
 
@@ -55,6 +56,11 @@ impl Proxy {
     /// How many connections it has been offered.
     pub fn connections(&self) -> usize {
         self.network.state().accepted
+    }
+
+    /// How many bytes the server has sent through it.
+    pub fn bytes_read(&self) -> usize {
+        self.network.state().bytes_to_client
     }
 
     /// Delays every byte by half of `round_trip` in each direction. Bandwidth is not limited.
@@ -116,13 +122,13 @@ impl Network {
         for (from, to) in [(&client, &server), (&server, &client)] {
             to.set_nodelay(true)?;
             state.sockets.push(Arc::downgrade(from));
-            self.relay(from.clone(), to.clone());
+            self.relay(from.clone(), to.clone(), Arc::ptr_eq(to, &client));
         }
         Ok(())
     }
 
     /// Reading and writing are two threads, so that the delays of a burst overlap.
-    fn relay(self: &Arc<Self>, from: Arc<TcpStream>, to: Arc<TcpStream>) {
+    fn relay(self: &Arc<Self>, from: Arc<TcpStream>, to: Arc<TcpStream>, is_to_client: bool) {
         let (wire, arrivals) = mpsc::channel();
         thread::spawn(move || {
             let mut buffer = vec![0; 64 * 1024];
@@ -137,6 +143,9 @@ impl Network {
         thread::spawn(move || {
             for (sent, chunk) in arrivals {
                 network.hold(sent);
+                if is_to_client {
+                    network.state().bytes_to_client += chunk.len();
+                }
                 if (&*to).write_all(&chunk).is_err() {
                     break;
                 }
