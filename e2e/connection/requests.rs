@@ -213,6 +213,11 @@ fn the_writer_starts_while_the_guards_ask_and_an_unused_one_reaches_no_server() 
     assert!(writers(&install) == 1 && first("kubectl create") < first("dryRun=All"), "{install}");
     assert_eq!(writers(&lab.run("-k app -v").succeeds()), 0);
 
+    lab.step("app").objects([configmap("a", "2")]);
+    let edit = lab.run("-k app -v").succeeds().wrote(["patch configmaps/a"]);
+    let first = |text| edit.stderr().find(text).unwrap();
+    assert!(writers(&edit) == 1 && first("kubectl apply") < first("/configmaps/a"), "{edit}");
+
     let [with, without] =
         ["", "--jobs=1"].map(|jobs| lab.run(&format!("-k app -v -n <ns>-missing {jobs}")).fails());
 

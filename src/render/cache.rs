@@ -35,6 +35,8 @@ pub fn reuse_or(
         tracing::debug!("reusing the render of {}", step.name());
         return Ok(output);
     }
+    // A cold cache or a new kubectl is no sign of a change.
+    renderer.edited.lock().extend(cache.is_older_than_any(&inputs).then_some(step.index));
     let output = render()?;
     // The stamps show a file that was changed and changed back while kustomize ran.
     let inputs_after = Sources::find(&step.dir).ok().and_then(|sources| sources.all_inputs());
@@ -120,6 +122,13 @@ impl SealedCache {
         Some(Self {
             dir: homes.into_iter().flatten().find(|dir| dir.is_absolute())?.join("kubectl-yconverge"),
         })
+    }
+
+    /// Whether one of these files was saved after the newest entry was stored.
+    fn is_older_than_any(&self, inputs: &Inputs) -> bool {
+        let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        modified(&self.dir)
+            .is_some_and(|stored| inputs.iter().any(|input| modified(input.path()) > Some(stored)))
     }
 
     pub fn get(&self, key: &Key) -> Option<Vec<u8>> {

@@ -1,6 +1,9 @@
 //! What the renders of a run share.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use crate::cluster::contact::Cluster;
 use crate::command::Removal;
@@ -13,12 +16,20 @@ pub struct Renderer<'a> {
     pub is_offline: bool,
     /// A delete needs only the names of the objects, so it passes over more mistakes.
     pub removal: Removal,
+    /// The steps with a file that was saved after the last render of any run. They are likely to have an update.
+    pub edited: Mutex<HashSet<usize>>,
     helm_flags: OnceResult<&'static [&'static str]>,
 }
 
 impl<'a> Renderer<'a> {
     pub fn new(cluster: &'a Cluster<'a>) -> Self {
-        Self { cluster, is_offline: false, removal: Removal::None, helm_flags: OnceResult::default() }
+        Self {
+            cluster,
+            is_offline: false,
+            removal: Removal::None,
+            edited: Mutex::default(),
+            helm_flags: OnceResult::default(),
+        }
     }
 
     /// Asks helm for its version on first use.

@@ -51,9 +51,17 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };
-    let mut objects = read(ctx, client, objects, &options);
+    let is_edited = run.writer.is_some() && run.renderer.edited.lock().contains(&step.index);
+    let early = is_edited.then(|| EarlyKubectl::for_edit(client, &objects)).flatten();
+    let mut objects = std::thread::scope(|scope| {
+        if is_edited && !run.options.force_inventory {
+            // A guard needs these for any update. The run keeps the result, good or bad.
+            scope.spawn(|| run.inventories.others(client, run.steps));
+        }
+        read(ctx, client, objects, &options)
+    });
     run.cancel.check()?;
-    let early = run.writer.as_ref().and_then(|_| EarlyKubectl::start(client, &objects));
+    let early = early.or_else(|| run.writer.as_ref().and_then(|_| EarlyKubectl::for_plan(client, &objects)));
     options.from_helm = takeover::read(client, step, summaries, &charts.releases, &objects)?;
     for planned in objects.iter_mut().filter(|planned| options.from_helm.contains_key(&planned.object.id)) {
         planned.replace_source(planned.object.value.clone(), &options);
