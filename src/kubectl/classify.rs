@@ -58,6 +58,9 @@ pattern!(NODE_PORT, r" (\d+): provided port is already allocated$");
 
 /// Finds the cause and the detail of a message. `reason` is that of the server's `Status`, or empty.
 pub fn error(reason: &str, message: &str) -> ApiError {
+    if message.starts_with(r#"invalid argument ""#) && message.contains(r#"for "--validate" flag"#) {
+        return ApiError::other("the kubectl on PATH is too old; install version 1.25 or later");
+    }
     let message = GO_VALUE.replace_all(message, "another type");
     let is_bulky = |value: &str| value.len() > 120 || value.starts_with("\"map[");
     let text = replace_values(&message, is_bulky).trim().replace(": \n", ":\n");

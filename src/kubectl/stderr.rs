@@ -142,6 +142,13 @@ pub mod tests {
         parse(stderr).errors.into_iter().map(|error| error.error.cause).collect()
     }
 
+    #[test]
+    fn the_usage_error_of_an_old_kubectl_says_what_to_install() {
+        let said = "error: invalid argument \"ignore\" for \"--validate\" flag: strconv.ParseBool: parsing \"ignore\": invalid syntax\nSee 'kubectl apply --help' for usage.\n";
+        let errors = Vec::from_iter(parse(said).errors.into_iter().map(|it| it.error.text));
+        assert_eq!(errors, ["the kubectl on PATH is too old; install version 1.25 or later"]);
+    }
+
     fn samples() -> Vec<(&'static str, Vec<Cause>)> {
         use Cause::*;
         let ours = OwnedBy(vec!["kubectl-client-side-apply".into()]);
