@@ -1,5 +1,5 @@
 //! Random histories of edits, other people's changes, runs, kills and deletes. After each run, the
-//! cluster is checked against what docs/pruning.md and docs/safety.md promise.
+//! cluster is checked against what docs/pruning.md promises.
 //!
 //! `SEED=3 ROUNDS=200 make test ONLY=prune::model` explores further.
 
