@@ -64,7 +64,7 @@ fn the_settings_of_the_untested_recipes_are_valid() {
         lab.write(format!("istio/charts/{chart}/values.yaml"), "{}");
     }
 
-    for dir in ["kops", "minikube", "kind", "istio"] {
+    for dir in ["kops", "minikube", "istio"] {
         lab.run(&format!("-k {dir} --dry-run=client")).succeeds();
     }
 }

@@ -1,4 +1,4 @@
-//! The page on environments, run from top to bottom.
+//! The page on CI, run from top to bottom.
 
 use lab::Lab;
 
@@ -18,7 +18,7 @@ fn the_commands_of_the_page_work() {
          git init -q; git add .; git -c user.name=ci -c user.email=ci@example.test commit -qm first
          kubectl yconverge prod --context=prod --image shop/web=shop/web:earlier\n",
     );
-    for block in code_blocks(include_str!("../../docs/environments.md")) {
+    for block in code_blocks(include_str!("../../docs/ci.md")) {
         match block {
             ("sh", lines) => script += lines,
             ("yaml", file) => lab.write(file.lines().next().unwrap().strip_prefix("# ").unwrap(), file),
