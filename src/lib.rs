@@ -12,7 +12,16 @@
 //! ```
 //!
 //! All access to the cluster goes through the `kubectl` on `PATH`. The library prints nothing and
-//! handles no signals.
+//! handles no signals, so use a [`CancellationToken`] to stop a run. It raises the process's soft
+//! limit on open files, since each watch holds a socket.
+//!
+//! [`Options`] has methods for the common flags, and [`Options::from_args`] takes the command line's
+//! own words. [`Options::edit_objects`] takes a closure that changes a step's rendered objects, as
+//! `examples/label_everything.rs` shows. Each [`Event`] comes in the plan's order, with Secret values
+//! masked. The [`Report`] is the document that `-o json` prints.
+//!
+//! A program that uses these items as they are documented keeps working, unless the changelog has an
+//! upgrade step for it. The types may gain fields and variants.
 
 #![deny(missing_docs)]
 

@@ -1,5 +1,5 @@
 //! What a run tells as it goes, and its result. Serialised, these types are the JSON format that
-//! docs/previews.md describes.
+//! docs/reference.md describes.
 
 use serde::Serialize;
 use serde_json::Value;

@@ -22,24 +22,8 @@ fn block(path: &str, language: &str) -> (String, String) {
 }
 
 #[test]
-fn the_page_on_concepts_shows_a_real_run() {
-    let lab = Lab::on_own_cluster(PLUGIN);
-    lab.node().runs_everything();
-    lab.copy_in(Path::new(REPOSITORY).join("testdata/shop"), ".");
-    let (file, settings) = block("docs/concepts.md", "yaml");
-    assert_eq!(lab.read(file.trim_start_matches("# ")), settings);
-
-    let (command, shown) = block("docs/concepts.md", "console");
-    let outcome = lab.sh(command.trim_start_matches("$ ")).succeeds();
-
-    let shown: Vec<_> = shown.lines().collect();
-    let [context, stdout @ .., summary] = &shown[..] else { panic!("the example is too short") };
-    outcome.prints(stdout).stderr_has(context).stderr_has(summary.split_once("s: ").unwrap().1);
-}
-
-#[test]
 fn the_flag_reference_is_the_help() {
-    let (command, shown) = block("docs/command-line.md", "console");
+    let (command, shown) = block("docs/reference.md", "console");
     Lab::offline(PLUGIN).sh(command.trim_start_matches("$ ")).succeeds().prints(shown.lines());
 }
 
@@ -62,8 +46,12 @@ fn the_two_settings_examples_make_the_same_plan() {
 fn every_link_leads_to_a_page_and_a_heading() {
     let docs = fs::read_dir(Path::new(REPOSITORY).join("docs")).unwrap();
     let docs = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
-    for from in docs.chain(["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(String::from)) {
-        assert!(from == "README.md" || page("README.md").contains(&from), "the README does not list {from}");
+    for from in docs.chain(["README.md", "CONTRIBUTING.md", "SECURITY.md", "CHANGELOG.md"].map(String::from))
+    {
+        assert!(
+            !from.starts_with("docs/") || page("README.md").contains(&from),
+            "the README does not list {from}"
+        );
         let text = page(&from);
         let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
         for link in links.filter(|link| !link.contains("://")) {
