@@ -129,21 +129,72 @@ fn the_lease_of_a_crashed_run_blocks_others_for_less_than_a_minute() {
     assert!(!lab.has(LEASE));
 }
 
+/// Ten steps with inventories, which are more than a run renews one by one.
+fn ten_steps(lab: &Lab) -> Vec<String> {
+    let steps = Vec::from_iter((0..10).map(|number| format!("step{number}")));
+    steps.iter().for_each(|step| _ = tracked(lab, step, configmaps(step)));
+    steps.iter().map(|step| format!("../{step}")).collect()
+}
+
+fn renewals(run: &Running, name: &str) -> usize {
+    run.requests()
+        .iter()
+        .filter(|it| it.to_string() == format!("update leases/yconverge-{name}-list"))
+        .count()
+}
+
+#[test]
+fn a_lease_that_follows_another_is_looked_at_before_its_step_and_before_a_prune() {
+    let lab = lab();
+    let steps = ten_steps(&lab);
+    tracked(&lab, "app", configmaps("a"))
+        .depends_on(steps)
+        .checks([exec("until test -f go; do sleep 0.1; done").timeout("5m")]);
+    tracked(&lab, "zed", configmaps("z")).depends_on(["../app"]);
+    let mut run = lab.start("-k zed --prune");
+    run.wait_until("the last two follow", |run| renewals(run, "zed") > 0 && renewals(run, "step9") > 0);
+
+    lab.kubectl("delete lease yconverge-zed-list yconverge-step9-list");
+    lab.write("go", "");
+
+    let outcome = run.finish().fails();
+    outcome
+        .stderr_has("lost the lock on the inventory <ns>/zed-list")
+        .stderr_has("lost the lock on the inventory <ns>/step9-list");
+    assert!(!lab.has("configmap/z"));
+}
+
+#[test]
+fn the_followers_get_a_new_leader_before_a_delete_takes_the_namespace_of_the_old_one() {
+    let (lab, first) = (lab(), "a-<ns>");
+    let steps = ten_steps(&lab);
+    let held =
+        configmap("held", "1").namespace("<ns>").set("/metadata/finalizers", json!(["example.test/hold"]));
+    lab.step("app")
+        .objects([namespace(first), held])
+        .depends_on(steps)
+        .setting("inventory", format!("{first}/list"));
+    lab.run("-k app").succeeds();
+    let targets = String::from_iter((0..10).map(|number| format!(" step{number}")));
+    let mut run = lab.start(&format!("--delete --delete-data app{targets}"));
+    run.wait_until("the last one follows", |run| renewals(run, "step9") > 0);
+
+    lab.patch("configmap/held", json!({"metadata": {"finalizers": null}}));
+
+    let requests = Vec::from_iter(run.finish().succeeds().requests().iter().map(ToString::to_string));
+    let released = requests.iter().position(|it| it == "delete leases/yconverge-list").unwrap();
+    assert_eq!(
+        requests[..released].iter().filter(|it| *it == "update leases/yconverge-step9-list").count(),
+        2
+    );
+}
+
 #[test]
 fn a_plan_with_many_leases_renews_a_few_and_holds_the_others_for_as_long_as_the_first() {
     let (lab, last) = (lab(), "lease/yconverge-step9-list");
-    let steps = Vec::from_iter((0..10).map(|number| format!("step{number}")));
-    steps.iter().for_each(|step| _ = tracked(&lab, step, configmaps(step)));
-    tracked(&lab, "app", configmaps("a"))
-        .depends_on(steps.iter().map(|step| format!("../{step}")))
-        .checks([exec("sleep 300").timeout("5m")]);
+    let steps = ten_steps(&lab);
+    tracked(&lab, "app", configmaps("a")).depends_on(steps).checks([exec("sleep 300").timeout("5m")]);
     let mut run = lab.start("-k app");
-    let renewals = |run: &Running, name: &str| {
-        run.requests()
-            .iter()
-            .filter(|it| it.to_string() == format!("update leases/yconverge-{name}-list"))
-            .count()
-    };
     let expire = |lease| {
         let a_minute_ago = jiff::Timestamp::now() - std::time::Duration::from_secs(60);
         lab.patch(lease, json!({"spec": {"renewTime": format!("{a_minute_ago:.6}")}}));

@@ -16,7 +16,8 @@ use crate::inventory::lease::{Lease, MAX_AGE_FOR_WRITE, RENEWAL};
 use crate::sys::cancel::{Cancel, Stopwatch};
 use crate::sys::pool::{self, MAX_REQUESTS, Pool};
 
-/// Any further Leases follow the first, so that the renewals of a run do not grow with both its steps and its length.
+/// How many Leases a run renews every few seconds. Any others follow the one that sorts first, so that the renewals do
+/// not grow with both the number of steps and the length of the run.
 const MAX_RENEWED: usize = 8;
 
 pub struct Writer {
@@ -110,6 +111,10 @@ impl Writer {
         if self.age() < RENEWAL {
             return Ok(());
         }
+        self.renew_now(client, &mut leases)
+    }
+
+    fn renew_now(&self, client: &Client, leases: &mut BTreeMap<InventoryName, Lease>) -> Result<()> {
         let client = client.for_housekeeping();
         // The shared threads may all be busy, and a renewal must not wait for them.
         let (pool, mut all) = (Pool::new(MAX_REQUESTS), leases.values_mut());
@@ -124,10 +129,23 @@ impl Writer {
         results.into_iter().collect()
     }
 
+    /// Fails if one of the Leases that `is_chosen` picks is no longer ours. No renewal would notice that of a follower.
+    pub fn confirm(&self, client: &Client, is_chosen: impl Fn(&InventoryName) -> bool) -> Result<()> {
+        let is_follower = |lease: &&Lease| lease.leader().is_some() && is_chosen(&lease.name);
+        let followers = Vec::from_iter(self.leases.lock().values().filter(is_follower).cloned());
+        pool::REQUESTS.map(followers, |lease| lease.confirm(client)).into_iter().collect()
+    }
+
     /// Releases the Leases of the inventories that `is_chosen` picks.
     pub fn release(&self, client: &Client, is_chosen: impl Fn(&InventoryName) -> bool) {
         let client = client.for_housekeeping();
-        let chosen: Vec<_> = self.leases.lock().extract_if(.., |name, _| is_chosen(name)).collect();
+        let mut leases = self.leases.lock();
+        let chosen: BTreeMap<_, _> = leases.extract_if(.., |name, _| is_chosen(name)).collect();
+        if leases.values().filter_map(Lease::leader).any(|leader| chosen.contains_key(&leader)) {
+            // Its followers would expire with it.
+            let _noticed_at_the_next_renewal = self.renew_now(&client, &mut leases);
+        }
+        drop(leases);
         Pool::new(MAX_REQUESTS).map(chosen, |(_, mut lease)| {
             if let Err(error) = lease.release(unguarded(&client)) {
                 client.events.warn(format!(

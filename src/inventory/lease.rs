@@ -32,8 +32,9 @@ pub const MAX_AGE_FOR_WRITE: Duration = Duration::from_secs(10);
 /// as long as that one has the same holder.
 const LEADER: &str = "yconverge/renewed-with";
 /// How long a Lease with a leader lasts for someone who cannot read the leader.
-const FOLLOWER_DURATION: Duration = Duration::from_secs(600);
+const FOLLOWER_DURATION: Duration = Duration::from_secs(300);
 
+#[derive(Clone)]
 pub struct Lease {
     pub name: InventoryName,
     holder: String,
@@ -41,7 +42,7 @@ pub struct Lease {
     held: Option<Value>,
     /// When the last write that succeeded was sent.
     written: Stopwatch,
-    /// The same, or that of its leader.
+    /// When the last renewal was sent, of this Lease or of its leader.
     pub renewed: Stopwatch,
 }
 
@@ -185,10 +186,15 @@ impl Lease {
             .filter(|lease| fields::read::<LeaseSpec>(&lease["spec"]).holder_identity == self.holder))
     }
 
-    /// Takes over the renewal that its leader has just had, and tells whether that is enough. It is not if the leader
-    /// may have expired before, as when the run was suspended.
+    pub fn leader(&self) -> Option<InventoryName> {
+        leader_of(self.held.as_ref()?)
+    }
+
+    /// Counts the renewal of its leader as its own, and returns true. It returns false if it has to be written itself:
+    /// when it names another leader, when half of its own duration is over, or when the run may have been suspended for
+    /// long enough to let the leader expire.
     pub fn follow(&mut self, leader: &InventoryName, renewed: Stopwatch) -> bool {
-        let follows = self.held.as_ref().and_then(leader_of).as_ref() == Some(leader)
+        let follows = self.leader().as_ref() == Some(leader)
             && self.written.elapsed() < FOLLOWER_DURATION / 2
             && self.renewed.elapsed() < MAX_AGE_FOR_WRITE;
         if follows {
@@ -197,13 +203,25 @@ impl Lease {
         follows
     }
 
+    pub fn confirm(&self, client: &Client) -> Result<()> {
+        let current = client.backoff().retry(|| self.if_ours(client));
+        current
+            .with_context(|| format!("cannot read the lock on the inventory {}", self.name))?
+            .map(drop)
+            .ok_or_else(|| self.lost())
+    }
+
+    fn lost(&self) -> anyhow::Error {
+        anyhow::anyhow!("lost the lock on the inventory {}: its Lease was taken or deleted", self.name)
+    }
+
     /// An error means that another run may be writing now.
     pub fn renew(&mut self, writes: WriteClient, leader: Option<&InventoryName>) -> Result<()> {
         let client = writes.client;
         let Some(held) = self.held.clone() else { return Ok(()) };
         let Err(error) = self.update(writes, held, leader) else { return Ok(()) };
         match self.if_ours(client) {
-            Ok(None) => bail!("lost the lock on the inventory {}: its Lease was taken or deleted", self.name),
+            Ok(None) => return Err(self.lost()),
             _ if self.renewed.elapsed() > DURATION => {
                 bail!("lost the lock on the inventory {}: {error}", self.name)
             }

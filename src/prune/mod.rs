@@ -49,6 +49,9 @@ pub fn after_steps(run: &RunContext, summaries: &Summaries, results: &mut [StepR
         }
         return Ok(());
     }
+    if let Some(writer) = run.writer.as_ref().filter(|_| run.removal == Removal::Prune) {
+        writer.confirm(client, |_| true)?;
+    }
     let role = |index: usize| if succeeded[index] { Role::Applied } else { Role::Untouched };
     let mut prune = Prune::new(run.removal, None, facts::steps(run, client, summaries, role));
     let all_steps_succeeded = run.selected_steps().all(|(index, _)| succeeded[index])

@@ -38,6 +38,9 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     render::refuse_inventory_names(run, step, &rendered.objects)?;
     render::namespace_flag::refuse_unused(run, summaries)?;
     lock::open_inventories(run, &run.cluster.client()?, summaries)?;
+    if let Some(writer) = &run.writer {
+        writer.confirm(client, |name| step.inventory.as_ref() == Some(name))?;
+    }
     if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, step.index, &rendered.charts)) {
         bail!(Overtaken);
     }
