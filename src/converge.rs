@@ -168,7 +168,7 @@ fn render_all(run: &RunContext, connects: bool, summaries: &mut Summaries) -> Re
         if connects {
             // The cluster keeps the result, good or bad.
             scope.spawn(|| run.cluster.client());
-            run.cluster.give_head_start();
+            run.cluster.await_free_core();
         }
         render::render_in_advance(run, summaries)
     })?;

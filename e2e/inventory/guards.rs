@@ -123,3 +123,17 @@ fn what_another_plan_lists_is_changed_only_by_force_and_moves_freely_unchanged()
     lab.run("ours --force-inventory").succeeds();
     assert_eq!(lab.value("db"), "ours");
 }
+
+#[test]
+fn an_edit_that_updates_nothing_leaves_no_old_view_of_other_plans_to_a_later_step() {
+    let lab = lab();
+    tracked(&lab, "theirs", [configmap("shared", "theirs")]);
+    lab.step("first").objects(configmaps("a"));
+    lab.run("first").succeeds();
+    lab.step("first").objects(configmaps("a b")).checks([lab::exec("kubectl yconverge theirs")]);
+    lab.step("app").objects([configmap("shared", "ours")]).depends_on(["../first"]);
+
+    lab.run("app").fails().stderr_has("of another plan lists it");
+
+    assert_eq!(lab.value("shared"), "theirs");
+}

@@ -72,9 +72,9 @@ impl<'a> Cluster<'a> {
         self.pinned_context().map(|context| context.namespace.as_str()).or(self.options.namespace.as_deref())
     }
 
-    /// The first request waits for two kubectl processes. If those take every core, kustomize is better started while
-    /// that request is under way.
-    pub fn give_head_start(&self) {
+    /// Waits for the context on a small machine. The first request needs two kubectl processes, and if those take every
+    /// core, kustomize is better started while that request is under way.
+    pub fn await_free_core(&self) {
         if pool::cores() <= 2 && self.connection.known.lock().is_none() {
             let _reported_at_the_first_contact = self.context();
         }

@@ -48,9 +48,30 @@ impl Inventories {
     }
 
     pub fn others(&self, client: &Client, steps: &[Step]) -> Result<&OtherInventories> {
-        let own: Vec<_> = steps.iter().flat_map(|step| &step.inventory).collect();
-        self.others.get_or_try(|| {
-            load_others(client, &own).context("cannot tell whether another inventory lists it")
+        self.others
+            .get_or_try(|| others_of(client, steps).context("cannot tell whether another inventory lists it"))
+    }
+
+    /// Runs `read`, and meanwhile reads the inventories of other plans if the run has not yet. They are kept only if
+    /// `are_needed` now, since a later step is better served by a later read.
+    pub fn with_others<T>(
+        &self,
+        client: &Client,
+        steps: &[Step],
+        read: impl FnOnce() -> T,
+        are_needed: impl Fn(&T) -> bool,
+    ) -> T {
+        std::thread::scope(|scope| {
+            let others = self
+                .others
+                .get()
+                .is_none()
+                .then(|| scope.spawn(|| others_of(&client.without_retries(), steps)));
+            let result = read();
+            if let Some(Ok(Ok(others))) = others.map(|others| others.join()).filter(|_| are_needed(&result)) {
+                let _ = self.others.get_or_try(|| Ok(others));
+            }
+            result
         })
     }
 
@@ -258,6 +279,10 @@ fn fetch(client: &Client, name: &InventoryName) -> Result<Option<Stored>> {
             })
         })
         .transpose()
+}
+
+fn others_of(client: &Client, steps: &[Step]) -> ApiResult<OtherInventories> {
+    load_others(client, &Vec::from_iter(steps.iter().flat_map(|step| &step.inventory)))
 }
 
 /// Reads the inventories besides `own`: those of every namespace if the user may, or else those next to `own`.

@@ -36,7 +36,9 @@ pub fn reuse_or(
         return Ok(output);
     }
     // A cold cache or a new kubectl is no sign of a change.
-    renderer.edited.lock().extend(cache.is_older_than_any(&inputs).then_some(step.index));
+    if cache.is_older_than_any(&inputs) {
+        renderer.edited.lock().insert(step.index);
+    }
     let output = render()?;
     // The stamps show a file that was changed and changed back while kustomize ran.
     let inputs_after = Sources::find(&step.dir).ok().and_then(|sources| sources.all_inputs());

@@ -24,9 +24,12 @@ type Guard = fn(StepContext, &Client, &Planned) -> Result<()>;
 
 const GUARDS: &[Guard] = &[listed_elsewhere, emptied_secret, undone_image, dropped_fields];
 
+pub fn is_update(planned: &Planned) -> bool {
+    planned.is_write() && planned.live().stored().is_some()
+}
+
 pub fn refuse_losses(ctx: StepContext, client: &Client, objects: &mut [&mut Planned]) {
-    let updates =
-        objects.iter_mut().filter(|planned| planned.is_write() && planned.live().stored().is_some());
+    let updates = objects.iter_mut().filter(|planned| is_update(planned));
     pool::REQUESTS.map(updates, |planned| {
         planned.refusal =
             GUARDS.iter().try_for_each(|guard| guard(ctx, client, planned)).err().map(ApiError::other);

@@ -56,13 +56,13 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     };
     let is_edited = run.writer.is_some() && run.renderer.edited.lock().contains(&step.index);
     let early = is_edited.then(|| EarlyKubectl::for_edit(client, &objects)).flatten();
-    let mut objects = std::thread::scope(|scope| {
-        if is_edited && !run.options.force_inventory {
-            // A guard needs these for any update. The run keeps the result, good or bad.
-            scope.spawn(|| run.inventories.others(client, run.steps));
-        }
-        read(ctx, client, objects, &options)
-    });
+    let read = || read(ctx, client, objects, &options);
+    let mut objects = if is_edited && !run.options.force_inventory {
+        // The guard of an update needs the inventories of other plans, which saves a round trip if they come with the objects.
+        run.inventories.with_others(client, run.steps, read, |objects| objects.iter().any(guards::is_update))
+    } else {
+        read()
+    };
     run.cancel.check()?;
     let early = early.or_else(|| run.writer.as_ref().and_then(|_| EarlyKubectl::for_plan(client, &objects)));
     options.from_helm = takeover::read(client, step, summaries, &charts.releases, &objects)?;
