@@ -108,7 +108,9 @@ impl<'a> FieldPath<'a> {
     }
 
     pub fn enter(self, key: &'a str) -> Self {
-        Self { parent: self.key, key, is_built_in: self.is_built_in && key != "openAPIV3Schema" }
+        // A value of one of these maps is either a string or free JSON.
+        let is_free = key == "openAPIV3Schema" || ["data", "parameters"].contains(&self.parent);
+        Self { parent: self.key, key, is_built_in: self.is_built_in && !is_free }
     }
 
     pub fn is_filled_by_others(self) -> bool {

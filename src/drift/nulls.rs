@@ -95,3 +95,24 @@ fn remove(
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_create_stores_a_null_wherever_the_kind_defines_no_field() {
+        for (api_version, fields, is_stored) in [
+            ("apps/v1", json!({"spec": {"strategy": null}}), false),
+            ("apps/v1", json!({"metadata": {"labels": {"track": null}}}), true),
+            ("apps/v1", json!({"data": {"raw": {"key": null}}}), true),
+            ("example.test/v1", json!({"spec": {"strategy": null}}), true),
+        ] {
+            let mut object = fields;
+            object["apiVersion"] = api_version.into();
+            assert_eq!(create_would_store_one(&object), is_stored, "{object}");
+        }
+    }
+}
