@@ -90,6 +90,9 @@ fn dispatch(
                 Action::Show(view) => run.view = Some(view),
                 Action::Apply => run.writer = Some(Writer::new()),
             }
+            // Actions take long and may change the kubeconfig, so no kubectl is started ahead of them.
+            run.renderer.expects_write =
+                run.writer.is_some() && !removal.is_delete() && can_connect_early(&run);
             lock::while_renewing(&run, || {
                 let ended = converge_steps(&run, summaries, results);
                 history::record(&run, results, ended.is_ok());

@@ -14,7 +14,10 @@ use crate::k8s::known_kinds::KnownKinds;
 use crate::k8s::params::Version;
 use crate::kubectl::LOGIN_TIMEOUT;
 use crate::kubectl::context::{self, KubeContext, Login, Selection};
+use crate::kubectl::{EarlyKubectl, SendOptions};
+use crate::plan::mode::APPLY;
 use crate::run_options::RunOptions;
+use crate::run_options::Validation;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::http::Request;
@@ -78,6 +81,16 @@ impl<'a> Cluster<'a> {
         if pool::cores() <= 2 && self.connection.known.lock().is_none() {
             let _reported_at_the_first_contact = self.context();
         }
+    }
+
+    /// Starts the kubectl that most edits need, with no wait for the first contact.
+    pub fn start_usual_kubectl(&self) -> Option<EarlyKubectl> {
+        let known = self.connection.known.lock().clone();
+        let context = known.as_ref().map(|known| &known.context).or_else(|| self.context().ok())?;
+        let needs_namespace = self.options.namespace.is_some();
+        let options =
+            SendOptions { command: &APPLY, as_json: false, validation: Validation::Ignore, needs_namespace };
+        self.connection.kubectl.start_early(options, context, &self.cancel)
     }
 
     /// Logs in and reads the server's version. Nothing else asks the cluster before this has ended, and nothing at

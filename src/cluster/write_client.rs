@@ -10,11 +10,11 @@ use crate::k8s::object::ObjectId;
 use crate::k8s::params::{DeleteParams, WriteParams};
 use crate::k8s::resource::Address;
 use crate::kubectl::Call;
+use crate::kubectl::EarlyKubectl;
 use crate::kubectl::SendOptions;
 use crate::kubectl::api::{self, Reply};
 use crate::sys::http::Request;
 use crate::sys::process::Finished;
-use crate::sys::process::standby::Standby;
 
 /// A guard is asked before each write, and may refuse it.
 pub trait WriteGuard: Sync {
@@ -46,7 +46,7 @@ impl<'a> WriteClient<'a> {
         &self,
         options: SendOptions,
         documents: &str,
-        started: Option<Standby>,
+        started: Option<EarlyKubectl>,
     ) -> ApiResult<Finished> {
         let kubectl = &self.client.connection.kubectl;
         self.client.call_kubectl(|call| {

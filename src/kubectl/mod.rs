@@ -77,6 +77,21 @@ pub struct SendOptions {
     pub needs_namespace: bool,
 }
 
+/// The kubectl that a write is likely to need, which has been started ahead of its input.
+pub struct EarlyKubectl {
+    options: SendOptions,
+    /// With no `-n`, a kubectl that is told no namespace has the right one too.
+    has_namespace: bool,
+    process: Standby,
+}
+
+impl EarlyKubectl {
+    pub fn fits(&self, options: SendOptions) -> bool {
+        options == self.options
+            || self.has_namespace && options == SendOptions { needs_namespace: true, ..self.options }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum LogRange {
     Whole,
@@ -235,26 +250,31 @@ impl Kubectl {
         options: SendOptions,
         context: &KubeContext,
         cancel: &Cancel,
-    ) -> Option<Standby> {
+    ) -> Option<EarlyKubectl> {
         if context.login != Login::Static || self.options.jobs < DEFAULT_JOBS {
             return None;
         }
         let args = send_args(options, false, "-", &context.namespace);
         let (args, limit) =
             (Vec::from_iter(args.iter().map(String::as_str)), Limit::Silence(self.timeout() + MAX_WAIT));
-        Standby::start(self.online_process(&args, &[], &context.selection(), limit).ok()?, cancel).ok()
+        let process =
+            Standby::start(self.online_process(&args, &[], &context.selection(), limit).ok()?, cancel)
+                .ok()?;
+        Some(EarlyKubectl { options, has_namespace: self.options.namespace.is_none(), process })
     }
 
-    /// Writes a group's objects, or a shard of them. `started` is from `start_early`, with the same options.
+    /// Writes a group's objects, or a shard of them. `started` has to fit the options.
     pub fn send(
         &self,
         options: SendOptions,
         is_dry_run: bool,
         documents: &str,
-        started: Option<Standby>,
+        started: Option<EarlyKubectl>,
         call: &Call,
     ) -> ApiResult<Finished> {
-        if let Some(standby) = started.filter(|standby| !is_dry_run && standby.is_waiting()) {
+        if let Some(standby) =
+            started.map(|early| early.process).filter(|standby| !is_dry_run && standby.is_waiting())
+        {
             return self.in_turn(call, || standby.capture(documents));
         }
         let terminal = if call.context.login == Login::Static { None } else { process::terminal() };

@@ -37,7 +37,7 @@ pub fn reuse_or(
     }
     // A cold cache or a new kubectl is no sign of a change.
     if cache.is_older_than_any(&inputs) {
-        renderer.edited.lock().insert(step.index);
+        renderer.expect_edit(step);
     }
     let output = render()?;
     // The stamps show a file that was changed and changed back while kustomize ran.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 
-use super::send::EarlyKubectl;
+use super::send;
 use super::{guards, namespaces, observe, report, warnings};
 use crate::cluster::client::Client;
 use crate::command::View;
@@ -17,6 +17,7 @@ use crate::inventory::store::Overtaken;
 use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::SourceObject;
+use crate::kubectl::EarlyKubectl;
 use crate::plan::change::ChangeOptions;
 use crate::plan::planned::Planned;
 use crate::plan::restarts;
@@ -54,8 +55,7 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };
-    let is_edited = run.writer.is_some() && run.renderer.edited.lock().contains(&step.index);
-    let early = is_edited.then(|| EarlyKubectl::for_edit(client, &objects)).flatten();
+    let (is_edited, early) = run.renderer.take_edit(step);
     let read = || read(ctx, client, objects, &options);
     let mut objects = if is_edited && !run.options.force_inventory {
         // The guard of an update needs the inventories of other plans, which saves a round trip if they come with the objects.
@@ -64,7 +64,7 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
         read()
     };
     run.cancel.check()?;
-    let early = early.or_else(|| run.writer.as_ref().and_then(|_| EarlyKubectl::for_plan(client, &objects)));
+    let early = early.or_else(|| run.writer.as_ref().and_then(|_| send::start_early(client, &objects)));
     options.from_helm = takeover::read(client, step, summaries, &charts.releases, &objects)?;
     for planned in objects.iter_mut().filter(|planned| options.from_helm.contains_key(&planned.object.id)) {
         planned.replace_source(planned.object.value.clone(), &options);

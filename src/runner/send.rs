@@ -9,23 +9,19 @@ use super::observe;
 use super::retry::{self, Next};
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
-use crate::k8s::kinds;
-use crate::k8s::object::SourceObject;
 use crate::k8s::params::WriteParams;
+use crate::kubectl::EarlyKubectl;
 use crate::kubectl::answer::{self, Answer};
 use crate::kubectl::{SendOptions, classify};
 use crate::plan::batches;
 use crate::plan::change::{Change, ChangeOptions};
-use crate::plan::mode;
 use crate::plan::mode::CLIENT_SIDE_MANAGER;
 use crate::plan::mode::KubectlCommand;
-use crate::plan::mode::Mode;
 use crate::plan::outcome::{self, Outcome};
 use crate::plan::planned::Planned;
 use crate::report::ObjectAction;
 use crate::run_options::Validation;
 use crate::steps::step::Step;
-use crate::sys::process::standby::Standby;
 
 /// Its writes are real or dry runs, as those of `writes` are.
 pub struct Sender<'a> {
@@ -40,43 +36,13 @@ pub struct Sender<'a> {
     pub early: Mutex<Option<EarlyKubectl>>,
 }
 
-/// The kubectl that a step's writes most likely need. It starts while the guards still wait for the server.
-pub struct EarlyKubectl(SendOptions, Standby);
-
-impl EarlyKubectl {
-    /// For a step whose objects have been read. It is not known yet whether a hook is due, and the fields are expected
-    /// to pass their check.
-    pub fn for_plan(client: &Client, objects: &[Planned]) -> Option<Self> {
-        let writes = Vec::from_iter(objects.iter().filter(|it| it.command().is_some() && it.hook.is_none()));
-        Self::start(
-            client,
-            *options_of(client, &writes, batches::commands(&writes), Validation::Ignore, false).first()?,
-        )
-    }
-
-    /// For a step that has been edited, and not read yet. Most edits are to an object with a namespace and no mode.
-    pub fn for_edit(client: &Client, objects: &[SourceObject]) -> Option<Self> {
-        let usual = objects
-            .iter()
-            .find(|it| it.mode == Mode::Apply && !kinds::is_cluster_scoped(it.id.group_kind()))?;
-        let needs_namespace = usual.id.namespace.is_none();
-        Self::start(
-            client,
-            SendOptions {
-                command: &mode::APPLY,
-                as_json: false,
-                validation: Validation::Ignore,
-                needs_namespace,
-            },
-        )
-    }
-
-    fn start(client: &Client, options: SendOptions) -> Option<Self> {
-        Some(Self(
-            options,
-            client.connection.kubectl.start_early(options, &client.info.context, &client.cancel)?,
-        ))
-    }
+/// Starts the kubectl that a step's writes most likely need, while the guards still wait for the server. It is not known
+/// yet whether a hook is due, and the fields are expected to pass their check.
+pub fn start_early(client: &Client, objects: &[Planned]) -> Option<EarlyKubectl> {
+    let writes = Vec::from_iter(objects.iter().filter(|it| it.command().is_some() && it.hook.is_none()));
+    let options =
+        *options_of(client, &writes, batches::commands(&writes), Validation::Ignore, false).first()?;
+    client.connection.kubectl.start_early(options, &client.info.context, &client.cancel)
 }
 
 /// How each object is sent. A flag that one of them needs is given to the others too if they do not mind it, since two
@@ -265,7 +231,7 @@ impl<'a> Sender<'a> {
         // The first separator keeps kubectl from taking the stream for JSON.
         let documents: String =
             objects.iter().map(|outcome| format!("---\n{}", outcome.document())).collect();
-        let started = self.early.lock().take_if(|early| early.0 == options).map(|early| early.1);
+        let started = self.early.lock().take_if(|early| early.fits(options));
         let finished = match self.writes.kubectl(options, &documents, started) {
             Ok(finished) => finished,
             Err(error) => return (vec![Answer::Failed(error); objects.len()], Vec::new()),
