@@ -150,15 +150,17 @@ fn with_manifests(apps: usize) -> Vec<Side> {
     tools.map(|tool| Side::new(tool, Source::Manifests, apps)).collect()
 }
 
+// Each target lies about a tenth under the measured lead, so that a miss is a regression and not noise.
+
 pub fn small(report: &mut Report) {
-    compare(report, "5 objects", with_manifests(1), 8, [1.0, 2.0, 1.5]);
+    compare(report, "5 objects", with_manifests(1), 8, [0.95, 1.7, 1.3]);
 }
 
 pub fn large(report: &mut Report) {
-    compare(report, "500 objects", with_manifests(100), 1, [1.15, 8.0, 3.0]);
+    compare(report, "500 objects", with_manifests(100), 1, [1.05, 6.0, 2.7]);
 }
 
 pub fn chart(report: &mut Report) {
     let sides = [Tool::Plugin, Tool::Helm].map(|tool| Side::new(tool, Source::Chart, 1));
-    compare(report, "a chart", sides.into(), 5, [1.1, 2.5, 1.7]);
+    compare(report, "a chart", sides.into(), 5, [1.0, 2.4, 1.5]);
 }

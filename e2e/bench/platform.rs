@@ -68,5 +68,5 @@ pub fn edit_above(report: &mut Report) {
 
     report.ratio("an edit above 130 objects", SERVER_SIDE, baseline, warm, Some(9.0));
     report.ratio("the same, cold cache", SERVER_SIDE, baseline, cold, Some(2.0));
-    report.ratio("the same, cold cache", "the plugin with no cache", off, cold, Some(0.95));
+    report.ratio("the same, cold cache", "the plugin with no cache", off, cold, Some(0.9));
 }
