@@ -1,6 +1,6 @@
 //! The first apply of objects that Helm has installed.
 
-use lab::{Lab, Manifest, configmap, deployment, json};
+use lab::{Lab, Manifest, configmap, deployment, json, statefulset};
 
 use crate::support::{lab, tracked, with_templates};
 
@@ -43,6 +43,22 @@ fn a_chart_removes_what_its_release_had_and_names_the_other_objects() {
         assert_only_the_manifest_is_left(&lab);
         lab.run("app --diff").succeeds().stderr_lacks("debug");
     }
+}
+
+/// Helm still owns the list of claims, in which the server has filled in more than the plugin knows to be defaults.
+#[test]
+fn a_run_after_the_takeover_reports_no_change_where_only_the_server_can_tell() {
+    let lab = lab();
+    let claim = json!({"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    with_templates(
+        &lab,
+        [statefulset("db").replicas(0).set("/spec/volumeClaimTemplates", json!([claim]))],
+        "",
+    );
+    lab.sh("helm install one app/charts/shop").succeeds();
+    lab.run("app").succeeds();
+
+    lab.run("app -v").succeeds().prints(["statefulset.apps/db unchanged"]).stderr_has("kubectl apply");
 }
 
 #[test]

@@ -22,6 +22,12 @@ pub fn is_applied(source: &Value, live: &Value) -> bool {
     is_last_applied(source, live) && matches_live(&nulls::for_client_side(source, live), live)
 }
 
+/// As `is_applied`, but a list that another manager shares may have more than the source, as the server's defaults do.
+pub fn may_be_applied(source: &Value, live: &Value) -> bool {
+    let wanted = nulls::for_client_side(source, live);
+    is_last_applied(source, live) && is_within(&normalize::as_stored(&wanted), live, FieldPath::root(live))
+}
+
 pub fn is_last_applied(source: &Value, live: &Value) -> bool {
     let comparable = |side: &Value| comparable(nulls::for_client_side(side, live).into_owned());
     last_applied(live).is_some_and(|last| comparable(&last) == comparable(source))

@@ -56,8 +56,8 @@ pub struct Write {
     pub is_oversize: bool,
     /// A plain object that goes server-side one last time, and is reported as a plain one.
     pub is_handover: bool,
-    /// Only the server's answer can tell whether the write changes anything. In a list that is owned
-    /// whole, a default of the CRD looks just like a field that has left the source.
+    /// Only the server's answer can tell whether the write changes anything. In a list, a default looks just like a field
+    /// that has left the source or that someone has added, and kubectl says `configured` either way.
     pub needs_server_comparison: bool,
 }
 
@@ -160,12 +160,14 @@ fn update(object: &Object, live: &Value, options: &ChangeOptions) -> Change {
     write.preparation =
         preparation::prepare(object, live, &options.autoscaled, options.from_helm.get(&object.id));
     let prepared = write.preparation.as_ref().map_or(live, |preparation| &preparation.stored);
-    write.needs_server_comparison = is_server_side
-        && !options.force_apply
-        && !kinds::is_built_in_group(&object.id.group)
-        && write.preparation.is_none()
-        && last_applied(live).is_none()
-        && drift::matches_live(source, live);
+    let looks_applied = if is_server_side {
+        !kinds::is_built_in_group(&object.id.group)
+            && last_applied(live).is_none()
+            && drift::matches_live(source, live)
+    } else {
+        drift::may_be_applied(source, live) && !managed_fields::was_server_side(live)
+    };
+    write.needs_server_comparison = looks_applied && !options.force_apply && write.preparation.is_none();
     if !is_server_side && managed_fields::was_server_side(prepared) {
         // One last server-side apply removes the dropped fields, and leaves the annotation that
         // client-side applies go by from here on.
