@@ -1,8 +1,11 @@
 //! A wait watches, and polls only where it may not.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use lab::{Lab, Running, configmap, json, wait};
 
-use crate::support::lab;
+use crate::support::{lab, refuse};
 
 /// The step `app` waits until the ConfigMap `flag` has the value 2.
 fn awaiting_a_flag() -> Lab {
@@ -68,4 +71,25 @@ fn a_user_who_may_not_watch_or_list_is_polled_for() {
 
         run.finish().succeeds().stderr_lacks("orbidden");
     }
+}
+
+/// The watch starts after the state that the wait is for, so it never has an event.
+#[test]
+fn a_read_that_fails_just_before_the_watch_is_made_again() {
+    let lab = lab();
+    lab.create(configmap("a", "1"));
+    lab.step("app").checks([wait("configmap/a", "create").timeout("5m")]);
+    let (has_listed, has_failed_since) = (AtomicBool::new(false), AtomicBool::new(false));
+    let proxy = lab.reverse_proxy("");
+    proxy.handle(move |request| {
+        has_listed.fetch_or(request.path.contains("limit=1"), SeqCst);
+        if request.path.ends_with("/configmaps/a")
+            && !has_failed_since.fetch_or(has_listed.load(SeqCst), SeqCst)
+        {
+            return refuse(request, 429);
+        }
+        request.forward();
+    });
+
+    lab.run("app").succeeds().stderr_has("1 check passed");
 }

@@ -109,7 +109,12 @@ fn send_updates(client: &Client, members: &[(usize, Address)], updates: &Sender<
         // The version comes first, so that no change can fall between the read and the watch.
         let listed = may_watch
             .then(|| client.without_retries().list_page(resource, &first.namespace, &[selector], 1)?.json());
-        for ((at, _), live) in members.iter().zip(look(client, &addresses)) {
+        let states = look(client, &addresses);
+        // A watch tells only of changes, so it cannot make up for a read that has failed.
+        let listed = listed.filter(|_| {
+            !states.iter().any(|live| matches!(live, Live::Unknown(error) if error.is_transient()))
+        });
+        for ((at, _), live) in members.iter().zip(states) {
             let _ = updates.send((*at, live));
         }
         let on_change = |name: &str, live| {
