@@ -18,8 +18,7 @@ pub type ChangedKeys = HashMap<ObjectId, BTreeSet<String>>;
 
 /// The changed keys of each existing ConfigMap or Secret that the step has written.
 pub fn changed_keys(objects: &[Outcome]) -> ChangedKeys {
-    let written =
-        objects.iter().filter(|outcome| restarts::is_config(outcome) && outcome.change().is_write());
+    let written = objects.iter().filter(|outcome| outcome.is_config() && outcome.change().is_write());
     written
         .filter_map(|outcome| Some((outcome.object.id.clone(), restarts::changed_keys(outcome)?)))
         .collect()

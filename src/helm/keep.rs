@@ -12,7 +12,6 @@ use crate::error::ApiError;
 use crate::events::Events;
 use crate::hooks::annotations::Order;
 use crate::k8s::json::Json;
-use crate::k8s::kinds;
 use crate::k8s::live::Live;
 use crate::k8s::object::{ObjectId, SourceId, SourceObject};
 use crate::plan::change::{Change, ChangeOptions};
@@ -119,11 +118,8 @@ fn keep(events: &Events, options: &ChangeOptions, states: &mut [&mut Planned], f
             set(states[field.object], field, value);
         }
     }
-    let has_new_config = states.iter().any(|planned| {
-        matches!(planned.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
-            && planned.is_write()
-            && !planned.has_same_source()
-    });
+    let has_new_config =
+        states.iter().any(|planned| planned.is_config() && planned.is_write() && !planned.has_same_source());
     for field in fields {
         if let (Treatment::Checksum(value), false) = (&field.treatment, has_new_config) {
             set(states[field.object], field, value);

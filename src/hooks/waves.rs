@@ -101,10 +101,7 @@ fn bring_forward_needs(objects: &[Planned], numbers: &[Option<i64>], waves: &mut
 /// A note for each ConfigMap or Secret that a hook uses, and that the run changes only in a later wave.
 pub fn late_settings(objects: &[Planned]) -> Vec<String> {
     let is_changed_setting = |planned: &&Planned| {
-        matches!(planned.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
-            && planned.hook.is_none()
-            && planned.is_write()
-            && !planned.has_same_source()
+        planned.is_config() && planned.hook.is_none() && planned.is_write() && !planned.has_same_source()
     };
     let changed: HashMap<_, _> =
         objects.iter().filter(is_changed_setting).map(|it| (&it.object.id, it.wave)).collect();

@@ -13,6 +13,7 @@ use crate::hooks::annotations::{Order, Phase};
 use crate::hooks::hook::{self, Hook};
 use crate::inventory::additions;
 use crate::k8s::json::Json;
+use crate::k8s::kinds;
 use crate::k8s::live;
 use crate::k8s::live::Live;
 use crate::k8s::object::{Object, ObjectId};
@@ -146,6 +147,10 @@ impl Planned {
     pub fn document(&self) -> Cow<'_, str> {
         let body = self.change.write().and_then(|write| write.body.as_ref());
         body.map_or(Cow::Borrowed(self.object.text.as_str()), |body| yaml::as_document(body).into())
+    }
+
+    pub fn is_config(&self) -> bool {
+        matches!(self.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
     }
 
     pub fn is_write(&self) -> bool {

@@ -24,10 +24,6 @@ pub const REVISION: &str = "yconverge/config-revision";
 const ON_CONFIG: [&str; 3] = ["metadata", "annotations", REVISION];
 const ON_WORKLOAD: [&str; 5] = ["spec", "template", "metadata", "annotations", REVISION];
 
-pub fn is_config(planned: &Planned) -> bool {
-    matches!(planned.object.id.group_kind(), kinds::CONFIG_MAP | kinds::SECRET)
-}
-
 pub fn is_workload(planned: &Planned) -> bool {
     kinds::ROLLOUT_KINDS.contains(&planned.object.id.group_kind()) && planned.hook.is_none()
 }
@@ -51,19 +47,19 @@ pub fn changed_keys(planned: &Planned) -> Option<BTreeSet<String>> {
 }
 
 fn live_revision(planned: &Planned) -> Option<Value> {
-    let path = if is_config(planned) { &ON_CONFIG[..] } else { &ON_WORKLOAD };
+    let path = if planned.is_config() { &ON_CONFIG[..] } else { &ON_WORKLOAD };
     json::get(&planned.live().value()?, path).cloned()
 }
 
 fn set_revision(planned: &mut Planned, revision: Value, options: &ChangeOptions) {
     let mut source = planned.object.value.clone();
-    json::set(&mut source, if is_config(planned) { &ON_CONFIG[..] } else { &ON_WORKLOAD }, revision);
+    json::set(&mut source, if planned.is_config() { &ON_CONFIG[..] } else { &ON_WORKLOAD }, revision);
     planned.replace_source(source, options);
 }
 
 /// Gives each source the revision that its live object has, so that an unchanged one stays so.
 pub fn keep_revisions(objects: &mut [Planned], options: &ChangeOptions) {
-    for planned in objects.iter_mut().filter(|planned| is_config(planned) || is_workload(planned)) {
+    for planned in objects.iter_mut().filter(|planned| planned.is_config() || is_workload(planned)) {
         live_revision(planned).into_iter().for_each(|revision| set_revision(planned, revision, options));
     }
 }
@@ -91,10 +87,10 @@ pub fn advance_revisions(objects: &mut [Planned], left_out: &[Planned], options:
     }
     let mut revisions: HashMap<_, _> = left_out
         .iter()
-        .filter(|it| is_config(it))
+        .filter(|it| it.is_config())
         .map(|it| (it.object.id.clone(), (live_revision(it), None)))
         .collect();
-    for planned in objects.iter_mut().filter(|planned| is_config(planned) && planned.hook.is_none()) {
+    for planned in objects.iter_mut().filter(|planned| planned.is_config() && planned.hook.is_none()) {
         let (id, old) = (planned.object.id.clone(), live_revision(planned));
         let is_edited =
             planned.change().is_write() && changed_keys(planned).is_none_or(|keys| !keys.is_empty());

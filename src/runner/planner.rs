@@ -71,9 +71,9 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     }
     let mut left_out = observe::resolve_without_reading(client, unselected);
     if step.restarts_on_config_change {
-        let others = left_out.iter_mut().filter(|it| restarts::is_config(it) || restarts::is_workload(it));
+        let others = left_out.iter_mut().filter(|it| it.is_config() || restarts::is_workload(it));
         observe::refetch_live(client, &options, &mut Vec::from_iter(others));
-        for planned in objects.iter().chain(&left_out).filter(|it| restarts::is_config(it)) {
+        for planned in objects.iter().chain(&left_out).filter(|it| it.is_config()) {
             if let Live::Unknown(error) = planned.live() {
                 bail!(
                     "{}: restartOnConfigChange has to read {}: {error}",
