@@ -98,7 +98,8 @@ impl Lab {
     pub fn create(&self, manifest: Manifest) {
         let object = Value::from(manifest);
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or("<ns>");
-        let path = KINDS
+        let path = self
+            .direct_kinds()
             .iter()
             .find(|(_, kind, _)| object["kind"] == *kind)
             .map(|(.., path)| path.replace("{}", namespace));
@@ -120,25 +121,31 @@ impl Lab {
         self.patch(&subresource, json!({"status": status}));
     }
 
+    /// On a cluster that the lab has not started, everything goes through kubectl.
+    fn direct_kinds(&self) -> &'static [(&'static str, &'static str, &'static str)] {
+        if self.cluster.is_some() { &KINDS } else { &[] }
+    }
+
     /// The path of an object of one of the `KINDS`.
     fn path_of(&self, object: &str) -> Option<String> {
         let (object, subresource) =
             object.strip_suffix(" --subresource=status").map_or((object, ""), |it| (it, "/status"));
         let (object, namespace) = object.split_once(" -n ").unwrap_or((object, "<ns>"));
         let (typed, name) = object.split_once('/').filter(|_| !object.contains(' '))?;
-        let (.., path) = KINDS.iter().find(|(known, ..)| *known == typed)?;
+        let (.., path) = self.direct_kinds().iter().find(|(known, ..)| *known == typed)?;
         Some(self.placeholders.fill(&format!("{}/{name}{subresource}", path.replace("{}", namespace))))
     }
 
     /// Sends `content` with this method to this path, or else gives its file to kubectl after `args`.
     #[track_caller]
     fn send(&self, request: Option<(&str, String)>, args: &str, content: &Value) {
-        let file = tempfile::NamedTempFile::new_in(self.scratch.path()).unwrap();
-        self.write(file.path(), content.to_string());
         if let Some((method, path)) = request {
-            accepted(self.cluster().api.request(method, &self.placeholders.fill(&path), Some(file.path())));
+            let content = serde_json::from_str(&self.placeholders.fill(&content.to_string())).unwrap();
+            accepted(self.cluster().api.request(method, &self.placeholders.fill(&path), Some(&content)));
             return;
         }
+        let file = tempfile::NamedTempFile::new_in(self.scratch.path()).unwrap();
+        self.write(file.path(), content.to_string());
         let path = shlex::try_quote(file.path().to_str().unwrap()).unwrap();
         self.kubectl(&format!("{args} {path}"));
     }

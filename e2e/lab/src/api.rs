@@ -1,83 +1,73 @@
-//! The lab's own requests to the API server. curl costs a tenth of what kubectl does.
+//! The lab's own requests to the API server. They go through one `kubectl proxy`, which takes care of TLS, because
+//! starting a program for each costs far more than the request.
 
-use std::path::Path;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader};
+use std::sync::LazyLock;
 
 use serde_json::Value;
+use ureq::http::{Request, Response};
+use ureq::{Agent, Body};
 
-use crate::guard::Guarded;
-use crate::tools;
+static AGENT: LazyLock<Agent> =
+    LazyLock::new(|| Agent::config_builder().proxy(None).http_status_as_error(false).build().into());
 
 #[derive(Clone)]
 pub(crate) struct Api {
+    /// The port of the proxy. The proxy has no rights of its own, so each request brings a token.
     pub port: u16,
-    pub certificate: PathBuf,
-    /// A file with the administrator's `Authorization` header, which must not show in `ps`.
-    pub header: PathBuf,
+    pub token: String,
 }
 
 impl Api {
     pub fn get(&self, path: &str) -> Option<Value> {
-        reply(&mut self.curl(path))
+        self.try_request("GET", path, None)
     }
 
     pub fn has(&self, path: &str) -> bool {
-        let output = self.curl(path).output().expect("curl starts");
-        output.status.success()
+        self.send("GET", path, None).is_ok_and(|reply| reply.status().is_success())
     }
 
     pub fn create(&self, path: &str, object: &Value) -> Option<Value> {
-        self.send("POST", "application/json", path, object)
+        self.try_request("POST", path, Some(object))
     }
 
     pub fn patch(&self, path: &str, change: &Value) -> Option<Value> {
-        self.send("PATCH", "application/merge-patch+json", path, change)
+        self.try_request("PATCH", path, Some(change))
     }
 
-    /// The reply to any request, which is a `Status` if it has failed. `body` is the file that has the body.
-    pub fn request(&self, method: &str, path: &str, body: Option<&Path>) -> Value {
+    /// The reply to any request, which is a `Status` if it has failed.
+    pub fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Value {
+        let reply = self.send(method, path, body).ok().and_then(json);
+        reply.unwrap_or_else(|| panic!("{method} {path} got no reply"))
+    }
+
+    /// One line for each event, starting with the objects that exist.
+    pub fn watch(&self, path: &str) -> impl Iterator<Item = String> + use<> {
+        // With no version, the server ends the watch if its cache of a quiet kind lags behind etcd.
+        let reply = self.send("GET", &format!("{path}?watch=true&resourceVersion=0"), None);
+        BufReader::new(reply.expect("a watch").into_body().into_reader()).lines().map_while(Result::ok)
+    }
+
+    /// The body of a successful reply.
+    fn try_request(&self, method: &str, path: &str, body: Option<&Value>) -> Option<Value> {
+        self.send(method, path, body).ok().filter(|reply| reply.status().is_success()).and_then(json)
+    }
+
+    fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Response<Body>, ureq::Error> {
         let content_type =
             if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let mut curl = self.curl_any(path);
-        curl.args(["--request", method, "--header", &format!("Content-Type: {content_type}")]);
-        curl.args(body.iter().flat_map(|file| ["--data-binary".into(), format!("@{}", file.display())]));
-        reply(&mut curl).unwrap_or_else(|| panic!("{method} {path} got no reply"))
-    }
-
-    /// A process that prints one event a line, starting with the objects that exist.
-    pub fn watch(&self, path: &str) -> Guarded {
-        // With no version, the server ends the watch if its cache of a quiet kind lags behind etcd.
-        let mut curl = self.curl(&format!("{path}?watch=true&resourceVersion=0"));
-        Guarded::spawn(curl.arg("--no-buffer").stdout(Stdio::piped()))
-    }
-
-    fn send(&self, method: &str, content_type: &str, path: &str, body: &Value) -> Option<Value> {
-        reply(
-            self.curl(path)
-                .args(["--request", method, "--data-raw", &body.to_string()])
-                .args(["--header", &format!("Content-Type: {content_type}")]),
-        )
-    }
-
-    fn curl(&self, path: &str) -> Command {
-        let mut curl = self.curl_any(path);
-        curl.arg("--fail");
-        curl
-    }
-
-    /// It prints the reply of an error too.
-    pub fn curl_any(&self, path: &str) -> Command {
-        let mut curl = tools::command("curl");
-        curl.args(["--disable", "--silent", "--cacert"])
-            .arg(&self.certificate)
-            .args(["--header", &format!("@{}", self.header.display())])
-            .arg(format!("https://127.0.0.1:{}{path}", self.port));
-        curl
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("http://127.0.0.1:{}{path}", self.port))
+            .header("Authorization", format!("Bearer {}", self.token))
+            .header("Content-Type", content_type);
+        match body {
+            Some(body) => AGENT.run(request.body(body.to_string())?),
+            None => AGENT.run(request.body(())?),
+        }
     }
 }
 
-/// The body of a successful reply.
-fn reply(curl: &mut Command) -> Option<Value> {
-    serde_json::from_slice(&curl.output().expect("curl starts").stdout).ok()
+fn json(reply: Response<Body>) -> Option<Value> {
+    serde_json::from_reader(BufReader::new(reply.into_body().into_reader())).ok()
 }

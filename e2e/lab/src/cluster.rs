@@ -16,6 +16,7 @@ use crate::{audit, eventually, tools};
 const MAX_LABS: usize = 2000;
 
 pub(crate) const ADMIN: &str = "admin";
+const CERTIFICATE: &str = "certs/apiserver.crt";
 
 /// The user that the plugin runs as in a lab. It may do anything.
 pub(crate) fn trusted_user(lab: usize) -> String {
@@ -29,6 +30,8 @@ pub(crate) fn confined_user(lab: usize) -> String {
 }
 
 pub(crate) struct Cluster {
+    /// The port of the API server.
+    pub port: u16,
     pub api: Api,
     secret: String,
     // Before `dir`, so that the servers end before their files go.
@@ -44,17 +47,10 @@ impl Cluster {
     }
 
     pub fn start() -> Arc<Cluster> {
-        let dir = Scratch::new();
-        let mut cluster = Cluster {
-            api: Api {
-                port: free_port(),
-                certificate: dir.join("certs/apiserver.crt"),
-                header: dir.join("admin.header"),
-            },
-            secret: random_hex(),
-            servers: Vec::new(),
-            dir,
-        };
+        let secret = random_hex();
+        let api = Api { port: free_port(), token: format!("{ADMIN}-{secret}") };
+        let mut cluster =
+            Cluster { port: free_port(), api, secret, servers: Vec::new(), dir: Scratch::new() };
         cluster.write_configuration();
         let etcd = cluster.start_etcd();
         cluster.start_api_server(&etcd);
@@ -69,8 +65,8 @@ impl Cluster {
             "kind": "Config",
             "current-context": "lab",
             "clusters": [{"name": "lab", "cluster": {
-                "server": format!("https://127.0.0.1:{}", self.api.port),
-                "certificate-authority": self.api.certificate,
+                "server": format!("https://127.0.0.1:{}", self.port),
+                "certificate-authority": self.dir.join(CERTIFICATE),
             }}],
             "users": [{"name": "lab", "user": {"token": self.token(user)}}],
             "contexts": [{"name": "lab", "context": {
@@ -101,12 +97,12 @@ impl Cluster {
             users += &row(&trusted_user(lab), &audit::uid(lab), &trusted_groups);
             users += &row(&confined_user(lab), &audit::uid(lab), audit::GROUP);
         }
-        let header = format!("Authorization: Bearer {}", self.token(ADMIN));
-        let kubeconfig = self.kubeconfig(ADMIN, "default");
+        let mut without_rights = self.kubeconfig(ADMIN, "default");
+        without_rights["users"][0]["user"]["token"] = "invalid".into();
         for (name, content) in [
             ("users.csv", users),
-            ("admin.header", header),
-            ("admin.kubeconfig", kubeconfig.to_string()),
+            ("admin.kubeconfig", self.kubeconfig(ADMIN, "default").to_string()),
+            ("proxy.kubeconfig", without_rights.to_string()),
             ("audit-policy.json", audit::policy().to_string()),
             ("audit.log", String::new()),
         ] {
@@ -141,10 +137,14 @@ impl Cluster {
              --service-account-signing-key-file=certs/apiserver.key
              --audit-policy-file=audit-policy.json --audit-log-path=audit.log
              --audit-log-maxsize=100000",
-            self.api.port
+            self.port
         );
         self.spawn("kube-apiserver", &flags);
-        self.wait_for("/readyz");
+        // The server writes the key after the certificate.
+        self.wait_until("has a certificate", |it| it.dir.join("certs/apiserver.key").exists());
+        let flags = format!("proxy --kubeconfig=proxy.kubeconfig --reject-paths=^$ --port={}", self.api.port);
+        self.spawn("kubectl", &flags);
+        self.wait_until("is ready", |it| it.api.has("/readyz"));
     }
 
     fn start_controllers(&mut self) {
@@ -153,7 +153,9 @@ impl Cluster {
              --root-ca-file=certs/apiserver.crt --flex-volume-plugin-dir=volume-plugins
              --kube-api-qps=200 --kube-api-burst=400";
         self.spawn("kube-controller-manager", flags);
-        self.wait_for("/api/v1/namespaces/default/serviceaccounts/default");
+        self.wait_until("has controllers", |it| {
+            it.api.has("/api/v1/namespaces/default/serviceaccounts/default")
+        });
     }
 
     fn spawn(&mut self, program: &'static str, flags: &str) {
@@ -170,15 +172,15 @@ impl Cluster {
         self.servers.push((program, server));
     }
 
-    fn wait_for(&mut self, path: &str) {
-        eventually(&format!("the control plane serves {path}"), || {
+    fn wait_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        eventually(&format!("the control plane {what}"), || {
             for (program, server) in &mut self.servers {
                 if let Some(status) = server.status() {
                     let log = fs::read_to_string(self.dir.join(format!("{program}.log"))).unwrap();
                     panic!("{program} ended with {status}:\n{log}");
                 }
             }
-            self.api.has(path)
+            holds(self)
         });
     }
 }

@@ -29,7 +29,7 @@ pub struct Lab {
     pub(crate) warnings: Warnings,
     node: OnceLock<Node>,
     pub(crate) proxy: OnceLock<Proxy>,
-    cluster: Option<Arc<Cluster>>,
+    pub(crate) cluster: Option<Arc<Cluster>>,
     owns_cluster: bool,
     pub(crate) scratch: Scratch,
 }

@@ -7,7 +7,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -58,10 +58,6 @@ impl Guarded {
 
     pub fn id(&self) -> u32 {
         self.child.id()
-    }
-
-    pub fn take_stdout(&mut self) -> ChildStdout {
-        self.child.stdout.take().expect("stdout is piped")
     }
 
     /// How it ended, once it has.
@@ -155,7 +151,7 @@ mod tests {
     fn an_abandoned_process_is_ended_even_if_it_ignores_sigterm() {
         let stubborn = ["-c", "trap '' TERM; echo; sleep 600"];
         let mut process = Guarded::spawn(Command::new("sh").args(stubborn).stdout(Stdio::piped()));
-        process.take_stdout().read_exact(&mut [0]).unwrap();
+        process.child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
         abandon(process.guard.as_mut().unwrap());
         eventually("it has ended", || process.status().is_some());
     }

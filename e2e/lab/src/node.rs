@@ -1,6 +1,5 @@
 //! A stand-in for the kubelet: it runs nothing, and writes the status that a test asks for.
 
-use std::io::{BufRead, BufReader};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -9,7 +8,6 @@ use serde_json::{Value, json};
 
 use crate::api::Api;
 use crate::fixture::Warnings;
-use crate::guard::Guarded;
 
 const PODS: &str = "/api/v1/pods";
 
@@ -38,28 +36,31 @@ pub enum Pod {
 pub struct Node {
     kubelet: Arc<Mutex<Kubelet>>,
     warnings: Warnings,
-    _watch: Guarded,
 }
 
 impl Node {
     /// Covers `namespace` and those named `namespace-*`, or with `None` the whole cluster.
     pub(crate) fn start(api: Api, namespace: Option<String>, warnings: Warnings) -> Node {
-        let mut watch = api.watch(PODS);
-        let events = BufReader::new(watch.take_stdout()).lines();
+        let events = api.watch(PODS);
         let kubelet = Arc::new(Mutex::new(Kubelet {
             api,
             namespaces: Vec::from_iter(namespace),
             runs_everything: false,
             marks: Vec::new(),
         }));
-        let shared = kubelet.clone();
+        let shared = Arc::downgrade(&kubelet);
         thread::spawn(move || {
-            for line in events.map_while(Result::ok) {
-                let event: Value = serde_json::from_str(&line).unwrap_or_default();
-                shared.lock().unwrap().sync(&event["object"]);
+            for line in events {
+                let Some(kubelet) = shared.upgrade() else { return };
+                let kubelet = kubelet.lock().unwrap();
+                // Most events are about the pods of other tests, and are not worth parsing.
+                if kubelet.namespaces.is_empty() || kubelet.namespaces.iter().any(|ours| line.contains(ours))
+                {
+                    kubelet.sync(&serde_json::from_str::<Value>(&line).unwrap_or_default()["object"]);
+                }
             }
         });
-        Node { kubelet, warnings, _watch: watch }
+        Node { kubelet, warnings }
     }
 
     /// Every pod without a [mark](Node::mark) does well: a Job's succeeds, the others get ready.

@@ -2,15 +2,13 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
-use std::process::Stdio;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use serde_json::Value;
 
 use crate::api::Api;
-use crate::guard::Guarded;
 use crate::ports::listen;
 use crate::{Lab, Running};
 
@@ -42,14 +40,12 @@ impl Lab {
     /// Any other path gets a web server's 404.
     pub fn reverse_proxy(&self, prefix: &'static str) -> ReverseProxy {
         let (listener, port) = listen();
-        let header = self.scratch.join("reverse-proxy.header");
+        let mut api = self.cluster().api.clone();
         self.edit_kubeconfig(|config| {
-            let token = config["users"][0]["user"]["token"].as_str().unwrap();
-            fs::write(&header, format!("Authorization: Bearer {token}")).unwrap();
+            api.token = config["users"][0]["user"]["token"].as_str().unwrap().into();
             config["clusters"][0]["cluster"] =
                 serde_json::json!({"server": format!("http://127.0.0.1:{port}{prefix}")});
         });
-        let api = Api { header, ..self.cluster().api.clone() };
         let handler = Arc::new(Mutex::new(Arc::new(Exchange::forward) as Handler));
         let shared = Arc::downgrade(&handler);
         thread::spawn(move || {
@@ -151,13 +147,13 @@ impl Exchange {
 
     /// Passes it on to the API server, and the answer back.
     pub fn forward(self) {
-        self.relay(&self.client);
+        let _ = self.relay(&self.client);
         let _ = self.client.shutdown(Shutdown::Both);
     }
 
     /// Passes it on to the API server, and keeps the client waiting.
     pub fn forward_unanswered(&self) {
-        self.relay(io::sink());
+        let _ = self.relay(io::sink());
     }
 
     /// Answers it, with no word to the API server.
@@ -171,18 +167,18 @@ impl Exchange {
         self.reply(404, &["Content-Type: text/html"], "<html><body><h1>404 Not Found</h1></body></html>");
     }
 
-    fn relay(&self, mut answer: impl Write) {
-        let mut curl = self.api.curl_any(&self.path);
-        curl.args(["--http1.1", "--raw", "--include", "--no-buffer", "--globoff", "--request", &self.method]);
-        for header in self.headers.iter().map(String::as_str).chain(["Connection: close", "Expect:"]) {
-            curl.args(["--header", header]);
-        }
-        let mut body = tempfile::NamedTempFile::new().unwrap();
-        if !self.body.is_empty() {
-            body.write_all(&self.body).unwrap();
-            curl.arg("--data-binary").arg(format!("@{}", body.path().display()));
-        }
-        let mut curl = Guarded::spawn(curl.stdout(Stdio::piped()));
-        let _ = io::copy(&mut curl.take_stdout(), &mut answer);
+    /// The answer is passed on byte for byte, so that a watch streams.
+    fn relay(&self, mut answer: impl Write) -> io::Result<u64> {
+        let Exchange { method, path, headers, body, api, .. } = self;
+        let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
+        let head = format!(
+            "{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {}\r\n\
+             Connection: close\r\nContent-Length: {}\r\n{headers}\r\n",
+            api.token,
+            body.len()
+        );
+        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, api.port))?;
+        server.write_all(&[head.as_bytes(), body].concat())?;
+        io::copy(&mut server, &mut answer)
     }
 }

@@ -37,7 +37,7 @@ impl Lab {
     /// From now on the plugin goes through this proxy. The admin helpers do not.
     pub fn proxy(&self) -> &Proxy {
         self.proxy.get_or_init(|| {
-            let proxy = Proxy::start(self.cluster().api.port);
+            let proxy = Proxy::start(self.cluster().port);
             self.use_port(proxy.port());
             proxy
         })
