@@ -1,7 +1,5 @@
 //! What each command does with the steps of a plan, from the first render to the last prune or delete.
 
-use std::thread;
-
 use anyhow::Result;
 
 use crate::approval::changes::ChangeSet;
@@ -58,20 +56,15 @@ fn dispatch(
     match command {
         Command::History => history::report(&run),
         Command::PrintObjects => {
-            render::print::print_objects(&run, render_all(&run, false, summaries)?, summaries)
+            run.cluster.refuse_other_context_early()?;
+            render::print::print_objects(&run, render_all(&run, summaries)?, summaries)
         }
         Command::Lint { prune } => {
             (run.renderer.is_offline, run.view) = (true, Some(View::Lines));
-            scheduler::run(
-                &run,
-                render_all(&run, false, summaries)?,
-                summaries,
-                results,
-                |ctx, rendered, _| {
-                    lint::list(ctx.run.events, ctx.step, ctx.run.options, rendered.objects);
-                    Ok(())
-                },
-            )?;
+            scheduler::run(&run, render_all(&run, summaries)?, summaries, results, |ctx, rendered, _| {
+                lint::list(ctx.run.events, ctx.step, ctx.run.options, rendered.objects);
+                Ok(())
+            })?;
             prune.then(|| {
                 run.events.note("what would be pruned depends on the cluster; use --dry-run=server")
             });
@@ -79,9 +72,10 @@ fn dispatch(
         }
         Command::Check(checks) => {
             (run.checks, run.only_checks) = (checks, true);
-            let renders = render_all(&run, can_connect_early(&run), summaries)?;
-            scheduler::run(&run, renders, summaries, results, |ctx, rendered, _| {
-                step::check_only(ctx, rendered.objects)
+            connect_early(&run, || {
+                scheduler::run(&run, render_all(&run, summaries)?, summaries, results, |ctx, rendered, _| {
+                    step::check_only(ctx, rendered.objects)
+                })
             })
         }
         Command::Converge { removal, action, checks } => {
@@ -90,11 +84,8 @@ fn dispatch(
                 Action::Show(view) => run.view = Some(view),
                 Action::Apply => run.writer = Some(Writer::new()),
             }
-            // Actions take long and may change the kubeconfig, so no kubectl is started ahead of them.
-            run.renderer.expects_write =
-                run.writer.is_some() && !removal.is_delete() && can_connect_early(&run);
             lock::while_renewing(&run, || {
-                let ended = converge_steps(&run, summaries, results);
+                let ended = connect_early(&run, || converge_steps(&run, summaries, results));
                 history::record(&run, results, ended.is_ok());
                 ended
             })
@@ -104,12 +95,11 @@ fn dispatch(
 
 /// Makes the cluster match the steps, in the order of their dependencies, or shows what that would do.
 fn converge_steps(run: &RunContext, summaries: &mut Summaries, results: &mut [StepResult]) -> Result<()> {
-    let connects_early = can_connect_early(run);
-    let renders = render_all(run, connects_early, summaries)?;
+    let renders = render_all(run, summaries)?;
     if run.removal.is_delete() {
         return prune::delete::delete(run, renders, summaries, results);
     }
-    if connects_early {
+    if can_connect_early(run) {
         lock::open_inventories(run, &run.cluster.client()?, summaries)?;
     }
     scheduler::run(run, renders, summaries, results, step::converge)?;
@@ -162,21 +152,18 @@ pub fn converge<'a>(
     results
 }
 
-/// Renders what can be rendered before the first step starts, and meanwhile makes the first contact if it `connects`.
-fn render_all(run: &RunContext, connects: bool, summaries: &mut Summaries) -> Result<Vec<Render>> {
-    if !run.renderer.is_offline {
-        run.cluster.refuse_other_context_early()?;
-    }
-    let renders = thread::scope(|scope| {
-        if connects {
-            // The cluster keeps the result, good or bad.
-            scope.spawn(|| run.cluster.client());
-            run.cluster.await_free_core();
-        }
-        render::render_in_advance(run, summaries)
-    })?;
+/// Renders what can be rendered before the first step starts.
+fn render_all(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>> {
+    let renders = render::render_in_advance(run, summaries)?;
+    run.cluster.await_login();
     render::namespace_flag::refuse_unused(run, summaries)?;
     Ok(renders)
+}
+
+/// Does `work`, and meanwhile makes the first contact if the plan allows that.
+fn connect_early(run: &RunContext, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    run.cluster.refuse_other_context_early()?;
+    if can_connect_early(run) { run.cluster.connect_during(work) } else { work() }
 }
 
 /// An action may create the cluster or switch the context, so a plan with one connects later.

@@ -1,5 +1,6 @@
 mod failed_reads;
 mod logins;
+mod overlap;
 mod proxy;
 mod requests;
 mod sweep;

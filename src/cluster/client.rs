@@ -361,6 +361,8 @@ impl<'a> Client<'a> {
         let began = Instant::now();
         let reply =
             if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) };
+        // A reply that has overtaken the first contact waits for it, since that tells best why a cluster is out of reach.
+        self.info.version();
         let mut silent_since = self.connection.silent_since.lock();
         let is_silent = reply
             .as_ref()
@@ -378,7 +380,7 @@ impl<'a> Client<'a> {
         allow: &dyn Fn() -> ApiResult<()>,
     ) -> ApiResult<(Response<ureq::Body>, Arc<Instance>)> {
         let (proxy, deadline) = (&self.connection.proxy, Instant::now() + self.retry_time);
-        let mut may_log_in_again = self.info.version.is_some();
+        let mut may_log_in_again = true;
         let (mut url, mut redirects) = (self.info.context.url(&request.path).map_err(ApiError::other)?, 0);
         loop {
             let (stream, instance) =
@@ -407,7 +409,10 @@ impl<'a> Client<'a> {
             let error = api::parse_error(code, &Reply::read(response)?.body, name);
             match retry_after.map(|seconds: u32| Duration::from_secs(seconds.max(1).into())) {
                 // Credentials that worked have expired.
-                _ if error.cause == Cause::Unauthorized && std::mem::take(&mut may_log_in_again) => {
+                _ if error.cause == Cause::Unauthorized
+                    && self.info.version().is_some()
+                    && std::mem::take(&mut may_log_in_again) =>
+                {
                     proxy.retire_instance(&instance)
                 }
                 Some(pause) if error.is_transient() => {

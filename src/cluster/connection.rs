@@ -1,6 +1,6 @@
 //! The connection to the cluster, for one run or for the whole of a watch.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::time::Instant;
 
@@ -38,10 +38,17 @@ pub struct Connection {
 
 pub struct ClusterInfo {
     pub context: KubeContext,
-    /// `None` if the server does not tell.
-    pub version: Option<Version>,
+    /// The end of the first contact sets it, to `None` if the server does not tell.
+    pub version: OnceLock<Option<Version>>,
     /// How much longer a call may take for having to log in.
     pub login_time: Duration,
+}
+
+impl ClusterInfo {
+    /// The server's version. This waits for the first contact, if that is still under way.
+    pub fn version(&self) -> Option<&Version> {
+        self.version.wait().as_ref()
+    }
 }
 
 impl Connection {

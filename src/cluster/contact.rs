@@ -1,6 +1,9 @@
 //! The cluster of a run, and the first contact: it resolves the kube context, logs in, and checks that the server answers.
 
 use std::sync::Arc;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -14,14 +17,10 @@ use crate::k8s::known_kinds::KnownKinds;
 use crate::k8s::params::Version;
 use crate::kubectl::LOGIN_TIMEOUT;
 use crate::kubectl::context::{self, KubeContext, Login, Selection};
-use crate::kubectl::{EarlyKubectl, SendOptions};
-use crate::plan::mode::APPLY;
 use crate::run_options::RunOptions;
-use crate::run_options::Validation;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
 use crate::sys::http::Request;
-use crate::sys::pool;
 use crate::text::shown;
 
 /// Enough to get past a dropped connection, and little enough not to keep a person waiting.
@@ -41,6 +40,8 @@ pub struct Cluster<'a> {
     /// What the kubeconfig said before the first contact.
     context: OnceResult<KubeContext>,
     info: OnceResult<Arc<ClusterInfo>>,
+    /// A thread of `connect_during` finishes the first contact.
+    connects_in_background: AtomicBool,
 }
 
 impl<'a> Cluster<'a> {
@@ -51,8 +52,44 @@ impl<'a> Cluster<'a> {
         steps: &'a [Step],
         cancel: &Cancel,
     ) -> Self {
-        let (kinds, context, info) = Default::default();
-        Self { connection, options, events, cancel: cancel.clone(), kinds, steps, context, info }
+        let (kinds, context, info, connects_in_background) = Default::default();
+        Self {
+            connection,
+            options,
+            events,
+            cancel: cancel.clone(),
+            kinds,
+            steps,
+            context,
+            info,
+            connects_in_background,
+        }
+    }
+
+    /// Makes the first contact beside `work`, whose first reads thus share their round trip with it. If the server then
+    /// turns out to be out of reach, that is reported and the run is cancelled, before `work` has seen any reply.
+    pub fn connect_during<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.connects_in_background.store(true, Ordering::SeqCst);
+        let connect = || {
+            // The cluster keeps an error of this part for `work`.
+            let Ok(info) = self.info.get_or_try(|| self.first_contact()) else { return };
+            if info.version.get().is_some() {
+                return;
+            }
+            let version = self.read_version(&info.context).unwrap_or_else(|error| {
+                *self.connection.known.lock() = None;
+                if !self.cancel.is_raised() {
+                    self.events.fail(None, &error);
+                }
+                self.cancel.raise();
+                None
+            });
+            info.version.get_or_init(|| version);
+        };
+        thread::scope(|scope| {
+            scope.spawn(connect);
+            work()
+        })
     }
 
     pub fn client(&self) -> Result<Client<'_>> {
@@ -75,28 +112,17 @@ impl<'a> Cluster<'a> {
         self.pinned_context().map(|context| context.namespace.as_str()).or(self.options.namespace.as_deref())
     }
 
-    /// Waits for the context on a small machine. The first request needs two kubectl processes, and if those take every
-    /// core, kustomize is better started while that request is under way.
-    pub fn await_free_core(&self) {
-        if pool::cores() <= 2 && self.connection.known.lock().is_none() {
-            let _reported_at_the_first_contact = self.context();
+    /// Waits until the context is pinned and a credential plugin has ended, if `connect_during` sees to that.
+    pub fn await_login(&self) {
+        if self.connects_in_background.load(Ordering::SeqCst) {
+            let _kept_for_later = self.client();
         }
     }
 
-    /// Starts the kubectl that most edits need, with no wait for the first contact.
-    pub fn start_usual_kubectl(&self) -> Option<EarlyKubectl> {
-        let known = self.connection.known.lock().clone();
-        let context = known.as_ref().map(|known| &known.context).or_else(|| self.context().ok())?;
-        let needs_namespace = self.options.namespace.is_some();
-        let options =
-            SendOptions { command: &APPLY, as_json: false, validation: Validation::Ignore, needs_namespace };
-        self.connection.kubectl.start_early(options, context, &self.cancel)
-    }
-
-    /// Logs in and reads the server's version. Nothing else asks the cluster before this has ended, and nothing at
-    /// all if the plan refuses the context.
+    /// Resolves the context, logs in and reads the server's version. Nothing asks the cluster before a credential plugin
+    /// has ended, and nothing at all if the plan refuses the context.
     fn first_contact(&self) -> Result<Arc<ClusterInfo>> {
-        let Self { connection, options, events, cancel, kinds, .. } = self;
+        let Self { connection, options, events, .. } = self;
         connection.follow_kubeconfig();
         *connection.silent_since.lock() = None;
         if let Some(known) = connection.known.lock().clone() {
@@ -111,31 +137,36 @@ impl<'a> Cluster<'a> {
             events.note_on_connection(&format!("using the current context, {}", context.name));
         }
         let has_plugin = context.login != Login::Static;
-        let _paused = has_plugin.then(|| events.pause_progress());
-        let mut info = ClusterInfo { context, version: None, login_time: Duration::ZERO };
-        let began = Instant::now();
-        let client = Client::new(connection, &info, options, events, kinds, cancel);
-        let client =
-            client.with_timeouts(if has_plugin { LOGIN_TIMEOUT } else { ANSWER_TIMEOUT }, RETRY_TIME);
-        match client.get_document(&Request::get("/version".into())) {
-            Ok(version) => info.version = Version::of(&version),
-            // The server is there, and the run's own requests will tell what they may do.
-            Err(error) if matches!(error.cause, Cause::Forbidden | Cause::Unavailable) => {}
-            Err(error) => {
-                connection.proxy.retire();
-                bail!(
-                    "cannot reach the cluster of context {} at {}: {error}",
-                    info.context.name,
-                    info.context.server
-                )
-            }
-        }
+        let mut info = ClusterInfo { context, version: OnceLock::new(), login_time: Duration::ZERO };
         if has_plugin {
+            let (_paused, began) = (events.pause_progress(), Instant::now());
+            info.version = self.read_version(&info.context)?.into();
             info.login_time = 2 * began.elapsed();
             // Some plugins store their token in the kubeconfig.
             connection.accept_kubeconfig();
+        } else if !self.connects_in_background.load(Ordering::SeqCst) {
+            info.version = self.read_version(&info.context)?.into();
         }
         Ok(connection.known.lock().insert(Arc::new(info)).clone())
+    }
+
+    /// Fails if the server does not answer.
+    fn read_version(&self, context: &KubeContext) -> Result<Option<Version>> {
+        let Self { connection, options, events, cancel, kinds, .. } = self;
+        let info = ClusterInfo { context: context.clone(), version: None.into(), login_time: Duration::ZERO };
+        let max_silence = if context.login == Login::Static { ANSWER_TIMEOUT } else { LOGIN_TIMEOUT };
+        // The queue may be full of requests that wait for this one.
+        let client = Client::new(connection, &info, options, events, kinds, cancel).for_housekeeping();
+        let client = client.stopped_by(cancel).with_timeouts(max_silence, RETRY_TIME);
+        match client.get_document(&Request::get("/version".into())) {
+            Ok(version) => Ok(Version::of(&version)),
+            // The server is there, and the run's own requests will tell what they may do.
+            Err(error) if matches!(error.cause, Cause::Forbidden | Cause::Unavailable) => Ok(None),
+            Err(error) => {
+                connection.proxy.retire();
+                bail!("cannot reach the cluster of context {} at {}: {error}", context.name, context.server)
+            }
+        }
     }
 
     /// The proxy takes as long to start as the context to resolve, so the two run side by side.
@@ -160,7 +191,7 @@ impl<'a> Cluster<'a> {
 
     pub fn warn_of_version_skew(&self) {
         if let Some(client) = self.connected_client()
-            && let Some(server) = &client.info.version
+            && let Some(server) = client.info.version()
             && let Some(kubectl) = client.connection.kubectl.version(&client.cancel)
             && kubectl.minor.abs_diff(server.minor) > 1
         {

@@ -216,11 +216,8 @@ impl Charts {
         args.extend((!release.is_install).then(|| "--is-upgrade".into()));
         args.extend((release.is_install && entry.includes_crds.is_none()).then(|| "--include-crds".into()));
         let (client, variables) = (&renderer.cluster.client()?, Variables::of(step));
-        let version = request.kube_version.as_deref().or(client
-            .info
-            .version
-            .as_ref()
-            .map(|version| version.text.as_str()));
+        let version =
+            request.kube_version.as_deref().or(client.info.version().map(|version| version.text.as_str()));
         // What a chart renders for a delete matters little, and must not keep that from happening.
         let version = version.or(renderer.removal.is_delete().then_some("v1.999.0")).with_context(|| {
             format!("{}: the server's /version cannot be read, and the chart {} may need it; set `kubeVersion` in its entry", step.name(), shown(&request.chart))

@@ -26,7 +26,7 @@ pub fn validate(
     wave: usize,
 ) {
     let level = client.options.validation;
-    let is_supported = client.info.version.as_ref().is_some_and(|version| version.minor >= MIN_MINOR_VERSION);
+    let is_supported = client.info.version().is_some_and(|version| version.minor >= MIN_MINOR_VERSION);
     if !is_supported || level == Validation::Ignore {
         return;
     }

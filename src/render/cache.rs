@@ -37,7 +37,7 @@ pub fn reuse_or(
     }
     // A cold cache or a new kubectl is no sign of a change.
     if cache.is_older_than_any(&inputs) {
-        renderer.expect_edit(step);
+        renderer.edited.get_or_init(|| step.index);
     }
     let output = render()?;
     // The stamps show a file that was changed and changed back while kustomize ran.

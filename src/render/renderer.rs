@@ -1,14 +1,13 @@
 //! What the renders of a run share.
 
+use std::sync::OnceLock;
+
 use anyhow::Result;
-use parking_lot::Mutex;
 
 use crate::cluster::contact::Cluster;
 use crate::command::Removal;
 use crate::error::OnceResult;
 use crate::helm::program;
-use crate::kubectl::EarlyKubectl;
-use crate::steps::step::Step;
 
 pub struct Renderer<'a> {
     pub cluster: &'a Cluster<'a>,
@@ -16,10 +15,8 @@ pub struct Renderer<'a> {
     pub is_offline: bool,
     /// A delete needs only the names of the objects, so it passes over more mistakes.
     pub removal: Removal,
-    /// An edited source is likely to be applied soon.
-    pub expects_write: bool,
-    /// The first step that has turned out to be edited, and the kubectl for it.
-    edit: Mutex<Option<(usize, Option<EarlyKubectl>)>>,
+    /// The first step that has turned out to be edited.
+    pub edited: OnceLock<usize>,
     helm_flags: OnceResult<&'static [&'static str]>,
 }
 
@@ -29,25 +26,9 @@ impl<'a> Renderer<'a> {
             cluster,
             is_offline: false,
             removal: Removal::None,
-            expects_write: false,
-            edit: Mutex::default(),
+            edited: OnceLock::new(),
             helm_flags: OnceResult::default(),
         }
-    }
-
-    /// Lets kubectl start beside kustomize. One process is enough for the usual edit, and a pull may change every step.
-    pub fn expect_edit(&self, step: &Step) {
-        if self.expects_write {
-            self.edit.lock().get_or_insert_with(|| (step.index, self.cluster.start_usual_kubectl()));
-        }
-    }
-
-    /// Tells whether this is the edited step, and hands over its kubectl.
-    pub fn take_edit(&self, step: &Step) -> (bool, Option<EarlyKubectl>) {
-        self.edit
-            .lock()
-            .take_if(|(index, _)| *index == step.index)
-            .map_or((false, None), |(_, early)| (true, early))
     }
 
     /// Asks helm for its version on first use.

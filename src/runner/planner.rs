@@ -55,7 +55,9 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
         force_apply: run.options.force_apply,
         recreate_immutable: run.options.recreate_immutable,
     };
-    let (is_edited, early) = run.renderer.take_edit(step);
+    // One process is enough for the usual edit, and a pull may have changed every step.
+    let is_edited = run.writer.is_some() && run.renderer.edited.get() == Some(&step.index);
+    let early = is_edited.then(|| send::start_for_edit(client)).flatten();
     let read = || read(ctx, client, objects, &options);
     let mut objects = if is_edited && !run.options.force_inventory {
         // The guard of an update needs the inventories of other plans, which saves a round trip if they come with the objects.

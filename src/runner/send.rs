@@ -15,6 +15,7 @@ use crate::kubectl::answer::{self, Answer};
 use crate::kubectl::{SendOptions, classify};
 use crate::plan::batches;
 use crate::plan::change::{Change, ChangeOptions};
+use crate::plan::mode::APPLY;
 use crate::plan::mode::CLIENT_SIDE_MANAGER;
 use crate::plan::mode::KubectlCommand;
 use crate::plan::outcome::{self, Outcome};
@@ -34,6 +35,14 @@ pub struct Sender<'a> {
     pub total: Option<usize>,
     pub done: AtomicUsize,
     pub early: Mutex<Option<EarlyKubectl>>,
+}
+
+/// Starts the kubectl that most edits need, so that it is ready when the objects have been read.
+pub fn start_for_edit(client: &Client) -> Option<EarlyKubectl> {
+    let needs_namespace = client.options.namespace.is_some();
+    let options =
+        SendOptions { command: &APPLY, as_json: false, validation: Validation::Ignore, needs_namespace };
+    client.connection.kubectl.start_early(options, &client.info.context, &client.cancel)
 }
 
 /// Starts the kubectl that a step's writes most likely need, while the guards still wait for the server. It is not known
