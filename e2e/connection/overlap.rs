@@ -15,7 +15,7 @@ fn the_first_reads_do_not_wait_for_the_version_and_the_writes_do() {
     let version = held.next_of(&mut run).unwrap();
     run.wait_until("it reads", |run| run.requests().iter().any(|request| request.name == "a"));
 
-        std::thread::sleep(std::time::Duration::from_millis(500));
+    std::thread::sleep(std::time::Duration::from_millis(500));
     assert!(run.requests().iter().all(|request| request.verb == "get"));
     version.forward();
     run.finish().succeeds().prints(["configmap/a created"]);
@@ -43,6 +43,24 @@ fn a_first_contact_that_fails_after_the_first_reads_is_the_only_error_and_nothin
         assert_eq!(outcome.stderr().to_lowercase().matches("error:").count(), 1, "{outcome}");
         outcome.never_says("interrupted");
     }
+}
+
+#[test]
+fn the_fields_of_new_objects_are_checked_once_and_beside_their_namespace() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]);
+    let proxy = lab.reverse_proxy("");
+    let own = format!("/api/v1/namespaces/{}", lab.namespace());
+    let held = proxy.intercept(move |request| request.path == own);
+    let mut run = lab.start("app");
+
+    let namespace = held.next_of(&mut run).unwrap();
+    run.wait_until("it checks the fields", |run| run.requests().iter().any(|request| request.dry_run));
+    drop(held);
+    namespace.forward();
+
+    let requests = run.finish().succeeds().prints(["configmap/a created"]).requests();
+    assert_eq!(requests.iter().filter(|request| request.dry_run).count(), 1, "{requests:?}");
 }
 
 #[test]

@@ -5,8 +5,10 @@ use super::shape;
 use crate::cluster::client::Client;
 use crate::cluster::write_client::WriteClient;
 use crate::error::{ApiError, ApiResult, Cause, Detail};
+use crate::k8s::kinds;
 use crate::k8s::params::WriteParams;
 use crate::plan::outcome::Outcome;
+use crate::plan::planned::Planned;
 use crate::plan::tasks;
 use crate::preview::pending::PendingWrites;
 use crate::preview::shape::ValidShapes;
@@ -46,6 +48,14 @@ pub fn validate(
             result => outcome.has_valid_fields = Some(result.is_ok()),
         }
     }
+}
+
+/// Makes the check of the first wave ahead of its turn, for a step that has to wait for another answer anyway. Only
+/// `valid_shapes` keeps the result, so a fault is still found and reported in its turn.
+pub fn validate_ahead(client: &Client, valid_shapes: &ValidShapes, objects: &[Planned]) {
+    let can_be_kept = |planned: &&Planned| kinds::is_built_in_group(&planned.object.id.group);
+    let mut objects = Vec::from_iter(objects.iter().filter(can_be_kept).cloned().map(Outcome::from));
+    validate(client, valid_shapes, &PendingWrites::effects_of(&objects), &mut objects, 0);
 }
 
 fn ask_about_fields(client: &Client, valid_shapes: &ValidShapes, objects: &[&Outcome]) -> Vec<ApiResult<()>> {

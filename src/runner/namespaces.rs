@@ -12,8 +12,9 @@ use crate::k8s::live::Live;
 use crate::plan::groups;
 use crate::plan::planned::AwaitedNamespace;
 use crate::plan::planned::Planned;
+use crate::preview::fields;
 use crate::render::summary;
-use crate::runner::namespaces::summary::Summaries;
+use crate::render::summary::Summaries;
 use crate::steps::step::Step;
 use crate::sys::pool;
 use crate::text;
@@ -109,8 +110,13 @@ fn find_missing(ctx: StepContext, client: &Client, objects: &[Planned]) -> Vec<S
             }
         }
     }
-    let missing = pool::REQUESTS.map(names, |name| client.lacks_namespace(name).then(|| name.to_owned()));
-    missing.into_iter().flatten().collect()
+    std::thread::scope(|scope| {
+        if !names.is_empty() && ctx.run.writer.is_some() {
+            scope.spawn(|| fields::validate_ahead(client, &ctx.run.valid_shapes, objects));
+        }
+        let missing = pool::REQUESTS.map(names, |name| client.lacks_namespace(name).then(|| name.to_owned()));
+        missing.into_iter().flatten().collect()
+    })
 }
 
 /// A workload may be an operator, and a custom resource may tell one what to do.
