@@ -1,5 +1,6 @@
 //! What the program needs from the operating system: processes, threads, files and sockets.
 
+pub mod cache;
 pub mod cancel;
 pub mod files;
 pub mod git;
