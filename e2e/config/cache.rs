@@ -42,6 +42,33 @@ fn only_the_edited_step_is_rendered_while_drift_and_warnings_still_show() {
 }
 
 #[test]
+fn the_context_is_reused_only_while_kubectl_its_flags_and_every_kubeconfig_file_stay_the_same() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]);
+    let files = format!("<root>/first:{}", lab.kubeconfig().display());
+    // Gives the namespace that the run has found, and whether it has asked kubectl for that.
+    let found = |flags: &str| {
+        let outcome = lab.command(&format!("app --diff -v -o json {flags}")).env("KUBECONFIG", &files).run();
+        let namespace = outcome.json()["steps"][0]["objects"][0]["namespace"].as_str().unwrap().to_owned();
+        (namespace, outcome.stderr().contains("kubectl config view"))
+    };
+    let (own, name) = (lab.namespace().to_owned(), String::from);
+    assert_eq!([found(""), found("")], [(own.clone(), true), (own.clone(), false)]);
+    assert_eq!(found("-n default"), (name("default"), false));
+
+    let other =
+        json!({"name": "other", "context": {"cluster": "lab", "user": "lab", "namespace": "kube-public"}});
+    lab.write("first", json!({"current-context": "other", "contexts": [other]}).to_string());
+    assert_eq!(found(""), (name("kube-public"), true));
+    assert_eq!(found("--context=lab"), (own, true));
+    lab.edit("first", "kube-public", "kube-system");
+    assert_eq!([found(""), found("")], [(name("kube-system"), true), (name("kube-system"), false)]);
+
+    lab.shim("kubectl", r#"exec "$REAL" "$@""#);
+    assert_eq!([found("").1, found("").1], [true, true], "a wrapper may bring its own kubeconfig");
+}
+
+#[test]
 fn other_flags_another_kubectl_and_the_switch_all_render_afresh() {
     let lab = Lab::offline(PLUGIN);
     lab.step("app").objects([configmap("a", "1")]);

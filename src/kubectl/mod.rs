@@ -31,8 +31,11 @@ use crate::k8s::object::ObjectId;
 use crate::k8s::params::Version;
 use crate::plan::mode::KubectlCommand;
 use crate::run_options::{DEFAULT_JOBS, RunOptions, Validation};
+use crate::steps::input::Input;
 use crate::steps::step::Step;
+use crate::sys::cache::{self, Key, SealedCache};
 use crate::sys::cancel::Cancel;
+use crate::sys::files::Snapshot;
 use crate::sys::pool::Semaphore;
 use crate::sys::private_dir::PrivateFiles;
 use crate::sys::process::standby::MAX_WAIT;
@@ -173,8 +176,7 @@ impl Kubectl {
         }
         let selection =
             Selection { kubeconfig: self.options.kubeconfig.clone(), context: name.map(Into::into) };
-        let args = with_selection(&["config", "view", "--minify", "--output=json"], &selection);
-        let error = match self.run_offline(args, "", cancel) {
+        let error = match self.view_context(&selection, cancel) {
             Ok(config) => {
                 let config = serde_json::from_str(&config).context("cannot read the kubeconfig")?;
                 return KubeContext::from_config(&config, &self.options);
@@ -191,6 +193,26 @@ impl Kubectl {
         Err(error).context("no usable context in the kubeconfig; name one with --context or --kubeconfig")
     }
 
+    /// The kubeconfig cut down to one context. kubectl is asked only once while it and the files stay the same, since
+    /// its start is most of what the call costs.
+    fn view_context(&self, selection: &Selection, cancel: &Cancel) -> ApiResult<String> {
+        let args = with_selection(&["config", "view", "--minify", "--output=json"], selection);
+        let files = context::kubeconfig_files(&self.options);
+        // A wrapper may bring a kubeconfig of its own, and a pipe has no contents to compare.
+        let is_known = !self.may_be_wrapper() && files.iter().all(|file| file.is_file() || !file.exists());
+        let files = Vec::from_iter(files.into_iter().map(Input::File));
+        let key = || Key::of((&args, cache::stamp(&self.program), &files, Snapshot::of(&files).0));
+        let (cache, before) = (SealedCache::of_user().filter(|_| is_known), key());
+        if let Some(view) = cache.as_ref().and_then(|cache| String::from_utf8(cache.get(&before)?).ok()) {
+            return Ok(view);
+        }
+        let view = self.run_offline(args.clone(), "", cancel)?;
+        if let Some(cache) = cache.filter(|_| key() == before) {
+            let _only_costs_time = cache.put(&before, view.as_bytes());
+        }
+        Ok(view)
+    }
+
     /// What kubectl makes of these kubeconfig files, with their credentials. The first to have an entry wins.
     fn view_config(&self, files: &[&Path], format: &str) -> Result<String> {
         let args = ["config", "view", "--raw", &format!("--output={format}")].map(OsString::from).into();
@@ -204,13 +226,15 @@ impl Kubectl {
         &self.program
     }
 
-    /// The version, if the program is a script or a version manager, which may start another kubectl each day.
-    pub fn version_behind_wrapper(&self, cancel: &Cancel) -> Result<Option<String>> {
-        let real = self.program.canonicalize()?;
-        if real.ends_with("kubectl") && real.metadata()?.len() >= MIN_PROGRAM_BYTES {
-            return Ok(None);
-        }
-        Ok(Some(self.version_json(cancel)?))
+    /// Whether the program is a script or a version manager, which may start another kubectl each day.
+    fn may_be_wrapper(&self) -> bool {
+        let is_large = |file: &Path| file.metadata().is_ok_and(|file| file.len() >= MIN_PROGRAM_BYTES);
+        !self.program.canonicalize().is_ok_and(|real| real.ends_with("kubectl") && is_large(&real))
+    }
+
+    /// The version, if the program's own file does not tell which kubectl it is.
+    pub fn version_behind_wrapper(&self, cancel: &Cancel) -> ApiResult<Option<String>> {
+        self.may_be_wrapper().then(|| self.version_json(cancel)).transpose()
     }
 
     fn version_json(&self, cancel: &Cancel) -> ApiResult<String> {
