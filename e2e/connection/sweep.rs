@@ -70,7 +70,7 @@ fn run_with_fault(
     println!("{}: exit {:?}", failed.lock().unwrap(), outcome.code());
     proxy.handle(|request| request.forward());
     // The next run would wait 20 s for a Lease whose release has failed.
-    lab.kubectl("delete --raw /apis/coordination.k8s.io/v1/namespaces/<ns>/leases");
+    lab.delete_path("/apis/coordination.k8s.io/v1/namespaces/<ns>/leases");
     (outcome, count.load(Ordering::SeqCst))
 }
 

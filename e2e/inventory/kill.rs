@@ -33,7 +33,7 @@ fn killed(lab: &Lab, args: &str, when: &str, nth: usize) -> bool {
 
 /// Spares the next run the wait for the Leases of the dead one.
 fn expire_leases(lab: &Lab, namespace: &str) {
-    lab.kubectl(&format!("delete --raw /apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"));
+    lab.delete_path(&format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"));
 }
 
 /// The uids by name of the namespace's ConfigMaps and Secrets, and of what its inventories list.

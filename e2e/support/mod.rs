@@ -80,7 +80,7 @@ pub fn run_with_a_race(lab: &Lab, args: &str, theirs: Manifest) -> Outcome {
     let mut run = lab.start(args);
     let delete = deletes.next_of(&mut run).expect("a delete");
     drop(deletes);
-    lab.kubectl(&format!("delete --raw {}", delete.path));
+    lab.delete_path(&delete.path);
     lab.create(theirs);
     delete.forward();
     run.finish()
@@ -107,7 +107,7 @@ pub fn run_and_kill(lab: &Lab, args: &str, writes: usize) -> Outcome {
     };
     lab.write(lab.kubeconfig(), direct);
     // The next run would wait 20 s for the Leases to expire.
-    lab.kubectl("delete --raw /apis/coordination.k8s.io/v1/namespaces/<ns>/leases");
+    lab.delete_path("/apis/coordination.k8s.io/v1/namespaces/<ns>/leases");
     outcome
 }
 

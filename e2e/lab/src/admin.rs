@@ -73,6 +73,13 @@ impl Lab {
         }
     }
 
+    /// Deletes the object or the collection at a path of the API, and does not wait for it to go.
+    #[track_caller]
+    pub fn delete_path(&self, path: &str) {
+        let reply = self.cluster().api.request("DELETE", &self.placeholders.fill(path), None);
+        assert!(reply["status"] != "Failure", "the API server refused: {}", reply["message"]);
+    }
+
     /// Whether the object exists.
     #[track_caller]
     pub fn has(&self, object: &str) -> bool {

@@ -35,6 +35,10 @@ impl Api {
         self.try_request("PATCH", path, Some(change))
     }
 
+    pub fn delete(&self, path: &str) -> Option<Value> {
+        self.try_request("DELETE", path, None)
+    }
+
     /// The reply to any request, which is a `Status` if it has failed.
     pub fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Value {
         let reply = self.send(method, path, body).ok().and_then(json);

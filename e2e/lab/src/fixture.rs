@@ -34,6 +34,16 @@ pub struct Lab {
     pub(crate) scratch: Scratch,
 }
 
+/// Most runs list the inventories of the whole cluster, for which the server reads every ConfigMap.
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if let Some(cluster) = &self.cluster {
+            let own = "fieldSelector=metadata.name!=kube-root-ca.crt";
+            cluster.api.delete(&format!("/api/v1/namespaces/{}/configmaps?{own}", self.namespace()));
+        }
+    }
+}
+
 impl Lab {
     /// A lab on the cluster that all tests share. `plugin` is the path of the binary.
     pub fn new(plugin: impl AsRef<Path>) -> Lab {

@@ -144,7 +144,9 @@ impl Running {
 
     #[track_caller]
     fn finish_while(mut self, mut each_turn: impl FnMut()) -> Outcome {
-        poll(self.limit, Duration::from_millis(3), || {
+        // Only the benchmark, a release build, needs to know just when.
+        let pause = Duration::from_millis(if cfg!(debug_assertions) { 10 } else { 3 });
+        poll(self.limit, pause, || {
             each_turn();
             !self.is_running()
         });
