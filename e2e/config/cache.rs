@@ -69,6 +69,22 @@ fn the_context_is_reused_only_while_kubectl_its_flags_and_every_kubeconfig_file_
 }
 
 #[test]
+fn the_context_follows_kubectl_where_there_is_no_home_or_an_empty_list_of_files() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]);
+    let config = lab.take_kubeconfig();
+    let diff = || lab.command("app --diff").env("XDG_CACHE_HOME", "<root>/cache");
+    for name in ["one", "two"] {
+        lab.write(".kube/config", config.replace(r#""lab""#, &format!("{name:?}")));
+        diff().without_env("KUBECONFIG").without_env("HOME").run().stderr_has(&format!("context, {name}"));
+    }
+
+    lab.write(lab.home().join(".kube/config"), config);
+    diff().without_env("KUBECONFIG").run().stderr_has("context, lab");
+    diff().env("KUBECONFIG", ":").run().stderr_has("no usable context");
+}
+
+#[test]
 fn other_flags_another_kubectl_and_the_switch_all_render_afresh() {
     let lab = Lab::offline(PLUGIN);
     lab.step("app").objects([configmap("a", "1")]);

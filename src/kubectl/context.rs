@@ -106,7 +106,10 @@ pub fn in_cluster_config() -> Option<Value> {
 /// The files that kubectl reads its kubeconfig from.
 pub fn kubeconfig_files(options: &RunOptions) -> Vec<PathBuf> {
     match named_kubeconfig_files(options) {
-        named if named.is_empty() => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+        // Without `HOME`, kubectl looks in the current directory.
+        named if named.is_empty() => {
+            vec![Path::new(&env::var_os("HOME").unwrap_or_default()).join(".kube/config")]
+        }
         named => named,
     }
 }

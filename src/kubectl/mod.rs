@@ -201,7 +201,9 @@ impl Kubectl {
         // A wrapper may bring a kubeconfig of its own, and a pipe has no contents to compare.
         let is_known = !self.may_be_wrapper() && files.iter().all(|file| file.is_file() || !file.exists());
         let files = Vec::from_iter(files.into_iter().map(Input::File));
-        let key = || Key::of((&args, cache::stamp(&self.program), &files, Snapshot::of(&files).0));
+        let key = || {
+            Key::of((&args, cache::stamp(&self.program), env::var_os("KUBECONFIG"), Snapshot::of(&files).0))
+        };
         let (cache, before) = (SealedCache::of_user().filter(|_| is_known), key());
         if let Some(view) = cache.as_ref().and_then(|cache| String::from_utf8(cache.get(&before)?).ok()) {
             return Ok(view);
