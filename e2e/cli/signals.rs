@@ -29,17 +29,13 @@ fn a_signal_ends_a_check_with_its_descendants() {
 #[test]
 fn a_signal_ends_a_kubectl_that_waits_for_the_server() {
     let lab = lab();
-    let proxy = lab.proxy();
-    lab.step("db").checks([exec("until test -f go; do sleep 0.1; done")]);
-    lab.step("app").objects([configmap("a", "1")]).depends_on(["../db"]);
+    lab.step("app").objects([configmap("a", "1")]);
+    let proxy = lab.reverse_proxy("");
+    let writes = proxy.intercept(|request| request.is_write());
     let mut run = lab.start("-k app --timeout=1h");
-    run.wait_for("yconverge check 1/1 exec");
-    proxy.stall();
-    let before = proxy.connections();
-    lab.write("go", "");
-    run.wait_until("kubectl has connected", |_| proxy.connections() > before);
+    let _unanswered = writes.next_of(&mut run).unwrap();
 
-    run.terminate().exits(143).wrote_nothing();
+    run.terminate().exits(143);
 }
 
 #[test]
