@@ -53,9 +53,12 @@ pub fn validate(
 /// Makes the check of the first wave ahead of its turn, for a step that has to wait for another answer anyway. Only
 /// `valid_shapes` keeps the result, so a fault is still found and reported in its turn.
 pub fn validate_ahead(client: &Client, valid_shapes: &ValidShapes, objects: &[Planned]) {
-    let can_be_kept = |planned: &&Planned| kinds::is_built_in_group(&planned.object.id.group);
-    let mut objects = Vec::from_iter(objects.iter().filter(can_be_kept).cloned().map(Outcome::from));
-    validate(client, valid_shapes, &PendingWrites::effects_of(&objects), &mut objects, 0);
+    let can_be_kept =
+        |planned: &&Planned| planned.is_write() && kinds::is_built_in_group(&planned.object.id.group);
+    let objects = Vec::from_iter(objects.iter().filter(can_be_kept).cloned().map(Outcome::from));
+    let sets = shape::group_by_shape(&Vec::from_iter(&objects));
+    let mut firsts = Vec::from_iter(sets.iter().map(|set| objects[set[0]].clone()));
+    validate(client, valid_shapes, &PendingWrites::default(), &mut firsts, 0);
 }
 
 fn ask_about_fields(client: &Client, valid_shapes: &ValidShapes, objects: &[&Outcome]) -> Vec<ApiResult<()>> {

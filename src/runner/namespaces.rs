@@ -110,11 +110,15 @@ fn find_missing(ctx: StepContext, client: &Client, objects: &[Planned]) -> Vec<S
             }
         }
     }
+    let stop = client.cancel.child();
     std::thread::scope(|scope| {
         if !names.is_empty() && ctx.run.writer.is_some() {
-            scope.spawn(|| fields::validate_ahead(client, &ctx.run.valid_shapes, objects));
+            scope.spawn(|| fields::validate_ahead(&client.stopped_by(&stop), &ctx.run.valid_shapes, objects));
         }
         let missing = pool::REQUESTS.map(names, |name| client.lacks_namespace(name).then(|| name.to_owned()));
+        if missing.iter().any(Option::is_some) {
+            stop.raise();
+        }
         missing.into_iter().flatten().collect()
     })
 }
