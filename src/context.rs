@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use crate::approval::changes::ChangeSet;
 use crate::check::CheckContext;
@@ -27,6 +28,7 @@ use crate::report::Event;
 use crate::run_options::RunOptions;
 use crate::steps::step::Step;
 use crate::sys::cancel::Cancel;
+use crate::sys::cancel::Cancelled;
 use crate::sys::git::Checkouts;
 use crate::text;
 
@@ -55,12 +57,22 @@ pub struct RunContext<'a> {
     pub inventories: Inventories,
     pub checkouts: Checkouts,
     pub writer: Option<Writer>,
+    pub announced: Mutex<HashSet<usize>>,
 }
 
 impl RunContext<'_> {
     /// A client for writes, which are dry runs if the run has no `Writer`.
     pub fn write_client<'c>(&'c self, client: &'c Client<'c>) -> WriteClient<'c> {
         self.writer.as_ref().map_or(WriteClient::dry_run(client), |writer| writer.client(client))
+    }
+
+    /// Waits for the first contact, and announces the step unless that is done. No step begins if the contact fails.
+    pub fn begin_step(&self, index: usize) -> Result<(), Cancelled> {
+        self.cluster.await_answer().map_err(|_reported_for_the_run| Cancelled)?;
+        if self.announced.lock().insert(index) {
+            self.announce(index);
+        }
+        Ok(())
     }
 
     pub fn announce(&self, index: usize) {

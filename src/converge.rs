@@ -72,10 +72,9 @@ fn dispatch(
         }
         Command::Check(checks) => {
             (run.checks, run.only_checks) = (checks, true);
-            connect_early(&run, || {
-                scheduler::run(&run, render_all(&run, summaries)?, summaries, results, |ctx, rendered, _| {
-                    step::check_only(ctx, rendered.objects)
-                })
+            let renders = connect_early(&run, || render_all(&run, summaries))?;
+            scheduler::run(&run, renders, summaries, results, |ctx, rendered, _| {
+                step::check_only(ctx, rendered.objects)
             })
         }
         Command::Converge { removal, action, checks } => {
@@ -96,14 +95,20 @@ fn dispatch(
 /// Makes the cluster match the steps, in the order of their dependencies, or shows what that would do.
 fn converge_steps(run: &RunContext, summaries: &mut Summaries, results: &mut [StepResult]) -> Result<()> {
     let renders = render_all(run, summaries)?;
-    if run.removal.is_delete() {
-        return prune::delete::delete(run, renders, summaries, results);
-    }
-    if can_connect_early(run) {
-        lock::open_inventories(run, &run.cluster.client()?, summaries)?;
-    }
-    scheduler::run(run, renders, summaries, results, step::converge)?;
-    prune::after_steps(run, summaries, results)
+    let converge = || {
+        if run.removal.is_delete() {
+            run.cluster.await_answer()?;
+            return prune::delete::delete(run, renders, summaries, results);
+        }
+        if can_connect_early(run) {
+            lock::open_inventories(run, &run.cluster.client()?, summaries)?;
+        }
+        scheduler::run(run, renders, summaries, results, step::converge)?;
+        prune::after_steps(run, summaries, results)
+    };
+    let ended = converge();
+    // A first contact that has failed is the cause of any other error.
+    run.cluster.await_answer().and(ended)
 }
 
 /// Gives the result of each step. A watch brings the `summaries` of the steps that it leaves out.
@@ -134,6 +139,7 @@ pub fn converge<'a>(
         valid_shapes: Default::default(),
         inventories: Default::default(),
         checkouts: Default::default(),
+        announced: Default::default(),
     };
     let mut results = Vec::from_iter(steps.iter().map(|_| StepResult::default()));
     let work = || dispatch(command, run, summaries, &mut results);
@@ -155,13 +161,12 @@ pub fn converge<'a>(
 /// Renders what can be rendered before the first step starts.
 fn render_all(run: &RunContext, summaries: &mut Summaries) -> Result<Vec<Render>> {
     let renders = render::render_in_advance(run, summaries)?;
-    run.cluster.await_login();
     render::namespace_flag::refuse_unused(run, summaries)?;
     Ok(renders)
 }
 
 /// Does `work`, and meanwhile makes the first contact if the plan allows that.
-fn connect_early(run: &RunContext, work: impl FnOnce() -> Result<()>) -> Result<()> {
+fn connect_early<T>(run: &RunContext, work: impl FnOnce() -> Result<T>) -> Result<T> {
     run.cluster.refuse_other_context_early()?;
     if can_connect_early(run) { run.cluster.connect_during(work) } else { work() }
 }

@@ -1,8 +1,12 @@
 //! What a run does side by side to save a round trip, and what still has to wait.
 
-use lab::{configmap, eventually};
+use lab::{Exchange, configmap, eventually, exec, json};
 
-use crate::support::{lab, refuse, tracked};
+use crate::support::{lab, refuse, tracked, with_templates};
+
+fn fail_only_the_version(request: Exchange) {
+    if request.path == "/version" { request.reply(401, &[], "Unauthorized") } else { request.forward() }
+}
 
 #[test]
 fn the_first_reads_do_not_wait_for_the_version_and_the_writes_do() {
@@ -27,22 +31,69 @@ fn a_first_contact_that_fails_after_the_first_reads_is_the_only_error_and_nothin
     lab.step("plain").objects([configmap("a", "1")]);
     lab.step("other").objects([configmap("b", "1")]);
     tracked(&lab, "listed", [configmap("c", "1")]);
+    lab.step("command").checks([exec("touch <root>/began")]);
+    with_templates(&lab, [], "");
     let proxy = lab.reverse_proxy("");
 
-    for args in ["plain other", "plain other --diff", "listed", "listed --delete"] {
+    for (args, code) in [
+        ("plain other command", 1),
+        ("plain other --diff", 2),
+        ("plain --status", 2),
+        ("listed", 1),
+        ("app", 1),
+    ] {
         let held = proxy.intercept(|request| request.path == "/version");
         let mut run = lab.start(args);
         let version = held.next_of(&mut run).unwrap();
         run.wait_until("it reads", |run| !run.requests().is_empty());
-        proxy.handle(|request| request.reply(401, &[], "Unauthorized"));
-        refuse(version, 429);
+        proxy.handle(fail_only_the_version);
+        fail_only_the_version(version);
 
-        let outcome = run.finish().stderr_has("cannot reach the cluster of context lab").wrote_nothing();
+        let outcome = run.finish().exits(code).prints_nothing().wrote_nothing().never_says("interrupted");
 
-        assert_eq!(outcome.code(), Some(if args.contains("--diff") { 2 } else { 1 }), "{outcome}");
+        let outcome = outcome.stderr_has("cannot reach the cluster of context lab");
         assert_eq!(outcome.stderr().to_lowercase().matches("error:").count(), 1, "{outcome}");
-        outcome.never_says("interrupted");
     }
+    assert!(!lab.path("began").exists());
+    assert_eq!(lab.run("plain -o json").fails().json()["steps"], json!([]));
+    lab.run("listed --delete").fails().stderr_has("cannot reach the cluster").wrote_nothing();
+}
+
+#[test]
+fn a_cluster_that_is_out_of_reach_hides_no_mistake_and_stops_no_check_that_needs_none() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]).checks([exec("sleep 0.3")]);
+    lab.step("broken").kustomize("resorces", json!([]));
+    let proxy = lab.reverse_proxy("");
+    proxy.handle(fail_only_the_version);
+
+    lab.run("broken").fails().stderr_has("resorces").stderr_lacks("cannot reach");
+    lab.run("app -l no=thing").fails().stderr_has("no=thing").stderr_lacks("cannot reach");
+    lab.run("app --checks-only").succeeds().stderr_has("1 check passed");
+}
+
+#[test]
+fn a_missing_namespace_is_refused_without_a_wait_for_the_check_of_fields() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1").namespace("<ns>-absent")]);
+    let proxy = lab.reverse_proxy("");
+    let _unanswered = proxy.intercept(|request| request.path.contains("dryRun"));
+
+    lab.run("app --timeout=1h").fails().stderr_has("the namespace <ns>-absent does not exist");
+}
+
+#[test]
+fn a_check_of_fields_that_is_refused_is_repeated_for_one_object_of_a_shape() {
+    let lab = lab();
+    lab.step("app").objects(["a", "b", "c"].map(|name| configmap(name, "1")));
+    let proxy = lab.reverse_proxy("");
+    let held = proxy.intercept(|request| request.path.contains("dryRun"));
+    let mut run = lab.start("app");
+
+    let refused = std::iter::from_fn(|| held.next_of(&mut run)).map(|request| refuse(request, 403)).count();
+
+    run.finish().succeeds();
+    assert_eq!(refused, 4);
 }
 
 #[test]

@@ -358,11 +358,14 @@ impl<'a> Client<'a> {
             let (response, _proxy) = self.open(request, name, allow)?;
             Reply::read(response)
         };
-        let began = Instant::now();
+        let (began, is_early) = (Instant::now(), self.info.version.get().is_none());
         let reply =
             if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) };
-        // A reply that has overtaken the first contact waits for it, since that tells best why a cluster is out of reach.
-        self.info.version();
+        if is_early {
+            // No reply counts before the first contact has succeeded. Its failure cancels the request.
+            self.info.version.wait();
+            self.cancel.check().map_err(ApiError::other)?;
+        }
         let mut silent_since = self.connection.silent_since.lock();
         let is_silent = reply
             .as_ref()

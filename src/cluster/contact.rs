@@ -40,8 +40,12 @@ pub struct Cluster<'a> {
     /// What the kubeconfig said before the first contact.
     context: OnceResult<KubeContext>,
     info: OnceResult<Arc<ClusterInfo>>,
-    /// A thread of `connect_during` finishes the first contact.
+    /// Whether the server has answered the first contact.
+    reached: OnceResult<()>,
+    /// It is set for as long as `connect_during` runs.
     connects_in_background: AtomicBool,
+    /// Stops the requests, as `cancel` does, and also when the first contact has failed.
+    stop_requests: Cancel,
 }
 
 impl<'a> Cluster<'a> {
@@ -52,7 +56,7 @@ impl<'a> Cluster<'a> {
         steps: &'a [Step],
         cancel: &Cancel,
     ) -> Self {
-        let (kinds, context, info, connects_in_background) = Default::default();
+        let (kinds, context, info, reached, connects_in_background) = Default::default();
         Self {
             connection,
             options,
@@ -62,45 +66,50 @@ impl<'a> Cluster<'a> {
             steps,
             context,
             info,
+            reached,
             connects_in_background,
+            stop_requests: cancel.child(),
         }
     }
 
-    /// Makes the first contact beside `work`, whose first reads thus share their round trip with it. If the server then
-    /// turns out to be out of reach, that is reported and the run is cancelled, before `work` has seen any reply.
+    /// Makes the first contact beside `work`, whose first reads thus share their round trip with it. If the server is out
+    /// of reach, those fail as cancelled, and `await_answer` has the reason.
     pub fn connect_during<T>(&self, work: impl FnOnce() -> T) -> T {
         self.connects_in_background.store(true, Ordering::SeqCst);
-        let connect = || {
-            // The cluster keeps an error of this part for `work`.
-            let Ok(info) = self.info.get_or_try(|| self.first_contact()) else { return };
-            if info.version.get().is_some() {
-                return;
-            }
-            let version = self.read_version(&info.context).unwrap_or_else(|error| {
-                *self.connection.known.lock() = None;
-                if !self.cancel.is_raised() {
-                    self.events.fail(None, &error);
-                }
-                self.cancel.raise();
-                None
-            });
-            info.version.get_or_init(|| version);
-        };
-        thread::scope(|scope| {
-            scope.spawn(connect);
+        let result = thread::scope(|scope| {
+            scope.spawn(|| self.await_answer());
             work()
-        })
+        });
+        self.connects_in_background.store(false, Ordering::SeqCst);
+        result
+    }
+
+    fn is_connecting(&self) -> bool {
+        self.connects_in_background.load(Ordering::SeqCst)
+    }
+
+    /// Waits for the end of the first contact, if that is made in the background.
+    pub fn await_answer(&self) -> Result<()> {
+        if self.is_connecting() { self.reach(self.info()?) } else { Ok(()) }
+    }
+
+    /// Whether the first contact has succeeded, or else will be made on first use.
+    pub fn is_settled(&self) -> bool {
+        !self.is_connecting() || self.reached.get().is_some()
     }
 
     pub fn client(&self) -> Result<Client<'_>> {
-        let info = self.info.get_or_try(|| self.first_contact())?;
+        let info = self.info()?;
+        if !self.is_connecting() || info.version.get().is_some() {
+            self.reach(info)?;
+        }
         self.connection.follow_kubeconfig();
-        Ok(Client::new(self.connection, info, self.options, self.events, &self.kinds, &self.cancel))
+        Ok(Client::new(self.connection, info, self.options, self.events, &self.kinds, &self.stop_requests))
     }
 
-    /// The client, if the run has connected.
+    /// The client, if the run has connected or is doing so.
     pub fn connected_client(&self) -> Option<Client<'_>> {
-        self.pinned_context().and_then(|_| self.client().ok())
+        (self.is_connecting() || self.pinned_context().is_some()).then(|| self.client().ok())?
     }
 
     pub fn pinned_context(&self) -> Option<&KubeContext> {
@@ -112,16 +121,13 @@ impl<'a> Cluster<'a> {
         self.pinned_context().map(|context| context.namespace.as_str()).or(self.options.namespace.as_deref())
     }
 
-    /// Waits until the context is pinned and a credential plugin has ended, if `connect_during` sees to that.
-    pub fn await_login(&self) {
-        if self.connects_in_background.load(Ordering::SeqCst) {
-            let _kept_for_later = self.client();
-        }
+    fn info(&self) -> Result<&Arc<ClusterInfo>> {
+        self.info.get_or_try(|| self.log_in())
     }
 
-    /// Resolves the context, logs in and reads the server's version. Nothing asks the cluster before a credential plugin
-    /// has ended, and nothing at all if the plan refuses the context.
-    fn first_contact(&self) -> Result<Arc<ClusterInfo>> {
+    /// The first part of the first contact. Nothing else asks the cluster before a credential plugin has ended, and
+    /// nothing at all if the plan refuses the context.
+    fn log_in(&self) -> Result<Arc<ClusterInfo>> {
         let Self { connection, options, events, .. } = self;
         connection.follow_kubeconfig();
         *connection.silent_since.lock() = None;
@@ -144,10 +150,22 @@ impl<'a> Cluster<'a> {
             info.login_time = 2 * began.elapsed();
             // Some plugins store their token in the kubeconfig.
             connection.accept_kubeconfig();
-        } else if !self.connects_in_background.load(Ordering::SeqCst) {
-            info.version = self.read_version(&info.context)?.into();
         }
         Ok(connection.known.lock().insert(Arc::new(info)).clone())
+    }
+
+    /// The second part, which reads the server's version unless that is known.
+    fn reach(&self, info: &ClusterInfo) -> Result<()> {
+        let reach = || {
+            let version = info.version.get().cloned().map_or_else(|| self.read_version(&info.context), Ok);
+            if version.is_err() {
+                *self.connection.known.lock() = None;
+                self.stop_requests.raise();
+            }
+            info.version.get_or_init(|| version.as_ref().ok().cloned().flatten());
+            version.map(drop)
+        };
+        self.reached.get_or_try(reach).copied()
     }
 
     /// Fails if the server does not answer.

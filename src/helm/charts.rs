@@ -99,13 +99,14 @@ impl Charts {
             return Ok(());
         }
         let client = &renderer.cluster.client()?;
-        let (served, down) = std::thread::scope(|scope| {
+        let read = std::thread::scope(|scope| {
             let load = || step.inventory.as_ref().map(|name| InventoryStore::load(client, name)).transpose();
             let store = scope.spawn(load);
             let capabilities = discovery::capabilities(client)?;
             self.store = store.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             anyhow::Ok(capabilities)
-        })?;
+        });
+        let (served, down) = renderer.cluster.await_answer().and(read)?;
         (self.served, self.down) = (Some(served), down);
         Ok(())
     }

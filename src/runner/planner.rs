@@ -65,6 +65,7 @@ pub fn plan(ctx: StepContext, rendered: Rendered) -> Result<StepPlan> {
     } else {
         read()
     };
+    run.begin_step(step.index)?;
     run.cancel.check()?;
     let early = early.or_else(|| run.writer.as_ref().and_then(|_| send::start_early(client, &objects)));
     options.from_helm = takeover::read(client, step, summaries, &charts.releases, &objects)?;

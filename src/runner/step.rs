@@ -32,9 +32,14 @@ pub fn run(
     work: Work,
 ) -> StepResult {
     let step = &run.steps[index];
-    run.announce(index);
+    // Such a step reads its objects beside the first contact, and the planner then begins it.
+    let reads_early = !run.cluster.is_settled()
+        && matches!(&render, Render::Done(rendered, _) if !rendered.objects.is_empty());
     let mut result = StepResult::default();
     let attempt = || {
+        if !reads_early {
+            run.begin_step(index)?;
+        }
         if run.runs_actions(step) {
             Actions { cluster: run.cluster, step, view: run.view, approved: run.approved }
                 .run(&mut result.proposal)?;
@@ -52,7 +57,7 @@ pub fn run(
     };
     let ended = attempt();
     run.events.end_progress(step);
-    match ended {
+    match run.begin_step(index).map_err(Into::into).and(ended) {
         Ok(()) => result.ending = Ending::Succeeded,
         Err(error) if run.cancel.is_raised() || error.is::<Cancelled>() => {}
         Err(error) => {
