@@ -85,6 +85,22 @@ fn the_current_context_is_named_and_holds_for_the_whole_run() {
 }
 
 #[test]
+fn a_switch_of_context_while_the_proxy_starts_takes_no_request_elsewhere() {
+    // After this, the proxy reads a switch that the file itself no longer has.
+    let undone = r#"cp "$KUBECONFIG" "$HOME/seen"; touch "$KUBECONFIG"; export KUBECONFIG="$HOME/seen""#;
+    for before in [":", undone] {
+        let lab = lab();
+        add_dead_context(&lab);
+        lab.step("app").objects([configmap("a", "1")]);
+        let is_first_proxy = r#"echo " $* " | grep -q " proxy " && mkdir "$HOME/once" 2>/dev/null"#;
+        let switch = format!(r#"sleep 1; {before}; "$REAL" config use-context dead >/dev/null"#);
+        lab.shim("kubectl", &format!(r#"if {is_first_proxy}; then {switch}; fi; exec "$REAL" "$@""#));
+
+        lab.run("app").succeeds().stderr_has("current context, lab").wrote(["create configmaps/a"]);
+    }
+}
+
+#[test]
 fn the_kubeconfig_flag_reaches_every_call_and_the_checks() {
     let lab = lab();
     lab.create(configmap("anew", "1"));

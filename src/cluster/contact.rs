@@ -19,6 +19,7 @@ use crate::kubectl::LOGIN_TIMEOUT;
 use crate::kubectl::context::{self, KubeContext, Login, Selection};
 use crate::run_options::RunOptions;
 use crate::steps::step::Step;
+use crate::sys::cache;
 use crate::sys::cancel::Cancel;
 use crate::sys::http::Request;
 use crate::text::shown;
@@ -187,20 +188,23 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// The proxy takes as long to start as the context to resolve, so the two run side by side.
+    /// The proxy takes as long to start as the context to resolve, so the two run side by side. Each picks the context by
+    /// itself, so that proxy is kept only if no one has written to the kubeconfig until both have read it.
     fn context(&self) -> Result<&KubeContext> {
         let Self { connection, options, cancel, .. } = self;
         self.context.get_or_try(|| {
-            if context::kubeconfig_files(options).iter().any(|file| file.is_file()) {
-                connection.proxy.start(&Selection {
-                    kubeconfig: options.kubeconfig.clone(),
-                    context: options.context.clone(),
-                })?;
-            }
+            let files = context::kubeconfig_files(options);
+            let stamps = || Vec::from_iter(files.iter().map(|file| cache::stamp(file)));
+            let before = stamps();
+            let selection =
+                Selection { kubeconfig: options.kubeconfig.clone(), context: options.context.clone() };
+            let has_file = files.iter().any(|file| file.is_file());
+            let proxy = has_file.then(|| connection.proxy.start(&selection)).transpose()?;
             let context = connection.kubectl.context(options.context.as_deref(), cancel);
-            let is_same_kubeconfig =
-                context.as_ref().is_ok_and(|context| context.kubeconfig == options.kubeconfig);
-            if connection.follow_kubeconfig() || !is_same_kubeconfig {
+            let is_same = context.as_ref().is_ok_and(|context| context.kubeconfig == options.kubeconfig)
+                && proxy.is_some_and(|proxy| proxy.await_start(cancel).is_ok())
+                && stamps() == before;
+            if connection.follow_kubeconfig() || !is_same {
                 connection.proxy.retire();
             }
             context

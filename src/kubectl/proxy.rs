@@ -128,12 +128,18 @@ impl Proxy {
 }
 
 impl Instance {
-    fn connect(&self, cancel: &Cancel) -> Result<UnixStream> {
+    /// Once this has succeeded, the process has read the kubeconfig.
+    pub fn await_start(&self, cancel: &Cancel) -> Result<()> {
         let mut has_started = self.has_started.lock();
         if !*has_started && !self.daemon.await_announcement(START_TIMEOUT, cancel)? {
             bail!("{}", self.last_error.lock().trim().trim_start_matches("error: "));
         }
         *has_started = true;
+        Ok(())
+    }
+
+    fn connect(&self, cancel: &Cancel) -> Result<UnixStream> {
+        self.await_start(cancel)?;
         self.has_requests.store(true, Ordering::SeqCst);
         Ok(UnixStream::connect(&self.socket)?)
     }
