@@ -54,7 +54,7 @@ fn the_context_is_reused_only_while_kubectl_its_flags_and_every_kubeconfig_file_
     };
     let (own, name) = (lab.namespace().to_owned(), String::from);
     assert_eq!([found(""), found("")], [(own.clone(), true), (own.clone(), false)]);
-    assert_eq!(found("-n default"), (name("default"), false));
+    assert_eq!(found("-n default"), (name("default"), true));
 
     let other =
         json!({"name": "other", "context": {"cluster": "lab", "user": "lab", "namespace": "kube-public"}});
@@ -66,6 +66,25 @@ fn the_context_is_reused_only_while_kubectl_its_flags_and_every_kubeconfig_file_
 
     lab.shim("kubectl", r#"exec "$REAL" "$@""#);
     assert_eq!([found("").1, found("").1], [true, true], "a wrapper may bring its own kubeconfig");
+}
+
+#[test]
+fn the_cached_context_has_none_of_the_credentials_that_kubectl_leaves_unmasked() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]);
+    let secret = "x".repeat(10_000);
+    lab.edit_kubeconfig(|config| {
+        let env = json!([{"name": "SECRET", "value": secret}]);
+        config["users"][0]["user"]["exec"] = json!({
+            "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "false", "args": [secret], "env": env
+        });
+    });
+
+    lab.run("app --diff").exits(1);
+
+    // An entry is encrypted and not compressed, so its size tells.
+    let sizes = Vec::from_iter(entries(&lab).iter().map(|entry| entry.metadata().unwrap().len()));
+    assert!(sizes.len() == 2 && sizes.iter().all(|size| *size < 10_000), "{sizes:?}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -23,7 +24,8 @@ pub struct Selection {
     pub context: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+/// It is cached, so it must hold nothing of the user's credentials.
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct KubeContext {
     pub name: String,
     /// For objects and checks that have none: `-n`, else the context's own.
@@ -34,7 +36,7 @@ pub struct KubeContext {
     pub kubeconfig: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub enum Login {
     /// A token or a certificate.
     Static,

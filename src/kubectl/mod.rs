@@ -13,6 +13,7 @@ pub mod stderr;
 
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -33,7 +34,7 @@ use crate::plan::mode::KubectlCommand;
 use crate::run_options::{DEFAULT_JOBS, RunOptions, Validation};
 use crate::steps::input::Input;
 use crate::steps::step::Step;
-use crate::sys::cache::{self, Key, SealedCache};
+use crate::sys::cache::{Key, SealedCache, stamp};
 use crate::sys::cancel::Cancel;
 use crate::sys::files::Snapshot;
 use crate::sys::pool::Semaphore;
@@ -166,7 +167,8 @@ impl Kubectl {
         self.run_offline(args, "", cancel)
     }
 
-    /// The context of this name, or the current one, as the kubeconfig has it now.
+    /// The context of this name, or the current one, as the kubeconfig has it now. kubectl is asked only once while it
+    /// and the files stay the same, since its start is most of what the call costs.
     pub fn context(&self, name: Option<&str>, cancel: &Cancel) -> Result<KubeContext> {
         if let Some(file) = self.options.kubeconfig.as_ref().filter(|file| !file.exists()) {
             bail!("the kubeconfig {} does not exist", file.display());
@@ -174,9 +176,35 @@ impl Kubectl {
         if name == Some("") {
             bail!("the context's name is empty");
         }
+        let files = context::kubeconfig_files(&self.options);
+        // A wrapper may bring a kubeconfig of its own, and a pipe has no contents to compare.
+        let is_known = !self.may_be_wrapper() && files.iter().all(|file| file.is_file() || !file.exists());
+        let files = Vec::from_iter(files.into_iter().map(Input::File));
+        let RunOptions { kubeconfig, namespace, .. } = &self.options;
+        let key = || {
+            let programs = [env::current_exe().ok().and_then(|own| stamp(&own)), stamp(&self.program)];
+            let asked = (name, kubeconfig, namespace, env::var_os("KUBECONFIG"), io::stdin().is_terminal());
+            Key::of((programs, asked, Snapshot::of(&files).0))
+        };
+        let (cache, before) = (SealedCache::of_user().filter(|_| is_known), key());
+        if let Some(context) =
+            cache.as_ref().and_then(|cache| serde_json::from_slice(&cache.get(&before)?).ok())
+        {
+            return Ok(context);
+        }
+        let context = self.resolve_context(name, cancel)?;
+        // The kubeconfig that is made for a pod lasts only as long as the run.
+        if let Some(cache) = cache.filter(|_| context.kubeconfig == *kubeconfig && key() == before) {
+            let _only_costs_time = serde_json::to_vec(&context).map(|json| cache.put(&before, &json));
+        }
+        Ok(context)
+    }
+
+    fn resolve_context(&self, name: Option<&str>, cancel: &Cancel) -> Result<KubeContext> {
         let selection =
             Selection { kubeconfig: self.options.kubeconfig.clone(), context: name.map(Into::into) };
-        let error = match self.view_context(&selection, cancel) {
+        let args = with_selection(&["config", "view", "--minify", "--output=json"], &selection);
+        let error = match self.run_offline(args, "", cancel) {
             Ok(config) => {
                 let config = serde_json::from_str(&config).context("cannot read the kubeconfig")?;
                 return KubeContext::from_config(&config, &self.options);
@@ -191,28 +219,6 @@ impl Kubectl {
             return Ok(KubeContext { kubeconfig, ..KubeContext::from_config(&config, &self.options)? });
         }
         Err(error).context("no usable context in the kubeconfig; name one with --context or --kubeconfig")
-    }
-
-    /// The kubeconfig cut down to one context. kubectl is asked only once while it and the files stay the same, since
-    /// its start is most of what the call costs.
-    fn view_context(&self, selection: &Selection, cancel: &Cancel) -> ApiResult<String> {
-        let args = with_selection(&["config", "view", "--minify", "--output=json"], selection);
-        let files = context::kubeconfig_files(&self.options);
-        // A wrapper may bring a kubeconfig of its own, and a pipe has no contents to compare.
-        let is_known = !self.may_be_wrapper() && files.iter().all(|file| file.is_file() || !file.exists());
-        let files = Vec::from_iter(files.into_iter().map(Input::File));
-        let key = || {
-            Key::of((&args, cache::stamp(&self.program), env::var_os("KUBECONFIG"), Snapshot::of(&files).0))
-        };
-        let (cache, before) = (SealedCache::of_user().filter(|_| is_known), key());
-        if let Some(view) = cache.as_ref().and_then(|cache| String::from_utf8(cache.get(&before)?).ok()) {
-            return Ok(view);
-        }
-        let view = self.run_offline(args.clone(), "", cancel)?;
-        if let Some(cache) = cache.filter(|_| key() == before) {
-            let _only_costs_time = cache.put(&before, view.as_bytes());
-        }
-        Ok(view)
     }
 
     /// What kubectl makes of these kubeconfig files, with their credentials. The first to have an entry wins.
