@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use parking_lot::Mutex;
+use parking_lot::Once;
 
 use crate::approval::changes::ChangeSet;
 use crate::check::CheckContext;
@@ -57,7 +57,8 @@ pub struct RunContext<'a> {
     pub inventories: Inventories,
     pub checkouts: Checkouts,
     pub writer: Option<Writer>,
-    pub announced: Mutex<HashSet<usize>>,
+    /// One for each step.
+    pub announced: Vec<Once>,
 }
 
 impl RunContext<'_> {
@@ -69,9 +70,7 @@ impl RunContext<'_> {
     /// Waits for the first contact, and announces the step unless that is done. No step begins if the contact fails.
     pub fn begin_step(&self, index: usize) -> Result<(), Cancelled> {
         self.cluster.await_answer().map_err(|_reported_for_the_run| Cancelled)?;
-        if self.announced.lock().insert(index) {
-            self.announce(index);
-        }
+        self.announced[index].call_once(|| self.announce(index));
         Ok(())
     }
 

@@ -139,7 +139,7 @@ pub fn converge<'a>(
         valid_shapes: Default::default(),
         inventories: Default::default(),
         checkouts: Default::default(),
-        announced: Default::default(),
+        announced: steps.iter().map(|_| Default::default()).collect(),
     };
     let mut results = Vec::from_iter(steps.iter().map(|_| StepResult::default()));
     let work = || dispatch(command, run, summaries, &mut results);

@@ -32,7 +32,7 @@ pub fn run(
     work: Work,
 ) -> StepResult {
     let step = &run.steps[index];
-    // Such a step reads its objects beside the first contact, and the planner then begins it.
+    // Such a step reads its objects beside the first contact, and begins as soon as that has succeeded.
     let reads_early = !run.cluster.is_settled()
         && matches!(&render, Render::Done(rendered, _) if !rendered.objects.is_empty());
     let mut result = StepResult::default();
@@ -55,7 +55,10 @@ pub fn run(
             }
         }
     };
-    let ended = attempt();
+    let ended = std::thread::scope(|scope| {
+        reads_early.then(|| scope.spawn(|| run.begin_step(index)));
+        attempt()
+    });
     run.events.end_progress(step);
     match run.begin_step(index).map_err(Into::into).and(ended) {
         Ok(()) => result.ending = Ending::Succeeded,
