@@ -26,6 +26,63 @@ fn the_first_reads_do_not_wait_for_the_version_and_the_writes_do() {
 }
 
 #[test]
+fn only_a_few_reads_go_beside_the_version_and_it_may_be_slow_once_they_are_answered() {
+    let lab = lab();
+    let steps = Vec::from_iter((0..8).map(|at| format!("step{at}")));
+    for step in &steps {
+        lab.step(step).objects(["a", "b"].map(|name| configmap(&format!("{step}-{name}"), "1")));
+    }
+    let proxy = lab.reverse_proxy("");
+    let held = proxy.intercept(|request| request.path == "/version");
+    let mut run = lab.start(&format!("{} --diff", steps.join(" ")));
+
+    let _queued_for_too_long = held.next_of(&mut run).unwrap();
+    let again = held.next_of(&mut run).unwrap();
+
+    assert!((1..=8).contains(&run.requests().len()), "{:?}", run.requests());
+    again.forward();
+    run.finish().exits(1).stdout_has("step7-b");
+}
+
+#[test]
+fn a_step_is_announced_while_its_first_reads_still_wait() {
+    let lab = lab();
+    lab.step("db").objects([configmap("a", "1")]);
+    lab.step("app").objects([configmap("b", "1")]).depends_on(["../db"]);
+    let proxy = lab.reverse_proxy("");
+    let held =
+        proxy.intercept(|request| request.path == "/version" || request.path.ends_with("/configmaps/a"));
+    let mut run = lab.start("app");
+    let mut both = [held.next_of(&mut run).unwrap(), held.next_of(&mut run).unwrap()];
+    both.sort_by_key(|request| request.path == "/version");
+    let [read, version] = both;
+    drop(held);
+
+    version.forward();
+
+    run.wait_for("dependency db");
+    read.forward();
+    run.finish().succeeds();
+}
+
+#[test]
+fn a_first_read_that_is_told_to_wait_says_nothing_if_the_first_contact_then_fails() {
+    let lab = lab();
+    lab.step("app").objects([configmap("a", "1")]);
+    let proxy = lab.reverse_proxy("");
+    proxy.handle(|request| {
+        if request.path == "/version" {
+            std::thread::sleep(std::time::Duration::from_millis(700));
+            fail_only_the_version(request)
+        } else {
+            request.reply(429, &["Retry-After: 1"], "slow down")
+        }
+    });
+
+    lab.run("app").fails().stderr_has("cannot reach the cluster").stderr_lacks("retrying");
+}
+
+#[test]
 fn a_first_contact_that_fails_after_the_first_reads_is_the_only_error_and_nothing_is_written() {
     let lab = lab();
     lab.step("plain").objects([configmap("a", "1")]);

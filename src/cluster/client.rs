@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -35,6 +36,8 @@ use crate::text::duration;
 /// As in kubectl.
 const MAX_REDIRECTS: usize = 10;
 const PAGE_SIZE: usize = 500;
+/// Until the first reply has come, the proxy opens a connection for each request.
+const MAX_EARLY_REQUESTS: usize = 8;
 const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(5);
 /// An API is down once it has failed for this long.
 const API_GRACE: Duration = Duration::from_secs(2);
@@ -358,14 +361,9 @@ impl<'a> Client<'a> {
             let (response, _proxy) = self.open(request, name, allow)?;
             Reply::read(response)
         };
-        let (began, is_early) = (Instant::now(), self.info.version.get().is_none());
+        let began = Instant::now();
         let reply =
             if self.skips_queue { exchange() } else { self.connection.requests.with_permit(exchange) };
-        if is_early {
-            // No reply counts before the first contact has succeeded. Its failure cancels the request.
-            self.info.version.wait();
-            self.cancel.check().map_err(ApiError::other)?;
-        }
         let mut silent_since = self.connection.silent_since.lock();
         let is_silent = reply
             .as_ref()
@@ -386,11 +384,13 @@ impl<'a> Client<'a> {
         let mut may_log_in_again = true;
         let (mut url, mut redirects) = (self.info.context.url(&request.path).map_err(ApiError::other)?, 0);
         loop {
-            let (stream, instance) =
-                proxy.connect(&self.info.context.selection(), &self.cancel).map_err(ApiError::other)?;
-            allow()?;
-            let response =
-                http::send(stream, request, &url, self.max_silence, &self.cancel).map_err(no_answer)?;
+            let (response, instance) = self.beside_first_contact(|| {
+                let (stream, instance) =
+                    proxy.connect(&self.info.context.selection(), &self.cancel).map_err(ApiError::other)?;
+                allow()?;
+                let sent = http::send(stream, request, &url, self.max_silence, &self.cancel);
+                Ok((sent.map_err(no_answer)?, instance))
+            })?;
             let code = response.status().as_u16();
             tracing::debug!("{} {} {code}", request.method, request.path);
             let header = |name| response.headers().get(name).and_then(|header| header.to_str().ok());
@@ -428,6 +428,25 @@ impl<'a> Client<'a> {
                 _ => return Err(error),
             }
         }
+    }
+
+    /// Lets a few requests go out during the first contact, and holds every reply until that has succeeded. Its failure
+    /// cancels them.
+    fn beside_first_contact<T>(&self, send: impl FnOnce() -> ApiResult<T>) -> ApiResult<T> {
+        let ClusterInfo { version, early_requests, has_early_reply, .. } = self.info;
+        if version.get().is_some() {
+            return send();
+        }
+        let await_contact = || {
+            version.wait();
+            self.cancel.check().map_err(ApiError::other)
+        };
+        if early_requests.fetch_add(1, Ordering::SeqCst) >= MAX_EARLY_REQUESTS {
+            return await_contact().and_then(|()| send());
+        }
+        let reply = send();
+        has_early_reply.fetch_or(reply.is_ok(), Ordering::SeqCst);
+        await_contact().and(reply)
     }
 
     pub fn logs(&self, pod: &ObjectId, container: &str, range: LogRange) -> ApiResult<String> {

@@ -1,5 +1,6 @@
 //! The connection to the cluster, for one run or for the whole of a watch.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::time::Instant;
@@ -42,9 +43,18 @@ pub struct ClusterInfo {
     pub version: OnceLock<Option<Version>>,
     /// How much longer a call may take for having to log in.
     pub login_time: Duration,
+    /// How many requests have wanted to go out beside the first contact.
+    pub early_requests: AtomicUsize,
+    /// Whether one of those has had a reply, which shows that the server is there.
+    pub has_early_reply: AtomicBool,
 }
 
 impl ClusterInfo {
+    pub fn new(context: KubeContext, version: OnceLock<Option<Version>>) -> Self {
+        let (login_time, early_requests, has_early_reply) = Default::default();
+        Self { context, version, login_time, early_requests, has_early_reply }
+    }
+
     /// The server's version. This waits for the first contact, if that is still under way.
     pub fn version(&self) -> Option<&Version> {
         self.version.wait().as_ref()

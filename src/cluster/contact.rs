@@ -144,10 +144,10 @@ impl<'a> Cluster<'a> {
             events.note_on_connection(&format!("using the current context, {}", context.name));
         }
         let has_plugin = context.login != Login::Static;
-        let mut info = ClusterInfo { context, version: OnceLock::new(), login_time: Duration::ZERO };
+        let mut info = ClusterInfo::new(context, OnceLock::new());
         if has_plugin {
             let (_paused, began) = (events.pause_progress(), Instant::now());
-            info.version = self.read_version(&info.context)?.into();
+            info.version = self.read_version(&info)?.into();
             info.login_time = 2 * began.elapsed();
             // Some plugins store their token in the kubeconfig.
             connection.accept_kubeconfig();
@@ -158,7 +158,7 @@ impl<'a> Cluster<'a> {
     /// The second part, which reads the server's version unless that is known.
     fn reach(&self, info: &ClusterInfo) -> Result<()> {
         let reach = || {
-            let version = info.version.get().cloned().map_or_else(|| self.read_version(&info.context), Ok);
+            let version = info.version.get().cloned().map_or_else(|| self.read_version(info), Ok);
             if version.is_err() {
                 *self.connection.known.lock() = None;
                 self.stop_requests.raise();
@@ -170,14 +170,24 @@ impl<'a> Cluster<'a> {
     }
 
     /// Fails if the server does not answer.
-    fn read_version(&self, context: &KubeContext) -> Result<Option<Version>> {
-        let Self { connection, options, events, cancel, kinds, .. } = self;
-        let info = ClusterInfo { context: context.clone(), version: None.into(), login_time: Duration::ZERO };
-        let max_silence = if context.login == Login::Static { ANSWER_TIMEOUT } else { LOGIN_TIMEOUT };
-        // The queue may be full of requests that wait for this one.
-        let client = Client::new(connection, &info, options, events, kinds, cancel).for_housekeeping();
-        let client = client.stopped_by(cancel).with_timeouts(max_silence, RETRY_TIME);
-        match client.get_document(&Request::get("/version".into())) {
+    fn read_version(&self, shared: &ClusterInfo) -> Result<Option<Version>> {
+        let (Self { connection, options, events, cancel, kinds, .. }, context) = (self, &shared.context);
+        let info = ClusterInfo::new(context.clone(), None.into());
+        let ask = |max_silence| {
+            // The queue may be full of requests that wait for this one.
+            let client = Client::new(connection, &info, options, events, kinds, cancel).for_housekeeping();
+            let client = client.stopped_by(cancel).with_timeouts(max_silence, RETRY_TIME);
+            client.get_document(&Request::get("/version".into()))
+        };
+        let began = Instant::now();
+        let mut reply = ask(if context.login == Login::Static { ANSWER_TIMEOUT } else { LOGIN_TIMEOUT });
+        // A busy server may have put the request behind the first reads.
+        let is_unanswered = reply.as_ref().is_err_and(|error| error.cause == Cause::Connection);
+        if is_unanswered && began.elapsed() > ANSWER_TIMEOUT && shared.has_early_reply.load(Ordering::SeqCst)
+        {
+            reply = ask(connection.kubectl.timeout());
+        }
+        match reply {
             Ok(version) => Ok(Version::of(&version)),
             // The server is there, and the run's own requests will tell what they may do.
             Err(error) if matches!(error.cause, Cause::Forbidden | Cause::Unavailable) => Ok(None),
