@@ -127,14 +127,19 @@ type Measure = fn(&mut Side) -> Duration;
 const WORK: [(&str, Measure); 3] =
     [("first install", Side::install), ("no change", Side::rerun), ("one edit", Side::edit)];
 
+/// A tool that takes longer than this is not timed again, since noise matters little to its time.
+const SLOW: Duration = Duration::from_secs(15);
+
 /// The plugin is the first of the `sides`, and each target is its lead over the fastest of the others. Each tool takes its
 /// turn in each round, so that a busy moment of the machine hits them all.
 fn compare(report: &mut Report, title: &str, mut sides: Vec<Side>, rounds: usize, targets: [f64; 3]) {
     for ((work, measure), target) in WORK.into_iter().zip(targets) {
         let mut best = vec![Duration::MAX; sides.len()];
-        for _ in 0..rounds {
+        for round in 0..rounds {
             for (side, best) in sides.iter_mut().zip(&mut best) {
-                *best = measure(side).min(*best);
+                if round == 0 || *best < SLOW {
+                    *best = measure(side).min(*best);
+                }
             }
         }
         for (side, time) in sides.iter().zip(&best).skip(1) {
@@ -157,7 +162,7 @@ pub fn small(report: &mut Report) {
 }
 
 pub fn large(report: &mut Report) {
-    compare(report, "500 objects", with_manifests(100), 1, [1.05, 6.0, 2.7]);
+    compare(report, "500 objects", with_manifests(100), 3, [1.05, 6.0, 2.7]);
 }
 
 pub fn chart(report: &mut Report) {
