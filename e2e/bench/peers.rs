@@ -158,11 +158,11 @@ fn with_manifests(apps: usize) -> Vec<Side> {
 // Each target lies about a tenth under the measured lead, so that a miss is a regression and not noise.
 
 pub fn small(report: &mut Report) {
-    compare(report, "5 objects", with_manifests(1), 8, [0.95, 1.7, 1.3]);
+    compare(report, "5 objects", with_manifests(1), 8, [1.0, 2.0, 1.3]);
 }
 
 pub fn large(report: &mut Report) {
-    compare(report, "500 objects", with_manifests(100), 3, [1.05, 6.0, 2.7]);
+    compare(report, "500 objects", with_manifests(100), 3, [1.05, 7.0, 3.0]);
 }
 
 pub fn chart(report: &mut Report) {
