@@ -133,3 +133,29 @@ fn hooks_that_have_passed_do_not_run_again_for_a_namespace_that_is_slow_to_go() 
 
     assert!(writes_to(&again, "jobs").is_empty());
 }
+
+#[test]
+fn a_selector_that_leaves_one_out_is_refused_and_the_error_shows_both_ways_on() {
+    let lab = lab();
+    lab.node().runs_everything();
+    let backup = helm_hook("pre-delete", job("backup")).label("part", "hook");
+    let [a, b] = ["a", "b"].map(|name| configmap(name, "1").label("part", name));
+    tracked(&lab, "app", [a, b, backup]);
+    lab.step("other").objects([configmap("c", "1").label("part", "c")]);
+    lab.run("app other").succeeds();
+
+    let refused = lab
+        .run("app other --delete -l part!=hook")
+        .fails()
+        .stderr_has("-l leaves out the delete hook job.batch/backup")
+        .stderr_has("--delete --inventory=<ns>/app-list and -l");
+    assert!(writes_to(&refused, "jobs configmaps").is_empty());
+
+    // A step of which nothing is selected does not hold up the others.
+    assert!(started(&lab, "app other --delete -l part=c").is_empty() && !lab.has("configmap/c"));
+    assert!(
+        started(&lab, "--delete --inventory=<ns>/app-list -l part=a").is_empty() && !lab.has("configmap/a")
+    );
+    assert_eq!(started(&lab, "app --delete -l part"), ["backup"]);
+    assert!(!lab.has("configmap/b"));
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::annotations::{self, DeletePolicy, Order, Phase};
 use super::{due, waves};
@@ -11,7 +11,7 @@ use crate::context::StepResult;
 use crate::context::{RunContext, StepChanges, StepContext};
 use crate::helm::keep;
 use crate::inventory::format::Unfinished;
-use crate::k8s::object::{Object, SourceId};
+use crate::k8s::object::{Object, SourceId, SourceObject};
 use crate::plan::change::ChangeOptions;
 use crate::prune::candidates::{Candidate, Facts};
 use crate::prune::cascade::DATA_KINDS;
@@ -19,6 +19,29 @@ use crate::render;
 use crate::render::summary::Summaries;
 use crate::runner::planner::{self, StepPlan};
 use crate::runner::{guards, observe, report, step};
+use crate::steps::step::Step;
+
+/// Refuses a selector that takes objects of a step but not one of its delete hooks. The hook cannot be put off, since it may
+/// need those objects, and a later delete may find nothing left to uninstall.
+pub fn refuse_unselected(step: &Step, selected: &[SourceObject], unselected: &[SourceObject]) -> Result<()> {
+    let is_delete_hook = |it: &&SourceObject| {
+        [Phase::Before, Phase::After].iter().any(|phase| due::runs_on_delete(&it.value, *phase))
+    };
+    if selected.iter().any(|it| !annotations::is_hook(&it.value))
+        && let Some(hook) = unselected.iter().find(is_delete_hook)
+    {
+        bail!(
+            "{}: -l leaves out the delete hook {}; select it too, or delete without hooks by {}",
+            step.name(),
+            hook.id.kubectl_name(),
+            match &step.inventory {
+                Some(name) => format!("passing only --delete --inventory={name} and -l"),
+                None => "using kubectl delete".to_owned(),
+            }
+        );
+    }
+    Ok(())
+}
 
 /// The delete hooks of one target.
 pub struct DeleteHooks<'a> {

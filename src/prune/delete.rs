@@ -4,10 +4,8 @@ use anyhow::Result;
 
 use crate::context::RunContext;
 use crate::context::StepResult;
-use crate::hooks::annotations::Phase;
-use crate::hooks::{due, markers};
+use crate::hooks::{delete, markers};
 use crate::inventory::lock;
-use crate::k8s::object::SourceObject;
 use crate::render::summary::Summaries;
 use crate::render::{self, Render};
 use crate::runner::observe;
@@ -28,15 +26,8 @@ pub fn delete(
         if rendered.basis.as_ref().is_some_and(|basis| basis.is_outdated(run, index, &rendered.charts)) {
             rendered = render::finish(run, index, Render::Later, summaries, false, |_| ())?;
         }
-        let is_delete_hook = |it: &&SourceObject| {
-            [Phase::Before, Phase::After].iter().any(|phase| due::runs_on_delete(&it.value, *phase))
-        };
-        for hook in rendered.unselected.iter().filter(is_delete_hook).filter(|_| step.is_target) {
-            run.events.warn(format!(
-                "{}: -l leaves out the delete hook {}, so it does not run",
-                step.name(),
-                hook.id.kubectl_name()
-            ));
+        if step.is_target {
+            delete::refuse_unselected(step, &rendered.objects, &rendered.unselected)?;
         }
         if step.is_target && run.writer.is_some() && run.options.selector().is_none() {
             let sources = Vec::from_iter(rendered.objects.iter().map(|object| &object.value));
