@@ -24,11 +24,8 @@ use crate::steps::step::Step;
 /// Refuses a selector that takes objects of a step but not one of its delete hooks. The hook cannot be put off, since it may
 /// need those objects, and a later delete may find nothing left to uninstall.
 pub fn refuse_unselected(step: &Step, selected: &[SourceObject], unselected: &[SourceObject]) -> Result<()> {
-    let is_delete_hook = |it: &&SourceObject| {
-        [Phase::Before, Phase::After].iter().any(|phase| due::runs_on_delete(&it.value, *phase))
-    };
     if selected.iter().any(|it| !annotations::is_hook(&it.value))
-        && let Some(hook) = unselected.iter().find(is_delete_hook)
+        && let Some(hook) = unselected.iter().find(|it| due::is_delete_hook(&it.value))
     {
         bail!(
             "{}: -l leaves out the delete hook {}; select it too, or delete without hooks by {}",

@@ -34,6 +34,10 @@ pub fn runs_on_delete(object: &Value, phase: Phase) -> bool {
     Order::of(object).hook.is_some_and(|spec| spec.events.contains(&(phase, HookTrigger::Delete)))
 }
 
+pub fn is_delete_hook(object: &Value) -> bool {
+    [Phase::Before, Phase::After].into_iter().any(|phase| runs_on_delete(object, phase))
+}
+
 /// Whether it runs after a first install and never again. By then the objects exist, so they cannot tell that it is owed.
 pub fn needs_record(object: &Value) -> bool {
     Order::of(object).hook.is_some_and(|spec| {

@@ -123,10 +123,7 @@ impl<'a> PruneStep<'a> {
     /// The sources of a target of `--delete`, if it has a hook for that.
     pub fn sources_with_delete_hooks(&self) -> Option<&'a [Object]> {
         let Role::Deleted(sources) = self.role else { return None };
-        let is_hook = |source: &Object| {
-            [Phase::Before, Phase::After].iter().any(|it| due::runs_on_delete(&source.value, *it))
-        };
-        sources.iter().any(is_hook).then_some(sources)
+        sources.iter().any(|source| due::is_delete_hook(&source.value)).then_some(sources)
     }
 
     /// A target of `--delete` wants only what `-l` leaves out.
